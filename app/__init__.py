@@ -1,0 +1,1 @@
+"""Stablehand: self-hosted Actions runners, matched to the jobs that wait for them."""
