@@ -1,0 +1,1 @@
+"""Where runners run: processes, Docker containers or Kubernetes Pods."""

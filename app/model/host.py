@@ -1,0 +1,51 @@
+"""What is known about a place where runners run."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+
+class Pressure(StrEnum):
+    NORMAL = "normal"
+    WARNING = "warning"
+    CRITICAL = "critical"
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """None means unmeasured, never zero."""
+
+    cores: int | None = None
+    load: float | None = None  # one-minute average
+    free_disk: int | None = None  # bytes, where runners work
+    pressure: Pressure | None = None
+    memory_free_percent: float | None = None
+    swapins_per_s: float | None = None  # pages
+    swap_used: int | None = None  # bytes; shown, but never gated on, since it only accumulates
+
+
+@dataclass(frozen=True, slots=True)
+class Platform:
+    """Spelled as GitHub's default labels are."""
+
+    os: str = "Linux"  # or macOS
+    arch: str = "X64"  # or ARM64, ARM
+
+
+@dataclass(frozen=True, slots=True)
+class HostReport:
+    """A backend's answer to "how are you?"."""
+
+    platform: Platform = field(default_factory=Platform)
+    reading: Reading = field(default_factory=Reading)
+    foreign_jobs: int = 0  # jobs on this machine whose runners we neither started nor adopted
+    runner_size: int = 0  # bytes of disk that one more runner takes
+    preparing: str | None = None  # progress of a download or pull that launches must wait for
+    blocked: str | None = None  # why nothing more can start here, in the engine's own words
+
+
+@dataclass(frozen=True, slots=True)
+class HostState:
+    report: HostReport = field(default_factory=HostReport)
+    heartbeat_at: float | None = None  # the last time that it answered
+    problem: str | None = None  # why it did not answer the last time
+    drained: bool = False

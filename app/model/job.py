@@ -1,0 +1,52 @@
+"""Jobs, which are the unit of demand, and the runs that they belong to."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from app.model.labels import Labels
+
+
+class Status(StrEnum):
+    REQUESTED = "requested"
+    PENDING = "pending"
+    WAITING = "waiting"
+    QUEUED = "queued"
+    IN_PROGRESS = "in_progress"
+    COMPLETED = "completed"
+
+
+class Feed(StrEnum):
+    WEBHOOK = "webhook"
+    POLL = "poll"
+    HISTORY = "history"
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    id: int
+    repo_id: int
+    run_id: int
+    name: str
+    labels: Labels
+    status: Status
+    queued_at: float
+    run_attempt: int = 1
+    workflow: str | None = None
+    branch: str | None = None
+    conclusion: str | None = None
+    started_at: float | None = None  # None until a runner has really taken it
+    completed_at: float | None = None
+    runner_name: str | None = None
+    found_by: Feed = Feed.WEBHOOK
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """What a job does not say about itself: its trigger, and whose code it runs."""
+
+    id: int
+    repo_id: int
+    event: str
+    from_fork: bool
+    status: Status = Status.QUEUED
+    attempt: int = 1

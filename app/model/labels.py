@@ -1,0 +1,36 @@
+"""The one rule by which a job fits a runner."""
+
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+
+Labels = tuple[str, ...]
+
+_HOSTED_IMAGE = re.compile(r"(ubuntu|windows|macos)-(latest|slim|\d[\d.]*)(-[\w-]+)?")
+
+
+@lru_cache(maxsize=4096)
+def folded(labels: Labels) -> frozenset[str]:
+    return frozenset(label.casefold() for label in labels)
+
+
+def routable(labels: Labels) -> bool:
+    """False for a job that names only a runner group, or whose `runs-on` was not evaluated."""
+    return bool(labels) and not any("${{" in label for label in labels)
+
+
+def fits(job_labels: Labels, runner_labels: Labels) -> bool:
+    return folded(job_labels) <= folded(runner_labels) and routable(job_labels)
+
+
+def github_hosted(labels: Labels) -> bool:
+    """Whether these labels name one of GitHub's own images."""
+    return len(labels) == 1 and bool(_HOSTED_IMAGE.fullmatch(labels[0].casefold()))
+
+
+def distinct(labels: Iterable[str]) -> Labels:
+    """Drop repeats in any letter case, keeping the first spelling."""
+    spellings: dict[str, str] = {}
+    for label in labels:
+        spellings.setdefault(label.casefold(), label)
+    return tuple(spellings.values())

@@ -1,0 +1,82 @@
+"""A plan: what to do, what is still missing afterwards, and why each job waits."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple
+
+from app.model.labels import Labels
+from app.model.roster import Target
+from app.model.runner import Runner
+from app.planner.snapshot import Memory
+
+
+class Cause(StrEnum):
+    STARTING = "starting"
+    NOT_LIVE = "not-live"
+    PACING = "pacing"
+    POOL_LIMIT = "pool-limit"
+    HOST_LIMIT = "host-limit"
+    HOST_DOWN = "host-down"
+    LAUNCH_FAILING = "launch-failing"
+    RUNNER_DOWN = "runner-down"
+    UNSERVED = "unserved"
+    LABEL_MISMATCH = "label-mismatch"
+    UNROUTABLE = "unroutable"
+    REFUSED = "refused"
+    GATED = "gated"
+    GITHUB_HOLDING = "github-holding"
+    GITHUB_HOSTED = "github-hosted"
+    UNKNOWN = "unknown"
+
+
+class Wait(NamedTuple):
+    cause: Cause
+    detail: str  # a sentence with the evidence
+    next_step: str
+    pool: str | None = None  # the pool whose labels and repos match the job, if one does
+
+
+class Launch(NamedTuple):
+    pool: str
+    host: str
+    target: Target
+    labels: Labels
+    reason: str
+
+
+class Retire(NamedTuple):
+    runner: Runner
+    reason: str
+
+
+class Deficit(NamedTuple):
+    """Runners that a pool still lacks for a target once the plan is carried out."""
+
+    pool: str
+    target: Target
+    runners: int
+    why: Wait
+
+
+class HostLoad(NamedTuple):
+    """A host as the gate saw it, before the plan's own launches."""
+
+    jobs: int  # running on its machine, ours or not
+    ceiling: int
+    runners: int
+    down: str | None  # why it takes no runner at all: drained, or not answering
+    refusals: tuple[str, ...]  # every reason why one more runner would not be admitted
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    launches: Sequence[Launch] = ()
+    retirements: Sequence[Retire] = ()
+    deficits: Sequence[Deficit] = ()
+    waits: Mapping[int, Wait] = field(default_factory=dict)  # by job id
+    hosts: Mapping[str, HostLoad] = field(default_factory=dict)
+    queued: int = 0  # queued jobs that a pool or an adopted runner matches
+    memory: Memory = field(default_factory=Memory)  # for the next snapshot
+    # The earliest time at which a timer could change this plan, if nothing else happens.
+    review_at: float | None = None

@@ -1,0 +1,65 @@
+"""Everything that a plan depends on, the time included."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from app.model.host import HostState
+from app.model.job import Job, Run
+from app.model.labels import Labels
+from app.model.roster import Coverage, Roster, RunnerGroup, Target
+from app.model.runner import Runner
+
+
+class Backoff(NamedTuple):
+    """Launches keep failing, so the next one waits."""
+
+    failures: int
+    failed_at: float
+    until: float
+    error: str  # one line
+    output: str = ""  # the runner's last words
+
+
+class Hold(NamedTuple):
+    """Evidence that GitHub is not handing out one repo's jobs with one set of labels."""
+
+    idle_since: float | None  # a fitting runner has idled beside them since then
+    seen_at: float | None  # when that had last lasted long enough to count
+
+
+class Warm(NamedTuple):
+    """A forecast's request that a pool have this many runners for a target."""
+
+    pool: str
+    target: Target
+    runners: int
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Memory:
+    """What one plan leaves for the next."""
+
+    served_at: Mapping[Target, float] = field(default_factory=dict)
+    grown_at: Mapping[tuple[str, Target], float] = field(default_factory=dict)  # by paced pool
+    swept_at: float | None = None  # the last action on a persistent pool
+    holds: Mapping[tuple[int, Labels], Hold] = field(default_factory=dict)  # by repo id
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    now: float
+    roster: Roster
+    hosts: Mapping[str, HostState]
+    jobs: Collection[Job] = ()  # unfinished
+    runs: Mapping[int, Run] = field(default_factory=dict)
+    coverage: Mapping[int, Coverage] = field(default_factory=dict)  # of watched repos, by id
+    runners: Sequence[Runner] = ()
+    memory: Memory = field(default_factory=Memory)
+    # By pool and host, or by pool and target when it is GitHub that refuses.
+    backoffs: Mapping[tuple[str, str | Target], Backoff] = field(default_factory=dict)
+    # By org pool and installation id: the group, or why there is none. Absent until read.
+    groups: Mapping[tuple[str, int], RunnerGroup | str] = field(default_factory=dict)
+    wants: Mapping[tuple[str, int], int] = field(default_factory=dict)  # by pool and repo id
+    warm: Sequence[Warm] = ()

@@ -1,0 +1,48 @@
+"""The App's key and webhook secret, read and parsed once."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
+
+from app.settings.fields import SettingsError
+from app.settings.tree import GitHub
+
+
+@dataclass(frozen=True)
+class Credentials:
+    app_id: int | None = None  # None, like the key, until an App is configured
+    private_key: RSAPrivateKey | None = field(default=None, repr=False)
+    webhook_secret: bytes | None = field(default=None, repr=False)  # never empty
+
+
+def load_credentials(github: GitHub) -> Credentials:
+    key = secret = None
+    if path := github.private_key_file:
+        key = parse_private_key(_read("private_key_file", path).encode())
+        if key is None:
+            raise SettingsError(f"github.private_key_file: {path} is not an RSA private key in PEM")
+    if path := github.webhook_secret_file:
+        secret = _read("webhook_secret_file", path).strip().encode()
+        if not secret:
+            raise SettingsError(f"github.webhook_secret_file: {path} is empty")
+    return Credentials(github.app_id, key, secret)
+
+
+def parse_private_key(pem: bytes) -> RSAPrivateKey | None:
+    try:
+        key = load_pem_private_key(pem, password=None)
+    except (ValueError, TypeError, UnsupportedAlgorithm):
+        return None
+    return key if isinstance(key, RSAPrivateKey) else None
+
+
+def _read(setting: str, path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise SettingsError(f"github.{setting}: cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise SettingsError(f"github.{setting}: {path} is not UTF-8 text") from None

@@ -1,0 +1,136 @@
+"""The value types of settings, and the marks that say when each may change."""
+
+import re
+from enum import Enum
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ByteSize,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    TypeAdapter,
+    ValidationInfo,
+)
+from yarl import URL
+
+from app.model.labels import distinct
+from app.model.units import duration_text, size_text
+
+
+class SettingsError(Exception):
+    """One line that names the wrong setting and says what is wrong with it."""
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False
+    )
+
+
+class Change(Enum):
+    LIVE = "live"
+    FILE = "file only"  # the default, so that no new setting can widen trust by an oversight
+    START_UP = "start-up only"
+
+
+T = TypeVar("T")
+Live = Annotated[T, Change.LIVE]
+StartUp = Annotated[T, Change.START_UP]
+
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_TERM = r"(\d{1,9}(?:\.\d+)?)\s*(ms|[smhdw])\s*"
+
+
+def parse_duration(value: object) -> float:
+    text = str(value).strip().lower()
+    if text != "0" and not re.fullmatch(f"(?:{_TERM})+", text):
+        raise ValueError(f'{value!r} is not a duration; write it like "15s", "10m" or "1h30m"')
+    return sum(float(count) * _SECONDS[unit] for count, unit in re.findall(_TERM, text))
+
+
+def _parse_size(value: object) -> int:
+    text = str(value).strip()
+    if text != "0" and not re.fullmatch(r"(?i)\d+(\.\d+)?\s*(b|[kmgt](i?b)?)", text):
+        raise ValueError(f'{value!r} is not a size; write it like "500MB" or "10GB"')
+    return int(TypeAdapter(ByteSize).validate_python(text))
+
+
+def _split(value: object) -> object:
+    """A list may be typed as `a, b`, which is all that an environment variable can hold."""
+    return [word.strip() for word in value.split(",")] if isinstance(value, str) else value
+
+
+def _check_label(label: str) -> str:
+    if not label.strip() or "," in label or not label.isprintable():
+        raise ValueError(f"{label!r} is not a label; give each its own entry, without commas")
+    return label.strip()
+
+
+def _anchor(path: Path, info: ValidationInfo) -> Path:
+    base: Path = (info.context or {}).get("base", Path())
+    try:
+        return (base / path.expanduser()).resolve()
+    except RuntimeError as error:
+        raise ValueError(f"{path}: {error}") from None
+
+
+def _check_no_spaces(path: Path) -> Path:
+    if re.search(r"\s", str(path)):
+        raise ValueError(f"{str(path)!r} has a space, and the Actions runner cannot work there")
+    return path
+
+
+def _check_url(text: str) -> str:
+    url = URL(text.strip())
+    if url.scheme not in ("http", "https") or not url.host or url.user or url.query_string:
+        raise ValueError("write a plain web address, like https://example.com")
+    return str(url).rstrip("/")
+
+
+def _not_a_switch(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("write a number, not true or false")
+    return value
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def _parse_address(value: object) -> Address:
+    host, _, port = str(value).strip().rpartition(":")
+    if not host or "/" in host or not port.isdecimal() or int(port) > 65535:
+        raise ValueError(f'{value!r} is not an address; write it like "127.0.0.1:8470"')
+    return Address(host.strip("[]"), int(port))
+
+
+def _lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+Choice = Annotated[T, BeforeValidator(_lower)]
+Words = Annotated[tuple[T, ...], BeforeValidator(_split)]
+Count = Annotated[int, Field(ge=0, le=1_000_000), BeforeValidator(_not_a_switch)]
+Limit = Annotated[int, Field(ge=1, le=1_000_000), BeforeValidator(_not_a_switch)]
+Duration = Annotated[
+    float, BeforeValidator(parse_duration), PlainSerializer(lambda s: duration_text(s, parts=4))
+]
+Size = Annotated[int, BeforeValidator(_parse_size), PlainSerializer(size_text)]
+LabelList = Annotated[Words[Annotated[str, AfterValidator(_check_label)]], AfterValidator(distinct)]
+FilePath = Annotated[Path, AfterValidator(_anchor)]
+RunnerPath = Annotated[FilePath, AfterValidator(_check_no_spaces)]
+WebUrl = Annotated[str, AfterValidator(_check_url)]
+ListenAddress = Annotated[Address, BeforeValidator(_parse_address), PlainSerializer(str)]
+Environment = dict[
+    Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")],
+    Annotated[str, Field(coerce_numbers_to_str=True)],
+]

@@ -1,0 +1,149 @@
+"""Reading the file and the environment, and resolving the layers into settings."""
+
+import difflib
+import json
+import tomllib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from app.settings.fields import Section, SettingsError
+from app.settings.tree import Settings
+
+Tree = dict[str, Any]
+
+PREFIX = "STABLEHAND_"
+MAX_FILE_SIZE = 1_000_000
+_NAMED_SECTIONS = ("hosts", "pools")
+
+
+def default_config_path() -> Path:
+    return platformdirs.user_config_path("stablehand") / "stablehand.toml"
+
+
+@dataclass(frozen=True)
+class Layers:
+    base: Path = field(default_factory=Path)  # where relative paths start
+    file: Tree = field(default_factory=dict)
+    environment: Tree = field(default_factory=dict)
+    stored: Mapping[str, Any] = field(default_factory=dict)  # by dotted key
+
+    @classmethod
+    def read(cls, path: Path, environ: Mapping[str, str]) -> "Layers":
+        """A file that does not exist yet is an empty layer: set-up will write it."""
+        file = _read_file(path) if path.exists() else {}
+        return cls(path.absolute().parent, file, _read_environment(environ, file))
+
+    def with_stored(self, stored: Mapping[str, Any]) -> "Layers":
+        return replace(self, stored=stored)
+
+    def resolve(self) -> Settings:
+        tree = _merged(self.file, self.environment)
+        for key, value in self.stored.items():
+            path = key.split(".")
+            # What was stored for a host or pool sleeps while that is not configured.
+            if path[0] not in _NAMED_SECTIONS or find(tree, path[:2]) is not None:
+                tree = _merged(tree, _nested(path, value))
+        try:
+            return Settings.model_validate(tree, context={"base": self.base})
+        except ValidationError as error:
+            raise SettingsError(_one_line(error.errors()[0])) from None
+
+
+def find(tree: Any, path: Iterable[str]) -> Any:
+    for name in path:
+        tree = tree.get(name) if isinstance(tree, dict) else None
+    return tree
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(word.lower(), known, n=1, cutoff=0.7)
+    return f"; did you mean `{close[0]}`?" if close else ""
+
+
+def parse_text(text: str) -> Any:
+    """A value typed where only text fits: lists and tables are JSON, the rest stays text."""
+    if text.lstrip().startswith(("[", "{")):
+        try:
+            return json.loads(text)
+        except ValueError:
+            pass  # such as the address [::1]:8470
+    return text
+
+
+def _read_file(path: Path) -> Tree:
+    try:
+        if path.stat().st_size > MAX_FILE_SIZE:
+            raise SettingsError(f"{path}: a config file is 1 MB at most")
+        text = path.read_text(encoding="utf-8-sig")
+        return tomllib.loads(text)
+    except OSError as error:
+        raise SettingsError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise SettingsError(f"{path}: not UTF-8 text; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise SettingsError(f"{path}: not valid TOML: {error}") from None
+
+
+def _read_environment(environ: Mapping[str, str], file: Tree) -> Tree:
+    tree: Tree = {}
+    for variable, text in environ.items():
+        words = variable.removeprefix(PREFIX).split("__")
+        path = [word.lower() for word in words]
+        # Other programs use the prefix too: Kubernetes sets STABLEHAND_PORT for a Service.
+        is_ours = len(path) > 1 or path[0] in Settings.model_fields
+        if not variable.startswith(PREFIX) or not is_ours or not text:
+            continue
+        if path[0] in _NAMED_SECTIONS and len(path) > 1:
+            path[1] = _as_spelled(path[1], find(file, path[:1]) or ())
+        is_job_variable = len(path) == 4 and path[2] == "env"
+        if is_job_variable:
+            path[3] = words[3]
+        tree = _merged(tree, _nested(path, text if is_job_variable else parse_text(text)))
+    return tree
+
+
+def _as_spelled(name: str, known: Iterable[str]) -> str:
+    """A variable's name has no dashes and no letter case, so `UI_WEB` finds the pool `ui-web`."""
+    return next((k for k in known if str(k).lower().replace("-", "_") == name), name)
+
+
+def _nested(path: Sequence[str], value: Any) -> Tree:
+    return {path[0]: _nested(path[1:], value) if path[1:] else value}
+
+
+def _merged(lower: Tree, upper: Tree) -> Tree:
+    merged = dict(lower)
+    for name, value in upper.items():
+        both_tables = isinstance(value, dict) and isinstance(merged.get(name), dict)
+        merged[name] = _merged(merged[name], value) if both_tables else value
+    return merged
+
+
+def _one_line(error: ErrorDetails) -> str:
+    path = [str(part) for part in error["loc"] if part != "[key]"]
+    if path[:1] == ["hosts"]:
+        del path[2:3]  # the backend, which pydantic puts in the path
+    key = ".".join(part if part.isprintable() else repr(part) for part in path)
+    if error["type"] == "extra_forbidden":
+        return f"{key}: {_unknown_setting(path[-1])}"
+    message = error["msg"].removeprefix("Value error, ").replace("Input should", "should")
+    if error["type"] in ("model_type", "dict_type"):
+        message = "should be a table"
+    return f"{key}: {message}" if key else message
+
+
+def _unknown_setting(name: str) -> str:
+    known = _setting_names(Section)
+    if name in known:
+        return "this setting does not belong here; check the [section] above it, and its backend"
+    return "unknown setting" + did_you_mean(name, known)
+
+
+def _setting_names(section: type[Section]) -> set[str]:
+    return set(section.model_fields).union(*map(_setting_names, section.__subclasses__()))

@@ -1,0 +1,161 @@
+"""`[pools.NAME]`: a label set, the repos that it serves and the hosts that it may use."""
+
+import hashlib
+import re
+from datetime import datetime, time, timedelta
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self, get_args
+from zoneinfo import ZoneInfo
+
+from pydantic import AfterValidator, Field, model_validator
+
+from app.model.roster import Scope
+from app.settings.fields import (
+    Choice,
+    Count,
+    Duration,
+    Environment,
+    LabelList,
+    Limit,
+    Live,
+    Section,
+    Words,
+)
+
+Weekday = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
+WEEKDAYS: tuple[Weekday, ...] = get_args(Weekday)
+
+
+class Window(Section):
+    days: Words[Choice[Weekday]] = WEEKDAYS
+    """The days on which the window opens."""
+    start: time
+    """When it opens."""
+    end: time
+    """When it closes; at or before `start` means on the next day."""
+    timezone: ZoneInfo = ZoneInfo("UTC")
+    """The zone of these times, such as `Europe/Berlin`."""
+    min: Count
+    """The pool's `min` while it is open."""
+
+    def is_open(self, now: float) -> bool:
+        local = datetime.fromtimestamp(now, self.timezone)
+        after_start, before_end = local.time() >= self.start, local.time() < self.end
+        opens_today = WEEKDAYS[local.weekday()] in self.days
+        if self.start < self.end:
+            return opens_today and after_start and before_end
+        opened_yesterday = WEEKDAYS[(local - timedelta(days=1)).weekday()] in self.days
+        return (opens_today and after_start) or (opened_yesterday and before_end)
+
+    @model_validator(mode="after")
+    def _times_are_plain(self) -> Self:
+        if self.start.tzinfo or self.end.tzinfo:
+            raise ValueError('write times like "08:00", and give the zone as `timezone`')
+        return self
+
+
+def _check_repo_pattern(pattern: str) -> str:
+    if not re.fullmatch(r"\*|[\w.*-]+/[\w.*-]+", pattern):
+        raise ValueError(f'{pattern!r} is not a repo; write "owner/name" or "owner/*"')
+    return pattern
+
+
+def _by_lifecycle(ephemeral: object, persistent: object) -> Any:
+    return Field(
+        default_factory=lambda pool: (
+            persistent if pool.get("lifecycle") == "persistent" else ephemeral
+        )
+    )
+
+
+class Pool(Section):
+    hosts: Words[str] | None = None
+    """The hosts that it may use, filled in this order. By default every host."""
+    labels: Live[LabelList] = ()
+    """Labels of its runners."""
+    default_labels: Live[bool] = True
+    """Add `self-hosted`, the OS and the architecture."""
+    repos: Words[Choice[Annotated[str, AfterValidator(_check_repo_pattern)]]] = Field(
+        ("*",), min_length=1
+    )
+    """The repos that it serves; `*` is a wildcard."""
+    scope: Choice[Scope] = "repo"
+    """Where runners are registered: `repo` or `org`."""
+    runner_group: str | None = None
+    """The runner group of an `org` pool. By default the organization's default group."""
+    lifecycle: Choice[Literal["ephemeral", "persistent"]] = "ephemeral"
+    """`ephemeral` runners take one job. `persistent` ones stay, and keep their caches."""
+    env: Environment = Field(default_factory=dict)
+    """Variables given to jobs, over the host's."""
+    min: Live[Count] = 0
+    """Runners kept, busy or not, per organization or per repo named without a wildcard."""
+    schedule: Live[tuple[Window, ...]] = ()
+    """Windows of the week in which another `min` holds."""
+    max: Live[Count | None] = None
+    """The most runners in the whole pool."""
+    max_per_repo: Live[Limit | None] = _by_lifecycle(None, 4)
+    """The most runners for one repo. By default 4 if persistent."""
+    pacing: Live[Choice[Literal["immediate", "sustained", "burst"]]] = _by_lifecycle(
+        "immediate", "sustained"
+    )
+    """`immediate`, `sustained` (the default if persistent) or `burst`."""
+    min_queued: Live[Duration] = 600
+    """Paced: how long work must wait before a runner is added."""
+    cooldown: Live[Duration] = 1800
+    """Paced: the time between two runners for one repo."""
+    burst_min_jobs: Live[Limit] = 2
+    """Burst: with this many jobs queued, the two times below apply."""
+    burst_min_queued: Live[Duration] = 120
+    """Burst: the shorter `min_queued`."""
+    burst_cooldown: Live[Duration] = 300
+    """Burst: the shorter `cooldown`."""
+    idle_timeout: Live[Duration] = _by_lifecycle(120, 3 * 86400)
+    """How long a runner that is not needed stays. By default 3d if persistent."""
+    provision_unserved: Live[bool] = False
+    """Persistent: give a repo its first runner on demand."""
+    allow_public: bool = False
+    """Serve public repos."""
+    allow_forks: bool = False
+    """Serve runs of code from forks."""
+    events: (
+        Annotated[Words[Choice[Annotated[str, Field(pattern="^[a-z_]+$")]]], Field(min_length=1)]
+        | None
+    ) = None
+    """Serve only runs of these events. By default any."""
+
+    @property
+    def persistent(self) -> bool:
+        return self.lifecycle == "persistent"
+
+    @cached_property
+    def recipe(self) -> str:
+        """A digest of what a runner is given at its start, which tells when one is outdated."""
+        given = (self.repos, self.events, self.allow_public, self.allow_forks, self.env)
+        return hashlib.sha256(repr((given, self.scope, self.runner_group)).encode()).hexdigest()[
+            :12
+        ]
+
+    @cached_property
+    def _repo_pattern(self) -> re.Pattern[str]:
+        patterns = (re.escape(pattern).replace(r"\*", ".*") for pattern in self.repos)
+        return re.compile("|".join(patterns), re.IGNORECASE)
+
+    def serves(self, repo_name: str) -> bool:
+        return bool(self._repo_pattern.fullmatch(repo_name))
+
+    def min_at(self, now: float) -> int:
+        return max((w.min for w in self.schedule if w.is_open(now)), default=self.min)
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        highest_min = max([self.min, *(window.min for window in self.schedule)])
+        if self.scope == "org" and self.max_per_repo and "max_per_repo" in self.model_fields_set:
+            raise ValueError("`max_per_repo` cannot hold for organization runners; use `max`")
+        if self.scope == "repo" and self.runner_group:
+            raise ValueError('`runner_group` needs scope = "org"')
+        if self.scope == "repo" and highest_min and all("*" in repo for repo in self.repos):
+            raise ValueError("`min` needs a repo that `repos` names without a wildcard")
+        for name, limit in (("max", self.max), ("max_per_repo", self.max_per_repo)):
+            if limit is not None and highest_min > limit and name in self.model_fields_set:
+                raise ValueError(f"`min` is {highest_min}, which is above `{name}`, {limit}")
+        return self

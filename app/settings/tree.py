@@ -1,0 +1,215 @@
+"""The root of the settings tree, and the rules that span its sections."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import platformdirs
+from pydantic import AfterValidator, Field, model_validator
+from yarl import URL
+
+from app.model.host import Platform
+from app.model.labels import Labels, distinct
+from app.settings.fields import (
+    Address,
+    Choice,
+    Duration,
+    FilePath,
+    Limit,
+    ListenAddress,
+    Live,
+    RunnerPath,
+    Section,
+    StartUp,
+    WebUrl,
+)
+from app.settings.hosts import DockerHost, Host, ProcessHost, default_ceiling
+from app.settings.pools import Pool
+
+MAX_LABELS = 100  # GitHub's limit for one runner
+
+
+def api_url_for(web_url: str) -> str:
+    host = URL(web_url).host or ""
+    if host in ("github.com", "www.github.com"):
+        return "https://api.github.com"
+    return f"https://api.{host}" if host.endswith(".ghe.com") else f"{web_url}/api/v3"
+
+
+def _at_least(seconds: float, text: str) -> Any:
+    def check(value: float) -> float:
+        if value < seconds:
+            raise ValueError(f"must be {text} at least")
+        return value
+
+    return AfterValidator(check)
+
+
+def _check_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,31}", name):
+        raise ValueError("a name has up to 32 letters, digits, dashes and underscores")
+    return name
+
+
+Name = Annotated[str, AfterValidator(_check_name)]
+Interval = Annotated[Duration, _at_least(1, "1s")]
+
+
+class GitHub(Section):
+    url: WebUrl = "https://github.com"
+    """github.com, a ghe.com address or an Enterprise Server."""
+    api_url: WebUrl = Field(default_factory=lambda github: api_url_for(github["url"]))
+    """Follows from `url`."""
+    app_id: int | None = Field(None, gt=0)
+    """The App's id."""
+    private_key_file: FilePath | None = None
+    """The App's key, in PEM."""
+    webhook_secret_file: FilePath | None = None
+    """Without one, Stablehand only polls, and refuses every delivery."""
+
+    @model_validator(mode="after")
+    def _app_has_a_key(self) -> Self:
+        if (self.app_id is None) != (self.private_key_file is None):
+            raise ValueError("`app_id` and `private_key_file` go together")
+        return self
+
+
+class Poll(Section):
+    interval: Live[Interval] = 15
+    """For repos with open or recent work. It stretches to fit the budget."""
+    idle_interval: Live[Interval] = 60
+    """For all other repos. It stretches too."""
+    budget_share: Live[float] = Field(0.5, gt=0, le=1)
+    """The share of each installation's hourly quota that polling may use."""
+
+
+class Admission(Section):
+    mode: Live[Choice[Literal["off", "observe", "enforce"]]] = "off"
+    """`off`, `observe` (log what would be held) or `enforce`."""
+    max_concurrent: Live[Limit | None] = None
+    """Jobs at once. By default this machine's `ceiling`."""
+    max_wait: Live[Duration] = 600
+    """A held job is admitted after this long."""
+    slot_ttl: Live[Interval] = 6 * 3600
+    """A slot is taken back after this long."""
+    dir: RunnerPath | None = None
+    """Slots, limits and the log. By default `admission` in the first process host's `root`."""
+
+
+class Prewarm(Section):
+    enabled: Live[bool] = False
+    """Add runners ahead of forecast bursts, once the forecast has proved itself."""
+    lead: Live[Duration] = 3600
+    """How far ahead."""
+    cooldown: Live[Duration] = 3600
+    """The time between two such runners for one repo."""
+    min_confidence: Live[Choice[Literal["medium", "high"]]] = "medium"
+    """`medium` or `high`."""
+
+
+class History(Section):
+    retention: Live[Annotated[Duration, _at_least(86400, "1d")]] = 90 * 86400
+    """How long finished jobs, samples and decisions are kept."""
+    backfill: Live[Duration] = 30 * 86400
+    """How far back finished jobs are fetched for a new repo; 0 fetches none."""
+
+
+class Settings(Section):
+    state_dir: StartUp[FilePath] = Field(
+        default_factory=lambda: platformdirs.user_state_path("stablehand"), validate_default=True
+    )
+    """Holds the database and the tokens. By default the platform's place for state."""
+    listen: StartUp[ListenAddress] = Address("127.0.0.1", 8470)
+    """Where the page, the API and `/webhook` are served."""
+    webhook_listen: StartUp[ListenAddress | None] = None
+    """A second address that serves `/webhook` alone, for a tunnel."""
+    token_file: StartUp[FilePath] = Field(default_factory=lambda root: root["state_dir"] / "token")
+    """By default `token` in `state_dir`. Made on first start, with `read-token` beside it."""
+    log_format: StartUp[Choice[Literal["text", "json"]]] = "text"
+    """`text` or `json`."""
+    public_url: WebUrl | None = None
+    """Where browsers reach the page, if not at `listen`."""
+    autoscale: Live[Choice[Literal["off", "dry-run", "live"]]] = "dry-run"
+    """`off`, `dry-run` (record what would be done) or `live`."""
+    github: GitHub = GitHub()
+    poll: Poll = Poll()
+    hosts: dict[Name, Host] = Field(default_factory=dict)
+    pools: dict[Name, Pool] = Field(default_factory=dict)
+    admission: Admission = Admission()
+    prewarm: Prewarm = Prewarm()
+    history: History = History()
+
+    def hosts_of(self, pool: Pool) -> tuple[str, ...]:
+        if pool.hosts is not None:
+            return pool.hosts
+        return tuple(
+            name
+            for name, host in self.hosts.items()
+            if isinstance(host, ProcessHost) or not pool.persistent
+        )
+
+    def labels_for(self, pool: Pool, host: str, platform: Platform) -> Labels:
+        """What a runner of `pool` on `host` is registered with."""
+        defaults = ("self-hosted", platform.os, platform.arch) if pool.default_labels else ()
+        return distinct((*defaults, *pool.labels, *self.hosts[host].labels))
+
+    def ceiling_of(self, host: str) -> int:
+        return self.local_ceiling if self.hosts[host].is_local else self.hosts[host].ceiling
+
+    @property
+    def local_ceiling(self) -> int:
+        """Hosts on this machine share one limit: the lowest that any of them sets."""
+        local = [host for host in self.hosts.values() if host.is_local]
+        ceilings = [host.ceiling for host in local if "ceiling" in host.model_fields_set]
+        return min(ceilings) if ceilings else default_ceiling()
+
+    @property
+    def admission_dir(self) -> Path | None:
+        roots = (host.root for host in self.hosts.values() if isinstance(host, ProcessHost))
+        return self.admission.dir or next((root / "admission" for root in roots), None)
+
+    @property
+    def secret_paths(self) -> list[Path]:
+        """What no job may reach."""
+        files = (self.github.private_key_file, self.github.webhook_secret_file)
+        return [self.state_dir, self.token_file, *filter(None, files)]
+
+    @model_validator(mode="after")
+    def _pools_have_hosts(self) -> Self:
+        for name, pool in self.pools.items():
+            if not self.hosts_of(pool):
+                kind = "process host" if pool.persistent else "host"
+                raise ValueError(f"pools.{name}: it has no {kind}; add a [hosts.NAME] section")
+            for host in self.hosts_of(pool):
+                self._check_placement(name, pool, host)
+        return self
+
+    def _check_placement(self, name: str, pool: Pool, host_name: str) -> None:
+        host = self.hosts.get(host_name)
+        if host is None:
+            known = ", ".join(self.hosts) or "none"
+            raise ValueError(f"pools.{name}.hosts: no host is named {host_name!r} (known: {known})")
+        if pool.persistent and not isinstance(host, ProcessHost):
+            raise ValueError(f"pools.{name}.hosts: persistent runners need a process host")
+        if isinstance(host, ProcessHost) and not (host.run_as or host.trust_jobs):
+            raise ValueError(
+                f"hosts.{host_name}: jobs could read the App's key; "
+                "set `run_as` to a separate user, or `trust_jobs = true`"
+            )
+        if not 1 <= len(self.labels_for(pool, host_name, Platform())) <= MAX_LABELS:
+            raise ValueError(f"pools.{name}.labels: a runner needs 1 to {MAX_LABELS} labels")
+
+    @model_validator(mode="after")
+    def _jobs_stay_clear_of_secrets(self) -> Self:
+        reachable = [("admission.dir", self.admission.dir)] if self.admission.dir else []
+        for name, host in self.hosts.items():
+            if isinstance(host, ProcessHost):
+                reachable.append((f"hosts.{name}.root", host.root))
+            elif isinstance(host, DockerHost) and host.is_local:
+                sources = (Path(volume.partition(":")[0]) for volume in host.volumes)
+                reachable += [(f"hosts.{name}.volumes", s.resolve()) for s in sources if s.root]
+        for key, path in reachable:
+            for secret in self.secret_paths:
+                if path.is_relative_to(secret) or secret.is_relative_to(path):
+                    raise ValueError(f"{key}: jobs reach {path}, so keep it apart from {secret}")
+        return self
