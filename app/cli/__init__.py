@@ -1,0 +1,23 @@
+"""The `stablehand` command. What a user can put right is one line and exit 1, never a traceback.
+
+Command modules import heavy things inside their functions, so that `--help` answers at once.
+"""
+
+import sys
+from collections.abc import Sequence
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    from app.cli.commands import cli
+
+    try:
+        cli(arguments, prog_name="stablehand")
+    except Exception as error:
+        from app.cli.common import Failure, inert
+        from app.settings import SettingsError
+        from app.store.database import StoreError
+
+        if not isinstance(error, Failure | SettingsError | StoreError | OSError):
+            raise
+        print(f"stablehand: {inert(error)}", file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,42 @@
+"""Every command, in the order in which `--help` lists them, and the options that they share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+cli = typer.Typer(
+    help="Keeps self-hosted GitHub Actions runners matched to the jobs that wait for them.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"stablehand {version('stablehand')}")
+        raise typer.Exit
+
+
+@cli.callback()
+def _options(
+    ctx: typer.Context,
+    config: Annotated[
+        Path | None,
+        typer.Option(
+            envvar="STABLEHAND_CONFIG",
+            metavar="FILE",
+            help="The config file. By default stablehand.toml in the platform's config folder.",
+        ),
+    ] = None,
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    ctx.obj = config

@@ -1,0 +1,150 @@
+"""What commands share: the settings, the daemon's API, and output in which text stays inert."""
+
+import json
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+from urllib.parse import quote, urlencode, urlsplit
+
+import typer
+
+if TYPE_CHECKING:
+    from app.settings import Settings
+
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+class Failure(Exception):
+    """A sentence for the user, after which the command exits with status 1."""
+
+
+class NotRunning(Failure):
+    """No daemon answers for this config."""
+
+
+def config_path(ctx: typer.Context) -> Path:
+    from app.settings.layers import default_config_path
+
+    given: Path | None = ctx.obj
+    return (given or default_config_path()).expanduser().absolute()
+
+
+def load_settings(ctx: typer.Context) -> "Settings":
+    """From the file and the environment. Stored settings are the daemon's to give."""
+    from app.settings.layers import Layers
+
+    return Layers.read(config_path(ctx), os.environ).resolve()
+
+
+class Api:
+    """A client of the running daemon, with paths that start below `/api/v1`.
+
+    It is built on `http.client`, which neither uses a proxy nor follows a redirect, so the token
+    goes to the daemon's own address alone.
+    """
+
+    def __init__(self, ctx: typer.Context, timeout: float = 60) -> None:
+        self.settings = load_settings(ctx)
+        self._timeout = timeout
+        path = config_path(ctx)
+        self._not_running = NotRunning(
+            f"not running for {path}{'' if path.exists() else ', which does not exist'}. "
+            "Start it with `stablehand serve`, or name its config file with --config."
+        )
+        self.url = self._read(self.settings.state_dir / "url")
+        self._token = self._read(self.settings.token_file)
+
+    def get(self, path: str, **query: object) -> Any:
+        return self._call("GET", f"{path}?{urlencode(query)}" if query else path)
+
+    def post(self, path: str, body: object = None) -> Any:
+        return self._call("POST", path, body or {})
+
+    def put(self, path: str, body: object) -> Any:
+        return self._call("PUT", path, body)
+
+    def delete(self, path: str) -> Any:
+        return self._call("DELETE", path)
+
+    def _read(self, path: Path) -> str:
+        try:
+            return path.read_text("utf-8-sig").strip()
+        except FileNotFoundError:
+            raise self._not_running from None
+        except PermissionError:
+            raise Failure(f"cannot read {path}; run this as the daemon's user.") from None
+
+    def _call(self, method: str, path: str, body: object = None) -> Any:
+        status, content = self._exchange(method, f"/api/v1{path}", body)
+        try:
+            reply = json.loads(content)
+        except ValueError:
+            raise Failure(f"{self.url} answered {status}, and not with JSON.") from None
+        if status == 401:
+            raise Failure(f"{self.url} does not accept the token in {self.settings.token_file}.")
+        if status >= 300:
+            raise Failure(reply.get("error", f"{self.url} answered {status}."))
+        return reply
+
+    def _exchange(self, method: str, path: str, body: object) -> tuple[int, bytes]:
+        from http.client import HTTPConnection, HTTPException
+
+        headers = {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"}
+        connection = HTTPConnection(urlsplit(self.url).netloc, timeout=self._timeout)
+        try:
+            connection.request(method, path, None if body is None else json.dumps(body), headers)
+            response = connection.getresponse()
+            return response.status, response.read()
+        except ConnectionRefusedError:
+            raise self._not_running from None
+        except (OSError, HTTPException) as error:
+            raise Failure(f"{self.url} did not answer: {error}") from None
+        finally:
+            connection.close()
+
+
+def segment(name: str) -> str:
+    """A name as one part of an API path."""
+    return quote(name, safe="", errors="replace")
+
+
+def inert(value: object) -> str:
+    """One line, with control characters spelled out so that a terminal does not obey them."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value))
+
+
+def say(*lines: object) -> None:
+    for line in lines:
+        print(inert(line))
+
+
+def show_json(data: object) -> None:
+    print(json.dumps(data, indent=2))
+
+
+def show_table(columns: Sequence[str], rows: Iterable[Sequence[object]], empty: str = "") -> None:
+    """Cells wrap to fit a terminal. In a pipe, each row is one whole line. None reads `-`."""
+    cells = [["-" if cell is None else inert(cell) for cell in row] for row in rows]
+    headings = [column.upper() for column in columns]
+    if not cells:
+        say(empty or "None.")
+    elif sys.stdout.isatty():
+        _show_wrapped(headings, cells)
+    else:
+        widths = [max(map(len, column)) for column in zip(headings, *cells, strict=True)]
+        for row in (headings, *cells):
+            print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def _show_wrapped(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    columns = (Column(Text(heading), overflow="fold") for heading in headings)
+    table = Table(*columns, box=None, pad_edge=False, header_style="dim")
+    for row in rows:
+        table.add_row(*map(Text, row))
+    Console().print(table)
