@@ -1,0 +1,1 @@
+"""The pages, the JSON API, metrics, sign-in and set-up."""

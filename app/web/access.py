@@ -1,0 +1,127 @@
+"""Who a caller is: the two tokens, the sessions that they sign, and single-use sign-in links.
+
+A session is stored nowhere. It is signed by the token of its role, so it outlives a restart, ends
+when that token is replaced, and cannot be raised to the other role.
+"""
+
+import hashlib
+import hmac
+import os
+import secrets
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import Self
+
+from aiohttp import web
+from cachetools import TTLCache
+
+from app.clock import Clock
+from app.settings import SettingsError
+
+READ_TOKEN_FILE = "read-token"
+SESSION_LIFE = 30 * 86400
+LINK_LIFE = 30 * 60
+
+
+class Role(StrEnum):
+    OPERATOR = "operator"
+    READER = "reader"
+
+
+@dataclass(frozen=True)
+class Caller:
+    role: Role
+    csrf: str | None = None  # what a session's forms must carry; None for a bearer token
+
+    @property
+    def may_change(self) -> bool:
+        return self.role is Role.OPERATOR
+
+
+class Access:
+    def __init__(self, tokens: Mapping[Role, str], clock: Clock) -> None:
+        self._tokens = tokens
+        self._clock = clock
+        self._links: TTLCache[str, str] = TTLCache(100, LINK_LIFE, timer=clock.monotonic)
+        # Browsers share cookies between the ports of a host, so each daemon needs its own name.
+        self.cookie_name = f"stablehand-{self._sign(Role.OPERATOR, 'cookie')[:8]}"
+
+    @classmethod
+    def open(cls, token_file: Path, clock: Clock) -> Self:
+        read_file = token_file.with_name(READ_TOKEN_FILE)
+        tokens = {Role.OPERATOR: _token_in(token_file), Role.READER: _token_in(read_file)}
+        if tokens[Role.OPERATOR] == tokens[Role.READER]:
+            raise SettingsError(f"token_file: {token_file} and {read_file} hold the same token")
+        return cls(tokens, clock)
+
+    def role_of(self, token: str) -> Role | None:
+        return next((role for role, own in self._tokens.items() if same(token, own)), None)
+
+    def new_session(self, role: Role) -> str:
+        claim = f"{role}.{int(self._clock.now()) + SESSION_LIFE}.{secrets.token_hex(8)}"
+        return f"{claim}.{self._sign(role, f'session {claim}')}"
+
+    def caller_of(self, session: str) -> Caller | None:
+        claim, _, signature = session.rpartition(".")
+        for role in Role:
+            if same(signature, self._sign(role, f"session {claim}")):
+                if claim.startswith(f"{role}.") and self._is_current(claim):
+                    return Caller(role, csrf=self._sign(role, f"csrf {claim}"))
+                break
+        return None
+
+    def sign_in_path(self, next: str = "/") -> str:
+        """A path that signs one browser in as the operator, and takes it to `next`."""
+        code = secrets.token_urlsafe(24)
+        self._links[self._sign(Role.OPERATOR, f"link {code}")] = next
+        return f"/sign-in?code={code}"
+
+    def redeem(self, code: str) -> str | None:
+        """Use a link up, and return where it leads."""
+        return self._links.pop(self._sign(Role.OPERATOR, f"link {code}"), None)
+
+    def _is_current(self, claim: str) -> bool:
+        expiry = claim.split(".")[1]
+        return expiry.isdecimal() and float(expiry) > self._clock.now()
+
+    def _sign(self, role: Role, text: str) -> str:
+        return hmac.new(_bytes(self._tokens[role]), _bytes(text), hashlib.sha256).hexdigest()
+
+
+ACCESS = web.AppKey("access", Access)
+CALLER = web.RequestKey("caller", Caller)
+
+
+def same(given: str, expected: str) -> bool:
+    """Compare in constant time."""
+    return hmac.compare_digest(_bytes(given), _bytes(expected))
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode(errors="backslashreplace")
+
+
+def _token_in(path: Path) -> str:
+    try:
+        if not path.exists():
+            _create_token(path)
+        token = path.read_text(encoding="utf-8-sig").strip()
+    except OSError as error:
+        raise SettingsError(f"token_file: cannot use {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise SettingsError(f"token_file: {path} is not UTF-8 text") from None
+    if len(token.split()) != 1:
+        raise SettingsError(f"token_file: {path} must hold one word; delete it to get a new token")
+    return token
+
+
+def _create_token(path: Path) -> None:
+    """The file appears whole, and only its owner can ever read it."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as file:
+        print(secrets.token_hex(32), file=file, flush=True)
+        os.fsync(file.fileno())
+    Path(file.name).replace(path)

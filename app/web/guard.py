@@ -1,0 +1,59 @@
+"""The one gate in front of every route: closed unless its handler is marked `public`."""
+
+from aiohttp import hdrs, web
+from aiohttp.typedefs import Handler
+
+from app.web.access import ACCESS, CALLER, Caller, same
+from app.web.inputs import form_of
+
+CSRF_FIELD = "csrf"
+CSRF_HEADER = "X-CSRF-Token"
+
+
+def public(handler: Handler) -> Handler:
+    """Mark a handler that needs no token. Put it below the route decorator."""
+    vars(handler)["public"] = True
+    return handler
+
+
+def operator_only(handler: Handler) -> Handler:
+    """Mark a GET handler that the read token may not reach. Put it below the route decorator."""
+    vars(handler)["operator_only"] = True
+    return handler
+
+
+async def admit(request: web.Request) -> None:
+    """Record who calls, and raise unless they may."""
+    handler = request.match_info.handler
+    if caller := _identify(request):
+        request[CALLER] = caller
+    if getattr(handler, "public", False):
+        return
+    if caller is None:
+        raise web.HTTPUnauthorized(
+            text="Send a valid token as `Authorization: Bearer TOKEN`.",
+            headers={hdrs.WWW_AUTHENTICATE: "Bearer"},
+        )
+    changes = request.method not in (hdrs.METH_GET, hdrs.METH_HEAD)
+    if (changes or getattr(handler, "operator_only", False)) and not caller.may_change:
+        raise web.HTTPForbidden(text="The read token can look, but cannot change anything.")
+    if changes:
+        await check_csrf(request, caller)
+
+
+async def check_csrf(request: web.Request, caller: Caller) -> None:
+    if caller.csrf is None:
+        return
+    given = request.headers.get(CSRF_HEADER) or (await form_of(request)).get(CSRF_FIELD, "")
+    if not same(given, caller.csrf):
+        raise web.HTTPForbidden(text="This form is out of date. Go back, reload, and try again.")
+
+
+def _identify(request: web.Request) -> Caller | None:
+    access = request.app[ACCESS]
+    scheme, _, token = request.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
+    if scheme.lower() == "bearer" and (role := access.role_of(token.strip())):
+        return Caller(role)
+    # A proxy in front may send an Authorization header of its own.
+    session = request.cookies.get(access.cookie_name)
+    return access.caller_of(session) if session else None

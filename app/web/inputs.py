@@ -1,0 +1,40 @@
+"""Reads what a caller sent. Whatever is wrong with it becomes a 400 that names the field."""
+
+from collections.abc import Mapping
+from typing import TypeVar
+
+from aiohttp import web
+from pydantic import BaseModel, ValidationError
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+async def form_of(request: web.Request) -> dict[str, str]:
+    """The text fields of a posted form."""
+    try:
+        fields = await request.post()
+    except (ValueError, LookupError, AssertionError, RuntimeError):
+        raise web.HTTPBadRequest(text="The form could not be read.") from None
+    return {name: value for name, value in fields.items() if isinstance(value, str)}
+
+
+async def json_of(request: web.Request, model: type[Model]) -> Model:
+    try:
+        return model.model_validate_json(await request.read() or b"{}")
+    except ValidationError as error:
+        raise _bad_request(error) from None
+
+
+def parsed(fields: Mapping[str, str], model: type[Model]) -> Model:
+    """Check a query or a form, in which an empty field is one that was not given."""
+    given = {name: value.strip() for name, value in fields.items() if value.strip()}
+    try:
+        return model.model_validate(given)
+    except ValidationError as error:
+        raise _bad_request(error) from None
+
+
+def _bad_request(error: ValidationError) -> web.HTTPBadRequest:
+    first = error.errors()[0]
+    field = next(iter(first["loc"]), "body")
+    return web.HTTPBadRequest(text=f"{field}: {first['msg']}.")

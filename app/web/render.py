@@ -1,0 +1,113 @@
+"""Turns templates into pages. All text is escaped, and every link honours `public_url`'s path."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any, NamedTuple
+
+import jinja2
+from aiohttp import web
+from cachetools import TTLCache
+from pydantic_core import to_json
+from yarl import URL
+
+from app.model.units import counted, duration_text, size_text
+from app.web.access import CALLER
+from app.web.services import SERVICES
+
+REFRESH_HEADER = "X-Stablehand-Refresh"  # set when a page updates itself
+
+
+class Flash(NamedTuple):
+    """The outcome of a form, shown once on the page that follows it."""
+
+    text: str
+    ok: bool
+
+
+FLASHES: web.AppKey[TTLCache[str | None, Flash]] = web.AppKey("flashes")
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader("app.web"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.filters |= {
+    "counted": counted,
+    "duration": duration_text,
+    "number": "{:,.0f}".format,
+    "size": size_text,
+    "utc": lambda at: f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M:%S}Z",
+}
+
+
+def content_policy(form_action: Sequence[str] = ()) -> str:
+    origins = " ".join(["'self'", *(str(URL(url).origin()) for url in form_action)])
+    return (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        f"connect-src 'self'; form-action {origins}; base-uri 'none'; frame-ancestors 'none'"
+    )
+
+
+def prefix_of(request: web.Request) -> str:
+    return URL(request.app[SERVICES].settings.current.public_url or "").raw_path.rstrip("/")
+
+
+def url_for(request: web.Request, path: str, **query: str | int | None) -> str:
+    """Where the browser finds `path`. Empty query values are left out."""
+    given = {name: value for name, value in query.items() if value not in (None, "")}
+    return f"{prefix_of(request)}{path}{URL.build(query=given)}"  # type: ignore[arg-type]
+
+
+def page(
+    request: web.Request,
+    template: str,
+    *,
+    status: int = 200,
+    form_action: Sequence[str] = (),
+    **context: Any,
+) -> web.Response:
+    """`form_action` names other sites that the page's forms may be sent or redirected to."""
+    services = request.app[SERVICES]
+    html = _templates.get_template(template).render(
+        {
+            "url": partial(url_for, request),
+            "query": request.query,
+            "viewer": request.get(CALLER),
+            "flash": _take_flash(request),
+            "notice": services.notice,
+            "autoscale": services.settings.current.autoscale,
+            "now": services.clock.now(),
+            **context,
+        }
+    )
+    return web.Response(
+        body=html.encode(errors="replace"),
+        status=status,
+        content_type="text/html",
+        charset="utf-8",
+        headers={"Content-Security-Policy": content_policy(form_action)},
+    )
+
+
+def redirect(
+    request: web.Request, path: str, message: str | None = None, *, ok: bool = True
+) -> web.Response:
+    """Send the browser to one of our pages, which shows `message` once."""
+    if message:
+        request.app[FLASHES][request[CALLER].csrf] = Flash(message, ok)
+    return web.Response(status=303, headers={"Location": url_for(request, path)})
+
+
+def json_reply(data: object, status: int = 200) -> web.Response:
+    """`data` may hold dataclasses and enums."""
+    return web.Response(body=to_json(data), status=status, content_type="application/json")
+
+
+def _take_flash(request: web.Request) -> Flash | None:
+    if CALLER not in request or REFRESH_HEADER in request.headers:
+        return None
+    return request.app[FLASHES].pop(request[CALLER].csrf, None)

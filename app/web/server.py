@@ -1,0 +1,108 @@
+"""Puts the routes together behind one middleware, which guards them and words their failures."""
+
+import logging
+from importlib.resources import files
+
+from aiohttp import hdrs, web
+from aiohttp.typedefs import Handler
+from cachetools import TTLCache
+from yarl import URL
+
+from app.store.database import StoreError
+from app.web import events, signin
+from app.web.access import ACCESS, Access
+from app.web.guard import admit, public
+from app.web.render import FLASHES, content_policy, json_reply, page, prefix_of
+from app.web.services import SERVICES, Services
+
+log = logging.getLogger(__name__)
+
+MAX_BODY = 64 * 1024  # /webhook reads its own stream, and so has a limit of its own
+
+_FOR_PROGRAMS = ("/api/", "/metrics", "/healthz", "/webhook", "/events")
+_MEDIA_TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": content_policy(),
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+def build_app(services: Services, access: Access, webhook_handler: Handler) -> web.Application:
+    app = web.Application(middlewares=[_serve], client_max_size=MAX_BODY)
+    app[SERVICES] = services
+    app[ACCESS] = access
+    app[FLASHES] = TTLCache(100, 60, timer=services.clock.monotonic)
+    app[events.STREAMS] = streams = events.Streams(services.clock)
+    for part in (services.demand, services.scaler, services.settings, services.admission):
+        part.changed.connect(streams.notify)
+    app.on_shutdown.append(streams.close)
+    app.on_response_prepare.append(_add_headers)
+
+    @public
+    async def webhook(request: web.Request) -> web.StreamResponse:
+        return await webhook_handler(request)
+
+    app.router.add_post("/webhook", webhook)
+    for asset in files("app.web").joinpath("static").iterdir():
+        app.router.add_get(f"/static/{asset.name}", _asset(asset.name, asset.read_bytes()))
+    for module in (signin, events):
+        app.add_routes(module.routes)
+    return app
+
+
+def _asset(name: str, body: bytes) -> Handler:
+    @public
+    async def handler(_request: web.Request) -> web.Response:
+        return web.Response(body=body, content_type=_MEDIA_TYPES[name.rpartition(".")[2]])
+
+    return handler
+
+
+@web.middleware
+async def _serve(request: web.Request, handler: Handler) -> web.StreamResponse:
+    if request.match_info.http_exception:
+        request = await _without_prefix(request)
+        handler = request.match_info.handler
+    try:
+        await admit(request)
+        return await handler(request)
+    except web.HTTPError as error:
+        response = _failure(request, error.status, error.text or error.reason)
+        for name in (hdrs.WWW_AUTHENTICATE, hdrs.ALLOW, hdrs.RETRY_AFTER):
+            if name in error.headers:
+                response.headers[name] = error.headers[name]
+        return response
+    except (web.RequestPayloadError, ConnectionError):
+        return _failure(request, 400, "The request's body could not be read.")
+    except StoreError as error:
+        log.error("cannot answer a request: %s", error)
+        return _failure(request, 503, f"The database is not available. {error}")
+
+
+async def _without_prefix(request: web.Request) -> web.Request:
+    """Route `public_url`'s path too, so that it works whether or not a proxy strips it."""
+    prefix = prefix_of(request)
+    if not prefix or not f"{request.rel_url.raw_path}/".startswith(f"{prefix}/"):
+        return request
+    path = request.rel_url.raw_path.removeprefix(prefix) or "/"
+    query = request.rel_url.raw_query_string
+    inner = request.clone(rel_url=URL.build(path=path, query_string=query, encoded=True))
+    # aiohttp has no public way to route again; its own path middleware does the same.
+    inner._match_info = await request.app.router.resolve(inner)
+    inner.match_info.add_app(request.app)
+    return inner
+
+
+def _failure(request: web.Request, status: int, sentence: str) -> web.Response:
+    if request.path.startswith(_FOR_PROGRAMS):
+        return json_reply({"error": sentence.encode(errors="replace").decode()}, status)
+    if status == web.HTTPUnauthorized.status_code:
+        return signin.sign_in_form(request, request.raw_path if request.method == "GET" else "/")
+    return page(request, "error.html", status=status, code=status, sentence=sentence)
+
+
+async def _add_headers(_request: web.Request, response: web.StreamResponse) -> None:
+    for name, value in _HEADERS.items():
+        response.headers.setdefault(name, value)

@@ -1,0 +1,78 @@
+"""Signing a browser in, by a single-use link or by either token, and out again."""
+
+import re
+
+from aiohttp import hdrs, web
+
+from app.web.access import ACCESS, CALLER, SESSION_LIFE, Role
+from app.web.guard import check_csrf, public
+from app.web.inputs import form_of
+from app.web.render import page, prefix_of, redirect
+from app.web.services import SERVICES
+
+routes = web.RouteTableDef()
+
+# One leading slash and only URL characters, so that no browser can read a host into it.
+LOCAL_PATH = r"^/(?:[A-Za-z0-9_.~?][A-Za-z0-9_.~?/%&=+:@,;!$'()*#-]*)?$"
+
+
+def sign_in_form(
+    request: web.Request, next: str, problem: str | None = None, status: int = 401
+) -> web.Response:
+    public_url = request.app[SERVICES].settings.current.public_url
+    return page(
+        request, "sign_in.html", status=status, next=next, problem=problem, public_url=public_url
+    )
+
+
+@routes.get("/sign-in", allow_head=False)
+@public
+async def follow_link(request: web.Request) -> web.Response:
+    if "code" not in request.query:
+        return sign_in_form(request, "/", status=200)
+    if next := request.app[ACCESS].redeem(request.query["code"]):
+        return _start_session(request, Role.OPERATOR, next)
+    if CALLER in request:
+        return redirect(request, "/")
+    return sign_in_form(request, "/", "That link has been used, or has expired.")
+
+
+@routes.post("/sign-in")
+@public
+async def sign_in(request: web.Request) -> web.Response:
+    form = await form_of(request)
+    next = form.get("next", "/")
+    if role := request.app[ACCESS].role_of(form.get("token", "").strip()):
+        return _start_session(request, role, next)
+    return sign_in_form(request, next, "That is not one of this daemon's tokens.")
+
+
+@routes.post("/sign-out")
+@public
+async def sign_out(request: web.Request) -> web.Response:
+    response = redirect(request, "/sign-in")
+    if caller := request.get(CALLER):
+        await check_csrf(request, caller)
+        response.del_cookie(request.app[ACCESS].cookie_name, path=prefix_of(request) or "/")
+    return response
+
+
+def _start_session(request: web.Request, role: Role, next: str) -> web.Response:
+    access = request.app[ACCESS]
+    response = redirect(request, next if re.fullmatch(LOCAL_PATH, next) else "/")
+    response.set_cookie(
+        access.cookie_name,
+        access.new_session(role),
+        max_age=SESSION_LIFE,
+        path=prefix_of(request) or "/",
+        secure=_over_https(request),
+        httponly=True,
+        samesite="Lax",  # Strict would drop it on GitHub's redirect back to set-up
+    )
+    return response
+
+
+def _over_https(request: web.Request) -> bool:
+    public_url = request.app[SERVICES].settings.current.public_url or ""
+    forwarded = request.headers.get(hdrs.X_FORWARDED_PROTO, "")
+    return public_url.startswith("https:") or forwarded.startswith("https")
