@@ -1,0 +1,95 @@
+import shutil
+from pathlib import Path
+
+import pytest
+
+from app.host import Meter, this_platform
+from app.host.memory import parse_linux, parse_macos
+from app.host.meter import Rate
+from app.host.processes import runner_program
+from app.model.host import Pressure
+
+PSI = """\
+some avg10={some} avg60=1.20 avg300=0.31 total=9120334
+full avg10={full} avg60=0.75 avg300=0.12 total=5520101
+"""
+VMSTAT = "pgpgin 88123456\npgpgout 1203\npswpin 4312\npswpout 99120\n"
+VM_STAT = """\
+Mach Virtual Memory Statistics: (page size of 16384 bytes)
+Pages free:                               11842.
+Pages occupied by compressor:            301188.
+Pageins:                               91553021.
+Pageouts:                                210456.
+Swapins:                                1822904.
+Swapouts:                               2410330.
+"""
+
+
+@pytest.mark.parametrize(
+    ("some", "full", "pressure"),
+    [
+        ("0.00", "0.00", Pressure.NORMAL),
+        ("9.99", "9.99", Pressure.NORMAL),
+        ("31.50", "4.00", Pressure.WARNING),
+        ("80.12", "61.07", Pressure.CRITICAL),
+    ],
+)
+def test_linux_pressure_follows_stall_time(some, full, pressure):
+    assert parse_linux(PSI.format(some=some, full=full), VMSTAT) == (pressure, 4312)
+
+
+@pytest.mark.parametrize(
+    ("level", "pressure"),
+    [("1\n", Pressure.NORMAL), ("2\n", Pressure.WARNING), ("4\n", Pressure.CRITICAL)],
+)
+def test_macos_counts_swapins_and_not_pageins(level, pressure):
+    assert parse_macos(level, VM_STAT) == (pressure, 1822904)
+
+
+@pytest.mark.parametrize("parse", [parse_linux, parse_macos])
+@pytest.mark.parametrize("text", ["", "sysctl: unknown oid\n"])
+def test_what_the_kernel_does_not_say_is_unmeasured(parse, text):
+    assert parse(text, text) == (None, None)
+
+
+def test_one_burst_of_swapins_is_spread_over_a_minute_and_then_forgotten():
+    rate = Rate()
+    rates = [rate.update(now, 5000 if now < 100 else 5600) for now in range(0, 200, 5)]
+    assert rates[:2] == [None, None]
+    assert max(rates[2:]) == 10
+    assert rates[-1] == 0
+
+
+def test_steady_swapping_reads_at_its_true_rate_however_rarely_it_is_read():
+    rate = Rate()
+    assert [rate.update(now, 50 * now) for now in (0, 300, 301, 900)] == [None, 50, 50, 50]
+
+
+def test_a_counter_that_restarts_or_vanishes_is_unmeasured():
+    rate = Rate()
+    assert [rate.update(0, 900), rate.update(20, 3), rate.update(40, None)] == [None] * 3
+
+
+async def test_this_machine_is_measured_before_its_runner_folder_exists(tmp_path):
+    reading = await Meter().read(tmp_path / "not" / "yet")
+    assert reading.free_disk == pytest.approx(shutil.disk_usage(tmp_path).free, rel=0.2)
+    assert reading.cores >= 1
+    assert reading.load >= 0
+    assert 0 < reading.memory_free_percent <= 100
+    assert reading.swapins_per_s is None
+
+
+@pytest.mark.parametrize(
+    ("machine", "arch"),
+    [("x86_64", "X64"), ("aarch64", "ARM64"), ("arm64", "ARM64"), ("armv7l", "ARM")],
+)
+def test_the_architecture_is_spelled_as_its_label(monkeypatch, machine, arch):
+    monkeypatch.setattr("platform.machine", lambda: machine)
+    assert this_platform().arch == arch
+
+
+def test_only_a_running_listener_or_worker_is_taken_for_one():
+    worker = "/srv/a/bin.2.337.0/Runner.Worker"
+    assert runner_program([worker, "spawnclient", "104", "107"]) == Path(worker)
+    assert runner_program(["less", worker, ""]) is None
+    assert runner_program(["/srv/a/bin/Runner.Listener", "configure"]) is None
