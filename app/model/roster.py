@@ -3,9 +3,20 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 Scope = Literal["repo", "org"]
+
+
+class Target(NamedTuple):
+    """Where a runner is registered. Ids, because names change."""
+
+    scope: Scope
+    id: int  # of the repo, or of the organization's installation
+
+
+_target = lru_cache(maxsize=16384)(Target)  # a plan asks for thousands, and a hit costs far less
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,12 +40,13 @@ class Repo:
     archived: bool = False
     has_workflows: bool = True
 
+    def target(self, scope: Scope) -> Target:
+        return _target(scope, self.id if scope == "repo" else self.installation_id or 0)
 
-class Target(NamedTuple):
-    """Where a runner is registered. Ids, because names change."""
-
-    scope: Scope
-    id: int  # of the repo, or of the organization's installation
+    @property
+    def targets(self) -> tuple[Target, Target]:
+        """Both places whose runners can take its jobs."""
+        return _target("repo", self.id), _target("org", self.installation_id or 0)
 
 
 RUNNER_PERMISSION: Mapping[Scope, str] = {

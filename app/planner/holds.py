@@ -1,0 +1,74 @@
+"""Noticing jobs that read `queued` while GitHub holds them back, as `max-parallel` does.
+
+The evidence, an idle runner beside them, goes when the surplus runners do, so it is remembered.
+"""
+
+from dataclasses import replace
+
+from app.model.job import Status
+from app.model.labels import Labels
+from app.model.runner import State
+from app.planner.cover import Supply
+from app.planner.lanes import Lane
+from app.planner.snapshot import Hold, Snapshot
+from app.planner.timers import Timers
+
+HELD_AFTER = 90.0
+SETTLED_AFTER = 5.0  # every runner is idle for a moment before its job arrives
+RETRY_AFTER = 300.0
+
+Holds = dict[tuple[int, Labels], Hold]
+_NO_HOLD = Hold(None, None)
+
+
+def split_held(
+    lanes: list[Lane], snapshot: Snapshot, supply: Supply, timers: Timers
+) -> tuple[list[Lane], Holds]:
+    """Move held jobs to lanes of their own, and return the evidence to remember."""
+    watched = [lane for lane in lanes if lane.need] if supply.ready or snapshot.memory.holds else []
+    beside_idle = {_key(lane) for lane in watched if _has_idle_runner(lane, supply, timers)}
+    holds: Holds = {}
+    held_lanes = []
+    for lane in watched:
+        key = _key(lane)
+        if key not in beside_idle and key not in snapshot.memory.holds:
+            continue
+        hold = _updated(snapshot.memory.holds.get(key, _NO_HOLD), key in beside_idle, timers)
+        held = _held_jobs(lane, hold, snapshot, timers)
+        if key in beside_idle or held.stop:
+            holds[key] = hold
+        if jobs := lane.jobs[held]:
+            held_lanes.append(replace(lane, jobs=jobs, held=True, answers=[]))
+            del lane.jobs[held]
+    return ([lane for lane in lanes if lane.jobs] + held_lanes if held_lanes else lanes), holds
+
+
+def _key(lane: Lane) -> tuple[int, Labels]:
+    return lane.repo.id, lane.labels
+
+
+def _has_idle_runner(lane: Lane, supply: Supply, timers: Timers) -> bool:
+    return any(
+        runner.state is State.IDLE and timers.passed(runner.state_since + SETTLED_AFTER)
+        for runner in supply.candidates(lane)
+    )
+
+
+def _updated(hold: Hold, beside_idle: bool, timers: Timers) -> Hold:
+    """One runner need not do all the idling: under `max-parallel` they take turns."""
+    if not beside_idle:
+        return Hold(None, hold.seen_at)
+    idle_since = timers.now - SETTLED_AFTER if hold.idle_since is None else hold.idle_since
+    return Hold(idle_since, timers.now if timers.passed(idle_since + HELD_AFTER) else hold.seen_at)
+
+
+def _held_jobs(lane: Lane, hold: Hold, snapshot: Snapshot, timers: Timers) -> slice:
+    if hold.seen_at is None:
+        return slice(0, 0)
+    count = sum(job.queued_at <= hold.seen_at - HELD_AFTER for job in lane.jobs)
+    # Held jobs get only left-over slots, so on a full host one of them must compete now and then.
+    retry = timers.passed(hold.seen_at + RETRY_AFTER) and not any(
+        job.status is Status.IN_PROGRESS and (job.repo_id, job.labels) == _key(lane)
+        for job in snapshot.jobs
+    )
+    return slice(1 if retry else 0, count)

@@ -1,0 +1,68 @@
+"""Which pools, on which hosts, offer the labels that a job asks for."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from app.model.host import HostState
+from app.model.labels import Labels, fits
+from app.settings import Pool, Settings
+
+_UNHEARD_OF = HostState()
+
+
+class Offer(NamedTuple):
+    """A pool, with the labels that its runners get on each host, in the order of filling."""
+
+    name: str
+    pool: Pool
+    labels_on: Mapping[str, Labels]
+
+
+class Catalog:
+    def __init__(self, settings: Settings, hosts: Mapping[str, HostState]) -> None:
+        self.offers = {
+            name: Offer(name, pool, _labels_on(pool, settings, hosts))
+            for name, pool in settings.pools.items()
+        }
+        self._fitting: dict[Labels, list[Offer]] = {}
+        self._for_repo: dict[str, dict[Labels, str]] = {}
+
+    def fitting(self, labels: Labels) -> list[Offer]:
+        """Fewest labels first, which leaves special runners to the jobs that need them."""
+        if labels not in self._fitting:
+            narrowed = (_narrowed(offer, labels) for offer in self.offers.values())
+            self._fitting[labels] = sorted(
+                (offer for offer in narrowed if offer.labels_on),
+                key=lambda offer: min(map(len, offer.labels_on.values())),
+            )
+        return self._fitting[labels]
+
+    def labels_for_repo(self, repo_name: str) -> Mapping[Labels, str]:
+        """Every label set on offer to a repo, with words for who offers it."""
+        if repo_name not in self._for_repo:
+            self._for_repo[repo_name] = {
+                labels: f"pool {offer.name}"
+                for offer in self.offers.values()
+                if offer.pool.serves(repo_name)
+                for labels in offer.labels_on.values()
+            }
+        return self._for_repo[repo_name]
+
+
+def pool_for(
+    labels: Labels, repo_name: str, settings: Settings, hosts: Mapping[str, HostState]
+) -> str | None:
+    offers = Catalog(settings, hosts).fitting(labels)
+    return next((offer.name for offer in offers if offer.pool.serves(repo_name)), None)
+
+
+def _labels_on(pool: Pool, settings: Settings, hosts: Mapping[str, HostState]) -> dict[str, Labels]:
+    return {
+        host: settings.labels_for(pool, host, hosts.get(host, _UNHEARD_OF).report.platform)
+        for host in settings.hosts_of(pool)
+    }
+
+
+def _narrowed(offer: Offer, labels: Labels) -> Offer:
+    labels_on = {host: given for host, given in offer.labels_on.items() if fits(labels, given)}
+    return Offer(offer.name, offer.pool, labels_on)
