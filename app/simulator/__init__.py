@@ -1,0 +1,61 @@
+"""A strict local GitHub and a stand-in runner, for the demo, tests and benchmarks.
+
+    async with Simulator() as sim:                  # clock=time.time, seed=0
+        app = sim.create_app()                      # .id .pem .webhook_secret .webhook_url
+        repo = sim.add_repo("acme/web")             # makes the organization too
+        installation = sim.install("acme")          # repos=[...], permissions={...}
+        ...                                         # point a client at sim.web_url, sim.api_url
+        job = sim.queue(repo, ["self-hosted", "build"], duration=0.1)
+        run = sim.runs.create(repo, JobSpec("test", ["build"], matrix=8), event="schedule")
+
+Part           What a test does with it (each module says more)
+-------------  ----------------------------------------------------------------------------------
+sim            add_account, add_group, suspend, uninstall, select, accept, rename, transfer,
+               archive, set_private; tick; allow_loopback_webhooks (for manifests)
+sim.runs       create(fork=, held=), approve, release, cancel, rerun, stuck, startup_failure,
+               check_run, backdate; start(job) and finish(job) by hand; jobs, running, peak_running
+sim.runners    made, present, named; register, pretend, pretend_after, kill, vanish, self_update
+sim.releases   publish, deprecate, pad, interpreter, unpack(folder); hand_register(folder, target)
+sim.webhooks   loss, unsent, repeat, delay, parallel; hold, take, deliver, drain; log
+sim.faults     fail, delay, stall, break_runners, clear; listing_lag, listing_loss, hide_busy
+sim.limits     hourly, points_per_minute, concurrent, status, enabled; spend, used
+sim.traffic    log, total, by_status, by_route, by_installation, rate_limited, observers
+
+The truth is in plain objects (`model.py`): `job.status`, `.conclusion`, `.runner`, `.steps`,
+`.aborted`, `.output`; `runner.connected_at`. A job with `duration=None` runs until
+`sim.runs.finish(job)`. A runner that dies leaves its job open for `sim.runners.lost_after` seconds.
+
+Durations, expiry and rate windows follow `clock`, and so must a client's JWTs. What is due happens
+at each request, at `sim.tick()`, and otherwise within a moment. Only `faults.delay` sleeps on the
+event loop's own time. Webhooks go to loopback addresses alone; any other counts as unreachable.
+"""
+
+from app.simulator.model import (
+    Account,
+    App,
+    Installation,
+    Job,
+    JobSpec,
+    Repo,
+    Run,
+    Runner,
+    RunnerGroup,
+)
+from app.simulator.server import Simulator
+from app.simulator.traffic import Exchange
+from app.simulator.webhooks import Delivery
+
+__all__ = [
+    "Account",
+    "App",
+    "Delivery",
+    "Exchange",
+    "Installation",
+    "Job",
+    "JobSpec",
+    "Repo",
+    "Run",
+    "Runner",
+    "RunnerGroup",
+    "Simulator",
+]

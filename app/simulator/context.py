@@ -1,0 +1,68 @@
+"""What a runner is told about its job: the `GITHUB_*` variables and the triggering event."""
+
+from app.simulator.model import Job, Json, Run
+from app.simulator.shapes import SENDER, Shapes, sha, workflow_name
+
+
+def job_message(job: Job, shapes: Shapes) -> Json:
+    return {
+        "name": job.name,
+        "script": job.spec.script,
+        "repo": job.repo.name,
+        "env": {f"GITHUB_{key}": str(value) for key, value in _variables(job, shapes).items()},
+        "event": _event(job.run, shapes),
+    }
+
+
+def _is_pull_request(run: Run) -> bool:
+    return run.event.startswith("pull_request")
+
+
+def _variables(job: Job, shapes: Shapes) -> Json:
+    run, repo = job.run, job.repo
+    merging = run.event == "pull_request"
+    ref = f"refs/pull/{run.number}/merge" if merging else f"refs/heads/{run.branch}"
+    return {
+        "REPOSITORY": repo.full_name,
+        "REPOSITORY_ID": repo.id,
+        "REPOSITORY_OWNER": repo.owner.login,
+        "REPOSITORY_OWNER_ID": repo.owner.id,
+        "RUN_ID": run.id,
+        "RUN_NUMBER": run.number,
+        "RUN_ATTEMPT": job.attempt,
+        "JOB": job.spec.name,
+        "WORKFLOW": workflow_name(repo, run.workflow),
+        "WORKFLOW_REF": f"{repo.full_name}/.github/workflows/{run.workflow}@{ref}",
+        "WORKFLOW_SHA": sha(run.id),
+        "EVENT_NAME": run.event,
+        "ACTOR": SENDER.login,
+        "ACTOR_ID": SENDER.id,
+        "TRIGGERING_ACTOR": SENDER.login,
+        "REF": ref,
+        "REF_NAME": ref.split("/", 2)[2],
+        "REF_TYPE": "branch",
+        "REF_PROTECTED": "false",
+        "HEAD_REF": run.branch if _is_pull_request(run) else "",
+        "BASE_REF": "main" if _is_pull_request(run) else "",
+        "SHA": sha(run.id),
+        "SERVER_URL": shapes.web,
+        "API_URL": shapes.api,
+        "GRAPHQL_URL": f"{shapes.web}/api/graphql",
+    }
+
+
+def _event(run: Run, shapes: Shapes) -> Json:
+    event: Json = {"repository": shapes.repo(run.repo), "sender": shapes.user(SENDER)}
+    if run.event == "workflow_run":
+        return event | {"action": "completed", "workflow_run": shapes.run(run)}
+    if not _is_pull_request(run):
+        return event | {"ref": f"refs/heads/{run.branch}"}
+    pull_request = {
+        "number": run.number,
+        "title": f"Change {run.number}",
+        "body": None,
+        "user": shapes.user(run.head_repo.owner),
+        "base": {"ref": "main", "sha": sha(run.repo.id), "repo": shapes.repo(run.repo)},
+        "head": {"ref": run.branch, "sha": sha(run.id), "repo": shapes.repo(run.head_repo)},
+    }
+    return event | {"action": "opened", "number": run.number, "pull_request": pull_request}

@@ -1,0 +1,107 @@
+"""What can go wrong, on request. A fault lasts until it is cleared or has struck `times` times."""
+
+import asyncio
+import random
+import re
+from dataclasses import dataclass, field
+from typing import Literal, TypedDict, Unpack
+
+from app.simulator.model import Installation, Repo
+
+# A status, or: a cut-off body, a connection dropped before the work is done, one dropped after it,
+# a secondary rate limit, or a seeded mix of server errors, cut-off bodies and drops.
+Failure = int | Literal["broken-json", "dropped", "lost-reply", "secondary", "mixed"]
+RunnerFailure = Literal["crash-at-start", "crash-mid-job", "never-connect"]
+MIXED: tuple[Failure, ...] = (500, 502, 503, 520, "broken-json", "dropped")
+
+
+class Where(TypedDict, total=False):
+    path: str  # a regular expression, searched for in the request's path
+    method: str
+    repo: Repo
+    installation: Installation
+    share: float
+    times: int
+
+
+@dataclass(eq=False)
+class Fault:
+    where: Where
+    failure: Failure | RunnerFailure | None = None
+    delay: float | None = 0.0  # None: until cleared
+    struck: int = 0
+    cleared: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def clear(self) -> None:
+        self.cleared.set()
+
+    @property
+    def active(self) -> bool:
+        return not self.cleared.is_set() and self.struck != self.where.get("times")
+
+    def concerns(
+        self, method: str, path: str, installation: Installation | None, repo: Repo | None
+    ) -> bool:
+        return (
+            self.where.get("method", method) == method
+            and self.where.get("installation", installation) is installation
+            and self.where.get("repo", repo) is repo
+            and re.search(self.where.get("path", ""), path) is not None
+        )
+
+
+class Faults:
+    def __init__(self, seed: int) -> None:
+        self._random = random.Random(seed)
+        self._api: list[Fault] = []
+        self._runners: list[Fault] = []
+        self.clear()
+
+    def clear(self) -> None:
+        self.listing_lag = 0.0  # filtered run listings show the statuses of this long ago
+        self.listing_loss = 0.0  # the share of runs that a filtered listing leaves out
+        self.hide_busy = False  # runners read `busy: false` in a job, and can be deleted then
+        for fault in self._api + self._runners:
+            fault.clear()
+
+    def fail(self, failure: Failure = "mixed", **where: Unpack[Where]) -> Fault:
+        """`fail(503)` is an outage; `fail("lost-reply", path="jitconfig", times=1)` a stray."""
+        self._api.append(fault := Fault(where, failure))
+        return fault
+
+    def delay(self, seconds: float, **where: Unpack[Where]) -> Fault:
+        self._api.append(fault := Fault(where, delay=seconds))
+        return fault
+
+    def stall(self, **where: Unpack[Where]) -> Fault:
+        """Hold requests, undone and unanswered, until the fault is cleared."""
+        self._api.append(fault := Fault(where, delay=None))
+        return fault
+
+    def break_runners(self, failure: RunnerFailure, **where: Unpack[Where]) -> Fault:
+        """Strike stand-in runners as they start. Of `where`, `share` and `times` apply."""
+        self._runners.append(fault := Fault(where, failure))
+        return fault
+
+    def runner_failure(self) -> Failure | RunnerFailure | None:
+        return next((fault.failure for fault in self._runners if self._strikes(fault)), None)
+
+    async def meet(
+        self, method: str, path: str, installation: Installation | None, repo: Repo | None
+    ) -> Failure | RunnerFailure | None:
+        """Wait out a request's delays, and say how it is to fail."""
+        for fault in self._api:
+            if not (fault.concerns(method, path, installation, repo) and self._strikes(fault)):
+                continue
+            if fault.failure:
+                return self._random.choice(MIXED) if fault.failure == "mixed" else fault.failure
+            await (fault.cleared.wait() if fault.delay is None else asyncio.sleep(fault.delay))
+        return None
+
+    def omits_from_listing(self) -> bool:
+        return self._random.random() < self.listing_loss
+
+    def _strikes(self, fault: Fault) -> bool:
+        strikes = fault.active and self._random.random() < fault.where.get("share", 1)
+        fault.struck += strikes
+        return strikes

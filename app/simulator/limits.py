@@ -1,0 +1,99 @@
+"""Rate limits for each installation: an hourly quota, points a minute, and requests at once."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from app.simulator.model import Installation, RefusalError
+from app.simulator.world import World
+
+
+class RateLimitError(RefusalError):
+    pass
+
+
+@dataclass
+class Window:
+    reset: int
+    used: int = 0
+
+
+class Limits:
+    def __init__(self, world: World) -> None:
+        self.enabled = True  # False is Enterprise Server's default: no limits and no headers
+        self.hourly: int | None = None  # None: by the size of the installation
+        self.points_per_minute = 900  # for each endpoint; a read is 1 and a write 5
+        self.concurrent = 100
+        self.status = 403  # or 429
+        self.peak_concurrent = 0
+        self._world = world
+        self._windows: dict[tuple[Installation, str], Window] = {}
+        self._quotas: dict[Installation, tuple[Window, int]] = {}
+        self._in_flight: Counter[Installation | None] = Counter()
+
+    def used(self, installation: Installation) -> int:
+        """Requests billed in the current hour."""
+        return self._hour(installation).used
+
+    def spend(self, installation: Installation, requests: int | None = None) -> None:
+        """Bill that many requests, or all that remain."""
+        hour = self._hour(installation)
+        hour.used = self._quota(installation) if requests is None else hour.used + requests
+
+    def reading(self, installation: Installation) -> dict[str, int]:
+        hour, limit = self._hour(installation), self._quota(installation)
+        remaining = max(0, limit - hour.used)
+        return {"limit": limit, "remaining": remaining, "used": hour.used, "reset": hour.reset}
+
+    def headers(self, installation: Installation) -> dict[str, str]:
+        if not self.enabled:
+            return {}
+        reading = {**self.reading(installation), "resource": "core"}
+        return {f"x-ratelimit-{key}": str(value) for key, value in reading.items()}
+
+    def admit(self, installation: Installation, method: str, route: str) -> None:
+        if not self.enabled:
+            return
+        if route != "/rate_limit" and self.used(installation) >= self._quota(installation):
+            message = f"API rate limit exceeded for installation ID {installation.id}."
+            raise RateLimitError(self.status, message)
+        minute = self._window(installation, f"{method} {route}", 60)
+        minute.used += 1 if method == "GET" else 5
+        if minute.used > self.points_per_minute:
+            raise self.secondary(math.ceil(minute.reset - self._world.now()))
+        if self._in_flight[installation] > self.concurrent:
+            raise self.secondary()
+
+    def secondary(self, retry_after: int = 60) -> RateLimitError:
+        message = "You have exceeded a secondary rate limit. Please wait before you try again."
+        return RateLimitError(self.status, message, {"retry-after": str(retry_after)})
+
+    @contextmanager
+    def in_flight(self, installation: Installation | None) -> Iterator[None]:
+        self._in_flight[installation] += 1
+        self.peak_concurrent = max(self.peak_concurrent, self._in_flight[installation])
+        try:
+            yield
+        finally:
+            self._in_flight[installation] -= 1
+
+    def _hour(self, installation: Installation) -> Window:
+        return self._window(installation, "core", 3600)
+
+    def _window(self, installation: Installation, name: str, length: int) -> Window:
+        now, window = self._world.now(), self._windows.get((installation, name))
+        if window is None or now >= window.reset:
+            window = self._windows[installation, name] = Window(int(now) + length)
+        return window
+
+    def _quota(self, installation: Installation) -> int:
+        """The size of an installation is measured once an hour."""
+        if self.hourly is not None:
+            return self.hourly
+        hour = self._hour(installation)
+        if installation not in self._quotas or self._quotas[installation][0] is not hour:
+            repos = len(self._world.repos_of(installation))
+            self._quotas[installation] = hour, min(12_500, 5000 + 50 * repos * (repos > 20))
+        return self._quotas[installation][1]

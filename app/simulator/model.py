@@ -1,0 +1,223 @@
+"""The simulator's truth, as plain objects. Read them freely; change them through the simulator."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeVar
+
+T = TypeVar("T")
+Json = dict[str, Any]
+Permissions = dict[str, str]
+Abort = Literal["signal", "worker-killed", "runner-died"]
+
+
+class RefusalError(Exception):
+    """A request that GitHub would turn down."""
+
+    def __init__(self, status: int, message: str, headers: dict[str, str] | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        self.headers = headers or {}
+
+
+def found(thing: T | None) -> T:
+    if thing is None:
+        raise RefusalError(404, "Not Found")
+    return thing
+
+
+@dataclass(eq=False)
+class Account:
+    id: int
+    login: str
+    type: Literal["Organization", "User"]
+    groups: dict[int, RunnerGroup] = field(default_factory=dict, repr=False)
+    runners: dict[int, Runner] = field(default_factory=dict, repr=False)
+    installation: Installation | None = field(default=None, repr=False)
+
+
+@dataclass(eq=False)
+class App:
+    id: int
+    name: str
+    slug: str
+    owner: Account
+    pem: str = field(repr=False)
+    permissions: Permissions
+    events: list[str]
+    webhook_url: str | None
+    webhook_secret: str | None = field(repr=False)
+    content_type: str = "json"
+    setup_url: str | None = None
+
+    @property
+    def client_id(self) -> str:
+        return f"Iv23li{self.id:014}"
+
+
+@dataclass(eq=False)
+class Installation:
+    id: int
+    account: Account
+    permissions: Permissions
+    selected: set[Repo] | None  # None: every repo of the account
+    suspended_at: float | None = None
+
+    @property
+    def selection(self) -> str:
+        return "all" if self.selected is None else "selected"
+
+    def covers(self, repo: Repo) -> bool:
+        return repo.owner is self.account and (self.selected is None or repo in self.selected)
+
+
+@dataclass(eq=False)
+class Repo:
+    id: int
+    owner: Account
+    name: str
+    private: bool
+    workflows: dict[str, str] = field(repr=False)  # file name -> text
+    archived: bool = False
+    fork: bool = False
+    runs: list[Run] = field(default_factory=list, repr=False)  # oldest first
+    runs_by_status: dict[str, set[Run]] = field(
+        default_factory=lambda: defaultdict(set), repr=False
+    )
+    runners: dict[int, Runner] = field(default_factory=dict, repr=False)
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.owner.login}/{self.name}"
+
+
+Target = Account | Repo
+
+
+@dataclass(eq=False)
+class RunnerGroup:
+    id: int
+    name: str
+    visibility: Literal["all", "selected", "private"] = "all"
+    allows_public_repositories: bool = False
+    repos: list[Repo] = field(default_factory=list)
+
+    def admits(self, repo: Repo) -> bool:
+        if self.visibility == "selected" and repo not in self.repos:
+            return False
+        return repo.private or (self.allows_public_repositories and self.visibility != "private")
+
+
+@dataclass(frozen=True)
+class JobSpec:
+    """One entry under a workflow's `jobs:`."""
+
+    name: str = "build"
+    labels: Sequence[str] = ("self-hosted",)
+    duration: float | None = 0.0  # None: until the test finishes it
+    matrix: int = 1
+    max_parallel: int | None = None
+    needs: Sequence[str] = ()
+    environment: str | None = None  # waits for approval
+    conclusion: str = "success"  # "skipped" never queues
+    script: str | None = None  # the main step, for bash, on a stand-in runner
+
+
+@dataclass(eq=False)
+class Run:
+    id: int
+    repo: Repo
+    head_repo: Repo = field(repr=False)
+    specs: Sequence[JobSpec] = field(repr=False)
+    number: int
+    event: str
+    workflow: str
+    branch: str
+    created_at: float
+    started_at: float
+    conclusion: str | None = None
+    statuses: list[tuple[float, str]] = field(default_factory=list, repr=False)
+    attempts: list[list[Job]] = field(default_factory=lambda: [[]], repr=False)
+    cancelled: bool = False
+
+    @property
+    def status(self) -> str:
+        return self.statuses[-1][1]
+
+    @property
+    def attempt(self) -> int:
+        return len(self.attempts)
+
+    @property
+    def jobs(self) -> list[Job]:
+        """The newest attempt's jobs, without those that `needs` still holds back."""
+        return self.attempts[-1]
+
+    def job(self, name: str) -> Job:
+        return {job.name: job for job in self.jobs}[name]
+
+    def status_at(self, moment: float) -> str | None:
+        return next((status for at, status in reversed(self.statuses) if at <= moment), None)
+
+
+@dataclass(eq=False)
+class Job:
+    id: int
+    run: Run = field(repr=False)
+    spec: JobSpec = field(repr=False)
+    name: str
+    labels: list[str]
+    attempt: int
+    created_at: float
+    status: str = "queued"
+    conclusion: str | None = None
+    started_at: float | None = None
+    completed_at: float | None = None
+    runner: Runner | None = None
+    steps: list[str] = field(default_factory=list)  # of "main" and "always", those that began
+    outputs: dict[str, str] = field(default_factory=dict)  # also "started-hook", "completed-hook"
+    exit_statuses: dict[str, int] = field(default_factory=dict)
+    aborted: Abort | None = None
+
+    @property
+    def repo(self) -> Repo:
+        return self.run.repo
+
+    @property
+    def output(self) -> str:
+        return self.outputs.get("main", "")
+
+    @property
+    def exit_status(self) -> int | None:
+        return self.exit_statuses.get("main")
+
+
+@dataclass(eq=False)
+class Runner:
+    id: int
+    name: str
+    target: Target = field(repr=False)
+    labels: list[str]
+    group: RunnerGroup = field(repr=False)
+    ephemeral: bool
+    credential: str = field(repr=False)
+    registered_at: float
+    connected_at: float | None = None  # the first time
+    removed_at: float | None = None
+    version: str | None = None
+    job: Job | None = field(default=None, repr=False)
+    session: Callable[[Json], None] | None = field(default=None, repr=False)
+
+    @property
+    def online(self) -> bool:
+        return self.session is not None
+
+    @property
+    def busy(self) -> bool:
+        return self.job is not None
+
+    def tell(self, kind: str, **fields: Any) -> None:
+        if self.session:
+            self.session({"type": kind, **fields})

@@ -1,0 +1,93 @@
+"""Packs the stand-in runner in the real one's layout. The same inputs give the same bytes."""
+
+import gzip
+import importlib.util
+import io
+import marshal
+import random
+import subprocess
+import sys
+import tarfile
+from collections.abc import Iterator
+from functools import cache, lru_cache
+from pathlib import Path, PurePosixPath
+
+SOURCES = Path(__file__).with_name("standin")
+SYSTEM_PYTHON = "/usr/bin/python3"
+PADDING_IN_BIN = 300
+# A direct shebang, so that the process takes the script's name.
+PROGRAM = """\
+#!{interpreter} -ISB
+import os, sys
+folder = os.path.dirname(os.path.realpath(__file__))
+sys.path.insert(0, folder)
+from standin.{module} import main
+sys.exit(main(os.path.dirname(folder)))
+"""
+
+
+@cache
+def shared_interpreter() -> str:
+    """The system's Python if it will do: ours may lie where other users cannot reach it."""
+    check = [SYSTEM_PYTHON, "-ISc", "import sys; sys.exit(sys.version_info < (3, 9))"]
+    usable = Path(SYSTEM_PYTHON).exists() and not subprocess.run(check, check=False).returncode
+    return SYSTEM_PYTHON if usable else sys.executable
+
+
+@lru_cache(maxsize=4)
+def build(version: str, interpreter: str, padding_files: int, padding_size: int) -> bytes:
+    packed = io.BytesIO()
+    with (
+        gzip.GzipFile(fileobj=packed, mode="wb", compresslevel=1, mtime=0) as compressed,
+        tarfile.open(fileobj=compressed, mode="w") as archive,
+    ):
+        folders: set[PurePosixPath] = set()
+        for source in (_files(version, interpreter), _padding(padding_files, padding_size)):
+            for name, content in source:
+                for folder in sorted(set(PurePosixPath(name).parents[:-1]) - folders):
+                    folders.add(folder)
+                    archive.addfile(_entry(str(folder), tarfile.DIRTYPE))
+                entry = _entry(name, tarfile.REGTYPE)
+                entry.size, entry.mode = len(content), 0o755 if content[:2] == b"#!" else 0o644
+                archive.addfile(entry, io.BytesIO(content))
+        link = _entry("externals/node24/bin/npm", tarfile.SYMTYPE)
+        link.linkname = "../lib/npm-cli.js"
+        archive.addfile(link)
+    return packed.getvalue()
+
+
+def _entry(name: str, kind: bytes) -> tarfile.TarInfo:
+    entry = tarfile.TarInfo(f"./{name}")
+    entry.type, entry.mode, entry.mtime = kind, 0o755, 1_784_505_600
+    return entry
+
+
+def _files(version: str, interpreter: str) -> Iterator[tuple[str, bytes]]:
+    for script in sorted(SOURCES.glob("*.sh")):
+        yield script.name, script.read_bytes()
+    for module in ("listener", "worker"):
+        program = PROGRAM.format(interpreter=interpreter, module=module)
+        yield f"bin/Runner.{module.title()}", program.encode()
+    for path in sorted(SOURCES.glob("*.py")):
+        yield f"bin/standin/{path.name}", path.read_bytes()
+        compiled = f"{path.stem}.{sys.implementation.cache_tag}.pyc"
+        yield f"bin/standin/__pycache__/{compiled}", _bytecode(path)
+    yield "bin/version", version.encode()
+    yield "externals/node24/bin/node", b"#!/bin/sh\necho v24.0.0\n"
+    yield "externals/node24/lib/npm-cli.js", b"// npm\n"
+
+
+def _bytecode(path: Path) -> bytes:
+    """An unchecked .pyc, which saves each start a compilation when the versions agree."""
+    source = path.read_bytes()
+    header = importlib.util.MAGIC_NUMBER + b"\1\0\0\0" + importlib.util.source_hash(source)
+    return header + marshal.dumps(compile(source, path.name, "exec"))
+
+
+def _padding(files: int, size: int) -> Iterator[tuple[str, bytes]]:
+    """A third of each file is noise, so that it packs about as well as the real ones."""
+    noise = random.Random(0)
+    for number in range(files):
+        in_bin = number < min(PADDING_IN_BIN, files // 10)
+        name = f"bin/{number}.dll" if in_bin else f"externals/node24/lib/{number // 10}/{number}.js"
+        yield name, noise.randbytes(size // files // 3).rjust(size // files, b" ")

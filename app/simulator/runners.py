@@ -1,0 +1,186 @@
+"""Registrations and sessions. Any idle runner gets any job that fits it, at once."""
+
+from __future__ import annotations
+
+import base64
+import itertools
+import json
+import secrets
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from app.simulator.backlog import Backlog, fits
+from app.simulator.context import job_message
+from app.simulator.model import Account, Job, Json, RefusalError, Runner, RunnerGroup, Target
+
+if TYPE_CHECKING:
+    from app.simulator.server import Simulator
+
+REPO_GROUP = RunnerGroup(1, "Default")
+
+
+def groups_of(target: Target) -> dict[int, RunnerGroup]:
+    return target.groups if isinstance(target, Account) else {1: REPO_GROUP}
+
+
+class Runners:
+    def __init__(self, sim: Simulator) -> None:
+        self.made: dict[int, Runner] = {}  # every registration there has been, by id
+        self.lost_after = 600.0  # how long a dead runner keeps its job, and cannot be deleted
+        self.pretend_after: float | None = None  # if set, new JIT runners connect by themselves
+        self.backlog = Backlog()
+        self._sim = sim
+        self._ids = itertools.count(21)
+        self._idle: dict[int, Runner] = {}
+
+    @property
+    def present(self) -> list[Runner]:
+        return [runner for runner in self.made.values() if runner.removed_at is None]
+
+    def named(self, name: str) -> Runner:
+        return {runner.name: runner for runner in self.made.values()}[name]
+
+    def register(
+        self,
+        target: Target,
+        name: str,
+        labels: Sequence[str],
+        *,
+        ephemeral: bool = True,
+        group: RunnerGroup | None = None,
+    ) -> Runner:
+        if any(other.name.lower() == name.lower() for other in target.runners.values()):
+            message = f"Already exists - A runner with the name {name} already exists."
+            raise RefusalError(409, message)
+        runner = Runner(
+            id=next(self._ids),
+            name=name,
+            target=target,
+            labels=list(labels),
+            group=group or groups_of(target)[1],
+            ephemeral=ephemeral,
+            credential=secrets.token_hex(16),
+            registered_at=self._sim.now(),
+        )
+        target.runners[runner.id] = self.made[runner.id] = runner
+        return runner
+
+    def delete(self, runner: Runner) -> None:
+        """Remove a registration on request, which GitHub refuses during a job."""
+        if runner.busy and not self._sim.faults.hide_busy:
+            message = f"Runner {runner.name} is currently running a job and cannot be deleted."
+            raise RefusalError(422, f"Bad request - {message}")
+        self.remove(runner)
+
+    def remove(self, runner: Runner) -> None:
+        """End a registration. An idle listener hears of it and exits."""
+        self.vanish(runner)
+        if not runner.busy:
+            runner.tell("gone")
+
+    def vanish(self, runner: Runner) -> None:
+        """Lose a registration, and leave its listener listening."""
+        if runner.target.runners.pop(runner.id, None):
+            runner.removed_at = self._sim.now()
+        self._idle.pop(runner.id, None)
+
+    def self_update(self, runner: Runner) -> None:
+        """Have an idle listener update itself to the newest release, and exit to be restarted."""
+        self._idle.pop(runner.id, None)
+        runner.tell("update", version=self._sim.releases.latest)
+
+    def pretend(self, runner: Runner | str) -> Runner:
+        """Connect a runner, given itself or its JIT config, with no process behind it."""
+        if isinstance(runner, str):
+            settings = json.loads(base64.b64decode(json.loads(base64.b64decode(runner))[".runner"]))
+            runner = self.made[int(settings["AgentId"])]
+        if runner.removed_at is None:
+            self.connect(runner, self._sim.releases.latest, lambda m: self._act_out(runner, m))
+        return runner
+
+    def kill(self, runner: Runner) -> None:
+        """End a runner's session without a word from it."""
+        runner.session = None
+        self._idle.pop(runner.id, None)
+        if job := runner.job:
+            job.aborted = job.aborted or "runner-died"
+            self._sim.runs.running.discard(job)
+            self._sim.timers.after(self.lost_after, lambda: self._sim.runs.complete(job, "failure"))
+
+    def connect(self, runner: Runner, version: str, session: Callable[[Json], None]) -> None:
+        runner.session, runner.version = session, version
+        if runner.connected_at is None:
+            runner.connected_at = self._sim.now()
+        if job := runner.job:
+            self._sim.runs.complete(job, "failure")  # It has come back without its job.
+        else:
+            self._seek_work(runner)
+
+    def report(self, runner: Runner, message: Json) -> None:
+        """Record what a runner says about its job."""
+        if not (job := runner.job):
+            return
+        match message:
+            case {"type": "step", "step": "main" | "always" as step}:
+                job.steps.append(step)
+            case {"type": "working"}:
+                self._sim.runs.finish_when_due(job)
+            case {"type": "output", "step": step, "text": text}:
+                job.outputs[step] = job.outputs.get(step, "") + text
+            case {"type": "exit", "step": step, "status": status}:
+                job.exit_statuses[step] = status
+            case {"type": "done", "conclusion": conclusion}:
+                job.aborted = message.get("aborted")
+                if message.get("leaving"):
+                    runner.session = None
+                self._sim.runs.complete(job, conclusion)
+
+    def offer(self, job: Job) -> None:
+        self.backlog.add(job)
+        if runner := next((runner for runner in self._idle.values() if fits(job, runner)), None):
+            self._sim.runs.start(job, runner)
+
+    def assign(self, job: Job) -> None:
+        self.backlog.discard(job)
+        if runner := job.runner:
+            runner.job = job
+            self._idle.pop(runner.id, None)
+            runner.tell("job", **job_message(job, self._sim.shapes))
+
+    def release(self, job: Job) -> None:
+        """Free whatever a completed job held: its runner, and a place under `max-parallel`."""
+        self.backlog.discard(job)
+        if runner := job.runner:
+            runner.job = None
+            if runner.ephemeral or runner.removed_at is not None:
+                self.remove(runner)
+            elif runner.online:
+                self._seek_work(runner)
+        if job.spec.max_parallel:
+            self.dispatch()
+
+    def dispatch(self) -> None:
+        """Look again for work for each idle runner, as after a change to a runner group."""
+        for runner in list(self._idle.values()):
+            self._seek_work(runner)
+
+    def _seek_work(self, runner: Runner) -> None:
+        self._idle.pop(runner.id, None)
+        if runner.version in self._sim.releases.deprecated:
+            runner.tell("deprecated")
+        elif job := self.backlog.next_for(runner):
+            self._sim.runs.start(job, runner)
+        else:
+            self._idle[runner.id] = runner
+
+    def _act_out(self, runner: Runner, message: Json) -> None:
+        match message["type"]:
+            case "job":
+                self.report(runner, {"type": "step", "step": "main"})
+                self.report(runner, {"type": "working"})
+            case "finish" | "cancel":
+                conclusion = message.get("conclusion", "cancelled")
+                self.report(runner, {"type": "step", "step": "always"})
+                self.report(runner, {"type": "done", "conclusion": conclusion})
+            case _:
+                self.kill(runner)

@@ -1,0 +1,284 @@
+"""Runs and their jobs, from `queued` to `completed`, with the oddities seen in the field."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from app.simulator.model import Job, JobSpec, Repo, Run, Runner
+
+if TYPE_CHECKING:
+    from app.simulator.server import Simulator
+
+HOSTED = re.compile(r"(ubuntu|windows|macos)-(latest|slim|\d).*", re.IGNORECASE)
+
+
+def _names(spec: JobSpec) -> list[str]:
+    if spec.matrix == 1:
+        return [spec.name]
+    return [f"{spec.name} ({leg})" for leg in range(1, spec.matrix + 1)]
+
+
+def _status(jobs: list[Job]) -> str:
+    if any(job.status == "waiting" for job in jobs):
+        return "waiting"
+    return "in_progress" if any(job.started_at is not None for job in jobs) else "queued"
+
+
+def _conclusion(run: Run) -> str:
+    if run.cancelled:
+        return "cancelled"
+    passed = all(job.conclusion in {"success", "skipped"} for job in run.jobs)
+    return "success" if passed else "failure"
+
+
+class Runs:
+    def __init__(self, sim: Simulator) -> None:
+        self.by_id: dict[int, Run] = {}
+        self.jobs: dict[int, Job] = {}
+        self.running: set[Job] = set()  # on self-hosted runners, or started by hand
+        self.peak_running = 0
+        self.cancel_grace = 285.0  # real seconds until a listener kills a cancelled worker
+        self._sim = sim
+        self._run_ids = itertools.count(33_000_000_001)
+        self._job_ids = itertools.count(100_000_000_001)
+
+    def create(
+        self,
+        repo: Repo,
+        *specs: JobSpec,
+        event: str | None = None,
+        fork: bool = False,
+        held: bool = False,
+        workflow: str = "ci.yml",
+        branch: str = "main",
+    ) -> Run:
+        """Trigger a run. `held` keeps it `pending`, as a concurrency group does, until released."""
+        if unknown := {need for spec in specs for need in spec.needs} - {s.name for s in specs}:
+            raise ValueError(f"needs names no job of this run: {sorted(unknown)}")
+        event = event or ("pull_request" if fork else "push")
+        run = self._new_run(repo, specs, self._sim.now(), event, workflow, branch)
+        if fork:
+            run.head_repo = self._sim.fork(repo)
+        self.set_status(run, "pending" if held else "queued")
+        self._announce_run(run, "requested")
+        if not held:
+            self._advance(run)
+        return run
+
+    def release(self, run: Run) -> None:
+        self.set_status(run, "queued")
+        self._advance(run)
+
+    def approve(self, run: Run) -> None:
+        for job in [job for job in run.jobs if job.status == "waiting"]:
+            job.status = "queued"
+            self._enqueue(job)
+        self._advance(run)
+
+    def cancel(self, run: Run) -> None:
+        run.cancelled = True
+        for job in run.jobs:
+            self._sim.runners.backlog.discard(job)  # Or a freed runner would take the next one.
+        for job in run.jobs:
+            if job.runner and job.runner.online and job.status == "in_progress":
+                job.runner.tell("cancel", grace=self.cancel_grace)
+            else:
+                self.complete(job, "cancelled")
+        self._advance(run)
+
+    def rerun(self, run: Run, *, failed_only: bool = False) -> None:
+        """Start a new attempt. Jobs that are carried over get new ids and keep their old times."""
+        if run.status != "completed":
+            raise ValueError("only a completed run can be run again")
+        passed = [job for job in run.jobs if failed_only and job.conclusion == "success"]
+        run.attempts.append([])
+        run.conclusion, run.cancelled, run.started_at = None, False, self._sim.now()
+        self.set_status(run, "queued")
+        self._announce_run(run, "requested")
+        for old in passed:
+            job = replace(old, id=next(self._job_ids), attempt=run.attempt)
+            job.created_at = run.started_at
+            self._announce(self._add(job), "completed")
+        self._advance(run)
+
+    def start(self, job: Job, runner: Runner | None = None) -> None:
+        """Start a queued job: on that runner, or on one that is none of ours."""
+        if job.status != "queued":
+            raise ValueError(f"job {job.id} is {job.status}, not queued")
+        self.running.add(job)
+        self.peak_running = max(self.peak_running, len(self.running))
+        self._begin(job, runner)
+
+    def finish(self, job: Job, conclusion: str | None = None) -> None:
+        """End a job's main step. On a runner process the job completes a moment later."""
+        conclusion = conclusion or job.spec.conclusion
+        if job.runner and job.runner.online and job.runner.job is job:
+            job.runner.tell("finish", conclusion=conclusion)
+            return
+        if job.status == "queued" and conclusion not in {"cancelled", "skipped"}:
+            self.start(job)
+        self.complete(job, conclusion)
+
+    def finish_when_due(self, job: Job) -> None:
+        if job.spec.duration is not None:
+            self._sim.timers.after(job.spec.duration, lambda: job.aborted or self.finish(job))
+
+    def complete(self, job: Job, conclusion: str) -> None:
+        if job.status == "completed":
+            return
+        self._close(job, conclusion)
+        self._sim.runners.release(job)
+        self._advance(job.run)
+
+    def stuck(self, repo: Repo, *, age: float = 0.0, status: str = "queued") -> Run:
+        """A run that has no jobs and never ends."""
+        run = self._new_run(repo, (), self._sim.now() - age)
+        self.set_status(run, status, run.created_at)
+        return run
+
+    def startup_failure(self, repo: Repo, labels: Sequence[str]) -> Job:
+        """A job that reads `queued` for ever, in a run that has ended. No runner is given it."""
+        run = self.stuck(repo)
+        job = self._new_job(run, JobSpec(labels=labels), "build")
+        self._announce(job, "queued")
+        self._conclude(run, "startup_failure")
+        return job
+
+    def check_run(self, run: Run, conclusion: str = "success") -> Job:
+        """Another tool's check run, which arrives as a completed job with no labels or runner."""
+        job = self._new_job(run, JobSpec("Test report", labels=()), "Test report")
+        self._close(job, conclusion)
+        return job
+
+    def backdate(
+        self, repo: Repo, *specs: JobSpec, at: float, wait: float = 5.0, event: str = "push"
+    ) -> Run:
+        """A finished run that was created at `at`, for history. It sends no webhook."""
+        run = self._new_run(repo, specs, at, event)
+        for spec in specs:
+            for name in _names(spec):
+                job = self._new_job(run, spec, name)
+                job.status, job.conclusion = "completed", spec.conclusion
+                job.created_at, job.started_at = at, at + wait
+                job.completed_at = at + wait + (spec.duration or 0)
+        run.conclusion = _conclusion(run)
+        self.set_status(run, "completed", max([at, *(job.completed_at or at for job in run.jobs)]))
+        return run
+
+    def set_status(self, run: Run, status: str, at: float | None = None) -> None:
+        """List a run under this status, whatever its jobs say, until one of them changes."""
+        if run.statuses:
+            run.repo.runs_by_status[run.status].discard(run)
+        run.statuses.append((self._sim.now() if at is None else at, status))
+        run.repo.runs_by_status[status].add(run)
+
+    def _new_run(
+        self,
+        repo: Repo,
+        specs: Sequence[JobSpec],
+        at: float,
+        event: str = "push",
+        workflow: str = "ci.yml",
+        branch: str = "main",
+    ) -> Run:
+        number = len(repo.runs) + 1
+        run = Run(next(self._run_ids), repo, repo, specs, number, event, workflow, branch, at, at)
+        self.by_id[run.id] = run
+        bisect.insort(repo.runs, run, key=lambda run: run.created_at)
+        return run
+
+    def _new_job(self, run: Run, spec: JobSpec, name: str) -> Job:
+        labels, now = list(spec.labels), self._sim.now()
+        return self._add(Job(next(self._job_ids), run, spec, name, labels, run.attempt, now))
+
+    def _add(self, job: Job) -> Job:
+        self.jobs[job.id] = job
+        job.run.jobs.append(job)
+        return job
+
+    def _advance(self, run: Run) -> None:
+        """Create the jobs whose needs are met, then bring the run's status up to date."""
+        while not run.cancelled and (ready := self._next_ready(run)):
+            self._create_jobs(run, *ready)
+        if run.status == "completed":
+            return
+        if all(job.status == "completed" for job in run.jobs):
+            self._conclude(run, _conclusion(run))
+        elif (status := _status(run.jobs)) != run.status:
+            self.set_status(run, status)
+            if status == "in_progress":
+                self._announce_run(run, "in_progress")
+
+    def _next_ready(self, run: Run) -> tuple[JobSpec, list[str]] | None:
+        made = {job.name for job in run.jobs}
+        unfinished = {job.spec.name for job in run.jobs if job.status != "completed"}
+        missing = {s.name: [name for name in _names(s) if name not in made] for s in run.specs}
+        for spec in run.specs:
+            blocked = any(need in unfinished or missing[need] for need in spec.needs)
+            if missing[spec.name] and not blocked:
+                return spec, missing[spec.name]
+        return None
+
+    def _create_jobs(self, run: Run, spec: JobSpec, names: list[str]) -> None:
+        needed = [job for job in run.jobs if job.spec.name in spec.needs]
+        skip = spec.conclusion == "skipped" or any(job.conclusion != "success" for job in needed)
+        for job in [self._new_job(run, spec, name) for name in names]:
+            if skip:
+                job.labels = []
+                self._close(job, "skipped")
+            elif spec.environment:
+                self._announce(job, "queued")  # The first of two, and it says `queued` too.
+                job.status = "waiting"
+                self._announce(job, "waiting")
+            else:
+                self._enqueue(job)
+
+    def _enqueue(self, job: Job) -> None:
+        self._announce(job, "queued")
+        if len(job.labels) == 1 and HOSTED.fullmatch(job.labels[0]):
+            self._sim.timers.after(0, lambda: self._run_hosted(job))
+        else:
+            self._sim.runners.offer(job)
+
+    def _run_hosted(self, job: Job) -> None:
+        if job.status == "queued":
+            self._begin(job, None)
+            self.finish_when_due(job)
+
+    def _begin(self, job: Job, runner: Runner | None) -> None:
+        job.status, job.started_at, job.runner = "in_progress", self._sim.now(), runner
+        self._sim.runners.assign(job)
+        self._announce(job, "in_progress")
+        self._advance(job.run)
+
+    def _close(self, job: Job, conclusion: str) -> None:
+        job.status, job.conclusion, job.completed_at = "completed", conclusion, self._sim.now()
+        self.running.discard(job)
+        self._announce(job, "completed")
+
+    def _conclude(self, run: Run, conclusion: str) -> None:
+        run.conclusion = conclusion
+        self.set_status(run, "completed")
+        self._announce_run(run, "completed")
+
+    def _announce(self, job: Job, action: str) -> None:
+        self._sim.webhooks.about_repo(
+            job.repo, "workflow_job", action, lambda: {"workflow_job": self._sim.shapes.job(job)}
+        )
+
+    def _announce_run(self, run: Run, action: str) -> None:
+        shapes = self._sim.shapes
+        self._sim.webhooks.about_repo(
+            run.repo,
+            "workflow_run",
+            action,
+            lambda: {
+                "workflow_run": shapes.run(run),
+                "workflow": shapes.workflow(run.repo, run.workflow),
+            },
+        )

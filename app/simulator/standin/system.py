@@ -1,0 +1,19 @@
+"""This machine as the runner names it, and the clean-up of what a job leaves running."""
+
+import os
+import signal
+
+SYSTEM = "macOS" if os.uname().sysname == "Darwin" else "Linux"
+ARCHITECTURE = "ARM64" if os.uname().machine in {"arm64", "aarch64"} else "X64"
+
+
+def kill_tracked(tracking_id: str) -> None:
+    """End the processes that inherited this job's id. It needs /proc, so macOS keeps them."""
+    mark = f"RUNNER_TRACKING_ID={tracking_id}".encode()
+    for pid in filter(str.isdigit, os.listdir("/proc") if SYSTEM == "Linux" else []):
+        try:
+            with open(f"/proc/{pid}/environ", "rb") as environment:
+                if mark in environment.read().split(b"\0"):
+                    os.kill(int(pid), signal.SIGKILL)
+        except OSError:
+            continue

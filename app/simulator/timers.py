@@ -1,0 +1,42 @@
+"""Callbacks that follow any clock: each runs once, in order, and sees its due time as now."""
+
+import asyncio
+import heapq
+import itertools
+from collections.abc import Callable
+from contextlib import suppress
+
+LONGEST_NAP = 0.25  # A clock that is moved by hand tells nobody.
+
+
+class Timers:
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock = clock
+        self._heap: list[tuple[float, int, Callable[[], object]]] = []
+        self._order = itertools.count()
+        self._firing_at: float | None = None
+        self._changed = asyncio.Event()
+
+    def now(self) -> float:
+        return self._clock() if self._firing_at is None else self._firing_at
+
+    def after(self, seconds: float, callback: Callable[[], object]) -> None:
+        heapq.heappush(self._heap, (self.now() + seconds, next(self._order), callback))
+        self._changed.set()
+
+    def tick(self) -> None:
+        while self._heap and self._heap[0][0] <= self._clock():
+            self._firing_at, _, callback = heapq.heappop(self._heap)
+            try:
+                callback()
+            finally:
+                self._firing_at = None
+
+    async def keep_ticking(self) -> None:
+        while True:
+            self.tick()
+            self._changed.clear()
+            nap = min(self._heap[0][0] - self._clock(), LONGEST_NAP) if self._heap else None
+            with suppress(TimeoutError):
+                async with asyncio.timeout(nap):
+                    await self._changed.wait()

@@ -1,0 +1,214 @@
+"""Signed deliveries and their log. They arrive once and in order until a test asks otherwise."""
+
+from __future__ import annotations
+
+import asyncio
+import hmac
+import itertools
+import json
+import random
+import uuid
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlencode, urlsplit
+
+import aiohttp
+
+from app.simulator.model import App, Installation, Json, Repo
+from app.simulator.shapes import SENDER, identity
+
+if TYPE_CHECKING:
+    from app.simulator.world import World
+
+LOG_SIZE = 10_000
+TIMEOUT = aiohttp.ClientTimeout(total=10)
+
+
+def is_loopback(url: str) -> bool:
+    return urlsplit(url).hostname in {"localhost", "127.0.0.1", "::1"}
+
+
+@dataclass(eq=False)
+class Delivery:
+    """One event. `body` and `headers` are signed with the App's settings of the moment."""
+
+    app: App = field(repr=False)
+    guid: str
+    event: str
+    payload: Json = field(repr=False)
+
+    @property
+    def action(self) -> str | None:
+        return self.payload.get("action")
+
+    @property
+    def body(self) -> bytes:
+        text = json.dumps(self.payload)
+        return (text if self.app.content_type == "json" else urlencode({"payload": text})).encode()
+
+    @property
+    def headers(self) -> dict[str, str]:
+        form = self.app.content_type != "json"
+        headers = {
+            "Content-Type": "application/x-www-form-urlencoded" if form else "application/json",
+            "User-Agent": "GitHub-Hookshot/simulated",
+            "X-GitHub-Event": self.event,
+            "X-GitHub-Delivery": self.guid,
+            "X-GitHub-Hook-ID": str(self.app.id + 1),
+            "X-GitHub-Hook-Installation-Target-ID": str(self.app.id),
+            "X-GitHub-Hook-Installation-Target-Type": "integration",
+        }
+        if self.app.webhook_secret:
+            key, body = self.app.webhook_secret.encode(), self.body
+            headers["X-Hub-Signature"] = "sha1=" + hmac.digest(key, body, "sha1").hex()
+            headers["X-Hub-Signature-256"] = "sha256=" + hmac.digest(key, body, "sha256").hex()
+        return headers
+
+
+@dataclass(frozen=True)
+class Attempt:
+    id: int
+    delivery: Delivery
+    at: float
+    status_code: int  # 0: no connection
+    redelivery: bool
+
+    @property
+    def ok(self) -> bool:
+        return 200 <= self.status_code < 400
+
+
+class Webhooks:
+    def __init__(self, world: World, seed: int) -> None:
+        self.loss = 0.0  # the share that fails on the way, and is logged as failed
+        self.unsent = 0.0  # the share that is never sent, and leaves no trace
+        self.repeat = 0.0  # the share that arrives twice
+        self.delay = (0.0, 0.0)  # each waits a time in this range, which also reorders them
+        self.parallel = 1  # deliveries in flight at once
+        self.hold = False  # keep them for take(), even if the App has no webhook URL
+        self.log: deque[Attempt] = deque(maxlen=LOG_SIZE)
+        self.observers: list[Callable[[Delivery], None]] = []
+        self._world = world
+        self._random = random.Random(seed)
+        self._ids = itertools.count(3_800_000_000_000_000_001, 2)
+        self._held: list[Delivery] = []
+        self._outbox: deque[tuple[Delivery, bool]] = deque()
+        self._senders: set[asyncio.Task[None]] = set()
+        self._http: aiohttp.ClientSession | None = None
+
+    def take(self) -> list[Delivery]:
+        """Hand over the held deliveries, oldest first."""
+        held, self._held = self._held, []
+        return held
+
+    async def deliver(self, delivery: Delivery, *, redelivery: bool = False) -> int:
+        """Post one delivery now, log it, and return the receiver's status."""
+        status = await self._post(delivery)
+        self._record(delivery, status, redelivery)
+        return status
+
+    async def drain(self) -> None:
+        """Wait until every delivery that is due has been answered."""
+        self._world.timers.tick()
+        while self._senders:
+            await asyncio.wait(self._senders)
+
+    def send(self, delivery: Delivery, *, redelivery: bool = False) -> None:
+        self._outbox.append((delivery, redelivery))
+        if len(self._senders) < self.parallel:
+            self._senders.add(asyncio.create_task(self._empty_outbox(), name="webhook sender"))
+
+    def ping(self) -> None:
+        if self._wanted:
+            self._emit("ping", {"zen": "Mind the queue.", "hook_id": self._world.app.id + 1})
+
+    def about_installation(
+        self, installation: Installation, event: str, action: str, /, **fields: Any
+    ) -> None:
+        if self._wanted:
+            shape = self._world.shapes.installation(installation, self._world.app)
+            self._emit(event, {"action": action, "installation": shape, **fields})
+
+    def about_repo(
+        self, repo: Repo, event: str, action: str, fields: Callable[[], Json] = dict
+    ) -> None:
+        installation, shapes = repo.owner.installation, self._world.shapes
+        if not (self._wanted and installation and self._hears(installation, repo, event)):
+            return
+        payload = {"action": action, **fields(), "repository": shapes.repo(repo)}
+        if repo.owner.type == "Organization":
+            payload["organization"] = shapes.organization(repo.owner)
+        self._emit(event, payload | {"installation": identity("I", installation.id)})
+
+    async def close(self) -> None:
+        self.hold = True
+        self._outbox.clear()
+        for sender in self._senders:
+            sender.cancel()
+        await asyncio.gather(*self._senders, return_exceptions=True)
+        if self._http:
+            await self._http.close()
+
+    @property
+    def _wanted(self) -> bool:
+        app = self._world.created_app
+        return app is not None and (self.hold or app.webhook_url is not None)
+
+    def _hears(self, installation: Installation, repo: Repo, event: str) -> bool:
+        return (
+            installation.covers(repo)
+            and installation.suspended_at is None
+            and event in self._world.app.events
+            and (event == "repository" or "actions" in installation.permissions)
+        )
+
+    def _emit(self, event: str, payload: Json) -> None:
+        guid = str(uuid.UUID(int=self._random.getrandbits(128), version=4))
+        payload["sender"] = self._world.shapes.user(SENDER)
+        delivery = Delivery(self._world.app, guid, event, payload)
+        for observe in self.observers:
+            observe(delivery)
+        if self._random.random() < self.unsent:
+            return
+        if self._random.random() < self.loss:
+            self._record(delivery, self._random.choice([0, 502, 504]), redelivery=False)
+            return
+        for _ in range(1 + (self._random.random() < self.repeat)):
+            self._schedule(delivery)
+
+    def _schedule(self, delivery: Delivery) -> None:
+        if self.hold:
+            self._held.append(delivery)
+        elif delay := self._random.uniform(*self.delay):
+            self._world.timers.after(delay, lambda: self.send(delivery))
+        else:
+            self.send(delivery)
+
+    async def _empty_outbox(self) -> None:
+        try:
+            while self._outbox:
+                delivery, redelivery = self._outbox.popleft()
+                await self.deliver(delivery, redelivery=redelivery)
+        finally:
+            self._senders -= {asyncio.current_task()}
+
+    async def _post(self, delivery: Delivery) -> int:
+        url = delivery.app.webhook_url
+        if url is None or not is_loopback(url):
+            return 0
+        self._http = self._http or aiohttp.ClientSession(timeout=TIMEOUT)
+        try:
+            async with self._http.post(
+                url, data=delivery.body, headers=delivery.headers, allow_redirects=False
+            ) as reply:
+                await reply.read()
+                return reply.status
+        except TimeoutError:
+            return 504
+        except aiohttp.ClientError:
+            return 0
+
+    def _record(self, delivery: Delivery, status: int, redelivery: bool) -> None:
+        self.log.append(Attempt(next(self._ids), delivery, self._world.now(), status, redelivery))
