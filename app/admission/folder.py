@@ -1,0 +1,121 @@
+"""The folder that the hooks share. Jobs can add to `slots/` and to the log, and change nothing
+else, and even that only while admission control is on."""
+
+import contextlib
+import os
+import re
+import stat
+from dataclasses import dataclass
+from pathlib import Path
+
+import hooks
+from app.admission.files import AdmissionError, read_regular, replace_file
+from app.settings import Settings
+
+LOG_NAME = "admission.ndjson"
+_ENTRY = re.compile(r"(line|slot)\.([0-9]{1,15})\.([1-9][0-9]{0,8})\.[A-Za-z0-9.:-]+")
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A file in `slots/`, as hooks/slots.sh names them."""
+
+    name: str
+    has_slot: bool
+    number: int  # its place in line, or when it got its slot
+    pid: int
+
+
+def limit_of(settings: Settings) -> int:
+    return settings.admission.max_concurrent or settings.local_ceiling
+
+
+class Folder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.scripts = path / "hooks"
+        self.slots = path / "slots"
+        self.log = path / LOG_NAME
+
+    def publish(self, settings: Settings) -> None:
+        """Bring the scripts and the limits up to date. What is already right is not rewritten."""
+        admission = settings.admission
+        is_on = admission.mode != "off"
+        # The folder may be one that the user made, so its mode changes no more than it must.
+        _set_mode(self.path, (_own_directory(self.path) | 0o011) & ~0o022)
+        _own_directory(self.scripts)
+        for script in hooks.FOLDER.glob("*.sh"):
+            _keep(self.scripts / script.name, script.read_bytes())
+        _own_directory(self.slots)
+        # Not sticky, since any user's hook must be able to reap any other's slot.
+        _set_mode(self.slots, 0o777 if is_on else 0o755)
+        self._keep_log(0o622 if is_on else 0o600)
+        limits = (
+            f"mode={admission.mode} limit={limit_of(settings)} "
+            f"max_wait={admission.max_wait:.0f} slot_ttl={admission.slot_ttl:.0f}\n"
+        )
+        _keep(self.path / "limits", limits.encode())
+        if not is_on:
+            self._clear_slots()
+
+    def publish_outside_jobs(self, count: int, expiry: float) -> None:
+        if count:
+            _keep(self.path / "outside", f"jobs={count} until={expiry:.0f}\n".encode())
+        else:
+            (self.path / "outside").unlink(missing_ok=True)
+
+    def entries(self) -> list[Entry]:
+        """In order of arrival. Only names are read, so it does not matter what the files are."""
+        matches = filter(None, (_ENTRY.fullmatch(path.name) for path in self.slots.glob("*")))
+        found = [Entry(m[0], m[1] == "slot", int(m[2]), int(m[3])) for m in matches]
+        return sorted(found, key=lambda entry: (entry.number, entry.pid))
+
+    def rotate_log(self) -> None:
+        """There is a log at every moment, since the hooks could not make one."""
+        previous = self.log.with_name(f"{LOG_NAME}.1")
+        previous.unlink(missing_ok=True)
+        previous.hardlink_to(self.log)
+        replace_file(self.log, b"", stat.S_IMODE(previous.lstat().st_mode))
+        previous.chmod(0o600)
+
+    def _keep_log(self, mode: int) -> None:
+        if self.log.is_file() and not self.log.is_symlink():
+            _set_mode(self.log, mode)
+        else:
+            replace_file(self.log, b"", mode)
+
+    def _clear_slots(self) -> None:
+        for entry in self.entries():
+            with contextlib.suppress(OSError):
+                (self.slots / entry.name).unlink()
+
+
+def _own_directory(path: Path) -> int:
+    """Makes it if need be, and returns its mode."""
+    for missing in reversed([step for step in (path, *path.parents) if not os.path.lexists(step)]):
+        missing.mkdir(exist_ok=True)
+        missing.chmod(0o755)  # whatever the umask, other users' runners must get through
+    found = path.lstat()
+    if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.geteuid() or _is_sticky(found):
+        raise AdmissionError(
+            f"{path} is not a folder of Stablehand's own. Run this as the daemon's user, or set "
+            "`admission.dir` to a new folder."
+        )
+    return stat.S_IMODE(found.st_mode)
+
+
+def _set_mode(path: Path, mode: int) -> None:
+    if stat.S_IMODE(path.lstat().st_mode) != mode:
+        path.chmod(mode)
+
+
+def _is_sticky(found: os.stat_result) -> bool:
+    """As /tmp is, whose mode is not ours to change."""
+    return bool(found.st_mode & stat.S_ISVTX)
+
+
+def _keep(path: Path, content: bytes) -> None:
+    with contextlib.suppress(OSError):
+        if read_regular(path) == content:
+            return
+    replace_file(path, content, 0o644)
