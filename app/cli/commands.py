@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from app.cli import hosts, runners, service, settings, status
+
 cli = typer.Typer(
     help="Keeps self-hosted GitHub Actions runners matched to the jobs that wait for them.",
     no_args_is_help=True,
@@ -40,3 +42,12 @@ def _options(
     ] = False,
 ) -> None:
     ctx.obj = config
+
+
+cli.command("open")(status.open_page)
+cli.command()(status.status)
+cli.command()(status.why)
+cli.add_typer(settings.commands, name="settings")
+cli.add_typer(runners.commands, name="runners")
+cli.add_typer(hosts.commands, name="hosts")
+cli.add_typer(service.commands, name="service")

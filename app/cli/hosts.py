@@ -1,0 +1,67 @@
+"""`stablehand hosts`: the places where runners run."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import typer
+
+from app.cli.common import Api, JsonOption, say, segment, show_json, show_table
+from app.model.units import size_text
+
+commands = typer.Typer(help="List, drain and resume hosts.")
+
+HostArgument = Annotated[str, typer.Argument(help="The host's name in the config file.")]
+
+
+@commands.callback(invoke_without_command=True)
+def _list_by_default(ctx: typer.Context, as_json: JsonOption = False) -> None:
+    if not ctx.invoked_subcommand:
+        list_hosts(ctx, as_json)
+
+
+@commands.command("list")
+def list_hosts(ctx: typer.Context, as_json: JsonOption = False) -> None:
+    """Show each host's load, and why it takes no more."""
+    reply = Api(ctx).get("/hosts")
+    if as_json:
+        show_json(reply)
+        return
+    show_hosts(reply["hosts"])
+    for failing in reply["failing"]:
+        say("", f"Launches of {failing['pool']} fail at {failing['where']}: {failing['error']}")
+        say(*(f"  {line}" for line in failing["output"].splitlines()))
+
+
+@commands.command()
+def drain(ctx: typer.Context, host: HostArgument) -> None:
+    """Start nothing more on a host. Its running jobs finish."""
+    say(Api(ctx).post(f"/hosts/{segment(host)}/drain")["message"])
+
+
+@commands.command()
+def resume(ctx: typer.Context, host: HostArgument) -> None:
+    """Use a drained host again."""
+    say(Api(ctx).post(f"/hosts/{segment(host)}/resume")["message"])
+
+
+def show_hosts(hosts: Sequence[dict[str, Any]]) -> None:
+    columns = ("host", "backend", "state", "jobs", "runners", "load", "memory", "free disk")
+    show_table(columns, map(_row, hosts), "No host is configured.")
+    for host in hosts:
+        reasons = dict.fromkeys(filter(None, host["refusals"] or [host["detail"]]))
+        say(*(f"{host['name']}: {reason}" for reason in reasons if host["state"] != "ready"))
+
+
+def _row(host: dict[str, Any]) -> tuple[object, ...]:
+    reading = host["reading"]
+    load, disk = reading["load"], reading["free_disk"]
+    return (
+        host["name"],
+        host["backend"],
+        host["state"],
+        f"{host['jobs']}/{host['ceiling']}",
+        f"{host['runners']}/{host['max_runners']}",
+        "unmeasured" if load is None else f"{load:.1f}",
+        reading["pressure"] or "unmeasured",
+        "unmeasured" if disk is None else size_text(disk),
+    )

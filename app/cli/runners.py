@@ -1,0 +1,70 @@
+"""`stablehand runners`: see them, and change them by hand. No command here ends a job."""
+
+import time
+from typing import Annotated, Any
+
+import typer
+
+from app.cli.common import Api, JsonOption, say, segment, show_json, show_table
+from app.model.units import duration_text
+
+commands = typer.Typer(help="List, add, remove, drain and resume runners.")
+
+RunnerArgument = Annotated[str, typer.Argument(help="The runner, as `runners list` names it.")]
+
+
+@commands.callback(invoke_without_command=True)
+def _list_by_default(ctx: typer.Context, as_json: JsonOption = False) -> None:
+    if not ctx.invoked_subcommand:
+        list_runners(ctx, as_json)
+
+
+@commands.command("list")
+def list_runners(ctx: typer.Context, as_json: JsonOption = False) -> None:
+    """Show every runner, started or adopted."""
+    reply = Api(ctx).get("/runners")
+    if as_json:
+        show_json(reply)
+        return
+    columns = ("runner", "kind", "pool", "host", "target", "state", "for", "job")
+    show_table(columns, map(_row, reply["runners"]), "No runners.")
+
+
+@commands.command()
+def add(
+    ctx: typer.Context,
+    pool: Annotated[str, typer.Argument(help="The pool's name in the config file.")],
+    target: Annotated[str, typer.Argument(help="OWNER/REPO, or an org pool's organization.")],
+    host: Annotated[str | None, typer.Option(help="By default the first with room.")] = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Even if the host has no headroom. This is logged.")
+    ] = False,
+) -> None:
+    """Start one more runner."""
+    wanted = {"pool": pool, "target": target, "host": host, "force": force}
+    say(Api(ctx).post("/runners", wanted)["message"])
+
+
+@commands.command()
+def remove(ctx: typer.Context, runner: RunnerArgument) -> None:
+    """Remove a runner, once it has no job."""
+    say(Api(ctx).delete(f"/runners/{segment(runner)}")["message"])
+
+
+@commands.command()
+def drain(ctx: typer.Context, runner: RunnerArgument) -> None:
+    """Let a runner finish its job and take no other."""
+    say(Api(ctx).post(f"/runners/{segment(runner)}/drain")["message"])
+
+
+@commands.command()
+def resume(ctx: typer.Context, runner: RunnerArgument) -> None:
+    """Let a drained runner take jobs again."""
+    say(Api(ctx).post(f"/runners/{segment(runner)}/resume")["message"])
+
+
+def _row(runner: dict[str, Any]) -> tuple[object, ...]:
+    state = ", ".join([runner["state"], *(m for m in ("draining", "leaving") if runner[m])])
+    since = duration_text(round(time.time() - runner["state_since"]))
+    names = (runner[field] for field in ("key", "kind", "pool", "host", "target"))
+    return (*names, state, since, runner["job_id"])

@@ -1,0 +1,121 @@
+"""`status`, `why` and `open`: what the daemon makes of things."""
+
+import os
+import sys
+from html import escape
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from app.cli.common import Api, JsonOption, say, show_json, show_table
+from app.cli.hosts import show_hosts
+from app.model.units import duration_text
+
+_LONGEST_WAITING = 10
+
+
+def status(ctx: typer.Context, as_json: JsonOption = False) -> None:
+    """Say whether CI is all right, and what to do if not."""
+    api = Api(ctx)
+    report = api.get("/status")
+    if as_json:
+        show_json(report)
+        return
+    verdict = report["verdict"]
+    say(verdict["sentence"], *filter(None, [verdict["next_step"]]), "")
+    _show_facts(_figures(report))
+    say(*(f"! {problem}" for problem in report["problems"] if problem != verdict["sentence"]))
+    if report["hosts"]:
+        say("")
+        show_hosts(report["hosts"])
+    jobs = api.get("/demand", per_page=_LONGEST_WAITING)["jobs"]
+    if waiting := [job for job in jobs if job["cause"]]:
+        say("")
+        show_table(
+            ("job", "repo", "name", "waited", "cause"),
+            ((job["id"], job["repo"], job["name"], _waited(job), job["cause"]) for job in waiting),
+        )
+
+
+def why(
+    ctx: typer.Context,
+    job: Annotated[str, typer.Argument(help="A job's id, or the address of a job or run.")],
+    as_json: JsonOption = False,
+) -> None:
+    """Explain why a job waits."""
+    reply = Api(ctx).get("/why", q=job)
+    if as_json:
+        show_json(reply)
+        return
+    for number, found in enumerate(reply["jobs"]):
+        say(*[""] * bool(number), f"{found['repo']}: {found['name']} (job {found['id']})")
+        _show_facts(_explanation(found), indent="  ")
+
+
+def open_page(
+    ctx: typer.Context,
+    only_print: Annotated[
+        bool, typer.Option("--print", help="Print the link and start no browser.")
+    ] = False,
+) -> None:
+    """Sign a browser in, with a link that works once."""
+    api = Api(ctx)
+    link = (api.settings.public_url or api.url) + api.post("/sign-in-links")["path"]
+    say(link)
+    has_screen = sys.platform == "darwin" or {"DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ)
+    if has_screen and not only_print:
+        _browse(link, api.settings.state_dir / "sign-in.html")
+
+
+def _browse(link: str, page: Path) -> None:
+    """By way of a private file, since a job could read the link off a browser's command line."""
+    import webbrowser
+
+    page.touch(mode=0o600)
+    page.write_text(f'<meta http-equiv="refresh" content="0; url={escape(link)}">\n', "utf-8")
+    webbrowser.open(page.as_uri())
+
+
+def _figures(report: dict[str, Any]) -> dict[str, object]:
+    doubt = {"floor": " or more", "unknown": " known, but not every repo could be read"}
+    waits = report["waits"]
+    return {
+        "Autoscale": report["autoscale"],
+        "Queued": f"{report['queued']}{doubt.get(report['certainty'], '')}",
+        "Running": report["running"],
+        "Runners": _tally(report["runners"]) or "none",
+        "Causes": _tally(report["causes"]),
+        "Waits, 24 h": ", ".join(
+            f"{rank} {duration_text(waits[f'{rank}_s'])}"
+            for rank in ("p50", "p90", "p99")
+            if waits and waits["jobs"]
+        ),
+    }
+
+
+def _explanation(job: dict[str, Any]) -> dict[str, object]:
+    return {
+        "Status": ", ".join(filter(None, [job["status"], job["conclusion"]])),
+        "Waited": _waited(job),
+        "Labels": ", ".join(job["labels"]) or "none",
+        "Pool": job["pool"],
+        "Runner": job["runner"],
+        "Cause": job["cause"] and f"{job['cause']}: {job['detail']}",
+        "Next step": job["next_step"],
+        "Link": job["url"],
+    }
+
+
+def _waited(job: dict[str, Any]) -> str | None:
+    return None if job["waited_s"] is None else duration_text(round(job["waited_s"]))
+
+
+def _tally(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count} {name}" for name, count in counts.items() if count)
+
+
+def _show_facts(facts: dict[str, object], indent: str = "") -> None:
+    known = {name: value for name, value in facts.items() if value not in (None, "")}
+    width = max(map(len, known))
+    say(*(f"{indent}{name:<{width}}  {value}" for name, value in known.items()))

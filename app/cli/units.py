@@ -1,0 +1,61 @@
+"""The text of a systemd unit and of a launchd agent. Under both, a restart spares running jobs."""
+
+import plistlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+LAUNCHD_LABEL = "stablehand"
+
+_SYSTEMD = """\
+[Unit]
+Description=Stablehand, autoscaler of GitHub Actions runners
+Wants=network-online.target
+After=network-online.target
+
+[Service]
+{settings}
+Restart=always
+RestartSec=5
+# Runners outlive the daemon, which adopts them when it returns.
+KillMode=process
+# A job that runs out of memory must not stop the daemon.
+OOMPolicy=continue
+# Jobs inherit sandboxing options, and most of those also stop the sudo that run_as needs.
+NoNewPrivileges=no
+
+[Install]
+WantedBy={target}
+"""
+_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n", "\r": r"\r", "%": "%%"})
+
+
+def systemd_unit(command: Sequence[str], environment: Mapping[str, str], user: str | None) -> str:
+    """A system unit that runs as `user`, or without one a user unit."""
+    program, *arguments = command
+    # systemd expands variables in a command's arguments, and nowhere else.
+    words = [program, *(argument.replace("$", "$$") for argument in arguments)]
+    settings = [f"User={user}"] if user else []
+    settings.append(f"ExecStart={' '.join(map(_quoted, words))}")
+    settings += [f"Environment={_quoted(f'{name}={text}')}" for name, text in environment.items()]
+    target = "multi-user.target" if user else "default.target"
+    return _SYSTEMD.format(settings="\n".join(settings), target=target)
+
+
+def launchd_agent(command: Sequence[str], environment: Mapping[str, str], log: Path) -> str:
+    agent = {
+        "Label": LAUNCHD_LABEL,
+        "ProgramArguments": list(command),
+        "EnvironmentVariables": dict(environment),
+        "RunAtLoad": True,
+        "KeepAlive": True,
+        "AbandonProcessGroup": True,
+        # Under any other type, macOS throttles the CPU and disk of every job.
+        "ProcessType": "Interactive",
+        "StandardOutPath": str(log),
+        "StandardErrorPath": str(log),
+    }
+    return plistlib.dumps(agent).decode()
+
+
+def _quoted(word: str) -> str:
+    return f'"{word.translate(_ESCAPES)}"'
