@@ -10,7 +10,7 @@ TAIL_CHARACTERS = 4000
 
 _STATUS = re.compile(
     r"^\d{4}-\d\d-\d\d \d\d:\d\d:\d\dZ: "
-    r"(?:(?P<listening>Listening for Jobs)|(?P<running>Running job: )|Job .* completed with result)",
+    r"(?:(?P<listening>Listening for Jobs)|(?P<running>Running job: )|Job .* completed with)",
     re.MULTILINE,
 )
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")

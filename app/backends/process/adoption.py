@@ -1,0 +1,83 @@
+"""Reads the folders of hand-registered runners. It changes nothing, and trusts nothing in them."""
+
+import glob
+import json
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+MAX_FILE = 65536
+_FILES = (".runner_migrated", ".runner")  # in the order that the runner tries them
+
+
+@dataclass(frozen=True, slots=True)
+class Adopted:
+    folder: Path
+    name: str
+    github_id: int
+    github_url: str
+    created_at: float  # when it was registered
+    listening: bool = False
+    working: bool = False
+
+
+def read_folders(patterns: Iterable[Path]) -> tuple[list[Adopted], list[str]]:
+    """The runners, and a sentence for each folder or pattern that gave none."""
+    folders: dict[Path, None] = {}
+    problems = []
+    for pattern in patterns:
+        matches = _matches(pattern)
+        folders |= dict.fromkeys(matches)
+        if not matches:
+            problems.append(f"{pattern}: no registered runner is there")
+    runners = []
+    for folder in folders:
+        try:
+            runners.append(_read(folder))
+        except ValueError as error:
+            problems.append(f"{folder}: {error}")
+    return runners, problems
+
+
+def _matches(pattern: Path) -> list[Path]:
+    """A wildcard may also match downloads and the like, which are not worth a complaint."""
+    found = [pattern] if os.path.lexists(pattern) else sorted(glob.glob(str(pattern)))  # noqa: PTH207
+    folders = (Path(os.path.realpath(path)) for path in found)
+    return [folder for folder in folders if _may_be_registered(folder)]
+
+
+def _may_be_registered(folder: Path) -> bool:
+    closed = os.access(f"{folder}/", os.F_OK) and not os.access(folder, os.X_OK)
+    return closed or any(os.path.lexists(folder / name) for name in _FILES)
+
+
+def _read(folder: Path) -> Adopted:
+    problem = ""
+    for name in _FILES:
+        try:
+            return _parse(folder / name)
+        except FileNotFoundError:
+            problem = problem or f"{name} is missing"
+        except OSError as error:
+            problem = f"cannot read {name}: {error.strerror}"
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+            problem = f"{name} does not give the runner's agentId, agentName and gitHubUrl"
+    raise ValueError(problem)
+
+
+def _content(path: Path) -> bytes:
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # a job could have put a FIFO there
+    try:
+        return os.read(descriptor, MAX_FILE)
+    finally:
+        os.close(descriptor)
+
+
+def _parse(path: Path) -> Adopted:
+    fields = {key.lower(): value for key, value in json.loads(_content(path)).items()}
+    name, url = fields["agentname"].strip(), fields["githuburl"].strip().rstrip("/")
+    number = int(str(fields["agentid"]))
+    if not (name and url and (name + url).isprintable() and 0 < number < 2**63):
+        raise ValueError(name)
+    return Adopted(path.parent, name, number, url, path.stat().st_mtime)

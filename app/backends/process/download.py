@@ -1,0 +1,82 @@
+"""Fetches a runner package and unpacks it. What returns is whole, checked and self-contained."""
+
+import asyncio
+import hashlib
+import os
+import ssl
+import stat
+from collections.abc import Callable
+from pathlib import Path
+
+import aiohttp
+
+from app.backends.base import BackendError, Release
+from app.backends.process.user import run
+from app.model.units import size_text
+
+LISTENER = "bin/Runner.Listener"
+MAX_ARCHIVE = 2 * 10**9  # about ten times the real one
+TIMEOUT = aiohttp.ClientTimeout(total=3 * 3600, connect=30, sock_read=60)
+
+
+async def download(release: Release, archive: Path, progress: Callable[[str], None]) -> None:
+    headers = {"Authorization": f"Bearer {release.token}"} if release.token else {}
+    trust = await asyncio.to_thread(ssl.create_default_context)
+    try:
+        async with (
+            aiohttp.ClientSession(timeout=TIMEOUT, trust_env=True, auto_decompress=False) as web,
+            web.get(release.url, headers=headers, ssl=trust, raise_for_status=True) as reply,
+        ):
+            await _save(reply, archive, progress)
+    except aiohttp.ClientResponseError as error:  # its text has the address, which may be signed
+        raise BackendError(f"the download was answered with {error.status}") from None
+    except (aiohttp.ClientError, TimeoutError, ValueError) as error:
+        raise BackendError(f"the download failed: {str(error) or 'it timed out'}") from None
+    if release.sha256 and await asyncio.to_thread(_sha256, archive) != release.sha256.lower():
+        raise BackendError("the download does not have the checksum that GitHub lists")
+
+
+async def _save(
+    reply: aiohttp.ClientResponse, archive: Path, progress: Callable[[str], None]
+) -> None:
+    total = reply.content_length
+    with archive.open("wb") as file:
+        async for chunk in reply.content.iter_any():
+            if max(total or 0, file.tell()) > MAX_ARCHIVE:
+                raise BackendError(f"the download is larger than {size_text(MAX_ARCHIVE)}")
+            await asyncio.to_thread(file.write, chunk)
+            progress(size_text(file.tell()) + (f" of {size_text(total)}" if total else ""))
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+async def unpack(archive: Path, folder: Path) -> None:
+    """Everyone can read the result, and only we can change it."""
+    folder.mkdir()
+    # GNU and BSD tar both refuse to write outside the folder, whether by `..` or through a link.
+    await run(["tar", "-xzf", str(archive), "--no-same-owner", "-C", str(folder)])
+    await run(["chmod", "-R", "u+w,a+rX,go-w,ug-s", str(folder)])
+
+
+def checked_size(folder: Path) -> int:
+    """The bytes in a package. Raises unless it is a runner, of plain files and inner links."""
+    if not os.access(folder / LISTENER, os.X_OK):
+        raise BackendError(f"the package has no {LISTENER} that can be run")
+    size = 0
+    for parent, folders, files in os.walk(folder):
+        for name in (*folders, *files):
+            status = os.lstat(f"{parent}/{name}")
+            if stat.S_ISREG(status.st_mode):
+                size += status.st_size
+            elif not stat.S_ISDIR(status.st_mode) and not _is_inner_link(
+                Path(parent, name), folder
+            ):
+                raise BackendError(f"{name!r} in the package is a device, or leads out of it")
+    return size
+
+
+def _is_inner_link(path: Path, folder: Path) -> bool:
+    return path.is_symlink() and Path(os.path.realpath(path)).is_relative_to(folder.resolve())

@@ -1,0 +1,38 @@
+"""Counts the jobs on this machine that run on runners we neither started nor adopted."""
+
+import asyncio
+import math
+import time
+
+from app.backends.base import Context
+from app.backends.process.adoption import read_folders
+from app.backends.process.layout import Layout
+from app.host import runner_processes
+from app.settings import ProcessHost
+
+LIFETIME = 2
+
+
+class ForeignJobs:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._count = 0
+        self._counted_at = -math.inf
+
+    async def count(self) -> int:
+        if not self._context.settings().hosts[self._context.host].count_foreign_jobs:
+            return 0
+        if time.monotonic() - self._counted_at > LIFETIME:
+            self._count = await asyncio.to_thread(self._scan)
+            self._counted_at = time.monotonic()
+        return self._count
+
+    def _scan(self) -> int:
+        # By folder, since a worker that starts a step briefly has a twin.
+        busy = {process.folder for process in runner_processes() if process.is_worker}
+        for name, host in self._context.settings().hosts.items():
+            if busy and isinstance(host, ProcessHost):
+                home = Layout.of(host.root, name, self._context.install_id).home
+                busy = {folder for folder in busy if not folder.is_relative_to(home)}
+                busy -= {runner.folder for runner in read_folders(host.runner_dirs)[0]}
+        return len(busy)

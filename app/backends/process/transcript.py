@@ -1,0 +1,52 @@
+"""Follows a listener's output file, keeping it small and doing bounded work for each look."""
+
+import os
+import time
+from pathlib import Path
+
+from app.backends.output import TAIL_CHARACTERS, Progress, tail
+
+MAX_SIZE = 256 * 1024
+
+
+class Transcript:
+    def __init__(self, path: Path, progress: Progress) -> None:
+        self.path = path
+        self.progress = progress
+        self.advanced_at = time.monotonic()
+        self._offset = 0
+        self._unfinished = b""
+        self._last = b""
+
+    @property
+    def last_lines(self) -> str:
+        return tail(self._last.decode(errors="replace"))
+
+    def read(self) -> bool:
+        """Take in what is new. True if the file is now due for `truncate`."""
+        try:
+            size = self.path.stat().st_size
+        except FileNotFoundError:
+            return False
+        if size > self._offset:
+            with self.path.open("rb", buffering=0) as file:
+                self._take(
+                    os.pread(file.fileno(), min(size - self._offset, MAX_SIZE), self._offset)
+                )
+                if size > self._offset:
+                    self._take(os.pread(file.fileno(), TAIL_CHARACTERS, size - TAIL_CHARACTERS))
+        return size > MAX_SIZE
+
+    def truncate(self) -> None:
+        """The listener appends, so it carries on at the new end."""
+        os.truncate(self.path, 0)
+        self._offset = 0
+
+    def _take(self, data: bytes) -> None:
+        self._offset += len(data)
+        self._last = (self._last + data)[-TAIL_CHARACTERS:]
+        lines, _, unfinished = (self._unfinished + data).rpartition(b"\n")
+        self._unfinished = unfinished[:TAIL_CHARACTERS]
+        progress = self.progress.after(lines.decode(errors="replace"))
+        if progress != self.progress:
+            self.progress, self.advanced_at = progress, time.monotonic()

@@ -1,0 +1,91 @@
+"""Acts as the user that jobs run as, so that nothing a job left is handled with our rights."""
+
+import asyncio
+import contextlib
+import os
+import pwd
+import shlex
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from app.backends.base import BackendError
+from app.backends.output import tail
+from app.settings import ProcessHost
+
+SHELL = ("/usr/bin/env", "-i", "/bin/sh", "-s")
+_FUNCTIONS = Path(__file__).with_name("user.sh").read_text()
+
+
+def sudo_rule(host: ProcessHost) -> str:
+    """The line for sudoers: one exact command, as the job user alone, its input never logged."""
+    daemon = JobUser(os.geteuid()).account.pw_name
+    return f"{daemon} ALL=({host.run_as}) NOPASSWD:NOLOG_INPUT: {' '.join(SHELL)}"
+
+
+def script(function: str, *arguments: object) -> bytes:
+    """A call of a function in user.sh. Cut short, it lacks its closing brace and does nothing."""
+    call = shlex.join([function, *map(str, arguments)])
+    return os.fsencode(f"{_FUNCTIONS}\n{{ {call}; }} </dev/null\n")
+
+
+@dataclass(frozen=True, slots=True)
+class JobUser:
+    uid: int
+
+    @classmethod
+    def of(cls, host: ProcessHost) -> "JobUser":
+        try:
+            return cls(pwd.getpwnam(host.run_as).pw_uid if host.run_as else os.geteuid())
+        except KeyError:
+            raise BackendError(f"`run_as` names {host.run_as}, but there is no such user") from None
+
+    @property
+    def is_daemon(self) -> bool:
+        return self.uid == os.geteuid()
+
+    @property
+    def needs_sudo(self) -> bool:
+        return not self.is_daemon and os.geteuid() != 0
+
+    @property
+    def account(self) -> pwd.struct_passwd:
+        try:
+            return pwd.getpwuid(self.uid)
+        except KeyError:
+            raise BackendError(f"user id {self.uid} has no account") from None
+
+    def shell(self) -> tuple[list[str], dict[str, Any]]:
+        """The command and Popen options for a shell of this user that awaits a `script`."""
+        options: dict[str, Any] = {"stdin": subprocess.PIPE, "start_new_session": True}
+        if self.needs_sudo:
+            return ["sudo", "-n", "-u", self.account.pw_name, *SHELL], options
+        if not self.is_daemon:
+            account = self.account
+            groups = os.getgrouplist(account.pw_name, account.pw_gid)
+            options |= {"user": self.uid, "group": account.pw_gid, "extra_groups": groups}
+        return [*SHELL], options | {"env": {}}
+
+    async def call(self, function: str, *arguments: object, inside: Path = Path("/")) -> str:
+        command, options = self.shell()
+        return await run(command, script(function, *arguments), cwd=inside, **options)
+
+
+async def run(command: list[str], stdin_bytes: bytes | None = None, **options: Any) -> str:
+    """What a command prints. If it fails, its complaint is raised."""
+    process = await asyncio.create_subprocess_exec(
+        *command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options
+    )
+    finished = asyncio.ensure_future(process.communicate(stdin_bytes))
+    try:
+        output, errors = await asyncio.shield(finished)
+    except asyncio.CancelledError:
+        # sudo cannot be killed, so give it a moment to let go of the files that it works on.
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(finished, 5)
+        raise
+    if process.returncode:
+        complaint = tail(errors.decode(errors="replace")).splitlines()[:3]
+        raise BackendError("; ".join(complaint) or f"{command[0]} ended with {process.returncode}")
+    return output.decode(errors="replace")
