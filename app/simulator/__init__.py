@@ -11,7 +11,7 @@
 Part           What a test does with it (each module says more)
 -------------  ----------------------------------------------------------------------------------
 sim            add_account, add_group, suspend, uninstall, select, accept, rename, transfer,
-               archive, set_private; tick; allow_loopback_webhooks (for manifests)
+               rename_account, archive, set_private; tick; allow_loopback_webhooks (for manifests)
 sim.runs       create(fork=, held=), approve, release, cancel, rerun, stuck, startup_failure,
                check_run, backdate; start(job) and finish(job) by hand; jobs, running, peak_running
 sim.runners    made, present, named; register, pretend, pretend_after, kill, vanish, self_update

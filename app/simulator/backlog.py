@@ -15,8 +15,7 @@ def _serves(runner: Runner, repo: Repo) -> bool:
 
 def _within_max_parallel(job: Job) -> bool:
     limit = job.spec.max_parallel
-    running = (leg.spec is job.spec and leg.status == "in_progress" for leg in job.run.jobs)
-    return limit is None or sum(running) < limit
+    return limit is None or job.run.in_progress[job.spec.name] < limit
 
 
 def fits(job: Job, runner: Runner) -> bool:

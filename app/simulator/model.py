@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
@@ -140,6 +140,7 @@ class Run:
     conclusion: str | None = None
     statuses: list[tuple[float, str]] = field(default_factory=list, repr=False)
     attempts: list[list[Job]] = field(default_factory=lambda: [[]], repr=False)
+    in_progress: Counter[str] = field(default_factory=Counter, repr=False)  # jobs, by spec name
     cancelled: bool = False
 
     @property

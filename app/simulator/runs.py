@@ -125,8 +125,12 @@ class Runs:
         self.complete(job, conclusion)
 
     def finish_when_due(self, job: Job) -> None:
+        def finish() -> None:
+            if not job.aborted:
+                self.finish(job)
+
         if job.spec.duration is not None:
-            self._sim.timers.after(job.spec.duration, lambda: job.aborted or self.finish(job))
+            self._sim.timers.after(job.spec.duration, finish)
 
     def complete(self, job: Job, conclusion: str) -> None:
         if job.status == "completed":
@@ -252,11 +256,13 @@ class Runs:
 
     def _begin(self, job: Job, runner: Runner | None) -> None:
         job.status, job.started_at, job.runner = "in_progress", self._sim.now(), runner
+        job.run.in_progress[job.spec.name] += 1
         self._sim.runners.assign(job)
         self._announce(job, "in_progress")
         self._advance(job.run)
 
     def _close(self, job: Job, conclusion: str) -> None:
+        job.run.in_progress[job.spec.name] -= job.status == "in_progress"
         job.status, job.conclusion, job.completed_at = "completed", conclusion, self._sim.now()
         self.running.discard(job)
         self._announce(job, "completed")

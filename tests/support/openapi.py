@@ -15,9 +15,22 @@ from openapi_schema_validator import OAS30Validator, oas30_format_checker
 from tests.support.needs import corpus
 
 
+def admitting_null(node):
+    if node.get("nullable") and "enum" in node:
+        node["enum"].append(None)
+    return node
+
+
 @cache
 def description():
-    return json.loads(corpus("github-openapi.json").read_text())
+    """The description, less two slips that GitHub's own replies would fail.
+
+    Nullable enums leave null out, and an installation's account has to be a user and an enterprise.
+    """
+    loaded = json.loads(corpus("github-openapi.json").read_text(), object_hook=admitting_null)
+    account = loaded["components"]["schemas"]["installation"]["properties"]["account"]
+    account["anyOf"] = account.pop("allOf")
+    return loaded
 
 
 def resolved(node):

@@ -30,6 +30,10 @@ def write(path: str, text: str, mode: str = "w") -> None:
         file.write(text)
 
 
+def stamp() -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%SZ", time.gmtime())
+
+
 def start_log(root: str, program: str) -> str:
     os.makedirs(f"{root}/_diag", exist_ok=True)
     path = f"{root}/_diag/{program}_{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-utc.log"

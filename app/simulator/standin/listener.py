@@ -10,7 +10,7 @@ import sys
 import time
 
 from . import folder
-from .folder import FatalError
+from .folder import FatalError, stamp
 from .wire import Signals, Wire
 
 TYPE_CHECKING = False
@@ -45,10 +45,6 @@ def main(root: str) -> int:
 def complain(message: str, status: int) -> int:
     print(message, file=sys.stderr)
     return status
-
-
-def stamp() -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%SZ", time.gmtime())
 
 
 def crash() -> None:

@@ -46,13 +46,13 @@ class Worker:
         self.signals = Signals()
         self.heard: dict[str, Message] = {}
         self.spawned = False
+        self.log = folder.start_log(root, "Worker")
         while "job" not in self.heard and "closed" not in self.heard:
             self.wait()
         self.job = self.heard.get("job") or sys.exit(1)
         self.work = os.path.join(root, self.job["settings"]["workfolder"])
         self.temp = f"{self.work}/_temp"
         self.env = self.environment()
-        folder.start_log(root, "Worker")
 
     @property
     def aborted(self) -> bool:
@@ -69,6 +69,9 @@ class Worker:
         if self.listener in ready:
             for message in self.listener.receive():
                 self.heard.setdefault(message["type"], message)
+                if message["type"] in {"cancel", "shutdown"}:
+                    line = "Cancellation/Shutdown message received."
+                    folder.write(self.log, f"[{folder.stamp()} INFO Worker] {line}\n", "a")
         return output in ready
 
     def environment(self) -> dict[str, str]:
@@ -167,7 +170,7 @@ class Worker:
         for name in ("ENV", "PATH"):
             path = self.env[f"GITHUB_{name}"]
             lines[name] = folder.read(path).splitlines() if os.path.exists(path) else []
-        self.env.update(line.split("=", 1) for line in lines["ENV"] if "=" in line[1:])
+        self.env.update(line.partition("=")[::2] for line in lines["ENV"] if line.find("=") > 0)
         if lines["PATH"]:
             self.env["PATH"] = ":".join([*reversed(lines["PATH"]), *os.get_exec_path()])
 
