@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from app.cli import hosts, runners, service, settings, status
+from app.cli import history, hosts, runners, service, settings, status, whatif
 
 cli = typer.Typer(
     help="Keeps self-hosted GitHub Actions runners matched to the jobs that wait for them.",
@@ -50,4 +50,6 @@ cli.command()(status.why)
 cli.add_typer(settings.commands, name="settings")
 cli.add_typer(runners.commands, name="runners")
 cli.add_typer(hosts.commands, name="hosts")
+cli.add_typer(history.commands, name="history")
+cli.command()(whatif.whatif)
 cli.add_typer(service.commands, name="service")

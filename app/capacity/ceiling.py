@@ -1,0 +1,92 @@
+"""A host's load by the number of jobs that it ran, and the ceiling which that suggests."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from statistics import fmean, median
+from typing import NamedTuple
+
+from app.model.units import counted
+
+MIN_SAMPLES = 10
+EASY_LOAD_PER_CORE = 1.0
+
+
+class Sample(NamedTuple):
+    jobs: int
+    load: float
+    cores: int
+    pressured: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Level:
+    jobs: int
+    samples: int
+    load: float  # median
+    load_per_core: float
+    pressured_share: float  # of samples taken under memory pressure
+    enough: bool
+
+
+class Suggestion(NamedTuple):
+    ceiling: int | None  # None until there is enough data
+    reason: str
+
+
+def load_levels(samples: Iterable[Sample]) -> list[Level]:
+    by_jobs: dict[int, list[Sample]] = defaultdict(list)
+    for sample in samples:
+        by_jobs[sample.jobs].append(sample)
+    return [
+        Level(
+            jobs=jobs,
+            samples=len(group),
+            load=round(median(sample.load for sample in group), 2),
+            load_per_core=round(median(sample.load / sample.cores for sample in group), 3),
+            pressured_share=round(fmean(sample.pressured for sample in group), 3),
+            enough=len(group) >= MIN_SAMPLES,
+        )
+        for jobs, group in sorted(by_jobs.items())
+    ]
+
+
+def suggest(levels: Sequence[Level], ceiling: int, max_load_per_core: float) -> Suggestion:
+    """Lower a ceiling that strains the host; raise one only while cores would still be free."""
+    known = [level for level in levels if level.jobs and level.enough]
+    if not known:
+        return Suggestion(None, f"It takes {MIN_SAMPLES} samples at one number of jobs.")
+    strained = next((level for level in known if _strain(level, max_load_per_core)), None)
+    if strained and strained.jobs <= ceiling:
+        reason = f"With {counted(strained.jobs, 'job')}, {_strain(strained, max_load_per_core)}."
+        return Suggestion(max(1, strained.jobs - 1), reason)
+    sound = [level for level in known if not strained or level.jobs < strained.jobs]
+    easy_load = min(EASY_LOAD_PER_CORE, max_load_per_core)
+    easy = [level for level in sound if level.load_per_core <= easy_load]
+    if easy and easy[-1].jobs > ceiling:
+        return Suggestion(easy[-1].jobs, f"{_measured(easy[-1])}, so cores are still free.")
+    top = known[-1]
+    one_more = top.load_per_core * (top.jobs + 1) / top.jobs
+    if top.jobs == ceiling and one_more <= easy_load and not top.pressured_share:
+        return Suggestion(ceiling + 1, f"{_measured(top)}, so one more should fit.")
+    if top.jobs < ceiling:
+        return Suggestion(ceiling, f"{_measured(top)}, and it has seldom run more.")
+    nearest = next(level for level in known if level.jobs >= ceiling)
+    return Suggestion(ceiling, f"{_measured(nearest)}, which leaves no clear room for more.")
+
+
+def _strain(level: Level, max_load_per_core: float) -> str | None:
+    if level.load_per_core > max_load_per_core:
+        return (
+            f"the median load is {level.load_per_core:.2f} per core, "
+            f"above the limit of {max_load_per_core:g}"
+        )
+    if level.pressured_share > 0.5:
+        return f"memory is under pressure {level.pressured_share:.0%} of the time"
+    return None
+
+
+def _measured(level: Level) -> str:
+    return (
+        f"With {counted(level.jobs, 'job')}, the median load is {level.load_per_core:.2f} per core"
+    )

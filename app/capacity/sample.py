@@ -1,0 +1,76 @@
+"""An invented history for the demo: working days, a nightly build, and one repo that grew."""
+
+import heapq
+import random
+from collections import Counter
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from app.capacity.work import DAY, HOUR, WEEK, hour_of
+
+WEEKS = 8
+CORES = 8
+SECOND_RUNNER_AGE = 16 * DAY
+_SAMPLE_EVERY = 300
+
+
+class SampleJob(NamedTuple):
+    name: str
+    queued_at: float
+    started_at: float
+    completed_at: float
+
+
+class _Habit(NamedTuple):
+    pushes: float  # the chance of one in a working hour
+    jobs: tuple[str, ...]  # of a push
+    nightly: int  # jobs
+    runners: int
+
+
+_HABITS = (
+    _Habit(0.92, ("lint", "test", "build"), 0, 1),
+    _Habit(0.3, ("test",), 4, 2),
+    _Habit(0.12, ("check", "package"), 0, 2),
+    _Habit(0.2, ("test",), 0, 1),
+)
+
+
+def sample_jobs(nth_repo: int, now: float) -> Iterator[SampleJob]:
+    """One repo's finished jobs. The first repo gains a second runner on the way."""
+    rng = random.Random(nth_repo)
+    habit = _HABITS[nth_repo % len(_HABITS)]
+    free_at = [0.0] * habit.runners + ([now - SECOND_RUNNER_AGE] if nth_repo == 0 else [])
+    for queued_at, names in _runs(habit, rng, now):
+        for name in names:
+            started_at = max(queued_at, free_at[0]) + rng.randint(3, 12)
+            completed_at = started_at + rng.randint(150, 600)
+            heapq.heapreplace(free_at, completed_at)
+            if completed_at < now:
+                yield SampleJob(name, queued_at, started_at, completed_at)
+
+
+def _runs(habit: _Habit, rng: random.Random, now: float) -> Iterator[tuple[int, tuple[str, ...]]]:
+    for hour in range(hour_of(now) - WEEKS * WEEK, hour_of(now), HOUR):
+        when = datetime.fromtimestamp(hour, UTC)
+        working = when.weekday() < 5 and when.hour in (8, 9, 10, 11, 13, 14, 15, 16)
+        if habit.nightly and when.hour == 2:
+            yield hour + 60, tuple(f"nightly {part + 1}" for part in range(habit.nightly))
+        elif rng.random() < (habit.pushes if working else 0.015):
+            yield hour + rng.randrange(HOUR), habit.jobs
+
+
+def sample_load(jobs: list[SampleJob], now: float) -> Iterator[tuple[int, int, float]]:
+    """Readings of a host that ran `jobs`: the time, the number of jobs and the load."""
+    rng = random.Random(0)
+    running = Counter(
+        step
+        for job in jobs
+        for step in range(
+            int(job.started_at // _SAMPLE_EVERY) + 1, int(job.completed_at // _SAMPLE_EVERY) + 1
+        )
+    )
+    for step in range(int((now - 30 * DAY) // _SAMPLE_EVERY), int(now // _SAMPLE_EVERY)):
+        load = (0.3 + 1.6 * running[step] ** 1.1) * rng.uniform(0.8, 1.2)
+        yield step * _SAMPLE_EVERY, running[step], round(load, 2)

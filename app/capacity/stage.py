@@ -1,0 +1,104 @@
+"""What stays the same throughout a replay: the repos, the hosts and what each pool offers."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from app.capacity.sizing import size
+from app.capacity.work import Series, Work
+from app.model.host import HostReport, HostState, Platform
+from app.model.job import Job, Run
+from app.model.labels import Labels, fits
+from app.model.roster import (
+    RUNNER_PERMISSION,
+    Certainty,
+    Coverage,
+    Installation,
+    Repo,
+    Roster,
+    RunnerGroup,
+)
+from app.model.runner import Runner
+from app.planner.matching import pool_for
+from app.settings import Settings
+
+
+@dataclass(frozen=True)
+class Fleet:
+    """What a replay starts from, besides the settings."""
+
+    platforms: Mapping[str, Platform]  # by host
+    startup: float
+    kept: Sequence[tuple[str, Runner]] = ()  # persistent and adopted, each with its target's name
+
+
+class Stage:
+    def __init__(self, work: Sequence[Work], settings: Settings, fleet: Fleet) -> None:
+        # A trace does not say what triggered a job, so no pool may refuse one for that.
+        pools = {name: p.model_copy(update={"events": None}) for name, p in settings.pools.items()}
+        self.settings = settings.model_copy(update={"autoscale": "live", "pools": pools})
+        self.reports = {host: HostReport(fleet.platforms[host]) for host in settings.hosts}
+        self.slots = sum(settings.ceiling_of(host) for host in settings.hosts)
+        self.margin = max((pool.burst_min_jobs for pool in pools.values()), default=1)
+        self._pool_for = cache(self._find_pool)
+
+        names = dict.fromkeys(job.repo for job in work)
+        named = [repo for pool in pools.values() for repo in pool.repos if "*" not in repo]
+        self.roster = _roster([*names, *(name for name, _ in fleet.kept), *named])
+        ids = {repo.name.casefold(): repo.id for repo in self.roster.repos.values()}
+        self.repo_ids = {name: ids[name.casefold()] for name in names}
+        self.runs = {id: Run(id, id, "push", from_fork=False) for id in self.roster.repos}
+        self.coverage = dict.fromkeys(self.roster.repos, Coverage(Certainty.COMPLETE, math.inf))
+        self.groups = {
+            (name, owner): RunnerGroup(
+                1, name, False, frozenset(id for repo, id in ids.items() if pool.serves(repo))
+            )
+            for name, pool in pools.items()
+            for owner in self.roster.installations
+            if pool.scope == "org"
+        }
+        self.wants = self._wants(work)
+
+    def _find_pool(self, labels: Labels, repo_name: str) -> str | None:
+        hosts = {host: HostState(report) for host, report in self.reports.items()}
+        return pool_for(labels, repo_name, self.settings, hosts)
+
+    def _wants(self, work: Sequence[Work]) -> dict[tuple[str, int], int]:
+        """Persistent pools grow no further than these same jobs call for."""
+        lines: dict[tuple[str, int], Series] = defaultdict(Series)
+        for job in work:
+            pool = self._pool_for(job.labels, job.repo)
+            if pool and self.settings.pools[pool].persistent:
+                lines[pool, self.repo_ids[job.repo]].add(job.queued_at, job.duration, 0)
+        sizings = {key: size(series, series.queued_at[-1], None) for key, series in lines.items()}
+        return {key: sizing.want for key, sizing in sizings.items() if sizing and sizing.want}
+
+    def repo_name(self, job: Job) -> str:
+        return self.roster.repos[job.repo_id].name
+
+    def offers(self, job: Job) -> bool:
+        return self._pool_for(job.labels, self.repo_name(job)) is not None
+
+    def takes(self, runner: Runner, job: Job) -> bool:
+        """Whether GitHub would give `job` to `runner`."""
+        repo = self.roster.repos[job.repo_id]
+        if runner.target not in repo.targets or not fits(job.labels, runner.labels):
+            return False
+        pool = self.settings.pools.get(runner.pool or "")
+        return runner.target.scope == "repo" or pool is None or pool.serves(repo.name)
+
+
+def _roster(names: Iterable[str]) -> Roster:
+    """Private repos of organizations that have granted everything."""
+    permissions = dict.fromkeys(RUNNER_PERMISSION.values(), "write")
+    owners: dict[str, Installation] = {}
+    repos: dict[str, Repo] = {}
+    for name in names:
+        account, slash, _ = name.partition("/")
+        new = Installation(len(owners) + 1, account, permissions=permissions)
+        owner = owners.setdefault(account.casefold(), new)
+        if slash:
+            repos.setdefault(name.casefold(), Repo(len(repos) + 1, name, owner.id))
+    return Roster({o.id: o for o in owners.values()}, {r.id: r for r in repos.values()})

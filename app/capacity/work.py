@@ -1,0 +1,92 @@
+"""Finished jobs as capacity sees them, and how many would have run at once had none waited."""
+
+import heapq
+import math
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from app.model.labels import Labels
+
+HOUR = 3600
+DAY = 24 * HOUR
+WEEK = 7 * DAY
+
+
+class Work(NamedTuple):
+    repo: str
+    labels: Labels
+    queued_at: float
+    duration: float
+
+
+class Line(NamedTuple):
+    """One repo's jobs for one pool: the unit of sizing and of the forecast."""
+
+    repo_id: int
+    pool: str | None  # None for self-hosted jobs that no pool matches
+
+
+class Series:
+    """The jobs of one line, oldest first, in columns so that a million of them stay small."""
+
+    def __init__(self) -> None:
+        self.queued_at = array("d")
+        self.duration = array("d")
+        self.wait = array("d")
+
+    def add(self, queued_at: float, duration: float, wait: float) -> None:
+        self.queued_at.append(queued_at)
+        self.duration.append(duration)
+        self.wait.append(wait)
+
+    def spans(self, first: int = 0) -> Iterator[tuple[float, float]]:
+        return zip(self.queued_at[first:], self.duration[first:], strict=True)
+
+
+def steps(spans: Iterable[tuple[float, float]]) -> Iterator[tuple[float, int]]:
+    """Each moment at which a job starts or ends, with the number running after it.
+
+    `spans` are (start, length), oldest first. Jobs that only touch do not overlap.
+    """
+    ends: list[float] = []
+    for start, length in spans:
+        while ends and ends[0] <= start:
+            yield heapq.heappop(ends), len(ends)
+        if length > 0:
+            heapq.heappush(ends, start + length)
+            yield start, len(ends)
+    while ends:
+        yield heapq.heappop(ends), len(ends)
+
+
+def seconds_at_each_level(spans: Iterable[tuple[float, float]]) -> dict[int, float]:
+    """For how long exactly n jobs ran, for each n from 1 up."""
+    seconds: dict[int, float] = defaultdict(float)
+    since, level = 0.0, 0
+    for at, running in steps(spans):
+        if level and at > since:
+            seconds[level] += at - since
+        since, level = at, running
+    return dict(seconds)
+
+
+def hourly_peaks(spans: Iterable[tuple[float, float]]) -> dict[int, int]:
+    """The most jobs at once, by the start of each hour in which one arrived."""
+    peaks: dict[int, int] = {}
+    level = 0
+    for at, running in steps(spans):
+        if running > level and running > peaks.get(hour := hour_of(at), 0):
+            peaks[hour] = running
+        level = running
+    return peaks
+
+
+def hour_of(at: float) -> int:
+    return int(at // HOUR) * HOUR
+
+
+def percentile(ordered: Sequence[float], percent: int) -> float | None:
+    """By nearest rank, so that the answer is a value that was seen."""
+    return ordered[math.ceil(len(ordered) * percent / 100) - 1] if ordered else None

@@ -1,0 +1,190 @@
+"""`stablehand history`: what past jobs say about capacity, their export, and backups."""
+
+import csv
+import sys
+import time
+from contextlib import nullcontext
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, Any, TextIO
+
+import typer
+
+from app.cli.common import Api, Failure, JsonOption, load_settings, say, show_json, show_table
+from app.model.units import counted, duration_text, size_text
+
+commands = typer.Typer(help="Capacity advice, exports and backups.", no_args_is_help=True)
+
+NOT_ENOUGH = "not enough yet"
+Force = Annotated[bool, typer.Option("--force", help="Replace FILE if it exists.")]
+
+
+@commands.command()
+def export(
+    ctx: typer.Context,
+    file: Annotated[
+        Path | None, typer.Argument(metavar="[FILE]", help="By default, standard output.")
+    ] = None,
+    days: Annotated[int | None, typer.Option(min=1, max=10_000, help="Only the last days.")] = None,
+    force: Force = False,
+) -> None:
+    """Write the jobs that ran as a CSV trace, which `whatif` reads."""
+    database = _database(ctx)
+    since = time.time() - days * 86400 if days else 0
+    if file:
+        _check_free(file, database, force)
+    try:
+        with file.open("w", encoding="utf-8", newline="") if file else nullcontext() as opened:
+            jobs = _write_trace(database, since, opened or sys.stdout)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise Failure(f"cannot write {file or 'the trace'}: {error.strerror}") from None
+    if file:
+        say(f"Wrote {counted(jobs, 'job')} to {file}.")
+
+
+def _write_trace(database: Path, since: float, output: TextIO) -> int:
+    from app.capacity.trace import COLUMNS, trace_row
+    from app.capacity.work import Work
+    from app.store import history
+    from app.store.database import reading
+
+    writer = csv.writer(output, lineterminator="\n")
+    writer.writerow(COLUMNS)
+    count = 0
+    with reading(database) as connection:
+        names = history.repo_names(connection)
+        for job in history.past_jobs(connection, since):
+            work = Work(names[job.repo_id], job.labels, job.queued_at, job.duration)
+            writer.writerow(trace_row(work, job.run_id, job.name))
+            count += 1
+    return count
+
+
+@commands.command()
+def backup(
+    ctx: typer.Context,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="Where the copy goes.")],
+    force: Force = False,
+) -> None:
+    """Copy the database as it is at one instant, while the daemon runs or not."""
+    from app.store.history import back_up
+
+    database = _database(ctx)
+    _check_free(file, database, force)
+    try:
+        back_up(database, file)
+    except OSError as error:
+        raise Failure(f"cannot write {file}: {error.strerror}") from None
+    say(f"Wrote {size_text(file.stat().st_size)} to {file}.")
+
+
+def _database(ctx: typer.Context) -> Path:
+    from app.store.database import FILE_NAME
+
+    path = load_settings(ctx).state_dir / FILE_NAME
+    if not path.exists():
+        raise Failure(f"there is no history in {path.parent} yet; `stablehand serve` collects it.")
+    return path
+
+
+def _check_free(file: Path, database: Path, force: bool) -> None:
+    if str(file.resolve()) in (f"{database}{suffix}" for suffix in ("", "-wal", "-shm")):
+        raise Failure(f"{file} is the live database; name another file.")
+    if file.is_dir():
+        raise Failure(f"{file} is a folder; name a file in it.")
+    if file.is_file() and not force:
+        raise Failure(f"{file} exists; name another file, or replace it with --force.")
+
+
+@commands.command()
+def capacity(ctx: typer.Context, as_json: JsonOption = False) -> None:
+    """Say whether the fleet should have more runners, and whether its hosts can take them."""
+    report = Api(ctx).get("/capacity")
+    if as_json:
+        show_json(report)
+        return
+    say(report["verdict"], *report["notes"], "")
+    _show_sizing(report["sizing"])
+    for host in report["hosts"]:
+        _show_host(host)
+    _show_second_runners(report["second_runners"])
+    _show_forecast(report["forecast"], report["needs"])
+
+
+def _wait(seconds: float | None) -> str:
+    return NOT_ENOUGH if seconds is None else duration_text(seconds)
+
+
+def _day(at: float, form: str = "%Y-%m-%d") -> str:
+    return datetime.fromtimestamp(at, UTC).strftime(form)
+
+
+def _show_sizing(rows: list[dict[str, Any]]) -> None:
+    show_table(
+        ["repo", "pool", "have", "want", "peak", "p90 wait", "over 1m", "jobs"],
+        [
+            [
+                row["repo"],
+                row["pool"],
+                row["have"] if row["on_demand"] is None else f"up to {row['on_demand']}",
+                row["want"] or NOT_ENOUGH,
+                row["peak"],
+                _wait(row["wait_p90_s"]),
+                f"{row['waited_share']:.0%}",
+                f"{row['jobs']:,}",
+            ]
+            for row in rows
+        ],
+        empty="No self-hosted job has finished yet.",
+    )
+
+
+def _show_host(host: dict[str, Any]) -> None:
+    suggested = host["suggested_ceiling"] or NOT_ENOUGH
+    say("", f"Host {host['name']}: ceiling {host['ceiling']}, suggested: {suggested}.")
+    say(host["reason"])
+    show_table(
+        ["jobs at once", "median load", "per core", "samples"],
+        [[v["jobs"], v["load"], f"{v['load_per_core']:.2f}", v["samples"]] for v in host["levels"]],
+        empty="Its load has not been measured with a job running.",
+    )
+
+
+def _show_second_runners(rows: list[dict[str, Any]]) -> None:
+    def side(figures: dict[str, Any]) -> str:
+        volume = f"{counted(figures['jobs'], 'job')} in {figures['days']:g} days"
+        return f"{_wait(figures['wait_p90_s'])} ({volume})"
+
+    if rows:
+        say("", "Before and after a second runner. Observational: the work may have changed too.")
+        show_table(
+            ["repo", "added", "p90 wait before", "p90 wait after"],
+            [[r["repo"], _day(r["added_at"]), side(r["before"]), side(r["after"])] for r in rows],
+        )
+
+
+def _show_forecast(forecast: dict[str, Any], needs: dict[str, Any]) -> None:
+    def share(name: str) -> str:
+        value = NOT_ENOUGH if forecast[name] is None else f"{forecast[name]:.2f}"
+        return f"{name} {value} (needs {needs[name]:.2f})"
+
+    scored = f"{counted(forecast['scored_windows'], 'scored window')} (needs {needs['windows']})"
+    gate = "open" if forecast["gate_open"] else "closed"
+    say("", f"Forecast: the gate is {gate}; {share('precision')}, {share('recall')}, {scored}.")
+    show_table(
+        ["starts (UTC)", "repo", "pool", "peak", "confidence", "basis"],
+        [
+            [
+                _day(w["start"], "%a %H:%M"),
+                w["repo"],
+                w["pool"],
+                w["peak"],
+                w["confidence"],
+                w["basis"],
+            ]
+            for w in forecast["windows"]
+        ],
+        empty="No burst is expected this week.",
+    )

@@ -1,0 +1,144 @@
+"""Long reads of the past, streamed on a connection of the caller's own, and backups."""
+
+import json
+import sqlite3
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from dataclasses import asdict
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from app.model.job import Job
+from app.model.labels import Labels
+from app.model.roster import Target
+from app.model.runner import Kind, Runner, State
+from app.store.database import Database, reading
+
+# A result that a re-run carried over started before it was queued.
+_RAN = """
+    status = 'completed' AND conclusion IS NOT 'skipped'
+    AND started_at >= queued_at AND completed_at >= started_at
+"""
+
+
+class PastJob(NamedTuple):
+    repo_id: int
+    labels: Labels
+    queued_at: float
+    wait: float
+    duration: float
+    run_id: int
+    name: str
+
+
+@lru_cache(maxsize=4096)
+def _labels(text: str) -> Labels:
+    return tuple(json.loads(text))
+
+
+def past_jobs(connection: sqlite3.Connection, since: float = 0) -> Iterator[PastJob]:
+    """The jobs that really ran, in the order in which they were queued."""
+    rows = connection.execute(
+        f"""
+        SELECT repo_id, labels, queued_at, started_at - queued_at, completed_at - started_at,
+            run_id, name
+        FROM jobs NOT INDEXED
+        WHERE {_RAN} AND queued_at >= ? AND repo_id IN (SELECT id FROM repos)
+        ORDER BY queued_at, id
+        """,
+        [since],
+    )
+    for repo_id, labels, *rest in rows:
+        yield PastJob(repo_id, _labels(labels), *rest)
+
+
+def repo_names(connection: sqlite3.Connection) -> dict[int, str]:
+    return dict(connection.execute("SELECT id, name FROM repos").fetchall())
+
+
+def load_samples(connection: sqlite3.Connection, since: float) -> Iterator[sqlite3.Row]:
+    """Host, jobs, load, cores, and whether memory was under pressure; host by host."""
+    return connection.execute(
+        "SELECT host, jobs, load, cores, coalesce(pressure, 'normal') != 'normal' "
+        "FROM host_samples WHERE at >= ? AND load IS NOT NULL AND cores > 0 ORDER BY host",
+        [since],
+    )
+
+
+def lasting_runners(connection: sqlite3.Connection) -> list[tuple[str, Runner]]:
+    """Persistent and adopted runners that are here to stay, each with its target's name."""
+    rows = connection.execute(
+        """
+        SELECT runners.*, coalesce(repos.name, installations.account) AS target_name FROM runners
+        LEFT JOIN repos ON scope = 'repo' AND repos.id = target_id
+        LEFT JOIN installations ON scope = 'org' AND installations.id = target_id
+        WHERE kind != ? AND state NOT IN (?, ?, ?) AND NOT draining AND NOT leaving
+            AND target_name IS NOT NULL
+        ORDER BY created_at
+        """,
+        [Kind.EPHEMERAL, State.UNREGISTERED, State.RETIRING, State.GONE],
+    )
+    return [(row["target_name"], _runner(row)) for row in rows]
+
+
+def _runner(row: sqlite3.Row) -> Runner:
+    return Runner(
+        name=row["name"],
+        kind=Kind(row["kind"]),
+        pool=row["pool"],
+        host=row["host"],
+        target=Target(row["scope"], row["target_id"]),
+        labels=_labels(row["labels"]),
+        state=State(row["state"]),
+        created_at=row["created_at"],
+        state_since=row["state_since"],
+    )
+
+
+def stored_settings(path: Path) -> dict[str, Any]:
+    with reading(path) as connection:
+        rows = connection.execute("SELECT key, value FROM settings")
+        return {key: json.loads(value) for key, value in rows}
+
+
+def extent(path: Path) -> tuple[int, float | None, int]:
+    """Numbers that change when there is more to learn from: finished jobs, and samples of work."""
+    with reading(path) as connection:
+        jobs, latest = connection.execute(
+            "SELECT count(*), max(completed_at) FROM jobs WHERE completed_at IS NOT NULL"
+        ).fetchone()
+        samples = connection.execute("SELECT count(*) FROM host_samples WHERE jobs").fetchone()
+    return jobs, latest, samples[0]
+
+
+async def import_history(
+    database: Database,
+    jobs: Iterable[Job],
+    loads: Iterable[tuple[str, float, int, float, int]],
+    second_runner: tuple[int, float],
+) -> None:
+    """`loads` hold a host, a time, its jobs, its load and its cores."""
+    async with database.transaction() as connection:
+        await connection.executemany(
+            "INSERT INTO jobs (id, repo_id, run_id, name, labels, status, conclusion, queued_at, "
+            "started_at, completed_at) VALUES (:id, :repo_id, :run_id, :name, :labels, :status, "
+            ":conclusion, :queued_at, :started_at, :completed_at)",
+            [{**asdict(job), "labels": json.dumps(job.labels)} for job in jobs],
+        )
+        await connection.executemany(
+            "INSERT INTO host_samples (host, at, jobs, load, cores) VALUES (?, ?, ?, ?, ?)", loads
+        )
+        await connection.execute("REPLACE INTO second_runners VALUES (?, ?)", second_runner)
+
+
+def back_up(path: Path, destination: Path) -> None:
+    """A copy of one instant, which appears whole or not at all, for its owner's eyes only."""
+    with tempfile.TemporaryDirectory(dir=destination.parent, prefix=".stablehand-") as folder:
+        draft = Path(folder, "copy")
+        draft.touch(mode=0o600)
+        with reading(path) as source, closing(sqlite3.connect(draft)) as copy:
+            source.backup(copy)
+            copy.execute("PRAGMA journal_mode = DELETE")  # so that it is one file, even when read
+        draft.rename(destination)
