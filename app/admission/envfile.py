@@ -5,6 +5,8 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from app.admission.folder import Folder
+
 # The runner's variable, our script for it, and where the script finds the hook that it displaced.
 HOOKS = (
     ("ACTIONS_RUNNER_HOOK_JOB_STARTED", "job-started.sh", "STABLEHAND_NEXT_JOB_STARTED"),
@@ -28,8 +30,8 @@ def variables(text: str | None) -> dict[str, str]:
     return {key: value for key, is_set, value in (x.partition("=") for x in lines) if is_set}
 
 
-def has_hooks(text: str | None, admission: Path, scripts: Path) -> bool:
-    return _ours(admission, scripts).items() <= variables(text).items()
+def has_hooks(text: str | None, shared: Folder) -> bool:
+    return _ours(shared).items() <= variables(text).items()
 
 
 def last_inherited(text: str | None) -> dict[str, str]:
@@ -38,12 +40,10 @@ def last_inherited(text: str | None) -> dict[str, str]:
     return {name: kept[_INHERITED + name] for name, *_ in HOOKS if _INHERITED + name in kept}
 
 
-def with_hooks(
-    text: str | None, runner: Path, admission: Path, scripts: Path, inherited: Mapping[str, str]
-) -> str:
+def with_hooks(text: str | None, runner: Path, shared: Folder, inherited: Mapping[str, str]) -> str:
     """`inherited` is the environment that the runner is started in."""
     theirs = without_hooks(text)
-    added = _ours(admission, scripts)
+    added = _ours(shared)
     for name, _, successor in HOOKS:
         hook = {**inherited, **variables(theirs)}.get(name)
         if hook and hook != added[name]:
@@ -70,6 +70,6 @@ def without_hooks(text: str | None) -> str | None:
     return above + below or (None if block["note"] == _NEW_FILE else "")
 
 
-def _ours(admission: Path, scripts: Path) -> dict[str, str]:
-    hooks = {name: str(scripts / script) for name, script, _ in HOOKS}
-    return hooks | {"STABLEHAND_ADMISSION_DIR": str(admission)}
+def _ours(shared: Folder) -> dict[str, str]:
+    hooks = {name: str(shared.scripts / script) for name, script, _ in HOOKS}
+    return hooks | {"STABLEHAND_ADMISSION_DIR": str(shared.path)}

@@ -5,14 +5,16 @@ import contextlib
 import os
 import re
 import stat
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Self
 
 import hooks
 from app.admission.files import AdmissionError, read_regular, replace_file
 from app.settings import Settings
 
 LOG_NAME = "admission.ndjson"
+NO_FOLDER = "The hooks have no folder: set `admission.dir`, or add a process host."
 _ENTRY = re.compile(r"(line|slot)\.([0-9]{1,15})\.([1-9][0-9]{0,8})\.[A-Za-z0-9.:-]+")
 
 
@@ -26,8 +28,20 @@ class Entry:
     pid: int
 
 
-def limit_of(settings: Settings) -> int:
-    return settings.admission.max_concurrent or settings.local_ceiling
+@dataclass(frozen=True, slots=True)
+class Limits:
+    """In the order in which hooks/slots.sh reads them."""
+
+    mode: str
+    limit: int
+    max_wait: int
+    slot_ttl: int
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        admission = settings.admission
+        limit = admission.max_concurrent or settings.local_ceiling
+        return cls(admission.mode, limit, round(admission.max_wait), round(admission.slot_ttl))
 
 
 class Folder:
@@ -37,10 +51,23 @@ class Folder:
         self.slots = path / "slots"
         self.log = path / LOG_NAME
 
+    @classmethod
+    def of(cls, settings: Settings) -> Self | None:
+        return cls(settings.admission_dir) if settings.admission_dir else None
+
+    def limits(self) -> Limits | None:
+        """What the hooks see, if anything."""
+        try:
+            words = read_regular(self.path / "limits").decode().split()
+            mode, limit, max_wait, slot_ttl = (word.partition("=")[2] for word in words)
+            return Limits(mode, int(limit), int(max_wait), int(slot_ttl))
+        except (OSError, ValueError):
+            return None
+
     def publish(self, settings: Settings) -> None:
         """Bring the scripts and the limits up to date. What is already right is not rewritten."""
-        admission = settings.admission
-        is_on = admission.mode != "off"
+        limits = Limits.of(settings)
+        is_on = limits.mode != "off"
         # The folder may be one that the user made, so its mode changes no more than it must.
         _set_mode(self.path, (_own_directory(self.path) | 0o011) & ~0o022)
         _own_directory(self.scripts)
@@ -50,11 +77,8 @@ class Folder:
         # Not sticky, since any user's hook must be able to reap any other's slot.
         _set_mode(self.slots, 0o777 if is_on else 0o755)
         self._keep_log(0o622 if is_on else 0o600)
-        limits = (
-            f"mode={admission.mode} limit={limit_of(settings)} "
-            f"max_wait={admission.max_wait:.0f} slot_ttl={admission.slot_ttl:.0f}\n"
-        )
-        _keep(self.path / "limits", limits.encode())
+        line = " ".join(f"{key}={value}" for key, value in asdict(limits).items())
+        _keep(self.path / "limits", f"{line}\n".encode())
         if not is_on:
             self._clear_slots()
 

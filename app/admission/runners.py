@@ -5,7 +5,9 @@ import glob
 import os
 import pwd
 import stat
-from collections.abc import Iterable, Iterator, Sequence
+import sys
+import time
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +22,8 @@ from app.model.units import counted
 from app.settings import Settings
 from app.settings.hosts import ProcessHost
 
+_TICK = 0.01  # how finely the kernel tells when a process started
+
 
 @dataclass(frozen=True, slots=True)
 class HookStatus:
@@ -29,16 +33,23 @@ class HookStatus:
     own_hooks: tuple[str, ...] = ()  # the user's, which run after ours
     problem: str | None = None
 
+    @property
+    def note(self) -> str | None:
+        return self.problem or ("needs a restart" if self.needs_restart else None)
+
 
 def configured_runners(settings: Settings) -> list[Path]:
     """What the `runner_dirs` settings name. A pattern may also match things that are no runner."""
     patterns = (pattern for host in _process_hosts(settings) for pattern in host.runner_dirs)
     matches = (Path(match) for pattern in patterns for match in glob.glob(str(pattern)))  # noqa: PTH207
-    return sorted({match.resolve() for match in matches if is_runner(match)})
+    return sorted({match.resolve() for match in matches if _is_runner(match)})
 
 
-def is_runner(folder: Path) -> bool:
-    return any(os.path.lexists(folder / name) for name in (".runner", "config.sh"))
+def is_managed(runner: Path, settings: Settings) -> bool:
+    """Such a runner is given the hooks at each start, behind a guard that `.env` would displace."""
+    roots = [host.root for host in _process_hosts(settings)]
+    homes = (step for step in runner.parents if step.parent in roots)
+    return any((home / "hooks/guard.sh").exists() for home in homes)
 
 
 def listeners() -> dict[Path, psutil.Process]:
@@ -51,15 +62,22 @@ def listeners() -> dict[Path, psutil.Process]:
     return found
 
 
-def install(runner: Path, shared: Folder, listener: psutil.Process | None) -> bool:
+def environment_of(listener: psutil.Process | None) -> dict[str, str] | None:
+    """Hooks can also be set outside `.env`, say by a service, and only a listener shows those."""
+    with contextlib.suppress(psutil.Error):
+        return listener.environ() if listener else None
+    return None
+
+
+def install(runner: Path, shared: Folder, inherited: Mapping[str, str] | None) -> bool:
     """Returns whether anything changed."""
-    if not is_runner(runner):
-        raise AdmissionError(f"{runner} is not a runner's folder: it has no .runner or config.sh.")
+    if not _is_runner(runner):
+        raise AdmissionError("It is not a runner's folder: it has no .runner or config.sh.")
+    if obstacle := _obstacle(runner, shared):
+        raise AdmissionError(obstacle)
     text = _read_env(runner)
-    inherited = _inherited_hooks(listener, text)
-    return _write_env(
-        runner, text, envfile.with_hooks(text, runner, shared.path, shared.scripts, inherited)
-    )
+    inherited = envfile.last_inherited(text) if inherited is None else inherited
+    return _write_env(runner, text, envfile.with_hooks(text, runner, shared, inherited))
 
 
 def uninstall(runner: Path) -> bool:
@@ -71,21 +89,45 @@ def uninstall(runner: Path) -> bool:
 def status(runner: Path, shared: Folder | None, listener: psutil.Process | None) -> HookStatus:
     try:
         text = _read_env(runner)
-        if not (shared and envfile.has_hooks(text, shared.path, shared.scripts)):
-            return HookStatus(str(runner), installed=False)
+        stale = text is not None and _started_before(listener, (runner / ".env").stat().st_mtime)
+        if not (shared and envfile.has_hooks(text, shared)):
+            return HookStatus(str(runner), installed=False, needs_restart=stale)
         variables = envfile.variables(text)
         return HookStatus(
             str(runner),
             installed=True,
-            needs_restart=_started_before(listener, (runner / ".env").stat().st_mtime),
+            needs_restart=stale,
             own_hooks=tuple(variables[name] for *_, name in envfile.HOOKS if name in variables),
-            problem=obstacle(runner, shared),
+            problem=_obstacle(runner, shared),
         )
     except (OSError, AdmissionError) as error:
         return HookStatus(str(runner), installed=False, problem=explain(error))
 
 
-def obstacle(runner: Path, shared: Folder) -> str | None:
+def statuses(runners: Iterable[Path], settings: Settings) -> list[HookStatus]:
+    shared, running = Folder.of(settings), listeners()
+    return [
+        HookStatus(str(runner), installed=True)
+        if is_managed(runner, settings)
+        else status(runner, shared, running.get(runner))
+        for runner in map(Path.resolve, runners)
+    ]
+
+
+def count_hooks(runners: Sequence[Path], settings: Settings) -> HookCount:
+    if not runners:
+        return HookCount("no adopted or persistent runners", 0, 0, 0)
+    found = statuses(runners, settings)
+    installed = sum(each.installed for each in found)
+    stale = sum(each.installed and each.needs_restart for each in found)
+    summary = f"{installed} of {counted(len(runners), 'runner')}"
+    summary += f", {stale} awaiting a restart" if stale else ""
+    if troubled := sum(each.problem is not None for each in found):
+        summary += f", {troubled} to check with `stablehand hooks status`"
+    return HookCount(summary, len(runners), installed, stale)
+
+
+def _obstacle(runner: Path, shared: Folder) -> str | None:
     """Why the runner could not find the hooks. It would fail every job for that."""
     if not (shared.scripts / "job-started.sh").exists():
         return f"The hooks are missing from {shared.scripts}: run `stablehand hooks install`."
@@ -96,25 +138,8 @@ def obstacle(runner: Path, shared: Folder) -> str | None:
     return None
 
 
-def count_hooks(runners: Sequence[Path], settings: Settings) -> HookCount:
-    if not runners:
-        return HookCount("no adopted or persistent runners", 0, 0, 0)
-    statuses = list(_statuses(runners, settings))
-    installed = sum(found.installed for found in statuses)
-    stale = sum(found.needs_restart for found in statuses)
-    summary = f"{installed} of {counted(len(runners), 'runner')}"
-    summary += f", {stale} awaiting a restart" if stale else ""
-    return HookCount(summary, len(runners), installed, stale)
-
-
-def _statuses(runners: Iterable[Path], settings: Settings) -> Iterator[HookStatus]:
-    shared = Folder(settings.admission_dir) if settings.admission_dir else None
-    adopted, running = configured_runners(settings), listeners()
-    for runner in map(Path.resolve, runners):
-        if runner in adopted:
-            yield status(runner, shared, running.get(runner))
-        else:  # a persistent runner, which is given the hooks at each start
-            yield HookStatus(str(runner), installed=True)
+def _is_runner(folder: Path) -> bool:
+    return any(os.path.lexists(folder / name) for name in (".runner", "config.sh"))
 
 
 def _process_hosts(settings: Settings) -> list[ProcessHost]:
@@ -155,17 +180,12 @@ def _write_env(runner: Path, old: str | None, new: str | None) -> bool:
     return True
 
 
-def _inherited_hooks(listener: psutil.Process | None, text: str | None) -> dict[str, str]:
-    """Hooks can also be set outside `.env`, say by a service, where only a listener shows them."""
-    with contextlib.suppress(psutil.Error):
-        if listener:
-            return listener.environ()
-    return envfile.last_inherited(text)
-
-
 def _started_before(listener: psutil.Process | None, moment: float) -> bool:
+    if sys.platform == "linux":
+        # psutil counts from a boot time in whole seconds, which would hide a prompt restart.
+        moment -= time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) - psutil.boot_time()
     with contextlib.suppress(psutil.Error):
-        return listener is not None and listener.create_time() < moment
+        return listener is not None and listener.create_time() + _TICK < moment
     return False
 
 

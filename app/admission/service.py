@@ -10,7 +10,7 @@ import psutil
 
 from app.admission import tail
 from app.admission.files import AdmissionError, explain
-from app.admission.folder import Entry, Folder, limit_of
+from app.admission.folder import NO_FOLDER, Entry, Folder, Limits
 from app.admission.report import AdmissionReport, HookCount, Occupant
 from app.admission.runners import count_hooks
 from app.clock import Clock, Signal
@@ -70,11 +70,12 @@ class AdmissionService:
 
     async def report(self) -> AdmissionReport:
         settings, since = self._settings.current, self._clock.now() - REPORT_WINDOW
-        entries = await asyncio.to_thread(folder.entries) if (folder := self._folder) else []
+        folder = Folder.of(settings)
+        entries = await asyncio.to_thread(folder.entries) if folder else []
         counts, held_s = await self._store.totals(since)
         return AdmissionReport(
             mode=settings.admission.mode,
-            limit=limit_of(settings),
+            limit=Limits.of(settings).limit,
             hooks=self._hooks,
             waiting=await self._occupants([entry for entry in entries if not entry.has_slot]),
             running=await self._occupants([entry for entry in entries if entry.has_slot]),
@@ -87,11 +88,6 @@ class AdmissionService:
 
     async def prune(self, before: float, limit: int) -> int:
         return await self._store.prune(before, limit)
-
-    @property
-    def _folder(self) -> Folder | None:
-        path = self._settings.current.admission_dir
-        return Folder(path) if path else None
 
     def _bring_upkeep_forward(self) -> None:
         self._upkeep_at = self._clock.monotonic()
@@ -114,7 +110,7 @@ class AdmissionService:
         await asyncio.to_thread(_publish, self._settings.current, self._outside_jobs, expiry)
 
     async def _read_log(self) -> None:
-        while folder := self._folder:
+        while folder := Folder.of(self._settings.current):
             self.progress_at = self._clock.monotonic()
             batch = await asyncio.to_thread(
                 tail.read_batch, folder.log, self._cursors, self._clock.now()
@@ -154,12 +150,12 @@ class AdmissionService:
 
 
 def _publish(settings: Settings, outside_jobs: int, expiry: float) -> None:
-    path, is_on = settings.admission_dir, settings.admission.mode != "off"
-    if path is None and is_on:
-        raise AdmissionError("The hooks have no folder: set `admission.dir`.")
-    if path and (is_on or path.exists()):
-        Folder(path).publish(settings)
-        Folder(path).publish_outside_jobs(outside_jobs if is_on else 0, expiry)
+    folder, is_on = Folder.of(settings), settings.admission.mode != "off"
+    if folder is None and is_on:
+        raise AdmissionError(NO_FOLDER)
+    if folder and (is_on or folder.path.exists()):
+        folder.publish(settings)
+        folder.publish_outside_jobs(outside_jobs if is_on else 0, expiry)
 
 
 def _has_lived_since(pid: int, moment: float) -> bool:

@@ -92,7 +92,7 @@ def _cursor_at(descriptor: int, offset: int) -> Cursor:
 def _parse(line: bytes, now: float) -> tuple[bytes, HookDecision] | None:
     # A torn write lacks its line break, so the next line is stuck to it.
     line = line[max(0, line.rfind(LINE_START)) :].strip()
-    if not line.startswith(b"{") or len(line) > MAX_LINE:
+    if b"owner_kind" not in line or len(line) > MAX_LINE:
         return None
     try:
         fields = _Line.model_validate_json(line.decode(errors="replace"))

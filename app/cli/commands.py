@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from app.cli import history, hosts, runners, service, settings, status, whatif
+from app.cli import history, hooks, hosts, runners, service, settings, status, whatif
 
 cli = typer.Typer(
     help="Keeps self-hosted GitHub Actions runners matched to the jobs that wait for them.",
@@ -50,6 +50,7 @@ cli.command()(status.why)
 cli.add_typer(settings.commands, name="settings")
 cli.add_typer(runners.commands, name="runners")
 cli.add_typer(hosts.commands, name="hosts")
+cli.add_typer(hooks.commands, name="hooks")
 cli.add_typer(history.commands, name="history")
 cli.command()(whatif.whatif)
 cli.add_typer(service.commands, name="service")

@@ -3,8 +3,10 @@
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import astuple, dataclass
+from pathlib import Path
+from typing import Any
 
-from app.store.database import Database
+from app.store.database import FILE_NAME, Database, reading
 
 _COLUMNS = "at, decision, entry, owner_kind, waited_s, ran_s, runner, repo, run_id, job"
 
@@ -21,6 +23,17 @@ class HookDecision:
     repo: str = ""
     run_id: str = ""
     job: str = ""
+
+
+def stored_limits(state_dir: Path) -> dict[str, Any]:
+    """The stored settings that bear on the hooks, for a command that runs without the daemon."""
+    if not (state_dir / FILE_NAME).exists():
+        return {}
+    with reading(state_dir / FILE_NAME) as connection:
+        rows = connection.execute(
+            "SELECT key, value FROM settings WHERE key LIKE 'admission.%' OR key LIKE '%.ceiling'"
+        )
+        return {key: json.loads(value) for key, value in rows}
 
 
 class AdmissionStore:
