@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import NamedTuple
 
 from app.model.labels import Labels
 
@@ -50,3 +51,21 @@ class Run:
     from_fork: bool
     status: Status = Status.QUEUED
     attempt: int = 1
+    updated_at: float = 0.0
+
+
+class Step(NamedTuple):
+    """One status of a job, when we learned it, and from which feed."""
+
+    status: Status
+    at: float
+    feed: Feed
+
+
+@dataclass(frozen=True, slots=True)
+class CronLine:
+    repo_id: int
+    path: str  # of the workflow file
+    cron: str  # as written, so possibly invalid
+    timezone: str | None = None  # None means UTC
+    runs_on: tuple[Labels, ...] = ()  # one entry per job; empty where its labels are not literal

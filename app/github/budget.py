@@ -1,0 +1,191 @@
+"""One installation's request budget: who may call now, who must wait, and who is refused.
+
+Launches are never rationed by us. Each lower priority stops earlier than the one above it, so
+whatever is scarce goes to the most urgent work.
+"""
+
+import random
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+from gidgethub.sansio import RateLimit
+
+from app.clock import Clock
+from app.github.errors import GitHubError, QuotaSpent, RateLimited, Unavailable
+
+HOUR = 3600
+READS_PER_MINUTE = 540  # over all endpoints; GitHub's secondary limit is 900 for each
+_BURST = 150
+_HEAD_START = 0.5  # of polling's share is there when an hour begins; the rest accrues evenly
+_OUTAGE_SUBJECTS = 3  # one broken repo is not an outage
+_LONGEST_BACK_OFF = 30.0
+_LAUNCH_BACK_OFF = 1.0  # launches probe sooner, so that they recover when GitHub does
+
+
+class Priority(IntEnum):
+    LAUNCH = 0
+    UNBLOCK = 1  # a read that a launch waits for
+    RECHECK = 2
+    ACTIVE = 3
+    IDLE = 4
+    HISTORY = 5
+
+
+class _Leave(NamedTuple):
+    """The fractions that a priority leaves for those above it."""
+
+    quota: float
+    share: float | None  # None if it is not polling
+    burst: float
+
+
+_LEAVE = {
+    Priority.UNBLOCK: _Leave(0.02, None, 0.0),
+    Priority.RECHECK: _Leave(0.10, 0.02, 0.2),
+    Priority.ACTIVE: _Leave(0.12, 0.05, 0.3),
+    Priority.IDLE: _Leave(0.20, 0.15, 0.6),
+    Priority.HISTORY: _Leave(0.40, 0.35, 0.8),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Quota:
+    limit: int
+    remaining: int
+    reset_at: float
+    polling_spent: int
+
+
+class Budget:
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._limit: int | None = None  # until a reply states one; a server may have none
+        self._remaining = 0
+        self._window = 0.0  # GitHub's reset time, which names the hour
+        self._reset_at = 0.0
+        self._polled = 0
+        self._burst = float(_BURST)
+        self._burst_at = clock.monotonic()
+        self._limited_until = 0.0
+        self._limit_strikes = 0
+        self._failing: set[str] = set()
+        self._failed_at = self._back_off = 0.0
+        self._failure = GitHubError("")
+
+    @property
+    def quota(self) -> Quota | None:
+        if self._limit is None:
+            return None
+        self._roll_over()
+        reset_at = self._clock.now() + self._reset_at - self._clock.monotonic()
+        return Quota(self._limit, self._remaining, reset_at, self._polled)
+
+    @property
+    def spent_for(self) -> float:
+        """Seconds until a spent quota is back, or 0."""
+        spent = self._limit is not None and self._remaining <= 0
+        return max(0, self._reset_at - self._clock.monotonic()) if spent else 0.0
+
+    def check(self, priority: Priority) -> None:
+        """Raise at once if a call must not be made for a while."""
+        self._roll_over()
+        now = self._clock.monotonic()
+        if now < self._limited_until:
+            raise RateLimited(
+                "GitHub asked for a pause in requests.", None, self._limited_until - now
+            )
+        urgent = priority <= Priority.UNBLOCK
+        back_off = min(self._back_off, _LAUNCH_BACK_OFF) if urgent else self._back_off
+        if (left := self._failed_at + back_off - now) > 0:
+            raise type(self._failure)(str(self._failure), self._failure.status, left)
+        if self._limit is None:
+            return
+        if self.spent_for:
+            raise QuotaSpent("GitHub's hourly quota is spent.", None, self.spent_for)
+        if priority in _LEAVE and self._remaining <= self._limit * _LEAVE[priority].quota:
+            sentence = "What is left of GitHub's hourly quota is kept for more urgent requests."
+            raise QuotaSpent(sentence, None, self._reset_at - now)
+
+    def delay(self, priority: Priority, share: float) -> float:
+        """How long a call should wait to keep within the pace and polling's share."""
+        if priority is Priority.LAUNCH:
+            return 0.0
+        now, leave = self._clock.monotonic(), _LEAVE[priority]
+        rate = READS_PER_MINUTE / 60
+        self._burst = min(_BURST, self._burst + (now - self._burst_at) * rate)
+        self._burst_at = now
+        pace = (1 + leave.burst * _BURST - self._burst) / rate
+        if self._limit is None or leave.share is None:
+            return pace
+        needed = (self._polled + 1) / (self._limit * share) + leave.share
+        hour_left = self._reset_at - now
+        accrued_in = hour_left - (1 - needed) / (1 - _HEAD_START) * HOUR
+        return max(pace, min(accrued_in, hour_left))
+
+    def begin(self, priority: Priority) -> None:
+        if priority is not Priority.LAUNCH:
+            self._burst -= 1
+
+    def answered(
+        self, priority: Priority, status: int, headers: Mapping[str, str], github_now: float
+    ) -> None:
+        self._read_quota(headers, github_now)
+        if status != 304 and priority >= Priority.RECHECK:
+            self._polled += 1
+        if status < 500:
+            self._failing.clear()
+            self._back_off = 0.0
+        if status < 400 and self._clock.monotonic() >= self._limited_until:
+            self._limit_strikes = 0
+
+    def limited(self, retry_after: float | None) -> float:
+        """Obey a secondary limit, and return the length of the pause."""
+        now = self._clock.monotonic()
+        if now >= self._limited_until:
+            self._limit_strikes += 1
+        if retry_after is None:
+            retry_after = 60 * 2 ** min(max(self._limit_strikes - 1, 0), 4)
+        self._limited_until = max(self._limited_until, now + retry_after)
+        return self._limited_until - now
+
+    def failed(self, subject: str, error: Unavailable) -> None:
+        self._failing.add(subject)
+        if len(self._failing) >= _OUTAGE_SUBJECTS:
+            self.back_off(error)
+
+    def back_off(self, error: GitHubError) -> None:
+        """Answer calls with `error` for a time that doubles, but not for calls failing together."""
+        now = self._clock.monotonic()
+        if now >= self._failed_at + min(self._back_off, _LAUNCH_BACK_OFF):
+            longer = min(_LONGEST_BACK_OFF, self._back_off * 2 or 1.0)
+            self._failed_at, self._back_off = now, longer * random.uniform(0.75, 1)
+            self._failure = error
+
+    def _read_quota(self, headers: Mapping[str, str], github_now: float) -> None:
+        try:
+            stated = RateLimit.from_http(headers)
+        except (ValueError, OverflowError):
+            return
+        if (
+            stated is None
+            or not stated.limit
+            or headers.get("x-ratelimit-resource", "core") != "core"
+        ):
+            return
+        window = stated.reset_datetime.timestamp()
+        if window < self._window and window <= github_now:
+            return  # a slow reply from the hour before
+        if window == self._window:
+            self._remaining = min(self._remaining, stated.remaining)  # replies overtake each other
+        else:
+            self._roll_over()
+            self._remaining = stated.remaining
+        self._limit, self._window = stated.limit, window
+        self._reset_at = self._clock.monotonic() + min(max(window - github_now, 1), HOUR)
+
+    def _roll_over(self) -> None:
+        now = self._clock.monotonic()
+        if self._limit is not None and now >= self._reset_at:
+            self._remaining, self._polled, self._reset_at = self._limit, 0, now + HOUR

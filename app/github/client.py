@@ -1,0 +1,236 @@
+"""Everything that Stablehand asks of GitHub. Each method returns, or raises a GitHubError."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, Self
+
+from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
+
+from app.clock import Clock
+from app.github import payloads
+from app.github.auth import AsApp, AsInstallation
+from app.github.budget import Budget, Priority, Quota
+from app.github.errors import GitHubError, NameTaken, NotFound, RunnerBusy
+from app.github.pages import PAGE_SIZE, Listing, Pages, page_of
+from app.github.payloads import Delivery, Download, GroupPayload, Registered, RepoPayload
+from app.github.reader import RepoReader, repo_names
+from app.github.transport import Call, Reply, Transport, headers_for
+from app.model.roster import RUNNER_PERMISSION, Installation, Repo, RunnerGroup
+from app.settings.credentials import Credentials
+from app.settings.live import LiveSettings
+
+Owner = Repo | Installation
+
+
+class GitHub:
+    def __init__(self, settings: LiveSettings, clock: Clock) -> None:
+        self._settings = settings
+        self._clock = clock
+        self._identity: object = None
+        self._installations: dict[int, AsInstallation] = {}
+        self._pages = Pages()
+
+    async def __aenter__(self) -> Self:
+        self._transport = Transport(self._clock)
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self._transport.close()
+
+    @property
+    def configured(self) -> bool:
+        return self._settings.credentials.private_key is not None
+
+    @property
+    def clock_skew(self) -> float | None:
+        """GitHub's time minus ours, to the second. None before the first reply."""
+        return self._transport.clock_skew
+
+    @property
+    def quotas(self) -> dict[int, Quota]:
+        """By installation id, where GitHub has stated one."""
+        quotas = ((id, caller.budget.quota) for id, caller in self._installations.items())
+        return {id: quota for id, quota in quotas if quota}
+
+    async def convert_manifest(self, api_url: str, code: str) -> payloads.NewApp:
+        call = Call("POST", "/app-manifests/{code}/conversions", {"code": code})
+        reply = await self._transport.send(api_url, call, headers_for(), Budget(self._clock))
+        return reply.parse(payloads.NewApp)
+
+    async def check_app(self, api_url: str, credentials: Credentials) -> payloads.App:
+        """Try credentials that are not saved yet."""
+        caller = AsApp(self._transport, self._clock, api_url, *_app_and_key(credentials))
+        return (await caller.send(Call("GET", "/app"))).parse(payloads.App)
+
+    async def app(self) -> payloads.App:
+        return (await self._as_app().send(Call("GET", "/app"))).parse(payloads.App)
+
+    async def hook_config(self) -> payloads.HookConfig | None:
+        """None if the App has no webhook, or it is switched off."""
+        with suppress(NotFound):
+            reply = await self._as_app().send(Call("GET", "/app/hook/config"))
+            return reply.parse(payloads.HookConfig)
+        return None
+
+    async def deliveries(self, pages: int = 1, until: int | None = None) -> list[Delivery]:
+        """The delivery log, newest first, down to the delivery whose id is `until`."""
+        found: list[Delivery] = []
+        call = Call("GET", "/app/hook/deliveries", query={"per_page": PAGE_SIZE})
+        for _ in range(pages):
+            reply = await self._as_app().send(call)
+            for delivery in reply.parse(list[Delivery]):
+                if delivery.id == until:
+                    return found
+                found.append(delivery)
+            if reply.next_query is None:
+                break
+            call = replace(call, query=reply.next_query)
+        return found
+
+    async def installations(self) -> list[Installation]:
+        found: list[Installation] = []
+        query: Mapping[str, str | int] | None = {"per_page": PAGE_SIZE}
+        while query is not None:
+            reply = await self._as_app().send(Call("GET", "/app/installations", query=query))
+            found += map(self._noted, reply.parse(list[payloads.InstallationPayload]))
+            query = reply.next_query
+        return found
+
+    async def installation(self, id: int) -> Installation:
+        reply = await self._as_app().send(Call("GET", "/app/installations/{id}", {"id": id}))
+        return self._noted(reply.parse(payloads.InstallationPayload))
+
+    async def repos(self, installation_id: int, priority: Priority = Priority.LAUNCH) -> list[Repo]:
+        call = Call("GET", "/installation/repositories", priority=priority)
+        return await self._repos(installation_id, call)
+
+    def reader(self, repo: Repo, priority: Priority) -> RepoReader:
+        return RepoReader(self._as_owner(repo), self._pages, self._clock, repo, priority)
+
+    async def turn(self, installation_id: int, priority: Priority) -> None:
+        """Wait until an installation's budget has room at this priority."""
+        await self._as_installation(installation_id).turn(priority)
+
+    async def register_jit(
+        self, owner: Owner, name: str, labels: Iterable[str], group_id: int
+    ) -> tuple[int, str]:
+        """The new runner's id, and its secret just-in-time config."""
+        body = {"name": name, "labels": list(labels), "runner_group_id": group_id}
+        try:
+            reply = await self._send(owner, "POST", "/generate-jitconfig", body)
+        except GitHubError as error:
+            if error.status == 409:
+                raise NameTaken(f"GitHub already has a runner named {name}.", 409) from None
+            raise
+        runner = reply.parse(payloads.JitRunner)
+        return runner.runner_id, runner.encoded_jit_config
+
+    async def registration_token(self, owner: Owner) -> str:
+        return (await self._send(owner, "POST", "/registration-token")).parse(payloads.Token).token
+
+    async def runners(self, owner: Owner, name: str | None = None) -> list[Registered]:
+        """The whole list, never a part of it."""
+        return await self._pages.whole(
+            self._as_owner(owner),
+            replace(_runners_call(owner, "GET"), query={"name": name} if name else {}),
+            lambda reply: page_of(reply, Listing[Registered], lambda runner: runner),
+        )
+
+    async def delete_runner(self, owner: Owner, runner_id: int) -> None:
+        """Returns once the runner is not registered, whoever removed it."""
+        try:
+            with suppress(NotFound):
+                await self._send(owner, "DELETE", f"/{runner_id}")
+        except GitHubError as error:
+            if error.status == 422:
+                raise RunnerBusy("GitHub says that the runner is running a job.", 422) from None
+            raise
+
+    async def runner_downloads(self, owner: Owner) -> list[Download]:
+        return (await self._send(owner, "GET", "/downloads")).parse(list[Download])
+
+    async def runner_groups(self, installation: Installation) -> list[RunnerGroup]:
+        """The default group comes first."""
+        call = Call(
+            "GET",
+            "/orgs/{org}/actions/runner-groups",
+            {"org": installation.account},
+            needs=f"{RUNNER_PERMISSION['org']}: read",
+        )
+        groups = await self._pages.whole(
+            self._as_owner(installation),
+            call,
+            lambda reply: page_of(reply, Listing[GroupPayload], lambda group: group),
+        )
+        groups.sort(key=lambda group: not group.default)
+        return [await self._group(installation.id, call, group) for group in groups]
+
+    async def _group(self, installation_id: int, groups: Call, group: GroupPayload) -> RunnerGroup:
+        repo_ids = None
+        if group.visibility == "selected":
+            call = replace(groups, path=f"{groups.path}/{group.id}/repositories")
+            repo_ids = frozenset(repo.id for repo in await self._repos(installation_id, call))
+        allows_public = group.allows_public_repositories and group.visibility != "private"
+        return RunnerGroup(group.id, group.name, allows_public, repo_ids)
+
+    async def _repos(self, installation_id: int, call: Call) -> list[Repo]:
+        def convert(repo: RepoPayload) -> Repo:
+            return repo.to_repo(installation_id)
+
+        return await self._pages.whole(
+            self._as_installation(installation_id),
+            call,
+            lambda reply: page_of(reply, Listing[RepoPayload], convert),
+        )
+
+    async def _send(self, owner: Owner, method: str, tail: str, body: Any = None) -> Reply:
+        return await self._as_owner(owner).send(_runners_call(owner, method, tail, body))
+
+    def _noted(self, payload: payloads.InstallationPayload) -> Installation:
+        self._as_installation(payload.id).granted(payload.permissions)
+        return payload.to_installation()
+
+    def _as_app(self) -> AsApp:
+        """Follows the settings: another App or server starts afresh."""
+        api_url = self._settings.current.github.api_url
+        app_id, key = _app_and_key(self._settings.credentials)
+        if (identity := (api_url, app_id, key.public_key())) != self._identity:
+            self._identity = identity
+            self._app = AsApp(self._transport, self._clock, api_url, app_id, key)
+            self._installations, self._pages = {}, Pages()
+        return self._app
+
+    def _as_installation(self, id: int) -> AsInstallation:
+        app = self._as_app()
+        if id not in self._installations:
+            self._installations[id] = AsInstallation(
+                app, self._clock, id, lambda: self._settings.current.poll.budget_share
+            )
+        return self._installations[id]
+
+    def _as_owner(self, owner: Owner) -> AsInstallation:
+        if isinstance(owner, Installation):
+            return self._as_installation(owner.id)
+        if owner.installation_id is None:
+            raise GitHubError(f"The App is not installed on {owner.name}.")
+        return self._as_installation(owner.installation_id)
+
+
+def _app_and_key(credentials: Credentials) -> tuple[int, RSAPrivateKey]:
+    if credentials.app_id is None or credentials.private_key is None:
+        raise GitHubError("No GitHub App is set up yet.")
+    return credentials.app_id, credentials.private_key
+
+
+def _runners_call(owner: Owner, method: str, tail: str = "", body: Any = None) -> Call:
+    if isinstance(owner, Repo):
+        path, names, permission = (
+            "/repos/{owner}/{repo}",
+            repo_names(owner),
+            RUNNER_PERMISSION["repo"],
+        )
+    else:
+        path, names, permission = "/orgs/{org}", {"org": owner.account}, RUNNER_PERMISSION["org"]
+    needs = f"{permission}: {'read' if method == 'GET' else 'write'}"
+    return Call(method, f"{path}/actions/runners{tail}", names, body=body, needs=needs)

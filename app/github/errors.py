@@ -1,0 +1,40 @@
+"""Why a call to GitHub failed. The text of each error is a sentence for people."""
+
+
+class GitHubError(Exception):
+    def __init__(self, sentence: str, status: int | None = None, retry_in: float = 0.0) -> None:
+        super().__init__(sentence)
+        self.status = status  # None if GitHub gave no answer, or was not asked
+        self.retry_in = retry_in  # seconds before which another try is pointless
+
+
+class Unavailable(GitHubError):
+    """No usable answer. A write may have taken effect all the same."""
+
+
+class RateLimited(GitHubError):
+    pass
+
+
+class QuotaSpent(RateLimited):
+    """The hourly quota is gone, or what is left of it is kept for more urgent calls."""
+
+
+class BadCredentials(GitHubError):
+    pass
+
+
+class MissingPermission(GitHubError):
+    pass
+
+
+class NotFound(GitHubError):
+    pass
+
+
+class NameTaken(GitHubError):
+    pass
+
+
+class RunnerBusy(GitHubError):
+    pass

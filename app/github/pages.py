@@ -1,0 +1,92 @@
+"""Conditional and paged reads. The cache keeps parsed values, and is bounded by their number."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Generic, Protocol, TypeVar
+
+from cachetools import LRUCache
+from pydantic import AliasChoices, Field
+
+from app.github.auth import AsInstallation
+from app.github.errors import Unavailable
+from app.github.payloads import Payload
+from app.github.transport import Call, Reply
+
+PAGE_SIZE = 100
+_CACHED_ITEMS = 60_000  # about 25 MB
+_MOST_PAGES = 500
+_ITEM_KEYS = ("jobs", "repositories", "runner_groups", "runners", "workflow_runs", "workflows")
+
+
+class Identified(Protocol):
+    @property
+    def id(self) -> int: ...
+
+
+T = TypeVar("T")
+Item = TypeVar("Item", bound=Identified)
+
+
+class Listing(Payload, Generic[T]):
+    total_count: Any = None
+    items: list[T] = Field(validation_alias=AliasChoices(*_ITEM_KEYS))
+
+
+@dataclass(frozen=True, slots=True)
+class Page(Generic[T]):
+    items: Sequence[T]
+    next_query: Mapping[str, str] | None = None
+    total: Any = None
+
+
+def page_of(reply: Reply, listing: type[Listing[Any]], convert: Callable[[Any], T]) -> Page[T]:
+    parsed = reply.parse(listing)
+    return Page(tuple(map(convert, parsed.items)), reply.next_query, parsed.total_count)
+
+
+class Pages:
+    def __init__(self) -> None:
+        self._cache = LRUCache[Hashable, tuple[str, Page[Any]]](
+            _CACHED_ITEMS, getsizeof=lambda entry: 2 + len(entry[1].items)
+        )
+
+    async def one(
+        self,
+        caller: AsInstallation,
+        call: Call,
+        parse: Callable[[Reply], Page[T]],
+        keep: bool = True,
+    ) -> Page[T]:
+        """A listing's body has its total, so an unchanged page cannot hide a new one after it."""
+        key = (caller.id, call.path, *call.names.values(), *call.query.items())
+        cached = self._cache.get(key)
+        reply = await caller.send(call, cached[0] if cached else None)
+        if reply.status == 304 and cached:
+            return cached[1]
+        page = parse(reply)
+        if reply.etag and keep:
+            self._cache[key] = (reply.etag, page)
+        return page
+
+    async def whole(
+        self, caller: AsInstallation, call: Call, parse: Callable[[Reply], Page[Item]]
+    ) -> list[Item]:
+        """Every item, or an error: a list that changes between pages can skip one."""
+        for _ in range(3):
+            pages = await self._all(caller, call, parse)
+            items = {item.id: item for page in pages for item in page.items}
+            if len(pages) == 1 or all(page.total == len(items) for page in pages):
+                return list(items.values())
+        raise Unavailable("GitHub's list kept changing while it was being read.")
+
+    async def _all(
+        self, caller: AsInstallation, call: Call, parse: Callable[[Reply], Page[T]]
+    ) -> list[Page[T]]:
+        pages: list[Page[T]] = []
+        query: Mapping[str, str | int] | None = {**call.query, "per_page": PAGE_SIZE}
+        while query is not None:
+            if len(pages) == _MOST_PAGES:
+                raise Unavailable("GitHub's list has no end.")
+            pages.append(await self.one(caller, replace(call, query=query), parse))
+            query = pages[-1].next_query
+        return pages

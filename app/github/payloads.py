@@ -1,0 +1,226 @@
+"""The few fields that we use of GitHub's replies and webhooks, and their meaning in our model."""
+
+from datetime import datetime
+from typing import Annotated, Any
+
+from pydantic import AliasChoices, AliasPath, BaseModel, BeforeValidator, ConfigDict, Field
+
+from app.model.job import Feed, Job, Run, Status
+from app.model.roster import Installation, Repo
+
+Id = Annotated[int, Field(gt=0, lt=2**63)]  # what SQLite can hold
+Attempt = Annotated[int, Field(ge=0, lt=2**31)]
+_NAME = r"[\w.-]*[\w-][\w.-]*"  # not dots alone, since it becomes part of a URL
+_STATUSES = {status.value: status for status in Status}
+
+
+class Payload(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Reference(Payload):
+    id: Annotated[int, Field(ge=0, lt=2**63)] | None = None
+
+
+class RepoPayload(Payload):
+    id: Id
+    full_name: str = Field(pattern=f"^{_NAME}/{_NAME}$")
+    private: bool = False
+    archived: bool = False
+
+    def to_repo(self, installation_id: int | None) -> Repo:
+        return Repo(self.id, self.full_name, installation_id, self.private, self.archived)
+
+
+class InstallationPayload(Payload):
+    id: Id
+    account: str = Field(
+        "",
+        validation_alias=AliasChoices(AliasPath("account", "login"), AliasPath("account", "slug")),
+    )
+    target_type: str = ""
+    permissions: dict[str, str]
+    suspended_at: Any = None
+
+    def to_installation(self) -> Installation:
+        is_org, suspended = self.target_type == "Organization", self.suspended_at is not None
+        return Installation(self.id, self.account, is_org, self.permissions, suspended)
+
+
+class JobPayload(Payload):
+    id: Id
+    run_id: Id
+    status: str
+    run_attempt: Attempt | None = None
+    name: str | None = None
+    workflow_name: str | None = None
+    head_branch: str | None = None
+    labels: list[str | None] | None = None
+    conclusion: str | None = None
+    created_at: datetime | None = None
+    started_at: datetime | None = None
+    completed_at: datetime | None = None
+    runner_id: int | None = None
+    runner_name: str | None = None
+
+    def to_job(self, repo_id: int, feed: Feed, now: float, attempt: int = 1) -> Job:
+        status = _status(self.status, self.conclusion)
+        finished = status is Status.COMPLETED
+        queued_at = _epoch(self.created_at or self.started_at, now)
+        ran = status is Status.IN_PROGRESS or (finished and self._ran())
+        return Job(
+            id=self.id,
+            repo_id=repo_id,
+            run_id=self.run_id,
+            name=self.name or f"job {self.id}",
+            labels=tuple(filter(None, self.labels or ())),
+            status=status,
+            queued_at=queued_at,
+            run_attempt=self.run_attempt or attempt,
+            workflow=self.workflow_name,
+            branch=self.head_branch,
+            conclusion=self.conclusion if finished else None,
+            started_at=max(queued_at, _epoch(self.started_at, now)) if ran else None,
+            completed_at=_epoch(self.completed_at, now) if finished else None,
+            runner_name=self.runner_name or None if ran else None,
+            found_by=feed,
+        )
+
+    def _ran(self) -> bool:
+        """A re-run lists the jobs that had passed again, under new ids but with their old times."""
+        created = _epoch(self.created_at, 0)
+        carried = _epoch(self.started_at, 0) < created >= _epoch(self.completed_at, 0)
+        had_runner = bool(self.runner_id or self.runner_name)
+        return had_runner and not carried and self.conclusion != "skipped"
+
+
+class RunPayload(Payload):
+    id: Id
+    event: str
+    status: str | None = None
+    conclusion: str | None = None
+    run_attempt: Attempt | None = None
+    created_at: datetime | None = None
+    updated_at: datetime | None = None
+    repository: RepoPayload | None = None
+    head_repository: Reference | None = None
+
+    def to_run(self, repo: Repo) -> Run:
+        same_repo = self.head_repository is not None and self.head_repository.id == repo.id
+        # Such a run does not say what set it off, and in a public repo anyone's fork can.
+        maybe_fork = self.event == "workflow_run" and not repo.private
+        return Run(
+            id=self.id,
+            repo_id=repo.id,
+            event=self.event,
+            from_fork=maybe_fork or not same_repo,
+            status=_status(self.status, self.conclusion),
+            attempt=self.run_attempt or 1,
+            updated_at=_epoch(self.updated_at, 0),
+        )
+
+
+def _label_names(labels: Any) -> Any:
+    if isinstance(labels, list):
+        return [label.get("name") if isinstance(label, dict) else label for label in labels]
+    return labels
+
+
+class Registered(Payload):
+    """A runner as GitHub lists it."""
+
+    id: Id
+    name: str
+    status: str
+    busy: bool
+    labels: Annotated[tuple[str, ...], BeforeValidator(_label_names)] = ()
+    ephemeral: bool = False
+    version: str | None = None
+
+    @property
+    def online(self) -> bool:
+        return self.status == "online"
+
+
+class JitRunner(Payload):
+    runner_id: Id = Field(validation_alias=AliasPath("runner", "id"))
+    encoded_jit_config: str = Field(repr=False)
+
+
+class Token(Payload):
+    token: str = Field(repr=False)
+    expires_at: datetime
+    permissions: dict[str, str] | None = None
+
+
+class Download(Payload):
+    os: str
+    architecture: str
+    download_url: str
+    filename: str
+    sha256_checksum: str | None = None
+    temp_download_token: str | None = Field(None, repr=False)
+
+
+class GroupPayload(Payload):
+    id: Id
+    name: str
+    default: bool
+    visibility: str
+    allows_public_repositories: bool
+
+
+class App(Payload):
+    id: Id
+    slug: str = ""
+    name: str
+    html_url: str
+    owner: str = Field("", validation_alias=AliasPath("owner", "login"))
+    permissions: dict[str, str] = Field(default_factory=dict)
+    events: tuple[str, ...] = ()
+
+
+class NewApp(App):
+    pem: str = Field(repr=False)
+    webhook_secret: str | None = Field(None, repr=False)
+
+
+class HookConfig(Payload):
+    url: str = ""
+    content_type: str = "form"
+
+
+class Delivery(Payload):
+    """One attempt in the App's delivery log. Attempts at the same event share a `guid`."""
+
+    id: int
+    guid: str
+    delivered_at: datetime
+    status: str
+    status_code: int
+    event: str
+    installation_id: int | None = None
+    repository_id: int | None = None
+
+    @property
+    def failed(self) -> bool:
+        return not 200 <= self.status_code < 300  # a failed connection shows as 0
+
+
+class Workflow(Payload):
+    id: Id
+    path: str
+    state: str
+
+
+class File(Payload):
+    content: str = ""  # base64; empty for a file over 1 MB
+
+
+def _status(status: str | None, conclusion: str | None) -> Status:
+    """A status that GitHub invents later is not demand, and is watched until it becomes one."""
+    return _STATUSES.get(status or "") or (Status.COMPLETED if conclusion else Status.PENDING)
+
+
+def _epoch(time: datetime | None, default: float) -> float:
+    return time.timestamp() if time and time.tzinfo else default

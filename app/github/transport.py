@@ -1,0 +1,170 @@
+"""One HTTP exchange with GitHub. Every way in which it can fail becomes a GitHubError."""
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from email.utils import parsedate_to_datetime
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeVar
+from urllib.request import getproxies, proxy_bypass
+
+import aiohttp
+from gidgethub import sansio
+from pydantic import TypeAdapter, ValidationError
+from yarl import URL
+
+from app.clock import Clock
+from app.github import errors
+from app.github.budget import HOUR, Budget, Priority
+from app.github.payloads import Payload
+
+API_VERSION = "2022-11-28"
+TIMEOUT = aiohttp.ClientTimeout(total=20, sock_connect=5)  # GitHub itself gives up after 10 s
+# Together under GitHub's limit of 100, and apart, so that slow polls never hold up a launch.
+_LAUNCHES_AT_ONCE, _READS_AT_ONCE = 60, 30
+_ERRORS = {401: errors.BadCredentials, 404: errors.NotFound, 410: errors.NotFound}
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    method: str
+    path: str  # a URI template
+    names: Mapping[str, str | int] = field(default_factory=dict)
+    query: Mapping[str, str | int] = field(default_factory=dict)
+    body: Any = None
+    priority: Priority = Priority.LAUNCH
+    needs: str | None = None  # a permission, as in `actions: read`
+
+    def url(self, api_url: str) -> URL:
+        return _url(api_url, self.path, tuple(self.names.items()), tuple(self.query.items()))
+
+
+class Reply(NamedTuple):
+    status: int
+    body: bytes
+    etag: str | None
+    next_query: Mapping[str, str] | None  # of a link we take the query alone, never its host
+
+    def parse(self, shape: type[T]) -> T:
+        try:
+            return _adapter(shape).validate_json(self.body)  # type: ignore[arg-type,no-any-return]
+        except ValidationError as error:
+            first = error.errors()[0]  # not the input, which may hold a token
+            detail = " ".join([*map(str, first["loc"]), first["msg"]])
+            raise errors.Unavailable(f"GitHub's reply was not understood: {detail}.") from None
+
+
+class _Complaint(Payload):
+    message: str = ""
+
+
+class Transport:
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._session = aiohttp.ClientSession(timeout=TIMEOUT, cookie_jar=aiohttp.DummyCookieJar())
+        self._launches = asyncio.Semaphore(_LAUNCHES_AT_ONCE)
+        self._reads = asyncio.Semaphore(_READS_AT_ONCE)
+        self._proxy_for = lru_cache(_proxy_for)
+        self.clock_skew: float | None = None  # GitHub's time minus ours
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    def github_now(self) -> float:
+        return self._clock.now() + (self.clock_skew or 0)
+
+    async def send(
+        self, api_url: str, call: Call, headers: dict[str, str], budget: Budget
+    ) -> Reply:
+        async with self._launches if call.priority is Priority.LAUNCH else self._reads:
+            budget.check(call.priority)
+            try:
+                response, body = await self._exchange(api_url, call, headers)
+                self._note_date(response.headers)
+                budget.answered(call.priority, response.status, response.headers, self.github_now())
+                if response.status >= 300 and response.status != 304:
+                    raise _error(response.status, response.headers, body, budget)
+            except errors.Unavailable as error:
+                budget.failed(str(call.names.get("repo", call.path)), error)
+                raise
+        link = response.links.get("next") if "link" in response.headers else None
+        next_query = dict(URL(link["url"]).query) if link else None
+        return Reply(response.status, body, response.headers.get("etag"), next_query)
+
+    async def _exchange(
+        self, api_url: str, call: Call, headers: dict[str, str]
+    ) -> tuple[aiohttp.ClientResponse, bytes]:
+        try:
+            async with self._session.request(
+                call.method,
+                call.url(api_url),
+                headers=headers,
+                json=call.body,
+                proxy=self._proxy_for(api_url),
+            ) as response:
+                body = await response.read()
+        except TimeoutError:
+            raise errors.Unavailable(f"{api_url} did not answer in time.") from None
+        except aiohttp.ClientError as error:
+            # The text of a response error has the URL, and a proxy's may hold a password.
+            detail = error.message if isinstance(error, aiohttp.ClientResponseError) else error
+            raise errors.Unavailable(f"{api_url} cannot be reached: {detail}.") from None
+        if response.method != call.method:
+            raise errors.GitHubError(f"{api_url} redirected a write; check `github.api_url`.")
+        return response, body
+
+    def _note_date(self, headers: Mapping[str, str]) -> None:
+        with suppress(KeyError, ValueError):
+            self.clock_skew = parsedate_to_datetime(headers["date"]).timestamp() - self._clock.now()
+
+
+def headers_for(*, jwt: str | None = None, token: str | None = None) -> dict[str, str]:
+    headers = sansio.create_headers(
+        "stablehand", accept="application/vnd.github+json", jwt=jwt, oauth_token=token
+    )
+    return {**headers, "x-github-api-version": API_VERSION}
+
+
+def _error(status: int, headers: Mapping[str, str], body: bytes, budget: Budget) -> Exception:
+    message = ""
+    with suppress(ValidationError):
+        message = " ".join(_Complaint.model_validate_json(body).message.split())[:300].rstrip(".")
+    said = f"GitHub answered {status}: {message}." if message else f"GitHub answered {status}."
+    wait = headers.get("retry-after", "")
+    retry_after = min(float(wait), HOUR) if wait.isdecimal() else None
+    if status in (403, 429):
+        if retry_after is None and headers.get("x-ratelimit-remaining") == "0" and budget.spent_for:
+            return errors.QuotaSpent("GitHub's hourly quota is spent.", status, budget.spent_for)
+        if retry_after is not None or status == 429 or "rate limit" in message.lower():
+            pause = budget.limited(retry_after)
+            return errors.RateLimited("GitHub asked for a pause in requests.", status, pause)
+        if "not accessible" in message:
+            needed = headers.get("x-accepted-github-permissions", "that this call needs")
+            return errors.MissingPermission(f"The App lacks the permission {needed}.", status)
+    if status >= 500:
+        return errors.Unavailable(said, status, budget.limited(retry_after) if retry_after else 0)
+    return _ERRORS.get(status, errors.GitHubError)(said, status)
+
+
+def _proxy_for(api_url: str) -> str | None:
+    """aiohttp's `trust_env` would look this up on every call, and send `.netrc` passwords too."""
+    url = URL(api_url)
+    proxy = None if proxy_bypass(url.host or "") else getproxies().get(url.scheme)
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
+
+
+@lru_cache(maxsize=4096)
+def _url(
+    api_url: str, path: str, names: tuple[tuple[str, Any], ...], query: tuple[tuple[str, Any], ...]
+) -> URL:
+    return URL(sansio.format_url(path, dict(names), base_url=api_url), encoded=True).with_query(
+        query
+    )
+
+
+@lru_cache
+def _adapter(shape: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(shape)
