@@ -1,0 +1,101 @@
+"""Follows what containerised listeners print, so that listing them costs no request for each."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncGenerator, Callable, Collection
+
+from app.backends.base import BackendError, Instance, Phase
+from app.backends.output import TAIL_CHARACTERS, Progress, tail
+
+# Yields a log's text: all of it as it is written if asked to follow, or else its last lines.
+Reader = Callable[[bool], AsyncGenerator[str]]
+
+LAST_LINES = 200
+REOPEN_AFTER = 2.0  # seconds
+RETRY_AFTER = 30.0  # seconds, for a log that could not be read
+
+
+class Tail:
+    def __init__(self, read: Reader, changed: Callable[[], None]) -> None:
+        self._read = read
+        self._changed = changed
+        self._progress = Progress()
+        self._text = ""
+        self._readable = True
+        self._complete = False
+        self._reopen_at = 0.0
+        self._follower: asyncio.Task[None] | None = None
+        self._turn = asyncio.Lock()
+
+    async def running(self, name: str) -> Instance:
+        """A runner whose log cannot be read is taken to listen, and GitHub tells the rest."""
+        async with self._turn:
+            following = self._follower and not self._follower.done()
+            if not (following or self._progress.took_job) and time.monotonic() >= self._reopen_at:
+                await self._reopen()
+        unheard = not self._readable and not self._progress.listened
+        phase = Phase.LISTENING if unheard else self._progress.phase
+        return Instance(name, phase, self._progress.took_job)
+
+    async def ended(self, name: str, exit_code: int | None, epitaph: str = "") -> Instance:
+        async with self._turn:
+            if not self._complete:
+                self.close()
+                await self._catch_up()
+                self._complete = True
+        # With no log to go by, a clean exit is the sign of a job done.
+        took_job = self._progress.took_job or (not self._readable and exit_code == 0)
+        return Instance(name, Phase.EXITED, took_job, exit_code, tail(f"{self._text}\n{epitaph}"))
+
+    def close(self) -> None:
+        if self._follower:
+            self._follower.cancel()
+
+    async def _reopen(self) -> None:
+        """Catches up first, so that a runner adopted in mid-job never looks idle."""
+        await self._catch_up()
+        self._reopen_at = time.monotonic() + (REOPEN_AFTER if self._readable else RETRY_AFTER)
+        if self._readable and not self._progress.took_job:
+            self._follower = asyncio.create_task(self._follow(), name="follow a runner's log")
+
+    async def _catch_up(self) -> None:
+        try:
+            text = "".join([piece async for piece in self._read(False)])
+        except BackendError:
+            self._readable = False
+        else:
+            self._readable = True
+            self._progress = self._progress.after(text)
+            self._text = text[-TAIL_CHARACTERS:]
+
+    async def _follow(self) -> None:
+        """Until it takes its one job, after which only its exit is news."""
+        unfinished = ""
+        with contextlib.suppress(BackendError):
+            async with contextlib.aclosing(self._read(True)) as pieces:
+                async for piece in pieces:
+                    lines, _, rest = (unfinished + piece).rpartition("\n")
+                    unfinished = rest[:TAIL_CHARACTERS]
+                    before, self._progress = self._progress, self._progress.after(lines)
+                    if self._progress.phase is not before.phase:
+                        self._changed()
+                    if self._progress.took_job:
+                        return
+
+
+class Tails:
+    """One for each container that exists."""
+
+    def __init__(self, changed: Callable[[], None]) -> None:
+        self._changed = changed
+        self._tails: dict[str, Tail] = {}
+
+    def of(self, container_id: str, read: Reader) -> Tail:
+        if container_id not in self._tails:
+            self._tails[container_id] = Tail(read, self._changed)
+        return self._tails[container_id]
+
+    def keep(self, container_ids: Collection[str]) -> None:
+        for gone in self._tails.keys() - container_ids:
+            self._tails.pop(gone).close()

@@ -1,0 +1,44 @@
+# A `pod_template_file` that gives each runner a Docker daemon of its own, for `container:` jobs,
+# service containers and `docker build`. The daemon is privileged, so a job can take over its node.
+apiVersion: v1
+kind: Pod
+spec:
+  initContainers:
+    # A `container:` job mounts the runner's Node.js by path, so the daemon needs a copy.
+    - name: externals
+      image: ghcr.io/actions/actions-runner:latest
+      command: [cp, -r, /home/runner/externals/., /externals]
+      volumeMounts:
+        - { name: externals, mountPath: /externals }
+    - name: docker
+      image: docker:dind
+      restartPolicy: Always # a sidecar: the runner starts once its probe passes
+      args:
+        - dockerd
+        - --group=123
+        - --host=unix:///run/dind/docker.sock
+        - --host=unix:///var/run/docker.sock
+      securityContext:
+        privileged: true
+      startupProbe:
+        exec:
+          command: [docker, --host=unix:///run/dind/docker.sock, info]
+        periodSeconds: 2
+        failureThreshold: 60
+      volumeMounts:
+        - { name: externals, mountPath: /home/runner/externals }
+        - { name: work, mountPath: /home/runner/_work }
+        - { name: socket, mountPath: /run/dind }
+  containers:
+    - name: runner
+      env:
+        - { name: DOCKER_HOST, value: "unix:///run/dind/docker.sock" }
+      resources:
+        requests: { cpu: "2", memory: 4Gi }
+      volumeMounts:
+        - { name: work, mountPath: /home/runner/_work }
+        - { name: socket, mountPath: /run/dind }
+  volumes:
+    - { name: externals, emptyDir: {} }
+    - { name: work, emptyDir: {} }
+    - { name: socket, emptyDir: {} }

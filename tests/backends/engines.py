@@ -1,0 +1,162 @@
+"""Rigs that put the Docker and Kubernetes backends on real engines, each started once in a run.
+
+Tests that use one carry its mark, which keeps them in one xdist worker.
+"""
+
+import itertools
+from pathlib import Path
+
+import pytest
+
+from app.backends.base import Context, LaunchSpec, Release
+from app.backends.container import LISTENER
+from app.backends.factory import backend_for
+from app.model.host import Platform
+from app.settings import Settings
+from tests.engines.apiserver import ApiServer
+from tests.engines.kubelet import Kubelet
+from tests.engines.podman import Podman
+from tests.engines.registry import BORROWED, layer
+
+__all__ = ["api_server", "docker", "kubelet", "kubernetes", "podman"]
+
+ON_PODMAN = pytest.mark.xdist_group("docker")
+ON_KUBERNETES = pytest.mark.xdist_group("kubernetes")
+
+HOOKS = Path(__file__).parents[2] / "hooks"
+LISTENING = "2026-01-02 03:04:05Z: Listening for Jobs"
+RUNNING = "2026-01-02 03:04:06Z: Running job: build"
+
+# A listener that runs the numbered scripts which the test leaves for it.
+PUPPET = """#!/bin/sh
+next=1
+while :; do
+    if [ -e "/orders/$PUPPET.$next" ]; then
+        . "/orders/$PUPPET.$next"
+        next=$((next + 1))
+    else
+        sleep 0.05
+    fi
+done
+"""
+
+_RUNNING_ENGINES = pytest.StashKey[dict]()
+
+
+def _once(request, engine_class):
+    """Not a session fixture, which would run again for each module that imports it."""
+    running = request.config.stash.setdefault(_RUNNING_ENGINES, {})
+    if engine_class not in running:
+        running[engine_class] = engine_class()
+        request.session.addfinalizer(running[engine_class].close)
+    return running[engine_class]
+
+
+class Rig:
+    release = Release("2.336.0", Platform(), "unused", None)
+
+    def __init__(self, folder, **host):
+        self.folder = folder
+        self.configure(**host)
+
+    def configure(self, **changes):
+        self.host = getattr(self, "host", {}) | changes
+        tree = {"state_dir": self.folder / "state", "hosts": {"engine": self.host}}
+        self.settings = Settings.model_validate(tree)
+
+    def backend(self, install_id="one", changed=lambda: None):
+        return backend_for(Context("engine", lambda: self.settings, install_id, HOOKS, changed))
+
+    def spec(self, name, **env):
+        return LaunchSpec(name, {"PUPPET": name, **env}, jit_config=f"jit-of-{name}")
+
+    async def listen(self, name):
+        await self.say(name, LISTENING)
+
+    async def take_job(self, name):
+        await self.say(name, RUNNING)
+
+
+class DockerRig(Rig):
+    def __init__(self, folder, podman):
+        self.podman = podman
+        self._orders = folder / "orders"
+        self._orders.mkdir()
+        super().__init__(
+            folder,
+            backend="docker",
+            url=podman.url,
+            image=podman.registry.push("puppet:1", layer({LISTENER[0]: PUPPET})),
+            network="none",
+            volumes=[*BORROWED, f"{self._orders}:/orders:ro"],
+        )
+
+    def order(self, name, script):
+        paths = (self._orders / f"{name}.{number}" for number in itertools.count(1))
+        draft = self._orders / "draft"
+        draft.write_text(script)
+        draft.rename(next(path for path in paths if not path.exists()))
+
+    async def say(self, name, line):
+        self.order(name, f"cat <<'END'\n{line}\nEND")
+
+    async def exit(self, name, code, last_words=""):
+        await self.say(name, last_words)
+        self.order(name, f"exit {code}")
+
+    async def traces(self, name):
+        return await self.podman.containers(name)
+
+
+class KubernetesRig(Rig):
+    def __init__(self, folder, server, kubelet):
+        self.server = server
+        self.kubelet = kubelet
+        kubeconfig = server.write_kubeconfig(folder / "kubeconfig")
+        super().__init__(folder, backend="kubernetes", kubeconfig=kubeconfig, ceiling=10)
+
+    async def say(self, name, line):
+        (await self.kubelet.container(name)).say(line)
+
+    async def exit(self, name, code, last_words=""):
+        await self.say(name, last_words)
+        await self.kubelet.exit(await self.kubelet.container(name), code)
+
+    async def traces(self, name):
+        """A Pod that has been told to go is the kubelet's to finish."""
+        return [
+            each
+            for each in self.server.items("pods") + self.server.items("secrets")
+            if each["metadata"]["annotations"]["stablehand.runner"] == name
+            and "deletionTimestamp" not in each["metadata"]
+        ]
+
+
+@pytest.fixture
+async def podman(request):
+    engine = _once(request, Podman)
+    yield engine
+    await engine.clear()
+
+
+@pytest.fixture
+def api_server(request):
+    server = _once(request, ApiServer)
+    yield server
+    server.clear()
+
+
+@pytest.fixture
+async def kubelet(api_server):
+    async with Kubelet(api_server) as node:
+        yield node
+
+
+@pytest.fixture
+def docker(tmp_path, podman):
+    return DockerRig(tmp_path, podman)
+
+
+@pytest.fixture
+def kubernetes(tmp_path, api_server, kubelet):
+    return KubernetesRig(tmp_path, api_server, kubelet)

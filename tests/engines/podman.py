@@ -1,0 +1,104 @@
+"""A real Podman with its own storage and socket, which can pull from its own registry alone."""
+
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+from aiodocker import Docker
+
+from tests.engines.registry import Registry
+from tests.support.needs import need, program
+
+CONTAINERS_CONF = """
+[containers]
+default_ulimits = ["nofile=4096:4096", "nproc=4096:4096"]
+[engine]
+runtime = "runc"
+cgroup_manager = "cgroupfs"
+events_logger = "none"
+lock_type = "file"
+[network]
+network_config_dir = "{folder}/networks"
+"""
+MIRROR = '[[registry]]\nprefix = "{prefix}"\nlocation = "{address}"\ninsecure = true\n'
+
+
+class Podman:
+    def __init__(self):
+        need(os.geteuid() == 0, "root, to run containers")
+        for name in ("podman", "runc", "catatonit"):
+            program(name)
+        self.registry = Registry()
+        self._folder = Path(tempfile.mkdtemp(prefix="podman-"))  # a socket's path must be short
+        self.socket = self._folder / "socket"
+        self.url = f"unix://{self.socket}"
+        self._configure()
+        self.start()
+
+    def start(self):
+        with (self._folder / "log").open("a") as log:
+            command = self._command("system", "service", "--time=0", self.url)
+            self._service = subprocess.Popen(command, env=self._env, stdout=log, stderr=log)
+        while not self._answers():
+            assert self._service.poll() is None, (self._folder / "log").read_text()
+            time.sleep(0.02)
+
+    def stop(self):
+        """Its containers run on, as they do when an engine is cut off."""
+        self._service.kill()
+        self._service.wait()
+
+    def close(self):
+        self.stop()
+        self.run("rm", "--all", "--force", "--depend", "--time=0")
+        self.registry.close()
+        subprocess.run(["umount", self._folder / "root/overlay"], capture_output=True)
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def run(self, *words):
+        done = subprocess.run(self._command(*words), env=self._env, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def client(self):
+        return Docker(self.url)
+
+    async def containers(self, runner=None):
+        labels = ["stablehand.runner" + (f"={runner}" if runner else "")]
+        async with self.client() as docker:
+            return await docker.containers.list(all=True, filters={"label": labels})
+
+    async def inspect(self, container):
+        async with self.client() as docker:
+            return await docker.containers.container(container.id).show()
+
+    async def clear(self):
+        async with self.client() as docker:
+            for each in await docker.containers.list(all=True):
+                await each.delete(force=True, v=True)
+
+    def _configure(self):
+        address = self.registry.address
+        mirrors = (
+            MIRROR.format(prefix=p, address=address) for p in (address, "ghcr.io", "docker.io")
+        )
+        (self._folder / "registries.conf").write_text("".join(mirrors))
+        (self._folder / "containers.conf").write_text(CONTAINERS_CONF.format(folder=self._folder))
+        self._env = {
+            "PATH": os.environ["PATH"],
+            "HOME": str(self._folder),
+            "CONTAINERS_CONF": str(self._folder / "containers.conf"),
+            "CONTAINERS_REGISTRIES_CONF": str(self._folder / "registries.conf"),
+        }
+
+    def _command(self, *words):
+        places = (f"--{name}={self._folder / name}" for name in ("root", "runroot", "tmpdir"))
+        return ["podman", *places, *words]
+
+    def _answers(self):
+        with socket.socket(socket.AF_UNIX) as probe:
+            return probe.connect_ex(str(self.socket)) == 0

@@ -1,0 +1,117 @@
+"""A loopback image registry, and images that borrow this machine's /usr."""
+
+import gzip
+import hashlib
+import io
+import json
+import platform
+import re
+import tarfile
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+BORROWED = ("/usr:/usr:ro", "/etc/alternatives:/etc/alternatives:ro")
+RUNNER_UID = 1001
+
+MANIFEST = "application/vnd.oci.image.manifest.v1+json"
+
+
+def layer(files=(), package=None):
+    """`files` are scripts by path. `package` is a runner's archive, unpacked in /home/runner."""
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+
+        def add(name, content=b"", **attributes):
+            member = tarfile.TarInfo(name)
+            for key, value in {"size": len(content), "mode": 0o755, **attributes}.items():
+                setattr(member, key, value)
+            archive.addfile(member, io.BytesIO(content))
+
+        for name in ("bin", "sbin", "lib", "lib64"):
+            add(name, type=tarfile.SYMTYPE, linkname=f"usr/{name}")
+        add("tmp", type=tarfile.DIRTYPE, mode=0o1777)
+        add("home/runner", type=tarfile.DIRTYPE, uid=RUNNER_UID)
+        for path, script in dict(files).items():
+            add(path.lstrip("/"), script.encode())
+        if package:
+            with tarfile.open(fileobj=io.BytesIO(package)) as runner:
+                for member in runner:
+                    content = runner.extractfile(member) if member.isfile() else None
+                    member.name, member.uid = f"home/runner/{member.name[2:]}", RUNNER_UID
+                    archive.addfile(member, content)
+    return buffer.getvalue()
+
+
+def digest(content):
+    return f"sha256:{hashlib.sha256(content).hexdigest()}"
+
+
+class Registry:
+    def __init__(self):
+        self.open = threading.Event()  # cleared, it holds every request
+        self.open.set()
+        self._content = {}
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), self._handler())
+        self.address = f"127.0.0.1:{self._server.server_port}"
+        threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
+
+    def close(self):
+        self.open.set()
+        self._server.shutdown()
+        self._server.server_close()
+
+    def push(self, name, content, user=RUNNER_UID):
+        """`name` is like `ci/runner:1`. Returns the name to pull."""
+        config = {
+            "os": "linux",
+            "architecture": {"aarch64": "arm64", "x86_64": "amd64"}[platform.machine()],
+            "config": {"User": str(user), "Env": ["PATH=/stubs:/usr/bin:/bin"]},
+            "rootfs": {"type": "layers", "diff_ids": [digest(content)]},
+        }
+        manifest = {
+            "schemaVersion": 2,
+            "mediaType": MANIFEST,
+            "config": self._blob("config.v1+json", json.dumps(config).encode()),
+            "layers": [self._blob("layer.v1.tar+gzip", gzip.compress(content, 1))],
+        }
+        self._content[name] = json.dumps(manifest).encode()
+        return f"{self.address}/{name}"
+
+    def withdraw(self, name):
+        del self._content[name]
+
+    def _blob(self, kind, content):
+        self._content[digest(content)] = content
+        media_type = f"application/vnd.oci.image.{kind}"
+        return {"mediaType": media_type, "digest": digest(content), "size": len(content)}
+
+    def _find(self, path):
+        if found := re.fullmatch("/v2/(.+)/(manifests|blobs)/(.+)", path):
+            repository, kind, key = found.groups()
+            return self._content.get(key if kind == "blobs" else f"{repository}:{key}")
+        return b"{}"
+
+    def _handler(self):
+        registry = self
+        unknown = b'{"errors": [{"code": "MANIFEST_UNKNOWN", "message": "manifest unknown"}]}'
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_GET(self):
+                registry.open.wait()
+                content = registry._find(self.path)
+                self.send_response(200 if content else 404)
+                self.send_header("Content-Type", MANIFEST if content else "application/json")
+                self.send_header("Content-Length", str(len(content or unknown)))
+                self.end_headers()
+                self.wfile.write(content or unknown)
+
+            def handle(self):
+                if self.rfile.peek(1)[:1] == b"\x16":  # Podman tries TLS first
+                    self.wfile.write(b"HTTP/1.0 400 Bad Request\r\n\r\n")
+                else:
+                    super().handle()
+
+            def log_message(self, *_):
+                pass
+
+        return Handler
