@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from app.cli import history, hooks, hosts, runners, service, settings, status, whatif
+from app.cli import doctor, history, hooks, hosts, runners, service, settings, status, whatif
 
 cli = typer.Typer(
     help="Keeps self-hosted GitHub Actions runners matched to the jobs that wait for them.",
@@ -47,6 +47,7 @@ def _options(
 cli.command("open")(status.open_page)
 cli.command()(status.status)
 cli.command()(status.why)
+cli.command()(doctor.doctor)
 cli.add_typer(settings.commands, name="settings")
 cli.add_typer(runners.commands, name="runners")
 cli.add_typer(hosts.commands, name="hosts")

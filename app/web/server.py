@@ -8,10 +8,14 @@ from aiohttp.typedefs import Handler
 from cachetools import TTLCache
 from yarl import URL
 
+from app.scaler.errors import Refused, Unknown
+from app.settings import SettingsError
+from app.settings.live import UnknownSetting
 from app.store.database import StoreError
-from app.web import events, signin
+from app.web import api, capacity, doctor, events, metrics, setup, signin
 from app.web.access import ACCESS, Access
 from app.web.guard import admit, public
+from app.web.pages import github, overview, queue, runners, settings
 from app.web.render import FLASHES, content_policy, json_reply, page, prefix_of
 from app.web.services import SERVICES, Services
 
@@ -19,6 +23,7 @@ log = logging.getLogger(__name__)
 
 MAX_BODY = 64 * 1024  # /webhook reads its own stream, and so has a limit of its own
 
+_PAGES = (signin, overview, queue, runners, capacity, github, doctor, settings, setup)
 _FOR_PROGRAMS = ("/api/", "/metrics", "/healthz", "/webhook", "/events")
 _MEDIA_TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _HEADERS = {
@@ -37,6 +42,8 @@ def build_app(services: Services, access: Access, webhook_handler: Handler) -> w
     app[events.STREAMS] = streams = events.Streams(services.clock)
     for part in (services.demand, services.scaler, services.settings, services.admission):
         part.changed.connect(streams.notify)
+    app[metrics.METRICS] = metrics.Metrics(services)
+    services.demand.on_start(app[metrics.METRICS].count_start)
     app.on_shutdown.append(streams.close)
     app.on_response_prepare.append(_add_headers)
 
@@ -47,7 +54,7 @@ def build_app(services: Services, access: Access, webhook_handler: Handler) -> w
     app.router.add_post("/webhook", webhook)
     for asset in files("app.web").joinpath("static").iterdir():
         app.router.add_get(f"/static/{asset.name}", _asset(asset.name, asset.read_bytes()))
-    for module in (signin, events):
+    for module in (*_PAGES, api, metrics, events):
         app.add_routes(module.routes)
     return app
 
@@ -76,6 +83,12 @@ async def _serve(request: web.Request, handler: Handler) -> web.StreamResponse:
         return response
     except (web.RequestPayloadError, ConnectionError):
         return _failure(request, 400, "The request's body could not be read.")
+    except (Unknown, UnknownSetting) as error:
+        return _failure(request, 404, str(error))
+    except Refused as error:
+        return _failure(request, 409, str(error))
+    except SettingsError as error:
+        return _failure(request, 400, str(error))
     except StoreError as error:
         log.error("cannot answer a request: %s", error)
         return _failure(request, 503, f"The database is not available. {error}")

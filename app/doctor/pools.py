@@ -1,0 +1,107 @@
+"""Checks of pools, by the planner's own rules: whom each can serve, and which get in one another's
+way. No I/O."""
+
+from collections.abc import Iterator, Mapping
+from itertools import permutations
+
+from app.doctor.finding import Finding, Reach
+from app.model.host import HostState
+from app.model.labels import folded
+from app.model.roster import Repo, RunnerGroup
+from app.model.units import counted
+from app.planner.matching import Catalog, Offer
+from app.planner.result import Wait
+from app.planner.routes import Router
+from app.planner.snapshot import Snapshot
+from app.settings import Pool, Settings
+
+
+def examine(
+    settings: Settings, reach: Reach | None, hosts: Mapping[str, HostState]
+) -> Iterator[Finding]:
+    if not settings.pools:
+        fix = "Add a [pools.NAME] section to the config file."
+        yield Finding("pools", "note", "There is no pool, so no runner is started.", fix)
+    elif settings.autoscale != "live":
+        detail = f"Autoscale is {settings.autoscale}, so no runner is started."
+        yield Finding("pools", "note", detail, "Run `stablehand settings set autoscale live`.")
+    if reach is None or not reach.roster.installations:
+        return
+    router = Router(Snapshot(0, reach.roster, hosts, groups=_groups(settings, reach)), settings)
+    repos = [repo for repo in reach.roster.repos.values() if not repo.archived]
+    for offer in router.catalog.offers.values():
+        yield from _usability(offer, router, [r for r in repos if offer.pool.serves(r.name)])
+    yield from _overlaps(router.catalog, repos)
+
+
+def _groups(settings: Settings, reach: Reach) -> dict[tuple[str, int], RunnerGroup | str]:
+    chosen: dict[tuple[str, int], RunnerGroup | str] = {}
+    for name, pool in settings.pools.items():
+        for id, groups in reach.groups.items():
+            wanted = (pool.runner_group or "").casefold()
+            fitting = (group for group in groups if wanted in ("", group.name.casefold()))
+            known = ", ".join(group.name for group in groups)
+            missing = f"There is no runner group named {pool.runner_group}, only: {known}."
+            chosen[name, id] = next(fitting, missing)
+    return chosen
+
+
+def _usability(offer: Offer, router: Router, repos: list[Repo]) -> Iterator[Finding]:
+    check, pool = f"pool {offer.name}", offer.pool
+    if pool.max == 0:
+        yield Finding(check, "warning", "Its `max` is 0.", f"Raise pools.{offer.name}.max.")
+    if unmatched := _unmatched(pool, repos):
+        detail = f"The App reaches no repo like {', '.join(unmatched)}."
+        fix = f"Give the App's installation access on GitHub, or correct pools.{offer.name}.repos."
+        yield Finding(check, "warning" if repos else "problem", detail, fix)
+    bars = {repo: router.repo_bar(offer, repo) for repo in repos}
+    served = [repo for repo, bar in bars.items() if bar is None]
+    if served:
+        yield Finding(check, "ok", f"It can serve {counted(len(served), 'repo')}.")
+    # Leaving public repos out is the default, and worth a word only if nothing else is left.
+    meant = {repo: bar for repo, bar in bars.items() if repo.private or pool.allow_public}
+    by_fix: dict[str, list[Wait]] = {}
+    for bar in filter(None, (meant or bars).values()):
+        by_fix.setdefault(bar.next_step, []).append(bar)
+    for fix, waits in by_fix.items():
+        detail = f"{waits[0].detail} This keeps out {counted(len(waits), 'repo')}."
+        if "stablehand doctor" in fix:
+            fix = f"Create the group on GitHub, or correct pools.{offer.name}.runner_group."
+        yield Finding(check, "warning" if served else "problem", detail, fix)
+
+
+def _unmatched(pool: Pool, repos: list[Repo]) -> list[str]:
+    narrowed = ((pattern, Pool(repos=(pattern,))) for pattern in pool.repos)
+    return [pattern for pattern, one in narrowed if not any(one.serves(r.name) for r in repos)]
+
+
+def _overlaps(catalog: Catalog, repos: list[Repo]) -> Iterator[Finding]:
+    """GitHub gives a job to any runner that has its labels, whichever pool it was meant for."""
+    for narrow, wide in permutations(catalog.offers.values(), 2):
+        shared = [r for r in repos if narrow.pool.serves(r.name) and wide.pool.serves(r.name)]
+        if not shared or not _within(narrow, wide):
+            continue
+        detail = f"Jobs for pool {narrow.name} can also take runners of pool {wide.name}."
+        fix = (
+            f"To keep them apart, give pool {narrow.name} a label of its own for its jobs to name."
+        )
+        if _admits_more(narrow.pool, wide.pool, shared):
+            detail += " That pool is stricter, and fails the jobs that it does not allow."
+            yield Finding("overlap", "warning", detail, fix)
+        elif not _within(wide, narrow):
+            yield Finding("overlap", "note", detail, fix)
+        elif narrow.name < wide.name and not _admits_more(wide.pool, narrow.pool, shared):
+            detail = f"Pools {narrow.name} and {wide.name} offer the same labels to the same repos."
+            yield Finding("overlap", "warning", detail, fix)
+
+
+def _within(narrow: Offer, wide: Offer) -> bool:
+    offered = [folded(labels) for labels in wide.labels_on.values()]
+    return any(folded(own) <= other for own in narrow.labels_on.values() for other in offered)
+
+
+def _admits_more(lax: Pool, strict: Pool, repos: list[Repo]) -> bool:
+    if not strict.allow_public and not any(repo.private for repo in repos):
+        return False  # it registers no runner within their reach
+    events = strict.events is not None and not set(lax.events or ["*"]) <= set(strict.events)
+    return events or lax.allow_forks > strict.allow_forks

@@ -1,0 +1,106 @@
+"""What set-up asks, read from its forms as people really type it."""
+
+import ipaddress
+import re
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError, field_validator, model_validator
+from yarl import URL
+
+from app.model.roster import Scope
+from app.settings.fields import WebUrl
+
+Choice = Literal["docker", "kubernetes", "user", "trust"]
+
+_FIELD_NAMES = {"github_url": "GitHub address", "app_id": "App ID", "ceiling": "Jobs at once"}
+
+
+class Form(BaseModel):
+    model_config = ConfigDict(frozen=True, str_strip_whitespace=True, hide_input_in_errors=True)
+
+
+class _OnGitHub(Form):
+    github_url: WebUrl
+
+    @field_validator("github_url", mode="before")
+    @classmethod
+    def _origin_only(cls, typed: str) -> str:
+        url = URL(_with_scheme(typed.strip()))
+        return str(url.origin()) if url.host else typed
+
+
+class AppAnswers(_OnGitHub):
+    account: str
+    kind: Literal["org", "repo", "personal"]  # which runners; the first two are an organization's
+    webhook_url: str = ""  # empty for polling only
+    read_workflows: bool = False
+
+    @field_validator("account")
+    @classmethod
+    def _login(cls, typed: str) -> str:
+        login = typed.rstrip("/").rpartition("/")[2].removeprefix("@")
+        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,38}", login):
+            raise ValueError("write its name as it stands in GitHub's addresses, like acme")
+        return login
+
+    @field_validator("webhook_url")
+    @classmethod
+    def _whole_address(cls, typed: str) -> str:
+        if not typed:
+            return ""
+        url = URL(_with_scheme(typed))
+        if url.scheme not in ("http", "https") or not url.host or re.search(r"\s", typed):
+            raise ValueError("write a web address, like https://ci.example.com/webhook")
+        return str(url.with_path("/webhook") if url.path == "/" else url)
+
+    @model_validator(mode="after")
+    def _github_reaches_the_webhook(self) -> Self:
+        # An Enterprise Server may well share a private network with us.
+        in_the_cloud = re.search(r"(^|\.)(github|ghe)\.com$", URL(self.github_url).host or "")
+        if self.webhook_url and in_the_cloud and _is_private(URL(self.webhook_url).host or ""):
+            raise ValueError(
+                f"GitHub cannot reach {self.webhook_url}. "
+                "Give a public address, or leave it empty to poll only."
+            )
+        return self
+
+    @property
+    def scope(self) -> Scope:
+        return "org" if self.kind == "org" else "repo"
+
+
+class ExistingApp(_OnGitHub):
+    app_id: int
+    private_key: str
+    webhook_secret: str = ""
+
+
+class HostAnswers(Form):
+    choice: Choice
+    label: str
+    ceiling: int
+    run_as: str = ""
+    shared_root: str = ""
+    own_root: str = ""
+    namespace: str = ""
+    runner_dirs: list[str] = []
+
+
+def complaint(error: ValidationError) -> str:
+    first = error.errors()[0]
+    message = first["msg"].removeprefix("Value error, ").replace("Input should", "should")
+    if not first["loc"]:
+        return message
+    field = str(first["loc"][0])
+    return f"{_FIELD_NAMES.get(field, field.replace('_', ' ').capitalize())}: {message}."
+
+
+def _with_scheme(address: str) -> str:
+    return address if "://" in address else f"https://{address}"
+
+
+def _is_private(host: str) -> bool:
+    try:
+        return not ipaddress.ip_address(host).is_global
+    except ValueError:
+        return "." not in host or host.endswith((".local", ".localhost"))

@@ -1,0 +1,158 @@
+"""A first host and pool, the dry run's verdict on them, and going live."""
+
+import asyncio
+import heapq
+import json
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from aiohttp import web
+from pydantic import ValidationError
+
+from app.doctor.hosts import unfit_for_jobs
+from app.github.errors import GitHubError
+from app.model.units import counted
+from app.settings import ProcessHost, Settings, SettingsError
+from app.settings.hosts import default_ceiling
+from app.web.inputs import form_of
+from app.web.render import page, redirect
+from app.web.services import Services
+from app.web.setup import files, job_user, tables
+from app.web.setup.answers import HostAnswers, complaint
+from app.web.setup.machine import Machine, survey
+from app.web.setup.progress import Progress, advance
+from app.web.setup.stage import Stage, configure, during
+
+routes = web.RouteTableDef()
+
+_JOBS_SHOWN = 8
+
+
+@routes.get("/setup/host")
+@during(Stage.HOST)
+async def questions(request: web.Request, services: Services, progress: Progress) -> web.Response:
+    machine = await survey()
+    defaults = HostAnswers(
+        choice=machine.best_choice,
+        label="stablehand",
+        ceiling=default_ceiling(),
+        run_as="stablehand-job",
+        shared_root=machine.shared_root,
+        own_root=machine.own_root,
+        namespace="stablehand-runners",
+    )
+    return _form_page(request, services, machine, (progress.host or defaults).model_dump())
+
+
+@routes.post("/setup/host")
+@during(Stage.HOST)
+async def answer(request: web.Request, services: Services, _progress: Progress) -> web.Response:
+    form: dict[str, Any] = await form_of(request)
+    form["runner_dirs"] = [d for d in (await request.post()).getall("runner_dirs", []) if d]
+    machine = await survey()
+    try:
+        answers = HostAnswers.model_validate(form)
+        await advance(services, host=answers, paste_host=None)
+        scope = tables.scope_for(await services.github.installations())
+        sections = tables.for_host(answers, machine, scope)
+        settings = files.check(services.settings.layers, sections)
+        if unready := await _unready(settings):
+            return _form_page(request, services, machine, form, unready=unready)
+        await advance(services, paste_host=configure(services.settings, sections))
+    except (ValidationError, SettingsError, GitHubError) as error:
+        problem = complaint(error) if isinstance(error, ValidationError) else str(error)
+        return _form_page(request, services, machine, form, problem)
+    return redirect(request, "/setup")
+
+
+@routes.get("/setup/live")
+@during(Stage.NOTHING)
+async def dry_run(request: web.Request, services: Services, _progress: Progress) -> web.Response:
+    demand, plan = services.demand, services.scaler.plan
+    ours = (job for job in demand.jobs.values() if job.id in plan.waits)
+    shown = heapq.nsmallest(
+        _JOBS_SHOWN, ours, key=lambda job: (not plan.waits[job.id].pool, job.queued_at)
+    )
+    hosts = services.scaler.snapshot.hosts
+    return page(
+        request,
+        "setup_live.html",
+        runs_on=runs_on(services.settings.current),
+        verdict=_verdict(services),
+        waiting=[(j, demand.roster.repos[j.repo_id].name, plan.waits[j.id]) for j in shown],
+        problems=[f"Host {name}: {host.problem}" for name, host in hosts.items() if host.problem],
+    )
+
+
+@routes.post("/setup/live")
+@during(Stage.NOTHING)
+async def go_live(request: web.Request, services: Services, _progress: Progress) -> web.Response:
+    await services.settings.store("autoscale", "live")
+    await Progress(done=True).save(services)
+    return redirect(request, "/", "Stablehand is live: it starts runners for the jobs that wait.")
+
+
+@routes.post("/setup/finish")
+@during(Stage.NOTHING)
+async def finish(request: web.Request, services: Services, _progress: Progress) -> web.Response:
+    await Progress(done=True).save(services)
+    return redirect(request, "/", "Set-up is done. To go live, change autoscale under Settings.")
+
+
+def runs_on(settings: Settings) -> str | None:
+    """The workflow line for the first pool. YAML would misread some labels unless quoted."""
+    if not (pool := next(iter(settings.pools.values()), None)):
+        return None
+    labels = ["self-hosted"] * pool.default_labels + list(pool.labels)
+    plain = re.compile(r"(?!(true|false|null)$)[a-z][\w.-]*", re.IGNORECASE)
+    return f"runs-on: [{', '.join(x if plain.fullmatch(x) else json.dumps(x) for x in labels)}]"
+
+
+def _verdict(services: Services) -> str:
+    plan = services.scaler.plan
+    if plan.queued:
+        starts = counted(len(plan.launches), "runner")
+        return f"For {counted(plan.queued, 'queued job')}, Stablehand would start {starts} now."
+    if not services.demand.complete:
+        return "Reading the queue…"
+    repos = counted(len(services.demand.coverage), "repo")
+    return f"No job waits for these runners in {repos}. One that does will appear here."
+
+
+class _Unready(NamedTuple):
+    problems: list[str]
+    commands: str
+
+
+async def _unready(settings: Settings) -> _Unready | None:
+    """What root must still do before jobs can run as a separate user."""
+    host = settings.hosts.get(tables.HOST)
+    if not isinstance(host, ProcessHost) or not host.run_as:
+        return None
+    if findings := await unfit_for_jobs(settings, tables.HOST, host):
+        problems = [f"{finding.detail} {finding.fix}" for finding in findings]
+        return _Unready(problems, await asyncio.to_thread(job_user.commands, host))
+    return None
+
+
+def _form_page(
+    request: web.Request,
+    services: Services,
+    machine: Machine,
+    form: Mapping[str, object],
+    problem: str | None = None,
+    unready: _Unready | None = None,
+) -> web.Response:
+    return page(
+        request,
+        "setup_host.html",
+        status=400 if problem or unready else 200,
+        form=form,
+        problem=problem,
+        unready=unready,
+        machine=machine,
+        own_user=job_user.daemon_user(),
+        config_path=services.settings.path,
+        unwritable=files.why_unwritable(services.settings.path),
+    )

@@ -1,0 +1,44 @@
+"""The App that set-up asks GitHub to create: app-manifest.json, narrowed by the user's answers."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from yarl import URL
+
+from app.model.roster import RUNNER_PERMISSION
+from app.web.setup.answers import AppAnswers
+
+MAX_NAME_LENGTH = 34  # GitHub's limit
+_FULL_MANIFEST = Path(__file__).parents[3] / "app-manifest.json"
+
+PURPOSES = {
+    "actions": "See which jobs wait.",
+    "administration": "Register runners with a repo. GitHub has no narrower permission for it.",
+    "contents": "Read the cron lines of workflow files.",
+    "metadata": "List repos. Every App has it.",
+    "organization_self_hosted_runners": "Register runners with the organization.",
+}
+
+
+def manifest_for(answers: AppAnswers, origin: str) -> dict[str, Any]:
+    """`origin` is where the user's browser reaches this daemon."""
+    manifest: dict[str, Any] = json.loads(_FULL_MANIFEST.read_text("utf-8"))
+    # Names are unique across GitHub, so the plain one is taken.
+    manifest["name"] = f"{manifest['name']} {answers.account}"[:MAX_NAME_LENGTH]
+    for key in ("url", "redirect_url", "setup_url"):
+        manifest[key] = origin + URL(manifest[key]).path
+    unneeded = [name for scope, name in RUNNER_PERMISSION.items() if scope != answers.scope]
+    for name in unneeded if answers.read_workflows else [*unneeded, "contents"]:
+        del manifest["default_permissions"][name]
+    if answers.webhook_url:
+        manifest["hook_attributes"]["url"] = answers.webhook_url
+    else:
+        # GitHub refuses events without a hook, and an inactive hook without an address.
+        del manifest["hook_attributes"], manifest["default_events"]
+    return manifest
+
+
+def creation_url(answers: AppAnswers, state: str) -> str:
+    owner = "" if answers.kind == "personal" else f"/organizations/{answers.account}"
+    return f"{answers.github_url}{owner}/settings/apps/new?state={state}"

@@ -1,0 +1,60 @@
+"""`/setup`, which leads to wherever set-up has come to, and waits for the App's installation."""
+
+from aiohttp import web
+
+from app.github.errors import GitHubError
+from app.web.render import page, redirect
+from app.web.services import Services
+from app.web.setup.progress import Paste, Progress
+from app.web.setup.stage import Stage, during, stage_of
+
+routes = web.RouteTableDef()
+
+
+# GitHub adds `installation_id` to the second address. Anyone can, so we ask the API instead.
+@routes.get("/setup")
+@routes.get("/setup/installed")
+@during(*Stage)
+async def resume(request: web.Request, services: Services, progress: Progress) -> web.Response:
+    stage = stage_of(services)
+    if stage is Stage.APP:
+        if progress.paste_app:
+            return _paste_page(request, services, progress.paste_app, step=2)
+        return redirect(request, "/setup/create" if progress.app else "/setup/github")
+    if waiting := await _install_page(request, services, progress):
+        return waiting
+    if stage is Stage.HOST and progress.paste_host:
+        return _paste_page(request, services, progress.paste_host, step=3)
+    return redirect(request, "/setup/host" if stage is Stage.HOST else "/setup/live")
+
+
+async def _install_page(
+    request: web.Request, services: Services, progress: Progress
+) -> web.Response | None:
+    """None once GitHub confirms an installation."""
+    try:
+        if any(not each.suspended for each in await services.github.installations()):
+            services.demand.request_roster(None)
+            return None
+        app, problem = await services.github.app(), None
+    except GitHubError as error:
+        app, problem = None, str(error)
+    return page(
+        request,
+        "setup_install.html",
+        app=app,
+        problem=problem,
+        is_org=not progress.app or progress.app.kind != "personal",
+        config_path=services.settings.path,
+    )
+
+
+def _paste_page(request: web.Request, services: Services, paste: Paste, step: int) -> web.Response:
+    return page(
+        request,
+        "setup_paste.html",
+        paste=paste,
+        step=step,
+        config_path=services.settings.path,
+        problems=services.settings.problems,
+    )

@@ -1,0 +1,59 @@
+"""Keeps each page of set-up to its own stage, so that none can change what is already set up."""
+
+from collections.abc import Awaitable, Callable
+from enum import Enum, auto
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from app.settings.live import LiveSettings
+from app.web.guard import operator_only
+from app.web.render import redirect
+from app.web.services import SERVICES, Services
+from app.web.setup import files
+from app.web.setup.files import NotWritten, Table
+from app.web.setup.progress import Paste, Progress, is_open
+
+Step = Callable[[web.Request, Services, Progress], Awaitable[web.Response]]
+
+
+class Stage(Enum):
+    """The first thing that the settings lack."""
+
+    APP = auto()
+    HOST = auto()
+    NOTHING = auto()
+
+
+def stage_of(services: Services) -> Stage:
+    settings = services.settings.current
+    if settings.github.app_id is None:
+        return Stage.APP
+    return Stage.NOTHING if settings.hosts else Stage.HOST
+
+
+def during(*stages: Stage) -> Callable[[Step], Handler]:
+    def decorate(step: Step) -> Handler:
+        async def handler(request: web.Request) -> web.Response:
+            services = request.app[SERVICES]
+            if not await is_open(services):
+                return redirect(request, "/")
+            if stage_of(services) not in stages:
+                return redirect(request, "/setup")
+            return await step(request, services, await Progress.load(services))
+
+        return operator_only(handler)
+
+    return decorate
+
+
+def configure(settings: LiveSettings, tables: list[Table]) -> Paste | None:
+    """Put `tables` in force, or else return them to be pasted. Invalid ones raise SettingsError."""
+    settings.reload()  # the file may have been edited a moment ago
+    files.check(settings.layers, tables)
+    try:
+        files.add(settings.path, tables)
+    except NotWritten as refusal:
+        return Paste(text=files.text_of(tables), reason=str(refusal))
+    settings.reload()
+    return None
