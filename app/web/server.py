@@ -43,7 +43,6 @@ def build_app(services: Services, access: Access, webhook_handler: Handler) -> w
     for part in (services.demand, services.scaler, services.settings, services.admission):
         part.changed.connect(streams.notify)
     app[metrics.METRICS] = metrics.Metrics(services)
-    services.demand.on_start(app[metrics.METRICS].count_start)
     app.on_shutdown.append(streams.close)
     app.on_response_prepare.append(_add_headers)
 

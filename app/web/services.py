@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import asyncio
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
     from app.store.demand import DemandStore
     from app.store.supply import SupplyStore
 
+SETTLE_TIMEOUT = 2.0  # a stuck scaler must not take down the page that reports it
+
 
 @dataclass(frozen=True)
 class Services:
@@ -33,6 +37,12 @@ class Services:
     advisor: Advisor
     stalled: Callable[[], list[str]]  # names of the loops that have stopped making progress
     notice: str | None = None  # a banner on every page
+
+    async def settled(self) -> None:
+        """Wait until the plan covers every job and action that has been acknowledged."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(SETTLE_TIMEOUT):
+                await self.scaler.settled()
 
 
 SERVICES = web.AppKey("services", Services)

@@ -1,0 +1,50 @@
+"""What a person can ask for, the same through a form as through the API."""
+
+from pydantic import BaseModel, ConfigDict, JsonValue
+
+from app.model.runner import Runner
+from app.web.services import Services
+from app.web.views.settings import as_text
+
+
+class NewRunner(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    pool: str
+    target: str
+    host: str | None = None
+    force: bool = False
+
+
+async def add_runner(services: Services, new: NewRunner) -> tuple[Runner, str]:
+    runner = await services.scaler.controls.add_runner(new.pool, new.target, new.host, new.force)
+    return runner, f"Runner {runner.name} is starting on {runner.host}."
+
+
+async def change_runner(services: Services, key: str, verb: str) -> str:
+    controls = services.scaler.controls
+    verbs = {
+        "drain": controls.drain_runner,
+        "resume": controls.resume_runner,
+        "remove": controls.remove_runner,
+    }
+    return await verbs[verb](key)
+
+
+async def change_host(services: Services, name: str, verb: str) -> str:
+    controls = services.scaler.controls
+    verbs = {"drain": controls.drain_host, "resume": controls.resume_host}
+    return await verbs[verb](name)
+
+
+async def store_setting(services: Services, key: str, value: JsonValue) -> str:
+    await services.settings.store(key, value)
+    return f"{key} is now {as_text(services.settings.row(key).value) or 'empty'}."
+
+
+async def reset_setting(services: Services, key: str) -> str:
+    await services.settings.reset(key)
+    for row in services.settings.rows():
+        if row.key == key:
+            return f"{key} is back to {as_text(row.value) or 'empty'}, from the {row.source}."
+    return f"The stored value of {key} is gone."  # and so is its host or pool

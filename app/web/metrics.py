@@ -1,0 +1,186 @@
+"""`/metrics` and `/healthz`. Labels name pools, hosts and installations, never repos or jobs."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from aiohttp import web
+from prometheus_client import CollectorRegistry, Histogram, Metric, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
+
+from app.model.host import Pressure
+from app.model.job import Job, Status
+from app.model.labels import github_hosted
+from app.model.roster import Certainty
+from app.model.runner import State
+from app.planner.result import Cause
+from app.web.guard import public
+from app.web.render import json_reply
+from app.web.services import SERVICES, Services
+from app.web.views import feeds, fleet
+from app.web.views.jobs import Jobs
+
+WAIT_BUCKETS = (1, 2, 5, 10, 20, 30, 60, 120, 300, 600, 1800, 3600, 4 * 3600)
+NO_POOL = ""
+
+routes = web.RouteTableDef()
+
+
+class Metrics:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._waits = Histogram(
+            "stablehand_job_wait_seconds",
+            "How long self-hosted jobs waited for their runner.",
+            ["pool"],
+            buckets=WAIT_BUCKETS,
+            registry=None,
+        )
+        self.registry = CollectorRegistry()
+        self.registry.register(self)
+
+    def count_start(self, job: Job) -> None:
+        if job.started_at is not None and not github_hosted(job.labels):
+            pool = Jobs(self._services).pool_of(job) or NO_POOL
+            self._waits.labels(pool).observe(max(0, job.started_at - job.queued_at))
+
+    def collect(self) -> Iterator[Metric]:
+        for pool in self._services.settings.current.pools:
+            self._waits.labels(pool)  # a series that starts at zero shows its first increase
+        yield from self._waits.collect()
+        for part in (_queue, _runners, _hosts, _feeds, _quotas):
+            yield from part(self._services)
+
+
+METRICS = web.AppKey("metrics", Metrics)
+
+
+@routes.get("/metrics")
+async def metrics(request: web.Request) -> web.Response:
+    await request.app[SERVICES].settled()
+    body = generate_latest(request.app[METRICS].registry)
+    return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+
+
+@routes.get("/healthz")
+@public
+async def healthz(request: web.Request) -> web.Response:
+    stalled = request.app[SERVICES].stalled()
+    return json_reply({"ok": not stalled, "stalled": stalled}, 503 if stalled else 200)
+
+
+def _queue(services: Services) -> Iterator[Metric]:
+    jobs, now = Jobs(services), services.clock.now()
+    waiting = jobs.waiting()
+    queued = (job for job in services.demand.jobs.values() if job.status is Status.QUEUED)
+    by_pool = Counter(map(jobs.pool_of, queued))
+    yield _family(
+        "queued_jobs", "Queued jobs that our runners match.", [], {(): services.scaler.plan.queued}
+    )
+    yield _family(
+        "queue_complete", "1 if the queue is a total.", [], {(): services.demand.complete}
+    )
+    yield _family(
+        "pool_queued_jobs",
+        "Queued jobs that a pool matches.",
+        ["pool"],
+        {(pool,): by_pool[pool] for pool in services.settings.current.pools},
+    )
+    yield _family(
+        "waiting_jobs",
+        "Jobs that are not running yet, by cause.",
+        ["cause"],
+        {(cause,): waiting[cause].jobs if cause in waiting else 0 for cause in Cause},
+    )
+    yield _family(
+        "longest_wait_seconds",
+        "The age of the oldest waiting job, by cause.",
+        ["cause"],
+        {(c,): max(0, now - waiting[c].since) if c in waiting else 0 for c in Cause},
+    )
+
+
+def _runners(services: Services) -> Iterator[Metric]:
+    settings = services.settings.current
+    places = [(name, h) for name, pool in settings.pools.items() for h in settings.hosts_of(pool)]
+    states = Counter({(*at, s.value): 0 for at in places for s in State if s is not State.GONE})
+    states.update((r.pool or NO_POOL, r.host, r.state) for r in fleet.present_runners(services))
+    launches = Counter({(*at, end): 0 for at in places for end in ("started", "failed")})
+    launches.update(services.scaler.launches)
+    yield _family("runners", "Runners by state.", ["pool", "host", "state"], states)
+    yield _family("launches_total", "Runner launches.", ["pool", "host", "outcome"], launches)
+    yield _family("live", "1 if autoscale is live.", [], {(): settings.autoscale == "live"})
+
+
+def _hosts(services: Services) -> Iterator[Metric]:
+    gauges: dict[str, tuple[str, Callable[[fleet.HostView], float | None]]] = {
+        "up": ("1 if the host answers.", lambda h: h.state != "down"),
+        "drained": ("1 if the host is drained.", lambda h: h.drained),
+        "has_room": ("1 if one more runner would be admitted.", lambda h: h.state == "ready"),
+        "jobs": ("Jobs running on its machine.", lambda h: h.jobs),
+        "ceiling": ("Jobs allowed at once.", lambda h: h.ceiling),
+        "cores": ("Its cores.", lambda h: h.reading.cores),
+        "load": ("Its one-minute load.", lambda h: h.reading.load),
+        "free_disk_bytes": ("Free disk where runners work.", lambda h: h.reading.free_disk),
+        "swapins_per_second": ("Pages swapped in.", lambda h: h.reading.swapins_per_s),
+        "memory_pressure": (
+            "0 is normal, 1 warning and 2 critical.",
+            lambda h: list(Pressure).index(h.reading.pressure) if h.reading.pressure else None,
+        ),
+    }
+    hosts = fleet.hosts(services)
+    for name, (text, read) in gauges.items():
+        yield _family(f"host_{name}", text, ["host"], {(host.name,): read(host) for host in hosts})
+
+
+def _feeds(services: Services) -> Iterator[Metric]:
+    health, coverage = services.demand.health, services.demand.coverage.values()
+    repos = Counter(each.certainty for each in coverage)
+    oldest = min((each.read_at for each in coverage if each.read_at), default=None)
+    yield _family(
+        "webhook_deliveries_total",
+        "Deliveries by outcome. `failed` comes from GitHub's log.",
+        ["outcome"],
+        {
+            ("stored",): health.deliveries - health.unusable_deliveries,
+            ("unusable",): health.unusable_deliveries,
+            ("refused",): health.refused_deliveries,
+            ("failed",): health.failed_deliveries,
+        },
+    )
+    yield _family(
+        "poll_only_jobs", "Jobs that no webhook has announced.", [], {(): health.poll_only_jobs}
+    )
+    yield _family(
+        "repos",
+        "Watched repos, by how well their queue is known.",
+        ["certainty"],
+        {(certainty,): repos[certainty] for certainty in Certainty},
+    )
+    yield _family(
+        "oldest_poll_timestamp_seconds", "The oldest of the repos' last polls.", [], {(): oldest}
+    )
+
+
+def _quotas(services: Services) -> Iterator[Metric]:
+    quotas = {(view.account,): view.quota for view in feeds.installations(services) if view.quota}
+    for name, field, text in (
+        ("limit", "limit", "Requests allowed each hour."),
+        ("remaining", "remaining", "Requests left this hour."),
+        ("reset_timestamp_seconds", "reset_at", "When the hour ends."),
+    ):
+        values = {key: getattr(quota, field) for key, quota in quotas.items()}
+        yield _family(f"github_quota_{name}", text, ["installation"], values)
+
+
+def _family(
+    name: str, text: str, labels: Sequence[str], values: Mapping[Any, float | None]
+) -> Metric:
+    """Keyed by label values. What is unmeasured is left out, never reported as zero."""
+    kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+    family = kind(f"stablehand_{name}", text, labels=labels)
+    for key, value in values.items():
+        if value is not None:
+            family.add_metric([str(part) for part in key], float(value))
+    return family

@@ -1,0 +1,62 @@
+"""The front page: the verdict, the figures behind it, and the jobs that have waited longest."""
+
+from aiohttp import web
+
+from app.model.units import duration_text
+from app.planner.result import Cause
+from app.store.overview import queue_peaks
+from app.web import setup
+from app.web.access import CALLER
+from app.web.charts import Chart, Series, chart
+from app.web.render import page, redirect
+from app.web.services import SERVICES, Services
+from app.web.verdict import CAUSES
+from app.web.views.jobs import JobQuery, Jobs
+from app.web.views.status import DAY, fleet_status
+
+LONGEST = 10
+STEP = 900  # seconds in each slot of the chart
+
+routes = web.RouteTableDef()
+
+
+@routes.get("/")
+async def overview(request: web.Request) -> web.Response:
+    services = request.app[SERVICES]
+    setting_up = request[CALLER].may_change and await setup.is_open(services)
+    if setting_up and not services.github.configured:
+        return redirect(request, "/setup")
+    jobs = await Jobs.settled(services)
+    oldest = map(jobs.view, jobs.unfinished(JobQuery())[:LONGEST])
+    return page(
+        request,
+        "overview.html",
+        longest=[job for job in oldest if job.cause not in (None, Cause.GITHUB_HOSTED)],
+        fleet=await fleet_status(services, jobs),
+        day=await _last_day(services),
+        decisions=await services.supply.decisions(5),
+        setting_up=setting_up,
+        limits=services.settings.current.hosts,
+        causes=CAUSES,
+    )
+
+
+async def _last_day(services: Services) -> Chart | None:
+    count = DAY // STEP
+    start = (services.clock.now() // STEP + 1) * STEP - DAY  # so that old slots keep their shape
+    peaks = await queue_peaks(services.database, start, STEP)
+    if not peaks:
+        return None
+    slots = [peaks.get(slot) for slot in range(count)]
+    return chart(
+        "Jobs in the last 24 hours, at their peak in each 15 minutes",
+        [
+            Series("Queued", [peak.queued if peak else None for peak in slots], "muted"),
+            Series("Running", [peak.running if peak else None for peak in slots]),
+        ],
+        [*(f"{duration_text(back * STEP)} ago" for back in range(count - 1, 0, -1)), "Now"],
+        [
+            *((count - hours * 3600 / STEP, f"{hours}h ago") for hours in (24, 16, 8)),
+            (count, "now"),
+        ],
+    )

@@ -1,0 +1,64 @@
+"""Every setting with its source, edited and reset in place."""
+
+from collections import defaultdict
+from typing import NamedTuple
+from urllib.parse import quote
+
+from aiohttp import web
+
+from app.settings import SettingsError
+from app.web import actions
+from app.web.inputs import form_of
+from app.web.render import page, redirect
+from app.web.services import SERVICES
+from app.web.views.settings import as_text, choices, from_text
+from app.web.views.status import problems
+
+routes = web.RouteTableDef()
+
+
+class Rejected(NamedTuple):
+    key: str
+    text: str  # as typed, so that it can be corrected
+    why: str
+
+
+@routes.get("/settings")
+async def settings(request: web.Request) -> web.Response:
+    return _settings_page(request)
+
+
+@routes.post("/settings")
+async def change(request: web.Request) -> web.Response:
+    services, form = request.app[SERVICES], await form_of(request)
+    key, text = form.get("key", ""), form.get("value", "")
+    try:
+        if "reset" in form:
+            message = await actions.reset_setting(services, key)
+        else:
+            value = from_text(services.settings.row(key), text)
+            message = await actions.store_setting(services, key, value)
+    except SettingsError as error:
+        return _settings_page(request, Rejected(key, text, str(error)))
+    return redirect(request, f"/settings#{quote(key)}", message)
+
+
+def _settings_page(request: web.Request, rejected: Rejected | None = None) -> web.Response:
+    services = request.app[SERVICES]
+    rows = services.settings.rows()
+    sections = defaultdict(list)
+    for row in sorted(rows, key=lambda row: not row.editable):
+        sections[row.key.rpartition(".")[0]].append(row)
+    return page(
+        request,
+        "settings.html",
+        status=400 if rejected else 200,
+        sections=sections,
+        editable={row.key for row in rows if row.editable},
+        choices=choices(services.settings.current),
+        as_text=as_text,
+        path=services.settings.path,
+        problems=problems(services),
+        set_aside=services.settings.set_aside,
+        rejected=rejected,
+    )
