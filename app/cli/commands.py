@@ -5,7 +5,19 @@ from typing import Annotated
 
 import typer
 
-from app.cli import doctor, history, hooks, hosts, runners, service, settings, status, whatif
+from app.cli import (
+    demo,
+    doctor,
+    history,
+    hooks,
+    hosts,
+    runners,
+    serve,
+    service,
+    settings,
+    status,
+    whatif,
+)
 
 cli = typer.Typer(
     help="Keeps self-hosted GitHub Actions runners matched to the jobs that wait for them.",
@@ -44,6 +56,8 @@ def _options(
     ctx.obj = config
 
 
+cli.command()(serve.serve)
+cli.command()(demo.demo)
 cli.command("open")(status.open_page)
 cli.command()(status.status)
 cli.command()(status.why)

@@ -17,7 +17,7 @@ from app.model.units import counted, duration_text
 if TYPE_CHECKING:
     from app.scaler.advisor_whatif import WhatIf
 
-QUIET_FOR = 2.0  # seconds, after which a run is long enough to show its progress
+QUIET_FOR = 4.0  # seconds, after which a run is long enough to show its progress
 
 
 def whatif(
@@ -62,14 +62,14 @@ def _question(
     from app.capacity.work import DAY
     from app.scaler.advisor_whatif import Stored, Trace, WhatIf
     from app.settings.layers import Layers
-    from app.settings.live import _with_valid
+    from app.settings.live import with_valid
     from app.store.database import FILE_NAME
     from app.store.history import stored_settings
 
     layers = Layers.read(config, os.environ)
     database = layers.resolve().state_dir / FILE_NAME
     if database.exists():
-        layers, _ = _with_valid(layers, stored_settings(database))
+        layers, _ = with_valid(layers, stored_settings(database))
     elif trace is None:
         raise Failure(f"there is no history in {database.parent} yet. Give a trace instead.")
     changes = parse_changes(lines)

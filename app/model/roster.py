@@ -78,6 +78,12 @@ class Roster:
     def owner(self, target: Target) -> Repo | Installation | None:
         return (self.repos if target.scope == "repo" else self.installations).get(target.id)
 
+    def installation_for(self, target: Target) -> Installation | None:
+        """None once the App can no longer make calls about this target."""
+        owner = self.owner(target)
+        installation = self.installation_of(owner) if isinstance(owner, Repo) else owner
+        return installation if installation and not installation.suspended else None
+
     def name_of(self, target: Target) -> str:
         match self.owner(target):
             case Repo(name=name) | Installation(account=name):

@@ -39,9 +39,10 @@ def refusals(
         ready = f" and {counted(usage.reserved, 'runner')} ready for one" if usage.reserved else ""
         text = f"{counted(usage.jobs, 'job')} running{ready}, at the ceiling of {ceiling}"
         found.append(Refusal(text, "ceiling"))
-    if runners >= host.max_runners:
-        text = f"{counted(runners, 'runner')}, at the limit of {host.max_runners}"
-        found.append(Refusal(text, "max_runners"))
+    if runners >= (limit := host.runner_limit):
+        setting = "max_runners" if limit == host.max_runners else "gpus"
+        text = f"{counted(runners, 'runner')}, which is all that {setting} allows"
+        found.append(Refusal(text, setting))
     found += _load(host, usage, report.reading)
     found += short_of_disk(report, host.min_free_disk, usage.unwritten)
     found += _memory(host, report.reading)

@@ -29,8 +29,6 @@ def must_go(snapshot: Snapshot, catalog: Catalog) -> list[Retire]:
 def _unwanted(runner: Runner, snapshot: Snapshot, catalog: Catalog) -> str | None:
     offer = catalog.offers.get(runner.pool or "")
     host = snapshot.hosts.get(runner.host)
-    if runner.draining or runner.leaving:
-        return "It was asked to go."
     if host and host.drained:
         return f"Host {runner.host} is drained."
     if offer is None or runner.host not in offer.labels_on:

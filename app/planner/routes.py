@@ -8,7 +8,7 @@ from app.model.roster import RUNNER_PERMISSION, Installation, Repo, RunnerGroup,
 from app.planner.matching import Catalog, Offer
 from app.planner.result import Cause, Wait
 from app.planner.snapshot import Snapshot
-from app.settings import Settings
+from app.settings import Pool, Settings
 
 NOTHING_TO_DO = "Nothing to do."
 
@@ -79,6 +79,14 @@ class Router:
             f'Change "{setting}" in that group\'s settings on GitHub.',
             offer.name,
         )
+
+
+def group_of(pool: Pool, groups: list[RunnerGroup]) -> RunnerGroup | str:
+    """The pool's among an organization's groups, of which the default is first, or why none is."""
+    wanted = pool.runner_group or ""
+    found = next((g for g in groups if wanted.casefold() in ("", g.name.casefold())), None)
+    known = ", ".join(group.name for group in groups) or "none"
+    return found or f"There is no runner group {wanted or 'at all'} (known: {known})."
 
 
 def _installation_bar(offer: Offer, installation: Installation | None) -> Wait | None:

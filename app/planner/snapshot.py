@@ -46,6 +46,14 @@ class Memory:
     swept_at: float | None = None  # the last action on a persistent pool
     holds: Mapping[tuple[int, Labels], Hold] = field(default_factory=dict)  # by repo id
 
+    def shifted(self, seconds: float) -> "Memory":
+        """For a clock that has jumped. Holds are dropped, since jobs keep GitHub's times."""
+        return Memory(
+            {target: at + seconds for target, at in self.served_at.items()},
+            {key: at + seconds for key, at in self.grown_at.items()},
+            self.swept_at and self.swept_at + seconds,
+        )
+
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:

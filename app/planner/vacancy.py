@@ -140,6 +140,6 @@ def _next_step(host: str, refusals: list[Refusal]) -> str:
         return f"Free some disk on {host}, or lower hosts.{host}.min_free_disk."
     if None in settings:
         return f"Put that right on {host}, or add a host."
-    if settings[0] in ("ceiling", "max_runners"):
+    if settings[0] in ("ceiling", "max_runners", "gpus"):
         return f"Wait for a job to end, add a host, or raise hosts.{host}.{settings[0]}."
     return f"Wait for {host} to calm down, or add a host. The limit is hosts.{host}.{settings[0]}."

@@ -30,7 +30,7 @@ def floors_of(snapshot: Snapshot, settings: Settings, router: Router, timers: Ti
     for warm in snapshot.warm:
         key = (warm.pool, warm.target)
         higher = key not in floors or warm.runners > floors[key].runners
-        if higher and warm.pool in settings.pools and _may_serve(*key, snapshot, router):
+        if higher and warm.pool in settings.pools and may_serve(*key, snapshot, router):
             floors[key] = Floor(warm.runners, warm.reason)
     return floors
 
@@ -43,7 +43,7 @@ def _kept_targets(offer: Offer, snapshot: Snapshot, router: Router) -> Iterator[
             yield repo.target(pool.scope)
 
 
-def _may_serve(pool: str, target: Target, snapshot: Snapshot, router: Router) -> bool:
+def may_serve(pool: str, target: Target, snapshot: Snapshot, router: Router) -> bool:
     offer = router.catalog.offers[pool]
     return target.scope == offer.pool.scope and any(
         offer.pool.serves(repo.name) and not router.repo_bar(offer, repo)

@@ -8,6 +8,7 @@ from pydantic import Discriminator, Field, Tag, model_validator
 
 from app.settings.fields import (
     Count,
+    Duration,
     Environment,
     FilePath,
     LabelList,
@@ -41,6 +42,8 @@ class BaseHost(Section):
     """Nothing more starts above this many pages swapped in per second."""
     block_on_pressure: Live[bool] = True
     """Start nothing more while the kernel reports memory pressure."""
+    start_timeout: Live[Duration] = Field(300, gt=0)
+    """A runner that is not listening after this long has failed to start."""
     count_foreign_jobs: Live[bool] = True
     """Count jobs of this machine's other Actions runners towards `ceiling`."""
 
@@ -48,6 +51,10 @@ class BaseHost(Section):
     def is_local(self) -> bool:
         """Whether its jobs run on the daemon's own machine."""
         return False
+
+    @property
+    def runner_limit(self) -> int:
+        return self.max_runners
 
     @model_validator(mode="after")
     def _remote_needs_a_ceiling(self) -> Self:
@@ -104,6 +111,16 @@ class DockerHost(BaseHost):
     @property
     def is_local(self) -> bool:
         return self.url.startswith("unix://")
+
+    @property
+    def runner_limit(self) -> int:
+        return min(self.max_runners, len(self.gpus)) if self.gpus else self.max_runners
+
+    @model_validator(mode="after")
+    def _dind_has_its_own_network(self) -> Self:
+        if self.dind and self.network == "host":
+            raise ValueError("`dind` on the host's network would rewrite this machine's firewall")
+        return self
 
 
 class KubernetesHost(BaseHost):

@@ -58,6 +58,11 @@ class LiveSettings:
         """What was asked for but is not in force, a sentence each."""
         return [*filter(None, [self._file_error]), *self._not_in_force]
 
+    @property
+    def set_aside(self) -> list[str]:
+        """Keys whose stored values are not in force."""
+        return [key for key in self._stored if key not in self.layers.stored]
+
     def rows(self) -> list[Row]:
         return describe(self.current, self.layers)
 
@@ -135,7 +140,7 @@ class LiveSettings:
             raise SettingsError(f"{key} is {row.change.value}: set it in {self.path}")
 
     def _apply(self, layers: Layers) -> None:
-        self.layers, problems = _with_valid(layers, self._stored)
+        self.layers, problems = with_valid(layers, self._stored)
         settings = self.layers.resolve()
         fixed = {key: getattr(self.current, key) for key in _START_UP_KEYS}
         problems += [
@@ -147,7 +152,7 @@ class LiveSettings:
         self.changed.send()
 
 
-def _with_valid(layers: Layers, stored: Mapping[str, Any]) -> tuple[Layers, list[str]]:
+def with_valid(layers: Layers, stored: Mapping[str, Any]) -> tuple[Layers, list[str]]:
     """Set aside stored values that the file contradicts: only a running daemon can reset them."""
     try:
         layers.with_stored(stored).resolve()

@@ -23,7 +23,7 @@ from app.settings.fields import (
     StartUp,
     WebUrl,
 )
-from app.settings.hosts import DockerHost, Host, ProcessHost, default_ceiling
+from app.settings.hosts import DockerHost, Host, KubernetesHost, ProcessHost, default_ceiling
 from app.settings.pools import Pool
 
 MAX_LABELS = 100  # GitHub's limit for one runner
@@ -171,7 +171,9 @@ class Settings(Section):
     @property
     def secret_paths(self) -> list[Path]:
         """What no job may reach."""
-        files = (self.github.private_key_file, self.github.webhook_secret_file)
+        files = [self.github.private_key_file, self.github.webhook_secret_file]
+        files += [h.tls_dir for h in self.hosts.values() if isinstance(h, DockerHost)]
+        files += [h.kubeconfig for h in self.hosts.values() if isinstance(h, KubernetesHost)]
         return [self.state_dir, self.token_file, *filter(None, files)]
 
     @model_validator(mode="after")

@@ -78,13 +78,17 @@ def _migrations() -> list[tuple[int, str]]:
     return sorted((int(script.name[:3]), script.read_text("utf-8")) for script in scripts)
 
 
+def verify(path: Path) -> None:
+    """Read-only, because closing a writable connection would checkpoint into the file."""
+    with reading(path) as connection:
+        verdict = connection.execute("PRAGMA quick_check(1)").fetchone()[0]
+    if verdict != "ok":
+        raise _damaged(path, verdict.splitlines()[-1])
+
+
 def _prepare(path: Path) -> None:
     if path.exists():
-        # Read-only, because closing a writable connection would checkpoint into the file.
-        with reading(path) as connection:
-            verdict = connection.execute("PRAGMA quick_check(1)").fetchone()[0]
-            if verdict != "ok":
-                raise _damaged(path, verdict.splitlines()[-1])
+        verify(path)
     else:
         path.touch(mode=0o600)
     with closing(sqlite3.connect(path)) as connection:

@@ -1,0 +1,199 @@
+"""Wiring. Every loop is a named task, and one that dies takes the process down with it, visibly."""
+
+import asyncio
+import ipaddress
+import socket
+from collections.abc import AsyncIterator, Coroutine, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Protocol
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from app import statedir
+from app.admission.service import AdmissionService
+from app.clock import Clock
+from app.github.client import GitHub
+from app.model.runner import State
+from app.scaler.advisor import Advisor
+from app.scaler.scaler import Scaler
+from app.settings import DockerHost, SettingsError
+from app.settings.fields import Address
+from app.settings.live import LiveSettings
+from app.store.database import FILE_NAME, Database
+from app.store.demand import DemandStore
+from app.store.retention import keep_pruned
+from app.store.settings import StoredSettings
+from app.store.supply import SupplyStore
+from app.web.access import Access
+from app.web.server import build_app
+from app.web.services import Services
+from poller.poller import Poller
+from webhooks.receiver import Receiver
+
+STALLED_AFTER = 180.0
+
+
+class Loop(Protocol):
+    @property
+    def progress_at(self) -> float: ...
+
+    def run(self) -> Coroutine[Any, Any, None]: ...
+
+
+@dataclass(frozen=True)
+class Daemon:
+    url: str  # where this machine reaches it
+    access: Access
+    services: Services
+
+    def sign_in_link(self, next: str = "/") -> str:
+        base = self.services.settings.current.public_url or self.url
+        return base + self.access.sign_in_path(next)
+
+
+@asynccontextmanager
+async def running(
+    settings: LiveSettings, clock: Clock, notice: str | None = None
+) -> AsyncIterator[Daemon]:
+    """Leaving the block stops the daemon, and none of its runners."""
+    config = settings.current
+    async with AsyncExitStack() as stack:
+        stack.enter_context(statedir.claimed(config.state_dir))
+        listener = stack.enter_context(_bind("listen", config.listen))
+        second = config.webhook_listen
+        tunnel = stack.enter_context(_bind("webhook_listen", second)) if second else None
+        access = Access.open(config.token_file, clock)
+        database = await stack.enter_async_context(Database.open(config.state_dir / FILE_NAME))
+        await settings.attach(StoredSettings(database))
+        demand = await DemandStore.open(database, clock)
+        github = await stack.enter_async_context(GitHub(settings, clock))
+        url = _local_url(listener)
+        stack.enter_context(statedir.advertised(config.state_dir, url))
+        install_id = statedir.install_id(config.state_dir)
+
+        tasks = await stack.enter_async_context(_background())
+        services = await _start(
+            tasks, settings, clock, database, demand, github, install_id, notice
+        )
+        receive = Receiver(demand, settings, clock).handle
+        await stack.enter_async_context(_serving(build_app(services, access, receive), listener))
+        if tunnel:
+            await stack.enter_async_context(_serving(_webhook_only(receive), tunnel))
+        yield Daemon(url, access, services)
+
+
+async def _start(
+    tasks: asyncio.TaskGroup,
+    settings: LiveSettings,
+    clock: Clock,
+    database: Database,
+    demand: DemandStore,
+    github: GitHub,
+    install_id: str,
+    notice: str | None,
+) -> Services:
+    supply = SupplyStore(database)
+    advisor = Advisor(database, demand, settings, clock)
+    scaler = await Scaler.open(tasks, settings, clock, demand, supply, github, advisor, install_id)
+    admission = AdmissionService(database, settings, clock, scaler.runner_folders)
+    scaler.changed.connect(lambda: admission.set_outside_jobs(_local_containers(scaler, settings)))
+    loops: dict[str, Loop] = {
+        "scaler": scaler,
+        "poller": Poller(github, demand, settings, clock),
+        "admission": admission,
+        "advisor": advisor,
+    }
+    for name, loop in loops.items():
+        tasks.create_task(loop.run(), name=name)
+    tasks.create_task(scaler.sample(), name="sampler")
+    tasks.create_task(settings.watch(clock), name="config file")
+    cutoff = partial(_retention_cutoff, settings, clock, github)
+    tasks.create_task(
+        keep_pruned([demand, supply, admission, advisor], clock, cutoff), name="pruner"
+    )
+    stalled = partial(_stalled, loops, clock)
+    return Services(
+        settings,
+        clock,
+        database,
+        demand,
+        supply,
+        github,
+        scaler,
+        admission,
+        advisor,
+        stalled,
+        notice,
+    )
+
+
+def _stalled(loops: Mapping[str, Loop], clock: Clock) -> list[str]:
+    now = clock.monotonic()
+    return [name for name, loop in loops.items() if now - loop.progress_at > STALLED_AFTER]
+
+
+def _retention_cutoff(settings: LiveSettings, clock: Clock, github: GitHub) -> float | None:
+    """Only while GitHub agrees on the date: a clock that is years ahead would prune everything."""
+    skew = github.clock_skew
+    if skew is None or abs(skew) > 3600:
+        return None
+    return clock.now() - settings.current.history.retention
+
+
+def _local_containers(scaler: Scaler, settings: LiveSettings) -> int:
+    """They share this machine's limit, but cannot take the job hooks' slots."""
+    hosts = settings.current.hosts
+    local = {name for name, host in hosts.items() if isinstance(host, DockerHost) and host.is_local}
+    return sum(r.host in local and r.state is not State.GONE for r in scaler.snapshot.runners)
+
+
+class _Stop(Exception):
+    pass
+
+
+@asynccontextmanager
+async def _background() -> AsyncIterator[asyncio.TaskGroup]:
+    """A task group that cancels its tasks at the end, rather than wait for them."""
+    try:
+        async with asyncio.TaskGroup() as tasks:
+            yield tasks
+            raise _Stop
+    except* _Stop:
+        pass
+
+
+def _bind(setting: str, address: Address) -> socket.socket:
+    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+    try:
+        return socket.create_server(address, family=family, backlog=1024)
+    except OSError as error:
+        reason = (error.strerror or str(error)).partition(" (while")[0]
+        raise SettingsError(f"{setting}: cannot listen on {address}: {reason}") from None
+
+
+def _local_url(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    if ipaddress.ip_address(host).is_unspecified:
+        host = "::1" if listener.family == socket.AF_INET6 else "127.0.0.1"
+    return f"http://{Address(host, port)}"
+
+
+def _webhook_only(receive: Handler) -> web.Application:
+    app = web.Application()
+    app.router.add_post("/webhook", receive)
+    return app
+
+
+@asynccontextmanager
+async def _serving(app: web.Application, listener: socket.socket) -> AsyncIterator[None]:
+    # No access log, since sign-in codes are in URLs.
+    server = web.AppRunner(app, access_log=None, shutdown_timeout=2, auto_decompress=False)
+    await server.setup()
+    try:
+        await web.SockSite(server, listener, backlog=1024).start()
+        yield
+    finally:
+        await server.cleanup()

@@ -1,0 +1,1 @@
+"""Takes snapshots, asks the planner, and carries out its plans."""

@@ -1,0 +1,60 @@
+"""Recording refusals and dry-run decisions when they change, not every time that they are made."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator
+
+from app.model.decision import Decision
+from app.model.roster import Roster
+from app.model.runner import Kind
+from app.model.units import counted
+from app.planner.result import Cause, Deficit, Plan
+
+FORGET_AFTER = 60.0  # a decision that comes back later than this is news again
+
+
+class Journal:
+    def __init__(self) -> None:
+        self._made_at: dict[Hashable, float] = {}
+
+    def news(self, plan: Plan, roster: Roster, now: float, dry_run: bool) -> list[Decision]:
+        made = dict(_refusals(plan, roster, now, dry_run))
+        if dry_run:
+            made |= _would_do(plan, roster, now)
+        recent = {key: at for key, at in self._made_at.items() if now - at < FORGET_AFTER}
+        self._made_at = recent | dict.fromkeys(made, now)
+        return [decision for key, decision in made.items() if key not in recent]
+
+
+def _refusals(
+    plan: Plan, roster: Roster, now: float, dry_run: bool
+) -> Iterator[tuple[Hashable, Decision]]:
+    by_reason: dict[tuple[str, str], list[Deficit]] = defaultdict(list)
+    for deficit in plan.deficits:
+        if deficit.why.cause is not Cause.STARTING:
+            by_reason[deficit.pool, deficit.why.detail].append(deficit)
+    for (pool, detail), deficits in by_reason.items():
+        short = counted(sum(deficit.runners for deficit in deficits), "runner")
+        target = roster.name_of(deficits[0].target)
+        target += f" and {len(deficits) - 1} more" if deficits[1:] else ""
+        reason = f"{detail} That leaves it {short} short."
+        # Readings move all the time, so only different words make a different decision.
+        key = (pool, dry_run, re.sub(r"[\d.,]+|s\b", "", detail))
+        yield key, Decision(now, "refuse", pool, None, target, reason, dry_run)
+
+
+def _would_do(plan: Plan, roster: Roster, now: float) -> Iterator[tuple[Hashable, Decision]]:
+    for launch, count in Counter(plan.launches).items():
+        reason = f"{counted(count, 'runner')}: {launch.reason}"
+        target = roster.name_of(launch.target)
+        yield (
+            (launch, count),
+            Decision(now, "launch", launch.pool, launch.host, target, reason, True),
+        )
+    for runner, why in plan.retirements:
+        if runner.kind is Kind.PERSISTENT:
+            target, reason = roster.name_of(runner.target), f"{runner.name}: {why}"
+            yield (
+                runner.key,
+                Decision(now, "retire", runner.pool, runner.host, target, reason, True),
+            )

@@ -1,0 +1,65 @@
+"""Gathering what a plan depends on, as copies that stay still while it is made."""
+
+from dataclasses import replace
+
+from app.model.host import HostState
+from app.model.roster import Target
+from app.planner.snapshot import Backoff, Memory, Snapshot
+from app.scaler.adoption import Adoption
+from app.scaler.advisor import Advisor
+from app.scaler.groups import Groups
+from app.scaler.hosts import Link
+from app.scaler.package import Packages
+from app.scaler.parts import Parts
+
+
+class Snapshots:
+    def __init__(
+        self, parts: Parts, groups: Groups, packages: Packages, adoption: Adoption, advisor: Advisor
+    ) -> None:
+        self._parts = parts
+        self._groups = groups
+        self._packages = packages
+        self._adoption = adoption
+        self._advisor = advisor
+
+    def take(self, memory: Memory) -> Snapshot:
+        parts, demand = self._parts, self._parts.demand
+        now = parts.clock.now()
+        snapshot = Snapshot(
+            now=now,
+            roster=demand.roster,
+            hosts={name: self._host_state(link) for name, link in parts.hosts.links.items()},
+            jobs=list(demand.jobs.values()),
+            runs=dict(demand.runs),
+            coverage=dict(demand.coverage),
+            runners=list(parts.fleet.runners.values()),
+            memory=memory,
+            backoffs={**parts.backoffs.current, **self._without_a_package(now)},
+            groups=self._groups.by_pool(),
+            wants=self._advisor.wants,
+        )
+        warm = self._advisor.warm(snapshot, parts.settings.current)
+        return replace(snapshot, warm=warm) if warm else snapshot
+
+    def _host_state(self, link: Link) -> HostState:
+        settings, report = self._parts.settings.current, link.state.report
+        if unplaced := self._adoption.unplaced.get(link.name):
+            working = sum(found.working for found in unplaced)
+            report = replace(report, foreign_jobs=report.foreign_jobs + working)
+        in_use = any(link.name in settings.hosts_of(pool) for pool in settings.pools.values())
+        if settings.autoscale != "live" or not in_use:
+            report = replace(report, preparing=None)  # nothing is being fetched
+        drained = self._parts.hosts.is_drained(link, settings)
+        return replace(link.state, report=report, drained=drained)
+
+    def _without_a_package(self, now: float) -> dict[tuple[str, str | Target], Backoff]:
+        """To a waiting job, a download that keeps failing is a launch that keeps failing."""
+        settings, links = self._parts.settings.current, self._parts.hosts.links
+        return {
+            (name, host): Backoff(1, now, now + 5, problem)
+            for host, problem in self._packages.problems.items()
+            if host in links and links[host].state.report.preparing
+            for name, pool in settings.pools.items()
+            if host in settings.hosts_of(pool)
+        }

@@ -1,0 +1,72 @@
+"""An invented organization at work, for the demo: busy repos, and a few jobs that cannot run."""
+
+import asyncio
+import random
+
+from app.simulator.model import Job, JobSpec, Repo, Run
+from app.simulator.server import Simulator
+
+BUILD = ("self-hosted", "build")
+GPU = ("self-hosted", "gpu")
+
+_NIGHTLY = """\
+on:
+  schedule:
+    - cron: "0 2 * * 1-5"
+jobs:
+  nightly:
+    runs-on: [self-hosted, build]
+"""
+_WORKFLOWS = {
+    "acme/api": [
+        JobSpec("lint", BUILD, 2),
+        JobSpec("test", BUILD, 4, matrix=3),
+        JobSpec("package", BUILD, 2, needs=["lint", "test"]),
+    ],
+    "acme/web": [JobSpec("build", BUILD, 3), JobSpec("e2e", BUILD, 5, matrix=2, needs=["build"])],
+    "acme/models": [JobSpec("train", GPU, 6), JobSpec("evaluate", GPU, 3, needs=["train"])],
+    "acme/docs": [JobSpec("links", ["ubuntu-latest"], 4), JobSpec("site", BUILD, 3)],
+}
+_BRANCHES = ("main", "fix-retries", "new-search", "bump-deps")
+BUSY_ENOUGH = 8  # queued jobs
+
+
+class Office:
+    def __init__(self, sim: Simulator) -> None:
+        self.repos = [sim.add_repo(name) for name in _WORKFLOWS]
+        self.repos[0].workflows["nightly.yml"] = _NIGHTLY
+        self._sim = sim
+        self._random = random.Random(0)
+        self._runs: list[Run] = []
+
+    @property
+    def jobs(self) -> list[Job]:
+        """Those that self-hosted runners should serve."""
+        return [job for run in self._runs for job in run.jobs if "self-hosted" in job.labels]
+
+    @property
+    def finished(self) -> bool:
+        return all(run.status == "completed" for run in self._runs)
+
+    async def work(self) -> None:
+        self._make_trouble()
+        for repo in self.repos:
+            self._push(repo)
+        while True:
+            await asyncio.sleep(self._random.uniform(1, 4))
+            if sum(job.status == "queued" for job in self.jobs) < BUSY_ENOUGH:
+                self._push(self._random.choice(self.repos))
+
+    def cancel_all(self) -> None:
+        for run in self._runs:
+            if run.status != "completed":
+                self._sim.runs.cancel(run)
+
+    def _push(self, repo: Repo) -> None:
+        branch = self._random.choice(_BRANCHES)
+        self._runs.append(self._sim.runs.create(repo, *_WORKFLOWS[repo.full_name], branch=branch))
+
+    def _make_trouble(self) -> None:
+        api, web, *_ = self.repos
+        self._sim.runs.create(web, JobSpec("screenshots", ["self-hosted", "biuld"]))
+        self._sim.runs.create(api, JobSpec("deploy", BUILD, environment="production"))

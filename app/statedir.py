@@ -1,0 +1,57 @@
+"""`state_dir`: private to its user, and used by one daemon at a time."""
+
+import fcntl
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from app.settings import SettingsError
+
+
+@contextmanager
+def claimed(state_dir: Path) -> Iterator[None]:
+    """The kernel holds the lock, so it ends with the process, however that ends."""
+    try:
+        state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with suppress(PermissionError):  # a cluster's volume belongs to root; files are 0600 too
+            state_dir.chmod(0o700)
+        lock = os.open(state_dir / "lock", os.O_CREAT | os.O_RDWR, 0o600)
+    except OSError as error:
+        raise SettingsError(f"state_dir: cannot use {state_dir}: {error.strerror}") from None
+    try:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise SettingsError(f"state_dir: another daemon is using {state_dir}") from None
+        yield
+    finally:
+        os.close(lock)
+
+
+@contextmanager
+def advertised(state_dir: Path, url: str) -> Iterator[None]:
+    """Tell the command line where the daemon listens."""
+    path = state_dir / "url"
+    _write(path, url)
+    try:
+        yield
+    finally:
+        path.unlink(missing_ok=True)
+
+
+def install_id(state_dir: Path) -> str:
+    """Marks all that this installation makes. It has its own file, to outlive the database."""
+    path = state_dir / "install-id"
+    if not path.exists():
+        _write(path, secrets.token_hex(3))
+    return path.read_text().strip()
+
+
+def _write(path: Path, text: str) -> None:
+    draft = path.with_suffix(".new")
+    with draft.open("w") as file:
+        print(text, file=file, flush=True)
+        os.fsync(file.fileno())
+    draft.replace(path)
