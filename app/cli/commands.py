@@ -16,6 +16,7 @@ from app.cli import (
     service,
     settings,
     status,
+    webhooks,
     whatif,
 )
 
@@ -66,6 +67,7 @@ cli.add_typer(settings.commands, name="settings")
 cli.add_typer(runners.commands, name="runners")
 cli.add_typer(hosts.commands, name="hosts")
 cli.add_typer(hooks.commands, name="hooks")
+cli.add_typer(webhooks.commands, name="webhooks")
 cli.add_typer(history.commands, name="history")
 cli.command()(whatif.whatif)
 cli.add_typer(service.commands, name="service")

@@ -153,6 +153,10 @@ class DemandStore:
         self._errands.jobs[job.id] = job.repo_id
         self.asked.send()
 
+    def request_run(self, run: Run) -> None:
+        self._errands.runs[run.id] = run.repo_id
+        self.asked.send()
+
     def request_roster(self, installation_id: int | None = None) -> None:
         """Have the installations read at once, with the repos of this one, or else of all."""
         self._errands.rosters.add(installation_id)

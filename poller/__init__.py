@@ -1,0 +1,1 @@
+"""The polling feed: discovers repos, walks their runs, and re-reads what is in doubt."""

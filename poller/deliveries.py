@@ -1,0 +1,68 @@
+"""How the webhook feed is doing. GitHub's delivery log names the repos that a downtime cost."""
+
+from collections.abc import Collection
+
+from app.github.budget import Priority
+from app.github.errors import NotFound
+from app.github.payloads import Delivery
+from app.model.health import WebhookState
+from poller.agenda import Chore
+from poller.context import Context
+
+_INTERVAL = 60.0
+_PAGES = 10
+_SLOW = 10.0  # a webhook may trail the poller by this much without counting as lost
+_LATELY = 900.0
+_QUIET_AFTER = 3  # jobs that only the poller found since the last delivery
+
+
+def webhook_state(
+    last_delivery: float | None, found: Collection[float], now: float
+) -> WebhookState:
+    """`found` holds the times at which the poller found jobs that no webhook has announced."""
+    missed = [at for at in found if now - at > _SLOW]
+    if sum(at > (last_delivery or 0) for at in missed) >= _QUIET_AFTER:
+        return WebhookState.QUIET
+    if any(now - at < _LATELY for at in missed):
+        return WebhookState.LOSSY
+    recent = last_delivery is not None and now - last_delivery < _LATELY
+    return WebhookState.HEALTHY if recent else WebhookState.UNPROVEN
+
+
+def never_delivered(log: list[Delivery]) -> list[Delivery]:
+    """One failed attempt for each event that no attempt delivered."""
+    delivered = {attempt.guid for attempt in log if not attempt.failed}
+    return list(
+        {attempt.guid: attempt for attempt in log if attempt.guid not in delivered}.values()
+    )
+
+
+class DeliveryLog:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._demand = context.demand
+        self._newest: int | None = None
+
+    def plan(self, delay: float = 0.0) -> None:
+        chore = Chore("the delivery log", None, Priority.RECHECK, self._read, _INTERVAL)
+        self._context.agenda.plan(chore, delay)
+
+    async def _read(self) -> None:
+        if self._context.live.credentials.webhook_secret is None:
+            return
+        try:
+            log = await self._context.github.deliveries(_PAGES, until=self._newest)
+        except NotFound:  # the App has no webhook
+            log = []
+        for delivery in never_delivered(log):
+            self._demand.health.failed_deliveries += 1
+            self._make_up_for(delivery)
+        self._newest = log[0].id if log else self._newest
+        self.plan(_INTERVAL)
+
+    def _make_up_for(self, delivery: Delivery) -> None:
+        known = delivery.repository_id in self._demand.roster.repos
+        if delivery.repository_id and known and delivery.event.startswith("workflow_"):
+            self._demand.request_poll(delivery.repository_id)
+        else:
+            self._demand.request_roster(delivery.installation_id or None)

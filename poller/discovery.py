@@ -1,0 +1,97 @@
+"""Keeps the roster equal to what GitHub lists: installations, and the repos of each."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from app.github.budget import Priority
+from app.github.errors import GitHubError
+from app.github.pages import PAGE_SIZE
+from app.model import membership
+from app.model.roster import Installation
+from poller.agenda import Chore
+from poller.context import Context
+
+_SECONDS_PER_PAGE = 30.0  # between routine listings: any push changes a page, so few are free
+_PROMPT_SECONDS_PER_PAGE = 1.0  # between listings that late webhooks keep asking for
+
+
+class Discovery:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._demand = context.demand
+        self._clock = context.clock
+        self._began_at: dict[int | None, float] = {}  # None stands for the list of installations
+        self._listed: dict[int | None, int] = {}  # how many pages the last good listing had
+        self._problems: dict[int | None, str] = {}
+
+    @property
+    def done(self) -> bool:
+        return all(id in self._listed for id in self._subjects())
+
+    @property
+    def problems(self) -> list[str]:
+        suspended = (each for each in self._demand.roster.installations.values() if each.suspended)
+        return [
+            *(self._problems[id] for id in self._subjects() if id in self._problems),
+            *(f"The App is suspended on {each.account}." for each in suspended),
+        ]
+
+    def request(self, installation_id: int | None) -> None:
+        """Soon read the installations, and the repos of this one, or else of all."""
+        for id in self._subjects():
+            if id is None or installation_id in (None, id):
+                gap = _PROMPT_SECONDS_PER_PAGE * self._listed.get(id, 1)
+                self._plan(id, self._began_at.get(id, -math.inf) + gap - self._clock.monotonic())
+
+    def _subjects(self) -> list[int | None]:
+        installations = self._demand.roster.installations.values()
+        return [None, *(each.id for each in installations if not each.suspended)]
+
+    def _plan(self, id: int | None, delay: float) -> None:
+        work = self._read_installations if id is None else partial(self._read_repos, id)
+        key = "installations" if id is None else ("repos of installation", id)
+        self._context.agenda.plan(Chore(key, id, Priority.RECHECK, work), max(0, delay))
+
+    async def _read_installations(self) -> None:
+        before = self._demand.roster
+        with self._reading(None, "The App's installations"):
+            listed = await self._context.github.installations()
+        await self._demand.revise(lambda now: membership.installations_listed(now, before, listed))
+        for each in listed:
+            if each.suspended:
+                self._listed.pop(each.id, None)
+            elif self._is_news(each, before.installations.get(each.id)):
+                self._plan(each.id, 0)
+        self._finished(None, len(listed))
+
+    def _is_news(self, installation: Installation, before: Installation | None) -> bool:
+        planned = ("repos of installation", installation.id) in self._context.agenda
+        return installation != before or not planned
+
+    async def _read_repos(self, id: int) -> None:
+        before = self._demand.roster
+        if id not in self._subjects():
+            return
+        with self._reading(id, f"The repos of {before.installations[id].account}"):
+            listed = await self._context.github.repos(id, Priority.RECHECK)
+        await self._demand.revise(lambda now: membership.repos_listed(now, before, id, listed))
+        self._finished(id, len(listed))
+
+    @contextmanager
+    def _reading(self, id: int | None, what: str) -> Iterator[None]:
+        self._began_at[id] = self._clock.monotonic()
+        try:
+            yield
+        except GitHubError as error:
+            self._problems[id] = f"{what} could not be listed. {error}"
+            self._demand.asked.send()
+            raise
+        self._problems.pop(id, None)
+
+    def _finished(self, id: int | None, items: int) -> None:
+        self._listed[id] = pages = 1 + items // PAGE_SIZE
+        idle_interval = self._context.live.current.poll.idle_interval
+        self._plan(id, max(idle_interval, _SECONDS_PER_PAGE * pages if pages > 1 else 0))
+        self._demand.asked.send()

@@ -1,0 +1,83 @@
+"""Fetches each repo's finished jobs, newest first, in steps that a restart resumes.
+
+Each step searches anew from the oldest run so far, so GitHub's cap on results is never reached.
+"""
+
+from contextlib import suppress
+from functools import partial
+
+from app.github.budget import Priority
+from app.github.errors import NotFound
+from app.github.reader import SEARCH_CAP, RepoReader
+from app.model.health import HistoryProgress
+from app.model.job import Feed, Run, Status
+from app.model.merge import Observation
+from app.store.backfill import Span
+from poller.agenda import Chore
+from poller.context import Context
+
+_LONGEST_RETRY = 3600.0
+
+
+class History:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._backfills = context.demand.backfills
+
+    def plan(self, repo_id: int) -> None:
+        if self._is_wanted(repo_id) and (repo := self._context.repo(repo_id)):
+            key, work = ("history of repo", repo_id), partial(self._step, repo_id)
+            chore = Chore(key, repo.installation_id, Priority.HISTORY, work, _LONGEST_RETRY)
+            self._context.agenda.plan(chore)
+
+    def progress(self) -> HistoryProgress:
+        fractions = [self._fraction(repo_id) for repo_id in self._context.interest.repo_ids]
+        if not fractions or not self._wanted:
+            return HistoryProgress()
+        return HistoryProgress(len(fractions), fractions.count(1), sum(fractions) / len(fractions))
+
+    @property
+    def _wanted(self) -> int:
+        history = self._context.live.current.history
+        return int(min(history.backfill, history.retention))
+
+    def _is_wanted(self, repo_id: int) -> bool:
+        return repo_id in self._context.interest.repo_ids and self._fraction(repo_id) < 1
+
+    def _fraction(self, repo_id: int) -> float:
+        oldest, newest = self._backfills.spans.get(repo_id, (0, 0))
+        return min(1, (newest - oldest) / self._wanted) if self._wanted else 1
+
+    async def _step(self, repo_id: int) -> None:
+        reader = self._context.reader(repo_id, Priority.HISTORY)
+        if reader is None or not self._is_wanted(repo_id):
+            return
+        now = int(self._context.clock.now())
+        span = self._backfills.spans.get(repo_id, Span(now, now))
+        oldest = await self._fetch(reader, span.newest - self._wanted, span.oldest)
+        await self._backfills.save_span(repo_id, Span(oldest, span.newest))
+        self.plan(repo_id)
+
+    async def _fetch(self, reader: RepoReader, since: float, until: float) -> float:
+        """Fetch some of the newest runs in this time, and return how far back that reached."""
+        resume, count = None, 0
+        while count < SEARCH_CAP:
+            page = await reader.finished_runs(since, until, resume)
+            for listed in page.items:
+                with suppress(NotFound):  # deleted meanwhile
+                    await self._fetch_jobs(reader, listed.run)
+            resume, count = page.next_query, count + len(page.items)
+            if not page.items or (resume is None and count < SEARCH_CAP):
+                return since
+            if since < (oldest := min(listed.created_at for listed in page.items)) < until:
+                return oldest  # that second may hold more runs, so it is read again
+        return until - 1  # one second holds more runs than GitHub will list
+
+    async def _fetch_jobs(self, reader: RepoReader, run: Run) -> None:
+        resume = None
+        while True:
+            page = await reader.jobs(run, resume, attempts="all")
+            finished = [job for job in page.items if job.status is Status.COMPLETED]
+            await self._context.demand.observe(Observation(Feed.HISTORY, finished))
+            if (resume := page.next_query) is None:
+                return

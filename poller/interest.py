@@ -1,0 +1,48 @@
+"""Which repos and jobs a pool could serve. This rations attention only, so it errs towards yes."""
+
+from app.model.job import Job
+from app.model.labels import Labels, fits, github_hosted
+from app.model.membership import reachable
+from app.model.roster import Roster
+from app.settings import Pool, ProcessHost, Settings
+
+_ANY_PLATFORM = ("self-hosted", "Linux", "macOS", "X64", "ARM64", "ARM")
+
+
+class Interest:
+    def __init__(self, settings: Settings, roster: Roster) -> None:
+        self.settings = settings
+        self.roster = roster
+        self._pools = [(pool, _labels_of(pool, settings)) for pool in settings.pools.values()]
+        # Hand-registered runners can serve any repo, and without pools we are only observing.
+        self._everything = not settings.pools or any(
+            isinstance(host, ProcessHost) and host.runner_dirs for host in settings.hosts.values()
+        )
+        self.repo_ids = {
+            repo.id
+            for repo in roster.repos.values()
+            if reachable(roster, repo)
+            and (self._everything or any(pool.serves(repo.name) for pool, _ in self._pools))
+        }
+
+    def could_serve(self, job: Job) -> bool:
+        if self._everything and not github_hosted(job.labels):
+            return True
+        return bool(self._pools_for(job))
+
+    def needs_run(self, job: Job) -> bool:
+        """Whether a launch for this job waits until its run is known."""
+        return any(not pool.allow_forks or pool.events for pool in self._pools_for(job))
+
+    def _pools_for(self, job: Job) -> list[Pool]:
+        if job.repo_id not in self.repo_ids:
+            return []
+        name = self.roster.repos[job.repo_id].name
+        return [
+            pool for pool, labels in self._pools if fits(job.labels, labels) and pool.serves(name)
+        ]
+
+
+def _labels_of(pool: Pool, settings: Settings) -> Labels:
+    hosts = (label for host in settings.hosts_of(pool) for label in settings.hosts[host].labels)
+    return (*(_ANY_PLATFORM if pool.default_labels else ()), *pool.labels, *hosts)

@@ -1,0 +1,137 @@
+"""The poller's loop: turns the store's errands and changes of settings or roster into chores."""
+
+import asyncio
+import logging
+import math
+
+from app.clock import Clock
+from app.github.client import GitHub
+from app.model.health import WebhookState
+from app.model.job import Status
+from app.settings.live import LiveSettings
+from app.store.demand import DemandStore
+from app.store.demand_mirror import Errands
+from poller.agenda import Agenda
+from poller.context import Context
+from poller.deliveries import DeliveryLog, webhook_state
+from poller.discovery import Discovery
+from poller.ghosts import Ghosts
+from poller.history import History
+from poller.interest import Interest
+from poller.polls import Polls
+from poller.rechecks import Rechecks
+from poller.schedules import Schedules
+
+log = logging.getLogger(__name__)
+
+_REVIEW_INTERVAL = 5.0
+_QUIET = (
+    "Webhooks have gone quiet while polling keeps finding jobs. "
+    "Check the App's webhook URL and secret, and the way from GitHub to this machine."
+)
+
+
+class Poller:
+    def __init__(
+        self, github: GitHub, demand: DemandStore, settings: LiveSettings, clock: Clock
+    ) -> None:
+        self._github = github
+        self._demand = demand
+        self._settings = settings
+        self._clock = clock
+        self._wake = asyncio.Event()
+        self.progress_at = clock.monotonic()
+        demand.asked.connect(self._wake.set)
+        settings.changed.connect(self._wake.set)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            agenda = Agenda(self._github, self._clock, tasks)
+            dispatch = Dispatch(
+                Context(self._github, self._demand, self._settings, self._clock, agenda)
+            )
+            while True:
+                self.progress_at = self._clock.monotonic()
+                errands = self._demand.take_errands()
+                if self._github.configured:
+                    dispatch.step(errands)
+                await self._clock.wait(self._wake, _REVIEW_INTERVAL)
+
+
+class Dispatch:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._demand = context.demand
+        self._rechecks = Rechecks(context)
+        self._polls = Polls(context, self._rechecks)
+        self._discovery = Discovery(context)
+        self._deliveries = DeliveryLog(context)
+        self._history = History(context)
+        self._schedules = Schedules(context)
+        self._ghosts = Ghosts(context, self._discovery, self._polls)
+        self._followed: Interest | None = None
+        self._roster_read = False
+        self._reviewed_at = -math.inf
+
+    def step(self, errands: Errands) -> None:
+        interest = self._context.interest
+        if interest is not self._followed:
+            self._follow(interest)
+        if self._discovery.done != self._roster_read:
+            self._roster_read = self._discovery.done
+            self._demand.watch(interest.repo_ids, self._roster_read)
+        self._run(errands)
+        if self._context.clock.monotonic() - self._reviewed_at >= _REVIEW_INTERVAL - 0.01:
+            self._review()
+        health = self._demand.health
+        quiet = [_QUIET] if health.webhooks is WebhookState.QUIET else []
+        if (problems := self._discovery.problems + quiet) != health.problems:
+            health.problems = problems
+            self._demand.changed.send()
+
+    def _follow(self, interest: Interest) -> None:
+        before, self._followed = self._followed, interest
+        new_settings = before is None or before.settings is not interest.settings
+        if new_settings:
+            self._deliveries.plan()
+            self._discovery.request(None)
+            self._ghosts.plan()
+        self._demand.watch(interest.repo_ids, self._roster_read)
+        self._polls.watch()
+        self._review()
+        for job in self._demand.jobs.values():
+            if job.status is Status.QUEUED and job.run_id not in self._demand.runs:
+                self._rechecks.unblock(job)
+        for repo_id in interest.repo_ids:
+            self._schedules.plan(repo_id)
+            self._history.plan(repo_id)
+
+    def _run(self, errands: Errands) -> None:
+        for job_id in errands.runless:
+            if job := self._demand.jobs.get(job_id):
+                self._rechecks.unblock(job)
+        for job_id, repo_id in errands.jobs.items():
+            self._rechecks.job(job_id, repo_id)
+        for run_id, repo_id in errands.runs.items():
+            self._rechecks.run(run_id, repo_id)
+        for installation_id in errands.rosters:
+            self._discovery.request(installation_id)
+        for repo_id in errands.polls:
+            self._polls.prompt(repo_id)
+        for repo_id in errands.stirred:
+            self._polls.stir(repo_id)
+
+    def _review(self) -> None:
+        health, clock = self._demand.health, self._context.clock
+        self._reviewed_at = clock.monotonic()
+        state = WebhookState.OFF
+        if self._context.live.credentials.webhook_secret:
+            state = webhook_state(
+                health.last_delivery_at, self._demand.unannounced.values(), clock.now()
+            )
+        if state is WebhookState.QUIET and health.webhooks is not state:
+            log.warning(_QUIET)
+        health.webhooks = state
+        health.history = self._history.progress()
+        health.cron_unreadable = self._schedules.unreadable
+        self._polls.project()

@@ -1,0 +1,135 @@
+"""When each repo is polled, and how far its queue can then be trusted."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from app.github.budget import Priority
+from app.github.errors import GitHubError, NotFound
+from app.github.reader import RepoReader
+from app.model.health import WebhookState
+from app.model.merge import GATED
+from app.model.roster import Certainty, Coverage
+from app.store.database import StoreError
+from poller.agenda import Chore
+from poller.context import Context
+from poller.projection import THOROUGH_EVERY, Load, project
+from poller.rechecks import Rechecks
+from poller.rotation import Rotation
+from poller.walk import Walk
+
+_RECENT = 600.0  # a repo stays active this long after its work last changed
+_PROMPT_GAP = 1.0  # between polls of one repo, however often they are asked for
+_FEW_REPOS = 100  # with more, a thorough first sweep would take most of an hour's share
+
+
+@dataclass(slots=True)
+class _State:
+    rotation: Rotation = field(default_factory=Rotation)
+    polls: int = 0
+    visits: int = 0  # in the last poll
+    polled_at: float = -math.inf
+    stirred_at: float = -math.inf
+
+
+class Polls:
+    def __init__(self, context: Context, rechecks: Rechecks) -> None:
+        self._context = context
+        self._demand = context.demand
+        self._clock = context.clock
+        self._rechecks = rechecks
+        self._watched: dict[int, _State] = {}
+
+    def watch(self) -> None:
+        """Follow a change of settings or roster. New repos are planned by `project`."""
+        repo_ids = self._context.interest.repo_ids
+        self._watched = {id: self._watched.get(id) or _State() for id in repo_ids}
+
+    def project(self) -> None:
+        """Fit the intervals to the budget. A planned poll may be brought forward."""
+        active, idle, runs = Counter[int](), Counter[int](), Counter[int]()
+        for repo_id, state in self._watched.items():
+            installation_id = self._demand.roster.repos[repo_id].installation_id or 0
+            (active if self._is_active(repo_id) else idle)[installation_id] += 1
+            runs[installation_id] += state.visits
+        quotas, health = self._context.github.quotas, self._demand.health
+        health.projections = {
+            id: project(
+                Load(active[id], idle[id], runs[id]),
+                self._context.live.current.poll,
+                quotas[id].limit if id in quotas else None,
+                health.webhooks is WebhookState.HEALTHY,
+            )
+            for id in active.keys() | idle.keys()
+        }
+        for repo_id in self._watched:
+            if not self._context.agenda.is_failing(("repo", repo_id)):
+                self._plan_next(repo_id)
+
+    def stir(self, repo_id: int) -> None:
+        if state := self._watched.get(repo_id):
+            was_quiet = self._clock.monotonic() - state.stirred_at >= _RECENT
+            state.stirred_at = self._clock.monotonic()
+            if was_quiet:
+                self._plan_next(repo_id)
+
+    def prompt(self, repo_id: int) -> None:
+        if state := self._watched.get(repo_id):
+            self._plan(repo_id, Priority.RECHECK, state.polled_at + _PROMPT_GAP)
+        else:
+            self.once(repo_id)
+
+    def once(self, repo_id: int) -> None:
+        """Poll a repo that no pool serves, so that jobs which its webhooks left open are closed."""
+        self._plan(repo_id, Priority.IDLE, -math.inf)
+
+    def _is_active(self, repo_id: int) -> bool:
+        if self._clock.monotonic() - self._watched[repo_id].stirred_at < _RECENT:
+            return True
+        runs = self._demand.open_work.get(repo_id, {}).values()
+        return any(self._demand.jobs[id].status not in GATED for ids in runs for id in ids)
+
+    def _plan_next(self, repo_id: int) -> None:
+        state, repo = self._watched.get(repo_id), self._context.repo(repo_id)
+        projection = repo and self._demand.health.projections.get(repo.installation_id or 0)
+        if state and projection:
+            if self._is_active(repo_id):
+                self._plan(repo_id, Priority.ACTIVE, state.polled_at + projection.interval)
+            else:
+                self._plan(repo_id, Priority.IDLE, state.polled_at + projection.idle_interval)
+
+    def _plan(self, repo_id: int, priority: Priority, due: float) -> None:
+        if repo := self._context.repo(repo_id):
+            work = partial(self._poll, repo_id, min(priority, Priority.ACTIVE))
+            longest_retry = self._context.live.current.poll.idle_interval
+            chore = Chore(("repo", repo_id), repo.installation_id, priority, work, longest_retry)
+            self._context.agenda.plan(chore, max(0, due - self._clock.monotonic()))
+
+    async def _poll(self, repo_id: int, priority: Priority) -> None:
+        if (reader := self._context.reader(repo_id, priority)) is None:
+            return
+        began = self._clock.now()
+        try:
+            certainty = await self._walk(reader, self._watched.get(repo_id) or _State())
+        except (GitHubError, StoreError) as error:
+            self._failed(reader, error)
+            raise
+        self._demand.cover(repo_id, Coverage(certainty, began))
+        self._plan_next(repo_id)
+
+    async def _walk(self, reader: RepoReader, state: _State) -> Certainty:
+        state.polled_at = self._clock.monotonic()
+        # In a large roster repos take turns to be thorough, which also spreads the cost.
+        turn = state.polls + (reader.repo.id if len(self._watched) > _FEW_REPOS else 0)
+        walk = Walk(self._context, self._rechecks, reader)
+        certainty = await walk.poll(state.rotation, thorough=turn % THOROUGH_EVERY == 0)
+        state.polls, state.visits = state.polls + 1, walk.visits
+        return certainty
+
+    def _failed(self, reader: RepoReader, error: Exception) -> None:
+        if old := self._demand.coverage.get(reader.repo.id):
+            unknown = replace(old, certainty=Certainty.UNKNOWN, problem=str(error))
+            self._demand.cover(reader.repo.id, unknown)
+            if isinstance(error, NotFound) and old.problem != unknown.problem:
+                self._demand.request_roster(reader.repo.installation_id)

@@ -1,0 +1,75 @@
+"""How often an installation's repos can be polled within its budget, and at what cost."""
+
+import math
+from typing import NamedTuple
+
+from app.github.auth import TOKEN_USE
+from app.github.budget import HOUR, READS_PER_MINUTE
+from app.github.pages import PAGE_SIZE
+from app.github.reader import SEARCH_CAP
+from app.model.health import Projection
+from app.settings.tree import Poll
+from poller.rotation import CAPS, JOB_PAGES, Kind
+from poller.walk import LISTINGS, RARE_LISTINGS
+
+THOROUGH_EVERY = 5  # polls
+_USUAL, _EXTRA = len(LISTINGS), len(RARE_LISTINGS) + 1  # with the unfiltered listing
+_LISTINGS = _USUAL + _EXTRA / THOROUGH_EVERY
+_WORST = (
+    (len(LISTINGS) + len(RARE_LISTINGS)) * SEARCH_CAP // PAGE_SIZE
+    + 1
+    + sum(CAPS.values()) * JOB_PAGES
+    + CAPS[Kind.UNLISTED]
+    + CAPS[Kind.STUCK]
+)
+_PACE = 0.95 * READS_PER_MINUTE / 60  # per second, leaving a little for re-reads
+_ACTIVE_PART = 0.85  # of the pace, at most, while there are idle repos
+_IDLE_PART = 0.7  # of the allowance, at most: changes in active repos need the rest
+_SLOWER, _SLOWER_IDLE = 1.5, 4  # while webhooks prove healthy
+_TOKEN_LIFE = HOUR * TOKEN_USE
+
+
+class Load(NamedTuple):
+    active: int  # repos
+    idle: int
+    runs: int  # whose jobs are read in one poll of each repo
+
+
+def project(load: Load, poll: Poll, limit: int | None, webhooks_healthy: bool) -> Projection:
+    asked = poll.interval * (_SLOWER if webhooks_healthy else 1)
+    asked_idle = max(asked, poll.idle_interval * (_SLOWER_IDLE if webhooks_healthy else 1))
+    allowance = None if limit is None else int(limit * poll.budget_share)
+    active_cost, idle_cost = load.active * _LISTINGS + load.runs, load.idle * _LISTINGS
+    interval = max(asked, active_cost / (_PACE * (_ACTIVE_PART if load.idle else 1)))
+    idle_interval = max(asked_idle, interval, idle_cost / (_PACE - active_cost / interval + 1e-9))
+    if allowance is not None:
+        interval = _affordable(
+            load.active, interval, allowance * (_ACTIVE_PART if load.idle else 1)
+        )
+        left = allowance - _charged(load.active, interval)
+        idle_interval = _affordable(load.idle, max(idle_interval, interval), left * _IDLE_PART)
+    charged = _charged(load.active, interval) + _charged(load.idle, idle_interval)
+    return Projection(
+        active_repos=load.active,
+        idle_repos=load.idle,
+        interval=interval,
+        idle_interval=idle_interval,
+        stretched=interval > asked or (load.idle > 0 and idle_interval > asked_idle),
+        allowance=allowance,
+        steady_per_poll=(load.active + load.idle) * _USUAL + load.runs,
+        worst_per_poll=(load.active + load.idle) * _WORST,
+        steady_per_hour=math.ceil(charged + load.runs / TOKEN_USE),
+        worst_per_hour=math.ceil(HOUR * (active_cost / interval + idle_cost / idle_interval)),
+    )
+
+
+def _charged(repos: int, interval: float) -> float:
+    """Requests an hour that are not free: a new token voids every ETag."""
+    polls = _TOKEN_LIFE / interval
+    return repos * (_USUAL * min(1, polls) + _EXTRA * min(1, polls / THOROUGH_EVERY)) / TOKEN_USE
+
+
+def _affordable(repos: int, interval: float, allowance: float) -> float:
+    while _charged(repos, interval) > max(allowance, 1):
+        interval *= 1.1
+    return interval

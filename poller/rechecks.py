@@ -1,0 +1,107 @@
+"""Reads by id: of runs that a launch waits for, and of whatever the feeds disagree about."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
+
+from app.github.budget import Priority
+from app.github.errors import MissingPermission, NotFound
+from app.github.reader import RepoReader
+from app.model.job import Feed, Job, Status
+from app.model.merge import REST_LAG, UNSTARTED, Observation, Presumed
+from poller.agenda import Chore
+from poller.context import Context
+
+_GONE_AFTER = 60.0  # a 404 sooner than this after a webhook may be the API lagging
+
+
+class Rechecks:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._demand = context.demand
+        self._clock = context.clock
+
+    def unblock(self, job: Job) -> None:
+        """Read the run of a queued job at once, if a launch waits for it."""
+        key = ("run", job.run_id)
+        if key not in self._context.agenda and self._context.interest.needs_run(job):
+            self._plan(key, job.repo_id, Priority.UNBLOCK, partial(self._read_run, job.run_id))
+
+    def job(self, job_id: int, repo_id: int) -> None:
+        job = self._demand.jobs.get(job_id)
+        matters = job is None or not job.labels or self._context.interest.could_serve(job)
+        priority = Priority.RECHECK if matters else Priority.IDLE
+        self._plan(("job", job_id), repo_id, priority, partial(self._read_job, job_id, priority))
+
+    def run(self, run_id: int, repo_id: int) -> None:
+        read = partial(self._read_run_and_jobs, run_id)
+        self._plan(("jobs of run", run_id), repo_id, Priority.RECHECK, read)
+
+    async def give_up(self, jobs: Iterable[Job], read_at: float) -> bool:
+        """Close jobs that GitHub says do not exist. False if it is too early to believe it."""
+        jobs, now = list(jobs), self._clock.now()
+        gone = [job for job in jobs if now - self._demand.known_since(job) >= _GONE_AFTER]
+        await self._demand.give_up(gone, Presumed.UNREACHABLE, read_at)
+        return len(gone) == len(jobs)
+
+    def _plan(
+        self,
+        key: tuple[str, int],
+        repo_id: int,
+        priority: Priority,
+        read: Callable[[RepoReader], Awaitable[None]],
+        delay: float = 0.0,
+    ) -> None:
+        async def work() -> None:
+            if reader := self._context.reader(repo_id, min(priority, Priority.ACTIVE)):
+                try:
+                    await read(reader)
+                except MissingPermission:
+                    return  # the repo's coverage says so, and its polls go on trying
+
+        if repo := self._context.repo(repo_id):
+            self._context.agenda.plan(Chore(key, repo.installation_id, priority, work), delay)
+
+    async def _read_run(self, run_id: int, reader: RepoReader) -> None:
+        jobs = partial(self._demand.jobs_of, reader.repo.id, run_id)
+        if run_id in self._demand.runs or not jobs():
+            return
+        read_at = self._clock.monotonic()
+        try:
+            listed = await reader.run(run_id)
+        except NotFound:
+            if await self.give_up(jobs(), read_at):
+                return
+            raise
+        await self._demand.mention(listed.repo)
+        await self._demand.observe(Observation(Feed.POLL, (), [listed.run], read_at, proven=True))
+        if listed.run.status is Status.COMPLETED:
+            self.run(run_id, reader.repo.id)
+
+    async def _read_run_and_jobs(self, run_id: int, reader: RepoReader) -> None:
+        read_at = self._clock.monotonic()
+        try:
+            run = (await reader.run(run_id)).run
+            page = await reader.jobs(run)
+            jobs = list(page.items)
+            while page.next_query:
+                page = await reader.jobs(run, page.next_query)
+                jobs += page.items
+        except NotFound:
+            return
+        await self._demand.observe(Observation(Feed.POLL, jobs, [run], read_at, proven=True))
+
+    async def _read_job(
+        self, job_id: int, priority: Priority, reader: RepoReader, again: bool = True
+    ) -> None:
+        read_at = self._clock.monotonic()
+        try:
+            job = await reader.job(job_id)
+        except NotFound:
+            stored = self._demand.jobs.get(job_id)
+            if stored is None or await self.give_up([stored], read_at):
+                return
+            raise
+        await self._demand.observe(Observation(Feed.POLL, [job], read_at=read_at))
+        if again and job.status in UNSTARTED:  # the API may not have caught up with the webhook
+            read = partial(self._read_job, job_id, priority, again=False)
+            self._plan(("job again", job_id), reader.repo.id, priority, read, REST_LAG / 2)

@@ -1,0 +1,87 @@
+"""Which of a repo's runs have their jobs read in this poll.
+
+New runs go first, then those read longest ago, so a capped poll goes on where the last stopped.
+Runs that show no work back off and have a cap of their own, so they cannot crowd out real ones.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from app.github.reader import Query
+from app.model.job import Run, Status
+
+JOB_PAGES = 3  # per run and poll; a full matrix is 256 jobs
+_PATIENCE = 60.0  # before a run without work begins to back off
+_LONGEST_REST = 1800.0
+
+
+class Kind(Enum):
+    QUEUED = auto()
+    IN_PROGRESS = auto()
+    HELD = auto()  # waiting or pending
+    UNLISTED = auto()  # it has open jobs here, but no listing shows it
+    STUCK = auto()
+
+
+CAPS = {Kind.QUEUED: 50, Kind.IN_PROGRESS: 30, Kind.HELD: 20, Kind.UNLISTED: 30, Kind.STUCK: 10}
+_KINDS = {Status.QUEUED: Kind.QUEUED, Status.IN_PROGRESS: Kind.IN_PROGRESS}
+
+
+@dataclass(slots=True)
+class Visit:
+    run_id: int
+    listed: Run | None  # as this poll's listings show it
+    read_at: float = -math.inf
+    barren_since: float | None = None
+    resume: Query | None = None  # the page of jobs at which a capped read stopped
+
+    @property
+    def kind(self) -> Kind:
+        if self.barren_since is not None and self.read_at - self.barren_since > _PATIENCE:
+            return Kind.STUCK
+        return _KINDS.get(self.listed.status, Kind.HELD) if self.listed else Kind.UNLISTED
+
+    def is_due(self, now: float) -> bool:
+        if self.barren_since is None or self.kind is not Kind.STUCK:
+            return True
+        return now - self.read_at >= min((self.read_at - self.barren_since) / 2, _LONGEST_REST)
+
+    def done(self, now: float, has_work: bool) -> None:
+        self.read_at = now
+        if has_work:
+            self.barren_since = None
+        elif self.barren_since is None:
+            self.barren_since = now
+
+
+class Rotation:
+    def __init__(self) -> None:
+        self._visits: dict[int, Visit] = {}
+
+    def choose(
+        self, runs: Mapping[int, Run | None], now: float, whole: bool
+    ) -> tuple[list[Visit], bool]:
+        """The visits to make, and whether a cap left any out. `whole`: all listings were read."""
+        if whole:
+            self._visits = {id: visit for id, visit in self._visits.items() if id in runs}
+        due = defaultdict(list)
+        for run_id, listed in runs.items():
+            visit = self._visit(run_id, listed)
+            if visit.is_due(now):
+                due[visit.kind].append(visit)
+        chosen = [v for kind in Kind for v in sorted(due[kind], key=_urgency)[: CAPS[kind]]]
+        return chosen, any(len(due[kind]) > CAPS[kind] for kind in Kind if kind is not Kind.STUCK)
+
+    def _visit(self, run_id: int, listed: Run | None) -> Visit:
+        visit = self._visits.setdefault(run_id, Visit(run_id, listed))
+        if listed and listed != visit.listed:
+            visit.barren_since = None
+        visit.listed = listed
+        return visit
+
+
+def _urgency(visit: Visit) -> tuple[float, float]:
+    return visit.read_at, -visit.listed.updated_at if visit.listed else 0

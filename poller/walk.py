@@ -1,0 +1,130 @@
+"""One poll of one repo: its queued runs, its runs in progress, then their jobs.
+
+Absence from a listing closes nothing. It leads to a read by id.
+"""
+
+from collections.abc import Sequence
+
+from app.github.errors import GitHubError, NotFound
+from app.github.reader import SEARCH_CAP, ListedRun, RepoReader
+from app.model.job import Feed, Job, Run, Status
+from app.model.merge import Observation
+from app.model.roster import Certainty
+from poller.context import Context
+from poller.rechecks import Rechecks
+from poller.rotation import JOB_PAGES, Rotation, Visit
+
+LISTINGS = (Status.QUEUED, Status.IN_PROGRESS)
+RARE_LISTINGS = (Status.WAITING, Status.PENDING)  # they too can hold a queued job
+
+
+class Walk:
+    def __init__(self, context: Context, rechecks: Rechecks, reader: RepoReader) -> None:
+        self._context = context
+        self._demand = context.demand
+        self._rechecks = rechecks
+        self._reader = reader
+        self._repo_id = reader.repo.id
+        self._listed: dict[int, ListedRun] = {}
+        self._capped = False
+        self.visits = 0
+
+    async def poll(self, rotation: Rotation, thorough: bool) -> Certainty:
+        """Raises if any read failed, after making what progress it can."""
+        began = self._context.clock.monotonic()
+        known = set(self._demand.open_work.get(self._repo_id, ()))
+        await self._list(thorough)
+        await self._note_listed(began)
+        runs: dict[int, Run | None] = dict.fromkeys(known)
+        runs |= {id: each.run for id, each in self._listed.items()}
+        visits, capped = rotation.choose(runs, began, thorough)
+        self.visits = len(visits)
+        await self._visit_all(visits)
+        return Certainty.FLOOR if capped or self._capped else Certainty.COMPLETE
+
+    async def _list(self, thorough: bool) -> None:
+        if self._reader.repo.has_workflows:
+            for status in LISTINGS + RARE_LISTINGS if thorough else LISTINGS:
+                await self._list_status(status)
+        if thorough or not self._reader.repo.has_workflows:
+            self._add((await self._reader.newest_runs()).items)
+
+    async def _list_status(self, status: Status) -> None:
+        page = await self._reader.runs(status)
+        count = self._add(page.items)
+        while page.next_query and page.items and count < SEARCH_CAP:
+            page = await self._reader.runs(status, page.next_query)
+            count += self._add(page.items)
+        self._capped |= count >= SEARCH_CAP
+
+    def _add(self, runs: Sequence[ListedRun]) -> int:
+        for each in runs:
+            if each.repo.id != self._repo_id:  # another repo has taken its old name
+                self._demand.request_roster(self._reader.repo.installation_id)
+                raise GitHubError(f"{self._reader.repo.name} now names another repo.")
+            if each.run.status is not Status.COMPLETED:
+                self._listed[each.run.id] = each
+        return len(runs)
+
+    async def _note_listed(self, read_at: float) -> None:
+        """Listings tell the runs of jobs that webhooks brought, whatever the caps leave unread."""
+        if self._listed:
+            await self._demand.mention(next(iter(self._listed.values())).repo)
+        open_runs = self._demand.open_work.get(self._repo_id, {})
+        unknown = (id for id in self._listed if id in open_runs and id not in self._demand.runs)
+        if runs := [self._listed[id].run for id in unknown]:
+            await self._demand.observe(Observation(Feed.POLL, runs=runs, read_at=read_at))
+
+    async def _visit_all(self, visits: list[Visit]) -> None:
+        failures: list[GitHubError] = []
+        for visit in visits:
+            try:
+                await self._visit(visit)
+            except GitHubError as error:
+                failures.append(error)
+                if error.retry_in or len(failures) == 3:
+                    raise
+            finally:
+                visit.done(self._context.clock.monotonic(), self._has_work(visit))
+        if failures:
+            raise failures[0]
+
+    async def _visit(self, visit: Visit) -> None:
+        expected = self._demand.jobs_of(self._repo_id, visit.run_id)
+        if visit.listed is None and not expected:
+            return
+        read_at, whole = self._context.clock.monotonic(), visit.resume is None
+        try:
+            run = visit.listed or (await self._reader.run(visit.run_id)).run
+            jobs = await self._jobs(run, visit)
+        except NotFound:
+            await self._rechecks.give_up(self._demand.jobs_of(self._repo_id, visit.run_id), read_at)
+            return
+        # The jobs of a finished run would be closed with it before their later pages were read.
+        runs = [] if visit.resume and run.status is Status.COMPLETED else [run]
+        await self._demand.observe(
+            Observation(Feed.POLL, jobs, runs, read_at, visit.listed is None)
+        )
+        if whole and visit.resume is None:
+            for job_id in {job.id for job in expected} - {job.id for job in jobs}:
+                if job_id in self._demand.jobs:
+                    self._rechecks.job(job_id, self._repo_id)
+
+    async def _jobs(self, run: Run, visit: Visit) -> list[Job]:
+        jobs: list[Job] = []
+        resume = visit.resume
+        for _ in range(JOB_PAGES):
+            page = await self._reader.jobs(run, resume)
+            jobs += page.items
+            if (resume := page.next_query) is None:
+                break
+        self._capped |= bool(visit.resume or resume)
+        visit.resume = resume
+        return jobs
+
+    def _has_work(self, visit: Visit) -> bool:
+        """Any open job of a listed run may release one of ours. An unlisted run must have one."""
+        jobs = self._demand.jobs_of(self._repo_id, visit.run_id)
+        if visit.listed or visit.resume:
+            return bool(jobs or visit.resume)
+        return any(map(self._context.interest.could_serve, jobs))

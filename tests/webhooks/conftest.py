@@ -1,0 +1,1 @@
+from tests.support.feeds import feeds, stopped  # noqa: F401

@@ -1,0 +1,1 @@
+"""The webhook feed: verify, parse, store, acknowledge. Also recording and replay."""

@@ -1,0 +1,81 @@
+"""Taking in a delivery's body. Until its signature is checked, it is a stranger's."""
+
+import asyncio
+import hmac
+import re
+from urllib.parse import parse_qs
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+FORM = "application/x-www-form-urlencoded"
+MAX_BODY = 25 * 2**20  # GitHub sends nothing larger
+PATIENCE = 30.0  # the longest that any GitHub server waits for our answer
+# Room for unverified bodies. Large ones cannot use all of it, so the usual kind still gets in.
+_ROOM, _ROOM_FOR_LARGE, _LARGE = 64 * 2**20, 2 * MAX_BODY, 128 * 2**10
+_SIGNATURE = re.compile(r"sha256=[0-9a-f]{64}")
+
+
+def signature(secret: bytes, body: bytes) -> str:
+    return f"sha256={hmac.new(secret, body, 'sha256').hexdigest()}"
+
+
+class BodyReader:
+    def __init__(self) -> None:
+        self._held = 0
+
+    async def verified(self, request: web.Request, secret: bytes | None) -> bytes:
+        """The body, if it is correctly signed. Anything else raises the reply to send."""
+        if (request.content_length or 0) > MAX_BODY:
+            raise _too_large()
+        claimed = request.headers.get("X-Hub-Signature-256", "")
+        if secret is None or not _SIGNATURE.fullmatch(claimed):
+            raise _unsigned()
+        digest = hmac.new(secret, digestmod="sha256")
+        try:
+            async with asyncio.timeout(PATIENCE):
+                chunks = await self._read(request, digest)
+        except TimeoutError:
+            raise web.HTTPRequestTimeout(text="The body did not arrive in time.") from None
+        except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
+            raise web.HTTPBadRequest(text="The body is broken.") from None
+        if not hmac.compare_digest(claimed, f"sha256={digest.hexdigest()}"):
+            raise _unsigned()
+        return b"".join(chunks)
+
+    async def _read(self, request: web.Request, digest: hmac.HMAC) -> list[bytes]:
+        chunks, size = [], 0
+        try:
+            while chunk := await request.content.readany():
+                size += len(chunk)
+                self._held += len(chunk)
+                if size > MAX_BODY:
+                    raise _too_large()
+                if self._held > (_ROOM_FOR_LARGE if size > _LARGE else _ROOM):
+                    raise web.HTTPServiceUnavailable(text="Too many deliveries are arriving.")
+                digest.update(chunk)
+                chunks.append(chunk)
+        finally:
+            self._held -= size
+        return chunks
+
+
+def json_of(request: web.Request, body: bytes) -> bytes:
+    """The JSON that a verified delivery carries, in either of GitHub's encodings."""
+    known_type = request.content_type in ("application/json", FORM)
+    if not known_type or (request.charset or "utf-8").lower() not in ("utf-8", "utf8"):
+        raise web.HTTPUnsupportedMediaType(text="Send JSON or a form, in UTF-8.")
+    if request.content_type != FORM:
+        return body
+    try:
+        return parse_qs(body.decode(), errors="strict", max_num_fields=10)["payload"][0].encode()
+    except (KeyError, ValueError):
+        raise web.HTTPBadRequest(text="The form has no readable `payload` field.") from None
+
+
+def _unsigned() -> web.HTTPException:
+    return web.HTTPUnauthorized(text="The signature is missing or wrong.")
+
+
+def _too_large() -> web.HTTPException:
+    return web.HTTPRequestEntityTooLarge(MAX_BODY, text="GitHub sends at most 25 MB.")

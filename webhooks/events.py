@@ -1,0 +1,143 @@
+"""What each kind of event changes in the store. Nothing here calls GitHub."""
+
+from functools import partial
+
+from pydantic import ValidationError
+
+from app.clock import Clock
+from app.github.payloads import (
+    InstallationPayload,
+    JobPayload,
+    Payload,
+    Reference,
+    RepoPayload,
+    RunPayload,
+)
+from app.model import membership
+from app.model.job import Feed, Status
+from app.model.merge import Observation
+from app.model.roster import Repo, Roster
+from app.store.demand import DemandStore
+
+
+class BrokenJson(Exception):
+    pass
+
+
+class Event(Payload):
+    installation: Reference | None = None
+
+    @property
+    def installation_id(self) -> int | None:
+        """Deliveries have come with an id of 0."""
+        return self.installation.id or None if self.installation else None
+
+
+class AnyEvent(Event):
+    repository: Reference | None = None
+
+
+class RepoEvent(Event):
+    action: str = ""
+    repository: RepoPayload
+
+    @property
+    def repo(self) -> Repo:
+        return self.repository.to_repo(self.installation_id)
+
+
+class JobEvent(RepoEvent):
+    workflow_job: JobPayload
+    deployment: Payload | None = None
+
+
+class RunEvent(RepoEvent):
+    workflow_run: RunPayload
+
+
+class InstallationEvent(Payload):
+    action: str
+    installation: InstallationPayload
+    repositories: list[RepoPayload] | None = None
+    repositories_added: list[RepoPayload] | None = None
+    repositories_removed: list[Reference] | None = None
+
+    def applied_to(self, roster: Roster) -> Roster:
+        id = self.installation.id
+        if self.action == "deleted":
+            return membership.without_installation(roster, id)
+        added = (repo.to_repo(id) for repo in self.repositories or self.repositories_added or ())
+        removed = {repo.id or 0 for repo in self.repositories_removed or ()}
+        roster = membership.with_installation(roster, self.installation.to_installation())
+        return membership.without_repos(membership.announced(roster, added), id, removed)
+
+
+class Events:
+    def __init__(self, demand: DemandStore, clock: Clock) -> None:
+        self._demand = demand
+        self._clock = clock
+        self._handlers = {
+            "workflow_job": self._job,
+            "workflow_run": self._run,
+            "repository": self._repository,
+            "installation": self._installation,
+            "installation_repositories": self._installation,
+            "ping": self._ping,
+        }
+
+    async def store(self, kind: str, payload: bytes) -> bool:
+        """False for an event that is unknown or unusable; what it names is read instead."""
+        try:
+            if kind in self._handlers:
+                await self._handlers[kind](payload)
+                return True
+        except ValidationError:
+            pass
+        self._read_instead(kind, payload)
+        return False
+
+    async def _job(self, payload: bytes) -> None:
+        event = JobEvent.model_validate_json(payload)
+        job = event.workflow_job.to_job(event.repository.id, Feed.WEBHOOK, self._clock.now())
+        await self._demand.mention(event.repo)
+        await self._demand.observe(Observation(Feed.WEBHOOK, [job]))
+        # A job behind an environment can say `queued` before its approval.
+        maybe_gated = event.deployment is not None and job.status is Status.QUEUED
+        if (maybe_gated or event.installation_id is None) and job.id in self._demand.jobs:
+            self._demand.request_job(job)
+
+    async def _run(self, payload: bytes) -> None:
+        event = RunEvent.model_validate_json(payload)
+        run = event.workflow_run.to_run(event.repo)
+        await self._demand.mention(event.repo)
+        left_open = run.status is Status.COMPLETED and self._demand.jobs_of(run.repo_id, run.id)
+        await self._demand.observe(Observation(Feed.WEBHOOK, runs=[run]))
+        if left_open:
+            self._demand.request_run(run)
+
+    async def _repository(self, payload: bytes) -> None:
+        event = RepoEvent.model_validate_json(payload)
+        if event.action != "deleted":
+            await self._demand.revise(partial(membership.announced, repos=[event.repo]))
+        self._demand.request_roster(event.installation_id)
+
+    async def _installation(self, payload: bytes) -> None:
+        event = InstallationEvent.model_validate_json(payload)
+        await self._demand.revise(event.applied_to)
+        self._demand.request_roster(event.installation.id)
+
+    async def _ping(self, payload: bytes) -> None:
+        Payload.model_validate_json(payload)
+
+    def _read_instead(self, kind: str, payload: bytes) -> None:
+        try:
+            event = AnyEvent.model_validate_json(payload)
+        except ValidationError as error:
+            if error.errors(include_input=False)[0]["type"] == "json_invalid":
+                raise BrokenJson from None
+            return
+        repo_id = event.repository.id if event.repository else None
+        if repo_id and repo_id in self._demand.roster.repos:
+            self._demand.request_poll(repo_id)
+        elif repo_id or kind.startswith("installation"):
+            self._demand.request_roster(event.installation_id)

@@ -1,0 +1,59 @@
+"""`POST /webhook`. The signature is checked first, and a 2xx means that the event is on disk."""
+
+import logging
+
+from aiohttp import web
+
+from app.clock import Clock
+from app.settings.live import LiveSettings
+from app.store.database import StoreError
+from app.store.demand import DemandStore
+from webhooks.body import BodyReader, json_of
+from webhooks.events import BrokenJson, Events
+from webhooks.recording import Tap
+
+log = logging.getLogger(__name__)
+
+
+class Receiver:
+    def __init__(self, demand: DemandStore, settings: LiveSettings, clock: Clock) -> None:
+        self._health = demand.health
+        self._settings = settings
+        self._clock = clock
+        self._bodies = BodyReader()
+        self._events = Events(demand, clock)
+        self._tap = Tap(settings.current.state_dir)
+        self._store_error = ""
+
+    async def handle(self, request: web.Request) -> web.Response:
+        try:
+            usable = await self._receive(request)
+        except web.HTTPException as refusal:
+            self._health.refused_deliveries += 1
+            return web.Response(status=refusal.status, text=refusal.text)
+        except StoreError as error:
+            if str(error) != self._store_error:
+                log.error("deliveries are failing until the database can be written: %s", error)
+            self._store_error = str(error)
+            return web.Response(status=503, text="The delivery could not be stored.")
+        self._store_error = ""
+        self._health.last_delivery_at = self._clock.now()
+        self._health.deliveries += 1
+        self._health.unusable_deliveries += not usable
+        return web.Response(text="Stored." if usable else "Ignored.")
+
+    async def _receive(self, request: web.Request) -> bool:
+        body = await self._bodies.verified(request, self._settings.credentials.webhook_secret)
+        kind = request.headers.get("X-GitHub-Event", "")
+        if (
+            not kind.isascii()
+            or not kind.isidentifier()
+            or "X-GitHub-Delivery" not in request.headers
+        ):
+            raise web.HTTPBadRequest(text="X-GitHub-Event or X-GitHub-Delivery is missing or odd.")
+        try:
+            usable = await self._events.store(kind, json_of(request, body))
+        except BrokenJson:
+            raise web.HTTPBadRequest(text="The payload is not JSON.") from None
+        await self._tap.offer(kind, request.headers, body)
+        return usable
