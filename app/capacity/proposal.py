@@ -7,7 +7,10 @@ from typing import Any
 from app.capacity.work import HOUR
 from app.settings import Settings, SettingsError
 from app.settings.fields import parse_duration
-from app.settings.layers import Layers, parse_text
+from app.settings.layers import Layers, did_you_mean, parse_text
+
+# A new name is meant only when this comes with it. Otherwise it is a typing error.
+_MAKES_NEW = {"hosts": "backend", "pools": "labels"}
 
 
 def parse_changes(lines: Iterable[str]) -> dict[str, Any]:
@@ -33,8 +36,15 @@ def parse_startup(text: str) -> float:
 
 def proposed(layers: Layers, changes: Mapping[str, Any]) -> Settings:
     """Any setting may change here, and a host or a pool may be new."""
-    file = dict(layers.file)
-    for section, _, rest in (key.partition(".") for key in changes):
-        if section in ("hosts", "pools") and rest:
-            file[section] = {rest.partition(".")[0]: {}, **file.get(section, {})}
+    current, file = layers.resolve(), dict(layers.file)
+    for key in changes:
+        section, name, *_ = f"{key}.".split(".")
+        if section not in _MAKES_NEW or name in (known := getattr(current, section)):
+            continue
+        if (needed := f"{section}.{name or 'NAME'}.{_MAKES_NEW[section]}") not in changes:
+            hint = did_you_mean(name, known) or "."
+            raise SettingsError(
+                f"{key}: no such name in [{section}]{hint} To add it, set {needed}."
+            )
+        file[section] = {**file.get(section, {}), name: {}}
     return replace(layers, file=file).with_stored({**layers.stored, **changes}).resolve()

@@ -110,7 +110,8 @@ class Advisor:
             self._studied = None
         crons = await self._demand.cron_lines()
         extent = await asyncio.to_thread(history.extent, self._path)
-        if (basis := (self._outlook(), extent, crons)) == self._studied:
+        names = [repo.name for repo in self._demand.roster.repos.values()]
+        if (basis := (self._outlook(), extent, crons, names)) == self._studied:
             return
         settings, now = self._settings.current, self._clock.now()
         advice = Advice(now)

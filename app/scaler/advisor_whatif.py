@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -21,6 +22,7 @@ from app.settings import Host, KubernetesHost, ProcessHost, Settings
 from app.store import history
 from app.store.database import reading
 
+_LONGEST_LINE = 1_000_000  # so that a file with no line breaks is not read whole
 CAVEAT = (
     "Job durations are held fixed: more jobs at once are not slower here, and a warm cache "
     "is not faster."
@@ -53,7 +55,7 @@ class Trace:
             if self.path.stat().st_size > MAX_BYTES:
                 raise TraceError(f"a trace is {size_text(MAX_BYTES)} at most")
             with self.path.open(encoding="utf-8-sig", errors="replace", newline="") as lines:
-                return read_trace(lines)
+                return read_trace(iter(partial(lines.readline, _LONGEST_LINE), ""))
         except (OSError, TraceError) as error:
             why = error.strerror if isinstance(error, OSError) else error
             raise NothingToReplay(f"{self.name}: {why}") from None
@@ -149,11 +151,12 @@ class Replays:
 
     async def _run(self, whatif: WhatIf) -> None:
         try:
-            result = await in_child(whatif, lambda share: self._update(progress=share))
+            result = await in_child(whatif, lambda share: self._update(progress=round(share, 2)))
             self._update(state="done", progress=1, result=result)
         except ChildFailed as error:
             self._update(state="failed", error=str(error))
 
     def _update(self, **changes: Any) -> None:
-        self.latest = replace(self.latest, **changes)
-        self._changed.send()
+        before, self.latest = self.latest, replace(self.latest, **changes)
+        if self.latest != before:
+            self._changed.send()

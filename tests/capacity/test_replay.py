@@ -1,0 +1,156 @@
+import heapq
+from statistics import fmean
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from app.capacity import replay
+from app.capacity.work import DAY, HOUR, Work
+from app.model.roster import Target
+from app.model.runner import Kind, Runner, State
+from app.scaler.advisor_whatif import Trace
+from tests.capacity.builders import MONDAY, outcome_of, settings_with, total, weekly_scores
+from tests.support.needs import corpus
+
+LABELS = ("self-hosted",)
+PERSISTENT = {"lifecycle": "persistent"}
+
+
+def jobs(count, duration=100, at=0, repo="acme/app", labels=LABELS):
+    return [Work(repo, labels, MONDAY + at, duration)] * count
+
+
+def adopted(repo):
+    target = Target("repo", 77)
+    return repo, Runner("mini", Kind.ADOPTED, None, "local", target, LABELS, State.BUSY, 0, 0)
+
+
+@pytest.fixture(scope="module")
+def bitcoin():
+    return Trace(corpus("traces/bitcoin.csv"), "bitcoin.csv").read()
+
+
+def test_the_bitcoin_trace_lands_within_five_percent_of_the_optimum(bitcoin):
+    outcome = outcome_of(bitcoin, settings_with({"ceiling": 32}))
+    assert (outcome.jobs, outcome.unserved, outcome.peak_running) == (16376, 0, 32)
+    assert outcome.wait_mean_s == pytest.approx(107, rel=0.05)
+    assert outcome.wait_p90_s == pytest.approx(339, rel=0.05)
+
+
+def test_the_forecast_scores_on_the_bitcoin_trace_as_the_manual_says(bitcoin):
+    weeks = weekly_scores(bitcoin)
+    assert [week.precision for week in weeks[:3]] == [None] * 3
+    later = total(weeks[3:])
+    assert (round(later.precision, 2), round(later.recall, 2)) == (0.62, 0.42)
+
+
+@settings(max_examples=40)
+@given(st.lists(st.tuples(st.integers(0, 900), st.integers(0, 300)), min_size=1), st.integers(1, 4))
+def test_one_pool_serves_first_come_first_served(arrivals, slots):
+    work = [Work("acme/app", LABELS, MONDAY + at, length) for at, length in sorted(arrivals)]
+    free_at, waits = [0] * slots, []
+    for job in work:
+        start = max(job.queued_at, free_at[0]) + 10
+        heapq.heapreplace(free_at, start + job.duration)
+        waits.append(start - job.queued_at)
+
+    outcome = outcome_of(work, settings_with({"ceiling": slots}))
+
+    assert outcome.wait_mean_s == pytest.approx(fmean(waits), abs=0.001)
+    assert outcome.peak_running <= slots
+    seconds = sum(job.duration + 10 for job in work)
+    assert outcome.runner_hours == pytest.approx(seconds / HOUR, abs=0.0001)
+
+
+def test_the_planner_is_shown_no_more_of_a_backlog_than_it_can_act_on(monkeypatch):
+    shown, plan = [], replay.plan
+
+    def watched(snapshot, settings):
+        shown.append(len(snapshot.jobs))
+        return plan(snapshot, settings)
+
+    monkeypatch.setattr(replay, "plan", watched)
+    strays = [job for n in range(500) for job in jobs(1, labels=(f"run-{n}",))]
+    outcome = outcome_of(jobs(1000) + strays, settings_with())
+    assert (outcome.jobs, outcome.unserved) == (1500, 500)
+    assert max(shown) < 10
+    assert len(shown) < 3000
+
+
+@pytest.mark.parametrize(
+    ("pool", "labels", "reason"),
+    [
+        ({}, ("gpu",), "labels [gpu]"),
+        ({}, (), "labels []"),
+        ({"repos": ["other/*"]}, LABELS, "No pool"),
+        ({"max": 0}, LABELS, "pools.ci.max"),
+        (PERSISTENT, LABELS, "provision_unserved"),
+    ],
+)
+def test_jobs_that_nothing_can_serve_end_as_unserved(pool, labels, reason):
+    outcome = outcome_of(jobs(3, labels=labels), settings_with(pool=pool))
+    assert (outcome.jobs, outcome.unserved, outcome.wait_p90_s) == (3, 3, None)
+    assert reason in outcome.unserved_reasons[0].reason
+
+
+def test_a_schedule_does_not_keep_a_hopeless_replay_going():
+    window = {"start": "08:00", "end": "09:00", "min": 1}
+    pool = {**PERSISTENT, "repos": ["acme/*", "acme/web"], "schedule": [window]}
+    outcome = outcome_of(jobs(1), settings_with(pool=pool))
+    assert (outcome.unserved, outcome.runner_hours) == (1, 0)
+
+
+def test_a_warm_runner_saves_the_start_up_and_costs_runner_hours():
+    work = jobs(1) + jobs(1, at=HOUR)
+    cold = outcome_of(work, settings_with())
+    warm = outcome_of(work, settings_with(pool={"repos": ["acme/app"], "min": 1}))
+    assert (cold.wait_mean_s, warm.wait_mean_s) == (10, 5)
+    assert cold.runner_hours < 0.1 < 1 < warm.runner_hours
+
+
+def test_pacing_is_in_force():
+    outcome = outcome_of(jobs(1), settings_with(pool={"pacing": "sustained", "min_queued": "7m"}))
+    assert outcome.wait_mean_s == 430
+
+
+def test_repos_share_the_slots_and_are_reported_apart():
+    outcome = outcome_of(jobs(10) + jobs(1, at=1, repo="acme/web"), settings_with())
+    assert outcome.repos["acme/web"].wait_mean_s == 119
+    assert list(outcome.repos) == ["acme/app", "acme/web"]
+
+
+def test_a_repo_limit_is_in_force():
+    assert outcome_of(jobs(4), settings_with(pool={"max_per_repo": 1})).peak_running == 1
+
+
+def test_an_organization_pool_serves_the_repos_that_it_names():
+    work = jobs(1) + jobs(1, repo="acme/api") + jobs(1, repo="acme/web")
+    pool = {"scope": "org", "repos": ["acme/a*"], "events": ["schedule"]}
+    outcome = outcome_of(work, settings_with(pool=pool))
+    assert [repo for repo, waits in outcome.repos.items() if waits.unserved] == ["acme/web"]
+
+
+def test_a_persistent_runner_is_added_slowly_and_goes_after_its_idle_timeout():
+    work, kept = jobs(2, duration=HOUR) + jobs(1, at=10 * DAY), [adopted("acme/app")]
+    outcome = outcome_of(work, settings_with(pool=PERSISTENT), kept=kept)
+    assert outcome.wait_p90_s == 610
+    assert outcome.runner_hours == pytest.approx(24 * (10 + 3), abs=0.1)
+
+
+def test_a_persistent_pool_grows_no_further_than_its_jobs_usually_need():
+    work = [job for n in range(60) for job in jobs(1, 3000, at=n * HOUR)] + jobs(4, HOUR, 3 * DAY)
+    fleet = settings_with({"ceiling": 8}, PERSISTENT)
+    assert outcome_of(work, fleet, kept=[adopted("acme/app")]).peak_running == 1
+
+
+@pytest.mark.parametrize(
+    ("admission", "peak", "longest_wait"),
+    [({}, 3, 0), ({"mode": "enforce"}, 2, 100), ({"mode": "enforce", "max_wait": "30s"}, 3, 30)],
+)
+def test_only_the_job_hooks_hold_adopted_runners_to_the_ceiling(admission, peak, longest_wait):
+    repos = ["acme/a", "acme/b", "acme/c"]
+    work = [job for repo in repos for job in jobs(1, repo=repo)]
+    fleet = settings_with(pools={}, admission=admission)
+    outcome = outcome_of(work, fleet, kept=list(map(adopted, repos)))
+    assert (outcome.peak_running, outcome.wait_p90_s) == (peak, longest_wait)

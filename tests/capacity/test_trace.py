@@ -1,0 +1,109 @@
+import csv
+import io
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from app.capacity import trace
+from app.capacity.trace import COLUMNS, TraceError, read_trace, trace_row
+from app.capacity.work import Work
+from app.scaler.advisor_whatif import NothingToReplay, Trace
+from tests.capacity.builders import MONDAY
+
+HEADER = "repo,labels,queued_at,duration_s\n"
+ROW = 'acme/app,"self-hosted,gpu",2025-09-01T00:00:00Z,1200.5\n'
+JOB = Work("acme/app", ("self-hosted", "gpu"), MONDAY, 1200.5)
+
+
+def read(text):
+    return read_trace(io.StringIO(text, newline=""))
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        (HEADER + ROW).encode("utf-8-sig"),
+        (HEADER + ROW).replace("\n", "\r\n").encode(),
+        (HEADER + ROW).replace("\n", "\r").encode(),
+        f"Jobs in September,,,\n\n{HEADER},,,\n{ROW}\n{HEADER}".encode(),
+        b"sep=;\nrepo;labels;queued_at;duration_s\n"
+        b"acme/app;self-hosted, gpu;2025-09-01 0:00:00;1.200,5\n",
+        b"Duration_S\tQueued At\tRepo\tLabels\tname\t\n"
+        b"1 200,5\t2025/09/01 02:00:00+02:00\t acme/app \tself-hosted,gpu\tt\xe9st\t\n",
+        f'{HEADER}acme/app, "self-hosted,gpu", {MONDAY}, "1,200.50"'.encode(),
+    ],
+)
+def test_a_trace_reads_the_same_however_it_was_saved(saved, tmp_path):
+    (path := tmp_path / "trace.csv").write_bytes(saved)
+    assert Trace(path, "trace.csv").read() == [JOB]
+
+
+def test_rows_may_come_in_any_order():
+    assert read(HEADER + ROW.replace("01T", "02T") + ROW)[0] == JOB
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ("acme/app,a,9/1/2025 10:00,5", "day or its month first"),
+        ("acme/app,a,45901.4,5", "not a date with a time"),
+        ("acme/app,a,2025-09-01,5", "not a date with a time"),
+        ("acme/app,a,2025-02-30T00:00:00Z,5", "not a date with a time"),
+        ('acme/app,a,2025-09-01T00:00:00Z,"2,581"', "thousands separator"),
+        ("acme/app,a,2025-09-01T00:00:00Z,2,581", "5 cells"),
+        ("acme/app,a,b,2025-09-01T00:00:00Z,5", "quote any"),
+        ("acme/app,a,2025-09-01T00:00:00Z,nan", "should be seconds"),
+        ("acme/app,a,2025-09-01T00:00:00Z,-1", "should be seconds"),
+        ("acme/app,a,2025-09-01T00:00:00Z,1e12", "should be seconds"),
+        ("acme/app,a,2025-09-01T00:00:00Z", "ends before its duration_s"),
+        ("Total,,,5", "owner/name"),
+        ('acme/app,"a,2025-09-01T00:00:00Z,5', "quotes"),
+    ],
+)
+def test_a_row_that_cannot_be_trusted_is_named_with_its_cause(row, cause):
+    with pytest.raises(TraceError, match=f"^line 3: .*{cause}"):
+        read(f"{HEADER}{ROW}{row}\n{ROW}")
+
+
+@pytest.mark.parametrize(
+    ("saved", "message"),
+    [
+        (b"", "no header"),
+        (HEADER.encode(), "no jobs"),
+        (b"repo,labels,queued\n", "line 1: the header lacks queued_at, duration_s"),
+        (f"repo,{HEADER}".encode(), "repo is there twice"),
+        ((HEADER + ROW).encode("utf-16"), "save it as CSV in UTF-8"),
+        ((HEADER + ROW.replace("gpu", "büro")).encode("cp1252"), "line 2: .* not UTF-8"),
+        ((HEADER + ROW + ROW.replace("2025", "2052")).encode(), "1,000 days at most"),
+    ],
+)
+def test_a_file_that_is_no_trace_says_why(saved, message, tmp_path):
+    (path := tmp_path / "trace.csv").write_bytes(saved)
+    with pytest.raises(NothingToReplay, match=f"^trace.csv: .*{message}"):
+        Trace(path, "trace.csv").read()
+
+
+def test_a_trace_past_the_limits_is_refused(tmp_path, monkeypatch):
+    with (path := tmp_path / "huge.csv").open("wb") as file:
+        file.truncate(trace.MAX_BYTES + 1)
+    with pytest.raises(NothingToReplay, match="200MB at most"):
+        Trace(path, "huge.csv").read()
+    monkeypatch.setattr(trace, "MAX_JOBS", 2)
+    with pytest.raises(TraceError, match=r"line 4: .*2 jobs at most"):
+        read(HEADER + ROW * 3)
+
+
+@given(
+    st.sampled_from(["acme/app", "-acme/app"]),
+    st.lists(st.text("=+-@'\";aé1", min_size=1), max_size=3).map(tuple),
+    st.text("=+-@'\",; \t\r\n\x1ba"),
+    st.integers(0, 400_000),
+)
+def test_an_export_is_inert_in_a_spreadsheet_and_reads_back(repo, labels, name, quarters):
+    job = Work(repo, labels, MONDAY + quarters / 4, quarters / 4)
+    row = trace_row(job, 7, name)
+    csv.writer(text := io.StringIO()).writerows([COLUMNS, row])
+    assert read(text.getvalue()) == [job]
+    assert all(str(cell).isprintable() for cell in row)
+    assert not any(str(cell).lstrip().startswith(("=", "+", "-", "@")) for cell in row)
