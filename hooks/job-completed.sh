@@ -4,7 +4,7 @@
 case $0 in */*) here=${0%/*} ;; *) here=. ;; esac
 
 # shellcheck source=hooks/slots.sh
-(. "$here/slots.sh" && release) </dev/null ||
+(set +e && . "$here/slots.sh" && release) </dev/null ||
     echo "Stablehand: this job's slot could not be freed, and lapses when the job ends."
 
 if [ -n "${STABLEHAND_NEXT_JOB_COMPLETED-}" ]; then

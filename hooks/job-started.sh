@@ -5,7 +5,7 @@
 case $0 in */*) here=${0%/*} ;; *) here=. ;; esac
 
 # shellcheck source=hooks/slots.sh
-(. "$here/slots.sh" && admit) </dev/null ||
+(set +e && . "$here/slots.sh" && admit) </dev/null ||
     echo "Stablehand: admission control is not working here, so this job starts without a slot."
 
 if [ -n "${STABLEHAND_NEXT_JOB_STARTED-}" ]; then

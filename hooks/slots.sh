@@ -34,9 +34,12 @@ release() {
     read_limits || return 0
     prepare || return
     for entry in slot.*."$owner.$owner_birth".*; do
-        parse "$entry" && free_slot released "$job" && break
+        parse "$entry" || continue
+        # Recorded first, so that the log never shows the next job starting before this one ends.
+        record released "$entry" "$owner_kind" 0 $((now - number)) "$job"
+        rm -f "$entry"
+        return
     done
-    return 0
 }
 
 # Fails while admission control is off.
@@ -130,9 +133,9 @@ count_running() {
     for entry in slot.*; do
         parse "$entry" || continue
         if ! is_alive "$pid" "$born"; then
-            free_slot reaped
+            reclaim reaped
         elif [ $((now - number)) -gt "$slot_ttl" ]; then
-            free_slot expired
+            reclaim expired
         else
             running=$((running + 1))
         fi
@@ -174,17 +177,17 @@ take_slot() {
     true >"$slot" || return
     record "$1" "$slot" "$owner_kind" $((now - arrived)) 0 "$job"
     case $1:$held in
-    would_hold:*) echo "Stablehand would hold this job: $running running, and the limit is $limit." ;;
+    would_hold:*) echo "Stablehand would hold this job: $running running, of $limit at most." ;;
     timed_out:*) echo "Stablehand: no slot came free in ${max_wait}s, so the job starts anyway." ;;
     *:yes) echo "Stablehand: the job starts after being held for $((now - arrived))s." ;;
     esac
 }
 
 # Frees the slot that was parsed last. Of several hooks that try, one succeeds and records it.
-free_slot() {
+reclaim() {
     rm "$entry" 2>/dev/null || return
     case $entry in *.worker.*) kind=worker ;; *) kind=fallback ;; esac
-    record "$1" "$entry" "$kind" 0 $((now - number)) "${2-}"
+    record "$1" "$entry" "$kind" 0 $((now - number)) ''
 }
 
 # record DECISION ENTRY OWNER_KIND WAITED RAN JOB. A single short append is never interleaved.

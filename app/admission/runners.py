@@ -129,12 +129,12 @@ def count_hooks(runners: Sequence[Path], settings: Settings) -> HookCount:
 
 def _obstacle(runner: Path, shared: Folder) -> str | None:
     """Why the runner could not find the hooks. It would fail every job for that."""
+    user = runner.stat().st_uid
+    for step in reversed(shared.scripts.parents):
+        if step.exists() and not _may_enter(user, step.stat()):
+            return f"The runner's user cannot enter {step}: set `admission.dir` to a shared place."
     if not (shared.scripts / "job-started.sh").exists():
         return f"The hooks are missing from {shared.scripts}: run `stablehand hooks install`."
-    user = runner.stat().st_uid
-    for step in shared.scripts.parents:
-        if not _may_enter(user, step.stat()):
-            return f"The runner's user cannot enter {step}: set `admission.dir` to a shared place."
     return None
 
 

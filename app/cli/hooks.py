@@ -33,7 +33,7 @@ _NO_RUNNERS = "No runner folders: name some, or set a process host's `runner_dir
 RunnerDirs = Annotated[
     list[Path] | None,
     typer.Argument(
-        metavar="[RUNNER_DIR]...",
+        metavar="RUNNER_DIR",
         help="Runner folders. By default those that `runner_dirs` names.",
         exists=True,
         file_okay=False,
@@ -86,7 +86,7 @@ def uninstall(ctx: typer.Context, runner_dirs: RunnerDirs = None) -> None:
 
 @commands.command()
 def status(ctx: typer.Context, runner_dirs: RunnerDirs = None, as_json: JsonOption = False) -> None:
-    """Show the limits that the hooks see, which runners have them, and which need a restart."""
+    """Show which runners have the hooks or need a restart."""
     from app.admission import runners
     from app.admission.folder import Folder
 
@@ -183,7 +183,9 @@ def _restart_note(needed: bool) -> str:
 def _describe(limits: "Limits | None") -> str:
     from app.model.units import counted, duration_text
 
-    if limits is None or limits.mode == "off":
+    if limits is None:
+        return "The hooks have no limits to read yet, so they would hold no job."
+    if limits.mode == "off":
         return "Admission control is off. Set `admission.mode` to observe or enforce to use it."
     jobs = counted(limits.limit, "job")
     if limits.mode == "observe":

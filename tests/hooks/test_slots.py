@@ -25,8 +25,13 @@ async def test_a_job_is_held_until_a_slot_is_freed_and_is_told_why(machine):
     assert await second.status() == 0
     await second.complete()
     assert first.log == ["exit 0", "exit 0"]
-    assert sorted(machine.story()[2:4]) == ["admitted second", "released first"]
-    assert machine.story()[:2] == ["admitted first", "held second"]
+    assert machine.story() == [
+        "admitted first",
+        "held second",
+        "released first",
+        "admitted second",
+        "released second",
+    ]
     assert {line["owner_kind"] for line in machine.lines()} == {"worker"}
     assert not list(machine.folder.slots.iterdir())
 
