@@ -12,6 +12,8 @@ from app.backends.process.user import JobUser
 
 log = logging.getLogger(__name__)
 
+AT_ONCE = 4  # more would only share the disk, and make the first of a burst wait for the last
+
 
 @dataclass(frozen=True, slots=True)
 class Recipe:
@@ -23,6 +25,7 @@ class Recipe:
 class Copies:
     def __init__(self, scratch: Scratch) -> None:
         self._scratch = scratch
+        self._turns = asyncio.Semaphore(AT_ONCE)
         self._staged: tuple[Recipe, asyncio.Task[Path | None]] | None = None
 
     async def put(self, recipe: Recipe, target: Path) -> None:
@@ -57,4 +60,5 @@ class Copies:
 
     async def _make(self, recipe: Recipe) -> Path:
         function = "copy_whole" if recipe.whole else "copy_sharing_externals"
-        return await self._scratch.fill(recipe.user, function, RUNNER, recipe.package)
+        async with self._turns:
+            return await self._scratch.fill(recipe.user, function, RUNNER, recipe.package)

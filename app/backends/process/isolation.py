@@ -6,6 +6,8 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import psutil
+
 from app.backends.base import BackendError
 from app.backends.process.user import JobUser, sudo_rule
 from app.settings import ProcessHost, Settings
@@ -26,6 +28,8 @@ async def job_user_problems(settings: Settings, host: ProcessHost) -> list[str]:
     if user.uid == 0 or user.is_daemon:
         who = "root" if user.uid == 0 else "the daemon's own user"
         return [f"`run_as` names {who}, who can read the App's key; name a separate user"]
+    if user.needs_sudo and psutil.LINUX and not os.access("/proc/1/stat", os.R_OK):
+        return [f"/proc hides the processes of {host.run_as}; turn off `hidepid` or `ProtectProc`"]
     secrets, ancestors = _secrets(settings), _ancestors(host)
     paths = [*secrets, *ancestors]
     try:

@@ -73,7 +73,7 @@ async def _remove(box: Path) -> None:
     if box.is_symlink() or not box.is_dir():
         box.unlink()
         return
-    box.chmod(0o777)
+    box.chmod(0o1777)  # sticky, so that an entry of ours cannot be swapped for a link
     for entry in list(box.iterdir()):
         try:
             await JobUser(entry.lstat().st_uid).call("remove", entry.name, inside=box)

@@ -1,0 +1,2 @@
+from tests.backends.engines import *  # noqa: F403
+from tests.backends.processes import *  # noqa: F403

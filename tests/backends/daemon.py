@@ -1,0 +1,86 @@
+"""A process backend in a process of its own, which can be another user's, and can be killed."""
+
+import asyncio
+import concurrent.futures.thread  # noqa: F401 - another user may be unable to import these later
+import encodings.idna  # noqa: F401
+import itertools
+import multiprocessing
+import os
+import pwd
+import signal
+import sys
+
+from app.backends.base import BackendError, Context
+from app.backends.process import ProcessBackend
+
+STEPS = {"os.mkdir", "os.rename", "os.chmod", "os.remove", "os.rmdir", "subprocess.Popen"}
+
+FORKS = multiprocessing.get_context("forkserver")
+FORKS.set_forkserver_preload([__name__, "pytest"])
+
+
+class Daemon:
+    """Has the backend's methods, which raise EOFError once it is dead."""
+
+    def __init__(self, settings, install_id, hooks_dir, user=None):
+        self._pipe, theirs = FORKS.Pipe()
+        arguments = theirs, settings, install_id, hooks_dir, user
+        self._process = FORKS.Process(target=_main, args=arguments)
+        self._process.start()
+        theirs.close()
+
+    async def __aenter__(self):
+        return self
+
+    @property
+    def was_killed(self):
+        self._process.join()
+        return self._process.exitcode == -signal.SIGKILL
+
+    async def __aexit__(self, *_):
+        self._process.kill()
+        self._process.join()
+        self._pipe.close()
+
+    def __getattr__(self, method):
+        async def call(*arguments):
+            self._pipe.send((method, arguments))
+            result = await asyncio.to_thread(self._pipe.recv)
+            if isinstance(result, BackendError):
+                raise result
+            return result
+
+        return call
+
+
+def _main(pipe, settings, install_id, hooks_dir, user):
+    os.umask(0o077)
+    if user:
+        account = pwd.getpwnam(user)
+        os.initgroups(user, account.pw_gid)
+        os.setgid(account.pw_gid)
+        os.setuid(account.pw_uid)
+    context = Context("local", lambda: settings, install_id, hooks_dir, lambda: None)
+    asyncio.run(_serve(pipe, context))
+
+
+async def _serve(pipe, context):
+    async with ProcessBackend(context) as backend:
+        backend.die_at_step = _die_at_step
+        while True:
+            method, arguments = await asyncio.to_thread(pipe.recv)
+            try:
+                pipe.send(await getattr(backend, method)(*arguments))
+            except BackendError as error:
+                pipe.send(error)
+
+
+async def _die_at_step(number):
+    """SIGKILL just before that many more changes to files or processes."""
+    steps = itertools.count(1)
+
+    def count(event, _):
+        if event in STEPS and next(steps) == number:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    sys.addaudithook(count)

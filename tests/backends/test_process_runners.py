@@ -1,0 +1,235 @@
+import asyncio
+import itertools
+import json
+import subprocess
+
+import psutil
+import pytest
+
+from app.backends.base import BackendError, Phase
+from app.backends.process import runner, tools, transcript
+from tests.backends.processes import STAMP, finish, instance, reaches
+from tests.support.waiting import eventually
+
+FILL = 'head -c {} /dev/urandom >"$RUNNER_TOOL_CACHE/tool"'
+TOOLS = 'ls "$RUNNER_TOOL_CACHE"'
+
+
+async def test_the_environment_is_allow_listed_and_the_guard_cannot_be_overridden(
+    process, monkeypatch
+):
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "ours")
+    monkeypatch.setenv("https_proxy", "http://me:password@127.0.0.1:1")
+    monkeypatch.setenv("TZ", "Asia/Tokyo")
+    odd = 'it\'s $(id) `id` "x" \\ é\nsecond line'
+    env = {"ODD": odd, "PATH": "/bin:/usr/bin", "ACTIONS_RUNNER_HOOK_JOB_STARTED": "/mine.sh"}
+    async with process.prepared() as backend:
+        await backend.start(process.spec("a", env))
+        await process.ask("a", "true")
+    seen = process.processes("a")[0].environ()
+    assert not {"AWS_SECRET_ACCESS_KEY", "https_proxy", "RUNNER_TOOL_CACHE"} & set(seen)
+    assert (seen["TZ"], seen["ODD"], seen["PATH"]) == ("Asia/Tokyo", odd, "/bin:/usr/bin")
+    assert seen["ACTIONS_RUNNER_HOOK_JOB_STARTED"] == str(process.home / "hooks/guard.sh")
+    assert seen["ACTIONS_RUNNER_RETURN_VERSION_DEPRECATED_EXIT_CODE"] == "1"
+    assert seen["ACTIONS_RUNNER_INPUT_JITCONFIG"] == "jit-secret-of-a"
+
+
+async def test_what_one_job_does_to_its_copy_or_the_guard_does_not_reach_the_next(process):
+    files = 'externals/node/bin/node version "$ACTIONS_RUNNER_HOOK_JOB_STARTED"'
+    async with process.prepared() as backend:
+        await backend.start(process.spec("a"))
+        assert await process.ask("a", f"echo spoiled | tee {files}") == "spoiled"
+        await backend.start(process.spec("b"))
+        assert "spoiled" not in await process.ask("b", f"cat {files}")
+
+
+async def test_a_start_uses_the_copy_that_was_staged_and_stages_the_next(process):
+    async with process.prepared() as backend:
+        (staged,) = process.home.glob("scratch/*/runner")
+        inode = staged.stat().st_ino
+        await backend.start(process.spec("a"))
+        assert (process.home / "slots/1/runner").stat().st_ino == inode
+        await eventually(lambda: list(process.home.glob("scratch/*/runner/version")))
+
+
+async def test_runners_started_at_once_get_a_slot_each_and_a_repo_gets_its_slot_back(process):
+    async def folder_of(name, key):
+        await backend.start(process.spec(name, cache_key=key))
+        return await process.ask(name, "pwd")
+
+    keys = [f"repo-{number}" for number in range(6)]
+    async with process.prepared() as backend:
+        folders = await asyncio.gather(*(folder_of(key, key) for key in keys))
+        assert len(set(folders)) == 6
+        await asyncio.gather(*map(backend.stop, keys))
+        assert await folder_of("again", keys[4]) == folders[4]
+
+
+async def test_a_repo_keeps_its_tools_and_shares_them_with_nobody(process):
+    async with process.prepared() as backend:
+        await backend.start(process.spec("first", cache_key="web"))
+        path = await process.ask("first", FILL.format(10) + "; echo $RUNNER_TOOL_CACHE")
+        await finish(process, backend, "first")
+    async with process.prepared() as backend:
+        for name, key in (("api", "api"), ("second", "web"), ("beside", "web")):
+            await backend.start(process.spec(name, cache_key=key))
+        assert await process.ask("second", "ls $RUNNER_TOOL_CACHE/*") == f"{path}/tool"
+        assert await process.ask("beside", TOOLS) == await process.ask("api", TOOLS) == ""
+
+
+@pytest.mark.parametrize(("limit", "kept"), [("500kB", 2), ("300kB", 1), ("100kB", 0)])
+async def test_a_repos_tool_caches_together_stay_under_the_cap(process, limit, kept):
+    process.configure(tool_cache_size=limit)
+    async with process.prepared() as backend:
+        for name in "ab":
+            await backend.start(process.spec(name, cache_key="web"))
+            await process.ask(name, FILL.format(200_000))
+        for name in "ba":
+            await backend.stop(name)
+    assert len(list(process.home.glob("tools/*/cache/tool"))) == kept
+
+
+async def test_a_tool_cache_that_nobody_uses_expires(process, monkeypatch):
+    async with process.prepared() as backend:
+        await backend.start(process.spec("a", cache_key="web"))
+        await finish(process, backend, "a")
+    (cache,) = process.home.glob("tools/*")
+    monkeypatch.setattr(tools, "UNUSED_LIFETIME", -1)
+    async with process.backend():
+        await eventually(lambda: not cache.exists())
+
+
+async def test_a_worker_counts_as_work_at_the_very_next_look(process):
+    async with process.prepared() as backend:
+        for name in "ab":
+            await backend.start(process.spec(name))
+            await process.listen(name)
+            await reaches(backend, name, Phase.LISTENING)
+        await process.start_worker("a")
+        phases = [one.phase for one in await backend.instances()]
+    assert phases == [Phase.WORKING, Phase.LISTENING]
+
+
+async def test_the_exit_code_is_known_even_if_no_daemon_saw_the_exit(process):
+    async with process.daemon() as daemon:
+        await daemon.prepare(process.release)
+        await daemon.start(process.spec("a"))
+    await process.take_job("a")
+    await process.ask("a", "true")
+    await process.exit("a", 5, "A session for this runner already exists.")
+    async with process.backend() as backend:
+        ended = await reaches(backend, "a", Phase.EXITED)
+    assert (ended.exit_code, ended.took_job) == (5, True)
+
+
+async def test_a_listener_whose_shell_was_killed_is_still_running(process):
+    async with process.prepared() as backend:
+        await backend.start(process.spec("a"))
+        await process.take_job("a")
+        shell = psutil.Process(int(await process.ask("a", "echo $PPID")))
+        shell.kill()
+        await eventually(lambda: not shell.is_running())
+        assert (await instance(backend, "a")).phase is Phase.WORKING
+        await backend.stop("a")
+        assert not await process.traces("a")
+
+
+async def test_a_stranger_that_got_a_runners_pid_is_left_alone(process):
+    async with process.prepared() as backend:
+        await backend.start(process.spec("a"))
+        await process.ask("a", "true")
+        process.tell("a", "kill -9 $PPID $$")
+        await reaches(backend, "a", Phase.EXITED)
+    record = process.state / "runners/local/a/record.json"
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as stranger:
+        record.write_text(json.dumps(json.loads(record.read_text()) | {"pid": stranger.pid}))
+        async with process.backend() as backend:
+            ended = await instance(backend, "a")
+            await backend.stop("a")
+        assert stranger.poll() is None
+    assert (ended.phase, ended.exit_code) == (Phase.EXITED, None)
+
+
+async def test_a_record_lost_to_a_power_cut_leaves_no_folder(process):
+    async with process.prepared() as backend:
+        await backend.start(process.spec("a"))
+        await process.exit("a", 1)
+        await reaches(backend, "a", Phase.EXITED)
+    (process.state / "runners/local/a/record.json").write_text("")
+    async with process.backend() as backend:
+        assert (await instance(backend, "a")).phase is Phase.EXITED
+        await backend.stop("a")
+        await eventually(lambda: not process.folders())
+
+
+async def test_a_listener_that_will_not_leave_is_killed(process, monkeypatch):
+    async with process.prepared() as backend:
+        await backend.start(process.spec("a"))
+        await process.ask("a", "trap '' INT")
+        monkeypatch.setattr(runner, "GRACE", 0.1)
+        await backend.stop("a")
+        assert not await process.traces("a")
+
+
+async def test_a_flood_of_output_is_cut_and_the_job_is_not_forgotten(process):
+    output = process.state / "runners/local/a/output"
+    async with process.prepared() as backend:
+        await backend.start(process.spec("a"))
+        process.tell("a", f"echo {STAMP} Running job: x; yes | head -c 3000000; printf '\\377\\n'")
+        await process.ask("a", "true")
+        await backend.instances()
+        assert output.stat().st_size <= transcript.MAX_SIZE
+    async with process.backend() as backend:
+        assert (await instance(backend, "a")).phase is Phase.WORKING
+        await process.exit("a", 1, "Last words")
+        assert (await reaches(backend, "a", Phase.EXITED)).output.endswith("Last words")
+
+
+async def test_runners_under_an_earlier_root_are_still_removed(process):
+    async with process.prepared() as backend:
+        await backend.start(process.spec("a"))
+        process.configure(root=process.folder / "elsewhere")
+        assert (await backend.report()).preparing
+        await backend.stop("a")
+    assert not await process.traces("a")
+
+
+async def test_an_unusable_root_or_name_is_a_sentence(process):
+    async with process.prepared() as backend:
+        with pytest.raises(BackendError, match="cannot name"):
+            await backend.start(process.spec("..x"))
+        (process.folder / "file").touch()
+        process.configure(root=process.folder / "file")
+        with pytest.raises(BackendError, match=f"{process.folder}/file: File exists"):
+            await backend.report()
+
+
+async def test_a_kill_at_any_step_of_a_start_or_a_stop_loses_nothing(process):
+    def only_the_staged_copy_is_left():
+        return len(list(process.home.glob("scratch/*"))) == 1
+
+    async with process.prepared() as backend:
+        await backend.start(process.spec("bystander"))
+        await process.take_job("bystander")
+    for step in itertools.count(1):
+        name, survived = f"step-{step}", False
+        async with process.daemon() as daemon:
+            await daemon.prepare(process.release)
+            try:
+                await daemon.die_at_step(step)
+                await daemon.start(process.spec(name, cache_key="web"))
+                await daemon.stop(name)
+                survived = True
+            except (EOFError, ConnectionError):
+                assert daemon.was_killed
+        async with process.prepared() as backend:
+            assert await instance(backend, name) or not process.processes(name)
+            await backend.stop(name)
+            assert not await process.traces(name)
+            assert (await instance(backend, "bystander")).phase is Phase.WORKING
+            assert process.folders() == [process.home / "slots/1"]
+        if survived:
+            break
+    assert step > 20
+    async with process.prepared():
+        await eventually(only_the_staged_copy_is_left)
