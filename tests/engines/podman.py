@@ -10,6 +10,7 @@ from pathlib import Path
 
 from aiodocker import Docker
 
+from app.backends.container import OFFICIAL_IMAGE
 from tests.engines.registry import Registry
 from tests.support.needs import need, program
 
@@ -80,6 +81,8 @@ class Podman:
         async with self.client() as docker:
             for each in await docker.containers.list(all=True):
                 await each.delete(force=True, v=True)
+            for image in await docker.images.list(filters={"reference": OFFICIAL_IMAGE}):
+                await docker.images.delete(image["Id"], force=True)
 
     def _configure(self):
         address = self.registry.address

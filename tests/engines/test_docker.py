@@ -187,6 +187,10 @@ async def test_the_official_image_follows_githubs_version(docker, monkeypatch):
         await reported(backend, lambda _: tags() == {"2.9.0", "2.100.0"})
         assert await output_of(docker, backend, "cat /edition") == "2.100.0"
 
+        docker.configure(image=f"{OFFICIAL_IMAGE}:2.50.0")  # for which no other version will do
+        with pytest.raises(BackendError, match="manifest unknown"):
+            await backend.prepare(docker.release)
+
 
 async def test_a_pull_shows_until_it_ends_and_a_failed_one_clears_by_itself(docker, monkeypatch):
     monkeypatch.setattr(images, "RETRY_AFTER", 0.2)

@@ -1,14 +1,16 @@
 import asyncio
 import json
 import re
+import tomllib
 
 import pytest
 
 from app.backends.base import BackendError, Instance, Phase
 from app.backends.kubernetes import backend as backend_module
 from app.backends.kubernetes import watch
+from app.settings import Settings
 from tests.backends.engines import ON_KUBERNETES
-from tests.engines.apiserver import DEPLOY, RUNNERS, collection_of, shipped
+from tests.engines.apiserver import DEPLOY, NAMESPACE, RUNNERS, collection_of, shipped
 from tests.engines.network import Relay, server_tls
 from tests.engines.watching import failure, reaches, reported
 from tests.support.waiting import eventually
@@ -37,6 +39,11 @@ def test_the_shipped_manifests_pass_a_server_side_dry_run(api_server):
     for manifest in shipped("runners.yaml"):  # which are in use already
         path = f"{collection_of(manifest)}/{manifest['metadata']['name']}?{query}"
         assert api_server.call("PATCH", path, manifest)["kind"] == manifest["kind"]
+
+
+def test_the_shipped_config_loads():
+    config = tomllib.loads(shipped("stablehand.yaml")[0]["data"]["config.toml"])
+    assert Settings.model_validate(config).hosts["cluster"].namespace == NAMESPACE
 
 
 async def test_the_default_pod_has_no_token_and_shows_no_secret(kubernetes, backend):
@@ -91,6 +98,7 @@ async def test_a_template_shapes_the_pod_but_cannot_drop_the_guard(kubernetes, b
 async def test_a_bad_template_blocks_the_host_until_it_is_mended(kubernetes, backend, tmp_path):
     file = tmp_path / "pod.yaml"
     kubernetes.configure(pod_template_file=file)
+    assert "No such file" in (await backend.report()).blocked  # before any launch
     with pytest.raises(BackendError, match="No such file"):
         await backend.start(kubernetes.spec("a"))
     for text, words in {
@@ -158,6 +166,7 @@ async def test_an_exceeded_quota_blocks_the_host_until_there_is_room(kubernetes,
         except BackendError as error:
             return "exceeded quota: ci" in str(error)
         await backend.stop("a")  # the server had not yet heard of the quota
+        return False
 
     server, kubernetes.kubelet.scheduling = kubernetes.server, False
     quota = {"metadata": {"name": "ci"}, "spec": {"hard": {kind: "1"}}}

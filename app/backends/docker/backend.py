@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 import os
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Self, cast
 
 from aiodocker import Docker
+from aiodocker.containers import DockerContainer
 
 from app.backends.base import BackendError, Context, Instance, LaunchSpec, Release
 from app.backends.container import (
@@ -14,15 +16,14 @@ from app.backends.container import (
     INSTALL_LABEL,
     OFFICIAL_IMAGE,
     RUNNER_LABEL,
-    STOP_GRACE,
     environment,
     guard_scripts,
     object_name,
 )
 from app.backends.docker import configs
 from app.backends.docker.containers import Containers
-from app.backends.docker.engine import SLOW, Engine, unless_missing
-from app.backends.docker.images import Image
+from app.backends.docker.engine import SLOW, Engine
+from app.backends.docker.images import Image, OfficialImage
 from app.backends.process.foreign import ForeignJobs
 from app.host import Meter
 from app.model.host import HostReport
@@ -34,8 +35,10 @@ class DockerBackend:
         self._context = context
         self._engine = Engine(self._host.url, self._host.tls_dir)
         self._containers = Containers(context, self._engine)
-        self._runner_image = Image(self._engine, self._mark("runner"))
+        self._official_image = OfficialImage(self._engine, self._mark("runner"))
+        self._custom_image = Image(self._engine, self._mark("runner"))
         self._dind_image = Image(self._engine, self._mark("dind"))
+        self._official = OFFICIAL_IMAGE  # and its version, once GitHub has told it
         self._meter = Meter()
         self._foreign_jobs = ForeignJobs(context)
         self._launched: set[str] = set()
@@ -46,19 +49,16 @@ class DockerBackend:
 
     async def __aexit__(self, *_: object) -> None:
         self._containers.close()
-        await self._runner_image.close()
-        await self._dind_image.close()
+        for image in (self._official_image, self._custom_image, self._dind_image):
+            await image.close()
         await self._engine.close()
 
     async def report(self) -> HostReport:
         facts = await self._engine.facts()
         free_gpus = await self._free_gpus()  # which also shows that the engine still answers
-        report = HostReport(facts.platform)
+        report = await self._with_images(HostReport(facts.platform))
         if self._host.gpus and not free_gpus:
             report = replace(report, blocked=self._no_gpu)
-        elif image := await self._missing_image():
-            failure = None if image.progress else image.failure
-            report = replace(report, preparing=image.progress, blocked=failure)
         if not self._host.is_local:
             return report
         # Where the engine runs in a virtual machine, as on macOS, its disk cannot be seen.
@@ -67,21 +67,21 @@ class DockerBackend:
         return replace(report, reading=reading, foreign_jobs=await self._foreign_jobs.count())
 
     async def prepare(self, release: Release) -> None:
-        host = self._host
-        await self._runner_image.prepare(host.image or f"{OFFICIAL_IMAGE}:{release.version}")
-        if host.dind:
-            await self._dind_image.prepare(host.dind_image)
+        self._official = f"{OFFICIAL_IMAGE}:{release.version}"
+        for image, wanted in self._needed_images():
+            await image.prepare(wanted)
 
     async def start(self, spec: LaunchSpec) -> None:
         host, env = self._host, environment(spec)
-        wanted = host.image or self._runner_image.wanted
-        image = await self._runner_image.usable(wanted) if wanted else None
-        if image is None:
-            raise BackendError(f"{wanted or 'the runner image'} has not been pulled yet")
-        config = configs.runner_config(host, image, env, self._labels(spec.name))
+        image, wanted = self._runner_image
+        usable = await image.check(wanted)
+        if usable is None:
+            raise BackendError(f"{wanted} has not been pulled yet")
+        config = configs.runner_config(host, usable, env, self._labels(spec.name))
         self._launched.add(spec.name)
+        runner = await self._create(spec.name, config)
         try:
-            await self._launch(host, spec.name, config)
+            await self._launch(host, spec.name, runner)
         except BackendError:
             with contextlib.suppress(BackendError):
                 await self.stop(spec.name)
@@ -93,14 +93,7 @@ class DockerBackend:
 
     async def stop(self, name: str) -> None:
         self._launched.discard(name)
-        # A sidecar goes first, since it uses the runner's network and volumes.
-        for each in sorted(await self._containers.on_host(name), key=lambda c: not c.is_sidecar):
-            async with self._engine.asking(SLOW) as docker:
-                with unless_missing():
-                    container = docker.containers.container(each.id)
-                    if each.state == "running" and not each.is_sidecar:
-                        await container.stop(t=STOP_GRACE)
-                    await container.delete(force=True, v=True)
+        await self._containers.remove(name)
         self._context.changed()
 
     @property
@@ -114,33 +107,46 @@ class DockerBackend:
         context = self._context
         return {INSTALL_LABEL: context.install_id, HOST_LABEL: context.host, RUNNER_LABEL: name}
 
-    async def _missing_image(self) -> Image | None:
-        needed = [self._runner_image, self._dind_image] if self._host.dind else [self._runner_image]
-        for image in needed:
-            if image.wanted and not await image.check():
-                return image
-        return None
+    @property
+    def _runner_image(self) -> tuple[Image, str]:
+        custom = self._host.image
+        return (self._custom_image, custom) if custom else (self._official_image, self._official)
 
-    async def _launch(self, host: DockerHost, name: str, config: configs.Config) -> None:
-        called = object_name(self._context, name)
+    def _needed_images(self) -> Iterator[tuple[Image, str]]:
+        yield self._runner_image
+        if self._host.dind:
+            yield self._dind_image, self._host.dind_image
+
+    async def _with_images(self, report: HostReport) -> HostReport:
+        for image, wanted in self._needed_images():
+            if await image.check(wanted):
+                continue
+            if image.failure and not image.progress:
+                return replace(report, blocked=image.failure)
+            return replace(report, preparing=image.progress or f"{wanted} is still to be pulled")
+        return report
+
+    async def _create(self, name: str, config: configs.Config) -> DockerContainer:
+        """A GPU is taken from the moment that a container bears its label."""
+        async with self._choosing_gpu if self._host.gpus else contextlib.nullcontext():
+            if self._host.gpus:
+                free = await self._free_gpus()
+                if not free:
+                    raise BackendError(self._no_gpu)
+                configs.give_gpu(config, free[0], (await self._engine.facts()).is_podman)
+            async with self._engine.asking(SLOW) as docker:
+                return await docker.containers.create(config, name=object_name(self._context, name))
+
+    async def _launch(self, host: DockerHost, name: str, runner: DockerContainer) -> None:
+        containers = [runner]
         async with self._engine.asking(SLOW) as docker:
-            async with self._choosing_gpu if host.gpus else contextlib.nullcontext():
-                await self._give_gpu(config)
-                runner = await docker.containers.create(config, name=called)
-            containers = [runner]
             if host.dind:
                 dind = configs.dind_config(host, runner.id, self._labels(name))
-                containers.append(await docker.containers.create(dind, name=f"{called}-dind"))
+                called = f"{object_name(self._context, name)}-dind"
+                containers.append(await docker.containers.create(dind, name=called))
             await _unpack(docker, runner.id, configs.guard_archive(guard_scripts(self._context)))
             for container in containers:
                 await container.start()
-
-    async def _give_gpu(self, config: configs.Config) -> None:
-        if self._host.gpus:
-            free = await self._free_gpus()
-            if not free:
-                raise BackendError(self._no_gpu)
-            configs.give_gpu(config, free[0], (await self._engine.facts()).is_podman)
 
     async def _free_gpus(self) -> list[str]:
         taken = {each.gpu for each in await self._containers.on_engine() if not each.ended}

@@ -1,15 +1,16 @@
-"""Finds this installation's containers by their labels, and tells what became of each runner."""
+"""Finds our containers by their labels, tells what became of them, and removes them."""
 
 import asyncio
 import contextlib
 import functools
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass
+from weakref import WeakValueDictionary
 
 from app.backends.base import BackendError, Context, Instance, Phase
-from app.backends.container import CUT_SHORT, HOST_LABEL, INSTALL_LABEL, RUNNER_LABEL
+from app.backends.container import CUT_SHORT, HOST_LABEL, INSTALL_LABEL, RUNNER_LABEL, STOP_GRACE
 from app.backends.docker.configs import GPU_LABEL, SIDECAR_LABEL
-from app.backends.docker.engine import QUICK, Engine
+from app.backends.docker.engine import QUICK, SLOW, Engine, unless_missing
 from app.backends.tail import LAST_LINES, Tail, Tails
 
 
@@ -37,6 +38,7 @@ class Containers:
         self._engine = engine
         self._tails = Tails(context.changed)
         self._waits: dict[str, asyncio.Task[None]] = {}
+        self._removing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def on_engine(self, runner: str | None = None) -> list[Container]:
         """Those of every host of this installation, since two hosts may share an engine."""
@@ -56,12 +58,12 @@ class Containers:
             for each in listed
         ]
 
-    async def on_host(self, runner: str | None = None) -> list[Container]:
+    async def _on_host(self, runner: str | None = None) -> list[Container]:
         return [each for each in await self.on_engine(runner) if each.host == self._context.host]
 
     async def instances(self, launched: set[str]) -> list[Instance]:
         """`launched` names the runners that this process is starting, or has started."""
-        containers = await self.on_host()
+        containers = await self._on_host()
         self._keep({each.id for each in containers})
         sidecars = {each.runner: each for each in containers if each.is_sidecar}
         runners = sidecars | {each.runner: each for each in containers if not each.is_sidecar}
@@ -71,6 +73,18 @@ class Containers:
                 for name, container in runners.items()
             )
         )
+
+    async def remove(self, runner: str) -> None:
+        # In turns, because an engine refuses to remove what it is already removing.
+        async with self._removing.setdefault(runner, asyncio.Lock()):
+            # A sidecar goes first, since it uses the runner's network and volumes.
+            for each in sorted(await self._on_host(runner), key=lambda c: not c.is_sidecar):
+                async with self._engine.asking(SLOW) as docker:
+                    container = docker.containers.container(each.id)
+                    with unless_missing():
+                        if each.state == "running" and not each.is_sidecar:
+                            await container.stop(t=STOP_GRACE)
+                        await container.delete(force=True, v=True)
 
     def close(self) -> None:
         self._keep(set())

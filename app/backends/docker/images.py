@@ -26,53 +26,44 @@ class Image:
     def __init__(self, engine: Engine, mark: str) -> None:
         self._engine = engine
         self._mark = mark
-        self.wanted: str | None = None
         self.progress: str | None = None  # of the pull under way
         self.failure: str | None = None  # of the last pull
+        self._prepared: str | None = None
         self._pull: asyncio.Task[None] | None = None
         self._pulled_at = float("-inf")
 
     async def prepare(self, wanted: str) -> None:
         """Waits for a pull only when there is nothing to run meanwhile."""
-        if wanted != self.wanted:
+        if wanted != self._prepared:
             await self.close()
-            self.wanted, self.failure, self._pulled_at = wanted, None, float("-inf")
-        if not await self.check() and self._pull:
+            self._prepared, self.failure, self._pulled_at = wanted, None, float("-inf")
+        if not await self.check(wanted) and self._pull:
             await asyncio.wait([self._pull])
             if self.failure:
                 raise BackendError(self.failure)
 
-    async def check(self) -> str | None:
-        """The image to run now, if any. Starts a pull if one is due."""
-        if self.wanted is None:
-            return None
-        usable = await self.usable(self.wanted)
+    async def check(self, wanted: str) -> str | None:
+        """The image to run now, if any. Once it has been prepared, this also keeps it fresh."""
+        usable = await self._usable(wanted)
         age = time.monotonic() - self._pulled_at
-        if usable == self.wanted:
-            due = age > REFRESH_AFTER and not _never_moves(self.wanted)
+        if usable == wanted:
+            due = age > REFRESH_AFTER and not _never_moves(wanted)
         else:
             due = age > RETRY_AFTER
-        if due and not self.progress:
-            self.progress = f"pulling {self.wanted}"
-            self._pull = asyncio.create_task(self._fetch(self.wanted), name=self.progress)
+        if due and wanted == self._prepared and not self.progress:
+            self.progress = f"pulling {wanted}"
+            self._pull = asyncio.create_task(self._fetch(wanted), name=self.progress)
         return usable
-
-    async def usable(self, wanted: str) -> str | None:
-        """An earlier official image will do while the current one cannot be had."""
-        async with self._engine.asking() as docker:
-            if await _id_of(docker, wanted):
-                return wanted
-            if not _is_official_version(wanted):
-                return None
-            images = await docker.images.list(filters={"reference": OFFICIAL_IMAGE})
-        versions = filter(_is_official_version, (tag for image in images for tag in _tags(image)))
-        return max(versions, key=_version, default=None)
 
     async def close(self) -> None:
         if self._pull:
             self._pull.cancel()
             await asyncio.wait([self._pull])
         self.progress = None
+
+    async def _usable(self, wanted: str) -> str | None:
+        async with self._engine.asking() as docker:
+            return wanted if await _id_of(docker, wanted) else None
 
     async def _fetch(self, wanted: str) -> None:
         try:
@@ -116,6 +107,16 @@ class Image:
         marks = (tag for tag in tags if tag.startswith(f"{self._mark}:"))
         for tag in (*filter(_is_official_version, tags), *marks):
             await docker.images.delete(tag)
+
+
+class OfficialImage(Image):
+    """The default, for which another version will do while the current one cannot be had."""
+
+    async def _usable(self, wanted: str) -> str | None:
+        async with self._engine.asking() as docker:
+            images = await docker.images.list(filters={"reference": OFFICIAL_IMAGE})
+        versions = [tag for image in images for tag in _tags(image) if _is_official_version(tag)]
+        return wanted if wanted in versions else max(versions, key=_version, default=None)
 
 
 async def _id_of(docker: Docker, name: str) -> str | None:

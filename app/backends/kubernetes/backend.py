@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 import functools
+import math
 import time
 from collections.abc import AsyncGenerator
+from http import HTTPStatus
 from typing import Self, cast
 
 from app.backends.base import BackendError, Context, Instance, LaunchSpec, Phase, Release
@@ -42,7 +44,7 @@ class KubernetesBackend:
         self._tails = Tails(context.changed)
         self._version = "latest"
         self._refusal: str | None = None
-        self._refused_at = 0.0
+        self._dry_run_at = -math.inf  # at first, and then only while Pods are refused
         self._has_secret: set[str] = set()  # Pod names; those being launched count
         self._deleted: set[str] = set()  # uids of Pods that are left to wind down
 
@@ -59,16 +61,13 @@ class KubernetesBackend:
     async def report(self) -> HostReport:
         async with self._cluster.open("GET", "/version", QUICK) as response:
             await response.read()
-        if self._refusal and time.monotonic() - self._refused_at >= TRY_AGAIN_AFTER:
+        if time.monotonic() >= self._dry_run_at:
             await self._dry_run()
         stuck = next((pod.problem for pod in await self._pods() if pod.problem), None)
         return HostReport(Platform(arch=self._host.arch), blocked=self._refusal or stuck)
 
     async def prepare(self, release: Release) -> None:
-        """Nodes pull for themselves, so this only finds out whether Pods would be accepted."""
-        if release.version != self._version:
-            self._version = release.version
-            await self._dry_run()
+        self._version = release.version  # nodes pull for themselves
 
     async def start(self, spec: LaunchSpec) -> None:
         name = object_name(self._context, spec.name)
@@ -77,9 +76,11 @@ class KubernetesBackend:
             await self._create(spec)
             await self._watch.seen(name)
         except BackendError as error:
-            self._note_refusal(error)
-            with contextlib.suppress(BackendError):
-                await self.stop(spec.name)
+            name_in_use = isinstance(error, ApiError) and error.status == HTTPStatus.CONFLICT
+            if not name_in_use:
+                self._note_refusal(error)
+                with contextlib.suppress(BackendError):
+                    await self.stop(spec.name)
             raise
 
     async def instances(self) -> list[Instance]:
@@ -125,11 +126,11 @@ class KubernetesBackend:
         except (ApiError, TemplateError) as error:
             self._note_refusal(error)
         else:
-            self._refusal = None
+            self._refusal, self._dry_run_at = None, math.inf
 
     def _note_refusal(self, error: BackendError) -> None:
         if isinstance(error, ApiError | TemplateError):
-            self._refusal, self._refused_at = str(error), time.monotonic()
+            self._refusal, self._dry_run_at = str(error), time.monotonic() + TRY_AGAIN_AFTER
             self._context.changed()
 
     async def _instance(self, pod: Pod) -> Instance:
