@@ -68,7 +68,9 @@ async def _examine_alone(ctx: typer.Context) -> list["Finding"]:
         if (database := settings.current.state_dir / FILE_NAME).exists():
             verify(database)
     except StoreError as error:
-        findings.append(Finding("database", "problem", str(error)))
+        findings.append(
+            Finding("database", "problem", str(error), "docs/operations.md has the steps.")
+        )
     return findings
 
 

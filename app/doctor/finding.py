@@ -1,7 +1,7 @@
 """What a check found, and what it may know beyond the settings."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
 from app.model.health import Projection
@@ -31,7 +31,7 @@ class Reach:
     """What the App can reach, as GitHub says just now."""
 
     roster: Roster
-    groups: Mapping[int, Sequence[RunnerGroup]] = field(default_factory=dict)  # by installation id
+    groups: Mapping[int, list[RunnerGroup]]  # by installation id
 
 
 def summary(findings: Sequence[Finding]) -> str:

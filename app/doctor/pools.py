@@ -7,11 +7,11 @@ from itertools import permutations
 from app.doctor.finding import Finding, Reach
 from app.model.host import HostState
 from app.model.labels import folded
-from app.model.roster import Repo, RunnerGroup
+from app.model.roster import Repo
 from app.model.units import counted
 from app.planner.matching import Catalog, Offer
 from app.planner.result import Wait
-from app.planner.routes import Router
+from app.planner.routes import Router, group_of
 from app.planner.snapshot import Snapshot
 from app.settings import Pool, Settings
 
@@ -27,23 +27,16 @@ def examine(
         yield Finding("pools", "note", detail, "Run `stablehand settings set autoscale live`.")
     if reach is None or not reach.roster.installations:
         return
-    router = Router(Snapshot(0, reach.roster, hosts, groups=_groups(settings, reach)), settings)
+    groups = {
+        (name, installation_id): group_of(pool, known)
+        for name, pool in settings.pools.items()
+        for installation_id, known in reach.groups.items()
+    }
+    router = Router(Snapshot(0, reach.roster, hosts, groups=groups), settings)
     repos = [repo for repo in reach.roster.repos.values() if not repo.archived]
     for offer in router.catalog.offers.values():
         yield from _usability(offer, router, [r for r in repos if offer.pool.serves(r.name)])
     yield from _overlaps(router.catalog, repos)
-
-
-def _groups(settings: Settings, reach: Reach) -> dict[tuple[str, int], RunnerGroup | str]:
-    chosen: dict[tuple[str, int], RunnerGroup | str] = {}
-    for name, pool in settings.pools.items():
-        for id, groups in reach.groups.items():
-            wanted = (pool.runner_group or "").casefold()
-            fitting = (group for group in groups if wanted in ("", group.name.casefold()))
-            known = ", ".join(group.name for group in groups)
-            missing = f"There is no runner group named {pool.runner_group}, only: {known}."
-            chosen[name, id] = next(fitting, missing)
-    return chosen
 
 
 def _usability(offer: Offer, router: Router, repos: list[Repo]) -> Iterator[Finding]:

@@ -12,7 +12,12 @@ from app.settings.fields import WebUrl
 
 Choice = Literal["docker", "kubernetes", "user", "trust"]
 
-_FIELD_NAMES = {"github_url": "GitHub address", "app_id": "App ID", "ceiling": "Jobs at once"}
+_FIELD_NAMES = {
+    "github_url": "GitHub address",
+    "app_id": "App ID",
+    "ceiling": "Jobs at once",
+    "run_as": "User for jobs",
+}
 
 
 class Form(BaseModel):
@@ -26,7 +31,9 @@ class _OnGitHub(Form):
     @classmethod
     def _origin_only(cls, typed: str) -> str:
         url = URL(_with_scheme(typed.strip()))
-        return str(url.origin()) if url.host else typed
+        if not re.fullmatch(r"[\w.:-]+", url.raw_host or ""):
+            raise ValueError("write a web address, like https://github.com")
+        return str(url.origin())
 
 
 class AppAnswers(_OnGitHub):
@@ -38,7 +45,7 @@ class AppAnswers(_OnGitHub):
     @field_validator("account")
     @classmethod
     def _login(cls, typed: str) -> str:
-        login = typed.rstrip("/").rpartition("/")[2].removeprefix("@")
+        login = re.sub(r"^@|^(https?://)?[\w-]+\.[\w.-]+/(orgs/)?|/$", "", typed)
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,38}", login):
             raise ValueError("write its name as it stands in GitHub's addresses, like acme")
         return login
@@ -84,6 +91,13 @@ class HostAnswers(Form):
     own_root: str = ""
     namespace: str = ""
     runner_dirs: list[str] = []
+
+    @field_validator("run_as")
+    @classmethod
+    def _user_name(cls, typed: str) -> str:
+        if not re.fullmatch(r"([A-Za-z_][A-Za-z0-9_.-]*)?", typed):
+            raise ValueError("write a user name, like ci")
+        return typed
 
 
 def complaint(error: ValidationError) -> str:

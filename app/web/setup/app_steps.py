@@ -127,7 +127,8 @@ async def _take_on(
     try:
         paste = configure(services.settings, [table])
     except SettingsError as error:
-        paste = Paste(text=str(table), reason=f"The file has a mistake to correct first. {error}")
+        text = files.to_paste(services.settings.layers, [table])
+        paste = Paste(text=text, reason=f"The file has a mistake to correct first. {error}")
     await advance(services, paste_app=paste)
 
 

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import tomli_w
 
 from app.settings import Settings
-from app.settings.layers import Layers
+from app.settings.layers import Layers, find
 
 _BOM = "\ufeff"
 
@@ -50,8 +50,15 @@ class Table:
         return "".join(f"{prefix}{entry}" for entry in self.entries)
 
 
-def text_of(tables: Iterable[Table]) -> str:
-    return "\n".join(map(str, tables))
+def to_paste(layers: Layers, tables: Iterable[Table]) -> str:
+    """Each section is whole, with what the file has there already, so that it can replace that."""
+    sections = []
+    for table in tables:
+        present = find(layers.file, table.name.split(".")) or {}
+        entries = {key: Entry(key, value) for key, value in present.items()}
+        entries |= {entry.key: entry for entry in table.entries}
+        sections.append(str(replace(table, entries=list(entries.values()))))
+    return "\n".join(sections)
 
 
 def check(layers: Layers, tables: Iterable[Table]) -> Settings:

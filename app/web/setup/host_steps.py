@@ -54,8 +54,9 @@ async def answer(request: web.Request, services: Services, _progress: Progress) 
     try:
         answers = HostAnswers.model_validate(form)
         await advance(services, host=answers, paste_host=None)
-        scope = tables.scope_for(await services.github.installations())
-        sections = tables.for_host(answers, machine, scope)
+        if not (installations := await services.github.installations()):
+            return redirect(request, "/setup")
+        sections = tables.for_host(answers, machine, tables.scope_for(installations))
         settings = files.check(services.settings.layers, sections)
         if unready := await _unready(settings):
             return _form_page(request, services, machine, form, unready=unready)

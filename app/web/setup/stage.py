@@ -54,6 +54,6 @@ def configure(settings: LiveSettings, tables: list[Table]) -> Paste | None:
     try:
         files.add(settings.path, tables)
     except NotWritten as refusal:
-        return Paste(text=files.text_of(tables), reason=str(refusal))
+        return Paste(text=files.to_paste(settings.layers, tables), reason=str(refusal))
     settings.reload()
     return None

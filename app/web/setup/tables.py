@@ -50,7 +50,7 @@ def scope_for(installations: Iterable[Installation]) -> Scope:
     granted = [
         each.is_org and each.may(RUNNER_PERMISSION["org"], "write") for each in installations
     ]
-    return "org" if granted and all(granted) else "repo"
+    return "org" if all(granted) else "repo"
 
 
 def _backend(answers: HostAnswers, machine: Machine) -> list[Entry]:
@@ -62,7 +62,8 @@ def _backend(answers: HostAnswers, machine: Machine) -> list[Entry]:
         namespace = Entry("namespace", _filled(answers.namespace, "Namespace"))
         return [Entry("backend", "kubernetes", "a Pod per job"), namespace]
     if answers.choice == "user":
-        root, trust = answers.shared_root, Entry("run_as", answers.run_as, "the user of jobs")
+        user = _filled(answers.run_as, "User for jobs")
+        root, trust = answers.shared_root, Entry("run_as", user, "jobs run as this user")
     else:
         root, trust = answers.own_root, Entry("trust_jobs", True, "jobs can read the App's key")
     return [Entry("backend", "process"), Entry("root", _filled(root, "Folder for runners")), trust]
