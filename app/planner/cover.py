@@ -107,7 +107,7 @@ def _match(lanes: list[Lane], supply: Supply) -> dict[str, Lane]:
 
     covering: dict[str, Lane] = {}
     exhausted: set[int] = set()
-    for lane in sorted(choices, key=lambda lane: (lane.held, len(choices[lane]))):
+    for lane in sorted(choices, key=lambda lane: (lane.held, len(lane.routes), len(choices[lane]))):
         if id(choices[lane]) in exhausted:
             continue
         free = [key for key in choices[lane] if key not in covering][: lane.need]

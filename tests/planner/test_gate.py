@@ -1,0 +1,148 @@
+from dataclasses import replace
+
+import pytest
+
+from app.model.host import Pressure
+from app.model.runner import State
+from app.planner.by_hand import launch_by_hand
+from app.planner.snapshot import Backoff
+from tests.planner.world import World
+
+CLUSTER = {"backend": "kubernetes", "ceiling": 10}
+GB = 10**9
+
+
+def busy_world(**config):
+    world = World(**config)
+    world.runner(State.BUSY, ago=600, job_id=0, last_job_at=0)
+    return world
+
+
+@pytest.mark.parametrize(
+    ("reading", "words"),
+    [
+        ({"load": 60.0, "cores": 12}, "load 60.0 on 12 cores is 5.0 per core, above 4"),
+        ({"free_disk": 73 * 10**6}, "73MB of disk free, below 10GB"),
+        ({"pressure": Pressure.WARNING, "memory_free_percent": 9}, "warning, with 9% free"),
+        ({"swapins_per_s": 450.0}, "450 pages a second swapped in, above 20"),
+    ],
+)
+def test_each_reading_refuses_on_its_own_with_its_numbers(reading, words):
+    world = busy_world()
+    world.report(reading=reading)
+    why = world.why(world.queue())
+    assert why.cause == "host-limit"
+    assert words in why.detail
+
+
+def test_every_reason_is_given_at_once():
+    world = busy_world(hosts={"local": {"ceiling": 1, "max_runners": 1}})
+    world.report(reading={"load": 99.0, "cores": 2, "free_disk": 0, "swapins_per_s": 99.0})
+    refusals = world.plan().hosts["local"].refusals
+    assert len(refusals) == 5
+    assert all(refusal in world.why(world.queue()).detail for refusal in refusals)
+
+
+def test_swap_in_use_and_missing_readings_refuse_nothing():
+    world = busy_world()
+    world.report(reading={"swap_used": 900 * GB})
+    assert world.why(world.queue()).cause == "starting"
+
+
+def test_load_never_blocks_a_host_without_a_job_but_the_disk_does():
+    world = World()
+    world.queue(4)
+    world.report(reading={"load": 700.0, "cores": 12})
+    assert len(world.plan().launches) == 1
+    world.report(reading={"free_disk": GB})
+    assert not world.plan().launches
+
+
+def test_launches_are_charged_before_the_load_shows_them():
+    world = busy_world(hosts={"local": {"ceiling": 30}})
+    world.report(reading={"load": 20.0, "cores": 12})
+    job = world.queue(33)
+    assert len(world.act().launches) == 2
+    assert "expected from recent starts" in world.why(job).detail
+
+
+def test_launches_are_charged_against_the_disk():
+    world = World()
+    world.report(reading={"free_disk": 11 * GB}, runner_size=GB * 6 // 10)
+    world.queue(4)
+    assert len(world.plan().launches) == 2
+
+
+def test_other_runners_jobs_count_towards_the_ceiling():
+    world = World()
+    world.report(foreign_jobs=2)
+    world.runner(State.BUSY, None)
+    world.queue(4)
+    assert len(world.plan().launches) == 1
+
+
+def test_hosts_on_one_machine_share_its_lowest_ceiling():
+    world = World(hosts={"engine": {"backend": "docker", "ceiling": 3}})
+    world.queue(9)
+    assert len(world.plan().launches) == 3
+
+
+def test_no_more_runners_start_than_there_are_gpus():
+    world = World(hosts={"local": None, "gpu": {"backend": "docker", "ceiling": 8, "gpus": [0, 1]}})
+    world.queue(4)
+    assert len(world.plan().launches) == 2
+
+
+def test_a_pool_fills_its_first_host_and_spills_to_the_next():
+    world = World(hosts={"cluster": CLUSTER})
+    world.queue(6)
+    assert [launch.host for launch in world.plan().launches] == ["local"] * 4 + ["cluster"] * 2
+
+
+@pytest.mark.parametrize("trouble", ["drained", "silent", "unreachable"])
+def test_a_host_that_is_down_is_skipped_and_named(trouble):
+    world = World(
+        hosts={"cluster": CLUSTER | {"ceiling": 1}},
+        pools={"solo": {"hosts": ["local"], "labels": ["solo"]}},
+    )
+    changes = {"drained": {"drained": True}, "unreachable": {"problem": "No answer."}, "silent": {}}
+    world.hosts["local"] = replace(world.hosts["local"], **changes[trouble])
+    world.silent = {"local"} if trouble == "silent" else set()
+    world.queue()
+    assert world.why(world.queue(labels=["solo"])).cause == "host-down"
+    assert [launch.host for launch in world.plan().launches] == ["cluster"]
+
+
+def test_the_clusters_own_words_are_the_cause():
+    world = World(hosts={"local": None, "cluster": CLUSTER})
+    world.runner(State.STARTING, host="cluster")
+    world.report("cluster", blocked="0/3 nodes are available: 3 Insufficient cpu.")
+    jobs = [world.queue(), world.queue()]
+    assert all("3 Insufficient cpu" in world.why(job).detail for job in jobs)
+    assert not world.plan().launches
+
+
+def test_after_a_back_off_one_launch_tries_the_way():
+    world = World()
+    world.extra["backoffs"] = {("build", "local"): Backoff(3, world.now, world.now + 8, "No ICU.")}
+    why = world.why(world.queue(4))
+    assert why.cause == "launch-failing"
+    assert "No ICU." in why.detail
+    assert world.plan().review_at == world.now + 8
+    world.now += 8
+    assert len(world.act().launches) == 1
+    assert not world.plan().launches
+
+
+def test_force_overrides_the_gate_but_not_trust():
+    world = busy_world(hosts={"local": {"ceiling": 1}})
+
+    def add(force):
+        return launch_by_hand(
+            "build", world.target(), None, force, world.snapshot(), world.settings
+        )
+
+    assert "--force" in add(False).next_step
+    assert "at the ceiling of 1" in add(True).reason
+    world.repo(private=False)
+    assert add(True).cause == "refused"

@@ -1,0 +1,116 @@
+from collections import Counter
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from app.model.job import Status
+from app.model.labels import fits
+from app.model.runner import Kind, State
+from tests.planner.world import World
+
+LABELS = st.lists(st.sampled_from("abc"), unique=True, max_size=3)
+REPOS = st.sampled_from(["web", "api", "docs"])
+
+
+@st.composite
+def pools(draw, lifecycles):
+    pool = {"labels": draw(LABELS), "lifecycle": draw(st.sampled_from(lifecycles))}
+    pool |= {
+        "scope": draw(st.sampled_from(["repo", "org"])),
+        "max": draw(st.none() | st.integers(1, 6)),
+    }
+    if pool["scope"] == "org":
+        return pool | {"min": draw(st.integers(0, 1))}
+    return pool | {"max_per_repo": draw(st.none() | st.integers(1, 3))}
+
+
+@st.composite
+def worlds(draw, lifecycles=("ephemeral", "persistent"), states=tuple(State)):
+    hosts = {
+        "local": {"ceiling": draw(st.integers(1, 5)), "max_runners": draw(st.integers(1, 8))},
+        "far": {"backend": "kubernetes", "ceiling": draw(st.integers(1, 3))},
+    }
+    named = dict(
+        zip("xyz", draw(st.lists(pools(lifecycles), min_size=1, max_size=3)), strict=False)
+    )
+    world = World(hosts=hosts, pools={"build": None, **named})
+    for _ in range(draw(st.integers(0, 6))):
+        labels, ago = draw(LABELS), draw(st.integers(0, 900))
+        world.queue(draw(st.integers(1, 5)), draw(REPOS), labels, ago=ago, lasts=5)
+    for _ in range(draw(st.integers(0, 6)) if states else 0):
+        state, pool = draw(st.sampled_from(states)), draw(st.sampled_from(list(named)))
+        world.runner(state, pool, draw(REPOS), ago=draw(st.sampled_from([0, 30, 500, 10**6])))
+    return world
+
+
+def usage(world):
+    """What counts against each limit, with that limit."""
+    used, limits = Counter(), {}
+    for runner in world.runners.values():
+        if runner.state is State.GONE:
+            continue
+        host, pool = world.settings.hosts[runner.host], world.settings.pools[runner.pool]
+        counts = {("runners", runner.host): host.max_runners, ("max", runner.pool): pool.max}
+        if runner.kind is Kind.EPHEMERAL or runner.state is State.BUSY:
+            counts["ceiling", runner.host] = host.ceiling
+        if runner.target.scope == "repo":
+            counts[runner.pool, runner.target] = pool.max_per_repo
+        used.update(counts.keys())
+        limits |= counts
+    return used, limits
+
+
+@given(worlds())
+def test_no_launch_exceeds_a_limit(world):
+    before, _ = usage(world)
+    world.act()
+    world.runners |= {runner.name: runner for runner in world.retired}  # they are not gone yet
+    after, limits = usage(world)
+    assert all(limits[k] is None or n <= max(limits[k], before[k]) for k, n in after.items())
+
+
+@given(worlds())
+def test_no_job_counts_twice(world):
+    result = world.plan()
+    for_jobs = [launch for launch in result.launches if "queued" in launch.reason]
+    starting = [wait for wait in result.waits.values() if wait.cause == "starting"]
+    named = [wait.detail.split()[1] for wait in starting if wait.detail.startswith("Runner")]
+    assert len(named) == len(set(named))
+    assert len(starting) == len(named) + len(for_jobs)
+
+
+@given(worlds())
+def test_only_idle_runners_are_retired_and_each_once(world):
+    retired = [retire.runner for retire in world.plan().retirements]
+    assert all(runner.state is State.IDLE for runner in retired)
+    assert len(retired) == len(set(retired))
+
+
+@given(worlds())
+def test_every_waiting_job_has_a_cause_evidence_and_a_next_step(world):
+    waits = world.plan().waits
+    assert waits.keys() == {job.id for job in world.jobs.values() if job.status is Status.QUEUED}
+    assert all(
+        wait.cause != "unknown" and wait.detail and wait.next_step for wait in waits.values()
+    )
+
+
+@given(worlds())
+def test_a_steady_state_yields_an_empty_plan(world):
+    world.act()
+    while world.retired:  # a freed slot is filled by the plan after it
+        world.retired.clear()
+        world.act()
+    result = world.plan()
+    assert (result.launches, result.retirements) == ([], [])
+
+
+@settings(max_examples=40)
+@given(worlds(["ephemeral"], states=()))
+def test_no_target_starves_beside_one_that_never_lets_up(world):
+    offered = [("self-hosted", *pool.labels) for pool in world.settings.pools.values()]
+    servable = {
+        j.id for j in world.jobs.values() if any(fits(j.labels, given) for given in offered)
+    }
+    world.run(600, step=5, each=lambda: world.queue(1, "greedy", ["self-hosted"], lasts=5))
+    assert servable <= {job.id for job in world.finished}

@@ -1,0 +1,191 @@
+import asyncio
+
+import pytest
+
+from app.settings import SettingsError
+from app.settings.layers import Layers
+from app.settings.live import LiveSettings
+from app.settings.tree import api_url_for
+from app.store.database import Database
+from app.store.settings import StoredSettings
+from tests.support.waiting import eventually
+
+CLEAN = """\
+state_dir = "state"
+
+[hosts.local]
+root = "runners"
+trust_jobs = true
+ceiling = 3
+
+[pools.ui-web]
+labels = ["ui"]
+repos = ["acme/web"]
+"""
+
+
+@pytest.fixture
+def path(tmp_path):
+    path = tmp_path / "stablehand.toml"
+    path.write_text(CLEAN)
+    return path
+
+
+@pytest.fixture
+async def start(path):
+    async with Database.open(path.with_name("db")) as database:
+
+        async def start(**environ):
+            settings = LiveSettings(path, environ)
+            await settings.attach(StoredSettings(database))
+            return settings
+
+        yield start
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        b"\xef\xbb\xbf" + CLEAN.encode(),
+        CLEAN.replace("\n", "\r\n").encode(),
+        CLEAN.replace("acme/web", "Acme/Web").encode(),
+        CLEAN.replace('["ui"]', '"ui, UI "').encode(),
+        CLEAN.replace("3", '"3"').encode(),
+    ],
+)
+def test_a_file_as_people_save_it_means_the_same(path, saved):
+    clean = Layers.read(path, {}).resolve()
+    path.write_bytes(saved)
+    assert Layers.read(path, {}).resolve() == clean
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("ceiling", "cieling", "hosts.local.cieling: unknown setting; did you mean `ceiling`?"),
+        ("ceiling = 3", "ceiling = 0", "hosts.local.ceiling: should be greater than or equal to 1"),
+        ("ceiling = 3", "ceiling = true", "hosts.local.ceiling: write a number"),
+        ("ceiling = 3", "min_free_disk = 10", "hosts.local.min_free_disk: 10 is not a size"),
+        (
+            "ceiling = 3",
+            'autoscale = "live"',
+            "hosts.local.autoscale: this setting does not belong",
+        ),
+        ("ceiling = 3", 'backend = "vm"', "hosts.local: backend should be"),
+        ("trust_jobs = true", "", "hosts.local: jobs could read the App's key"),
+        ('"runners"', '"my runners"', "has a space"),
+        ('"runners"', '"state/runners"', "hosts.local.root: jobs reach"),
+        ('"runners"', '"."', "hosts.local.root: jobs reach"),
+        ("labels =", 'idle_timeout = "soon"\nlabels =', "pools.ui-web.idle_timeout: 'soon' is not"),
+        ("labels =", "idle_timeout = 10\nlabels =", "pools.ui-web.idle_timeout: 10 is not"),
+        ("labels =", 'hosts = ["mini"]\nlabels =', "no host is named 'mini'"),
+        ("labels =", 'scope = "org"\nmax_per_repo = 2\nlabels =', "`max_per_repo` cannot hold"),
+        ('"acme/web"]', '"acme/*"]\nmin = 1', "`min` needs a repo"),
+        ("acme/web", "web", "pools.ui-web.repos.0: 'web' is not a repo"),
+        ('["ui"]', '["ui,web"]', "without commas"),
+        ('"ui"', "\u201cui\u201d", "line 9"),
+        ("[hosts.local]", '[poll]\ninterval = "10ms"\n[hosts.local]', "poll.interval: must be 1s"),
+        ("[hosts.local]", '[hosts.far]\nbackend = "kubernetes"\n[hosts.local]', "set `ceiling`"),
+        ("[hosts.local]", "[[hosts]]", "hosts: should be a table"),
+        (
+            "[hosts.local]",
+            '[github]\napp_id = 1\nprivate_key_file = "no.pem"\n[hosts.local]',
+            "github.private_key_file: cannot read",
+        ),
+        (
+            "[hosts.local]",
+            '[github]\napp_id = 1\nprivate_key_file = "stablehand.toml"\n[hosts.local]',
+            "not an RSA private key",
+        ),
+    ],
+)
+def test_a_wrong_setting_is_one_line_that_names_it(path, old, new, message):
+    path.write_text(CLEAN.replace(old, new))
+    with pytest.raises(SettingsError) as raised:
+        LiveSettings(path, {})
+    assert message in str(raised.value)
+    assert "\n" not in str(raised.value)
+
+
+def test_utf_16_is_named_as_the_cause(path):
+    path.write_text(CLEAN, encoding="utf-16")
+    with pytest.raises(SettingsError, match="save it as UTF-8"):
+        LiveSettings(path, {})
+
+
+@pytest.mark.parametrize(
+    ("web", "api"),
+    [
+        ("https://github.com", "https://api.github.com"),
+        ("https://acme.ghe.com", "https://api.acme.ghe.com"),
+        ("https://git.acme.example", "https://git.acme.example/api/v3"),
+    ],
+)
+def test_the_api_address_follows_from_the_web_address(web, api):
+    assert api_url_for(web) == api
+
+
+async def test_stored_beats_environment_beats_file_and_says_what_it_hides(start):
+    settings = await start(STABLEHAND_HOSTS__LOCAL__CEILING="4", STABLEHAND_PORT="tcp://x:1")
+    await settings.store("hosts.local.ceiling", 5)
+    row = (await start(STABLEHAND_HOSTS__LOCAL__CEILING="4")).row("hosts.local.ceiling")
+    assert (row.value, row.source, row.hides) == (5, "stored", {"environment": "4", "file": 3})
+    await settings.reset("hosts.local.ceiling")
+    assert settings.current.hosts["local"].ceiling == 4
+    assert settings.row("poll.interval").source == "default"
+
+
+async def test_the_environment_reaches_dashed_names_lists_and_job_variables(start):
+    settings = await start(
+        STABLEHAND_POOLS__UI_WEB__LABELS='["a", "b"]',
+        STABLEHAND_POOLS__UI_WEB__ENV__Npm_Token="[secret]",
+    )
+    pool = settings.current.pools["ui-web"]
+    assert (pool.labels, pool.env) == (("a", "b"), {"Npm_Token": "[secret]"})
+    assert "secret" not in repr(settings.row("pools.ui-web.env"))
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        *(f"hosts.local.{name}" for name in ("root", "run_as", "trust_jobs", "env", "runner_dirs")),
+        *(f"pools.ui-web.{name}" for name in ("allow_public", "allow_forks", "repos", "events")),
+        *("listen", "github.url", "admission.dir", "hosts.local", "pools.new.max", "hosts"),
+    ],
+)
+async def test_nothing_that_widens_trust_can_be_stored(start, key):
+    with pytest.raises(SettingsError, match=r"only|unknown"):
+        await (await start()).store(key, True)
+
+
+async def test_an_invalid_value_is_refused_and_not_kept(start):
+    with pytest.raises(SettingsError, match="not a duration"):
+        await (await start()).store("poll.interval", "fast")
+    assert (await start()).row("poll.interval").source == "default"
+
+
+async def test_a_stored_value_that_the_file_contradicts_is_set_aside(start, path):
+    await (await start()).store("pools.ui-web.max_per_repo", 2)
+    path.write_text(CLEAN + 'scope = "org"\n')
+    settings = await start()
+    assert settings.set_aside == ["pools.ui-web.max_per_repo"]
+    await settings.reset("pools.ui-web.max_per_repo")
+    assert settings.problems == []
+
+
+async def test_a_changed_file_is_loaded_and_an_invalid_one_only_reported(start, path):
+    class Hurried:
+        async def sleep(self, _):
+            await asyncio.sleep(0.01)
+
+    settings = await start()
+    watching = asyncio.create_task(settings.watch(Hurried()))
+    path.write_text(CLEAN.replace("3", '"many"'))
+    await eventually(lambda: settings.problems)
+    assert "hosts.local.ceiling" in settings.problems[0]
+    assert settings.current.hosts["local"].ceiling == 3
+    path.write_text('listen = "127.0.0.1:9"\n' + CLEAN.replace("3", "6"))
+    await eventually(lambda: settings.current.hosts["local"].ceiling == 6)
+    assert settings.problems == ["listen changes at the next restart."]
+    assert settings.current.listen.port == 8470
+    watching.cancel()
