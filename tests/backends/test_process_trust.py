@@ -128,7 +128,7 @@ async def test_the_printed_rule_is_all_that_is_needed_and_grants_nothing_else(us
         async with rig.backend() as backend:
             with pytest.raises(BackendError, match="cannot run commands as") as refusal:
                 await backend.report()
-        with sudoers(str(refusal.value).partition("`: ")[2]) as file:
+        with sudoers(str(refusal.value).split("`")[1]) as file:
             subprocess.run([program("visudo"), "-cqf", file], check=True)
             granted = subprocess.check_output(["sudo", "-lU", users[0]], text=True)
             async with rig.prepared() as backend:

@@ -83,7 +83,7 @@ def _cannot_switch(user: JobUser, host: ProcessHost, why: str) -> str:
     problem = f"cannot run commands as {host.run_as} ({why})"
     if not user.needs_sudo:
         return problem
-    return f"{problem}; add this line with `visudo -f /etc/sudoers.d/stablehand`: {sudo_rule(host)}"
+    return f"{problem}; add the line `{sudo_rule(host)}` with `visudo -f /etc/sudoers.d/stablehand`"
 
 
 def _exposed(host: ProcessHost, secrets: Sequence[Path], rights: Mapping[Path, str]) -> list[str]:
