@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import TypeVar
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 from pydantic import BaseModel, ValidationError
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -13,7 +14,7 @@ async def form_of(request: web.Request) -> dict[str, str]:
     """The text fields of a posted form."""
     try:
         fields = await request.post()
-    except (ValueError, LookupError, AssertionError, RuntimeError):
+    except (ValueError, LookupError, AssertionError, RuntimeError, HttpProcessingError):
         raise web.HTTPBadRequest(text="The form could not be read.") from None
     return {name: value for name, value in fields.items() if isinstance(value, str)}
 

@@ -21,9 +21,10 @@ from app.web.services import SERVICES, Services
 
 log = logging.getLogger(__name__)
 
+_PAGES = (overview, queue, runners, capacity, github, doctor, settings, setup)
+MODULES = (*_PAGES, signin, api, metrics, events)
 MAX_BODY = 64 * 1024  # /webhook reads its own stream, and so has a limit of its own
 
-_PAGES = (signin, overview, queue, runners, capacity, github, doctor, settings, setup)
 _FOR_PROGRAMS = ("/api/", "/metrics", "/healthz", "/webhook", "/events")
 _MEDIA_TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _HEADERS = {
@@ -40,9 +41,11 @@ def build_app(services: Services, access: Access, webhook_handler: Handler) -> w
     app[ACCESS] = access
     app[FLASHES] = TTLCache(100, 60, timer=services.clock.monotonic)
     app[events.STREAMS] = streams = events.Streams(services.clock)
-    for part in (services.demand, services.scaler, services.settings, services.admission):
+    sources = services.demand, services.scaler, services.settings
+    for part in (*sources, services.admission, services.advisor):
         part.changed.connect(streams.notify)
     app[metrics.METRICS] = metrics.Metrics(services)
+    services.demand.on_start(app[metrics.METRICS].count_start)
     app.on_shutdown.append(streams.close)
     app.on_response_prepare.append(_add_headers)
 
@@ -53,7 +56,7 @@ def build_app(services: Services, access: Access, webhook_handler: Handler) -> w
     app.router.add_post("/webhook", webhook)
     for asset in files("app.web").joinpath("static").iterdir():
         app.router.add_get(f"/static/{asset.name}", _asset(asset.name, asset.read_bytes()))
-    for module in (*_PAGES, api, metrics, events):
+    for module in MODULES:
         app.add_routes(module.routes)
     return app
 

@@ -81,12 +81,12 @@ def _breakdowns(situation: Situation) -> Iterator[Verdict]:
         sentence = f"Stablehand is stuck: no progress in {', '.join(situation.stalled)}."
         yield Verdict("bad", sentence, "Read the log, then restart it. Running jobs are spared.")
     for host in situation.hosts:
-        if host.state == "down":
+        if host.state == "down" and host.detail:
             yield Verdict("bad", f"Host {host.name} is down.", as_sentence(host.detail), "/runners")
     for launch in situation.failing:
         sentence = f"Runners of pool {launch.pool} fail to start."
-        level: Level = "bad" if launch.failures > 1 else "warn"
-        yield Verdict(level, sentence, as_sentence(launch.error), "/runners")
+        serious = launch.failures > 1 or Cause.LAUNCH_FAILING in situation.waiting
+        yield Verdict("bad" if serious else "warn", sentence, as_sentence(launch.error), "/runners")
 
 
 def _unfinished_set_up(situation: Situation) -> Iterator[Verdict]:
@@ -138,6 +138,6 @@ def _jobs_are(count: int) -> str:
     return f"{counted(count, 'job')} {'is' if count == 1 else 'are'}"
 
 
-def as_sentence(text: str | None) -> str | None:
+def as_sentence(text: str) -> str:
     """Only the full stop is added: the first word may be a name or a path."""
-    return text and f"{text.rstrip('.')}."
+    return f"{text.rstrip('.')}."

@@ -10,7 +10,7 @@ from app.model.health import HistoryProgress, Projection, WebhookState
 from app.model.roster import RUNNER_PERMISSION, Certainty, Installation
 from app.model.units import counted
 from app.web.services import Services
-from app.web.verdict import Verdict, as_sentence
+from app.web.verdict import Level, Verdict, as_sentence
 
 _LEAST_KNOWN_FIRST = (Certainty.UNKNOWN, Certainty.FLOOR, Certainty.COMPLETE)
 
@@ -111,22 +111,21 @@ def findings(services: Services) -> list[Verdict]:
     """What is wrong between us and GitHub, the worst first."""
     if not services.github.configured:
         return []
-    found = [*_poll_findings(services), *_access_findings(services), *_webhook_findings(services)]
-    return sorted(found, key=lambda finding: finding.level != "bad")
+    return [*_reading_findings(services), *_access_findings(services)]
 
 
-def _poll_findings(services: Services) -> Iterator[Verdict]:
+def _reading_findings(services: Services) -> Iterator[Verdict]:
     demand = services.demand
     errors = [coverage.problem for coverage in demand.coverage.values() if coverage.problem]
-    errors_elsewhere = demand.health.problems
-    if len(errors) == len(demand.coverage) and (causes := errors or errors_elsewhere):
-        yield Verdict("bad", "GitHub cannot be read.", as_sentence(causes[0]), "/github")
-        return
-    if errors:
+    if errors and len(errors) == len(demand.coverage):
+        yield Verdict("bad", "GitHub cannot be read.", as_sentence(errors[0]), "/github")
+    elif errors:
         sentence = f"{counted(len(errors), 'repo')} cannot be read, so jobs may be missed."
         yield Verdict("warn", sentence, as_sentence(errors[0]), "/github")
-    for problem in errors_elsewhere:
-        yield Verdict("warn", "Part of GitHub cannot be read.", problem, "/github")
+    for problem in demand.health.problems:
+        what, _, more = problem.partition(". ")
+        level: Level = "warn" if demand.coverage else "bad"
+        yield Verdict(level, as_sentence(what), more or "Check the App on GitHub.", "/github")
 
 
 def _access_findings(services: Services) -> Iterator[Verdict]:
@@ -135,20 +134,10 @@ def _access_findings(services: Services) -> Iterator[Verdict]:
         step = "Install it on your organization or account, from its settings on GitHub."
         yield Verdict("warn", "The App is not installed anywhere.", step, "/github")
     for view in views:
-        if view.suspended:
-            step = "Unsuspend it in the installation's settings on GitHub."
-            yield Verdict("warn", f"The App is suspended on {view.account}.", step, "/github")
-        elif view.missing_permissions:
+        if view.missing_permissions:
             names = " and ".join(f"`{name}`" for name in view.missing_permissions)
             step = f"Add {names} to the App, then accept the change on the installation."
             yield Verdict("warn", f"The App lacks a permission on {view.account}.", step, "/github")
-
-
-def _webhook_findings(services: Services) -> Iterator[Verdict]:
-    if services.demand.health.webhooks is WebhookState.QUIET:
-        sentence = "Webhooks have gone quiet, while polling keeps finding jobs."
-        step = "Jobs still run, but start later. Doctor checks the webhook's address and secret."
-        yield Verdict("warn", sentence, step, "/doctor")
 
 
 def _missing_permissions(services: Services, installation: Installation) -> list[str]:

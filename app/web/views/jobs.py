@@ -18,7 +18,7 @@ from app.web.services import Services
 ID = r"[0-9]{1,18}"  # fits SQLite's integers
 
 _UNPLANNED = Wait(Cause.UNKNOWN, "It arrived after the latest plan.", "Look again in a moment.")
-_JOB_URL = re.compile(rf"(?:/jobs?/|(?<!/actions)/runs/|[?&]check_run_id=)({ID})\b")
+_JOB_URL = re.compile(rf"(?:(?:[0-9]|/actions)/jobs?/|(?<!/actions)/runs/|check_run_id=)({ID})\b")
 _RUN_URL = re.compile(rf"/actions/runs/({ID})\b")
 
 
