@@ -43,12 +43,11 @@ def project(load: Load, poll: Poll, limit: int | None, webhooks_healthy: bool) -
     interval = max(asked, active_cost / (_PACE * (_ACTIVE_PART if load.idle else 1)))
     idle_interval = max(asked_idle, interval, idle_cost / (_PACE - active_cost / interval + 1e-9))
     if allowance is not None:
-        interval = _affordable(
-            load.active, interval, allowance * (_ACTIVE_PART if load.idle else 1)
-        )
-        left = allowance - _charged(load.active, interval)
-        idle_interval = _affordable(load.idle, max(idle_interval, interval), left * _IDLE_PART)
-    charged = _charged(load.active, interval) + _charged(load.idle, idle_interval)
+        for_active = allowance * (_ACTIVE_PART if load.idle else 1)
+        interval = _affordable(load.active, load.runs, interval, for_active)
+        for_idle = (allowance - _charged(load.active, load.runs, interval)) * _IDLE_PART
+        idle_interval = _affordable(load.idle, 0, max(idle_interval, interval), for_idle)
+    charged = _charged(load.active, load.runs, interval) + _charged(load.idle, 0, idle_interval)
     return Projection(
         active_repos=load.active,
         idle_repos=load.idle,
@@ -58,18 +57,19 @@ def project(load: Load, poll: Poll, limit: int | None, webhooks_healthy: bool) -
         allowance=allowance,
         steady_per_poll=(load.active + load.idle) * _USUAL + load.runs,
         worst_per_poll=(load.active + load.idle) * _WORST,
-        steady_per_hour=math.ceil(charged + load.runs / TOKEN_USE),
+        steady_per_hour=math.ceil(charged),
         worst_per_hour=math.ceil(HOUR * (active_cost / interval + idle_cost / idle_interval)),
     )
 
 
-def _charged(repos: int, interval: float) -> float:
+def _charged(repos: int, runs: int, interval: float) -> float:
     """Requests an hour that are not free: a new token voids every ETag."""
     polls = _TOKEN_LIFE / interval
-    return repos * (_USUAL * min(1, polls) + _EXTRA * min(1, polls / THOROUGH_EVERY)) / TOKEN_USE
+    usual, extra = repos * _USUAL + runs, repos * _EXTRA
+    return (usual * min(1, polls) + extra * min(1, polls / THOROUGH_EVERY)) / TOKEN_USE
 
 
-def _affordable(repos: int, interval: float, allowance: float) -> float:
-    while _charged(repos, interval) > max(allowance, 1):
+def _affordable(repos: int, runs: int, interval: float, allowance: float) -> float:
+    while _charged(repos, runs, interval) > max(allowance, 1):
         interval *= 1.1
     return interval

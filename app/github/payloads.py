@@ -10,7 +10,7 @@ from app.model.roster import Installation, Repo
 
 Id = Annotated[int, Field(gt=0, lt=2**63)]  # what SQLite can hold
 Attempt = Annotated[int, Field(ge=0, lt=2**31)]
-_NAME = r"[\w.-]*[\w-][\w.-]*"  # not dots alone, since it becomes part of a URL
+_NAME = r"[^/]*[^/.][^/]*"  # not dots alone, since it becomes part of a URL
 _STATUSES = {status.value: status for status in Status}
 
 

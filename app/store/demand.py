@@ -221,7 +221,7 @@ class DemandStore:
     def _count_unannounced(self, observations: list[Observation], batch: Batch) -> None:
         for job, timeline, _ in batch.records.values():
             is_new = len(timeline) == 1 and job.id not in self.unannounced
-            if job.found_by is Feed.POLL and is_new and job.queued_at >= int(self._opened_at):
+            if job.found_by is Feed.POLL and is_new and self._was_listening_for(job):
                 self.unannounced[job.id] = self._clock.now()
                 self.health.poll_only_jobs += 1
         webhooks = (each for each in observations if each.feed is Feed.WEBHOOK)
@@ -230,6 +230,11 @@ class DemandStore:
             if announces and job.id in self.unannounced:  # its webhook was only slow
                 del self.unannounced[job.id]
                 self.health.poll_only_jobs -= 1
+
+    def _was_listening_for(self, job: Job) -> bool:
+        """What a repo's first poll finds is no sign of a lost webhook."""
+        polled_before = job.repo_id in self.coverage and self.coverage[job.repo_id].read_at > 0
+        return polled_before and job.queued_at >= self._opened_at
 
 
 def _reaches(roster: Roster, repo_id: int) -> bool:

@@ -1,0 +1,269 @@
+"""The client against the simulator: auth, paging, errors and the requests themselves."""
+
+import asyncio
+from contextlib import asynccontextmanager
+
+import pytest
+from aiohttp import ClientTimeout, web
+from aiohttp.test_utils import TestServer as Server
+
+from app.github import errors, transport
+from app.github.budget import Priority
+from app.model.job import Status
+from app.model.roster import Repo
+from app.settings.credentials import Credentials
+from app.simulator import JobSpec
+from tests.support.openapi import conforming
+from tests.support.waiting import eventually
+
+
+@pytest.fixture
+async def rig(stopped):
+    await stopped.start(poller=False)
+    stopped.web = Repo(stopped.repo.id, "acme/web", stopped.installation.id)
+    return stopped
+
+
+def tokens_made(rig):
+    return len(rig.requests("/access_tokens"))
+
+
+async def register(rig, name):
+    return await rig.github.register_jit(rig.web, name, ["build"], 1)
+
+
+@asynccontextmanager
+async def serving(handler):
+    app = web.Application()
+    app.router.add_route("*", "/{path:.*}", handler)
+    async with Server(app, host="127.0.0.1") as server:
+        yield f"http://127.0.0.1:{server.port}"
+
+
+async def test_every_request_matches_githubs_description(rig):
+    sim, github, job = rig.sim, rig.github, rig.queue()
+    sim.add_group("acme", "gpu", visibility="selected", repos=[rig.repo])
+    for _ in range(100):
+        sim.webhooks.ping()
+    await rig.deliver()
+    with conforming(sim) as seen:
+        assert (await github.app()).owner == "acme"
+        assert (await github.hook_config()).url == rig.url
+        assert len(await github.deliveries(pages=2)) == 102
+        (org,) = await github.installations()
+        assert await github.installation(org.id) == org
+        assert await github.repos(org.id) == [rig.web]
+        default, gpu = await github.runner_groups(org)
+        assert (default.id, default.repo_ids, gpu.repo_ids) == (1, None, {rig.repo.id})
+        for owner in (rig.web, org):
+            runner_id, config = await github.register_jit(owner, "one", ["Build", "x"], 1)
+            (runner,) = await github.runners(owner, name="one")
+            assert config and (runner.id, runner.labels, runner.online) == (
+                runner_id,
+                ("Build", "x"),
+                False,
+            )
+            await github.delete_runner(owner, runner_id)
+            assert await github.registration_token(owner) and await github.runner_downloads(owner)
+        reader = github.reader(rig.web, Priority.ACTIVE)
+        (listed,) = (await reader.runs(Status.QUEUED)).items
+        assert listed == await reader.run(job.run.id) == (await reader.newest_runs()).items[0]
+        assert not (await reader.finished_runs(0, rig.clock.now())).items
+        assert (await reader.jobs(listed.run, attempts="all")).items == (
+            await reader.jobs(listed.run)
+        ).items
+        assert (await reader.job(job.id)).status is Status.QUEUED
+        assert b"runs-on" in await reader.file((await reader.workflows())[0].path)
+        with pytest.raises(errors.NotFound):
+            await github.convert_manifest(sim.api_url, "used-up")
+    assert len(seen.operations) == 25
+
+
+async def test_the_pollers_requests_match_githubs_description(stopped):
+    stopped.sim.runs.create(stopped.repo, JobSpec(labels=["build"], matrix=120))
+    stopped.sim.runs.backdate(stopped.repo, JobSpec(), at=stopped.clock.now() - 100)
+    with conforming(stopped.sim):
+        feeds = await stopped.start(history={"backfill": "1d"})
+    assert len(feeds.queued) == 120
+
+
+async def test_one_token_serves_many_calls_and_is_renewed_before_it_expires(rig):
+    await asyncio.gather(*(rig.github.runners(rig.web) for _ in range(20)))
+    assert tokens_made(rig) == 1
+    for _ in range(24):
+        await rig.clock.advance(300)
+        await rig.github.runners(rig.web)
+    assert tokens_made(rig) == 3 and not rig.sim.traffic.by_status[401]
+
+
+async def test_the_old_token_is_used_while_its_renewal_fails(rig):
+    await rig.github.runners(rig.web)
+    await rig.clock.advance(3400)
+    rig.sim.faults.fail(502, path="access_tokens")
+    assert await register(rig, "one")
+
+
+async def test_a_token_that_expired_while_the_machine_slept_is_replaced(rig):
+    await rig.github.runners(rig.web)
+    rig.clock.jump(7200)
+    assert await register(rig, "one") and tokens_made(rig) == 3  # one with the stale JWT
+
+
+@pytest.mark.parametrize("error", [-3600, 3600])
+async def test_a_wrong_clock_is_measured_and_survived(rig, error):
+    true_now = rig.clock.now
+    rig.clock.now = lambda: true_now() + error
+    assert await register(rig, "one")
+    assert rig.github.clock_skew == -error
+
+
+async def test_credentials_are_followed_and_can_be_tried_before_they_are_saved(rig):
+    key, wrong = rig.settings.credentials.private_key, rig.sim.app.id
+    rig.sim.create_app("Second")
+    with pytest.raises(errors.BadCredentials, match=r"github\.app_id"):
+        await rig.github.app()
+    with pytest.raises(errors.BadCredentials):
+        await rig.github.check_app(rig.sim.api_url, Credentials(wrong, key))
+    await rig.reconfigure(github=rig.config["github"] | {"app_id": rig.sim.app.id})
+    assert (await rig.github.app()).name == "Second"
+
+
+async def test_launch_calls_run_side_by_side_within_githubs_limit(rig):
+    await rig.github.runners(rig.web)
+    stall = rig.sim.faults.stall(path="jitconfig")
+    launches = asyncio.gather(*(register(rig, f"r{n}") for n in range(150)))
+    await eventually(lambda: stall.struck >= 33)
+    stall.clear()
+    await launches
+    assert rig.sim.limits.peak_concurrent <= 100 and not rig.sim.traffic.rate_limited
+    assert len(await rig.github.runners(rig.web)) == 150
+
+
+async def test_a_list_that_changes_between_pages_is_never_returned_in_part(rig):
+    ids = [(await register(rig, f"r{n}"))[0] for n in range(102)]
+
+    def remove_one(exchange):
+        if exchange.method == "GET" and ids[0] in rig.repo.runners:
+            rig.sim.runners.vanish(rig.repo.runners[ids[0]])
+
+    rig.sim.traffic.observers.append(remove_one)
+    assert {runner.id for runner in await rig.github.runners(rig.web)} == set(ids[1:])
+    rig.sim.traffic.observers.append(lambda _: rig.sim.faults.fail(500))  # from the second page on
+    with pytest.raises(errors.Unavailable):
+        await rig.github.runners(rig.web)
+
+
+async def test_an_unchanged_full_page_does_not_hide_a_new_one(rig):
+    for n in range(100):
+        await register(rig, f"r{n}")
+    assert len(await rig.github.runners(rig.web)) == len(await rig.github.runners(rig.web)) == 100
+    assert rig.sim.traffic.by_status[304] == 1
+    await register(rig, "last")
+    assert len(await rig.github.runners(rig.web)) == 101
+
+
+async def test_a_taken_name_a_busy_runner_and_a_missing_one_are_told_apart(rig):
+    runner_id, _ = await register(rig, "one")
+    with pytest.raises(errors.NameTaken):
+        await register(rig, "one")
+    rig.sim.runs.start(rig.queue(labels=["other"]), rig.repo.runners[runner_id])
+    with pytest.raises(errors.RunnerBusy):
+        await rig.github.delete_runner(rig.web, runner_id)
+    await rig.github.delete_runner(rig.web, runner_id + 1000)
+
+
+async def test_a_lost_installation_does_not_pass_for_a_deleted_runner(rig):
+    rig.sim.uninstall(rig.installation)
+    with pytest.raises(errors.GitHubError, match="no longer exists"):
+        await rig.github.delete_runner(rig.web, 1)
+
+
+async def test_a_write_follows_a_renamed_repo(rig):
+    rig.sim.rename(rig.repo, "site")
+    runner_id, _ = await register(rig, "one")
+    assert runner_id in rig.repo.runners
+
+
+@pytest.mark.parametrize("failure", [500, 520, "broken-json", "dropped", "lost-reply"])
+async def test_any_failure_of_a_write_is_one_error_and_is_not_repeated(rig, failure):
+    rig.sim.faults.fail(failure, path="jitconfig")
+    with pytest.raises(errors.Unavailable) as raised:
+        await register(rig, "one")
+    assert len(rig.requests("jitconfig")) == 1 and "\n" not in str(raised.value)
+
+
+async def test_a_stalled_call_times_out(stopped, monkeypatch):
+    monkeypatch.setattr(transport, "TIMEOUT", ClientTimeout(total=0.05))
+    await stopped.start(poller=False)
+    stopped.sim.faults.stall()
+    with pytest.raises(errors.Unavailable, match="did not answer in time"):
+        await stopped.github.app()
+
+
+@pytest.mark.parametrize("status", [403, 429])
+async def test_a_spent_quota_and_a_secondary_limit_are_told_apart_and_fail_fast(rig, status):
+    rig.sim.limits.status = status
+    rig.sim.faults.fail("secondary", path="jitconfig", times=1)
+    for _ in range(2):
+        with pytest.raises(errors.RateLimited) as raised:
+            await register(rig, "one")
+        assert type(raised.value) is errors.RateLimited and raised.value.retry_in == 60
+    await rig.clock.advance(60)
+    rig.sim.limits.spend(rig.installation)
+    for _ in range(2):
+        with pytest.raises(errors.QuotaSpent) as raised:
+            await register(rig, "one")
+        assert raised.value.retry_in == 3540
+    assert (
+        rig.sim.traffic.rate_limited == 2 and rig.github.quotas[rig.installation.id].remaining == 0
+    )
+    await rig.clock.advance(3540)
+    assert await register(rig, "one")
+
+
+async def test_an_endpoint_without_permission_is_not_called(rig):
+    rig.sim.accept(rig.installation, {"administration": "read"})
+    with pytest.raises(errors.MissingPermission, match="administration: write"):
+        await register(rig, "one")
+    assert await rig.github.runners(rig.web) == [] and not rig.requests("jitconfig")
+    rig.sim.accept(rig.installation)
+    await rig.github.installations()
+    assert await register(rig, "one")
+
+
+async def test_a_server_without_rate_limits_has_no_quota(rig):
+    rig.sim.limits.enabled = False
+    await rig.github.repos(rig.installation.id, Priority.HISTORY)
+    assert rig.github.quotas == {}
+
+
+async def test_a_link_to_another_host_is_followed_on_our_own(rig):
+    asked = []
+
+    async def paged(request):
+        asked.append(request.path_qs)
+        link = (
+            {} if "page" in request.query else {"Link": '<http://127.0.0.1:1/x?page=2>; rel="next"'}
+        )
+        return web.json_response([], headers=link)
+
+    async with serving(paged) as url:
+        await rig.reconfigure(github=rig.config["github"] | {"api_url": url})
+        await rig.github.installations()
+    assert asked == ["/app/installations?per_page=100", "/app/installations?page=2"]
+
+
+async def test_the_proxy_variables_are_honoured(rig, monkeypatch):
+    asked = []
+
+    async def proxy(request):
+        asked.append(request.raw_path)
+        return web.json_response([])
+
+    async with serving(proxy) as url:
+        monkeypatch.setenv("http_proxy", url)
+        monkeypatch.setenv("no_proxy", "localhost")
+        assert await rig.github.installations() == []
+        direct = rig.sim.api_url.replace("127.0.0.1", "localhost")
+        assert (await rig.github.check_app(direct, rig.settings.credentials)).id == rig.sim.app.id
+    assert asked == [f"{rig.sim.api_url}/app/installations?per_page=100"]
