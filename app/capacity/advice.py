@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from app.capacity.ceiling import Level
 from app.capacity.forecast import Schedule, Score, Window, heat_map, predict, score
-from app.capacity.sizing import Side, Sizing, before_and_after, size
+from app.capacity.sizing import Side, Sizing, before_and_after, size, together
 from app.capacity.work import HOUR, Line, Series, hour_of, hourly_peaks
 from app.settings import Settings
 
-WINDOWS_LISTED = 12
+WINDOWS_LISTED = 8
 
 
 class SecondRunner(NamedTuple):
@@ -37,6 +37,7 @@ class Advice:
     at: float | None = None  # None until the history has been read
     repo_names: Mapping[int, str] = field(default_factory=dict)
     sizings: Mapping[Line, Sizing] = field(default_factory=dict)
+    together: int | None = None  # `want` for the jobs of all pools as one
     levels: Mapping[str, Sequence[Level]] = field(default_factory=dict)
     second_runners: Sequence[SecondRunner] = ()  # the latest first
     windows: Sequence[Window] = ()  # the soonest, and all that pre-warming may soon act on
@@ -56,6 +57,8 @@ class Advice:
 def advise(evidence: Evidence, settings: Settings, now: float) -> Advice:
     lines = evidence.lines
     sizings = {line: size(series, now, _cap(line, settings)) for line, series in lines.items()}
+    pooled = [series for line, series in lines.items() if line.pool]
+    enough = any(line.pool and sizing and sizing.want for line, sizing in sizings.items())
     peaks = {line: hourly_peaks(series.spans()) for line, series in lines.items()}
     week = predict(peaks, evidence.schedules, hour_of(now))
     coming = [window for window in week if window.start > now]
@@ -64,6 +67,7 @@ def advise(evidence: Evidence, settings: Settings, now: float) -> Advice:
         at=now,
         repo_names=evidence.repo_names,
         sizings={line: sizing for line, sizing in sizings.items() if sizing},
+        together=together(pooled, now) if enough else None,
         levels=evidence.levels,
         second_runners=sorted(_second_runners(evidence, now), key=lambda s: -s.added_at),
         windows=coming[: max(soon, WINDOWS_LISTED)],

@@ -10,6 +10,7 @@ from app.model.units import counted
 
 MIN_SAMPLES = 10
 EASY_LOAD_PER_CORE = 1.0
+_NOT_ENOUGH = f"It needs {MIN_SAMPLES} samples of its load with the same number of jobs running."
 
 
 class Sample(NamedTuple):
@@ -55,7 +56,7 @@ def suggest(levels: Sequence[Level], ceiling: int, max_load_per_core: float) -> 
     """Lower a ceiling that strains the host; raise one only while cores would still be free."""
     known = [level for level in levels if level.jobs and level.enough]
     if not known:
-        return Suggestion(None, f"It takes {MIN_SAMPLES} samples at one number of jobs.")
+        return Suggestion(None, _NOT_ENOUGH)
     strained = next((level for level in known if _strain(level, max_load_per_core)), None)
     if strained and strained.jobs <= ceiling:
         reason = f"With {counted(strained.jobs, 'job')}, {_strain(strained, max_load_per_core)}."

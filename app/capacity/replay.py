@@ -80,8 +80,10 @@ class _Replay:
                 heapq.heappop(self.events)[2]()
             self._hand_out()
             self._admit()
-            self._plan()
-            if step % 500 == 0:
+            self.review_at = None
+            if not self._is_full():
+                self._plan()
+            if step % 100 == 0:
                 progress(self.tally.settled)
         self._give_up()
         return self.tally
@@ -185,6 +187,11 @@ class _Replay:
                 runner, state=State.IDLE, state_since=self.now, job_id=None
             )
             self.idle[name] = None
+
+    def _is_full(self) -> bool:
+        """Whether each slot is taken and no runner idles, which leaves a plan nothing to do."""
+        taken = len(self.runners) >= self.stage.slots
+        return taken and not self.idle and self.stage.all_ephemeral
 
     def _snapshot(self) -> Snapshot:
         # Of each queue, enough to cover every free runner, fill every free slot and be a burst.

@@ -1,7 +1,7 @@
 """Advice set beside the fleet as it is now: the one shape that the page, API and CLI all show."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from app.capacity import forecast, sizing
@@ -24,9 +24,11 @@ def report(
     advice: Advice, score: Score, prewarmer: Prewarmer, snapshot: Snapshot, settings: Settings
 ) -> Row:
     repos, hosts = _repos(advice, snapshot, settings), _hosts(advice, settings)
+    slots = _slots(settings.hosts, settings)
     return {
-        "verdict": f"{_more_runners(repos)} {_more_jobs(hosts)}".strip(),
+        "verdict": f"{_more_runners(repos, advice.together, slots)} {_more_jobs(hosts)}".strip(),
         "computed_at": advice.at,
+        "fleet": {"want": advice.together, "slots": slots},
         "sizing": repos,
         "hosts": hosts,
         "second_runners": [
@@ -83,11 +85,13 @@ def _limit(pool: Pool, settings: Settings) -> int | None:
     """The most runners that an ephemeral pool would start for one repo."""
     if pool.persistent:
         return None
-    slots = {
-        None if settings.hosts[host].is_local else host: settings.ceiling_of(host)
-        for host in settings.hosts_of(pool)
-    }
-    return min(n for n in (sum(slots.values()), pool.max, pool.max_per_repo) if n is not None)
+    limits = (_slots(settings.hosts_of(pool), settings), pool.max, pool.max_per_repo)
+    return min(limit for limit in limits if limit is not None)
+
+
+def _slots(hosts: Iterable[str], settings: Settings) -> int:
+    machines = {None if settings.hosts[h].is_local else h: settings.ceiling_of(h) for h in hosts}
+    return sum(machines.values())
 
 
 def _have(line: Line, runners: Sequence[Runner], settings: Settings) -> int:
@@ -114,12 +118,16 @@ def _hosts(advice: Advice, settings: Settings) -> list[Row]:
     return rows
 
 
-def _more_runners(rows: Sequence[Row]) -> str:
+def _more_runners(rows: Sequence[Row], together: int | None, slots: int) -> str:
     short = list(dict.fromkeys(row["repo"] for row in rows if row["lacks"]))
     if len(short) == 1:
         return f"{short[0]} usually has work for more runners than it gets."
     if short:
         return f"{counted(len(short), 'repo')} usually have work for more runners than they get."
+    if together and together > slots:
+        return (
+            f"Together the repos usually have {together} jobs at once, and the hosts run {slots}."
+        )
     if not any(row["want"] for row in rows):
         return "There is not enough history yet to say how many runners this fleet needs."
     return "Every repo with enough history gets the runners that it usually needs."

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from app.capacity.work import DAY, HOUR, WEEK, hour_of
 
 WEEKS = 8
-CORES = 8
+CORES = 12
 SECOND_RUNNER_AGE = 16 * DAY
 _SAMPLE_EVERY = 300
 
@@ -31,7 +31,7 @@ class _Habit(NamedTuple):
 
 _HABITS = (
     _Habit(0.92, ("lint", "test", "build"), 0, 1),
-    _Habit(0.3, ("test",), 4, 2),
+    _Habit(0.3, ("test",), 6, 4),
     _Habit(0.12, ("check", "package"), 0, 2),
     _Habit(0.2, ("test",), 0, 1),
 )

@@ -1,5 +1,6 @@
 """How many runners a repo's jobs call for, and what a second runner did to its waits."""
 
+import heapq
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -49,6 +50,12 @@ def size(series: Series, now: float, cap: int | None) -> Sizing | None:
         wait_p90_s=percentile(waits, 90),
         waited_share=sum(wait > LONG_WAIT for wait in waits) / len(waits),
     )
+
+
+def together(lines: Iterable[Series], now: float) -> int:
+    """What `want` would be for all of these lines as one."""
+    recent = (series.spans(bisect_left(series.queued_at, now - PERIOD)) for series in lines)
+    return _p90_level(seconds_at_each_level(heapq.merge(*recent)))
 
 
 def _p90_level(seconds: Mapping[int, float]) -> int:

@@ -42,6 +42,7 @@ class Stage:
         self.reports = {host: HostReport(fleet.platforms[host]) for host in settings.hosts}
         self.slots = sum(settings.ceiling_of(host) for host in settings.hosts)
         self.margin = max((pool.burst_min_jobs for pool in pools.values()), default=1)
+        self.all_ephemeral = not fleet.kept and not any(p.persistent for p in pools.values())
         self._pool_for = cache(self._find_pool)
 
         names = dict.fromkeys(job.repo for job in work)

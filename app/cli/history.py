@@ -105,6 +105,8 @@ def capacity(ctx: typer.Context, as_json: JsonOption = False) -> None:
     if as_json:
         show_json(report)
         return
+    if report["simulated"]:
+        say("This history is simulated. None of it was measured.")
     say(report["verdict"], *report["notes"], "")
     _show_sizing(report["sizing"])
     for host in report["hosts"]:

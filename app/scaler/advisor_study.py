@@ -1,6 +1,5 @@
 """One reading of the whole history, which ends in advice. It runs in a child process."""
 
-import sqlite3
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -41,7 +40,7 @@ class Study:
             evidence = self._evidence(connection)
         return advise(evidence, self.settings, self.now)
 
-    def _evidence(self, connection: sqlite3.Connection) -> Evidence:
+    def _evidence(self, connection: history.Connection) -> Evidence:
         names = history.repo_names(connection)
         line_of = cache(partial(self._line, names))
         lines: dict[Line, Series] = defaultdict(Series)
@@ -77,7 +76,7 @@ class Study:
         pool = pool_for(labels, names[repo_id], self.settings, hosts)
         return Line(repo_id, pool) if pool or not github_hosted(labels) else None
 
-    def _levels(self, connection: sqlite3.Connection) -> Iterator[tuple[str, list[Level]]]:
+    def _levels(self, connection: history.Connection) -> Iterator[tuple[str, list[Level]]]:
         rows = history.load_samples(connection, self.now - sizing.PERIOD)
         for host, samples in groupby(rows, key=lambda row: row["host"]):
             yield host, load_levels(Sample(*row[1:]) for row in samples)

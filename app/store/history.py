@@ -12,9 +12,11 @@ from typing import Any, NamedTuple
 
 from app.model.job import Job
 from app.model.labels import Labels
-from app.model.roster import Target
+from app.model.roster import Repo, Target
 from app.model.runner import Kind, Runner, State
 from app.store.database import Database, reading
+
+Connection = sqlite3.Connection  # as `reading` gives it
 
 # A result that a re-run carried over started before it was queued.
 _RAN = """
@@ -115,12 +117,17 @@ def extent(path: Path) -> tuple[int, float | None, int]:
 
 async def import_history(
     database: Database,
+    repos: Iterable[Repo],
     jobs: Iterable[Job],
     loads: Iterable[tuple[str, float, int, float, int]],
     second_runner: tuple[int, float],
 ) -> None:
     """`loads` hold a host, a time, its jobs, its load and its cores."""
     async with database.transaction() as connection:
+        await connection.executemany(
+            "INSERT OR IGNORE INTO repos (id, name) VALUES (?, ?)",
+            [(repo.id, repo.name) for repo in repos],
+        )
         await connection.executemany(
             "INSERT INTO jobs (id, repo_id, run_id, name, labels, status, conclusion, queued_at, "
             "started_at, completed_at) VALUES (:id, :repo_id, :run_id, :name, :labels, :status, "

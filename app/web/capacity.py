@@ -108,8 +108,6 @@ def _report(services: Services) -> dict[str, Any]:
 
 def _notes(services: Services) -> Iterator[str]:
     health = services.demand.health
-    if services.advisor.simulated:
-        yield "This history is simulated. None of it was measured."
     if services.advisor.problem:
         yield services.advisor.problem
     if (fetch := health.history).repos_done < fetch.repos:

@@ -21,7 +21,6 @@ from app.settings import SettingsError
 from app.web.inputs import form_of, json_of, parsed
 from app.web.services import SERVICES, Services
 
-MAX_UPLOAD = 20_000_000
 MAX_CHANGES = 20
 
 

@@ -19,7 +19,6 @@ async def start_with_history(stable):
     stable.state_dir.mkdir(mode=0o700)
     repo = Repo(stable.repo.id, "acme/web", None)
     async with Database.open(stable.state_dir / FILE_NAME) as database:
-        await database.write("INSERT INTO repos (id, name) VALUES (?, ?)", [repo.id, repo.name])
         await seed_demo_history(database, [repo], ("build",), "local", time.time())
     await stable.start()
     return await until(stable, "/api/v1/capacity", lambda report: report["computed_at"])
@@ -77,7 +76,7 @@ async def test_simulated_history_fills_the_page_and_its_advice_can_be_tried(stab
     await page.get_by_role("button", name="Set ceiling to 3").click()
     await expect(page.locator("#hosts")).to_contain_text("Ceiling 3")
 
-    rows = f"acme/big,build,2025-09-01T00:00:00Z,5,{'n' * 1000}\n" * 100
+    rows = "acme/big,build,2025-09-01T00:00:00Z,5,test\n" * 100
     upload = {"name": "<i>.csv", "mimeType": "text/csv", "buffer": (HEADER + rows).encode()}
     await page.get_by_label("CSV trace").set_input_files(upload)
     await page.get_by_role("button", name="Replay").click()

@@ -1,0 +1,46 @@
+import pytest
+
+from app.capacity.advice import Evidence, advise
+from app.capacity.forecast import Score
+from app.capacity.prewarm import Prewarmer
+from app.capacity.report import report
+from app.capacity.work import DAY, HOUR, Line
+from app.model.roster import Roster, Target
+from app.model.runner import Kind, Runner, State
+from app.planner.snapshot import Snapshot
+from tests.capacity.builders import MONDAY, series_of, settings_with
+
+NOW = MONDAY + 2 * DAY
+ADOPTED = Runner("mini", Kind.ADOPTED, None, "local", Target("repo", 0), ("a",), State.IDLE, 0, 0)
+
+
+def report_on(at_once, pool=None, runners=()):
+    """For repos that each queue that many jobs every hour, on a host with a ceiling of 2."""
+    lines = {
+        Line(id, "ci"): series_of([(MONDAY + n * HOUR, 600, 0) for n in range(24)] * jobs)
+        for id, jobs in enumerate(at_once)
+    }
+    names = {line.repo_id: f"acme/repo{line.repo_id}" for line in lines}
+    settings = settings_with(pool=pool)
+    advice = advise(Evidence(lines, names, {}, {}, [], [], {}), settings, NOW)
+    snapshot = Snapshot(NOW, Roster(), {}, runners=runners)
+    return report(advice, Score(), Prewarmer(), snapshot, settings)
+
+
+@pytest.mark.parametrize(
+    ("at_once", "verdict"),
+    [
+        ([], "There is not enough history yet"),
+        ([1, 1], "Every repo with enough history gets"),
+        ([1, 3], "acme/repo1 usually has work for more runners"),
+        ([3, 3], "2 repos usually have work for more runners"),
+        ([2, 2, 1], "Together the repos usually have 5 jobs at once, and the hosts run 2."),
+    ],
+)
+def test_the_verdict_says_whether_more_runners_are_needed(at_once, verdict):
+    assert report_on(at_once)["verdict"].startswith(verdict)
+
+
+def test_a_persistent_pool_has_its_hand_registered_runners_and_wants_no_more_than_its_cap():
+    (row,) = report_on([6], {"lifecycle": "persistent"}, [ADOPTED])["sizing"]
+    assert (row["have"], row["want"], row["uncapped"], row["lacks"]) == (1, 4, 6, 3)
