@@ -1,5 +1,6 @@
 """What commands share: the settings, the daemon's API, and output in which text stays inert."""
 
+import fcntl
 import json
 import os
 import sys
@@ -55,6 +56,9 @@ class Api:
         )
         self.url = self._read(self.settings.state_dir / "url")
         self._token = self._read(self.settings.token_file)
+        # A killed daemon leaves its address behind, and by now a job could be listening there.
+        if not _is_locked(self.settings.state_dir / "lock"):
+            raise self._not_running
 
     def get(self, path: str, **query: object) -> Any:
         return self._call("GET", f"{path}?{urlencode(query)}" if query else path)
@@ -103,6 +107,17 @@ class Api:
             raise Failure(f"{self.url} did not answer: {error}") from None
         finally:
             connection.close()
+
+
+def _is_locked(path: Path) -> bool:
+    try:
+        with path.open() as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False
 
 
 def segment(name: str) -> str:

@@ -21,7 +21,8 @@ def doctor(
         bool, typer.Option("--launch", help="Also start one real runner, and remove it again.")
     ] = False,
     pool: Annotated[
-        str | None, typer.Option(help="The pool to launch from. By default the first.")
+        str | None,
+        typer.Option(metavar="NAME", help="The pool to launch from. By default the first."),
     ] = None,
     as_json: JsonOption = False,
 ) -> None:

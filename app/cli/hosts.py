@@ -10,7 +10,9 @@ from app.model.units import size_text
 
 commands = typer.Typer(help="List, drain and resume hosts.")
 
-HostArgument = Annotated[str, typer.Argument(help="The host's name in the config file.")]
+HostArgument = Annotated[
+    str, typer.Argument(metavar="HOST", help="The host's name in the config file.")
+]
 
 
 @commands.callback(invoke_without_command=True)

@@ -10,7 +10,9 @@ from app.model.units import duration_text
 
 commands = typer.Typer(help="List, add, remove, drain and resume runners.")
 
-RunnerArgument = Annotated[str, typer.Argument(help="The runner, as `runners list` names it.")]
+RunnerArgument = Annotated[
+    str, typer.Argument(metavar="RUNNER", help="The runner, as `runners list` names it.")
+]
 
 
 @commands.callback(invoke_without_command=True)
@@ -33,9 +35,15 @@ def list_runners(ctx: typer.Context, as_json: JsonOption = False) -> None:
 @commands.command()
 def add(
     ctx: typer.Context,
-    pool: Annotated[str, typer.Argument(help="The pool's name in the config file.")],
-    target: Annotated[str, typer.Argument(help="OWNER/REPO, or an org pool's organization.")],
-    host: Annotated[str | None, typer.Option(help="By default the first with room.")] = None,
+    pool: Annotated[
+        str, typer.Argument(metavar="POOL", help="The pool's name in the config file.")
+    ],
+    target: Annotated[
+        str, typer.Argument(metavar="TARGET", help="OWNER/REPO, or an org pool's organization.")
+    ],
+    host: Annotated[
+        str | None, typer.Option(metavar="NAME", help="By default the first with room.")
+    ] = None,
     force: Annotated[
         bool, typer.Option("--force", help="Even if the host has no headroom. This is logged.")
     ] = False,

@@ -2,6 +2,7 @@
 
 import getpass
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -24,7 +25,9 @@ SystemOption = Annotated[
 ]
 
 _UNIT = "stablehand.service"
-_KEPT = ("PATH", "LANG", "XDG_STATE_HOME", "KUBECONFIG", "SSL_CERT_FILE", "SSL_CERT_DIR")
+_KEPT = re.compile(
+    r"PATH|LANG|XDG_STATE_HOME|KUBECONFIG|SSL_CERT_\w+|STABLEHAND_\w+|(?i:\w+_proxy)"
+)
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,8 @@ def install(
     if only_print:
         print(text, end="")
         return
+    if not shutil.which(manager.stop[0]):
+        raise Failure(f"this machine has no {manager.stop[0]}; --print shows what a service needs.")
     manager.run(["mkdir", "-p", str(manager.path.parent)])
     manager.run(["tee", str(manager.path)], text)
     for step in manager.start:
@@ -129,9 +134,10 @@ def _program() -> str:
 
 
 def _environment() -> dict[str, str]:
-    """What decides the daemon's settings, but no job variables: any user can read a unit."""
-    ours = [name for name in os.environ if name.startswith("STABLEHAND_")]
-    private = [name for name in ours if "__ENV" in name.upper()]
-    if private:
-        raise Failure(f"other users could read {private[0]} in a service. Move it to the config.")
-    return {name: os.environ[name] for name in (*_KEPT, *ours) if name in os.environ}
+    """What the daemon goes by, unless it may be a secret: any user can read a unit."""
+    kept = {name: text for name, text in os.environ.items() if _KEPT.fullmatch(name)}
+    for name, text in kept.items():
+        has_password = name.lower().endswith("_proxy") and "@" in text
+        if has_password or "__ENV" in name.upper():
+            raise Failure(f"other users could read {name} in a service's file; unset it first.")
+    return kept

@@ -9,7 +9,9 @@ from app.cli.common import Api, Failure, JsonOption, say, segment, show_json, sh
 
 commands = typer.Typer(help="List, set and reset settings.")
 
-KeyArgument = Annotated[str, typer.Argument(help="A dotted name, like hosts.local.ceiling.")]
+KeyArgument = Annotated[
+    str, typer.Argument(metavar="KEY", help="A dotted name, like hosts.local.ceiling.")
+]
 
 
 @commands.callback(invoke_without_command=True)
@@ -21,7 +23,9 @@ def _list_by_default(ctx: typer.Context, as_json: JsonOption = False) -> None:
 @commands.command("list")
 def list_settings(
     ctx: typer.Context,
-    prefix: Annotated[str, typer.Argument(help="Only keys that start with this.")] = "",
+    prefix: Annotated[
+        str, typer.Argument(metavar="PREFIX", help="Only keys that start with this.")
+    ] = "",
     as_json: JsonOption = False,
 ) -> None:
     """Show the settings in force, and where each comes from."""
@@ -40,7 +44,9 @@ def list_settings(
 def set_setting(
     ctx: typer.Context,
     key: KeyArgument,
-    value: Annotated[str, typer.Argument(help="Like 4, 10m, true or a,b. Tables are JSON.")],
+    value: Annotated[
+        str, typer.Argument(metavar="VALUE", help="Like 4, 10m, true or a,b. Tables are JSON.")
+    ],
 ) -> None:
     """Store a value, which then beats the environment and the file."""
     from app.settings.layers import parse_text

@@ -40,7 +40,9 @@ def status(ctx: typer.Context, as_json: JsonOption = False) -> None:
 
 def why(
     ctx: typer.Context,
-    job: Annotated[str, typer.Argument(help="A job's id, or the address of a job or run.")],
+    job: Annotated[
+        str, typer.Argument(metavar="JOB", help="A job's id, or the address of a job or run.")
+    ],
     as_json: JsonOption = False,
 ) -> None:
     """Explain why a job waits."""

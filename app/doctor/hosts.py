@@ -63,8 +63,12 @@ async def _state(settings: Settings, name: str, live: Live | None) -> HostState:
 
 def _standing(name: str, backend: str, state: HostState) -> Finding:
     check = f"host {name}"
-    if trouble := state.problem or state.report.blocked:
+    blocked = state.report.blocked
+    # A cluster that blocks may be refusing our Role. An engine has only run out of something.
+    if trouble := state.problem or (backend == "kubernetes" and blocked):
         return Finding(check, "problem", sentence(trouble), _FIXES[backend].format(name=name))
+    if blocked:
+        return Finding(check, "warning", sentence(blocked), "Launches resume once that is over.")
     if state.drained:
         return Finding(check, "note", "It is drained.", f"Run `stablehand hosts resume {name}`.")
     if state.report.preparing:

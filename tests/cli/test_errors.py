@@ -1,5 +1,6 @@
 """The command line without a daemon."""
 
+import select
 import socket
 import subprocess
 import sys
@@ -17,13 +18,14 @@ def test_a_daemon_that_is_not_running_is_one_line(cli, command):
     assert "stablehand serve" in cli(*command.split()).failure
 
 
-def test_so_is_one_that_was_killed(cli, tmp_path):
+def test_the_token_is_not_sent_to_whoever_took_a_killed_daemons_port(cli, tmp_path):
     (tmp_path / "state").mkdir()
     (tmp_path / "state/token").write_text("token")
-    with socket.socket() as unheard:
-        unheard.bind(("127.0.0.1", 0))
-        (tmp_path / "state/url").write_text(f"http://127.0.0.1:{unheard.getsockname()[1]}")
+    (tmp_path / "state/lock").touch()
+    with socket.create_server(("127.0.0.1", 0)) as squatter:
+        (tmp_path / "state/url").write_text(f"http://127.0.0.1:{squatter.getsockname()[1]}")
         assert "not running" in cli("status").failure
+        assert select.select([squatter], [], [], 0) == ([], [], [])
 
 
 @pytest.mark.parametrize(

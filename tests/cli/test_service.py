@@ -1,3 +1,4 @@
+import os
 import plistlib
 import subprocess
 import sys
@@ -21,6 +22,8 @@ def calls(tmp_path, monkeypatch):
         script.write_text(f'#!/bin/sh\necho "{name} $*" >> "{log}"\nexit "${{EXIT:-0}}"\n')
         script.chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:/usr/bin:/bin")
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / ".config"))
     return lambda: log.read_text().splitlines() if log.exists() else []
@@ -90,7 +93,8 @@ def test_a_service_manager_that_fails_is_reported(cli, calls, monkeypatch):
     assert "failed" in cli("service", "install").failure
 
 
-def test_job_variables_are_not_copied_into_a_file_that_others_can_read(cli, calls, monkeypatch):
-    monkeypatch.setenv("STABLEHAND_HOSTS__LOCAL__ENV__NPM_TOKEN", "hunter2")
-    assert "NPM_TOKEN" in cli("service", "install").failure
+@pytest.mark.parametrize("name", ["STABLEHAND_HOSTS__LOCAL__ENV__NPM_TOKEN", "https_proxy"])
+def test_secrets_are_not_copied_into_a_file_that_others_can_read(cli, calls, monkeypatch, name):
+    monkeypatch.setenv(name, "http://me:hunter2@127.0.0.1:9")
+    assert name in cli("service", "install").failure
     assert calls() == []

@@ -55,7 +55,7 @@ async def test_set_up_leads_from_an_empty_folder_to_a_finished_job(blank, page):
     await button("Install").click()
     assert "administration" not in blank.sim.app.permissions
 
-    await page.get_by_label("On this machine, as").last.check()
+    await page.get_by_label("On this machine, trusting jobs").check()
     await page.locator("[name=own_root]").fill(str(blank.root))
     await button("Save").click()
     await expect(page.get_by_text("runs-on: [self-hosted, stablehand]")).to_be_visible()

@@ -5,8 +5,10 @@ import json
 import os
 import pwd
 import re
+import tempfile
 import tomllib
 from contextlib import AsyncExitStack
+from pathlib import Path
 
 import aiohttp
 import pytest
@@ -18,6 +20,7 @@ from app.settings import ProcessHost
 from app.settings.live import LiveSettings
 from app.simulator import Simulator
 from app.web.setup import job_user
+from tests.support.needs import need
 
 HOST = {"choice": "trust", "own_root": "runners", "label": "build", "ceiling": "2"}
 
@@ -182,6 +185,7 @@ async def test_a_wrong_host_is_refused_with_the_answers_kept(visitor):
     for change, words in [
         ({"own_root": "my runners"}, "has a space"),
         ({"own_root": "state/runners"}, "keep it apart"),
+        ({"own_root": "stablehand.toml/runners"}, "cannot write to"),
         ({"own_root": ""}, "Folder for runners"),
         ({"ceiling": "0"}, "ceiling"),
         ({"ceiling": "many"}, "Jobs at once"),
@@ -200,6 +204,19 @@ async def test_a_separate_user_is_not_saved_until_it_works(visitor):
     assert "no-such-user\n" in visitor.find("<pre><code>(.*)</code></pre>")
     assert "hosts" not in visitor.config
     assert 'value="no-such-user"' in await visitor.go("/setup")
+
+
+async def test_a_separate_user_is_saved_once_it_can_reach_the_folder(visitor):
+    need(os.geteuid() == 0, "root, to act as another user")
+    await visitor.up_to_the_host()
+    with tempfile.TemporaryDirectory(dir="/tmp") as root:
+        form = HOST | {"choice": "user", "run_as": "nobody", "shared_root": root}
+        assert "nobody cannot list" in await visitor.go("/setup/host", form)
+        Path(root).chmod(0o755)
+        assert "Go live" in await visitor.go("/setup/host", form) and visitor.at == "/setup/live"
+        assert "who reaches no secret" in await visitor.go("/doctor")
+        await visitor.daemon.aclose()
+    assert visitor.config["hosts"]["local"]["run_as"] == "nobody"
 
 
 def test_an_unprivileged_daemon_is_told_its_sudo_rule(monkeypatch, tmp_path):

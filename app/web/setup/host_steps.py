@@ -73,7 +73,7 @@ async def dry_run(request: web.Request, services: Services, _progress: Progress)
     demand, plan = services.demand, services.scaler.plan
     ours = (job for job in demand.jobs.values() if job.id in plan.waits)
     shown = heapq.nsmallest(
-        _JOBS_SHOWN, ours, key=lambda job: (not plan.waits[job.id].pool, job.queued_at)
+        _JOBS_SHOWN, ours, key=lambda job: (not plan.waits[job.id].pool, job.queued_at, job.id)
     )
     hosts = services.scaler.snapshot.hosts
     return page(
@@ -129,12 +129,14 @@ class _Unready(NamedTuple):
 async def _unready(settings: Settings) -> _Unready | None:
     """What root must still do before jobs can run as a separate user."""
     host = settings.hosts.get(tables.HOST)
-    if not isinstance(host, ProcessHost) or not host.run_as:
+    if not isinstance(host, ProcessHost):
         return None
-    if findings := await unfit_for_jobs(settings, tables.HOST, host):
-        problems = [f"{finding.detail} {finding.fix}" for finding in findings]
-        return _Unready(problems, await asyncio.to_thread(job_user.commands, host))
-    return None
+    findings = await unfit_for_jobs(settings, tables.HOST, host)
+    if not (problems := [f"{finding.detail} {finding.fix}" for finding in findings]):
+        return None
+    if not host.run_as:
+        raise SettingsError(problems[0])
+    return _Unready(problems, await asyncio.to_thread(job_user.commands, host))
 
 
 def _form_page(

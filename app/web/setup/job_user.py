@@ -29,5 +29,5 @@ def commands(host: ProcessHost) -> str:
     if os.geteuid() != 0:  # root needs no rule
         # visudo checks the rule, since a wrong file there would disable sudo altogether.
         rule = shlex.quote(sudo_rule(host))
-        lines.append(f"echo {rule} | sudo EDITOR='tee -a' VISUAL='tee -a' visudo -f {_SUDOERS}")
+        lines.append(f"echo {rule} |\n  sudo VISUAL='tee -a' visudo -f {_SUDOERS}")
     return "\n".join(lines)

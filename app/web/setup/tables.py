@@ -30,18 +30,18 @@ def for_host(answers: HostAnswers, machine: Machine, scope: Scope) -> list[Table
     name = "cluster" if answers.choice == "kubernetes" else HOST
     entries = [*_backend(answers, machine), Entry("ceiling", answers.ceiling, "jobs at once")]
     folders = list(dict.fromkeys(filter(None, answers.runner_dirs)))
-    adoption = [Entry("runner_dirs", folders, "counted as supply, never changed")]
+    adoption = [Entry("runner_dirs", folders, "adopted")]
     if folders and answers.choice in ("user", "trust"):
         entries, folders = entries + adoption, []
     tables = [Table(f"hosts.{name}", "A host is a place where runners run.", entries)]
-    if folders:
-        tables.append(Table("hosts.adopted", "Runners that were registered by hand.", adoption))
     pool = [
-        Entry("hosts", [name]),
         Entry("labels", answers.label.replace(",", " ").split(), "plus self-hosted, OS and CPU"),
         Entry("scope", scope, "where runners are registered: org or repo"),
     ]
-    comment = "A pool is a label set. By default it serves the App's private repos, and no forks."
+    if folders:
+        tables.append(Table("hosts.adopted", "Runners that were registered by hand.", adoption))
+        pool.append(Entry("hosts", [name]))
+    comment = "A pool is a label set. This one serves private repos, and no forks."
     return [*tables, Table("pools.default", comment, pool)]
 
 
