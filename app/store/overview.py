@@ -7,7 +7,7 @@ from typing import NamedTuple
 from app.model.labels import github_hosted
 from app.store.database import Database
 
-MAX_WAITS = 10_000
+MAX_WAITS = 2_000
 MAX_RUN_JOBS = 300
 
 

@@ -1,5 +1,7 @@
 """The one gate in front of every route: closed unless its handler is marked `public`."""
 
+from collections.abc import Callable
+
 from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
 
@@ -22,13 +24,23 @@ def operator_only(handler: Handler) -> Handler:
     return handler
 
 
-async def admit(request: web.Request) -> None:
-    """Record who calls, and raise unless they may."""
+def accepts(max_bytes: int) -> Callable[[Handler], Handler]:
+    """Mark a handler to which the operator may send a larger body, below the route decorator."""
+
+    def mark(handler: Handler) -> Handler:
+        vars(handler)["max_body"] = max_bytes
+        return handler
+
+    return mark
+
+
+async def admit(request: web.Request) -> web.Request:
+    """The request as its handler gets it, with its caller. Raises unless they may make it."""
     handler = request.match_info.handler
     if caller := _identify(request):
         request[CALLER] = caller
     if getattr(handler, "public", False):
-        return
+        return request
     if caller is None:
         raise web.HTTPUnauthorized(
             text="Send a valid token as `Authorization: Bearer TOKEN`.",
@@ -38,7 +50,10 @@ async def admit(request: web.Request) -> None:
     if (changes or getattr(handler, "operator_only", False)) and not caller.may_change:
         raise web.HTTPForbidden(text="The read token can look, but cannot change anything.")
     if changes:
+        if max_body := getattr(handler, "max_body", None):
+            request = request.clone(client_max_size=max_body)
         await check_csrf(request, caller)
+    return request
 
 
 async def check_csrf(request: web.Request, caller: Caller) -> None:

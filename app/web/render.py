@@ -59,7 +59,7 @@ def prefix_of(request: web.Request) -> str:
 def url_for(request: web.Request, path: str, **query: str | int | None) -> str:
     """Where the browser finds `path`. Empty query values are left out."""
     given = {name: value for name, value in query.items() if value not in (None, "")}
-    return f"{prefix_of(request)}{path}{URL.build(query=given)}"  # type: ignore[arg-type]
+    return f"{prefix_of(request)}{path}{URL.build(query=given)}"
 
 
 def page(

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 _PAGES = (overview, queue, runners, capacity, github, doctor, settings, setup)
 MODULES = (*_PAGES, signin, api, metrics, events)
-MAX_BODY = 64 * 1024  # /webhook reads its own stream, and so has a limit of its own
+MAX_BODY = 64 * 1024  # unless a handler `accepts` more, or reads the stream as /webhook does
 
 _FOR_PROGRAMS = ("/api/", "/metrics", "/healthz", "/webhook", "/events")
 _MEDIA_TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
@@ -75,10 +75,11 @@ async def _serve(request: web.Request, handler: Handler) -> web.StreamResponse:
         request = await _without_prefix(request)
         handler = request.match_info.handler
     try:
-        await admit(request)
-        return await handler(request)
+        return await handler(await admit(request))
     except web.HTTPError as error:
-        response = _failure(request, error.status, error.text or error.reason)
+        unrouted = error is request.match_info.http_exception
+        sentence = f"Nothing here answers {request.method} {request.path}."
+        response = _failure(request, error.status, sentence if unrouted else error.text or "")
         for name in (hdrs.WWW_AUTHENTICATE, hdrs.ALLOW, hdrs.RETRY_AFTER):
             if name in error.headers:
                 response.headers[name] = error.headers[name]

@@ -24,7 +24,7 @@ CAUSES: Mapping[Cause, tuple[Level, str]] = {
     Cause.LABEL_MISMATCH: ("warn", "for labels that no runner has"),
     Cause.UNSERVED: ("warn", "with no pool to serve the repo"),
     Cause.UNROUTABLE: ("warn", "without a usable label"),
-    Cause.REFUSED: ("warn", "because the pool's trust rules refuse it"),
+    Cause.REFUSED: ("warn", "outside the pool's trust rules"),
     Cause.HOST_LIMIT: ("busy", "for room on a host"),
     Cause.POOL_LIMIT: ("busy", "for room in a pool"),
     Cause.PACING: ("busy", "while a pool grows slowly"),
@@ -82,7 +82,8 @@ def _breakdowns(situation: Situation) -> Iterator[Verdict]:
         yield Verdict("bad", sentence, "Read the log, then restart it. Running jobs are spared.")
     for host in situation.hosts:
         if host.state == "down" and host.detail:
-            yield Verdict("bad", f"Host {host.name} is down.", as_sentence(host.detail), "/runners")
+            step = f"Run `stablehand doctor` for the fix. The cause: {as_sentence(host.detail)}"
+            yield Verdict("bad", f"Host {host.name} is down.", step, "/runners")
     for launch in situation.failing:
         sentence = f"Runners of pool {launch.pool} fail to start."
         serious = launch.failures > 1 or Cause.LAUNCH_FAILING in situation.waiting
@@ -98,9 +99,9 @@ def _unfinished_set_up(situation: Situation) -> Iterator[Verdict]:
 
 
 def _waits(situation: Situation) -> Iterator[Verdict]:
-    for cause, (level, words) in CAUSES.items():
-        group = situation.waiting.get(cause)
-        if group is None or level == "ok":
+    for cause, group in sorted(situation.waiting.items(), key=lambda item: -item[1].jobs):
+        level, words = CAUSES[cause]
+        if level == "ok":
             continue
         waited = situation.now - group.since
         if cause in _MAYBE_NOT_OURS and waited < GRACE:

@@ -131,7 +131,7 @@ async def test_pages_keep_to_a_strict_content_policy(shared):
         assert all("src" in given for tag, given in page.tags if tag in ("script", "style"))
 
 
-async def test_only_the_webhook_takes_a_large_body(shared):
+async def test_the_webhook_takes_a_body_that_is_too_large_elsewhere(shared):
     large = {"token": "x" * 100_000}
     assert (await shared.request("POST", "/sign-in", token="", data=large)).status == 413
     assert (await shared.request("PUT", "/api/v1/settings/autoscale", json=large)).status == 413

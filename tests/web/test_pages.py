@@ -1,5 +1,8 @@
 import asyncio
+import json
+import os
 import sqlite3
+import time
 from contextlib import closing
 
 from app.simulator import JobSpec
@@ -44,6 +47,27 @@ async def test_strangers_text_stays_text_and_secrets_stay_out(stable):
     assert not [secret for secret in secrets if secret in "".join([*said, stable.log])]
 
 
+async def test_an_adopted_fleet_shows_its_runners_and_who_is_held(stable):
+    await stable.sim.releases.hand_register(stable.folder / "old", stable.repo, ["xcode"], "mini")
+    await stable.start(
+        pools=None, hosts={"local": {"runner_dirs": ["old"]}}, admission={"mode": "enforce"}
+    )
+    visitor = await Visitor.sign_in(stable)
+    await until_shown(visitor, "/runners", "Hooks: 0 of 1")
+    [runner] = await stable.until_runners(1, "offline")
+    assert (runner["name"], runner["kind"], runner["target"]) == ("mini", "adopted", "acme/web")
+
+    folder, entry = stable.root / "admission", f"line.1.{os.getpid()}.1"
+    line = {"at": time.time(), "decision": "held", "entry": entry, "owner_kind": "worker"}
+    line |= {"waited_s": 0, "ran_s": 0, "runner": MARKUP, "repo": MARKUP, "job": MARKUP}
+    (folder / "slots" / entry).touch()
+    (folder / "admission.ndjson").write_text(f"{json.dumps(line)}\n")
+    page = await until_shown(visitor, "/runners", "Held, place 1")
+    assert MARKUP in page.text
+    assert not page.values("onx")
+    assert (await stable.get("/api/v1/admission"))["counts"] == {"held": 1}
+
+
 async def test_runners_and_hosts_are_run_by_forms_without_javascript(stable):
     await stable.start(hosts={"local": {"ceiling": 1}})
     visitor = await Visitor.sign_in(stable)
@@ -84,6 +108,9 @@ async def test_trouble_reaches_the_page_with_its_evidence(stable):
     failing = (await stable.get("/api/v1/hosts"))["failing"]
     assert " ".join("".join(launch["output"] for launch in failing).split()) in page.text
     await until_shown(visitor, "/", "Runners of pool build fail to start.")
+
+    stable.sim.accept(stable.installation, {"actions": "read", "metadata": "read"})
+    await until_shown(visitor, "/github", "Missing permissions: administration: write")
 
     stable.config_path.write_text("autoscale = ")
     await until_shown(visitor, "/settings", "the old settings stay")

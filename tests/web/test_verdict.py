@@ -63,7 +63,8 @@ def test_the_worst_wait_wins_over_the_largest_and_brings_its_next_step():
 def test_a_host_that_is_down_is_named_before_the_waits_that_it_causes():
     down = replace(HOST, state="down", detail="connection refused")
     found = verdict(Situation(NOW, hosts=[down], waiting=waiting(Cause.HOST_DOWN)))
-    assert (found.sentence, found.next_step) == ("Host mini is down.", "connection refused.")
+    assert found.sentence == "Host mini is down."
+    assert found.next_step.endswith("connection refused.")
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from aiohttp import web
 
 from app.model.units import duration_text
 from app.planner.result import Cause
-from app.store.overview import queue_peaks
+from app.store.overview import Peak, queue_peaks
 from app.web import setup
 from app.web.access import CALLER
 from app.web.charts import Chart, Series, chart
@@ -27,13 +27,14 @@ async def overview(request: web.Request) -> web.Response:
     if setting_up and not services.github.configured:
         return redirect(request, "/setup")
     jobs = await Jobs.settled(services)
-    oldest = map(jobs.view, jobs.unfinished(JobQuery())[:LONGEST])
+    oldest = [jobs.view(job) for job in jobs.unfinished(JobQuery())[:LONGEST]]
+    fleet = await fleet_status(services, jobs)
     return page(
         request,
         "overview.html",
         longest=[job for job in oldest if job.cause not in (None, Cause.GITHUB_HOSTED)],
-        fleet=await fleet_status(services, jobs),
-        day=await _last_day(services),
+        fleet=fleet,
+        day=await _last_day(services, Peak(fleet.queued, fleet.running)),
         decisions=await services.supply.decisions(5),
         setting_up=setting_up,
         limits=services.settings.current.hosts,
@@ -41,12 +42,11 @@ async def overview(request: web.Request) -> web.Response:
     )
 
 
-async def _last_day(services: Services) -> Chart | None:
+async def _last_day(services: Services, present: Peak) -> Chart:
     count = DAY // STEP
     start = (services.clock.now() // STEP + 1) * STEP - DAY  # so that old slots keep their shape
     peaks = await queue_peaks(services.database, start, STEP)
-    if not peaks:
-        return None
+    peaks[count - 1] = Peak(*map(max, present, peaks.get(count - 1, present)))
     slots = [peaks.get(slot) for slot in range(count)]
     return chart(
         "Jobs in the last 24 hours, at their peak in each 15 minutes",
