@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import settings
 
+from tests.support.hurried import Hurried
 from tests.support.stable import Stable
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -11,3 +12,10 @@ settings.load_profile("seeded")
 async def stable(tmp_path):
     async with Stable(tmp_path) as stable:
         yield stable
+    print(stable.log)  # shown when the test has failed
+
+
+@pytest.fixture
+async def hurried(tmp_path):
+    async with Hurried(tmp_path) as hurried:
+        yield hurried

@@ -36,7 +36,7 @@ async def _serve(path: Path) -> None:
             f"Stablehand is listening on {daemon.url}, with autoscale {settings.current.autoscale}."
         )
         if await is_open(daemon.services):
-            say(f"Set-up will write {path}.", "Open this link to begin. It works once:")
+            say(f"Open this link to set it up. It works once. The config file is {path}.")
             say(f"  {daemon.sign_in_link('/setup')}")
         else:
             say("Run `stablehand open` to see the status page.")

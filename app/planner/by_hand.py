@@ -16,6 +16,7 @@ from app.settings import Settings
 def launch_by_hand(
     pool: str, target: Target, host: str | None, force: bool, snapshot: Snapshot, settings: Settings
 ) -> Launch | Wait:
+    snapshot = _impatient(snapshot)
     router, room = Router(snapshot, settings), Room(snapshot, settings)
     offer = router.catalog.offers[pool]
     if host is not None:
@@ -24,17 +25,25 @@ def launch_by_hand(
         offer = offer._replace(labels_on={host: offer.labels_on[host]})
     if bar := _trust_bar(pool, target, snapshot, router):
         return bar
-    # A person who asks is the retry that a back-off waits for.
-    vacancies = Vacancies(replace(snapshot, backoffs={}), settings, room, Timers(snapshot.now))
+    vacancies = Vacancies(snapshot, room, Timers(snapshot.now))
     chosen = vacancies.target_bar(offer, target) or vacancies.host_for(offer)
     if isinstance(chosen, str):
         return Launch(pool, chosen, target, offer.labels_on[chosen], "It was asked for.")
     up = next((name for name in offer.labels_on if not room.down[name]), None)
-    if up is None or chosen.cause is Cause.STARTING:
+    if up is None:
         return chosen
     if not force:
         return chosen._replace(next_step="Use --force to add it all the same.")
     return Launch(pool, up, target, offer.labels_on[up], f"Forced past the gate. {chosen.detail}")
+
+
+def _impatient(snapshot: Snapshot) -> Snapshot:
+    """A person's request is the retry that a back-off waits for, and fetches the package itself."""
+    hosts = {
+        name: replace(state, report=replace(state.report, preparing=None))
+        for name, state in snapshot.hosts.items()
+    }
+    return replace(snapshot, hosts=hosts, backoffs={})
 
 
 def served_targets(pool: str, snapshot: Snapshot, settings: Settings) -> Iterator[Target]:

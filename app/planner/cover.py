@@ -14,7 +14,7 @@ from app.planner.result import Cause, HostLoad, Wait
 from app.planner.routes import NOTHING_TO_DO
 from app.planner.snapshot import Snapshot
 
-CLOCK_SLACK = 2.0  # between GitHub's clock, which dates jobs, and ours, which dates runners
+CLOCK_SLACK = 2.0  # GitHub gives its times in whole seconds
 _NEVER_READ = Coverage()
 
 
@@ -89,7 +89,7 @@ def _may_have_taken(runner: Runner, lane: Lane, snapshot: Snapshot) -> bool:
     return (
         lane.need > 0
         and fits(lane.labels, runner.labels)
-        and lane.next_job.queued_at <= taken_at + CLOCK_SLACK
+        and snapshot.queued_at(lane.next_job) <= taken_at + CLOCK_SLACK
         and snapshot.coverage.get(lane.repo.id, _NEVER_READ).read_at < taken_at
     )
 

@@ -65,7 +65,7 @@ def _updated(hold: Hold, beside_idle: bool, timers: Timers) -> Hold:
 def _held_jobs(lane: Lane, hold: Hold, snapshot: Snapshot, timers: Timers) -> slice:
     if hold.seen_at is None:
         return slice(0, 0)
-    count = sum(job.queued_at <= hold.seen_at - HELD_AFTER for job in lane.jobs)
+    count = sum(snapshot.queued_at(job) <= hold.seen_at - HELD_AFTER for job in lane.jobs)
     # Held jobs get only left-over slots, so on a full host one of them must compete now and then.
     retry = timers.passed(hold.seen_at + RETRY_AFTER) and not any(
         job.status is Status.IN_PROGRESS and (job.repo_id, job.labels) == _key(lane)

@@ -35,7 +35,7 @@ class Placer:
         self._settings = settings
         self._supply = supply
         self._timers = timers
-        self._vacancies = Vacancies(snapshot, settings, room, timers)
+        self._vacancies = Vacancies(snapshot, room, timers)
         self._queued: Counter[tuple[str, Target]] = Counter()  # for burst pacing
 
     def share_out(self, lanes: list[Lane]) -> None:
@@ -104,7 +104,7 @@ class Placer:
             return bar
         if offer.pool.persistent or offer.pool.pacing != "immediate":
             queued = self._queued[offer.name, target]
-            return self.pacer.delay(offer, target, lane.next_job.queued_at, queued)
+            return self.pacer.delay(offer, target, self._snapshot.queued_at(lane.next_job), queued)
         return None
 
     def _sized_out(self, lane: Lane, route: Route) -> Wait | None:

@@ -47,7 +47,7 @@ class Memory:
     holds: Mapping[tuple[int, Labels], Hold] = field(default_factory=dict)  # by repo id
 
     def shifted(self, seconds: float) -> "Memory":
-        """For a clock that has jumped. Holds are dropped, since jobs keep GitHub's times."""
+        """For a clock that has jumped. Holds are dropped, and found again if they last."""
         return Memory(
             {target: at + seconds for target, at in self.served_at.items()},
             {key: at + seconds for key, at in self.grown_at.items()},
@@ -71,3 +71,8 @@ class Snapshot:
     groups: Mapping[tuple[str, int], RunnerGroup | str] = field(default_factory=dict)
     wants: Mapping[tuple[str, int], int] = field(default_factory=dict)  # by pool and repo id
     warm: Sequence[Warm] = ()
+    clock_skew: float = 0.0  # GitHub's time, which dates jobs, minus ours
+
+    def queued_at(self, job: Job) -> float:
+        """By our clock."""
+        return job.queued_at - self.clock_skew

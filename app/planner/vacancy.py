@@ -12,7 +12,7 @@ from app.planner.result import Cause, Wait
 from app.planner.routes import NOTHING_TO_DO
 from app.planner.snapshot import Backoff, Snapshot
 from app.planner.timers import Timers
-from app.settings import Pool, Settings
+from app.settings import Pool
 
 # Of several hosts' reasons, the first of these is the job's cause.
 _MOST_TELLING = (Cause.STARTING, Cause.LAUNCH_FAILING, Cause.HOST_LIMIT, Cause.HOST_DOWN)
@@ -27,9 +27,8 @@ def supplies(runner: Runner, name: str, pool: Pool) -> bool:
 
 
 class Vacancies:
-    def __init__(self, snapshot: Snapshot, settings: Settings, room: Room, timers: Timers) -> None:
+    def __init__(self, snapshot: Snapshot, room: Room, timers: Timers) -> None:
         self._snapshot = snapshot
-        self._settings = settings
         self._room = room
         self._timers = timers
         self._by_pool: Counter[str | None] = Counter()
@@ -119,7 +118,7 @@ class Vacancies:
         if refusals:
             detail = f"Host {host} is full: {'; '.join(r.text.rstrip('.') for r in refusals)}."
             return Wait(Cause.HOST_LIMIT, detail, _next_step(host, refusals), pool)
-        if report.preparing and self._settings.autoscale == "live":
+        if report.preparing:
             detail = f"Host {host} is getting ready: {report.preparing.rstrip('.')}."
             return Wait(Cause.STARTING, detail, NOTHING_TO_DO, pool)
         return None

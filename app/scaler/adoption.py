@@ -43,7 +43,7 @@ class Adoption:
 
     @property
     def problems(self) -> list[str]:
-        backends = filter(None, (link.process_backend for link in self._parts.hosts.links.values()))
+        backends = self._parts.hosts.process_backends()
         return [problem for backend in backends for problem in backend.adoption_problems] + [
             f"The runner in {found.folder} belongs to {found.github_url}, where the App is not "
             "installed. Its jobs count towards the ceiling, but its queue is not watched."

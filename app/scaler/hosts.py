@@ -156,6 +156,9 @@ class Hosts:
     def is_drained(self, link: Link, settings: Settings) -> bool:
         return link.name in self.drained or link.settings is not settings
 
+    def process_backends(self) -> list[ProcessBackend]:
+        return [link.process_backend for link in self.links.values() if link.process_backend]
+
     def link(self, host: str) -> Link:
         if host not in self.links:
             raise BackendError(f"Host {host} is no longer in the settings.")

@@ -5,6 +5,7 @@ import logging
 from collections import Counter
 from pathlib import Path
 
+from app.backends.base import BackendError
 from app.clock import Clock, Signal
 from app.github.client import GitHub
 from app.model.runner import Kind, State
@@ -107,8 +108,12 @@ class Scaler:
         return [*self._packages.problems.values(), *self._adoption.problems]
 
     async def runner_folders(self) -> list[Path]:
-        backends = filter(None, (link.process_backend for link in self._parts.hosts.links.values()))
-        return [folder for backend in list(backends) for folder in await backend.runner_folders()]
+        """Of persistent and adopted runners."""
+        backends = self._parts.hosts.process_backends()
+        try:
+            return [folder for backend in backends for folder in await backend.runner_folders()]
+        except BackendError as error:
+            raise OSError(str(error)) from error
 
     async def settled(self) -> None:
         """Wait for the plan to catch up with the store, unless the queue is too large for that."""

@@ -12,6 +12,8 @@ from app.scaler.hosts import Link
 from app.scaler.package import Packages
 from app.scaler.parts import Parts
 
+SKEW_NOISE = 2.0  # it is measured in whole seconds, across the network
+
 
 class Snapshots:
     def __init__(
@@ -25,7 +27,7 @@ class Snapshots:
 
     def take(self, memory: Memory) -> Snapshot:
         parts, demand = self._parts, self._parts.demand
-        now = parts.clock.now()
+        now, skew = parts.clock.now(), parts.github.clock_skew or 0.0
         snapshot = Snapshot(
             now=now,
             roster=demand.roster,
@@ -38,6 +40,7 @@ class Snapshots:
             backoffs={**parts.backoffs.current, **self._without_a_package(now)},
             groups=self._groups.by_pool(),
             wants=self._advisor.wants,
+            clock_skew=skew if abs(skew) > SKEW_NOISE else 0.0,
         )
         warm = self._advisor.warm(snapshot, parts.settings.current)
         return replace(snapshot, warm=warm) if warm else snapshot

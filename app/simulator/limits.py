@@ -26,6 +26,7 @@ class Limits:
         self.hourly: int | None = None  # None: by the size of the installation
         self.points_per_minute = 900  # for each endpoint; a read is 1 and a write 5
         self.concurrent = 100
+        self.retry_after = 60  # of a secondary limit that has no window of its own
         self.status = 403  # or 429
         self.peak_concurrent = 0
         self._world = world
@@ -66,9 +67,11 @@ class Limits:
         if self._in_flight[installation] > self.concurrent:
             raise self.secondary()
 
-    def secondary(self, retry_after: int = 60) -> RateLimitError:
+    def secondary(self, retry_after: int | None = None) -> RateLimitError:
         message = "You have exceeded a secondary rate limit. Please wait before you try again."
-        return RateLimitError(self.status, message, {"retry-after": str(retry_after)})
+        return RateLimitError(
+            self.status, message, {"retry-after": str(retry_after or self.retry_after)}
+        )
 
     @contextmanager
     def in_flight(self, installation: Installation | None) -> Iterator[None]:

@@ -102,7 +102,6 @@ class Stable:
             with suppress(psutil.Error):
                 process.kill()
         await self._exits.aclose()
-        print(self.log)  # pytest shows it when the test has failed
 
     def configure(self, **changes):
         self.config = merged(self.config, changes)

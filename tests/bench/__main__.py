@@ -1,0 +1,24 @@
+"""`make bench [ARGS="launch webhooks"]`: each figure beside a baseline from the same run."""
+
+import asyncio
+import os
+import platform
+import sys
+
+from tests.bench import launches, planning, scale, webhooks
+
+BENCHMARKS = {
+    "launch": launches.one_job,
+    "matrix": launches.matrix,
+    "package": launches.large_package,
+    "webhooks": webhooks.throughput,
+    "plan": planning.one_plan,
+    "idle": scale.idle,
+    "scale": scale.large_history,
+}
+
+if unknown := set(sys.argv[1:]) - set(BENCHMARKS):
+    sys.exit(f"no benchmark {', '.join(unknown)}; there are: {', '.join(BENCHMARKS)}")
+print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
+for name in sys.argv[1:] or BENCHMARKS:
+    asyncio.run(BENCHMARKS[name]())

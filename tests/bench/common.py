@@ -1,0 +1,31 @@
+import tempfile
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from tests.support.stable import Stable
+
+USUAL_POLL = {"interval": "15s", "idle_interval": "60s"}
+
+
+@asynccontextmanager
+async def scratch_stable():
+    with tempfile.TemporaryDirectory(prefix="stablehand-bench-") as folder:
+        async with Stable(Path(folder)) as stable:
+            stable.sim.limits.enabled = False
+            stable.configure(poll=USUAL_POLL)
+            yield stable
+
+
+def percentile(values, share):
+    ordered = sorted(values)
+    return ordered[min(len(ordered) - 1, int(share * len(ordered)))]
+
+
+def spread(seconds):
+    p50, p99 = (percentile(seconds, share) * 1000 for share in (0.5, 0.99))
+    return f"p50 {p50:.0f} ms, p99 {p99:.0f} ms (n={len(seconds):,})"
+
+
+def show(figure, measured, target, met, baseline):
+    print(f"\n{figure}\n  measured  {measured}\n  baseline  {baseline}")
+    print(f"  target    {target}: {'met' if met else 'MISSED'}", flush=True)

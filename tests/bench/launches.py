@@ -1,0 +1,91 @@
+"""From a webhook to a runner. The clock stops when the runner's process has connected to GitHub.
+
+That is later than the process's start. The baseline shows by how much: it is the same stand-in,
+registered and unpacked beforehand, and started directly.
+"""
+
+import asyncio
+import subprocess
+import time
+
+from app.simulator import JobSpec
+from tests.bench.common import percentile, scratch_stable, show, spread
+from tests.support.waiting import eventually
+
+REGISTRATION = 0.3
+
+
+async def start_bare(stable, count):
+    sim = stable.sim
+    repo = sim.repo_names.get("acme/bare") or sim.add_repo("acme/bare", workflows={})
+    folders = [stable.folder / "bare" / str(number) for number in range(count)]
+    names = [f"bare-{len(sim.runners.made)}-{number}" for number in range(count)]
+    runners = [sim.runners.register(repo, name, ["bare"], ephemeral=True) for name in names]
+    for folder in folders:
+        folder.exists() or sim.releases.unpack(folder)
+    began = time.time()
+    processes = [
+        subprocess.Popen(
+            [folder / "bin/Runner.Listener", "run"],
+            env={"ACTIONS_RUNNER_INPUT_JITCONFIG": sim.broker.jit_config(runner)},
+            stdout=subprocess.DEVNULL,
+        )
+        for folder, runner in zip(folders, runners, strict=True)
+    ]
+    await eventually(lambda: all(runner.connected_at for runner in runners))
+    for process, runner in zip(processes, runners, strict=True):
+        process.kill()
+        process.wait()
+        sim.runners.remove(runner)
+    return max(runner.connected_at for runner in runners) - began
+
+
+async def serve(stable, matrix=1, pause=0.1):
+    began = time.time()
+    run = stable.sim.runs.create(stable.repo, JobSpec("test", ["build"], None, matrix=matrix))
+    await eventually(lambda: all(job.runner for job in run.jobs), 120)
+    for job in run.jobs:
+        stable.sim.runs.finish(job)
+    await stable.until_runners(0)
+    await asyncio.sleep(pause)
+    return max(job.runner.connected_at for job in run.jobs) - began
+
+
+async def one_job():
+    async with scratch_stable() as stable:
+        await stable.start()
+        await serve(stable)
+        times = [await serve(stable) for _ in range(200)]
+        bare = [await start_bare(stable, 1) for _ in range(50)]
+    met = percentile(times, 0.5) <= 0.1 and percentile(times, 0.99) <= 0.25
+    target = "p50 <= 100 ms, p99 <= 250 ms"
+    show("Webhook to runner", spread(times), target, met, f"the runner alone, {spread(bare)}")
+
+
+async def matrix():
+    async with scratch_stable() as stable:
+        await stable.start(hosts={"local": {"ceiling": 33, "max_runners": 33}})
+        await serve(stable)
+        stable.sim.webhooks.parallel = 8
+        stable.sim.faults.delay(REGISTRATION, path="jitconfig")
+        times = [await serve(stable, 33, pause=1) for _ in range(5)]
+        bare = REGISTRATION + await start_bare(stable, 33)
+    measured = f"median {percentile(times, 0.5):.2f} s, slowest {max(times):.2f} s (n=5)"
+    baseline = f"one registration, then 33 runners alone, {bare:.2f} s"
+    show("A 33-job matrix, 300 ms a registration", measured, "<= 3 s", max(times) <= 3, baseline)
+
+
+async def large_package():
+    async with scratch_stable() as stable:
+        stable.sim.releases.pad(9000, 500 * 10**6)
+        stable.sim.releases.archive()
+        await stable.start()
+        await serve(stable, pause=4)
+        times = [await serve(stable, pause=4) for _ in range(15)]
+        folder = stable.sim.releases.unpack(stable.folder / "unpacked")
+        began = time.time()
+        subprocess.run(["cp", "-a", folder, stable.folder / "copy"], check=True)
+        copy = time.time() - began
+    figure = "Webhook to runner, with a package of 9,000 files and 500 MB, jobs 4 s apart"
+    met = percentile(times, 0.5) <= 0.15
+    show(figure, spread(times), "p50 <= 150 ms", met, f"one `cp -a` of it, {copy * 1000:.0f} ms")

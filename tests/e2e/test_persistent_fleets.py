@@ -1,0 +1,128 @@
+"""Persistent and hand-registered runners, through the real daemon."""
+
+import asyncio
+import subprocess
+
+from tests.support.waiting import eventually
+
+EAGER = {"lifecycle": "persistent", "provision_unserved": True, "min_queued": "0", "cooldown": "0"}
+
+
+def listeners(stable):
+    return [process for process in stable.processes() if process.name() == "Runner.Listener"]
+
+
+async def hand_register(stable, repo, labels=("build",)):
+    folder = stable.folder / "fleet" / repo.name
+    await stable.sim.releases.hand_register(folder, repo, labels, name="mac-mini")
+    return folder
+
+
+def listen(folder):
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    return asyncio.create_subprocess_exec(
+        folder / "bin/Runner.Listener", "run", cwd=folder, **quiet
+    )
+
+
+async def run_a_job(stable, script="true"):
+    job = stable.sim.queue(stable.repo, ["build"], script=script)
+    await eventually(lambda: job.conclusion == "success")
+    return job
+
+
+async def test_a_persistent_runner_keeps_its_workspace_through_everything(stable):
+    sim = stable.sim
+    await stable.start(pools={"build": EAGER | {"max_per_repo": 1}})
+    runner = (await run_a_job(stable, "echo warm > cache")).runner
+
+    await stable.until_runners(1, "idle")
+    sim.releases.publish("2.337.0")
+    sim.runners.self_update(runner)
+    await eventually(lambda: runner.online and runner.version == "2.337.0")
+
+    [crashed] = listeners(stable)
+    crashed.kill()
+    await eventually(lambda: listeners(stable) not in ([], [crashed]) and runner.online)
+
+    await stable.kill()
+    for process in stable.processes():  # as a reboot does
+        process.kill()
+    await stable.start()
+
+    await stable.call("POST", f"/api/v1/runners/{runner.name}/drain")
+    await stable.until_runners(1, "offline")
+    waiting = sim.queue(stable.repo, ["build"], script="cat cache")
+    assert "is drained" in (await stable.until_cause(waiting, "runner-down"))["detail"]
+    await stable.call("POST", f"/api/v1/runners/{runner.name}/resume")
+    await eventually(lambda: waiting.conclusion)
+    assert (waiting.output.strip(), len(sim.runners.made)) == ("warm", 1)
+
+
+async def test_a_trimmed_repo_gets_its_runner_back_even_right_after_a_restart(stable):
+    sim = stable.sim
+    await stable.start(pools={"build": EAGER})
+    first = (await run_a_job(stable)).runner
+    await stable.call("DELETE", f"/api/v1/runners/{first.name}")
+    await stable.until_clean()
+    hosted = sim.queue(stable.repo, ["ubuntu-latest"], duration=None)
+    await stable.kill()
+    sim.webhooks.unsent = 1.0
+    await stable.start()
+
+    async def seen():
+        return (await stable.request("GET", f"/api/v1/jobs/{hosted.id}")).ok
+
+    await eventually(seen)
+    assert len(sim.runners.made) == 1
+    assert (await run_a_job(stable)).runner is not first
+
+
+async def test_adopted_runners_are_shown_and_explain_waits_with_no_pool(hurried):
+    sim = hurried.sim
+    repos = [hurried.repo, *(sim.add_repo(f"acme/{name}") for name in ("api", "docs", "old"))]
+    folders = [await hand_register(hurried, repo) for repo in repos]
+    await asyncio.gather(listen(folders[0]), listen(folders[1]))
+    sim.runners.remove(*repos[3].runners.values())
+    before = {path: path.read_bytes() for path in folders[2].glob(".*")}
+    sim.queue(repos[1], ["build"], duration=None)
+    local = {"runner_dirs": ["fleet/*"], "trust_jobs": None}
+    async with hurried.running(hosts={"local": local}, pools=None):
+        expected = {"web": "idle", "api": "busy", "docs": "offline", "old": "registration-gone"}
+
+        async def shown():
+            states = {
+                r["target"].removeprefix("acme/"): r["state"] for r in await hurried.runners()
+            }
+            return states == expected
+
+        await eventually(shown)
+        stuck = await hurried.until_cause(sim.queue(repos[2], ["BUILD"]), "runner-down")
+        assert str(folders[2]) in stuck["next_step"]
+        assert (await hurried.get("/api/v1/hosts"))["hosts"][0]["jobs"] == 1
+        await hurried.clock.skip(1000, step=50)
+        assert len(sim.runners.present) == 3
+        assert before == {path: path.read_bytes() for path in folders[2].glob(".*")}
+
+
+async def test_adopted_and_ephemeral_runners_share_one_limit_under_enforce(stable):
+    sim = stable.sim
+    repos = [sim.add_repo(f"acme/r{number}") for number in range(27)]
+    folders = [await hand_register(stable, repo, ["mac"]) for repo in repos]
+    local = {"runner_dirs": ["fleet/*"], "ceiling": 3, "max_runners": 40}
+    await stable.start(hosts={"local": local}, admission={"mode": "enforce"})
+    installed = await stable.cli("hooks", "install")
+    assert installed.returncode == 0, installed.stderr
+    await asyncio.gather(*map(listen, folders))
+    await eventually(lambda: all(runner.online for runner in sim.runners.present))
+
+    tally = stable.folder / "tally"
+    script = f"echo 1 >> {tally}; sleep 0.3; echo -1 >> {tally}"
+    jobs = [sim.queue(stable.repo, ["build"], script=script) for _ in range(3)]
+    await eventually(tally.exists)
+    jobs += [sim.queue(repo, ["mac"], script=script) for repo in repos]
+    jobs += [sim.queue(stable.repo, ["build"], script=script) for _ in range(3)]
+    await eventually(lambda: all(job.conclusion == "success" for job in jobs), 120)
+    steps = [int(line) for line in tally.read_text().split()]
+    assert len(steps) == 2 * 33
+    assert max(sum(steps[:end]) for end in range(len(steps))) == 3

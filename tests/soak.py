@@ -1,0 +1,162 @@
+"""`make soak [ARGS="--for 60"]`: real processes and a real daemon, under every fault at once.
+
+The daemon is killed every so often in the first half. The second half has the same faults but one
+daemon, whose memory and descriptors must stay flat.
+"""
+
+import argparse
+import asyncio
+import random
+import statistics
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from app.simulator import JobSpec, Simulator
+from tests.support.stable import Stable
+from tests.support.waiting import eventually
+
+CEILING = 8
+REPOS = 50
+BACKLOG = 40
+WORKFLOWS = [
+    [JobSpec("build", ["build"], 0.2)],
+    [JobSpec("test", ["self-hosted", "build"], 0.1, matrix=6)],
+    [JobSpec("build", ["build"], 0.5), JobSpec("pack", ["large"], 0.1, needs=["build"])],
+    [JobSpec("lint", ["ubuntu-latest"], 0.1), JobSpec("test", ["large"], 1.0, matrix=2)],
+]
+
+
+class Soak:
+    def __init__(self, stable, jobs, seconds, seed):
+        self.stable, self.sim = stable, stable.sim
+        self.jobs_wanted, self.seconds = jobs, seconds
+        self.chance = random.Random(seed)
+        self.repos = [self.sim.add_repo(f"acme/r{number}") for number in range(REPOS)]
+        self.runs, self.usage = [], []
+        self.kills = self.peak = self.consumed = 0
+        self.began = time.monotonic()
+
+    @property
+    def jobs(self):
+        return [job for run in self.runs for job in run.jobs if job.labels != ["ubuntu-latest"]]
+
+    @property
+    def progress(self):
+        if self.seconds:
+            return (time.monotonic() - self.began) / self.seconds
+        return len(self.jobs) / self.jobs_wanted
+
+    def set_faults(self):
+        sim = self.sim
+        # A day's work is squeezed into minutes, so the limits are too, and strike by injection.
+        sim.limits.hourly, sim.limits.points_per_minute = 1_000_000, 100_000
+        sim.runners.lost_after = 3
+        sim.webhooks.loss, sim.webhooks.unsent, sim.webhooks.repeat = 0.1, 0.05, 0.2
+        sim.webhooks.delay, sim.webhooks.parallel = (0.0, 0.5), 8
+        sim.faults.fail(share=0.03)
+        sim.faults.fail("lost-reply", path="jitconfig", share=0.005)
+        sim.faults.delay(3, share=0.005)
+        self.start_crashes = sim.faults.break_runners("crash-at-start", share=0.01)
+        self.job_crashes = sim.faults.break_runners("crash-mid-job", share=0.01)
+        sim.traffic.observers.append(self.count_spoiled)
+
+    def count_spoiled(self, exchange):
+        """A registration that was made, and whose reply a fault then spoiled."""
+        if exchange.path.endswith("jitconfig") and exchange.status == 0:
+            self.consumed += any(r.name == exchange.body["name"] for r in self.sim.runners.present)
+
+    async def feed(self):
+        while self.progress < 1:
+            if sum(not run.conclusion for run in self.runs[-500:]) < BACKLOG:
+                specs = self.chance.choice(WORKFLOWS)
+                self.runs.append(self.sim.runs.create(self.chance.choice(self.repos), *specs))
+            await asyncio.sleep(0.1)
+
+    async def disturb(self):
+        pause = self.seconds / 10 if self.seconds else 20
+        while self.progress < 0.5:
+            await asyncio.sleep(self.chance.uniform(pause / 2, pause * 1.5))
+            await self.stable.kill()
+            self.kills += 1
+            self.consumed += sum(not runner.connected_at for runner in self.sim.runners.present)
+            await self.stable.start()
+        outage = self.sim.faults.fail(503)
+        await asyncio.sleep(pause / 2)
+        outage.clear()
+        self.sim.limits.retry_after = 5
+        self.sim.faults.fail("secondary", times=1 if self.seconds else 5, share=0.005)
+        daemon = psutil.Process(self.stable.process.pid)
+        while self.progress < 1:
+            await asyncio.sleep(0.5)
+            self.usage.append((daemon.memory_info().rss / 1e6, daemon.num_fds()))
+
+    async def watch_ceiling(self):
+        while True:
+            online = sum(runner.online for runner in self.sim.runners.present)
+            self.peak = max(self.peak, online, self.sim.runs.peak_running)
+            await asyncio.sleep(0.02)
+
+    async def run(self):
+        pools = {"large": {"labels": ["build", "large"], "idle_timeout": "10s"}}
+        pools["build"] = {"idle_timeout": "10s"}
+        poll = {"interval": "3s", "idle_interval": "15s"}
+        await self.stable.start(hosts={"local": {"ceiling": CEILING}}, pools=pools, poll=poll)
+        self.set_faults()
+        watching = asyncio.create_task(self.watch_ceiling())
+        await asyncio.gather(self.feed(), self.disturb())
+        with suppress(AssertionError):  # the checks say what is left
+            await eventually(lambda: all(run.conclusion for run in self.runs), 300)
+            await self.stable.until_clean(120)
+        watching.cancel()
+
+    def checks(self):
+        jobs = [job for job in self.jobs if job.conclusion != "skipped"]
+        unserved = sum(job.runner is None for job in jobs)
+        aborted = sum(job.aborted is not None for job in jobs)
+        made = len(self.sim.runners.made)
+        consumed = self.consumed + self.start_crashes.struck
+        ratio = (made - consumed) / len(jobs)
+        left = self.stable.leftovers()
+        quarter = len(self.usage) // 4
+        (rss0, fds0), (rss1, fds1) = (
+            map(statistics.median, zip(*part, strict=True))
+            for part in (self.usage[quarter : 2 * quarter], self.usage[-quarter:])
+        )
+        yield not unserved, f"{len(jobs):,} jobs in {REPOS} repos, {unserved} unserved"
+        yield (
+            aborted <= self.job_crashes.struck and all(job.aborted != "signal" for job in jobs),
+            (f"{aborted} jobs ended early, by {self.job_crashes.struck} injected crashes"),
+        )
+        yield self.peak <= CEILING, f"at most {self.peak} runners, under a ceiling of {CEILING}"
+        yield not left, f"{len(left)} processes, folders and registrations left {left or ''}"
+        yield ratio <= 1.05, f"{ratio:.3f} registrations a job ({made:,}, less {consumed} spoiled)"
+        yield rss1 <= rss0 + 10, f"memory went from {rss0:.0f} MB to {rss1:.0f} MB"
+        yield fds1 <= fds0 + 15, f"descriptors went from {fds0:.0f} to {fds1:.0f}"
+        yield "Traceback" not in self.stable.log, f"no traceback from {self.kills + 1} daemons"
+
+
+async def main(options):
+    with tempfile.TemporaryDirectory(prefix="stablehand-soak-") as folder:
+        async with Stable(Path(folder), Simulator(seed=options.seed)) as stable:
+            soak = Soak(stable, options.jobs, options.seconds, options.seed)
+            await soak.run()
+            checks = list(soak.checks())
+            if not all(held for held, _ in checks):
+                print(stable.log[-20_000:])
+    for held, words in checks:
+        print("ok    " if held else "FAILED", words)
+    print(f"in {time.monotonic() - soak.began:.0f} s, with seed {options.seed}")
+    return not all(held for held, _ in checks)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--jobs", type=int, default=5200)
+    parser.add_argument("--for", dest="seconds", type=float, help="seconds, in place of --jobs")
+    parser.add_argument("--seed", type=int, default=1)
+    sys.exit(asyncio.run(main(parser.parse_args())))

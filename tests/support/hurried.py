@@ -1,0 +1,67 @@
+"""The real daemon inside the test's own process, on a clock that the test can push forward."""
+
+import asyncio
+import time
+from contextlib import asynccontextmanager, suppress
+
+from app.clock import Clock
+from app.daemon import running
+from app.settings.live import LiveSettings
+from app.simulator import Simulator
+from tests.support.stable import Stable
+
+
+class HurriedClock(Clock):
+    """It runs at the usual pace, as real processes need, plus whatever is skipped."""
+
+    def __init__(self):
+        self.skipped = 0.0
+        self.wrong_by = 0.0  # of the daemon's wall clock alone
+
+    def true_time(self):
+        return time.time() + self.skipped
+
+    def now(self):
+        return self.true_time() + self.wrong_by
+
+    def monotonic(self):
+        return time.monotonic() + self.skipped
+
+    async def sleep(self, seconds):
+        await self.wait(asyncio.Event(), seconds)
+
+    async def wait(self, wake, seconds):
+        deadline = self.monotonic() + seconds
+        await asyncio.sleep(0)
+        while not wake.is_set() and (left := deadline - self.monotonic()) > 0:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(min(left, 0.02)):
+                    await wake.wait()
+        wake.clear()
+
+    async def until(self, check, within, step=1.0):
+        """Let up to `within` seconds pass, quickly, until `check()`. Returns how many did."""
+        began = self.monotonic()
+        while not check():
+            assert self.monotonic() - began < within, f"not within {within} s"
+            self.skipped += step
+            await asyncio.sleep(0.03)
+        return self.monotonic() - began
+
+    async def skip(self, seconds, step=1.0):
+        end = self.monotonic() + seconds
+        await self.until(lambda: self.monotonic() >= end, float("inf"), step)
+
+
+class Hurried(Stable):
+    def __init__(self, folder):
+        self.clock = HurriedClock()
+        super().__init__(folder, Simulator(self.clock.true_time))
+
+    @asynccontextmanager
+    async def running(self, **changes):
+        self.configure(**changes)
+        async with running(LiveSettings(self.config_path, {}), self.clock) as daemon:
+            self.url, self.services = daemon.url, daemon.services
+            self.sim.app.webhook_url = f"{self.url}/webhook"
+            yield self.sim
