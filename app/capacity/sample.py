@@ -74,3 +74,11 @@ def sample_load(jobs: list[SampleJob], now: float) -> Iterator[tuple[int, int, f
     for step in range(int((now - 30 * DAY) // _SAMPLE_EVERY), int(now // _SAMPLE_EVERY)):
         load = (0.3 + 1.6 * running[step] ** 1.1) * rng.uniform(0.8, 1.2)
         yield step * _SAMPLE_EVERY, running[step], round(load, 2)
+
+
+def sample_queue(jobs: list[SampleJob], now: float) -> Iterator[tuple[int, int, int]]:
+    """For each minute of the last day: the time, and the jobs that were queued and running."""
+    recent = [job for job in jobs if job.completed_at > now - DAY]
+    for at in range(int(now - DAY), int(now), 60):
+        queued = sum(job.queued_at <= at < job.started_at for job in recent)
+        yield at, queued, sum(job.started_at <= at < job.completed_at for job in recent)

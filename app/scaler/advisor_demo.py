@@ -3,7 +3,14 @@
 from collections.abc import Mapping, Sequence
 
 from app.capacity.forecast import Score, score_week
-from app.capacity.sample import CORES, SECOND_RUNNER_AGE, SampleJob, sample_jobs, sample_load
+from app.capacity.sample import (
+    CORES,
+    SECOND_RUNNER_AGE,
+    SampleJob,
+    sample_jobs,
+    sample_load,
+    sample_queue,
+)
 from app.capacity.work import HOUR, WEEK, Line, hour_of, hourly_peaks
 from app.model.job import Job, Status
 from app.model.labels import Labels
@@ -22,12 +29,14 @@ async def seed_demo_history(
     await Facts(database).put(SIMULATED, True)
     samples = {repo.id: list(sample_jobs(nth, now)) for nth, repo in enumerate(repos)}
     jobs = [(repo_id, job) for repo_id, sample in samples.items() for job in sample]
+    everything = [job for _, job in jobs]
     await history.import_history(
         database,
         repos,
         # Ids are negative, so that none is ever that of a job which GitHub reports.
         jobs=[_job(-n, repo_id, labels, job) for n, (repo_id, job) in enumerate(jobs, 1)],
-        loads=[(host, *reading, CORES) for reading in sample_load([job for _, job in jobs], now)],
+        loads=[(host, *reading, CORES) for reading in sample_load(everything, now)],
+        queue=list(sample_queue(everything, now)),
         second_runner=(repos[0].id, now - SECOND_RUNNER_AGE),
     )
     await ForecastStore(database).score(_past_scores(samples, now))

@@ -120,6 +120,7 @@ async def import_history(
     repos: Iterable[Repo],
     jobs: Iterable[Job],
     loads: Iterable[tuple[str, float, int, float, int]],
+    queue: Iterable[tuple[float, int, int]],
     second_runner: tuple[int, float],
 ) -> None:
     """`loads` hold a host, a time, its jobs, its load and its cores."""
@@ -137,6 +138,7 @@ async def import_history(
         await connection.executemany(
             "INSERT INTO host_samples (host, at, jobs, load, cores) VALUES (?, ?, ?, ?, ?)", loads
         )
+        await connection.executemany("REPLACE INTO queue_samples VALUES (?, ?, ?)", queue)
         await connection.execute("REPLACE INTO second_runners VALUES (?, ?)", second_runner)
 
 

@@ -11,6 +11,7 @@ from app.capacity.report import report
 from app.model.units import counted
 from app.settings import SettingsError
 from app.web import capacity_whatif, charts
+from app.web.guard import accepts
 from app.web.inputs import form_of, parsed
 from app.web.paging import PageQuery
 from app.web.render import json_reply, page, redirect
@@ -47,6 +48,7 @@ async def capacity_page(request: web.Request) -> web.Response:
 
 
 @routes.post("/capacity/whatif")
+@accepts(capacity_whatif.MAX_UPLOAD)
 async def whatif_form(request: web.Request) -> web.Response:
     try:
         await capacity_whatif.start_from_form(request)

@@ -21,6 +21,8 @@ from app.settings import SettingsError
 from app.web.inputs import form_of, json_of, parsed
 from app.web.services import SERVICES, Services
 
+MAX_UPLOAD = 20_000_000
+MAX_TYPED = 10_000  # characters
 MAX_CHANGES = 20
 
 
@@ -39,6 +41,8 @@ async def start_from_json(request: web.Request) -> None:
 
 async def start_from_form(request: web.Request) -> None:
     services, form = request.app[SERVICES], await form_of(request)
+    if sum(map(len, form.values())) > MAX_TYPED:
+        raise web.HTTPBadRequest(text=f"The form's fields take {MAX_TYPED:,} characters at most.")
     question = parsed({name: form.get(name, "") for name in ("startup", "days")}, Question)
     with _as_bad_request():
         question.set = parse_changes(form.get("set", "").splitlines())

@@ -76,7 +76,7 @@ async def test_simulated_history_fills_the_page_and_its_advice_can_be_tried(stab
     await page.get_by_role("button", name="Set ceiling to 3").click()
     await expect(page.locator("#hosts")).to_contain_text("Ceiling 3")
 
-    rows = "acme/big,build,2025-09-01T00:00:00Z,5,test\n" * 100
+    rows = f"acme/big,build,2025-09-01T00:00:00Z,5,{'n' * 10_000}\n" * 100
     upload = {"name": "<i>.csv", "mimeType": "text/csv", "buffer": (HEADER + rows).encode()}
     await page.get_by_label("CSV trace").set_input_files(upload)
     await page.get_by_role("button", name="Replay").click()
