@@ -23,19 +23,31 @@ class Ghosts:
         self._context.agenda.plan(Chore("old jobs", None, Priority.IDLE, self._sweep), _INTERVAL)
 
     async def _sweep(self) -> None:
-        now, tick = self._context.clock.now(), self._context.clock.monotonic()
-        demand, jobs = self._demand, self._demand.jobs.values()
-        old = [
-            j for j in jobs if is_ghost(j, demand.runs.get(j.run_id), demand.known_since(j), now)
-        ]
-        await demand.give_up(old, Presumed.EXPIRED, tick)
-        unwatched = demand.open_work.keys() - self._context.interest.repo_ids
+        await self._expire()
+        unwatched = self._demand.open_work.keys() - self._context.interest.repo_ids
         if self._discovery.done:
-            lost = {repo_id for repo_id in unwatched if self._context.repo(repo_id) is None}
-            stranded = [job for job in jobs if job.repo_id in lost]
-            await demand.give_up(stranded, Presumed.UNREACHABLE, tick - _INTERVAL / 2)
+            await self._close_in({id for id in unwatched if self._context.repo(id) is None})
         self._sweeps += 1
         if self._sweeps % _UNWATCHED_EVERY == 0:
             for repo_id in unwatched:
                 self._polls.once(repo_id)
         self.plan()
+
+    async def _expire(self) -> None:
+        """Age is told by GitHub's clock, so that a jump of ours expires nothing."""
+        demand, clock = self._demand, self._context.clock
+        if (skew := self._context.github.clock_skew) is None:
+            return
+        now = clock.now()
+        ghosts = [
+            job
+            for job in demand.jobs.values()
+            if is_ghost(job, demand.runs.get(job.run_id), now - demand.known_since(job), now + skew)
+        ]
+        await demand.give_up(ghosts, Presumed.EXPIRED, clock.monotonic())
+
+    async def _close_in(self, repo_ids: set[int]) -> None:
+        """The newest jobs are spared, since their repo may be about to be discovered."""
+        jobs = [job for job in self._demand.jobs.values() if job.repo_id in repo_ids]
+        unchanged_since = self._context.clock.monotonic() - _INTERVAL / 2
+        await self._demand.give_up(jobs, Presumed.UNREACHABLE, unchanged_since)

@@ -31,9 +31,10 @@ class History:
             self._context.agenda.plan(chore)
 
     def progress(self) -> HistoryProgress:
-        fractions = [self._fraction(repo_id) for repo_id in self._context.interest.repo_ids]
-        if not fractions or not self._wanted:
+        repo_ids, wanted = self._context.interest.repo_ids, self._wanted
+        if not repo_ids or not wanted:
             return HistoryProgress()
+        fractions = [min(1, self._fetched(repo_id) / wanted) for repo_id in repo_ids]
         return HistoryProgress(len(fractions), fractions.count(1), sum(fractions) / len(fractions))
 
     @property
@@ -42,11 +43,11 @@ class History:
         return int(min(history.backfill, history.retention))
 
     def _is_wanted(self, repo_id: int) -> bool:
-        return repo_id in self._context.interest.repo_ids and self._fraction(repo_id) < 1
+        return repo_id in self._context.interest.repo_ids and self._fetched(repo_id) < self._wanted
 
-    def _fraction(self, repo_id: int) -> float:
+    def _fetched(self, repo_id: int) -> float:
         oldest, newest = self._backfills.spans.get(repo_id, (0, 0))
-        return min(1, (newest - oldest) / self._wanted) if self._wanted else 1
+        return newest - oldest
 
     async def _step(self, repo_id: int) -> None:
         reader = self._context.reader(repo_id, Priority.HISTORY)

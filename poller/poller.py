@@ -134,4 +134,4 @@ class Dispatch:
         health.webhooks = state
         health.history = self._history.progress()
         health.cron_unreadable = self._schedules.unreadable
-        self._polls.project()
+        self._polls.review()

@@ -42,30 +42,21 @@ class Polls:
         self._watched: dict[int, _State] = {}
 
     def watch(self) -> None:
-        """Follow a change of settings or roster. New repos are planned by `project`."""
+        """Follow a change of settings or roster."""
         repo_ids = self._context.interest.repo_ids
         self._watched = {id: self._watched.get(id) or _State() for id in repo_ids}
+        self._project()
+        self._plan_all()
 
-    def project(self) -> None:
-        """Fit the intervals to the budget. A planned poll may be brought forward."""
-        active, idle, runs = Counter[int](), Counter[int](), Counter[int]()
-        for repo_id, state in self._watched.items():
-            installation_id = self._demand.roster.repos[repo_id].installation_id or 0
-            (active if self._is_active(repo_id) else idle)[installation_id] += 1
-            runs[installation_id] += state.visits
-        quotas, health = self._context.github.quotas, self._demand.health
-        health.projections = {
-            id: project(
-                Load(active[id], idle[id], runs[id]),
-                self._context.live.current.poll,
-                quotas[id].limit if id in quotas else None,
-                health.webhooks is WebhookState.HEALTHY,
-            )
-            for id in active.keys() | idle.keys()
-        }
-        for repo_id in self._watched:
-            if not self._context.agenda.is_failing(("repo", repo_id)):
-                self._plan_next(repo_id)
+    def review(self) -> None:
+        """Fit the intervals to the budget. Polls are brought forward if one has shortened."""
+        before = self._demand.health.projections
+        self._project()
+        for id, now in self._demand.health.projections.items():
+            was = before.get(id, now)
+            if min(now.interval / was.interval, now.idle_interval / was.idle_interval) < 0.9:
+                self._plan_all()
+                return
 
     def stir(self, repo_id: int) -> None:
         if state := self._watched.get(repo_id):
@@ -83,6 +74,28 @@ class Polls:
     def once(self, repo_id: int) -> None:
         """Poll a repo that no pool serves, so that jobs which its webhooks left open are closed."""
         self._plan(repo_id, Priority.IDLE, -math.inf)
+
+    def _project(self) -> None:
+        active, idle, runs = Counter[int](), Counter[int](), Counter[int]()
+        for repo_id, state in self._watched.items():
+            installation_id = self._demand.roster.repos[repo_id].installation_id or 0
+            (active if self._is_active(repo_id) else idle)[installation_id] += 1
+            runs[installation_id] += state.visits
+        quotas, health = self._context.github.quotas, self._demand.health
+        health.projections = {
+            id: project(
+                Load(active[id], idle[id], runs[id]),
+                self._context.live.current.poll,
+                quotas[id].limit if id in quotas else None,
+                health.webhooks is WebhookState.HEALTHY,
+            )
+            for id in active.keys() | idle.keys()
+        }
+
+    def _plan_all(self) -> None:
+        for repo_id in self._watched:
+            if not self._context.agenda.is_failing(("repo", repo_id)):
+                self._plan_next(repo_id)
 
     def _is_active(self, repo_id: int) -> bool:
         if self._clock.monotonic() - self._watched[repo_id].stirred_at < _RECENT:

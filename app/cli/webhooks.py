@@ -27,7 +27,6 @@ def record(
 
     api = Api(ctx)
     _secret(api)
-    api.get("/status")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         recorder = Recorder(api.settings.state_dir, folder)

@@ -180,8 +180,9 @@ class Budget:
         if window == self._window:
             self._remaining = min(self._remaining, stated.remaining)  # replies overtake each other
         else:
-            self._roll_over()
             self._remaining = stated.remaining
+        if window - self._window > HOUR / 2:  # a new hour, perhaps just before we expected it
+            self._polled = 0
         self._limit, self._window = stated.limit, window
         self._reset_at = self._clock.monotonic() + min(max(window - github_now, 1), HOUR)
 

@@ -68,13 +68,17 @@ class Transport:
         self._launches = asyncio.Semaphore(_LAUNCHES_AT_ONCE)
         self._reads = asyncio.Semaphore(_READS_AT_ONCE)
         self._proxy_for = lru_cache(_proxy_for)
-        self.clock_skew: float | None = None  # GitHub's time minus ours
+        self._epoch: float | None = None  # GitHub's time minus the monotonic clock
 
     async def close(self) -> None:
         await self._session.close()
 
     def github_now(self) -> float:
-        return self._clock.now() + (self.clock_skew or 0)
+        return self._clock.now() if self._epoch is None else self._epoch + self._clock.monotonic()
+
+    @property
+    def clock_skew(self) -> float | None:
+        return None if self._epoch is None else self.github_now() - self._clock.now()
 
     async def send(
         self, api_url: str, call: Call, headers: dict[str, str], budget: Budget
@@ -118,7 +122,8 @@ class Transport:
 
     def _note_date(self, headers: Mapping[str, str]) -> None:
         with suppress(KeyError, ValueError):
-            self.clock_skew = parsedate_to_datetime(headers["date"]).timestamp() - self._clock.now()
+            stated = parsedate_to_datetime(headers["date"]).timestamp()
+            self._epoch = stated - self._clock.monotonic()
 
 
 def headers_for(*, jwt: str | None = None, token: str | None = None) -> dict[str, str]:

@@ -100,12 +100,10 @@ def has_ended(run: Run, job: Job) -> bool:
     return job.status is not Status.COMPLETED and _progress(run) > (job.run_attempt, False)
 
 
-def is_ghost(job: Job, run: Run | None, known_since: float, now: float) -> bool:
+def is_ghost(job: Job, run: Run | None, known_for: float, github_now: float) -> bool:
     """Older than GitHub allows. However old it looks, it first gets an hour to find a runner."""
-    last_sign = max(job.started_at or job.queued_at, run.updated_at if run else 0)
-    return now - known_since > _HOUR and now - last_sign > _LIFETIME.get(
-        job.status, _GATED_LIFETIME
-    )
+    age = github_now - max(job.started_at or job.queued_at, run.updated_at if run else 0)
+    return known_for > _HOUR and age > _LIFETIME.get(job.status, _GATED_LIFETIME)
 
 
 def presume(job: Job, conclusion: Presumed, now: float) -> Job:

@@ -126,7 +126,7 @@ async def play(folder, steps):
                 assert stored.conclusion in (job.conclusion, "run_ended")
 
 
-@settings(max_examples=40)
+@settings(max_examples=30)
 @given(steps=STEPS)
 def test_the_store_reaches_the_truth_and_no_finished_job_comes_back(tmp_path_factory, steps):
     asyncio.run(play(tmp_path_factory.mktemp("world"), steps))

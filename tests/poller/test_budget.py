@@ -1,12 +1,10 @@
 """Polling within the quota, and through rate limits and outages."""
 
-import random
-
 import pytest
 
+from app.github.budget import Priority
 from app.github.errors import GitHubError
-from app.model.health import WebhookState
-from app.model.roster import Certainty
+from app.model.roster import Certainty, Repo
 from app.settings.tree import Poll
 from poller.projection import Load, project
 
@@ -106,32 +104,12 @@ def test_too_many_repos_stretch_the_interval_visibly(load, limit):
     assert limit is None or projection.steady_per_hour <= limit / 2
 
 
-async def test_a_thousand_repos_stay_within_half_the_quota_and_lost_webhooks_are_found(stopped):
-    sim, choose = stopped.sim, random.Random(1).choice
-    repos = [stopped.repo, *(sim.add_repo(f"acme/r{n}") for n in range(999))]
-    jobs = {repo: stopped.queue(repo) for repo in repos[::20]}
-    feeds = await stopped.start(history={"backfill": "30d"})
-    await feeds.deliver()
-    await feeds.clock.advance(120)
-    began, most_used, delays = feeds.clock.now(), 0, []
-
-    def measure(_):
-        nonlocal most_used
-        most_used = max(most_used, sim.limits.used(feeds.installation))
-
-    sim.traffic.observers.append(measure)
-    for step in range(360):
-        repo = choose(list(jobs))
-        sim.runs.finish(jobs[repo])
-        job = jobs[repo] = feeds.queue(repo)
-        if step % 40 in (5, 6):
-            sim.webhooks.take()
-            delays.append(await feeds.clock.until(lambda job=job: job.id in feeds.queued, 30))
-        else:
-            await feeds.deliver()
-        await feeds.clock.advance(began + 30 * (step + 1) - feeds.clock.now())
-    print(most_used, delays, sim.traffic.total, sim.traffic.by_route, feeds.demand.health)
-    assert most_used <= 12_500 / 2 and sim.traffic.rate_limited == 0
-    assert feeds.demand.complete and feeds.queued == {job.id for job in jobs.values()}
-    assert feeds.demand.health.projections[feeds.installation.id].stretched
-    assert feeds.demand.health.webhooks is not WebhookState.QUIET
+@pytest.mark.parametrize("start", [0.1, 0.9])
+async def test_each_hour_brings_a_fresh_share(stopped, start):
+    await stopped.clock.advance(start)
+    feeds = await stopped.start(poller=False)
+    await feeds.github.repos(feeds.installation.id, Priority.ACTIVE)
+    await feeds.clock.advance(3600.05 - start)
+    await feeds.github.runners(Repo(feeds.repo.id, "acme/web", feeds.installation.id))
+    quota = feeds.github.quotas[feeds.installation.id]
+    assert (quota.polling_spent, quota.remaining) == (0, 4999)

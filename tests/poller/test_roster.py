@@ -130,6 +130,16 @@ async def test_late_webhooks_do_not_bring_back_a_removed_repo(feeds):
     assert stored(feeds).installation_id is None and not feeds.demand.jobs
 
 
+async def test_a_job_announced_after_its_repo_was_removed_is_closed(feeds):
+    job = feeds.queue()
+    late = feeds.held()
+    feeds.sim.select(feeds.installation, [])
+    await feeds.deliver()
+    await feeds.deliver(*late)
+    await feeds.clock.until(lambda: not feeds.demand.jobs, 91)
+    assert await feeds.outcome(job) == "unreachable"
+
+
 async def test_a_slow_listing_does_not_undo_a_newer_webhook(feeds):
     listed, original = [], feeds.github.repos
 

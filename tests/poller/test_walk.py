@@ -94,6 +94,14 @@ async def test_a_job_queued_for_longer_than_github_allows_expires_but_may_still_
     assert await feeds.outcome(job) == "in_progress"
 
 
+async def test_a_jump_of_our_clock_expires_nothing(feeds):
+    job, true_now = feeds.queue(), feeds.clock.now
+    await feeds.deliver()
+    feeds.clock.now = lambda: true_now() + 3 * DAY
+    await feeds.clock.advance(600)
+    assert feeds.queued == {job.id} and feeds.demand.complete
+
+
 async def test_a_job_of_a_deleted_run_is_closed_but_not_at_the_first_404(feeds):
     job = feeds.queue()
     feeds.repo.runs.clear()

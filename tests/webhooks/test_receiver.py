@@ -88,9 +88,12 @@ async def test_a_bad_signature_gets_401_and_stores_nothing(hook, signature):
     content = json.dumps(hook.payload).encode()
     sha1 = "sha1=" + hmac.new(hook.sim.app.webhook_secret.encode(), content, "sha1").hexdigest()
     for legacy in (None, sha1):
-        assert await hook.post(
-            "workflow_job", content, x_hub_signature_256=signature, x_hub_signature=legacy
-        ) == 401
+        assert (
+            await hook.post(
+                "workflow_job", content, x_hub_signature_256=signature, x_hub_signature=legacy
+            )
+            == 401
+        )
     assert not rows(hook) and not hook.demand.roster.repos
     assert (hook.demand.health.refused_deliveries, hook.demand.health.last_delivery_at) == (2, None)
 

@@ -1,6 +1,7 @@
 """`stablehand webhooks record` and `replay`, and the fixtures that were recorded with them."""
 
 import asyncio
+import fcntl
 import json
 import os
 
@@ -34,7 +35,9 @@ async def hook(stopped):
     stopped.state = stopped.settings.current.state_dir
     (stopped.state / "url").write_text(stopped.url.removesuffix("/webhook"))
     (stopped.state / "token").write_text("unused")
-    return stopped
+    with (stopped.state / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # as a daemon does
+        yield stopped
 
 
 async def replay(hook, *arguments):
