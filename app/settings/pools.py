@@ -94,11 +94,11 @@ class Pool(Section):
     max: Live[Count | None] = None
     """The most runners in the whole pool."""
     max_per_repo: Live[Limit | None] = _by_lifecycle(None, 4)
-    """The most runners for one repo. By default 4 if persistent."""
+    """The most runners for one repo. By default no limit, or 4 if persistent."""
     pacing: Live[Choice[Literal["immediate", "sustained", "burst"]]] = _by_lifecycle(
         "immediate", "sustained"
     )
-    """`immediate`, `sustained` (the default if persistent) or `burst`."""
+    """`immediate` (the default), `sustained` (the default if persistent) or `burst`."""
     min_queued: Live[Duration] = 600
     """Paced: how long work must wait before a runner is added."""
     cooldown: Live[Duration] = 1800
@@ -110,7 +110,7 @@ class Pool(Section):
     burst_cooldown: Live[Duration] = 300
     """Burst: the shorter `cooldown`."""
     idle_timeout: Live[Duration] = _by_lifecycle(120, 3 * 86400)
-    """How long a runner that is not needed stays. By default 3d if persistent."""
+    """How long a runner that is not needed stays. By default 2m, or 3d if persistent."""
     provision_unserved: Live[bool] = False
     """Persistent: give a repo its first runner on demand."""
     allow_public: bool = False
