@@ -11,8 +11,8 @@ from app.model.roster import Repo
 from app.model.units import counted
 from app.planner.matching import Catalog, Offer
 from app.planner.result import Wait
-from app.planner.routes import Router, group_of
 from app.planner.snapshot import Snapshot
+from app.planner.trust import Router, group_of
 from app.settings import Pool, Settings
 
 

@@ -5,18 +5,18 @@ Live runs, dry runs and what-if all call this one function.
 
 from dataclasses import replace
 
-from app.model.job import Status
-from app.planner.cover import Supply, cover
-from app.planner.explain import explain
+from app.planner.cover import cover
+from app.planner.explain import deficits_of, explain
 from app.planner.gate import Room
 from app.planner.holds import split_held
 from app.planner.lanes import lanes_of
 from app.planner.placement import Placer
 from app.planner.result import Plan
 from app.planner.retirement import idle_too_long, must_go, unused_persistent
-from app.planner.routes import Router
 from app.planner.snapshot import Snapshot
+from app.planner.supply import Supply
 from app.planner.timers import Timers
+from app.planner.trust import Router
 from app.planner.warm import floors_of
 from app.settings import Settings
 
@@ -32,7 +32,7 @@ def plan(snapshot: Snapshot, settings: Settings) -> Plan:
 
     retirements = must_go(snapshot, router.catalog)
     supply = Supply(snapshot, hosts, leaving={retire.runner.name for retire in retirements})
-    lanes, holds = split_held(lanes_of(snapshot, router), snapshot, supply, timers)
+    lanes, holds = split_held(lanes_of(snapshot, router, supply), snapshot, supply, timers)
     covering = cover(lanes, snapshot, supply)
     retirements += idle_too_long(snapshot, settings, supply, lanes, covering, floors, timers)
 
@@ -44,14 +44,13 @@ def plan(snapshot: Snapshot, settings: Settings) -> Plan:
     shrinking = unused_persistent(snapshot, settings, floors, placer.pacer, timers)
 
     memory = placer.pacer.memory() if settings.autoscale == "live" else snapshot.memory
-    waits, deficits = explain(lanes, supply, router.catalog)
     return Plan(
         launches=placer.launches,
         retirements=retirements + shrinking,
-        deficits=deficits + placer.warm_deficits,
-        waits=waits,
+        deficits=deficits_of(lanes) + placer.warm_deficits,
+        waits=explain(lanes, supply, router.catalog),
         hosts=hosts,
-        queued=sum(len(lane.jobs) for lane in lanes if lane.ours and lane.status is Status.QUEUED),
+        queued=sum(len(lane.jobs) for lane in lanes if lane.is_demand),
         memory=replace(memory, holds=holds),
         review_at=timers.next_at,
     )

@@ -6,9 +6,9 @@ from dataclasses import replace
 from app.model.roster import Target
 from app.planner.gate import Room
 from app.planner.result import Cause, Launch, Wait
-from app.planner.routes import Router
 from app.planner.snapshot import Snapshot
 from app.planner.timers import Timers
+from app.planner.trust import Router
 from app.planner.vacancy import Vacancies
 from app.settings import Settings
 
@@ -22,7 +22,7 @@ def launch_by_hand(
     if host is not None:
         if host not in offer.labels_on:
             return Wait(Cause.UNSERVED, f"Pool {pool} does not use {host}.", "Name another host.")
-        offer = offer._replace(labels_on={host: offer.labels_on[host]})
+        offer = replace(offer, labels_on={host: offer.labels_on[host]})
     if bar := _trust_bar(pool, target, snapshot, router):
         return bar
     vacancies = Vacancies(snapshot, room, Timers(snapshot.now))

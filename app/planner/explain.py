@@ -1,6 +1,7 @@
 """A cause, its evidence and a next step for every job that is not running."""
 
 import difflib
+from collections import defaultdict
 from collections.abc import Mapping
 from functools import lru_cache
 
@@ -9,12 +10,12 @@ from app.model.labels import Labels, folded, github_hosted, routable
 from app.model.roster import Target
 from app.model.runner import Kind, Runner, State
 from app.model.units import counted
-from app.planner.cover import Supply
 from app.planner.holds import HELD_AFTER
 from app.planner.lanes import Lane
 from app.planner.matching import Catalog
 from app.planner.result import Cause, Deficit, Wait
-from app.planner.routes import NOTHING_TO_DO
+from app.planner.supply import Supply
+from app.planner.trust import NOTHING_TO_DO
 
 _GATES = {
     Status.WAITING: Wait(
@@ -38,36 +39,45 @@ _HELD = Wait(
 _HOSTED = Wait(Cause.GITHUB_HOSTED, "It asks for one of GitHub's own runners.", NOTHING_TO_DO)
 
 
-def explain(
-    lanes: list[Lane], supply: Supply, catalog: Catalog
-) -> tuple[dict[int, Wait], list[Deficit]]:
+def explain(lanes: list[Lane], supply: Supply, catalog: Catalog) -> dict[int, Wait]:
     waits: dict[int, Wait] = {}
-    deficits: dict[tuple[str, Target], Deficit] = {}
     for lane in lanes:
-        standing = [r for r in supply.fitting(lane) if r.kind is not Kind.EPHEMERAL]
-        lane.adopted = bool(standing)
-        answers = [] if lane.held else lane.answers
-        for job, answer in zip(lane.jobs, answers, strict=False):
-            waits[job.id] = answer
-        if len(answers) == len(lane.jobs):
-            continue
-        why = _why(lane, standing, supply, catalog)
-        for job in lane.jobs[len(answers) :]:
-            waits[job.id] = why
+        jobs = lane.jobs
+        if lane.answers and not lane.held:
+            waits.update(zip((job.id for job in jobs), lane.answers, strict=False))
+            jobs = jobs[len(lane.answers) :]
+        if jobs:
+            why = _why(lane, supply, catalog)
+            for job in jobs:
+                waits[job.id] = why
+    return waits
+
+
+def deficits_of(lanes: list[Lane]) -> list[Deficit]:
+    """Of each pool, for each reason."""
+    short: dict[tuple[str, Wait], list[Lane]] = defaultdict(list)
+    for lane in lanes:
         if lane.blocked:
-            key = (lane.routes[0].offer.name, lane.routes[0].target)
-            earlier = deficits[key].runners if key in deficits else 0
-            deficits[key] = Deficit(*key, earlier + lane.need, lane.blocked)
-    return waits, list(deficits.values())
+            short[lane.offers[0].name, lane.blocked].append(lane)
+    return [
+        Deficit(pool, _targets(blocked), sum(lane.need for lane in blocked), why)
+        for (pool, why), blocked in short.items()
+    ]
 
 
-def _why(lane: Lane, standing: list[Runner], supply: Supply, catalog: Catalog) -> Wait:
-    """`standing` are the persistent and adopted runners that fit."""
-    if lane.status is not Status.QUEUED:
-        return _GATES[lane.status]._replace(pool=lane.pool)
+def _targets(lanes: list[Lane]) -> tuple[Target, ...]:
+    return tuple(dict.fromkeys(lane.offers[0].target(lane.repo) for lane in lanes))
+
+
+def _why(lane: Lane, supply: Supply, catalog: Catalog) -> Wait:
+    if not lane.queued:
+        return _GATES[lane.jobs[0].status]._replace(pool=lane.pool)
     if lane.held:
         return _HELD._replace(pool=lane.pool)
-    only_standing = standing and all(route.offer.pool.persistent for route in lane.routes)
+    if lane.blocked and not lane.offers[0].pool.persistent:
+        return lane.blocked
+    standing = [runner for runner in lane.fitting if runner.kind is not Kind.EPHEMERAL]
+    only_standing = standing and all(offer.pool.persistent for offer in lane.offers)
     if only_standing and not lane.refusal and not any(_is_up(r, supply) for r in standing):
         return _runner_down(standing[0], lane.pool)
     if known := lane.blocked or lane.refusal:
@@ -105,9 +115,8 @@ def _unmatched(lane: Lane, supply: Supply, catalog: Catalog) -> Wait:
         detail = f"Pool {offers[0].name} has its labels, but does not serve {lane.repo.name}."
         return Wait(Cause.UNSERVED, detail, f"Add the repo to pools.{offers[0].name}.repos.")
     nearby = dict(catalog.labels_for_repo(lane.repo.name))
-    for target in supply.around(lane):
-        adopted = (r for r in supply.by_target[target] if r.kind is Kind.ADOPTED)
-        nearby |= {runner.labels: f"runner {runner.name}" for runner in adopted}
+    adopted = (runner for runner in supply.around(lane.repo) if runner.kind is Kind.ADOPTED)
+    nearby |= {runner.labels: f"runner {runner.name}" for runner in adopted}
     if not nearby:
         return Wait(Cause.UNSERVED, f"No pool serves {lane.repo.name}.", "Add a pool for it.")
     return _mismatch(lane.labels, nearby)

@@ -8,9 +8,9 @@ from dataclasses import replace
 from app.model.job import Status
 from app.model.labels import Labels
 from app.model.runner import State
-from app.planner.cover import Supply
 from app.planner.lanes import Lane
 from app.planner.snapshot import Hold, Snapshot
+from app.planner.supply import Supply
 from app.planner.timers import Timers
 
 HELD_AFTER = 90.0
@@ -25,21 +25,23 @@ def split_held(
     lanes: list[Lane], snapshot: Snapshot, supply: Supply, timers: Timers
 ) -> tuple[list[Lane], Holds]:
     """Move held jobs to lanes of their own, and return the evidence to remember."""
-    watched = [lane for lane in lanes if lane.need] if supply.ready or snapshot.memory.holds else []
-    beside_idle = {_key(lane) for lane in watched if _has_idle_runner(lane, supply, timers)}
+    earlier = snapshot.memory.holds
+    watched = [n for n in lanes if n.need and (n.fitting or (earlier and _key(n) in earlier))]
+    beside_idle = _beside_idle_runners(watched, supply, timers)
     holds: Holds = {}
     held_lanes = []
     for lane in watched:
         key = _key(lane)
-        if key not in beside_idle and key not in snapshot.memory.holds:
+        if key not in beside_idle and key not in earlier:
             continue
-        hold = _updated(snapshot.memory.holds.get(key, _NO_HOLD), key in beside_idle, timers)
+        hold = _updated(earlier.get(key, _NO_HOLD), key in beside_idle, timers)
         held = _held_jobs(lane, hold, snapshot, timers)
         if key in beside_idle or held.stop:
             holds[key] = hold
         if jobs := lane.jobs[held]:
-            held_lanes.append(replace(lane, jobs=jobs, held=True, answers=[]))
+            held_lanes.append(replace(lane, jobs=jobs, need=1, held=True))
             del lane.jobs[held]
+            lane.need = len(lane.jobs)
     return ([lane for lane in lanes if lane.jobs] + held_lanes if held_lanes else lanes), holds
 
 
@@ -47,11 +49,15 @@ def _key(lane: Lane) -> tuple[int, Labels]:
     return lane.repo.id, lane.labels
 
 
-def _has_idle_runner(lane: Lane, supply: Supply, timers: Timers) -> bool:
-    return any(
-        runner.state is State.IDLE and timers.passed(runner.state_since + SETTLED_AFTER)
-        for runner in supply.candidates(lane)
-    )
+def _beside_idle_runners(
+    lanes: list[Lane], supply: Supply, timers: Timers
+) -> set[tuple[int, Labels]]:
+    answers: dict[object, bool] = {}  # an organization's lanes share their runners
+    for lane in lanes:
+        if lane.reach not in answers:
+            idle = (runner for runner in lane.candidates(supply) if runner.state is State.IDLE)
+            answers[lane.reach] = any(timers.passed(r.state_since + SETTLED_AFTER) for r in idle)
+    return {_key(lane) for lane in lanes if answers[lane.reach]}
 
 
 def _updated(hold: Hold, beside_idle: bool, timers: Timers) -> Hold:

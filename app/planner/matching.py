@@ -1,21 +1,30 @@
 """Which pools, on which hosts, offer the labels that a job asks for."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from app.model.host import HostState
 from app.model.labels import Labels, fits
+from app.model.roster import Repo, Target
 from app.settings import Pool, Settings
 
 _UNHEARD_OF = HostState()
 
 
-class Offer(NamedTuple):
+@dataclass(frozen=True, slots=True, eq=False)
+class Offer:
     """A pool, with the labels that its runners get on each host, in the order of filling."""
 
     name: str
     pool: Pool
     labels_on: Mapping[str, Labels]
+
+    @property
+    def org(self) -> bool:
+        return self.pool.scope == "org"
+
+    def target(self, repo: Repo) -> Target:
+        return repo.target(self.pool.scope)
 
 
 class Catalog:

@@ -1,22 +1,22 @@
 """Handing out the room that there is: fairly between targets, and to waiting work first."""
 
 import heapq
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Mapping, Sequence
 
 from app.model.labels import fits
 from app.model.roster import Target
 from app.model.runner import Kind, Runner, State
 from app.model.units import counted
-from app.planner.cover import Supply
 from app.planner.gate import Room
 from app.planner.lanes import Lane
 from app.planner.matching import Offer
 from app.planner.pacing import Pacer
 from app.planner.result import Cause, Deficit, Launch, Retire, Wait
-from app.planner.routes import NOTHING_TO_DO, Route, Router
 from app.planner.snapshot import Snapshot
+from app.planner.supply import Supply
 from app.planner.timers import Timers
+from app.planner.trust import NOTHING_TO_DO, Router
 from app.planner.vacancy import Vacancies
 from app.planner.warm import Floors
 from app.settings import Settings
@@ -40,19 +40,23 @@ class Placer:
 
     def share_out(self, lanes: list[Lane]) -> None:
         """The target with the fewest runners goes first, then the one served least recently."""
-        queues: dict[Target, deque[Lane]] = {}
+        queues: dict[Target, deque[Lane]] = defaultdict(deque)
         for lane in lanes:
-            for offer, target in lane.routes:
-                if offer.pool.pacing == "burst" and lane.need:
-                    self._queued[offer.name, target] += len(lane.jobs)
-            if lane.routes and lane.need:
-                queues.setdefault(lane.routes[0].target, deque()).append(lane)
+            if lane.need and lane.offers:
+                queues[lane.offers[0].target(lane.repo)].append(lane)
+        self._count_for_bursts(lanes)
         turns = [self._turn(target, queue) for target, queue in queues.items()]
         heapq.heapify(turns)
         while turns:
             target = heapq.heappop(turns)[-1]
             if self._serve_oldest(queues[target]) and queues[target]:
                 heapq.heappush(turns, self._turn(target, queues[target]))
+
+    def _count_for_bursts(self, lanes: list[Lane]) -> None:
+        if any(pool.pacing == "burst" for pool in self._settings.pools.values()):
+            for lane in lanes:
+                for offer in lane.offers if lane.queued else ():
+                    self._queued[offer.name, offer.target(lane.repo)] += len(lane.jobs)
 
     def _turn(self, target: Target, queue: deque[Lane]) -> tuple[int, float, float, Target]:
         runners = len(self._vacancies.runners_of(target))
@@ -70,52 +74,51 @@ class Placer:
 
     def _serve(self, lane: Lane) -> bool:
         blocked = None
-        for route in lane.routes:
-            host = self._find_host(lane, route)
+        for offer in lane.offers:
+            host = self._find_host(lane, offer)
             if isinstance(host, str):
                 waiting = counted(len(lane.jobs), "job")
                 reason = f"{waiting} queued in {lane.repo.name} for {', '.join(lane.labels)}."
-                self._launch(route.offer, host, route.target, reason)
-                lane.answers.append(self._launching(route.offer.name, host))
+                self._launch(offer, host, offer.target(lane.repo), reason)
+                lane.answer(self._launching(offer.name, host))
                 return True
             blocked = blocked or host
         lane.blocked = blocked
         return False
 
-    def _find_host(self, lane: Lane, route: Route) -> str | Wait:
-        offer, target = route
-        first = offer.pool.persistent and not self._has_any_runner(target)
-        return self._growth_bar(lane, route, first) or self._vacancies.host_for(
-            offer, waive_headroom=first
-        )
-
-    def _has_any_runner(self, target: Target) -> bool:
-        return any(r.state is not State.UNREGISTERED for r in self._vacancies.runners_of(target))
-
-    def _growth_bar(self, lane: Lane, route: Route, first: bool) -> Wait | None:
-        offer, target = route
+    def _find_host(self, lane: Lane, offer: Offer) -> str | Wait:
+        if not offer.pool.persistent:
+            return self._growth_bar(lane, offer) or self._vacancies.host_for(offer)
+        runners = self._vacancies.runners_of(offer.target(lane.repo))
+        first = all(runner.state is State.UNREGISTERED for runner in runners)
         if first and not offer.pool.provision_unserved:
             detail = f"It has no runner, and pool {offer.name} does not give a repo its first."
             step = f"Run `stablehand runners add`, or set pools.{offer.name}.provision_unserved."
             return Wait(Cause.UNSERVED, detail, step, offer.name)
-        if bar := self._vacancies.target_bar(offer, target):
-            return bar
-        if offer.pool.persistent and (bar := self._sized_out(lane, route)):
-            return bar
-        if offer.pool.persistent or offer.pool.pacing != "immediate":
-            queued = self._queued[offer.name, target]
-            return self.pacer.delay(offer, target, self._snapshot.queued_at(lane.next_job), queued)
-        return None
+        bar = self._sized_out(lane, offer) or self._growth_bar(lane, offer)
+        return bar or self._vacancies.host_for(offer, waive_headroom=first)
 
-    def _sized_out(self, lane: Lane, route: Route) -> Wait | None:
+    def _growth_bar(self, lane: Lane, offer: Offer) -> Wait | None:
+        pool = offer.pool
+        paced = pool.pacing != "immediate" or pool.lifecycle == "persistent"
+        if not (paced or pool.max_per_repo or self._snapshot.backoffs):
+            return None
+        target = offer.target(lane.repo)
+        bar = self._vacancies.target_bar(offer, target)
+        if bar or not paced:
+            return bar
+        queued_at = self._snapshot.queued_at(lane.next_job)
+        return self.pacer.delay(offer, target, queued_at, self._queued[offer.name, target])
+
+    def _sized_out(self, lane: Lane, offer: Offer) -> Wait | None:
         """A persistent pool grows to the usual demand, not to that of one large matrix."""
-        name = route.offer.name
+        name = offer.name
         want = self._snapshot.wants.get((name, lane.repo.id))
         have = sum(
             fits(lane.labels, runner.labels) and runner.state is not State.UNREGISTERED
-            for runner in self._vacancies.runners_of(route.target)
+            for runner in self._vacancies.runners_of(offer.target(lane.repo))
         )
-        if want is None or route.target.scope == "org" or have < max(want, 1):
+        if want is None or offer.org or have < max(want, 1):
             return None
         detail = f"It has {counted(have, 'fitting runner')}, and its history calls for {want}."
         return Wait(Cause.POOL_LIMIT, detail, "Wait, or run `stablehand runners add`.", name)
@@ -140,8 +143,7 @@ class Placer:
         self, lanes: list[Lane], covering: Mapping[str, Lane], retiring: Sequence[Retire]
     ) -> list[Retire]:
         """Retire idle runners whose slots are all that waiting work lacks."""
-        full = (Cause.HOST_LIMIT, Cause.POOL_LIMIT, Cause.HOST_DOWN, Cause.LAUNCH_FAILING)
-        waiting = [n for n in lanes if n.blocked and n.blocked.cause in full and not n.held]
+        waiting = [lane for lane in lanes if lane.blocked and not lane.held]
         if not waiting or self._settings.autoscale != "live":
             return []
         going = [retire.runner for retire in retiring]
@@ -149,9 +151,9 @@ class Placer:
         spare = [r for r in going if r.kind is Kind.EPHEMERAL]
         spare += [r for r in self._spare_runners(covering) if r not in going]
         retirements = []
-        hopeless: set[object] = set()
-        for lane in waiting if spare else ():
-            for _ in range(lane.need):
+        hopeless: set[Offer] = set()
+        for lane in waiting:
+            for _ in range(lane.need if spare else 0):
                 runner = self._swap(lane, spare, hopeless)
                 if runner is None:
                     break
@@ -170,22 +172,20 @@ class Placer:
         ]
         return sorted(spare, key=lambda runner: runner.state_since)
 
-    def _swap(self, lane: Lane, spare: list[Runner], hopeless: set[object]) -> Runner | None:
+    def _swap(self, lane: Lane, spare: list[Runner], hopeless: set[Offer]) -> Runner | None:
         """Take from `spare` a runner without which `lane` would get one, and reserve its slot."""
-        for route in lane.routes:
-            offer, target = route
-            alike = (offer.name, *offer.labels_on)
-            if offer.pool.persistent or alike in hopeless or self._growth_bar(lane, route, False):
+        for offer in lane.offers:
+            if offer in hopeless or offer.pool.persistent or self._growth_bar(lane, offer):
                 continue
             for runner in spare:
                 self._vacancies.remove(runner)
                 host = self._vacancies.host_for(offer)
                 if isinstance(host, str):
-                    self._vacancies.add(self._planned(offer, host, target))
+                    self._vacancies.add(self._planned(offer, host, offer.target(lane.repo)))
                     spare.remove(runner)
                     return runner
                 self._vacancies.add(runner)
-            hopeless.add(alike)
+            hopeless.add(offer)
         return None
 
     def keep_warm(self, floors: Floors, router: Router) -> None:
@@ -206,4 +206,4 @@ class Placer:
                 self._launch(offer, host, target, floor.reason)
                 short.append(entry)
             else:
-                self.warm_deficits.append(Deficit(pool, target, missing, host))
+                self.warm_deficits.append(Deficit(pool, (target,), missing, host))

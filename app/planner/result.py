@@ -51,10 +51,10 @@ class Retire(NamedTuple):
 
 
 class Deficit(NamedTuple):
-    """Runners that a pool still lacks for a target once the plan is carried out."""
+    """Runners that a pool still lacks, for one reason, once the plan is carried out."""
 
     pool: str
-    target: Target
+    targets: tuple[Target, ...]
     runners: int
     why: Wait
 

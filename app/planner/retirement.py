@@ -7,13 +7,13 @@ from app.model.labels import folded
 from app.model.roster import Certainty, Target
 from app.model.runner import Kind, Runner, State
 from app.model.units import duration_text
-from app.planner.cover import Supply
 from app.planner.holds import RETRY_AFTER
 from app.planner.lanes import Lane
 from app.planner.matching import Catalog
 from app.planner.pacing import Pacer
 from app.planner.result import Retire
 from app.planner.snapshot import Snapshot
+from app.planner.supply import Supply
 from app.planner.timers import Timers
 from app.planner.vacancy import supplies
 from app.planner.warm import Floors
@@ -52,7 +52,7 @@ def idle_too_long(
     idle = [r for r in supply.ready.values() if r.state is State.IDLE and r.kind is Kind.EPHEMERAL]
     if not idle:
         return []
-    surplus = {r.key for lane in lanes if lane.held for r in supply.candidates(lane)}
+    surplus = {r.key for lane in lanes if lane.held for r in lane.candidates(supply)}
     staying = Counter((r.pool, r.target) for r in snapshot.runners if _stays(r, supply))
     retirements = []
     for runner in sorted(idle, key=lambda runner: runner.state_since):

@@ -9,9 +9,9 @@ from app.model.units import counted
 from app.planner.gate import Refusal, Room, short_of_disk
 from app.planner.matching import Offer
 from app.planner.result import Cause, Wait
-from app.planner.routes import NOTHING_TO_DO
 from app.planner.snapshot import Backoff, Snapshot
 from app.planner.timers import Timers
+from app.planner.trust import NOTHING_TO_DO
 from app.settings import Pool
 
 # Of several hosts' reasons, the first of these is the job's cause.
@@ -77,7 +77,7 @@ class Vacancies:
 
     def host_for(self, offer: Offer, *, waive_headroom: bool = False) -> str | Wait:
         """The first of the offer's hosts with room, or why there is none."""
-        key = (offer.name, waive_headroom, *offer.labels_on)
+        key = (offer, waive_headroom)
         if key not in self._answers:
             self._answers[key] = self._pool_bar(offer) or self._first_host(offer, waive_headroom)
         return self._answers[key]

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from app.model.roster import Target
 from app.planner.matching import Offer
-from app.planner.routes import Router
 from app.planner.snapshot import Snapshot
 from app.planner.timers import Timers
+from app.planner.trust import Router
 from app.settings import Settings
 
 

@@ -4,7 +4,7 @@ from functools import partial
 
 from app.github.errors import GitHubError
 from app.model.roster import RUNNER_PERMISSION, Installation, RunnerGroup
-from app.planner.routes import group_of
+from app.planner.trust import group_of
 from app.scaler.parts import Parts
 from app.settings import Pool
 

@@ -1,14 +1,14 @@
 """Recording refusals and dry-run decisions when they change, not every time that they are made."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Hashable, Iterator
 
 from app.model.decision import Decision
 from app.model.roster import Roster
 from app.model.runner import Kind
 from app.model.units import counted
-from app.planner.result import Cause, Deficit, Plan
+from app.planner.result import Cause, Plan
 
 FORGET_AFTER = 60.0  # a decision that comes back later than this is news again
 
@@ -29,17 +29,15 @@ class Journal:
 def _refusals(
     plan: Plan, roster: Roster, now: float, dry_run: bool
 ) -> Iterator[tuple[Hashable, Decision]]:
-    by_reason: dict[tuple[str, str], list[Deficit]] = defaultdict(list)
-    for deficit in plan.deficits:
-        if deficit.why.cause is not Cause.STARTING:
-            by_reason[deficit.pool, deficit.why.detail].append(deficit)
-    for (pool, detail), deficits in by_reason.items():
-        short = counted(sum(deficit.runners for deficit in deficits), "runner")
-        target = roster.name_of(deficits[0].target)
-        target += f" and {len(deficits) - 1} more" if deficits[1:] else ""
-        reason = f"{detail} That leaves it {short} short."
+    for pool, targets, runners, why in plan.deficits:
+        if why.cause is Cause.STARTING:
+            continue
+        target = roster.name_of(targets[0]) + (
+            f" and {len(targets) - 1} more" if targets[1:] else ""
+        )
+        reason = f"{why.detail} That leaves it {counted(runners, 'runner')} short."
         # Readings move all the time, so only different words make a different decision.
-        key = (pool, dry_run, re.sub(r"[\d.,]+|s\b", "", detail))
+        key = (pool, dry_run, re.sub(r"[\d.,]+|s\b", "", why.detail))
         yield key, Decision(now, "refuse", pool, None, target, reason, dry_run)
 
 

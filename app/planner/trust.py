@@ -1,10 +1,10 @@
-"""Whether a pool may serve a job, and where its runner would be registered."""
+"""Whether a pool may serve a job: trust, permissions and runner groups."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
 
 from app.model.job import Run
 from app.model.labels import Labels
-from app.model.roster import RUNNER_PERMISSION, Installation, Repo, RunnerGroup, Target
+from app.model.roster import RUNNER_PERMISSION, Installation, Repo, RunnerGroup
 from app.planner.matching import Catalog, Offer
 from app.planner.result import Cause, Wait
 from app.planner.snapshot import Snapshot
@@ -13,30 +13,26 @@ from app.settings import Pool, Settings
 NOTHING_TO_DO = "Nothing to do."
 
 
-class Route(NamedTuple):
-    offer: Offer
-    target: Target
-
-
 class Router:
     def __init__(self, snapshot: Snapshot, settings: Settings) -> None:
         self.catalog = Catalog(settings, snapshot.hosts)
         self._snapshot = snapshot
         self._bars: dict[tuple[str, int | None], Wait | None] = {}
 
-    def routes(
+    def offers(
         self, repo: Repo, labels: Labels, run: Run | None
-    ) -> tuple[list[Route], Wait | None]:
-        """The ways to a runner, best first, and why the best pool that is none of them refuses."""
-        routes, refusal = [], None
+    ) -> tuple[Sequence[Offer], Wait | None]:
+        """The pools that may serve a job, best first, and the refusal of the best that may not."""
+        allowed: tuple[Offer, ...] = ()
+        refusal = None
         for offer in self.catalog.fitting(labels):
             if not offer.pool.serves(repo.name):
                 continue
             if bar := self.repo_bar(offer, repo) or _run_bar(offer, run):
                 refusal = refusal or bar
             else:
-                routes.append(Route(offer, repo.target(offer.pool.scope)))
-        return routes, refusal
+                allowed += (offer,)
+        return allowed, refusal
 
     def repo_bar(self, offer: Offer, repo: Repo) -> Wait | None:
         """Why a pool whose `repos` name this repo still cannot serve it."""
@@ -51,13 +47,13 @@ class Router:
         if key not in self._bars:
             installation = self._snapshot.roster.installation_of(repo)
             self._bars[key] = _installation_bar(offer, installation) or self._group_bar(offer, repo)
-        return self._bars[key] or self._outside_group(offer, repo)
+        return self._bars[key] or (self._outside_group(offer, repo) if offer.org else None)
 
     def _group(self, offer: Offer, repo: Repo) -> RunnerGroup | str | None:
         return self._snapshot.groups.get((offer.name, repo.installation_id or 0))
 
     def _group_bar(self, offer: Offer, repo: Repo) -> Wait | None:
-        if offer.pool.scope == "repo":
+        if not offer.org:
             return None
         group = self._group(offer, repo)
         if group is None:
@@ -69,7 +65,7 @@ class Router:
         return _group_too_wide(offer, group, siblings)
 
     def _outside_group(self, offer: Offer, repo: Repo) -> Wait | None:
-        group = self._group(offer, repo) if offer.pool.scope == "org" else None
+        group = self._group(offer, repo)
         if not isinstance(group, RunnerGroup) or group.admits(repo):
             return None
         setting = "Repository access" if repo.private else "Allow public repositories"
@@ -97,7 +93,7 @@ def _installation_bar(offer: Offer, installation: Installation | None) -> Wait |
     if installation.suspended:
         detail = f"The App is suspended on {installation.account}."
         step = "Unsuspend it on GitHub."
-    elif offer.pool.scope == "org" and not installation.is_org:
+    elif offer.org and not installation.is_org:
         detail = f"{installation.account} is a personal account, so it has no organization runners."
         step = 'Add a pool with scope = "repo".'
     elif not installation.may(permission, "write"):
