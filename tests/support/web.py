@@ -7,6 +7,7 @@ import pytest
 import pytest_asyncio
 
 from tests.support.stable import Stable
+from tests.support.waiting import eventually
 
 PAGES = ["/", "/queue", "/runners", "/decisions", "/github", "/settings"]
 
@@ -20,7 +21,14 @@ def sharing(group):
 async def shared(tmp_path_factory):
     """In a dry run, so that queued jobs stay queued."""
     async with Stable(tmp_path_factory.mktemp("shared")) as stable:
-        yield await stable.start(autoscale="dry-run")
+        await stable.start(autoscale="dry-run")
+
+        async def has_read_everything():
+            status = await stable.get("/api/v1/status")
+            return status["complete"] and status["hosts"][0]["heartbeat_at"]
+
+        await eventually(has_read_everything)
+        yield stable
 
 
 def read_token(stable):

@@ -49,7 +49,7 @@ async def _last_day(services: Services, present: Peak) -> Chart:
     peaks[count - 1] = Peak(*map(max, present, peaks.get(count - 1, present)))
     slots = [peaks.get(slot) for slot in range(count)]
     return chart(
-        "Jobs in the last 24 hours, at their peak in each 15 minutes",
+        "Peak jobs in the last 24 hours",
         [
             Series("Queued", [peak.queued if peak else None for peak in slots], "muted"),
             Series("Running", [peak.running if peak else None for peak in slots]),
