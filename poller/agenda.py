@@ -40,6 +40,7 @@ class Chore:
     priority: Priority
     work: Callable[[], Awaitable[None]]
     longest_retry: float = 30.0
+    subject: str = ""  # for the log, where the key does not read well
 
 
 class _Planned(NamedTuple):
@@ -100,12 +101,10 @@ class Agenda:
     def _retry(self, chore: Chore, error: GitHubError | StoreError) -> None:
         if (chore.installation_id, str(error)) not in self._logged:
             self._logged[chore.installation_id, str(error)] = True
-            log.warning("reading %s failed, and will be retried: %s", _words(chore.key), error)
+            log.warning(
+                "reading %s failed, and will be retried: %s", chore.subject or chore.key, error
+            )
         self._failures[chore.key] += 1
         back_off = min(chore.longest_retry, 0.25 * 2 ** min(self._failures[chore.key], 20))
         asked = error.retry_in if isinstance(error, GitHubError) else 0
         self.plan(chore, max(asked, back_off) + back_off * random.uniform(0, 0.25))
-
-
-def _words(key: Hashable) -> str:
-    return " ".join(map(str, key)) if isinstance(key, tuple) else str(key)

@@ -51,8 +51,7 @@ class Discovery:
 
     def _plan(self, id: int | None, delay: float) -> None:
         work = self._read_installations if id is None else partial(self._read_repos, id)
-        key = "installations" if id is None else ("repos of installation", id)
-        self._context.agenda.plan(Chore(key, id, Priority.RECHECK, work), max(0, delay))
+        self._context.agenda.plan(Chore(_key(id), id, Priority.RECHECK, work), max(0, delay))
 
     async def _read_installations(self) -> None:
         before = self._demand.roster
@@ -67,7 +66,7 @@ class Discovery:
         self._finished(None, len(listed))
 
     def _is_news(self, installation: Installation, before: Installation | None) -> bool:
-        planned = ("repos of installation", installation.id) in self._context.agenda
+        planned = _key(installation.id) in self._context.agenda
         return installation != before or not planned
 
     async def _read_repos(self, id: int) -> None:
@@ -95,3 +94,7 @@ class Discovery:
         idle_interval = self._context.live.current.poll.idle_interval
         self._plan(id, max(idle_interval, _SECONDS_PER_PAGE * pages if pages > 1 else 0))
         self._demand.asked.send()
+
+
+def _key(id: int | None) -> str:
+    return "the App's installations" if id is None else f"the repos of installation {id}"

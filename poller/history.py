@@ -27,7 +27,10 @@ class History:
     def plan(self, repo_id: int) -> None:
         if self._is_wanted(repo_id) and (repo := self._context.repo(repo_id)):
             key, work = ("history of repo", repo_id), partial(self._step, repo_id)
-            chore = Chore(key, repo.installation_id, Priority.HISTORY, work, _LONGEST_RETRY)
+            subject = f"the history of {repo.name}"
+            chore = Chore(
+                key, repo.installation_id, Priority.HISTORY, work, _LONGEST_RETRY, subject
+            )
             self._context.agenda.plan(chore)
 
     def progress(self) -> HistoryProgress:

@@ -116,7 +116,9 @@ class Polls:
         if repo := self._context.repo(repo_id):
             work = partial(self._poll, repo_id, min(priority, Priority.ACTIVE))
             longest_retry = self._context.live.current.poll.idle_interval
-            chore = Chore(("repo", repo_id), repo.installation_id, priority, work, longest_retry)
+            chore = Chore(
+                ("repo", repo_id), repo.installation_id, priority, work, longest_retry, repo.name
+            )
             self._context.agenda.plan(chore, max(0, due - self._clock.monotonic()))
 
     async def _poll(self, repo_id: int, priority: Priority) -> None:

@@ -59,7 +59,9 @@ class Rechecks:
                     return  # the repo's coverage says so, and its polls go on trying
 
         if repo := self._context.repo(repo_id):
-            self._context.agenda.plan(Chore(key, repo.installation_id, priority, work), delay)
+            subject = f"{key[0]} {key[1]} of {repo.name}"
+            chore = Chore(key, repo.installation_id, priority, work, subject=subject)
+            self._context.agenda.plan(chore, delay)
 
     async def _read_run(self, run_id: int, reader: RepoReader) -> None:
         jobs = partial(self._demand.jobs_of, reader.repo.id, run_id)

@@ -73,7 +73,8 @@ class Schedules:
             due = self._read_at.get(repo_id, -math.inf) + _DAY
             if repo_id in self._denied and self._may_read_files(repo_id):
                 due = -math.inf
-            chore = Chore(key, repo.installation_id, Priority.HISTORY, work, _DAY / 24)
+            subject = f"the workflows of {repo.name}"
+            chore = Chore(key, repo.installation_id, Priority.HISTORY, work, _DAY / 24, subject)
             self._context.agenda.plan(chore, min(max(0, due - self._context.clock.now()), _DAY))
 
     def _may_read_files(self, repo_id: int) -> bool:

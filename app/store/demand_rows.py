@@ -2,11 +2,13 @@
 
 import json
 import sqlite3
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import astuple, fields
+from itertools import chain
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+from aiosqlite import Connection
 from pydantic_core import to_json
 
 from app.model.job import Feed, Job, Run, Status, Step
@@ -18,10 +20,8 @@ LONG_AGO = -1e9  # on the monotonic clock: before any read of this process
 _JOB_COLUMNS = [field.name for field in fields(Job) if field.name != "labels"]
 _job_values = attrgetter(*_JOB_COLUMNS)
 _run_values = attrgetter(*(field.name for field in fields(Run)))
-_SAVE_JOB = (
-    f"REPLACE INTO jobs ({', '.join(_JOB_COLUMNS)}, labels, timeline) "
-    f"VALUES ({'?, ' * len(_JOB_COLUMNS)}?, ?)"
-)
+_JOBS = f"jobs ({', '.join(_JOB_COLUMNS)}, labels, timeline)"
+_ROWS_AT_ONCE = 500
 _IDS = "(SELECT value FROM json_each(?))"
 
 
@@ -53,12 +53,8 @@ async def save_work(
     database: Database, records: Collection[Record], runs: list[Run], closed_runs: list[int]
 ) -> None:
     async with database.transaction() as connection:
-        if records:
-            await connection.executemany(_SAVE_JOB, list(map(_job_row, records)))
-        if runs:
-            await connection.executemany(
-                "REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?)", list(map(_run_values, runs))
-            )
+        await _replace(connection, _JOBS, list(map(_job_row, records)))
+        await _replace(connection, "runs", list(map(_run_values, runs)))
         if closed_runs:
             await connection.execute(f"DELETE FROM runs WHERE id IN {_IDS}", [_json(closed_runs)])
 
@@ -85,12 +81,18 @@ async def save_roster(database: Database, old: Roster, new: Roster) -> None:
     ]
     repos = [astuple(repo) for repo in new.repos.values() if repo != old.repos.get(repo.id)]
     async with database.transaction() as connection:
-        await connection.executemany("REPLACE INTO repos VALUES (?, ?, ?, ?, ?, ?)", repos)
+        await _replace(connection, "repos", repos)
         if new.installations != old.installations:
             await connection.execute("DELETE FROM installations")
-            await connection.executemany(
-                "INSERT INTO installations VALUES (?, ?, ?, ?, ?)", installations
-            )
+            await _replace(connection, "installations", installations)
+
+
+async def _replace(connection: Connection, table: str, rows: Sequence[Sequence[Any]]) -> None:
+    """Many rows to a statement: `executemany` would queue for the GIL again after each one."""
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        some = rows[start : start + _ROWS_AT_ONCE]
+        values = ", ".join([f"({', '.join('?' * len(some[0]))})"] * len(some))
+        await connection.execute(f"REPLACE INTO {table} VALUES {values}", list(chain(*some)))
 
 
 def _json(value: object) -> str:

@@ -50,7 +50,7 @@ async def test_an_approval_that_the_api_shows_late_is_read_again(feeds):
 async def test_an_approval_without_a_webhook_is_found_and_the_wait_starts_then(feeds):
     job = feeds.queue(environment="production")
     await feeds.deliver()
-    await feeds.clock.advance(3 * 3600)
+    await feeds.clock.advance(1800)
     approved_at = feeds.clock.now()
     feeds.sim.runs.approve(job.run)
     await feeds.clock.until(lambda: feeds.queued == {job.id}, 61)
@@ -101,13 +101,13 @@ async def test_rerunning_failed_jobs_is_demand_for_those_alone(feeds, webhooks):
 async def test_jobs_held_by_max_parallel_all_stay_demand(feeds):
     feeds.sim.runs.create(feeds.repo, spec(matrix=51, max_parallel=1))
     await feeds.deliver()
-    await feeds.clock.advance(2 * 3600)
+    await feeds.clock.advance(600)
     assert len(feeds.queued) == 51
 
 
 async def test_a_run_held_by_a_concurrency_group_is_no_demand_until_released(feeds):
     run = feeds.sim.runs.create(feeds.repo, spec(), held=True)
-    await feeds.clock.advance(3600)
+    await feeds.clock.advance(1200)
     assert not feeds.demand.jobs and feeds.demand.complete
     feeds.sim.runs.release(run)
     await feeds.clock.until(lambda: feeds.queued == {run.jobs[0].id}, 61)

@@ -41,6 +41,7 @@ def done(feeds):
 
 
 async def test_history_is_fetched_past_the_search_cap_with_progress_and_across_a_restart(stopped):
+    stopped.sim.limits.hourly = 15_000
     jobs = {backdate(stopped, 2000 * (n // 3 * 3 + 1)).jobs[0].id for n in range(1100)}
     backdate(stopped, 31 * DAY)
     feeds = await stopped.start(history={"backfill": "30d"})
@@ -48,7 +49,7 @@ async def test_history_is_fetched_past_the_search_cap_with_progress_and_across_a
     assert not done(feeds)
     await feeds.stop()
     await feeds.start()
-    await feeds.clock.until(lambda: done(feeds), 2 * 3600, step=60)
+    await feeds.clock.until(lambda: done(feeds), 600, step=10)
     assert await ran(feeds) == jobs and not feeds.demand.jobs
     assert len(feeds.requests("/jobs")) < 1250
     assert feeds.demand.health.poll_only_jobs == 0

@@ -3,6 +3,8 @@
 import asyncio
 import json
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import cache
+from unittest.mock import patch
 
 import aiohttp
 import pytest
@@ -11,6 +13,7 @@ from aiohttp import web
 
 from app.github.client import GitHub
 from app.model.job import Status
+from app.settings import credentials
 from app.settings.live import LiveSettings
 from app.simulator import Simulator
 from app.store.database import Database
@@ -21,6 +24,7 @@ from webhooks.body import signature
 from webhooks.receiver import Receiver
 
 BUILD = ("self-hosted", "build")
+_parsed_once = cache(credentials.parse_private_key)  # checking a key takes longer than most tests
 
 
 class Feeds:
@@ -145,7 +149,8 @@ async def open_feeds(folder):
     async with Simulator(clock.now) as sim:
         feeds = Feeds(folder, clock, sim)
         try:
-            yield feeds
+            with patch.object(credentials, "parse_private_key", _parsed_once):
+                yield feeds
         finally:
             await feeds.stop()
 
