@@ -34,13 +34,15 @@ class Kubelet:
 
     def __init__(self, server):
         self.scheduling = True
+        self.binding = True  # a Pod that is on no node has no log, and costs far less
         self.serving_logs = True
         self.run = None
         self.containers = {}  # by runner name
         self.pods = {}  # those that exist, by Pod name
         self.made = 0
-        self.most = 0
+        self.most_alive = 0
         self._server = server
+        self._secrets = {}
         self._tasks = []
 
     async def __aenter__(self):
@@ -50,7 +52,7 @@ class Kubelet:
         await self._site.setup()
         tls = server_tls(self._server.tls_dir)
         await web.TCPSite(self._site, "127.0.0.1", 0, ssl_context=tls).start()
-        connector = aiohttp.TCPConnector(ssl=self._server.tls)
+        connector = aiohttp.TCPConnector(ssl=self._server.tls, limit=8)
         self._http = aiohttp.ClientSession(
             self._server.url, connector=connector, headers=self._server.admin
         )
@@ -59,7 +61,9 @@ class Kubelet:
             "daemonEndpoints": {"kubeletEndpoint": {"Port": self._site.addresses[0][1]}},
         }
         await self._call("POST", "/api/v1/nodes", {"metadata": {"name": "node"}, "status": status})
-        self._spawn(self._watch())
+        version = (await self._call("GET", f"{RUNNERS}/pods"))["metadata"]["resourceVersion"]
+        self._spawn(self._watch("pods", version, self._meet_pod))
+        self._spawn(self._watch("secrets", version, self._meet_secret))
         return self
 
     async def __aexit__(self, *_):
@@ -69,7 +73,9 @@ class Kubelet:
         await self._call("DELETE", NODE)
         await self._http.close()
         await self._site.cleanup()
-        assert not [each for each in outcomes if isinstance(each, Exception)]
+        for outcome in outcomes:
+            if isinstance(outcome, Exception):
+                raise outcome
 
     async def container(self, runner):
         return await eventually(lambda: self.containers.get(runner))
@@ -87,11 +93,12 @@ class Kubelet:
     async def set_status(self, pod, **status):
         await self._call("PATCH", f"{RUNNERS}/pods/{pod}/status", {"status": status})
 
-    async def admit(self, pod):
+    async def _admit(self, pod):
         name = pod["metadata"]["name"]
-        binding = {"metadata": {"name": name}, "target": {"name": "node"}}
-        await self._call("POST", f"{RUNNERS}/pods/{name}/binding", binding)
-        secret = await eventually(lambda: self._call("GET", f"{RUNNERS}/secrets/{name}"), 3600)
+        if self.binding:
+            binding = {"metadata": {"name": name}, "target": {"name": "node"}}
+            await self._call("POST", f"{RUNNERS}/pods/{name}/binding", binding)
+        secret = await eventually(lambda: self._secrets.get(name), 3600)
         values = {key: base64.b64decode(text).decode() for key, text in secret["data"].items()}
         env = {
             each["name"]: each.get("value") or values[each["valueFrom"]["secretKeyRef"]["key"]]
@@ -103,14 +110,17 @@ class Kubelet:
         if self.run:
             await self.run(container)
 
-    async def _watch(self):
-        forever = aiohttp.ClientTimeout()
-        async with self._http.get(f"{RUNNERS}/pods?watch=true", timeout=forever) as response:
+    async def _watch(self, kind, version, meet):
+        path = f"{RUNNERS}/{kind}?watch=true&resourceVersion={version}"
+        async with self._http.get(path, timeout=aiohttp.ClientTimeout()) as response:
             async for line in response.content:
                 event = json.loads(line)
-                self._meet(event["type"], event["object"])
+                meet(event["type"], event["object"])
 
-    def _meet(self, kind, pod):
+    def _meet_secret(self, _, secret):
+        self._secrets[secret["metadata"]["name"]] = secret
+
+    def _meet_pod(self, kind, pod):
         name = pod["metadata"]["name"]
         if kind == "DELETED":
             del self.pods[name]
@@ -118,9 +128,10 @@ class Kubelet:
         self.pods[name] = pod
         if kind == "ADDED":
             self.made += 1
-            self.most = max(self.most, len(self.pods))
+            phases = [each["status"]["phase"] for each in self.pods.values()]
+            self.most_alive = max(self.most_alive, len(phases) - phases.count("Succeeded"))
             if self.scheduling:
-                self._spawn(self.admit(pod))
+                self._spawn(self._admit(pod))
         elif pod["metadata"].get("deletionGracePeriodSeconds"):
             self._spawn(self._call("DELETE", f"{RUNNERS}/pods/{name}", {"gracePeriodSeconds": 0}))
 

@@ -45,6 +45,14 @@ async def until_working(*jobs):
     await eventually(lambda: all("main" in job.steps for job in jobs), 60)
 
 
+async def until_clean(stable, podman=None, kubelet=None):
+    async def nothing_runs():
+        return not (podman and await podman.containers()) and not (kubelet and kubelet.pods)
+
+    await stable.until_clean()
+    await eventually(nothing_runs)
+
+
 @pytest.fixture
 async def on_podman(podman, stable):
     stable.configure(hosts={"local": None, "engine": docker_host(stable, podman)})
@@ -58,8 +66,7 @@ async def test_a_container_takes_a_job_and_leaves_nothing(on_podman, podman):
     job = stable.sim.queue(stable.repo, ["build"], duration=0.1)
     await stable.start()
     assert await eventually(lambda: job.conclusion, 60) == "success"
-    await stable.until_clean()
-    assert await podman.containers() == []
+    await until_clean(stable, podman)
     assert len(stable.sim.runners.made) == 1
 
 
@@ -77,9 +84,8 @@ async def test_containers_outlive_a_killed_daemon_which_clears_up_on_its_return(
     await stable.until_runners(1)
     await stable.until_runners(1, "busy")
     stable.sim.runs.finish(ends_later)
-    await stable.until_clean()
+    await until_clean(stable, podman)
     assert (ends_meanwhile.conclusion, ends_later.conclusion) == ("success", "success")
-    assert await podman.containers() == []
 
 
 @ON_PODMAN
@@ -97,8 +103,11 @@ async def test_a_forks_job_that_takes_a_container_runs_no_step(on_podman):
 
 
 @ON_KUBERNETES
+@pytest.mark.timeout(480)  # an emulated API server on a busy machine
 async def test_200_jobs_become_200_pods_within_the_ceiling(api_server, kubelet, stable):
     host = cluster_host(stable, api_server, kubelet, ceiling=50)
+    kubelet.binding = False
+    stable.sim.limits.enabled = False  # which would hold registrations to 180 a minute
     jobs = queue(stable, 200)
     await stable.start(hosts={"local": None, "cluster": host})
     await eventually(lambda: len(stable.sim.runs.running) == 50, 90)
@@ -109,12 +118,11 @@ async def test_200_jobs_become_200_pods_within_the_ceiling(api_server, kubelet, 
             stable.sim.runs.finish(job)
         return all(job.conclusion for job in jobs)
 
-    await eventually(finish_those_running, 150)
-    await stable.until_clean()
+    await eventually(finish_those_running, 300)
+    await until_clean(stable, kubelet=kubelet)
     assert {job.conclusion for job in jobs} == {"success"}
-    assert (kubelet.made, stable.sim.runs.peak_running) == (200, 50)
+    assert (kubelet.made, kubelet.most_alive) == (200, 50)
     assert api_server.items("pods") == api_server.items("secrets") == []
-    print(kubelet.most)
 
 
 @ON_KUBERNETES
@@ -158,6 +166,5 @@ async def test_a_server_overflows_into_a_cluster_which_carries_on_without_it(
         assert await hosts_of(second, fifth) == ["server", "server"]
         for job in (second, third, fourth, fifth):
             stable.sim.runs.finish(job)
-        await stable.until_clean()
+        await until_clean(stable, podman, kubelet)
         assert {job.conclusion for job in stable.sim.runs.jobs.values()} == {"success"}
-        assert await podman.containers() == api_server.items("pods") == []

@@ -46,17 +46,17 @@ class Containers:
         labels += [f"{RUNNER_LABEL}={runner}"] if runner else []
         async with self._engine.asking() as docker:
             listed = await docker.containers.list(all=True, filters={"label": labels})
-        return [
-            Container(
-                id=each.id,
-                host=each["Labels"].get(HOST_LABEL, ""),
-                runner=each["Labels"].get(RUNNER_LABEL, ""),
-                is_sidecar=SIDECAR_LABEL in each["Labels"],
-                gpu=each["Labels"].get(GPU_LABEL),
-                state=each["State"],
-            )
-            for each in listed
-        ]
+            return [
+                Container(
+                    id=each.id,
+                    host=each["Labels"].get(HOST_LABEL, ""),
+                    runner=each["Labels"].get(RUNNER_LABEL, ""),
+                    is_sidecar=SIDECAR_LABEL in each["Labels"],
+                    gpu=each["Labels"].get(GPU_LABEL),
+                    state=each["State"],
+                )
+                for each in listed
+            ]
 
     async def _on_host(self, runner: str | None = None) -> list[Container]:
         return [each for each in await self.on_engine(runner) if each.host == self._context.host]

@@ -13,7 +13,7 @@ from aiodocker import Docker, DockerError
 from app.backends.base import BackendError
 from app.model.host import Platform
 
-QUICK = 5.0  # seconds, for a question
+QUICK = 10.0  # seconds, for a question
 SLOW = 120.0  # seconds, for making or removing a container
 
 _UNREACHABLE = 900  # the status that aiodocker gives a failed connection
@@ -51,20 +51,22 @@ class Engine:
                 reason = error.__context__
                 raise BackendError(f"the engine at {self._url} is unreachable: {reason}") from None
             raise BackendError(error.message.strip()) from None
-        except (aiohttp.ClientError, OSError, ValueError) as error:
+        except (aiohttp.ClientError, OSError) as error:
             raise BackendError(f"the engine at {self._url} cannot be used: {error}") from None
+        except (LookupError, TypeError, ValueError) as error:
+            raise BackendError(f"{self._url} does not answer as Docker does: {error!r}") from error
 
     async def facts(self) -> Facts:
         """Asked once, since Podman is slow to answer."""
         if self._facts is None:
             async with self.asking() as docker:
                 version, info = await docker.version(), await docker.system.info()
-            name = version["Components"][0]["Name"].replace("Engine", "").strip() or "Docker"
-            self._facts = Facts(
-                product=f"{name} {version['Version']}",
-                platform=Platform(arch=_ARCHITECTURES.get(version["Arch"], version["Arch"])),
-                data_dir=Path(info["DockerRootDir"]),
-            )
+                name = version["Components"][0]["Name"].replace("Engine", "").strip() or "Docker"
+                self._facts = Facts(
+                    product=f"{name} {version['Version']}",
+                    platform=Platform(arch=_ARCHITECTURES.get(version["Arch"], version["Arch"])),
+                    data_dir=Path(info["DockerRootDir"]),
+                )
         return self._facts
 
     async def close(self) -> None:

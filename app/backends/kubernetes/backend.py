@@ -28,7 +28,9 @@ from app.backends.tail import LAST_LINES, Tails
 from app.model.host import HostReport, Platform
 from app.settings.hosts import KubernetesHost
 
+AT_ONCE = 8  # launches and removals; a burst then reuses connections, and no Secret is long late
 TRY_AGAIN_AFTER = 3.0  # seconds between dry runs, while the cluster refuses Pods
+LOG_TIMEOUT = 5.0  # short, since one unreachable node holds up the listing for this long
 
 _TRIAL = LaunchSpec("stablehand-dry-run", {}, jit_config="none")
 
@@ -42,6 +44,7 @@ class KubernetesBackend:
         self._cluster = Cluster(self._host)
         self._watch = PodWatch(self._cluster, selector, context.changed)
         self._tails = Tails(context.changed)
+        self._writing = asyncio.Semaphore(AT_ONCE)
         self._version = "latest"
         self._refusal: str | None = None
         self._dry_run_at = -math.inf  # at first, and then only while Pods are refused
@@ -73,7 +76,8 @@ class KubernetesBackend:
         name = object_name(self._context, spec.name)
         self._has_secret.add(name)
         try:
-            await self._create(spec)
+            async with self._writing:
+                await self._create(spec)
             await self._watch.seen(name)
         except BackendError as error:
             name_in_use = isinstance(error, ApiError) and error.status == HTTPStatus.CONFLICT
@@ -90,8 +94,10 @@ class KubernetesBackend:
 
     async def stop(self, name: str) -> None:
         name = object_name(self._context, name)
-        await self._cluster.call_if_there("DELETE", f"secrets/{name}")
-        if pod := await self._cluster.call_if_there("DELETE", f"pods/{name}"):
+        async with self._writing:
+            await self._cluster.call_if_there("DELETE", f"secrets/{name}")
+            pod = await self._cluster.call_if_there("DELETE", f"pods/{name}")
+        if pod:
             self._deleted.add(pod["metadata"]["uid"])
         self._has_secret.discard(name)
         self._context.changed()
@@ -153,7 +159,7 @@ class KubernetesBackend:
 
     async def _read_log(self, name: str, follow: bool) -> AsyncGenerator[str]:
         extent: Json = {"follow": "true"} if follow else {"tailLines": LAST_LINES}
-        path, seconds = f"pods/{name}/log", None if follow else QUICK
+        path, seconds = f"pods/{name}/log", None if follow else LOG_TIMEOUT
         async with self._cluster.open("GET", path, seconds, container=CONTAINER, **extent) as log:
             if log.status == 204:
                 raise BackendError("the Pod is on no node")

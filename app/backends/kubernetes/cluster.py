@@ -16,7 +16,7 @@ from app.settings.hosts import KubernetesHost
 
 Json = dict[str, Any]
 
-QUICK = 5.0  # seconds, for a sign of life
+QUICK = 10.0  # seconds, for a sign of life
 SLOW = 45.0  # seconds, for a write, which admission webhooks may hold up
 
 
@@ -40,7 +40,10 @@ class Cluster:
         self, method: str, path: str, body: Json | None = None, **query: str | int
     ) -> Json:
         async with self.open(method, path, SLOW, body, **query) as response:
-            return dict(await response.json())
+            reply = await response.json()
+        if not isinstance(reply, dict) or "kind" not in reply:
+            raise BackendError(f"{self._name} does not answer as Kubernetes does")
+        return reply
 
     async def call_if_there(self, method: str, path: str) -> Json | None:
         try:
