@@ -1,5 +1,6 @@
 """A real Podman with its own storage and socket, which can pull from its own registry alone."""
 
+import json
 import os
 import shutil
 import socket
@@ -52,6 +53,14 @@ class Podman:
         """Its containers run on, as they do when an engine is cut off."""
         self._service.kill()
         self._service.wait()
+
+    def lose_storage_of(self, container):
+        """What a crash in the middle of a removal leaves."""
+        self.stop()
+        index = self._folder / "root/overlay-containers/containers.json"
+        kept = [each for each in json.loads(index.read_text()) if each["id"] != container.id]
+        index.write_text(json.dumps(kept))
+        self.start()
 
     def close(self):
         self.stop()

@@ -134,6 +134,9 @@ async def test_a_server_overflows_into_a_cluster_which_carries_on_without_it(
         hosts = {runner["name"]: runner["host"] for runner in await stable.runners()}
         return [hosts[job.runner.name] for job in jobs]
 
+    async def is_removed(runner):
+        return not await podman.containers(runner.name)
+
     async def until_states(**states):
         async def reached():
             hosts = (await stable.get("/api/v1/hosts"))["hosts"]
@@ -155,7 +158,7 @@ async def test_a_server_overflows_into_a_cluster_which_carries_on_without_it(
         assert await hosts_of(third) == ["cluster"]
 
         stable.sim.runs.finish(first)  # so that the server has room when it goes
-        await stable.until_runners(2)
+        await eventually(lambda: is_removed(first.runner))
         podman.stop()
         await until_states(server="down")
         [fourth] = queue(stable, 1)

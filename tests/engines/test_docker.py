@@ -3,6 +3,7 @@ import ssl
 from dataclasses import replace
 
 import pytest
+from aiodocker import DockerError
 
 from app.backends.base import BackendError, Phase
 from app.backends.container import LISTENER, OFFICIAL_IMAGE
@@ -82,6 +83,23 @@ async def test_a_container_that_was_never_started_is_found_and_removed(docker, b
     assert "cut short" in (await reaches(backend, "a", Phase.EXITED)).output
     await backend.stop("a")
     assert await docker.traces("a") == []
+
+
+async def test_a_half_removed_container_hides_no_other(docker, backend):
+    async with docker.backend("two") as theirs:
+        for owner, name in ((backend, "a"), (theirs, "c")):
+            await owner.start(docker.spec(name))
+            await docker.exit(name, 0)
+            await reaches(owner, name, Phase.EXITED)
+        await backend.start(docker.spec("b"))
+        for container in await docker.traces("a") + await docker.traces("c"):
+            docker.podman.lose_storage_of(container)
+
+        await reaches(backend, "b", Phase.STARTING)
+        assert [instance.name for instance in await backend.instances()] == ["b"]
+        with pytest.raises(DockerError, match="container not known"):
+            await docker.traces("c")  # which is not ours to remove
+        assert await theirs.instances() == []
 
 
 async def test_two_runners_never_get_the_same_gpu(docker, backend, monkeypatch):

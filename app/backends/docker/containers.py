@@ -3,15 +3,21 @@
 import asyncio
 import contextlib
 import functools
+import re
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass
 from weakref import WeakValueDictionary
+
+from aiodocker import Docker, DockerError
+from aiodocker.containers import DockerContainer
 
 from app.backends.base import BackendError, Context, Instance, Phase
 from app.backends.container import CUT_SHORT, HOST_LABEL, INSTALL_LABEL, RUNNER_LABEL, STOP_GRACE
 from app.backends.docker.configs import GPU_LABEL, SIDECAR_LABEL
 from app.backends.docker.engine import QUICK, SLOW, Engine, unless_missing
 from app.backends.tail import LAST_LINES, Tail, Tails
+
+_HALF_REMOVED = re.compile(r'from store "?([0-9a-f]{64})"?: container not known')
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +51,6 @@ class Containers:
         labels = [f"{INSTALL_LABEL}={self._context.install_id}"]
         labels += [f"{RUNNER_LABEL}={runner}"] if runner else []
         async with self._engine.asking() as docker:
-            listed = await docker.containers.list(all=True, filters={"label": labels})
             return [
                 Container(
                     id=each.id,
@@ -55,7 +60,7 @@ class Containers:
                     gpu=each["Labels"].get(GPU_LABEL),
                     state=each["State"],
                 )
-                for each in listed
+                for each in await _list(docker, labels)
             ]
 
     async def _on_host(self, runner: str | None = None) -> list[Container]:
@@ -142,3 +147,16 @@ class Containers:
         self._tails.keep(ids)
         for gone in self._waits.keys() - ids:
             self._waits.pop(gone).cancel()
+
+
+async def _list(docker: Docker, labels: list[str]) -> list[DockerContainer]:
+    """One container that Podman died in removing fails every listing that its labels match."""
+    while True:
+        try:
+            return await docker.containers.list(all=True, filters={"label": labels})
+        except DockerError as error:
+            remnant = _HALF_REMOVED.search(error.message)
+            if remnant is None:
+                raise
+            with unless_missing():
+                await docker.containers.container(remnant[1]).delete(force=True, v=True)

@@ -48,7 +48,7 @@ class Engine:
             raise BackendError(f"the engine at {self._url} did not answer in time") from None
         except DockerError as error:
             if error.status == _UNREACHABLE:
-                reason = error.__context__
+                reason = getattr(error.__context__, "strerror", None) or error.__context__
                 raise BackendError(f"the engine at {self._url} is unreachable: {reason}") from None
             raise BackendError(error.message.strip()) from None
         except (aiohttp.ClientError, OSError) as error:
