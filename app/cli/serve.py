@@ -1,5 +1,6 @@
 """`stablehand serve`."""
 
+import gc
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
 
 def serve(ctx: typer.Context) -> None:
     """Run the daemon. Stopping it leaves running jobs alone."""
+    # Collecting every 700 objects, the default, costs a third of start-up and of a large plan.
+    gc.set_threshold(50_000)
     import asyncio
 
     asyncio.run(_serve(config_path(ctx)))
@@ -32,6 +35,7 @@ async def _serve(path: Path) -> None:
     from app.web.setup import is_open
 
     async with running(settings, Clock()) as daemon:
+        gc.freeze()  # so that no collection has to walk the libraries again
         say(
             f"Stablehand is listening on {daemon.url}, with autoscale {settings.current.autoscale}."
         )

@@ -10,24 +10,22 @@ from tests.support.needs import need
 from tests.support.waiting import eventually
 
 
-async def test_500_jobs_all_run_through_lost_repeated_and_shuffled_webhooks(stable):
-    sim = stable.sim
+async def test_500_jobs_all_run_through_lost_repeated_and_shuffled_webhooks(hurried):
+    sim = hurried.sim
     repos = [sim.add_repo(f"acme/r{number}") for number in range(20)]
-    sim.limits.enabled = False  # hours of work are squeezed into seconds
+    sim.limits.points_per_minute = 100_000  # hours of work are squeezed into minutes
     sim.webhooks.loss, sim.webhooks.repeat, sim.webhooks.delay = 0.3, 0.2, (0.0, 1.0)
     sim.webhooks.parallel = 8
     sim.faults.fail(share=0.05)
-    await stable.start(hosts={"local": {"ceiling": 16}})
-    specs = JobSpec("test", ["build"], matrix=4), JobSpec("pack", ["build"], needs=["test"])
-    runs = [sim.runs.create(repo, *specs) for repo in repos * 5]
-    await eventually(lambda: all(run.conclusion for run in runs), 170)
+    poll = {"interval": "15s", "idle_interval": "15s"}
+    async with hurried.running(hosts={"local": {"ceiling": 16}}, poll=poll):
+        specs = JobSpec("test", ["build"], matrix=4), JobSpec("pack", ["build"], needs=["test"])
+        runs = [sim.runs.create(repo, *specs) for repo in repos * 5]
+        await hurried.clock.until(lambda: all(run.conclusion for run in runs), 3600, step=0.3)
+        demand = hurried.services.demand
+        await hurried.clock.until(lambda: demand.complete and not demand.jobs, 300)
+        assert (await hurried.get("/api/v1/demand"))["queued"] == 0
     assert Counter(job.conclusion for run in runs for job in run.jobs) == {"success": 500}
-
-    async def demand_is_zero():
-        demand = await stable.get("/api/v1/demand")
-        return (demand["queued"], demand["jobs"], demand["complete"]) == (0, [], True)
-
-    await eventually(demand_is_zero, 60)
     assert sim.runs.peak_running <= 16
 
 

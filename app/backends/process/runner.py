@@ -99,8 +99,7 @@ class Runner:
         if not self.running:
             return Instance(self.name, Phase.EXITED, took_job, self.exit_code, self.last_lines)
         fresh = time.monotonic() - self._transcript.advanced_at < WORKER_DELAY
-        in_job = self._has_worker or (progress.in_job and fresh)
-        if in_job if self.persistent else took_job:
+        if self._has_worker or (progress.in_job and fresh):
             return Instance(self.name, Phase.WORKING, took_job)
         return Instance(self.name, Progress(progress.listened).phase, took_job)
 

@@ -39,7 +39,6 @@ CREATE TABLE jobs (
 );
 CREATE INDEX jobs_by_completion ON jobs (completed_at);
 CREATE INDEX jobs_by_run ON jobs (run_id);
-CREATE INDEX jobs_by_start ON jobs (started_at, queued_at) WHERE started_at IS NOT NULL;
 
 -- The runs of open jobs.
 CREATE TABLE runs (
