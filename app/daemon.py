@@ -28,6 +28,7 @@ from app.store.retention import keep_pruned
 from app.store.settings import StoredSettings
 from app.store.supply import SupplyStore
 from app.web.access import Access
+from app.web.render import compile_templates
 from app.web.server import build_app
 from app.web.services import Services
 from poller.poller import Poller
@@ -110,6 +111,7 @@ async def _start(
         tasks.create_task(loop.run(), name=name)
     tasks.create_task(scaler.sample(), name="sampler")
     tasks.create_task(settings.watch(clock), name="config file")
+    tasks.create_task(_warm_up(clock), name="templates")
     cutoff = partial(_retention_cutoff, settings, clock, github)
     tasks.create_task(
         keep_pruned([demand, supply, admission, advisor], clock, cutoff), name="pruner"
@@ -128,6 +130,11 @@ async def _start(
         stalled,
         notice,
     )
+
+
+async def _warm_up(clock: Clock) -> None:
+    await clock.sleep(10)  # catching up with GitHub comes first
+    await asyncio.to_thread(compile_templates)
 
 
 def _stalled(loops: Mapping[str, Loop], clock: Clock) -> list[str]:

@@ -11,8 +11,8 @@ from app.model.runner import Runner, State
 from app.model.units import counted, duration_text
 from app.planner.gate import headroom
 from app.planner.pacing import SWEEP
-from app.planner.trust import Router
 from app.planner.snapshot import Snapshot, Warm
+from app.planner.trust import Router
 from app.planner.vacancy import supplies
 from app.settings import Settings
 

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,6 +18,7 @@ def serve(ctx: typer.Context) -> None:
     """Run the daemon. Stopping it leaves running jobs alone."""
     # Collecting every 700 objects, the default, costs a third of start-up and of a large plan.
     gc.set_threshold(50_000)
+    sys.setswitchinterval(0.0005)  # a webhook gets its turn soon while a thread plans
     import asyncio
 
     asyncio.run(_serve(config_path(ctx)))

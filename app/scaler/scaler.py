@@ -38,7 +38,7 @@ TICK = 5.0
 BUSY_TICK = 1.0  # while there are runners, whose deadlines and retries need a look
 SAMPLE_INTERVAL = 60.0
 LARGE_QUEUE = 500  # planned in a thread, so that webhooks are answered meanwhile
-REST_FACTOR = 4  # planning takes at most a fifth of the time, however fast changes come
+REST_FACTOR = 7  # planning takes at most an eighth of the time, however fast changes come
 CLOCK_JUMP = 5.0
 
 

@@ -40,7 +40,7 @@ async def demand(request: web.Request) -> web.Response:
     services = request.app[SERVICES]
     query = parsed(request.query, JobQuery)
     jobs = await Jobs.settled(services)
-    found = jobs.unfinished(query)
+    found = await jobs.unfinished(query)
     paged = query.of(len(found))
     return json_reply(
         {

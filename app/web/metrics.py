@@ -1,16 +1,16 @@
 """`/metrics` and `/healthz`. Labels name pools, hosts and installations, never repos or jobs."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from aiohttp import web
-from prometheus_client import CollectorRegistry, Histogram, Metric, generate_latest
+from prometheus_client import Histogram, Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
 from app.model.host import Pressure
-from app.model.job import Job, Status
+from app.model.job import Job
 from app.model.labels import github_hosted
 from app.model.roster import Certainty
 from app.model.runner import State
@@ -37,20 +37,28 @@ class Metrics:
             buckets=WAIT_BUCKETS,
             registry=None,
         )
-        self.registry = CollectorRegistry()
-        self.registry.register(self)
 
     def count_start(self, job: Job) -> None:
         if job.started_at is not None and not github_hosted(job.labels):
             pool = Jobs(self._services).pool_of(job) or NO_POOL
             self._waits.labels(pool).observe(max(0, job.started_at - job.queued_at))
 
-    def collect(self) -> Iterator[Metric]:
-        for pool in self._services.settings.current.pools:
+    async def scrape(self) -> "Scrape":
+        services = self._services
+        families = [family async for family in _queue(services, await Jobs.settled(services))]
+        for pool in services.settings.current.pools:
             self._waits.labels(pool)  # a series that starts at zero shows its first increase
-        yield from self._waits.collect()
-        for part in (_queue, _runners, _hosts, _feeds, _quotas):
-            yield from part(self._services)
+        families += self._waits.collect()
+        for part in (_runners, _hosts, _feeds, _quotas):
+            families += part(services)
+        return Scrape(families)
+
+
+class Scrape(NamedTuple):
+    families: list[Metric]
+
+    def collect(self) -> list[Metric]:
+        return self.families
 
 
 METRICS = web.AppKey("metrics", Metrics)
@@ -58,8 +66,7 @@ METRICS = web.AppKey("metrics", Metrics)
 
 @routes.get("/metrics")
 async def metrics(request: web.Request) -> web.Response:
-    await request.app[SERVICES].settled()
-    body = generate_latest(request.app[METRICS].registry)
+    body = generate_latest(await request.app[METRICS].scrape())
     return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
 
@@ -70,11 +77,8 @@ async def healthz(request: web.Request) -> web.Response:
     return json_reply({"ok": not stalled, "stalled": stalled}, 503 if stalled else 200)
 
 
-def _queue(services: Services) -> Iterator[Metric]:
-    jobs, now = Jobs(services), services.clock.now()
-    waiting = jobs.waiting()
-    queued = (job for job in services.demand.jobs.values() if job.status is Status.QUEUED)
-    by_pool = Counter(map(jobs.pool_of, queued))
+async def _queue(services: Services, jobs: Jobs) -> AsyncIterator[Metric]:
+    waiting, by_pool, now = await jobs.waiting(), await jobs.queued_by_pool(), services.clock.now()
     yield _family(
         "queued_jobs", "Queued jobs that our runners match.", [], {(): services.scaler.plan.queued}
     )

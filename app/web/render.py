@@ -44,6 +44,12 @@ _templates.filters |= {
 }
 
 
+def compile_templates() -> None:
+    """Ahead of need, so that no page's first showing holds up the event loop."""
+    for name in _templates.list_templates():
+        _templates.get_template(name)
+
+
 def content_policy(form_action: Sequence[str] = ()) -> str:
     origins = " ".join(["'self'", *(str(URL(url).origin()) for url in form_action)])
     return (

@@ -12,6 +12,7 @@ async def scratch_stable():
     with tempfile.TemporaryDirectory(prefix="stablehand-bench-") as folder:
         async with Stable(Path(folder)) as stable:
             stable.sim.limits.enabled = False
+            stable.app.events.remove("workflow_run")  # so each launch must read its run first
             stable.configure(poll=USUAL_POLL)
             yield stable
 

@@ -1,7 +1,6 @@
 """The daemon at rest, and with a million finished jobs behind it and ten thousand ahead."""
 
 import asyncio
-import gc
 import itertools
 import json
 import random
@@ -95,7 +94,6 @@ async def large_history():
         await eventually(lambda: not advising(daemon), 300)
         await asyncio.sleep(5)
 
-        gc.freeze()  # the simulator's heap must not pause the process that does the timing
         _, alone = await send_all(port, queued_jobs(sim, repos, 1000), 1, pause=0.02)
         more, slowest = queued_jobs(sim, repos, 1000), {}
         sending = asyncio.create_task(send_all(port, more, 1, pause=0.02))

@@ -1,6 +1,7 @@
 """Deliveries stored per second. Each is a different queued job, which is the costliest kind."""
 
 import asyncio
+import gc
 import sys
 import time
 
@@ -46,6 +47,7 @@ def as_request(delivery):
 
 async def send_all(port, requests, connections=CONNECTIONS, pause=0.0):
     """Returns the rate, and how long each answer took."""
+    gc.freeze()  # the simulator's heap must not pause the process that does the timing
     pending, times = iter(requests), []
 
     async def send():

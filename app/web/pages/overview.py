@@ -27,7 +27,7 @@ async def overview(request: web.Request) -> web.Response:
     if setting_up and not services.github.configured:
         return redirect(request, "/setup")
     jobs = await Jobs.settled(services)
-    oldest = [jobs.view(job) for job in jobs.unfinished(JobQuery())[:LONGEST]]
+    oldest = [jobs.view(job) for job in (await jobs.unfinished(JobQuery()))[:LONGEST]]
     fleet = await fleet_status(services, jobs)
     return page(
         request,

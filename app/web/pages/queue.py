@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from app.model.job import Status
+from app.model.merge import UNSTARTED
 from app.web.inputs import parsed
 from app.web.render import page, redirect
 from app.web.services import SERVICES
@@ -18,9 +18,9 @@ async def queue(request: web.Request) -> web.Response:
     services = request.app[SERVICES]
     query = parsed(request.query, JobQuery)
     jobs = await Jobs.settled(services)
-    found = jobs.unfinished(query)
+    found = await jobs.unfinished(query)
     if query.status is None:
-        found = [job for job in found if job.status is not Status.IN_PROGRESS]
+        found = [job for job in found if job.status in UNSTARTED]
     paged = query.of(len(found))
     return page(
         request,
@@ -28,8 +28,8 @@ async def queue(request: web.Request) -> web.Response:
         jobs=[jobs.view(job) for job in found[paged.rows]],
         paged=paged,
         filters=query,
-        waiting=jobs.waiting(),
-        running=sum(job.status is Status.IN_PROGRESS for job in services.demand.jobs.values()),
+        waiting=await jobs.waiting(),
+        running=sum(job.status not in UNSTARTED for job in services.demand.jobs.values()),
         certainty=feeds.certainty(services),
         pools=list(services.settings.current.pools),
         causes=CAUSES,

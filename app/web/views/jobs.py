@@ -1,6 +1,8 @@
 """Jobs, each with the latest plan's reason for its wait."""
 
+import asyncio
 import re
+from collections import Counter
 from dataclasses import dataclass
 from typing import Self
 from urllib.parse import quote
@@ -9,6 +11,7 @@ from aiohttp import web
 
 from app.model.job import Feed, Job, Status
 from app.model.labels import Labels
+from app.model.merge import UNSTARTED
 from app.planner.matching import Catalog
 from app.planner.result import Cause, Wait
 from app.store.overview import job_ids_of_run
@@ -63,7 +66,7 @@ class JobQuery(PageQuery):
 
 
 class Jobs:
-    """Made for one request."""
+    """Made for one request. What walks the whole queue does so in a thread, on a copy."""
 
     def __init__(self, services: Services) -> None:
         self._services = services
@@ -79,9 +82,21 @@ class Jobs:
         await services.settled()
         return cls(services)
 
-    def unfinished(self, query: JobQuery) -> list[Job]:
+    async def unfinished(self, query: JobQuery) -> list[Job]:
         """Queued, then gated, then GitHub's own, then running; the oldest first in each."""
-        jobs = list(self._services.demand.jobs.values())
+        return await asyncio.to_thread(self._select, self._copy(), query)
+
+    async def waiting(self) -> dict[Cause, Waiting]:
+        return await asyncio.to_thread(self._by_cause, self._copy())
+
+    async def queued_by_pool(self) -> Counter[str | None]:
+        queued = (job for job in self._copy() if job.status is Status.QUEUED)
+        return await asyncio.to_thread(lambda: Counter(map(self.pool_of, queued)))
+
+    def _copy(self) -> list[Job]:
+        return list(self._services.demand.jobs.values())
+
+    def _select(self, jobs: list[Job], query: JobQuery) -> list[Job]:
         if query.repo:
             repo_ids = self._repos_named(query.repo.casefold())
             jobs = [job for job in jobs if job.repo_id in repo_ids]
@@ -93,9 +108,9 @@ class Jobs:
             jobs = [job for job in jobs if self.pool_of(job) == query.pool]
         return sorted(jobs, key=self._rank)
 
-    def waiting(self) -> dict[Cause, Waiting]:
+    def _by_cause(self, jobs: list[Job]) -> dict[Cause, Waiting]:
         found: dict[Cause, Waiting] = {}
-        for job in self._services.demand.jobs.values():
+        for job in jobs:
             if why := self._why(job):
                 group = found.get(why.cause) or Waiting(0, job.queued_at, why)
                 group.jobs += 1
@@ -153,9 +168,7 @@ class Jobs:
         )
 
     def _why(self, job: Job) -> Wait | None:
-        if job.status in (Status.IN_PROGRESS, Status.COMPLETED):
-            return None
-        return self._waits.get(job.id, _UNPLANNED)
+        return self._waits.get(job.id, _UNPLANNED) if job.status in UNSTARTED else None
 
     def pool_of(self, job: Job) -> str | None:
         if why := self._why(job):

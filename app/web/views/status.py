@@ -45,6 +45,7 @@ class FleetStatus:
 
 
 async def fleet_status(services: Services, jobs: Jobs) -> FleetStatus:
+    waiting = await jobs.waiting()
     settings = services.settings.current
     runners = Counter(runner.state for runner in fleet.present_runners(services))
     situation = Situation(
@@ -55,7 +56,7 @@ async def fleet_status(services: Services, jobs: Jobs) -> FleetStatus:
         has_runners=bool(runners),
         certainty=feeds.certainty(services),
         running=runners[State.BUSY],
-        waiting=jobs.waiting(),
+        waiting=waiting,
         hosts=fleet.hosts(services),
         failing=fleet.failing_launches(services),
         stalled=services.stalled(),
