@@ -14,10 +14,10 @@ from aiohttp.typedefs import Handler
 
 from app import statedir
 from app.admission.service import AdmissionService
+from app.advisor.service import Advisor
 from app.clock import Clock
 from app.github.client import GitHub
 from app.model.runner import State
-from app.scaler.advisor import Advisor
 from app.scaler.scaler import Scaler
 from app.settings import DockerHost, SettingsError
 from app.settings.fields import Address

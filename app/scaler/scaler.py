@@ -5,6 +5,7 @@ import logging
 from collections import Counter
 from pathlib import Path
 
+from app.advisor.service import Advisor
 from app.backends.base import BackendError
 from app.clock import Clock, Signal
 from app.github.client import GitHub
@@ -12,7 +13,6 @@ from app.model.runner import Kind, State
 from app.planner import Plan, Snapshot, plan
 from app.planner.snapshot import Memory
 from app.scaler.adoption import Adoption
-from app.scaler.advisor import Advisor
 from app.scaler.audit import Auditor
 from app.scaler.backoffs import Backoffs
 from app.scaler.chores import Chores

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
+from app.advisor.service import Advisor
 from app.model.host import HostState
 from app.model.roster import Target
 from app.planner.snapshot import Backoff, Memory, Snapshot
 from app.scaler.adoption import Adoption
-from app.scaler.advisor import Advisor
 from app.scaler.groups import Groups
 from app.scaler.hosts import Link
 from app.scaler.package import Packages

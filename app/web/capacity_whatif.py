@@ -13,10 +13,10 @@ from typing import Any
 from aiohttp import web
 from pydantic import BaseModel, ConfigDict, Field
 
+from app.advisor.whatif import Stored, Trace, WhatIf
 from app.capacity.proposal import parse_changes, parse_startup
 from app.capacity.trace import MAX_DAYS
 from app.capacity.work import DAY
-from app.scaler.advisor_whatif import Stored, Trace, WhatIf
 from app.settings import SettingsError
 from app.web.inputs import form_of, json_of, parsed
 from app.web.services import SERVICES, Services

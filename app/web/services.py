@@ -12,9 +12,9 @@ from aiohttp import web
 
 if TYPE_CHECKING:
     from app.admission.service import AdmissionService
+    from app.advisor.service import Advisor
     from app.clock import Clock
     from app.github.client import GitHub
-    from app.scaler.advisor import Advisor
     from app.scaler.scaler import Scaler
     from app.settings.live import LiveSettings
     from app.store.database import Database

@@ -5,9 +5,9 @@ Run as `python -m tests.bench.whatif`.
 
 import time
 
+from app.advisor.whatif import Trace
 from app.capacity.forecast import WEEKS_NEEDED
 from app.capacity.work import WEEK
-from app.scaler.advisor_whatif import Trace
 from tests.capacity.builders import outcome_of, settings_with, total, weekly_scores
 from tests.support.needs import CORPUS
 

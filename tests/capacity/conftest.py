@@ -4,7 +4,7 @@ from contextlib import AsyncExitStack
 import pytest
 import tomli_w
 
-from app.scaler.advisor import Advisor
+from app.advisor.service import Advisor
 from app.settings.live import LiveSettings
 from app.store.database import FILE_NAME, Database
 from app.store.demand import DemandStore

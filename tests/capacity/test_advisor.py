@@ -6,11 +6,11 @@ from contextlib import suppress
 import psutil
 import pytest
 
+from app.advisor import service as advisor_module
+from app.advisor.child import ChildFailed, in_child
 from app.capacity.forecast import Score
 from app.capacity.work import DAY, HOUR, WEEK, Line
 from app.model.job import CronLine
-from app.scaler import advisor as advisor_module
-from app.scaler.advisor_child import ChildFailed, in_child
 from tests.capacity.builders import LINE, MONDAY
 from tests.support.waiting import eventually
 
@@ -29,7 +29,7 @@ def studies(monkeypatch):
 
 
 def children():
-    return [p for p in psutil.Process().children() if "advisor_child" in " ".join(p.cmdline())]
+    return [p for p in psutil.Process().children() if "advisor.child" in " ".join(p.cmdline())]
 
 
 async def test_history_becomes_advice_and_no_process_is_left(site):

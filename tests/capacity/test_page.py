@@ -5,8 +5,8 @@ import time
 import aiohttp
 from playwright.async_api import expect
 
+from app.advisor.demo import seed_demo_history
 from app.model.roster import Repo
-from app.scaler.advisor_demo import seed_demo_history
 from app.store.database import FILE_NAME, Database
 from tests.support.browser import browser, page  # noqa: F401
 from tests.support.waiting import eventually

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from app.advisor.whatif import NothingToReplay, Trace
 from app.capacity import trace
 from app.capacity.trace import COLUMNS, TraceError, read_trace, trace_row
 from app.capacity.work import Work
-from app.scaler.advisor_whatif import NothingToReplay, Trace
 from tests.capacity.builders import MONDAY
 
 HEADER = "repo,labels,queued_at,duration_s\n"

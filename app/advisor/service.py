@@ -8,6 +8,9 @@ import asyncio
 import logging
 from collections.abc import Mapping, Sequence
 
+from app.advisor.child import ChildFailed, in_child
+from app.advisor.study import Study
+from app.advisor.whatif import Replays, platforms
 from app.capacity.advice import Advice
 from app.capacity.forecast import SCORED_PERIOD, Score, expected_by_hour
 from app.capacity.prewarm import Prewarmer
@@ -15,9 +18,6 @@ from app.capacity.work import HOUR, hour_of
 from app.clock import Clock, Signal
 from app.model.host import HostState
 from app.planner.snapshot import Snapshot, Warm
-from app.scaler.advisor_child import ChildFailed, in_child
-from app.scaler.advisor_study import Study
-from app.scaler.advisor_whatif import Replays, platforms
 from app.settings import Settings
 from app.settings.live import LiveSettings
 from app.store import history

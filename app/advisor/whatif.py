@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
+from app.advisor.child import ChildFailed, Progress, in_child
 from app.capacity.replay import replay
 from app.capacity.stage import Fleet
 from app.capacity.tally import Outcome
@@ -17,7 +18,6 @@ from app.host import this_platform
 from app.model.host import HostState, Platform
 from app.model.labels import github_hosted
 from app.model.units import size_text
-from app.scaler.advisor_child import ChildFailed, Progress, in_child
 from app.settings import Host, KubernetesHost, ProcessHost, Settings
 from app.store import history
 from app.store.database import reading

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
+from app.advisor.service import SIMULATED
+from app.advisor.study import RESCORED_FOR
 from app.capacity.forecast import Score, score_week
 from app.capacity.sample import (
     CORES,
@@ -15,8 +17,6 @@ from app.capacity.work import HOUR, WEEK, Line, hour_of, hourly_peaks
 from app.model.job import Job, Status
 from app.model.labels import Labels
 from app.model.roster import Repo
-from app.scaler.advisor import SIMULATED
-from app.scaler.advisor_study import RESCORED_FOR
 from app.store import history
 from app.store.database import Database
 from app.store.forecast import ForecastStore

@@ -8,6 +8,7 @@ from itertools import groupby
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
+from app.advisor.child import Progress
 from app.capacity import sizing
 from app.capacity.advice import Advice, Evidence, advise
 from app.capacity.ceiling import Level, Sample, load_levels
@@ -17,7 +18,6 @@ from app.model.host import HostReport, HostState, Platform
 from app.model.job import CronLine
 from app.model.labels import Labels, github_hosted, routable
 from app.planner.matching import pool_for
-from app.scaler.advisor_child import Progress
 from app.settings import Settings
 from app.store import forecast, history
 from app.store.database import reading
