@@ -14,11 +14,12 @@ sim            add_account, add_group, suspend, uninstall, select, accept, renam
                rename_account, archive, set_private; tick; allow_loopback_webhooks (for manifests)
 sim.runs       create(fork=, held=), approve, release, cancel, rerun, stuck, startup_failure,
                check_run, backdate; start(job) and finish(job) by hand; jobs, running, peak_running
-sim.runners    made, present, named; register, pretend, pretend_after, kill, vanish, self_update
+sim.runners    made, present, named; register, pretend, pretend_after, kill, freeze, vanish,
+               self_update
 sim.releases   publish, deprecate, pad, interpreter, unpack(folder); hand_register(folder, target)
 sim.webhooks   loss, unsent, repeat, delay, parallel; hold, take, deliver, drain; log
 sim.faults     fail, delay, stall, break_runners, clear; listing_lag, listing_loss, hide_busy
-sim.limits     hourly, points_per_minute, concurrent, status, enabled; spend, used
+sim.limits     hourly, points_per_minute, concurrent, registrations, status, enabled; spend, used
 sim.traffic    log, total, by_status, by_route, by_installation, rate_limited, observers
 
 The truth is in plain objects (`model.py`): `job.status`, `.conclusion`, `.runner`, `.steps`,

@@ -96,6 +96,7 @@ class Broker:
         groups = {group.name.lower(): group for group in groups_of(target).values()}
         if not (group := groups.get(asked["group"].lower())):
             raise RefusalError(404, f"Could not find any runner group named {asked['group']}.")
+        self._sim.limits.admit_runner(target)
         for other in list(target.runners.values()):
             if asked["replace"] and other.name.lower() == asked["name"].lower():
                 self._sim.runners.remove(other)

@@ -54,7 +54,8 @@ def _variables(job: Job, shapes: Shapes) -> Json:
 def _event(run: Run, shapes: Shapes) -> Json:
     event: Json = {"repository": shapes.repo(run.repo), "sender": shapes.user(SENDER)}
     if run.event == "workflow_run":
-        return event | {"action": "completed", "workflow_run": shapes.run(run)}
+        trigger = shapes.run(run) | {"head_repository": shapes.minimal_repo(run.head_repo)}
+        return event | {"action": "completed", "workflow_run": trigger}
     if not _is_pull_request(run):
         return event | {"ref": f"refs/heads/{run.branch}"}
     pull_request = {

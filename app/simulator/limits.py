@@ -1,4 +1,4 @@
-"""Rate limits for each installation: an hourly quota, points a minute, and requests at once."""
+"""Rate limits: an installation's quota, points and requests at once, and new runners."""
 
 import math
 from collections import Counter
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from app.simulator.model import Installation, RefusalError
+from app.simulator.model import Installation, RefusalError, Target
 from app.simulator.world import World
 
 
@@ -26,11 +26,12 @@ class Limits:
         self.hourly: int | None = None  # None: by the size of the installation
         self.points_per_minute = 900  # for each endpoint; a read is 1 and a write 5
         self.concurrent = 100
+        self.registrations = 1500  # in five minutes, for each repo or organization
         self.retry_after = 60  # of a secondary limit that has no window of its own
         self.status = 403  # or 429
         self.peak_concurrent = 0
         self._world = world
-        self._windows: dict[tuple[Installation, str], Window] = {}
+        self._windows: dict[tuple[Installation | Target, str], Window] = {}
         self._quotas: dict[Installation, tuple[Window, int]] = {}
         self._in_flight: Counter[Installation | None] = Counter()
 
@@ -61,11 +62,13 @@ class Limits:
             message = f"API rate limit exceeded for installation ID {installation.id}."
             raise RateLimitError(self.status, message)
         minute = self._window(installation, f"{method} {route}", 60)
-        minute.used += 1 if method == "GET" else 5
-        if minute.used > self.points_per_minute:
-            raise self.secondary(math.ceil(minute.reset - self._world.now()))
+        self._charge(minute, 1 if method == "GET" else 5, self.points_per_minute)
         if self._in_flight[installation] > self.concurrent:
             raise self.secondary()
+
+    def admit_runner(self, target: Target) -> None:
+        if self.enabled:
+            self._charge(self._window(target, "registrations", 300), 1, self.registrations)
 
     def secondary(self, retry_after: int | None = None) -> RateLimitError:
         message = "You have exceeded a secondary rate limit. Please wait before you try again."
@@ -82,13 +85,18 @@ class Limits:
         finally:
             self._in_flight[installation] -= 1
 
+    def _charge(self, window: Window, cost: int, limit: int) -> None:
+        window.used += cost
+        if window.used > limit:
+            raise self.secondary(math.ceil(window.reset - self._world.now()))
+
     def _hour(self, installation: Installation) -> Window:
         return self._window(installation, "core", 3600)
 
-    def _window(self, installation: Installation, name: str, length: int) -> Window:
-        now, window = self._world.now(), self._windows.get((installation, name))
+    def _window(self, holder: Installation | Target, name: str, length: int) -> Window:
+        now, window = self._world.now(), self._windows.get((holder, name))
         if window is None or now >= window.reset:
-            window = self._windows[installation, name] = Window(int(now) + length)
+            window = self._windows[holder, name] = Window(int(now) + length)
         return window
 
     def _quota(self, installation: Installation) -> int:

@@ -206,6 +206,7 @@ class Runner:
     credential: str = field(repr=False)
     registered_at: float
     connected_at: float | None = None  # the first time
+    offline_since: float | None = None
     removed_at: float | None = None
     version: str | None = None
     job: Job | None = field(default=None, repr=False)

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from app.simulator.server import Simulator
 
 REPO_GROUP = RunnerGroup(1, "Default")
+PICK_UP_WITHIN = 60.0
+DAY = 86400.0
 
 
 def groups_of(target: Target) -> dict[int, RunnerGroup]:
@@ -32,6 +34,7 @@ class Runners:
         self._sim = sim
         self._ids = itertools.count(21)
         self._idle: dict[int, Runner] = {}
+        self._frozen: set[Runner] = set()
 
     @property
     def present(self) -> list[Runner]:
@@ -63,6 +66,7 @@ class Runners:
             registered_at=self._sim.now(),
         )
         target.runners[runner.id] = self.made[runner.id] = runner
+        self._expire_while_offline(runner)
         return runner
 
     def delete(self, runner: Runner) -> None:
@@ -102,13 +106,19 @@ class Runners:
         """End a runner's session without a word from it."""
         runner.session = None
         self._idle.pop(runner.id, None)
+        self._frozen.discard(runner)
+        self._expire_while_offline(runner)
         if job := runner.job:
             job.aborted = job.aborted or "runner-died"
             self._sim.runs.running.discard(job)
             self._sim.timers.after(self.lost_after, lambda: self._sim.runs.complete(job, "failure"))
 
+    def freeze(self, runner: Runner) -> None:
+        """It reads online and is assigned a job, which it keeps from the others for a minute."""
+        self._frozen.add(runner)
+
     def connect(self, runner: Runner, version: str, session: Callable[[Json], None]) -> None:
-        runner.session, runner.version = session, version
+        runner.session, runner.version, runner.offline_since = session, version, None
         if runner.connected_at is None:
             runner.connected_at = self._sim.now()
         if job := runner.job:
@@ -138,7 +148,7 @@ class Runners:
     def offer(self, job: Job) -> None:
         self.backlog.add(job)
         if runner := next((runner for runner in self._idle.values() if fits(job, runner)), None):
-            self._sim.runs.start(job, runner)
+            self._hand_over(job, runner)
 
     def assign(self, job: Job) -> None:
         self.backlog.discard(job)
@@ -169,9 +179,31 @@ class Runners:
         if runner.version in self._sim.releases.deprecated:
             runner.tell("deprecated")
         elif job := self.backlog.next_for(runner):
-            self._sim.runs.start(job, runner)
+            self._hand_over(job, runner)
         else:
             self._idle[runner.id] = runner
+
+    def _hand_over(self, job: Job, runner: Runner) -> None:
+        def queue_again() -> None:
+            self.kill(runner)
+            if job.status == "queued":
+                self.offer(job)
+
+        if runner in self._frozen:
+            self.backlog.discard(job)
+            self._idle.pop(runner.id, None)
+            self._sim.timers.after(PICK_UP_WITHIN, queue_again)
+        else:
+            self._sim.runs.start(job, runner)
+
+    def _expire_while_offline(self, runner: Runner) -> None:
+        def expire() -> None:
+            if runner.offline_since == since:
+                self.vanish(runner)
+
+        since = runner.offline_since = self._sim.now()
+        if runner.removed_at is None:
+            self._sim.timers.after(DAY if runner.ephemeral else 14 * DAY, expire)
 
     def _act_out(self, runner: Runner, message: Json) -> None:
         match message["type"]:

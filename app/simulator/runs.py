@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from app.simulator.model import Job, JobSpec, Repo, Run, Runner
+from app.simulator.runners import DAY
 
 if TYPE_CHECKING:
     from app.simulator.server import Simulator
@@ -42,6 +43,7 @@ class Runs:
         self.jobs: dict[int, Job] = {}
         self.running: set[Job] = set()  # on self-hosted runners, or started by hand
         self.peak_running = 0
+        self.expire_queued = True  # after 24 hours, which GitHub sometimes fails to do
         self.cancel_grace = 285.0  # real seconds until a listener kills a cancelled worker
         self._sim = sim
         self._run_ids = itertools.count(33_000_000_001)
@@ -247,7 +249,12 @@ class Runs:
         if len(job.labels) == 1 and HOSTED.fullmatch(job.labels[0]):
             self._sim.timers.after(0, lambda: self._run_hosted(job))
         else:
+            self._sim.timers.after(DAY, lambda: self._expire(job))
             self._sim.runners.offer(job)
+
+    def _expire(self, job: Job) -> None:
+        if job.status == "queued" and self.expire_queued:
+            self.complete(job, "cancelled")
 
     def _run_hosted(self, job: Job) -> None:
         if job.status == "queued":

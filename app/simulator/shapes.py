@@ -219,6 +219,8 @@ class Shapes:
         repo, sender = run.repo, self.user(SENDER)
         url = f"{self.api}/repos/{repo.full_name}/actions/runs/{run.id}"
         author = {"name": SENDER.login, "email": "developer@example.com"}
+        # A run that another set off is the default branch's, whoever's code that other one ran.
+        head_repo = repo if run.event == "workflow_run" else run.head_repo
         return identity("WFR", run.id) | {
             "name": workflow_name(repo, run.workflow),
             "display_title": f"Change {run.number}",
@@ -246,7 +248,7 @@ class Shapes:
             "actor": sender,
             "triggering_actor": sender,
             "repository": self.minimal_repo(repo),
-            "head_repository": self.minimal_repo(run.head_repo),
+            "head_repository": self.minimal_repo(head_repo),
             "head_commit": {
                 "id": sha(run.id),
                 "tree_id": sha(-run.id),

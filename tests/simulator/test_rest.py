@@ -134,6 +134,12 @@ async def test_too_many_points_in_a_minute_meet_a_secondary_limit(sim, api, adva
     assert (await api.register("c")).status == 201
 
 
+async def test_registrations_are_capped_for_five_minutes(sim, api):
+    sim.limits.registrations = 1
+    assert (await api.register("a")).status == 201
+    assert (await api.register("b")).headers["retry-after"] == "300"
+
+
 async def test_too_many_requests_at_once_meet_a_secondary_limit(sim, api):
     sim.limits.concurrent = 2
     stall = sim.faults.stall(times=2)

@@ -113,3 +113,24 @@ def test_a_dead_runner_keeps_its_job_for_ten_minutes(sim, repo, idle, advance):
 def test_a_vanished_runner_listens_but_gets_no_job(sim, repo, idle):
     sim.runners.vanish(runner := idle())
     assert (sim.queue(repo).status, runner.online, sim.runners.present) == ("queued", True, [])
+
+
+def test_a_job_that_its_runner_does_not_pick_up_is_queued_again(sim, repo, idle, advance):
+    sim.runners.freeze(frozen := idle())
+    job, sound = sim.queue(repo, duration=None), idle()
+    advance(59)
+    assert (job.status, frozen.online) == ("queued", True)
+    advance(1)
+    assert (job.runner, frozen.online) == (sound, False)
+
+
+def test_queued_jobs_and_offline_runners_expire(sim, repo, idle, advance):
+    job, listening, stopped = sim.queue(repo, ["gpu"]), idle(), idle(ephemeral=False)
+    unused = sim.runners.register(repo, "unused", ["other"])
+    sim.runners.kill(stopped)
+    advance(86399)
+    assert (job.status, sim.runners.present) == ("queued", [listening, stopped, unused])
+    advance(1)
+    assert (job.conclusion, sim.runners.present) == ("cancelled", [listening, stopped])
+    advance(13 * 86400)
+    assert sim.runners.present == [listening]

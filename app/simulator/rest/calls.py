@@ -54,8 +54,15 @@ class Call:
     def number(self, name: str) -> int:
         return int(found(self.params[name] if self.params[name].isdecimal() else None))
 
+    def by_id(self, url: URL) -> str:
+        """GitHub's links and redirects name a repo by its id."""
+        if "repo" not in self.params:
+            return f"{self.sim.web_url}{url}"
+        by_name = f"/repos/{self.params['owner']}/{self.params['repo']}"
+        return self.sim.web_url + str(url).replace(by_name, f"/repositories/{self.repo.id}", 1)
+
     def link(self, relation: str, **query: str | int) -> None:
-        link = f'<{self.sim.web_url}{self.url.update_query(query)}>; rel="{relation}"'
+        link = f'<{self.by_id(self.url.update_query(query))}>; rel="{relation}"'
         self.headers["Link"] = ", ".join(filter(None, [self.headers.get("Link"), link]))
 
     def page(self, items: Sequence[T]) -> Sequence[T]:

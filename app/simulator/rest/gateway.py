@@ -112,10 +112,7 @@ class Gateway:
         if "repo" not in call.params:
             return None
         asked = f"{call.params['owner']}/{call.params['repo']}"
-        if asked.lower() == call.repo.full_name.lower():
-            return None
-        by_id = str(call.url).replace(f"/repos/{asked}", f"/repositories/{call.repo.id}", 1)
-        return self._sim.web_url + by_id
+        return None if asked.lower() == call.repo.full_name.lower() else call.by_id(call.url)
 
     def _bill(self, route: Route, call: Call, status: int) -> dict[str, str]:
         limits, installation = self._sim.limits, found(call.token).installation

@@ -52,6 +52,7 @@ def generate_jitconfig(call: Call) -> Json:
             group = found(groups_of(call.target).get(group_id))
         case _:
             raise RefusalError(422, "Invalid request: give name, runner_group_id and 1-100 labels.")
+    call.sim.limits.admit_runner(call.target)
     runners = call.sim.runners
     runner = runners.register(call.target, name, labels, group=group)
     if runners.pretend_after is not None:
