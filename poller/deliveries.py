@@ -3,7 +3,6 @@
 from collections.abc import Collection
 
 from app.github.budget import Priority
-from app.github.errors import NotFound
 from app.github.payloads import Delivery
 from app.model.health import WebhookState
 from poller.agenda import Chore
@@ -50,10 +49,7 @@ class DeliveryLog:
     async def _read(self) -> None:
         if self._context.live.credentials.webhook_secret is None:
             return
-        try:
-            log = await self._context.github.deliveries(_PAGES, until=self._newest)
-        except NotFound:  # the App has no webhook
-            log = []
+        log = await self._context.github.deliveries(_PAGES, until=self._newest)
         for delivery in never_delivered(log):
             self._demand.health.failed_deliveries += 1
             self._make_up_for(delivery)

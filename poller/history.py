@@ -1,6 +1,7 @@
 """Fetches each repo's finished jobs, newest first, in steps that a restart resumes.
 
 Each step searches anew from the oldest run so far, so GitHub's cap on results is never reached.
+Afterwards it keeps up, fetching the runs that fell between two polls or into a downtime.
 """
 
 from contextlib import suppress
@@ -17,6 +18,8 @@ from poller.agenda import Chore
 from poller.context import Context
 
 _LONGEST_RETRY = 3600.0
+_SETTLED = 1800  # by this age a run has finished, or a poll has seen it
+_CATCH_UP_EVERY, _SECONDS_PER_REPO = 1800, 20  # the second holds a large roster to 180 an hour
 
 
 class History:
@@ -31,7 +34,7 @@ class History:
             chore = Chore(
                 key, repo.installation_id, Priority.HISTORY, work, _LONGEST_RETRY, subject
             )
-            self._context.agenda.plan(chore)
+            self._context.agenda.plan(chore, self._due_in(repo_id))
 
     def progress(self) -> HistoryProgress:
         repo_ids, wanted = self._context.interest.repo_ids, self._wanted
@@ -45,31 +48,54 @@ class History:
         history = self._context.live.current.history
         return int(min(history.backfill, history.retention))
 
+    @property
+    def _now(self) -> int:
+        """By GitHub's clock, which dates the runs."""
+        return int(self._context.clock.now() + (self._context.github.clock_skew or 0))
+
     def _is_wanted(self, repo_id: int) -> bool:
-        return repo_id in self._context.interest.repo_ids and self._fetched(repo_id) < self._wanted
+        return self._wanted > 0 and repo_id in self._context.interest.repo_ids
 
     def _fetched(self, repo_id: int) -> float:
         oldest, newest = self._backfills.spans.get(repo_id, (0, 0))
         return newest - oldest
 
+    def _due_in(self, repo_id: int) -> float:
+        if self._fetched(repo_id) < self._wanted:
+            return 0
+        every = max(_CATCH_UP_EVERY, _SECONDS_PER_REPO * len(self._context.interest.repo_ids))
+        return max(0, self._backfills.spans[repo_id].newest + _SETTLED + every - self._now)
+
     async def _step(self, repo_id: int) -> None:
         reader = self._context.reader(repo_id, Priority.HISTORY)
         if reader is None or not self._is_wanted(repo_id):
             return
-        now = int(self._context.clock.now())
-        span = self._backfills.spans.get(repo_id, Span(now, now))
-        oldest = await self._fetch(reader, span.newest - self._wanted, span.oldest)
-        await self._backfills.save_span(repo_id, Span(oldest, span.newest))
+        span = self._backfills.spans.get(repo_id, Span(self._now, self._now))
+        if self._fetched(repo_id) < self._wanted:
+            oldest = await self._fetch(reader, span.newest - self._wanted, span.oldest)
+            await self._backfills.save_span(repo_id, Span(oldest, span.newest))
+        elif not self._due_in(repo_id):
+            await self._backfills.save_span(repo_id, await self._catch_up(reader, span))
         self.plan(repo_id)
 
-    async def _fetch(self, reader: RepoReader, since: float, until: float) -> float:
+    async def _catch_up(self, reader: RepoReader, span: Span) -> Span:
+        until = newest = float(self._now - _SETTLED)
+        since = max(span.newest, newest - self._wanted)
+        while until > since:
+            until = await self._fetch(reader, since, until, unseen_only=True)
+        return Span(span.oldest if since == span.newest else since, newest)
+
+    async def _fetch(
+        self, reader: RepoReader, since: float, until: float, *, unseen_only: bool = False
+    ) -> float:
         """Fetch some of the newest runs in this time, and return how far back that reached."""
         resume, count = None, 0
         while count < SEARCH_CAP:
             page = await reader.finished_runs(since, until, resume)
-            for listed in page.items:
+            runs = [listed.run for listed in page.items]
+            for run in await self._backfills.unseen(runs) if unseen_only else runs:
                 with suppress(NotFound):  # deleted meanwhile
-                    await self._fetch_jobs(reader, listed.run)
+                    await self._fetch_jobs(reader, run)
             resume, count = page.next_query, count + len(page.items)
             if not page.items or (resume is None and count < SEARCH_CAP):
                 return since

@@ -6,8 +6,8 @@ from functools import partial
 from app.github.budget import Priority
 from app.github.errors import MissingPermission, NotFound
 from app.github.reader import RepoReader
-from app.model.job import Feed, Job, Status
-from app.model.merge import REST_LAG, UNSTARTED, Observation, Presumed
+from app.model.job import Feed, Job
+from app.model.merge import REST_LAG, UNSTARTED, Observation, Presumed, has_ended
 from poller.agenda import Chore
 from poller.context import Context
 
@@ -75,8 +75,9 @@ class Rechecks:
                 return
             raise
         await self._demand.mention(listed.repo)
+        ends_jobs = any(has_ended(listed.run, job) for job in jobs())
         await self._demand.observe(Observation(Feed.POLL, (), [listed.run], read_at, proven=True))
-        if listed.run.status is Status.COMPLETED:
+        if ends_jobs:
             self.run(run_id, reader.repo.id)
 
     async def _read_run_and_jobs(self, run_id: int, reader: RepoReader) -> None:

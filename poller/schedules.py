@@ -85,12 +85,7 @@ class Schedules:
         reader = self._context.reader(repo_id, Priority.HISTORY)
         if reader is None or repo_id not in self._context.interest.repo_ids:
             return
-        workflows = await reader.workflows()
-        has_workflows = bool(workflows) or repo_id in self._demand.open_work
-        if has_workflows != reader.repo.has_workflows:
-            await self._demand.revise(
-                lambda now: membership.with_workflows(now, repo_id, has_workflows)
-            )
+        workflows = await self._workflows(reader)
         now = self._context.clock.now()
         if self._may_read_files(repo_id):
             lines = await self._lines(reader, workflows)
@@ -100,6 +95,19 @@ class Schedules:
             self._denied.add(repo_id)
         self._read_at[repo_id] = now
         self.plan(repo_id)
+
+    async def _workflows(self, reader: RepoReader) -> list[Workflow]:
+        try:
+            workflows = await reader.workflows()
+        except NotFound:  # which does not show that it has none, so its polls stay as they are
+            return []
+        repo_id = reader.repo.id
+        has_workflows = bool(workflows) or repo_id in self._demand.open_work
+        if has_workflows != reader.repo.has_workflows:
+            await self._demand.revise(
+                lambda now: membership.with_workflows(now, repo_id, has_workflows)
+            )
+        return workflows
 
     async def _lines(self, reader: RepoReader, workflows: list[Workflow]) -> list[CronLine]:
         lines: list[CronLine] = []

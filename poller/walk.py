@@ -3,9 +3,10 @@
 Absence from a listing closes nothing. It leads to a read by id.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
-from app.github.errors import GitHubError, NotFound
+from app.github.errors import GitHubError, NotFound, Unavailable
 from app.github.reader import SEARCH_CAP, ListedRun, RepoReader
 from app.model.job import Feed, Job, Run, Status
 from app.model.merge import Observation
@@ -16,6 +17,7 @@ from poller.rotation import JOB_PAGES, Rotation, Visit
 
 LISTINGS = (Status.QUEUED, Status.IN_PROGRESS)
 RARE_LISTINGS = (Status.WAITING, Status.PENDING)  # they too can hold a queued job
+_UNSUPPORTED = (400, 404, 422)
 
 
 class Walk:
@@ -26,7 +28,7 @@ class Walk:
         self._reader = reader
         self._repo_id = reader.repo.id
         self._listed: dict[int, ListedRun] = {}
-        self._capped = False
+        self._is_floor = False
         self.visits = 0
 
     async def poll(self, rotation: Rotation, thorough: bool) -> Certainty:
@@ -40,14 +42,31 @@ class Walk:
         visits, capped = rotation.choose(runs, began, thorough)
         self.visits = len(visits)
         await self._visit_all(visits)
-        return Certainty.FLOOR if capped or self._capped else Certainty.COMPLETE
+        return Certainty.FLOOR if capped or self._is_floor else Certainty.COMPLETE
 
     async def _list(self, thorough: bool) -> None:
-        if self._reader.repo.has_workflows:
-            for status in LISTINGS + RARE_LISTINGS if thorough else LISTINGS:
-                await self._list_status(status)
-        if thorough or not self._reader.repo.has_workflows:
+        if not self._reader.repo.has_workflows:
             self._add((await self._reader.newest_runs()).items)
+            return
+        for status in LISTINGS:
+            await self._list_status(status)
+        if thorough:
+            for status in RARE_LISTINGS:
+                with self._optional():
+                    await self._list_status(status)
+            with self._optional():
+                self._add((await self._reader.newest_runs()).items)
+
+    @contextmanager
+    def _optional(self) -> Iterator[None]:
+        """The failure of a rare listing must not hide the jobs that the usual ones show."""
+        try:
+            yield
+        except Unavailable:
+            self._is_floor = True
+        except GitHubError as error:
+            if error.status not in _UNSUPPORTED:
+                raise
 
     async def _list_status(self, status: Status) -> None:
         page = await self._reader.runs(status)
@@ -55,7 +74,7 @@ class Walk:
         while page.next_query and page.items and count < SEARCH_CAP:
             page = await self._reader.runs(status, page.next_query)
             count += self._add(page.items)
-        self._capped |= count >= SEARCH_CAP
+        self._is_floor |= count >= SEARCH_CAP
 
     def _add(self, runs: Sequence[ListedRun]) -> int:
         for each in runs:
@@ -118,7 +137,7 @@ class Walk:
             jobs += page.items
             if (resume := page.next_query) is None:
                 break
-        self._capped |= bool(visit.resume or resume)
+        self._is_floor |= bool(visit.resume or resume)
         visit.resume = resume
         return jobs
 

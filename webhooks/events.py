@@ -15,7 +15,7 @@ from app.github.payloads import (
 )
 from app.model import membership
 from app.model.job import Feed, Status
-from app.model.merge import Observation
+from app.model.merge import Observation, has_ended
 from app.model.roster import Repo, Roster
 from app.store.demand import DemandStore
 
@@ -110,7 +110,7 @@ class Events:
         event = RunEvent.model_validate_json(payload)
         run = event.workflow_run.to_run(event.repo)
         await self._demand.mention(event.repo)
-        left_open = run.status is Status.COMPLETED and self._demand.jobs_of(run.repo_id, run.id)
+        left_open = any(has_ended(run, job) for job in self._demand.jobs_of(run.repo_id, run.id))
         await self._demand.observe(Observation(Feed.WEBHOOK, runs=[run]))
         if left_open:
             self._demand.request_run(run)

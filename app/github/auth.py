@@ -82,7 +82,8 @@ class AsInstallation:
     async def send(self, call: Call, etag: str | None = None) -> Reply:
         self._check_permission(call)
         await self.turn(call.priority)
-        self.budget.begin(call.priority)
+        if delay := self.budget.book(call.priority, call.method, call.path):
+            await self._clock.sleep(delay)
         token = await self._valid_token(call.priority)
         try:
             return await self._send(call, token, etag)

@@ -1,10 +1,11 @@
 """One installation's request budget: who may call now, who must wait, and who is refused.
 
-Launches are never rationed by us. Each lower priority stops earlier than the one above it, so
+Launches may use the whole quota. Each lower priority stops earlier than the one above it, so
 whatever is scarce goes to the most urgent work.
 """
 
 import random
+from collections import defaultdict, deque
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum
@@ -16,8 +17,11 @@ from app.clock import Clock
 from app.github.errors import GitHubError, QuotaSpent, RateLimited, Unavailable
 
 HOUR = 3600
-READS_PER_MINUTE = 540  # over all endpoints; GitHub's secondary limit is 900 for each
+READS_PER_MINUTE = 540  # polling's pace, over all endpoints
 _BURST = 150
+_POINTS_PER_MINUTE = 750  # for one endpoint; GitHub's secondary limit is 900
+_POINTS_PER_WRITE = 5
+_LARGEST_QUOTA = 15_000  # on github.com. A server that grants more gets a faster pace to match.
 _HEAD_START = 0.5  # of polling's share is there when an hour begins; the rest accrues evenly
 _OUTAGE_SUBJECTS = 3  # one broken repo is not an outage
 _LONGEST_BACK_OFF = 30.0
@@ -32,18 +36,22 @@ class Priority(IntEnum):
     IDLE = 4
     HISTORY = 5
 
+    @property
+    def is_polling(self) -> bool:
+        return self >= Priority.RECHECK
+
 
 class _Leave(NamedTuple):
     """The fractions that a priority leaves for those above it."""
 
     quota: float
-    share: float | None  # None if it is not polling
-    burst: float
+    share: float = 0.0
+    burst: float = 0.0
 
 
 _LEAVE = {
-    Priority.UNBLOCK: _Leave(0.02, None, 0.0),
-    Priority.RECHECK: _Leave(0.10, 0.02, 0.2),
+    Priority.UNBLOCK: _Leave(0.02),
+    Priority.RECHECK: _Leave(0.10, 0.02, 0.0),
     Priority.ACTIVE: _Leave(0.12, 0.05, 0.3),
     Priority.IDLE: _Leave(0.20, 0.15, 0.6),
     Priority.HISTORY: _Leave(0.40, 0.35, 0.8),
@@ -68,6 +76,7 @@ class Budget:
         self._polled = 0
         self._burst = float(_BURST)
         self._burst_at = clock.monotonic()
+        self._slots = defaultdict[tuple[str, str], deque[float]](deque)  # the latest, by endpoint
         self._limited_until = 0.0
         self._limit_strikes = 0
         self._failing: set[str] = set()
@@ -96,8 +105,7 @@ class Budget:
             raise RateLimited(
                 "GitHub asked for a pause in requests.", None, self._limited_until - now
             )
-        urgent = priority <= Priority.UNBLOCK
-        back_off = min(self._back_off, _LAUNCH_BACK_OFF) if urgent else self._back_off
+        back_off = self._back_off if priority.is_polling else min(self._back_off, _LAUNCH_BACK_OFF)
         if (left := self._failed_at + back_off - now) > 0:
             raise type(self._failure)(str(self._failure), self._failure.status, left)
         if self._limit is None:
@@ -110,29 +118,38 @@ class Budget:
 
     def delay(self, priority: Priority, share: float) -> float:
         """How long a call should wait to keep within the pace and polling's share."""
-        if priority is Priority.LAUNCH:
+        if not priority.is_polling:
             return 0.0
         now, leave = self._clock.monotonic(), _LEAVE[priority]
         rate = READS_PER_MINUTE / 60
         self._burst = min(_BURST, self._burst + (now - self._burst_at) * rate)
         self._burst_at = now
         pace = (1 + leave.burst * _BURST - self._burst) / rate
-        if self._limit is None or leave.share is None:
+        if self._limit is None:
             return pace
         needed = (self._polled + 1) / (self._limit * share) + leave.share
         hour_left = self._reset_at - now
         accrued_in = hour_left - (1 - needed) / (1 - _HEAD_START) * HOUR
         return max(pace, min(accrued_in, hour_left))
 
-    def begin(self, priority: Priority) -> None:
-        if priority is not Priority.LAUNCH:
-            self._burst -= 1
+    def book(self, priority: Priority, method: str, path: str) -> float:
+        """Count a call, and return how long it must wait to keep within its endpoint's points."""
+        self._burst -= priority.is_polling
+        if self._limit is None:
+            return 0.0
+        points = _POINTS_PER_MINUTE * max(1, self._limit // _LARGEST_QUOTA)
+        calls = points if method == "GET" else points // _POINTS_PER_WRITE
+        slots, now = self._slots[method, path], self._clock.monotonic()
+        while slots and slots[0] <= now - 60:
+            slots.popleft()
+        slots.append(slots[-calls] + 60 if len(slots) >= calls else now)
+        return max(0, slots[-1] - now)
 
     def answered(
         self, priority: Priority, status: int, headers: Mapping[str, str], github_now: float
     ) -> None:
         self._read_quota(headers, github_now)
-        if status != 304 and priority >= Priority.RECHECK:
+        if status != 304 and priority.is_polling:
             self._polled += 1
         if status < 500:
             self._failing.clear()
@@ -150,7 +167,9 @@ class Budget:
         self._limited_until = max(self._limited_until, now + retry_after)
         return self._limited_until - now
 
-    def failed(self, subject: str, error: Unavailable) -> None:
+    def failed(self, priority: Priority, subject: str, error: Unavailable) -> None:
+        if priority is Priority.HISTORY:  # no job needs those endpoints, so they pause nothing
+            return
         self._failing.add(subject)
         if len(self._failing) >= _OUTAGE_SUBJECTS:
             self.back_off(error)

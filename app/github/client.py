@@ -78,7 +78,10 @@ class GitHub:
         found: list[Delivery] = []
         call = Call("GET", "/app/hook/deliveries", query={"per_page": PAGE_SIZE})
         for _ in range(pages):
-            reply = await self._as_app().send(call)
+            try:
+                reply = await self._as_app().send(call)
+            except NotFound:  # the App has no webhook, or the server keeps no log
+                break
             for delivery in reply.parse(list[Delivery]):
                 if delivery.id == until:
                     return found
@@ -89,11 +92,13 @@ class GitHub:
         return found
 
     async def installations(self) -> list[Installation]:
+        """Those that can have repos, which one on an enterprise cannot."""
         found: list[Installation] = []
         query: Mapping[str, str | int] | None = {"per_page": PAGE_SIZE}
         while query is not None:
             reply = await self._as_app().send(Call("GET", "/app/installations", query=query))
-            found += map(self._noted, reply.parse(list[payloads.InstallationPayload]))
+            listed = reply.parse(list[payloads.InstallationPayload])
+            found += (self._noted(each) for each in listed if each.target_type != "Enterprise")
             query = reply.next_query
         return found
 
@@ -139,9 +144,12 @@ class GitHub:
 
     async def delete_runner(self, owner: Owner, runner_id: int) -> None:
         """Returns once the runner is not registered, whoever removed it."""
+        call = _runners_call(owner, "DELETE", "/{id}")
         try:
             with suppress(NotFound):
-                await self._send(owner, "DELETE", f"/{runner_id}")
+                await self._as_owner(owner).send(
+                    replace(call, names={**call.names, "id": runner_id})
+                )
         except GitHubError as error:
             if error.status == 422:
                 raise RunnerBusy("GitHub says that the runner is running a job.", 422) from None
@@ -198,7 +206,7 @@ class GitHub:
         if (identity := (api_url, app_id, key.public_key())) != self._identity:
             self._identity = identity
             self._app = AsApp(self._transport, self._clock, api_url, app_id, key)
-            self._installations, self._pages = {}, Pages()
+            self._installations = {}
         return self._app
 
     def _as_installation(self, id: int) -> AsInstallation:
@@ -225,12 +233,9 @@ def _app_and_key(credentials: Credentials) -> tuple[int, RSAPrivateKey]:
 
 def _runners_call(owner: Owner, method: str, tail: str = "", body: Any = None) -> Call:
     if isinstance(owner, Repo):
-        path, names, permission = (
-            "/repos/{owner}/{repo}",
-            repo_names(owner),
-            RUNNER_PERMISSION["repo"],
-        )
+        path, names = "/repos/{owner}/{repo}", repo_names(owner)
     else:
-        path, names, permission = "/orgs/{org}", {"org": owner.account}, RUNNER_PERMISSION["org"]
+        path, names = "/orgs/{org}", {"org": owner.account}
+    permission = RUNNER_PERMISSION["repo" if isinstance(owner, Repo) else "org"]
     needs = f"{permission}: {'read' if method == 'GET' else 'write'}"
     return Call(method, f"{path}/actions/runners{tail}", names, body=body, needs=needs)

@@ -71,12 +71,18 @@ class Pages:
     async def whole(
         self, caller: AsInstallation, call: Call, parse: Callable[[Reply], Page[Item]]
     ) -> list[Item]:
-        """Every item, or an error: a list that changes between pages can skip one."""
+        """Every item, or an error: a list that changes between pages can skip one.
+
+        The total shows that none was skipped. Where it is wrong, two equal readings do.
+        """
+        before = None
         for _ in range(3):
             pages = await self._all(caller, call, parse)
             items = {item.id: item for page in pages for item in page.items}
-            if len(pages) == 1 or all(page.total == len(items) for page in pages):
+            counted = len(pages) == 1 or all(page.total == len(items) for page in pages)
+            if counted or items.keys() == before:
                 return list(items.values())
+            before = items.keys()
         raise Unavailable("GitHub's list kept changing while it was being read.")
 
     async def _all(

@@ -83,7 +83,7 @@ class Transport:
     async def send(
         self, api_url: str, call: Call, headers: dict[str, str], budget: Budget
     ) -> Reply:
-        async with self._launches if call.priority is Priority.LAUNCH else self._reads:
+        async with self._reads if call.priority.is_polling else self._launches:
             budget.check(call.priority)
             try:
                 response, body = await self._exchange(api_url, call, headers)
@@ -92,7 +92,7 @@ class Transport:
                 if response.status >= 300 and response.status != 304:
                     raise _error(response.status, response.headers, body, budget)
             except errors.Unavailable as error:
-                budget.failed(str(call.names.get("repo", call.path)), error)
+                budget.failed(call.priority, str(call.names.get("repo", call.path)), error)
                 raise
         link = response.links.get("next") if "link" in response.headers else None
         next_query = dict(URL(link["url"]).query) if link else None
@@ -112,6 +112,8 @@ class Transport:
                 body = await response.read()
         except TimeoutError:
             raise errors.Unavailable(f"{api_url} did not answer in time.") from None
+        except aiohttp.InvalidURL:  # its text is the address, which may hold a password
+            raise errors.Unavailable(f"The address of the proxy to {api_url} is wrong.") from None
         except aiohttp.ClientError as error:
             # The text of a response error has the URL, and a proxy's may hold a password.
             detail = error.message if isinstance(error, aiohttp.ClientResponseError) else error
@@ -157,7 +159,7 @@ def _error(status: int, headers: Mapping[str, str], body: bytes, budget: Budget)
 def _proxy_for(api_url: str) -> str | None:
     """aiohttp's `trust_env` would look this up on every call, and send `.netrc` passwords too."""
     url = URL(api_url)
-    proxy = None if proxy_bypass(url.host or "") else getproxies().get(url.scheme)
+    proxy = None if proxy_bypass(f"{url.host}:{url.port}") else getproxies().get(url.scheme)
     return f"http://{proxy}" if proxy and "://" not in proxy else proxy
 
 

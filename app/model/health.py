@@ -47,6 +47,4 @@ class Health:
     projections: dict[int, Projection] = field(default_factory=dict)  # by installation id
     history: HistoryProgress = HistoryProgress()
     cron_unreadable: list[str] = field(default_factory=list)  # accounts without `contents: read`
-    problems: list[str] = field(
-        default_factory=list
-    )  # a sentence each; a repo's is in its coverage
+    problems: list[str] = field(default_factory=list)  # sentences; a repo's is in its coverage

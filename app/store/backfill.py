@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from app.model.job import CronLine
+from app.model.job import CronLine, Run
 from app.store.database import Database
 
 
@@ -30,6 +30,15 @@ class Backfills:
     async def save_span(self, repo_id: int, span: Span) -> None:
         await self._database.write("REPLACE INTO backfills VALUES (?, ?, ?)", [repo_id, *span])
         self.spans[repo_id] = span
+
+    async def unseen(self, runs: list[Run]) -> list[Run]:
+        """Those with no stored job of their latest attempt."""
+        rows = await self._database.read(
+            "SELECT run_id, run_attempt FROM jobs WHERE run_id IN (SELECT value FROM json_each(?))",
+            [json.dumps([run.id for run in runs])],
+        )
+        seen = set(map(tuple, rows))
+        return [run for run in runs if (run.id, run.attempt) not in seen]
 
     async def save_cron_lines(self, repo_id: int, lines: Iterable[CronLine], now: float) -> None:
         text = json.dumps([(line.path, line.cron, line.timezone, line.runs_on) for line in lines])

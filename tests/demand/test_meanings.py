@@ -157,7 +157,7 @@ async def test_a_job_that_names_only_a_runner_group_is_read_again_but_not_for_ev
         (True, {"fork": True}, True),
         (True, {"fork": True, "event": "pull_request_target"}, True),
         (True, {"event": "workflow_run"}, False),
-        (False, {"event": "workflow_run"}, True),
+        (False, {"fork": True, "event": "workflow_run"}, True),
     ],
 )
 async def test_a_run_that_may_hold_a_forks_code_counts_as_a_fork(feeds, private, run, from_fork):
@@ -177,3 +177,17 @@ async def test_a_run_without_a_head_repository_counts_as_a_fork(feeds):
     announcement.payload["workflow_run"]["head_repository"] = None
     await feeds.deliver(announcement, queued)
     assert feeds.demand.runs[job.run.id].from_fork
+
+
+async def test_a_second_attempt_is_served_although_its_payloads_do_not_number_it(feeds):
+    run = feeds.queue().run
+    feeds.sim.runs.cancel(run)
+    feeds.sim.webhooks.take()
+    feeds.sim.runs.rerun(run)
+    for status in ("queued", "in_progress"):
+        (delivery,) = feeds.held()
+        del delivery.payload["workflow_job"]["run_attempt"]
+        await feeds.deliver(delivery)
+        assert await feeds.outcome(run.jobs[0]) == status
+        if status == "queued":
+            feeds.sim.runs.start(run.jobs[0])

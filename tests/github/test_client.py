@@ -13,6 +13,7 @@ from app.model.job import Status
 from app.model.roster import Repo
 from app.settings.credentials import Credentials
 from app.simulator import JobSpec
+from app.simulator.rest.calls import Call
 from tests.support.openapi import conforming
 from tests.support.waiting import eventually
 
@@ -30,6 +31,10 @@ def tokens_made(rig):
 
 async def register(rig, name):
     return await rig.github.register_jit(rig.web, name, ["build"], 1)
+
+
+def add_runners(rig, count):
+    return [rig.sim.runners.register(rig.repo, f"r{n}", ["build"]).id for n in range(count)]
 
 
 @asynccontextmanager
@@ -128,19 +133,21 @@ async def test_credentials_are_followed_and_can_be_tried_before_they_are_saved(r
     assert (await rig.github.app()).name == "Second"
 
 
-async def test_launch_calls_run_side_by_side_within_githubs_limit(rig):
+async def test_launch_calls_run_side_by_side_within_githubs_limits(rig):
     await rig.github.runners(rig.web)
     stall = rig.sim.faults.stall(path="jitconfig")
-    launches = asyncio.gather(*(register(rig, f"r{n}") for n in range(150)))
+    launches = asyncio.gather(*(register(rig, f"r{n}") for n in range(190)))
     await eventually(lambda: stall.struck >= 33)
     stall.clear()
-    await launches
-    assert rig.sim.limits.peak_concurrent <= 100 and not rig.sim.traffic.rate_limited
+    await rig.clock.advance(59)
     assert len(await rig.github.runners(rig.web)) == 150
+    await rig.clock.advance(1)
+    assert len(await launches) == 190
+    assert rig.sim.limits.peak_concurrent <= 100 and not rig.sim.traffic.rate_limited
 
 
 async def test_a_list_that_changes_between_pages_is_never_returned_in_part(rig):
-    ids = [(await register(rig, f"r{n}"))[0] for n in range(102)]
+    ids = add_runners(rig, 102)
 
     def remove_one(exchange):
         if exchange.method == "GET" and ids[0] in rig.repo.runners:
@@ -153,9 +160,19 @@ async def test_a_list_that_changes_between_pages_is_never_returned_in_part(rig):
         await rig.github.runners(rig.web)
 
 
+async def test_a_list_whose_total_is_wrong_is_believed_when_it_stays_the_same(rig, monkeypatch):
+    ids, listing = add_runners(rig, 101), Call.listing
+    monkeypatch.setattr(Call, "listing", lambda *given: listing(*given) | {"total_count": 102})
+    assert [runner.id for runner in await rig.github.runners(rig.web)] == ids
+
+
+async def test_an_installation_on_an_enterprise_is_left_out_since_it_has_no_repos(rig):
+    rig.sim.install("corp").account.type = "Enterprise"
+    assert [each.account for each in await rig.github.installations()] == ["acme"]
+
+
 async def test_an_unchanged_full_page_does_not_hide_a_new_one(rig):
-    for n in range(100):
-        await register(rig, f"r{n}")
+    add_runners(rig, 100)
     assert len(await rig.github.runners(rig.web)) == len(await rig.github.runners(rig.web)) == 100
     assert rig.sim.traffic.by_status[304] == 1
     await register(rig, "last")
@@ -262,8 +279,16 @@ async def test_the_proxy_variables_are_honoured(rig, monkeypatch):
 
     async with serving(proxy) as url:
         monkeypatch.setenv("http_proxy", url)
-        monkeypatch.setenv("no_proxy", "localhost")
-        assert await rig.github.installations() == []
         direct = rig.sim.api_url.replace("127.0.0.1", "localhost")
+        monkeypatch.setenv("no_proxy", direct.split("/")[2])
+        assert await rig.github.installations() == []
         assert (await rig.github.check_app(direct, rig.settings.credentials)).id == rig.sim.app.id
     assert asked == [f"{rig.sim.api_url}/app/installations?per_page=100"]
+
+
+async def test_a_wrong_proxy_address_is_named_without_its_password(rig, monkeypatch):
+    monkeypatch.setenv("http_proxy", "http://me:hunter2@127.0.0.1:port")
+    monkeypatch.setenv("no_proxy", "")
+    with pytest.raises(errors.Unavailable, match="proxy") as raised:
+        await rig.github.app()
+    assert "hunter2" not in str(raised.value)

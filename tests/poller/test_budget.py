@@ -113,3 +113,19 @@ async def test_each_hour_brings_a_fresh_share(stopped, start):
     await feeds.github.runners(Repo(feeds.repo.id, "acme/web", feeds.installation.id))
     quota = feeds.github.quotas[feeds.installation.id]
     assert (quota.polling_spent, quota.remaining) == (0, 4999)
+
+
+async def test_urgent_reads_do_not_wait_while_polls_use_up_the_pace(stopped):
+    repos = [stopped.sim.add_repo(f"acme/r{n}") for n in range(30)]
+    for repo in repos:
+        stopped.queue(repo)
+    stopped.sim.webhooks.take()
+    feeds = await stopped.start(poll={"interval": "1s"})
+    await feeds.clock.advance(3)
+    jobs = [feeds.queue(repo) for repo in repos * 2]
+    await feeds.deliver(*feeds.held())
+    assert {job.run.id for job in jobs} <= feeds.demand.runs.keys()
+    for job in jobs[:30]:
+        feeds.demand.request_job(feeds.demand.jobs[job.id])
+    await feeds.clock.settle()
+    assert len(feeds.requests("/actions/jobs/")) == 30

@@ -91,6 +91,25 @@ async def test_history_waits_for_spare_quota_and_a_longer_backfill_extends_it(st
     assert await ran(feeds) == {recent}
 
 
+async def test_runs_that_no_feed_saw_reach_history_later_and_no_run_is_fetched_twice(stopped):
+    feeds = await stopped.start(history={"backfill": "1d"}, poll={"idle_interval": "20m"})
+    between_polls, announced = feeds.queue(), feeds.queue()
+    feeds.sim.runs.finish(between_polls)
+    feeds.sim.webhooks.take()
+    feeds.sim.runs.finish(announced)
+    await feeds.deliver()
+    await feeds.clock.advance(3601)
+    assert await ran(feeds) == {between_polls.id, announced.id}
+    assert not feeds.requests(f"/runs/{announced.run.id}/")
+    await feeds.stop()
+    feeds.clock.jump(3 * DAY)
+    in_downtime = {backdate(feeds, 3600 + n).jobs[0].id for n in range(60)}
+    backdate(feeds, 2 * DAY)
+    await feeds.start()
+    await feeds.clock.advance(10)
+    assert await ran(feeds) == {between_polls.id, announced.id, *in_downtime} and done(feeds)
+
+
 async def test_cron_lines_are_read_with_their_timezone_and_literal_labels(stopped):
     stopped.repo.workflows |= {"night ly.yml": NIGHTLY, "broken.yml": "on: {schedule: ["}
     feeds = await stopped.start()

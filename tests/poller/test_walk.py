@@ -4,6 +4,8 @@ import pytest
 
 from app.model.roster import Certainty
 from app.simulator import JobSpec
+from app.simulator.model import RefusalError
+from app.simulator.rest import actions
 from tests.support.feeds import BUILD
 
 DAY = 86400
@@ -83,6 +85,7 @@ async def test_a_job_reopens_when_its_run_proves_to_be_unfinished(feeds):
 
 async def test_a_job_queued_for_longer_than_github_allows_expires_but_may_still_run(stopped):
     job = stopped.queue()
+    stopped.sim.runs.expire_queued = False
     stopped.clock.jump(28 * DAY)
     feeds = await stopped.start()
     await feeds.clock.advance(3500)
@@ -181,3 +184,31 @@ async def test_a_prompt_poll_and_a_run_read_do_not_wait_behind_a_sweep(stopped):
     feeds.demand.request_poll(by_poll.repo.id)
     await feeds.deliver(feeds.held()[-1])
     assert feeds.demand.runs.keys() == {by_poll.run.id, by_webhook.run.id}
+
+
+@pytest.mark.parametrize("failure", [422, 502])
+async def test_a_rare_listing_that_always_fails_hides_no_job(stopped, monkeypatch, failure):
+    def search(call, filters, real=actions._search):
+        if filters["status"] in ("waiting", "pending"):
+            raise RefusalError(failure, "No")
+        return real(call, filters)
+
+    monkeypatch.setattr(actions, "_search", search)
+    job = stopped.queue()
+    feeds = await stopped.start()
+    assert feeds.queued == {job.id} and feeds.demand.complete == (failure == 422)
+    await feeds.clock.until(lambda: feeds.demand.complete, 16)
+
+
+@pytest.mark.parametrize("failure", [404, 501])
+async def test_optional_endpoints_can_fail_without_effect_on_demand(stopped, failure):
+    sim = stopped.sim
+    sim.limits.enabled = False
+    sim.faults.fail(failure, path="/app/hook/|/workflows|/contents/|/v3/repositories/")
+    jobs = [stopped.queue(sim.add_repo(f"acme/r{n}")) for n in range(5)]
+    feeds = await stopped.start()
+    for _ in range(8):
+        assert feeds.demand.complete and feeds.queued == {job.id for job in jobs}
+        assert await feeds.github.runners(feeds.demand.roster.repos[feeds.repo.id]) == []
+        await feeds.clock.advance(0.5)
+    assert failure != 404 or len(feeds.requests("/workflows")) == 6
