@@ -1,7 +1,7 @@
 """What-if from end to end: read the jobs, replay them, and keep track of a replay for the page."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from pathlib import Path
@@ -96,7 +96,7 @@ class WhatIf:
             "first_queued_at": work[0].queued_at,
             "last_queued_at": work[-1].queued_at,
             "startup_s": self.startup,
-            "note": CAVEAT,
+            "note": " ".join([CAVEAT, *_out_of_reach(self.proposed)]),
         }
 
     def _gather(self) -> tuple[list[Work], Fleet]:
@@ -115,6 +115,13 @@ class WhatIf:
         if not work:
             raise NothingToReplay("No self-hosted job finished in that time. Give a trace instead.")
         return work, Fleet({}, self.startup, kept)
+
+
+def _out_of_reach(settings: Settings) -> Iterator[str]:
+    """Without this, raising a ceiling past `max_runners` would seem to be of no use."""
+    for name, host in settings.hosts.items():
+        if host.max_runners < (ceiling := settings.ceiling_of(name)):
+            yield f"hosts.{name}.max_runners is {host.max_runners}, below its ceiling of {ceiling}."
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from statistics import fmean, median
 from typing import NamedTuple
 
 from app.model.units import counted
+from app.settings import Settings
 
 MIN_SAMPLES = 10
 EASY_LOAD_PER_CORE = 1.0
@@ -33,6 +34,16 @@ class Level:
 class Suggestion(NamedTuple):
     ceiling: int | None  # None until there is enough data
     reason: str
+
+
+def slots(hosts: Iterable[str], settings: Settings) -> int:
+    """How many ephemeral runners these hosts hold at once. Local ones share a ceiling."""
+    machines: dict[str | None, int] = defaultdict(int)
+    for name in hosts:
+        host = settings.hosts[name]
+        machine = None if host.is_local else name
+        machines[machine] = min(machines[machine] + host.runner_limit, settings.ceiling_of(name))
+    return sum(machines.values())
 
 
 def load_levels(samples: Iterable[Sample]) -> list[Level]:

@@ -34,6 +34,19 @@ def parse_startup(text: str) -> float:
     return seconds
 
 
+def running_nothing(layers: Layers) -> Layers:
+    """A replay runs no job, so a process host need not say who would."""
+    hosts = layers.file.get("hosts")
+    if not isinstance(hosts, dict):
+        return layers
+    trusting = {
+        name: {**host, "trust_jobs": True}
+        for name, host in hosts.items()
+        if isinstance(host, dict) and host.get("backend", "process") == "process"
+    }
+    return replace(layers, file={**layers.file, "hosts": hosts | trusting})
+
+
 def proposed(layers: Layers, changes: Mapping[str, Any]) -> Settings:
     """Any setting may change here, and a host or a pool may be new."""
     current, file = layers.resolve(), dict(layers.file)
@@ -46,5 +59,7 @@ def proposed(layers: Layers, changes: Mapping[str, Any]) -> Settings:
             raise SettingsError(
                 f"{key}: no such name in [{section}]{hint} To add it, set {needed}."
             )
-        file[section] = {**file.get(section, {}), name: {}}
-    return replace(layers, file=file).with_stored({**layers.stored, **changes}).resolve()
+        new = {"backend": changes[needed]} if section == "hosts" else {}
+        file[section] = {**file.get(section, {}), name: new}
+    changed = replace(layers, file=file).with_stored({**layers.stored, **changes})
+    return running_nothing(changed).resolve()

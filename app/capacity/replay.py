@@ -1,17 +1,17 @@
 """Jobs played through the real planner, event by event, on a virtual clock.
 
 This stands in for GitHub and the backends: runners listen after a fixed start-up time and take the
-oldest job that fits. The planner sees only as much of a backlog as it could act on, so time is
-linear in the number of jobs however far behind the fleet falls.
+oldest job that fits.
 """
 
 import heapq
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import count, islice
+from itertools import count
 
+from app.capacity.backlog import Backlog
 from app.capacity.stage import Fleet, Stage
 from app.capacity.tally import Tally
 from app.capacity.work import DAY, Work
@@ -19,14 +19,14 @@ from app.model.host import HostState
 from app.model.job import Job, Status
 from app.model.labels import Labels
 from app.model.runner import Kind, Runner, State
-from app.planner import plan
-from app.planner.result import Launch
+from app.planner import Plan, plan
+from app.planner.result import Cause, Launch
 from app.planner.snapshot import Memory, Snapshot
 from app.settings import Settings
 
 PATIENCE = 8 * DAY  # with nothing running or to come; long enough for any weekly schedule
-
-Queue = tuple[int, Labels]  # a repo's id, and the labels that its jobs ask for
+_A_MOMENT = 0.001  # for a timer that rounding has left a hair short
+_OWN_CAUSES = (Cause.PACING, Cause.UNSERVED)  # which say nothing of the next repo in line
 
 
 def replay(
@@ -45,7 +45,7 @@ class _Replay:
         self.tally = Tally()
         self.arrived = 0
         self.runner_seconds = 0.0
-        self.queues: dict[Queue, deque[Job]] = {}
+        self.backlog = Backlog(self.stage)
         self.runners: dict[str, Runner] = {}
         self.idle: dict[str, None] = {}  # names, the longest idle first
         self.held: dict[str, Job] = {}  # by the job hooks, in order; by runner name
@@ -101,7 +101,7 @@ class _Replay:
     def _is_over(self) -> bool:
         """With no job to come: whether all are done, or the rest have waited in vain."""
         at_work = self.running.total() or self.held
-        return not at_work and (not self.queues or self.now > self.active_at + PATIENCE)
+        return not at_work and (not self.backlog.queues or self.now > self.active_at + PATIENCE)
 
     def _after(self, seconds: float, event: Callable[[], None]) -> None:
         heapq.heappush(self.events, (self.now + seconds, next(self.serial), event))
@@ -111,8 +111,8 @@ class _Replay:
             repo, labels, queued_at, _ = self.work[self.arrived]
             id = self.stage.repo_ids[repo]
             job = Job(self.arrived, id, id, "", labels, Status.QUEUED, queued_at)
-            if (id, labels) in self.queues or self._could_run(job):
-                self.queues.setdefault((id, labels), deque()).append(job)
+            if self._could_run(job):
+                self.backlog.add(job)
             else:
                 reason = (
                     f"No pool or runner serves this repo with the labels [{', '.join(labels)}]."
@@ -127,19 +127,15 @@ class _Replay:
         self.tally.runner_seconds = self.runner_seconds
 
     def _could_run(self, job: Job) -> bool:
-        return self.stage.offers(job) or any(
-            self.stage.takes(r, job) for r in self.runners.values()
+        return bool(
+            self.stage.group_of(job.repo_id, job.labels).pools
+            or any(self.stage.takes(runner, job) for runner in self.runners.values())
         )
 
     def _hand_out(self) -> None:
-        for name in list(self.idle) if self.queues else ():
-            runner = self.runners[name]
-            fitting = (q for q in self.queues.values() if self.stage.takes(runner, q[0]))
-            if queue := min(fitting, key=lambda q: q[0].id, default=None):
-                job = queue.popleft()
-                if not queue:
-                    del self.queues[job.repo_id, job.labels]
-                self._take(runner, job)
+        for name in list(self.idle) if self.backlog.queues else ():
+            if job := self.backlog.take_for(self.runners[name]):
+                self._take(self.runners[name], job)
 
     def _take(self, runner: Runner, job: Job) -> None:
         del self.idle[runner.name]
@@ -193,27 +189,46 @@ class _Replay:
         taken = len(self.runners) >= self.stage.slots
         return taken and not self.idle and self.stage.all_ephemeral
 
-    def _snapshot(self) -> Snapshot:
-        # Of each queue, enough to cover every free runner, fill every free slot and be a burst.
+    def _front(self) -> list[Job]:
+        # Enough to cover every free runner, fill every free slot and be a burst.
         busy = self.running.total() + len(self.held)
         depth = len(self.runners) - busy + max(0, self.stage.slots - busy) + self.stage.margin
+        supplied = {r.target.id for r in self.runners.values() if r.target.scope == "repo"}
+        return self.backlog.front(depth, supplied, self._not_yet)
+
+    def _not_yet(self, pool: str, jobs: list[Job]) -> set[Labels]:
+        """The queues that `pool` would leave waiting even with no other repo or runner there."""
+        memory = Memory(grown_at=self.memory.grown_at)
+        alone = plan(self._snapshot(jobs, [], memory), self.stage.paced[pool])
+        if alone.launches:
+            return set()
+        stuck = {job.labels for job in jobs if alone.waits[job.id].cause in _OWN_CAUSES}
+        if stuck and alone.review_at:
+            due = max(alone.review_at - self.now, _A_MOMENT)
+            self._after(due, partial(self.backlog.line_up, jobs[0].repo_id))
+        return stuck
+
+    def _snapshot(self, jobs: list[Job], runners: list[Runner], memory: Memory) -> Snapshot:
         return Snapshot(
             now=self.now,
             roster=self.stage.roster,
             hosts={
                 host: HostState(report, self.now) for host, report in self.stage.reports.items()
             },
-            jobs=[job for queue in self.queues.values() for job in islice(queue, depth)],
+            jobs=jobs,
             runs=self.stage.runs,
             coverage=self.stage.coverage,
-            runners=list(self.runners.values()),
-            memory=self.memory,
+            runners=runners,
+            memory=memory,
             groups=self.stage.groups,
             wants=self.stage.wants,
         )
 
+    def _plan_for(self, jobs: list[Job]) -> Plan:
+        return plan(self._snapshot(jobs, list(self.runners.values()), self.memory), self.settings)
+
     def _plan(self) -> None:
-        result = plan(self._snapshot(), self.settings)
+        result = self._plan_for(self._front())
         self.memory = result.memory
         for retirement in result.retirements:
             if retirement.runner.state is not State.BUSY:
@@ -225,7 +240,7 @@ class _Replay:
         if result.retirements:
             self.review_at = self.now  # the slots that they leave are free at once
         elif self.review_at is not None and self.review_at <= self.now:
-            self.review_at = self.now + 0.001  # a timer that rounding has left a hair short
+            self.review_at = self.now + _A_MOMENT
 
     def _launch(self, launch: Launch) -> None:
         pool, name = self.settings.pools[launch.pool], f"runner-{next(self.serial)}"
@@ -235,10 +250,13 @@ class _Replay:
             recipe=pool.recipe,
         )
         self._after(self.startup, partial(self._listen, name))
+        if launch.target.scope == "repo":
+            self.backlog.served(launch.target.id, self.now)
 
     def _give_up(self) -> None:
-        waits = plan(self._snapshot(), self.settings).waits
-        for queue in self.queues.values():
+        queues = [queue for repo in self.backlog.queues.values() for queue in repo.values()]
+        waits = self._plan_for([queue[0] for queue in queues]).waits
+        for queue in queues:
             wait = waits[queue[0].id]
             reason = f"{wait.detail} {wait.next_step}"
             self.tally.unserved(self.stage.repo_name(queue[0]), reason, len(queue))

@@ -1,12 +1,12 @@
 """Advice set beside the fleet as it is now: the one shape that the page, API and CLI all show."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from app.capacity import forecast, sizing
 from app.capacity.advice import WINDOWS_LISTED, Advice
-from app.capacity.ceiling import suggest
+from app.capacity.ceiling import slots, suggest
 from app.capacity.forecast import Score
 from app.capacity.prewarm import Prewarmer
 from app.capacity.work import DAY, Line
@@ -24,11 +24,11 @@ def report(
     advice: Advice, score: Score, prewarmer: Prewarmer, snapshot: Snapshot, settings: Settings
 ) -> Row:
     repos, hosts = _repos(advice, snapshot, settings), _hosts(advice, settings)
-    slots = _slots(settings.hosts, settings)
+    room = slots(settings.hosts, settings)
     return {
-        "verdict": f"{_more_runners(repos, advice.together, slots)} {_more_jobs(hosts)}".strip(),
+        "verdict": f"{_more_runners(repos, advice.together, room)} {_more_jobs(hosts)}".strip(),
         "computed_at": advice.at,
-        "fleet": {"want": advice.together, "slots": slots},
+        "fleet": {"want": advice.together, "slots": room},
         "sizing": repos,
         "hosts": hosts,
         "second_runners": [
@@ -85,13 +85,8 @@ def _limit(pool: Pool, settings: Settings) -> int | None:
     """The most runners that an ephemeral pool would start for one repo."""
     if pool.persistent:
         return None
-    limits = (_slots(settings.hosts_of(pool), settings), pool.max, pool.max_per_repo)
+    limits = (slots(settings.hosts_of(pool), settings), pool.max, pool.max_per_repo)
     return min(limit for limit in limits if limit is not None)
-
-
-def _slots(hosts: Iterable[str], settings: Settings) -> int:
-    machines = {None if settings.hosts[h].is_local else h: settings.ceiling_of(h) for h in hosts}
-    return sum(machines.values())
 
 
 def _have(line: Line, runners: Sequence[Runner], settings: Settings) -> int:
@@ -118,16 +113,14 @@ def _hosts(advice: Advice, settings: Settings) -> list[Row]:
     return rows
 
 
-def _more_runners(rows: Sequence[Row], together: int | None, slots: int) -> str:
+def _more_runners(rows: Sequence[Row], together: int | None, room: int) -> str:
     short = list(dict.fromkeys(row["repo"] for row in rows if row["lacks"]))
     if len(short) == 1:
         return f"{short[0]} usually has work for more runners than it gets."
     if short:
         return f"{counted(len(short), 'repo')} usually have work for more runners than they get."
-    if together and together > slots:
-        return (
-            f"Together the repos usually have {together} jobs at once, and the hosts run {slots}."
-        )
+    if together and together > room:
+        return f"Together the repos usually have {together} jobs at once, and the hosts run {room}."
     if not any(row["want"] for row in rows):
         return "There is not enough history yet to say how many runners this fleet needs."
     return "Every repo with enough history gets the runners that it usually needs."

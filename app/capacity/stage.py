@@ -5,7 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
+from app.capacity.ceiling import slots
 from app.capacity.sizing import size
 from app.capacity.work import Series, Work
 from app.model.host import HostReport, HostState, Platform
@@ -21,8 +23,10 @@ from app.model.roster import (
     RunnerGroup,
 )
 from app.model.runner import Runner
-from app.planner.matching import pool_for
+from app.planner.matching import Catalog
 from app.settings import Settings
+
+_COLD = {"min": 0, "schedule": ()}
 
 
 @dataclass(frozen=True)
@@ -34,16 +38,29 @@ class Fleet:
     kept: Sequence[tuple[str, Runner]] = ()  # persistent and adopted, each with its target's name
 
 
+class Group(NamedTuple):
+    """Queues that differ only in their repo."""
+
+    labels: Labels
+    pools: tuple[str, ...]  # that would start a runner for them, the best first
+
+
 class Stage:
     def __init__(self, work: Sequence[Work], settings: Settings, fleet: Fleet) -> None:
         # A trace does not say what triggered a job, so no pool may refuse one for that.
         pools = {name: p.model_copy(update={"events": None}) for name, p in settings.pools.items()}
         self.settings = settings.model_copy(update={"autoscale": "live", "pools": pools})
         self.reports = {host: HostReport(fleet.platforms[host]) for host in settings.hosts}
-        self.slots = sum(settings.ceiling_of(host) for host in settings.hosts)
+        self.slots = slots(settings.hosts, settings)
         self.margin = max((pool.burst_min_jobs for pool in pools.values()), default=1)
         self.all_ephemeral = not fleet.kept and not any(p.persistent for p in pools.values())
-        self._pool_for = cache(self._find_pool)
+        self.paced = {  # each with settings that hold it alone, and keep no runner warm
+            name: self.settings.model_copy(update={"pools": {name: pool.model_copy(update=_COLD)}})
+            for name, pool in pools.items()
+            if pool.persistent or pool.pacing != "immediate"
+        }
+        self.group_of = cache(self._group_of)
+        self._catalog = Catalog(self.settings, {h: HostState(r) for h, r in self.reports.items()})
 
         names = dict.fromkeys(job.repo for job in work)
         named = [repo for pool in pools.values() for repo in pool.repos if "*" not in repo]
@@ -60,27 +77,32 @@ class Stage:
             for owner in self.roster.installations
             if pool.scope == "org"
         }
+        self._has_org_runners = bool(self.groups) or any(
+            runner.target.scope == "org" for _, runner in fleet.kept
+        )
         self.wants = self._wants(work)
 
-    def _find_pool(self, labels: Labels, repo_name: str) -> str | None:
-        hosts = {host: HostState(report) for host, report in self.reports.items()}
-        return pool_for(labels, repo_name, self.settings, hosts)
+    def _group_of(self, repo_id: int, labels: Labels) -> Group:
+        name, offers = self.roster.repos[repo_id].name, self._catalog.fitting(labels)
+        return Group(labels, tuple(offer.name for offer in offers if offer.pool.serves(name)))
 
     def _wants(self, work: Sequence[Work]) -> dict[tuple[str, int], int]:
         """Persistent pools grow no further than these same jobs call for."""
         lines: dict[tuple[str, int], Series] = defaultdict(Series)
         for job in work:
-            pool = self._pool_for(job.labels, job.repo)
-            if pool and self.settings.pools[pool].persistent:
-                lines[pool, self.repo_ids[job.repo]].add(job.queued_at, job.duration, 0)
+            id = self.repo_ids[job.repo]
+            for pool in self.group_of(id, job.labels).pools[:1]:
+                if self.settings.pools[pool].persistent:
+                    lines[pool, id].add(job.queued_at, job.duration, 0)
         sizings = {key: size(series, series.queued_at[-1], None) for key, series in lines.items()}
         return {key: sizing.want for key, sizing in sizings.items() if sizing and sizing.want}
 
     def repo_name(self, job: Job) -> str:
         return self.roster.repos[job.repo_id].name
 
-    def offers(self, job: Job) -> bool:
-        return self._pool_for(job.labels, self.repo_name(job)) is not None
+    def runner_org(self, repo_id: int) -> int | None:
+        """Its organization, in a fleet that registers any runner with one."""
+        return self.roster.repos[repo_id].installation_id if self._has_org_runners else None
 
     def takes(self, runner: Runner, job: Job) -> bool:
         """Whether GitHub would give `job` to `runner`."""

@@ -59,14 +59,14 @@ def _question(
     config: Path, trace: Path | None, lines: list[str], startup: str, days: int
 ) -> "WhatIf":
     from app.advisor.whatif import Stored, Trace, WhatIf
-    from app.capacity.proposal import parse_changes, parse_startup, proposed
+    from app.capacity.proposal import parse_changes, parse_startup, proposed, running_nothing
     from app.capacity.work import DAY
     from app.settings.layers import Layers
     from app.settings.live import with_valid
     from app.store.database import FILE_NAME
     from app.store.history import stored_settings
 
-    layers = Layers.read(config, os.environ)
+    layers = running_nothing(Layers.read(config, os.environ))
     database = layers.resolve().state_dir / FILE_NAME
     if database.exists():
         layers, _ = with_valid(layers, stored_settings(database))

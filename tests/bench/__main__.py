@@ -5,7 +5,7 @@ import os
 import platform
 import sys
 
-from tests.bench import launches, planning, scale, webhooks
+from tests.bench import launches, planning, scale, webhooks, whatif
 
 BENCHMARKS = {
     "launch": launches.one_job,
@@ -15,6 +15,8 @@ BENCHMARKS = {
     "plan": planning.one_plan,
     "idle": scale.idle,
     "scale": scale.large_history,
+    "whatif": whatif.replays,
+    "forecast": whatif.forecast,
 }
 
 if unknown := set(sys.argv[1:]) - set(BENCHMARKS):

@@ -1,15 +1,23 @@
-"""What-if's speed and the forecast's weekly scores on the public bitcoin trace.
+"""What-if's speed, and the forecast's weekly scores on the public bitcoin trace."""
 
-Run as `python -m tests.bench.whatif`.
-"""
-
+import random
 import time
 
 from app.advisor.whatif import Trace
-from app.capacity.forecast import WEEKS_NEEDED
-from app.capacity.work import WEEK
-from tests.capacity.builders import outcome_of, settings_with, total, weekly_scores
+from app.capacity.forecast import MIN_PRECISION, MIN_RECALL, WEEKS_NEEDED
+from app.capacity.work import WEEK, Work
+from tests.bench.common import show
+from tests.capacity.builders import MONDAY, outcome_of, settings_with, total, weekly_scores
 from tests.support.needs import CORPUS
+
+BITCOIN = Trace(CORPUS / "traces" / "bitcoin.csv", "bitcoin.csv")
+
+
+def bitcoin():
+    if BITCOIN.path.exists():
+        return BITCOIN.read()
+    print(f"\nSkipped: there is no {BITCOIN.path}")
+    return None
 
 
 def repeated(work, times):
@@ -17,31 +25,54 @@ def repeated(work, times):
     return [j._replace(queued_at=j.queued_at + n * shift) for n in range(times) for j in work]
 
 
-def show_replays(work):
-    print("slots     jobs  seconds  mean wait  p90 wait")
-    for slots in (32, 2):
-        for jobs in (work, repeated(work, 10)):
-            began = time.perf_counter()
-            outcome = outcome_of(jobs, settings_with({"ceiling": slots}))
-            took = time.perf_counter() - began
-            waits = f"{outcome.wait_mean_s:10.0f}{outcome.wait_p90_s:10.0f}"
-            print(f"{slots:5}{len(jobs):9,}{took:9.1f} {waits}", flush=True)
+def overloaded(repos):
+    names = random.Random(0).choices([f"acme/r{n}" for n in range(repos)], k=3 * repos)
+    return [Work(name, ("self-hosted",), MONDAY + n, 300) for n, name in enumerate(names)]
 
 
-def show_forecast(work):
-    weeks = weekly_scores(work)
-    rows = {str(number): score for number, score in enumerate(weeks, 1)}
-    rows |= {f"{WEEKS_NEEDED + 1}-{len(weeks)}": total(weeks[WEEKS_NEEDED:]), "all": total(weeks)}
-    print("week  hits  false alarms  missed  precision  recall  gate")
-    for name, score in rows.items():
-        precision = "-" if score.precision is None else f"{score.precision:.2f}"
-        counts = f"{score.hits:6}{score.false_alarms:14}{score.missed:8}"
-        gate = "open" if score.opens_gate else "closed"
-        print(f"{name:4}{counts}{precision:>11}{score.recall:8.2f}  {gate}")
+def timed(work, slots):
+    began = time.process_time()
+    outcome = outcome_of(work, settings_with({"ceiling": slots}))
+    return time.process_time() - began, outcome
 
 
-if __name__ == "__main__":
-    work = Trace(CORPUS / "traces" / "bitcoin.csv", "bitcoin.csv").read()
-    show_forecast(work)
-    print()
-    show_replays(work)
+def show_growth(figure, work, slots, tenth):
+    seconds, _ = timed(work, slots)
+    measured = f"{seconds:.1f} s of CPU, {seconds / tenth:.1f} times the baseline"
+    show(figure, measured, "linear", seconds / tenth <= 15, f"a tenth of that, {tenth:.1f} s")
+
+
+async def replays():
+    tenth, _ = timed(overloaded(1000), 8)
+    show_growth("What-if: 30,000 jobs of 10,000 repos on 8 slots", overloaded(10_000), 8, tenth)
+    if work := bitcoin():
+        seconds, outcome = timed(work, 32)
+        mean, p90 = outcome.wait_mean_s, outcome.wait_p90_s
+        show(
+            f"What-if: the bitcoin trace's {len(work):,} jobs on 32 slots",
+            f"{seconds:.1f} s of CPU; mean wait {mean:.0f} s, p90 {p90:.0f} s",
+            "< 30 s, and within 5%",
+            seconds < 30 and abs(mean / 107 - 1) <= 0.05 and abs(p90 / 339 - 1) <= 0.05,
+            "first come, first served: mean wait 107 s, p90 339 s",
+        )
+        show_growth("What-if: that trace ten times over", repeated(work, 10), 32, seconds)
+
+
+def described(score):
+    counts = f"{score.hits} hits, {score.false_alarms} false alarms, {score.missed} missed"
+    return f"{counts}; precision {score.precision or 0:.2f}, recall {score.recall:.2f}"
+
+
+async def forecast():
+    if work := bitcoin():
+        weeks = weekly_scores(work)
+        learned = total(weeks[WEEKS_NEEDED:])
+        show(
+            f"The forecast on the bitcoin trace, weeks {WEEKS_NEEDED + 1} to {len(weeks)}",
+            described(learned),
+            f"the gate's precision {MIN_PRECISION:.2f} and recall {MIN_RECALL:.2f}",
+            learned.opens_gate,
+            f"the weeks before, {described(total(weeks[:WEEKS_NEEDED]))}",
+        )
+        for number, score in enumerate(weeks, 1):
+            print(f"  week {number}    {described(score)}")

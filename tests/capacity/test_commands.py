@@ -28,6 +28,13 @@ def test_proposed_settings_are_shown_beside_the_current_ones(bare, trace):
     assert "durations are held fixed" in out
 
 
+def test_a_replay_runs_no_job_and_so_needs_no_user_for_them(bare, trace):
+    bare.config.write_text(f"state_dir = '{bare.folder}/state'\n[hosts.a]\nceiling = 40\n[pools.b]")
+    result = bare.cli("whatif", trace, "--set", "hosts.c.backend=process", "--json").json
+    assert result["peak_running"] == 2
+    assert "hosts.a.max_runners is 32, below its ceiling of 40" in result["note"]
+
+
 def test_a_new_pool_can_be_tried(bare, trace):
     trace.write_text(TRACE.replace("self-hosted", "gpu"))
     result = bare.cli("whatif", trace, "--set", "pools.big.labels=gpu", "--json").json

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from app.advisor.whatif import Trace
 from app.capacity import replay
+from app.capacity.backlog import Backlog
 from app.capacity.work import DAY, HOUR, Work
 from app.model.roster import Target
 from app.model.runner import Kind, Runner, State
@@ -63,14 +64,36 @@ def test_one_pool_serves_first_come_first_served(arrivals, slots):
     assert outcome.runner_hours == pytest.approx(seconds / HOUR, abs=0.0001)
 
 
-def test_the_planner_is_shown_no_more_of_a_backlog_than_it_can_act_on(monkeypatch):
-    shown, plan = [], replay.plan
+@pytest.fixture
+def shown(monkeypatch):
+    """How many jobs each plan was made for."""
+    counts, plan = [], replay.plan
 
     def watched(snapshot, settings):
-        shown.append(len(snapshot.jobs))
+        counts.append(len(snapshot.jobs))
         return plan(snapshot, settings)
 
     monkeypatch.setattr(replay, "plan", watched)
+    return counts
+
+
+@pytest.mark.parametrize(
+    "pool", [{}, {"scope": "org"}, {"pacing": "burst"}, {**PERSISTENT, "provision_unserved": True}]
+)
+def test_many_waiting_repos_cost_little_and_fare_as_if_the_planner_saw_all(
+    pool, shown, monkeypatch
+):
+    def everything(backlog, *_):
+        return [job for repo in backlog.queues.values() for queue in repo.values() for job in queue]
+
+    work = [job for n in range(60) for job in jobs(1, 90 + n, 7 * n, f"acme/r{n * n % 53}")]
+    outcome, cost = outcome_of(work, settings_with(pool=pool)), sum(shown)
+    monkeypatch.setattr(Backlog, "front", everything)
+    assert outcome == outcome_of(work, settings_with(pool=pool))
+    assert cost < (sum(shown) - cost) / 2
+
+
+def test_the_planner_is_shown_no_more_of_a_backlog_than_it_can_act_on(shown):
     strays = [job for n in range(500) for job in jobs(1, labels=(f"run-{n}",))]
     outcome = outcome_of(jobs(1000) + strays, settings_with())
     assert (outcome.jobs, outcome.unserved) == (1500, 500)
@@ -94,7 +117,8 @@ def test_jobs_that_nothing_can_serve_end_as_unserved(pool, labels, reason):
     assert reason in outcome.unserved_reasons[0].reason
 
 
-def test_a_schedule_does_not_keep_a_hopeless_replay_going():
+def test_a_schedule_does_not_keep_a_hopeless_replay_going(monkeypatch):
+    monkeypatch.setattr(replay, "PATIENCE", DAY)
     window = {"start": "08:00", "end": "09:00", "min": 1}
     pool = {**PERSISTENT, "repos": ["acme/*", "acme/web"], "schedule": [window]}
     outcome = outcome_of(jobs(1), settings_with(pool=pool))
