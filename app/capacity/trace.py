@@ -2,7 +2,6 @@
 
 import contextlib
 import csv
-import math
 import re
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
@@ -10,6 +9,7 @@ from functools import cache
 from itertools import islice
 from operator import attrgetter
 
+from app.capacity.cells import Durations, Times, shown
 from app.capacity.work import DAY, Work
 from app.model.labels import Labels
 
@@ -19,13 +19,11 @@ COLUMNS = (*REQUIRED, "run_id", "name")
 MAX_BYTES = 200_000_000
 MAX_JOBS = 1_000_000
 MAX_DAYS = 1000
-MAX_DURATION = 35 * DAY  # GitHub ends a whole run by then
 
 _LINES_BEFORE_HEADER = 20
 _FORMULA_START = ("=", "+", "-", "@", "'")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
-_YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)[T ]+(\d\d?)(:.+?)(?: ?UTC)?")
-_GROUPED = re.compile(r"[1-9]\d{0,2}([ '’\xa0\u202f]\d{3})+([.,]\d+)?")  # noqa: RUF001
+_TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 
 
 class TraceError(Exception):
@@ -65,27 +63,39 @@ def _jobs(lines: Iterator[str]) -> Iterator[Work]:
     places = [header.index(column) for column in REQUIRED]
     repo_of, labels_of = cache(_repo), cache(_labels)  # so that equal values share their memory
     rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    line, count = header_line + 1, 0
+    times, durations = Times(), Durations(delimiter)
+    line, repos, label_sets = header_line + 1, [], []
     try:
         for row in rows:
             if _is_job(row, header):
                 _check_width(row, header, max(places))
                 repo, labels, queued_at, duration = (row[place].strip() for place in places)
-                seconds = _duration(duration, decimal_point=delimiter == ",")
-                yield Work(repo_of(repo), labels_of(labels), _time(queued_at), seconds)
-                if (count := count + 1) > MAX_JOBS:
+                repos.append(repo_of(repo))
+                label_sets.append(labels_of(labels))
+                times.add(line, queued_at)
+                durations.add(line, duration)
+                if len(repos) > MAX_JOBS:
                     raise ValueError(f"a trace holds {MAX_JOBS:,} jobs at most")
             line = header_line + rows.line_num + 1
     except csv.Error as error:
         raise TraceError(f"line {line}: not valid CSV, check its quotes ({error})") from None
     except ValueError as error:
         raise TraceError(f"line {line}: {error}") from None
+    try:
+        return map(Work, repos, label_sets, times.values(), durations.values())
+    except ValueError as error:
+        raise TraceError(str(error)) from None
 
 
 def _is_job(row: list[str], header: list[str]) -> bool:
-    """False for an empty row, and for the header again where two files were joined."""
+    """False for an empty row, a row of totals, and the header again where files were joined."""
     text = "".join(row)
-    return bool(text.strip()) and ("/" in text or _names(row) != header)
+    if "/" in text:  # as in every repo's name
+        return True
+    is_total = any(_TOTAL.fullmatch(cell.strip()) for cell in row[:1]) and ":" not in "".join(
+        row[1:]
+    )
+    return bool(text.strip()) and not is_total and _names(row) != header
 
 
 def _names(row: list[str]) -> list[str]:
@@ -127,48 +137,11 @@ def _check_width(row: list[str], header: list[str], last_needed: int) -> None:
 
 def _repo(cell: str) -> str:
     if not re.fullmatch(r"[\w.-]+/[\w.-]+", name := _as_written(cell)):
-        raise ValueError(f"repo {_shown(cell)} should be owner/name")
+        raise ValueError(f"repo {shown(cell)} should be owner/name")
     return name
 
 
 def _labels(cell: str) -> Labels:
     if "\ufffd" in cell:
-        raise ValueError(f"labels {_shown(cell)} are not UTF-8 text; save the file as UTF-8")
+        raise ValueError(f"labels {shown(cell)} are not UTF-8 text; save the file as UTF-8")
     return tuple(filter(None, map(str.strip, _as_written(cell).split(","))))
-
-
-def _time(cell: str) -> float:
-    if re.fullmatch(r"\d{10}(\.\d+)?", cell):
-        return float(cell)
-    if found := _YEAR_FIRST.fullmatch(cell.upper()):
-        year, month, day, hour, rest = found.groups()
-        with contextlib.suppress(ValueError):
-            when = datetime.fromisoformat(f"{year}-{month:0>2}-{day:0>2}T{hour:0>2}{rest}")
-            if 1970 <= when.year < 3000:
-                return when.replace(tzinfo=when.tzinfo or UTC).timestamp()
-    ambiguous = re.match(r"\d\d?[-/.]\d\d?[-/.]\d", cell)
-    fault = "may have its day or its month first" if ambiguous else "is not a date with a time"
-    raise ValueError(f"queued_at {_shown(cell)} {fault}; write it like 2025-09-04T17:25:47Z")
-
-
-def _duration(cell: str, decimal_point: bool) -> float:
-    """`decimal_point` is whether the file's own punctuation shows what a point means."""
-    text = re.sub(r"[^\d.,]", "", cell) if _GROUPED.fullmatch(cell) else cell
-    if re.fullmatch(r"[1-9]\d{0,2}" + ("," if decimal_point else "[.,]") + r"\d{3}", cell):
-        whole = re.sub("[.,]", "", cell)
-        raise ValueError(
-            f"duration_s {cell} may be {whole} or about {cell[:-4]} seconds; "
-            "write it without a thousands separator, and with two decimals at most"
-        )
-    if "," in text and "." in text:
-        text = text.replace(min(",.", key=text.rindex), "")
-    seconds = math.nan
-    with contextlib.suppress(ValueError):
-        seconds = float(text.replace(",", "."))
-    if not 0 <= seconds <= MAX_DURATION:
-        raise ValueError(f"duration_s {_shown(cell)} should be seconds, from 0 to {MAX_DURATION}")
-    return seconds
-
-
-def _shown(cell: str) -> str:
-    return repr(cell if len(cell) <= 60 else f"{cell[:60]}…")

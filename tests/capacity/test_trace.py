@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from app.advisor.whatif import NothingToReplay, Trace
 from app.capacity import trace
 from app.capacity.trace import COLUMNS, TraceError, read_trace, trace_row
-from app.capacity.work import Work
+from app.capacity.work import DAY, HOUR, Work
 from tests.capacity.builders import MONDAY
 
 HEADER = "repo,labels,queued_at,duration_s\n"
@@ -32,11 +32,50 @@ def read(text):
         b"Duration_S\tQueued At\tRepo\tLabels\tname\t\n"
         b"1 200,5\t2025/09/01 02:00:00+02:00\t acme/app \tself-hosted,gpu\tt\xe9st\t\n",
         f'{HEADER}acme/app, "self-hosted,gpu", {MONDAY}, "1,200.50"'.encode(),
+        f"{HEADER}{ROW}Total,,,1200.5\n".encode(),
     ],
 )
 def test_a_trace_reads_the_same_however_it_was_saved(saved, tmp_path):
     (path := tmp_path / "trace.csv").write_bytes(saved)
     assert Trace(path, "trace.csv").read() == [JOB]
+
+
+def column(times, durations, delimiter=","):
+    rows = [["a/b", "x", *cells] for cells in zip(times, durations, strict=True)]
+    csv.writer(text := io.StringIO(), delimiter=delimiter).writerows([COLUMNS[:4], *rows])
+    return read(text.getvalue())
+
+
+@pytest.mark.parametrize(
+    ("delimiter", "cells", "seconds"),
+    [
+        (",", ["1", "2", "3 s", "2,581"], [1, 2, 3, 2581]),
+        (";", ["1", "2", "3", "2.581"], [1, 2, 3, 2581]),
+        (",", ["1", "2", "3", "2.581"], [1, 2, 3, 2.581]),
+        (",", ["1.5", "2,581"], [1.5, 2581]),
+        (";", ["1,5", "2,581"], [1.5, 2.581]),
+    ],
+)
+def test_a_column_shows_what_its_separators_mean(delimiter, cells, seconds):
+    assert [job.duration for job in column([MONDAY] * len(cells), cells, delimiter)] == seconds
+
+
+@pytest.mark.parametrize("cells", [["7", "2,581"], ["1,250", "2,581"], ["1", "2", "1200", "2,581"]])
+def test_a_column_that_does_not_show_it_is_refused(cells):
+    with pytest.raises(TraceError, match=r"^line \d: .*thousands separator"):
+        column([MONDAY] * len(cells), cells)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["9/1/2025 12:00:00 AM", "9/15/2025 1:00:00 PM"],
+        ["01/09/2025 00:00:00", "15/09/2025 13:00:00"],
+        ["01.09.2025 00:00:00", "2025-09-15 13:00:00"],
+    ],
+)
+def test_a_column_shows_whether_day_or_month_comes_first(cells):
+    assert [job.queued_at - MONDAY for job in column(cells, [1, 1])] == [0, 14 * DAY + 13 * HOUR]
 
 
 def test_rows_may_come_in_any_order():
@@ -46,18 +85,19 @@ def test_rows_may_come_in_any_order():
 @pytest.mark.parametrize(
     ("row", "cause"),
     [
-        ("acme/app,a,9/1/2025 10:00,5", "day or its month first"),
+        ("acme/app,a,9/1/2025 10:00:00,5", "day or its month first"),
+        ("acme/app,a,9/15/2025 10:00,5", "lost its seconds"),
         ("acme/app,a,45901.4,5", "not a date with a time"),
         ("acme/app,a,2025-09-01,5", "not a date with a time"),
         ("acme/app,a,2025-02-30T00:00:00Z,5", "not a date with a time"),
-        ('acme/app,a,2025-09-01T00:00:00Z,"2,581"', "thousands separator"),
+        ('acme/app,a,2025-09-01T00:00:00Z,"2,58,1"', "should be seconds"),
         ("acme/app,a,2025-09-01T00:00:00Z,2,581", "5 cells"),
         ("acme/app,a,b,2025-09-01T00:00:00Z,5", "quote any"),
         ("acme/app,a,2025-09-01T00:00:00Z,nan", "should be seconds"),
         ("acme/app,a,2025-09-01T00:00:00Z,-1", "should be seconds"),
         ("acme/app,a,2025-09-01T00:00:00Z,1e12", "should be seconds"),
         ("acme/app,a,2025-09-01T00:00:00Z", "ends before its duration_s"),
-        ("Total,,,5", "owner/name"),
+        ("app,,,5", "owner/name"),
         ('acme/app,"a,2025-09-01T00:00:00Z,5', "quotes"),
     ],
 )

@@ -1,0 +1,132 @@
+"""A trace's times and durations, as spreadsheets of any country write them.
+
+A column is read in every way that fits all its cells, so a `9/15/2025` settles each `9/4/2025`.
+Where two ways fit and disagree, it is refused.
+"""
+
+import contextlib
+import re
+from abc import ABC, abstractmethod
+from array import array
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from functools import lru_cache, partial
+
+from app.capacity.work import DAY
+
+MAX_DURATION = 35 * DAY  # GitHub ends a whole run by then
+_WHOLE_NUMBERS_NEEDED = 3  # to show that a column has no fractions
+
+_DATE = re.compile(r"(\d+)([-/.])(\d\d?)[-/.](\d+),?[T ]+(\d\d?)(:.+?)(?:\s?([AP])M)?(?: ?UTC)?")
+_SPACED = re.compile(r"(?<=\d)[ '’\xa0\u202f](?=\d{3}(?!\d))| ?s$")  # noqa: RUF001
+_GROUPED = {
+    mark: re.compile(rf"[1-9]\d{{0,2}}([{mark}]\d{{3}})+([^\d{mark}]\d+)?") for mark in ".,"
+}
+_LIKE_THIS = "write it like 2025-09-04T17:25:47Z"
+
+
+class _Column(ABC):
+    def __init__(self, *ways: Callable[[str], float]) -> None:
+        self._readings = {way: array("d") for way in ways}
+        self._doubted: tuple[int, str] | None = None  # the first cell with two values
+
+    def add(self, line: int, cell: str) -> None:
+        for way, values in list(self._readings.items()):
+            try:
+                values.append(way(cell))
+            except ValueError:
+                del self._readings[way]
+                if not self._readings:
+                    raise
+        if not self._doubted and len({values[-1] for values in self._readings.values()}) > 1:
+            self._doubted = line, cell
+
+    def values(self) -> Sequence[float]:
+        first, *others = self._readings.values()
+        return self._settle(*self._doubted) if others and self._doubted else first
+
+    @abstractmethod
+    def _settle(self, line: int, cell: str) -> Sequence[float]:
+        """Choose between two readings that differ at this cell, or refuse."""
+
+
+class Times(_Column):
+    def __init__(self) -> None:
+        super().__init__(partial(_time, day_first=True), partial(_time, day_first=False))
+
+    def _settle(self, line: int, cell: str) -> Sequence[float]:
+        raise ValueError(
+            f"line {line}: queued_at {shown(cell)} may have its day or its month first; "
+            + _LIKE_THIS
+        )
+
+
+class Durations(_Column):
+    def __init__(self, delimiter: str) -> None:
+        self._delimiter = delimiter
+        super().__init__(partial(_duration, point="."), self._with_decimal_comma)
+
+    def _with_decimal_comma(self, cell: str) -> float:
+        """Between commas, a point that stands alone is the format's own decimal point."""
+        as_exported = self._delimiter == "," and "," not in cell
+        return _duration(cell, point="." if as_exported else ",")
+
+    def _settle(self, line: int, cell: str) -> Sequence[float]:
+        """The cells that are beyond doubt show how the others were written."""
+        one, other = self._readings.values()
+        plain = [a for a, b in zip(one, other, strict=True) if a == b]
+        if self._delimiter == "," and not all(map(float.is_integer, plain)):
+            return one
+        grouped = max(one, other, key=sum)
+        small = len(plain) >= _WHOLE_NUMBERS_NEEDED and max(plain) < 1000
+        if small and all(map(float.is_integer, grouped)):
+            return grouped
+        raise ValueError(
+            f"line {line}: duration_s {cell} may have a thousands separator or three decimals; "
+            "write it without the separator, and with two decimals at most"
+        )
+
+
+@lru_cache(maxsize=256)  # a run's jobs share their time
+def _time(cell: str, day_first: bool) -> float:
+    if re.fullmatch(r"\d{10}(\.\d+)?", cell):
+        return float(cell)
+    if found := _DATE.fullmatch(cell.upper()):
+        year, mark, month, day, hour, rest, half = found.groups()
+        if len(year) <= 2:
+            if len(day) != 4 or rest.count(":") < 2:
+                raise ValueError(
+                    f"queued_at {shown(cell)} has lost its seconds or its century; {_LIKE_THIS}"
+                )
+            year, day = day, year
+            if not day_first and mark != ".":  # nobody puts the month first with points
+                month, day = day, month
+        if half:
+            hour = str(int(hour) % 12 + 12 * (half == "P"))
+        with contextlib.suppress(ValueError):
+            when = datetime.fromisoformat(f"{year}-{month:0>2}-{day:0>2}T{hour:0>2}{rest}")
+            if 1970 <= when.year < 3000:
+                return when.replace(tzinfo=when.tzinfo or UTC).timestamp()
+    raise ValueError(f"queued_at {shown(cell)} is not a date with a time; {_LIKE_THIS}")
+
+
+def _duration(cell: str, point: str) -> float:
+    text, thousands = cell, "," if point == "." else "."
+    if not cell.isdecimal():
+        text = _SPACED.sub("", cell)
+        if _GROUPED[thousands].fullmatch(text):
+            text = text.replace(thousands, "")
+    with contextlib.suppress(ValueError):
+        if (
+            thousands not in text
+            and 0 <= (seconds := float(text.replace(",", "."))) <= MAX_DURATION
+        ):
+            return seconds
+    raise ValueError(
+        f"duration_s {shown(cell)} should be seconds, from 0 to {MAX_DURATION}, "
+        "and written like the others"
+    )
+
+
+def shown(cell: str) -> str:
+    return repr(cell if len(cell) <= 60 else f"{cell[:60]}…")
