@@ -1,5 +1,5 @@
 import json
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -33,6 +33,19 @@ def test_a_pattern_counts_once_three_distinct_weeks_show_it():
 def test_confidence_is_high_after_twice_the_weeks():
     assert predict(seen(*[2] * 5), [], MONDAY)[0].confidence == "medium"
     assert predict(seen(*[2] * 6), [], MONDAY)[0].confidence == "high"
+
+
+@pytest.mark.parametrize(
+    ("zone", "hour", "clock"),
+    [("Europe/London", 9, "Europe"), ("America/Chicago", 15, "North America"), ("UTC", 9, None)],
+)
+def test_a_pattern_moves_with_daylight_saving_if_its_bursts_do(zone, hour, clock):
+    mornings = (datetime(2025, 9, 8, 9, tzinfo=ZoneInfo(zone)) + timedelta(n) for n in range(63))
+    peaks = {LINE: {int(morning.timestamp()): 2 for morning in mornings}}
+    start = MONDAY + 10 * WEEK
+    windows = predict(peaks, [], start)
+    assert [window.start - start for window in windows] == [n * DAY + hour * HOUR for n in range(7)]
+    assert {(window.weeks, window.clock) for window in windows} == {(8, clock)}
 
 
 def test_neither_the_future_nor_the_distant_past_is_read():
