@@ -1,23 +1,23 @@
 """Long computations run in a short-lived process of low priority, so the daemon never stalls.
 
-The child ends with the call that started it, and by itself if the daemon dies.
+The child ends with the call that started it, and by itself if the daemon dies. This is not
+`multiprocessing`, which would leave a tracker process running for as long as the daemon does.
 """
 
 import asyncio
-import contextlib
 import os
 import pickle
+import subprocess
 import sys
 import threading
 from collections.abc import Callable
-from functools import partial
-from typing import Any, TypeVar
+from contextlib import suppress
+from typing import IO, TypeVar, cast
 
 T = TypeVar("T")
 Progress = Callable[[float], None]  # hears the share that is done
 
 _NICENESS = 10
-_HEADER = 8  # bytes, which give the length of a message
 
 
 class ChildFailed(Exception):
@@ -26,38 +26,41 @@ class ChildFailed(Exception):
 
 async def in_child(task: Callable[[Progress], T], progress: Progress = lambda _: None) -> T:
     """Return what `task`, which must pickle, returns. Whatever it raises becomes ChildFailed."""
-    pipe = asyncio.subprocess.PIPE
-    try:
-        child = await asyncio.create_subprocess_exec(
-            sys.executable, "-P", "-m", __name__, stdin=pipe, stdout=pipe, start_new_session=True
-        )
-    except OSError as error:
-        raise ChildFailed(f"its process could not be started: {error}") from None
+    child = _start()
     assert child.stdin and child.stdout
     try:
-        child.stdin.write(pickle.dumps(task))
+        await asyncio.to_thread(_send, child.stdin, task)
         while True:
-            length = int.from_bytes(await child.stdout.readexactly(_HEADER))
-            match pickle.loads(await child.stdout.readexactly(length)):
+            match await asyncio.to_thread(pickle.load, child.stdout):
                 case ("progress", share):
                     progress(share)
                 case ("failed", why):
                     raise ChildFailed(why)
                 case ("done", result):
-                    return result  # type: ignore[no-any-return]
-    except asyncio.IncompleteReadError:
+                    return cast(T, result)
+    except (EOFError, BrokenPipeError, pickle.UnpicklingError):
         raise ChildFailed("its process ended early") from None
     finally:
-        with contextlib.suppress(ProcessLookupError):
-            child.kill()
-        child.stdin.close()
-        await child.wait()
+        child.kill()
+        await asyncio.to_thread(_reap, child)
 
 
-def _send(kind: str, value: Any) -> None:
-    message = pickle.dumps((kind, value))
-    sys.stdout.buffer.write(len(message).to_bytes(_HEADER) + message)
-    sys.stdout.buffer.flush()
+def _start() -> subprocess.Popen[bytes]:
+    command, pipe = [sys.executable, "-P", "-m", __name__], subprocess.PIPE
+    try:
+        return subprocess.Popen(command, stdin=pipe, stdout=pipe, start_new_session=True)
+    except OSError as error:
+        raise ChildFailed(f"its process could not be started: {error}") from None
+
+
+def _reap(child: subprocess.Popen[bytes]) -> None:
+    with suppress(BrokenPipeError), child:  # closes the pipes, and waits
+        pass
+
+
+def _send(pipe: IO[bytes], message: object) -> None:
+    pipe.write(pickle.dumps(message))
+    pipe.flush()
 
 
 def _end_with_parent() -> None:
@@ -69,10 +72,11 @@ def _serve() -> None:
     os.nice(_NICENESS)
     task = pickle.load(sys.stdin.buffer)
     threading.Thread(target=_end_with_parent).start()
+    parent = sys.stdout.buffer
     try:
-        _send("done", task(partial(_send, "progress")))
+        _send(parent, ("done", task(lambda share: _send(parent, ("progress", share)))))
     except Exception as error:
-        _send("failed", str(error) or repr(error))
+        _send(parent, ("failed", str(error) or repr(error)))
 
 
 if __name__ == "__main__":
