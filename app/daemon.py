@@ -1,26 +1,23 @@
 """Wiring. Every loop is a named task, and one that dies takes the process down with it, visibly."""
 
 import asyncio
-import ipaddress
-import socket
 from collections.abc import AsyncIterator, Coroutine, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol
-
-from aiohttp import web
-from aiohttp.typedefs import Handler
 
 from app import statedir
 from app.admission.service import AdmissionService
 from app.advisor.service import Advisor
 from app.clock import Clock
 from app.github.client import GitHub
+from app.listening import bind, local_url, serving, webhook_only
 from app.model.runner import State
+from app.scaler.parts import Basics, Parts
+from app.scaler.sampler import keep_sampling
 from app.scaler.scaler import Scaler
-from app.settings import DockerHost, SettingsError
-from app.settings.fields import Address
+from app.settings import DockerHost
 from app.settings.live import LiveSettings
 from app.store.database import FILE_NAME, Database
 from app.store.demand import DemandStore
@@ -63,42 +60,34 @@ async def running(
     config = settings.current
     async with AsyncExitStack() as stack:
         stack.enter_context(statedir.claimed(config.state_dir))
-        listener = stack.enter_context(_bind("listen", config.listen))
+        listener = stack.enter_context(bind("listen", config.listen))
         second = config.webhook_listen
-        tunnel = stack.enter_context(_bind("webhook_listen", second)) if second else None
+        tunnel = stack.enter_context(bind("webhook_listen", second)) if second else None
         access = Access.open(config.token_file, clock)
         database = await stack.enter_async_context(Database.open(config.state_dir / FILE_NAME))
         await settings.attach(StoredSettings(database))
         demand = await DemandStore.open(database, clock)
         github = await stack.enter_async_context(GitHub(settings, clock))
-        url = _local_url(listener)
+        url = local_url(listener)
         stack.enter_context(statedir.advertised(config.state_dir, url))
         install_id = statedir.install_id(config.state_dir)
 
         tasks = await stack.enter_async_context(_background())
-        services = await _start(
-            tasks, settings, clock, database, demand, github, install_id, notice
-        )
+        basics = Basics(settings, clock, demand, SupplyStore(database), github)
+        services = _start(await Parts.open(basics, install_id, tasks), database, tasks)
+        services = replace(services, notice=notice)
         receive = Receiver(demand, settings, clock).handle
-        await stack.enter_async_context(_serving(build_app(services, access, receive), listener))
+        await stack.enter_async_context(serving(build_app(services, access, receive), listener))
         if tunnel:
-            await stack.enter_async_context(_serving(_webhook_only(receive), tunnel))
+            await stack.enter_async_context(serving(webhook_only(receive), tunnel))
         yield Daemon(url, access, services)
 
 
-async def _start(
-    tasks: asyncio.TaskGroup,
-    settings: LiveSettings,
-    clock: Clock,
-    database: Database,
-    demand: DemandStore,
-    github: GitHub,
-    install_id: str,
-    notice: str | None,
-) -> Services:
-    supply = SupplyStore(database)
+def _start(parts: Parts, database: Database, tasks: asyncio.TaskGroup) -> Services:
+    settings, clock, github = parts.settings, parts.clock, parts.github
+    demand, supply = parts.demand, parts.store
     advisor = Advisor(database, demand, settings, clock)
-    scaler = await Scaler.open(tasks, settings, clock, demand, supply, github, advisor, install_id)
+    scaler = Scaler(parts, advisor)
     admission = AdmissionService(database, settings, clock, scaler.runner_folders)
     scaler.changed.connect(lambda: admission.set_outside_jobs(_local_containers(scaler, settings)))
     loops: dict[str, Loop] = {
@@ -109,7 +98,7 @@ async def _start(
     }
     for name, loop in loops.items():
         tasks.create_task(loop.run(), name=name)
-    tasks.create_task(scaler.sample(), name="sampler")
+    tasks.create_task(keep_sampling(scaler, supply, clock), name="sampler")
     tasks.create_task(settings.watch(clock), name="config file")
     tasks.create_task(_warm_up(clock), name="templates")
     cutoff = partial(_retention_cutoff, settings, clock, github)
@@ -118,17 +107,7 @@ async def _start(
     )
     stalled = partial(_stalled, loops, clock)
     return Services(
-        settings,
-        clock,
-        database,
-        demand,
-        supply,
-        github,
-        scaler,
-        admission,
-        advisor,
-        stalled,
-        notice,
+        settings, clock, database, demand, supply, github, scaler, admission, advisor, stalled
     )
 
 
@@ -170,37 +149,3 @@ async def _background() -> AsyncIterator[asyncio.TaskGroup]:
             raise _Stop
     except* _Stop:
         pass
-
-
-def _bind(setting: str, address: Address) -> socket.socket:
-    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
-    try:
-        return socket.create_server(address, family=family, backlog=1024)
-    except OSError as error:
-        reason = (error.strerror or str(error)).partition(" (while")[0]
-        raise SettingsError(f"{setting}: cannot listen on {address}: {reason}") from None
-
-
-def _local_url(listener: socket.socket) -> str:
-    host, port = listener.getsockname()[:2]
-    if ipaddress.ip_address(host).is_unspecified:
-        host = "::1" if listener.family == socket.AF_INET6 else "127.0.0.1"
-    return f"http://{Address(host, port)}"
-
-
-def _webhook_only(receive: Handler) -> web.Application:
-    app = web.Application()
-    app.router.add_post("/webhook", receive)
-    return app
-
-
-@asynccontextmanager
-async def _serving(app: web.Application, listener: socket.socket) -> AsyncIterator[None]:
-    # No access log, since sign-in codes are in URLs.
-    server = web.AppRunner(app, access_log=None, shutdown_timeout=2, auto_decompress=False)
-    await server.setup()
-    try:
-        await web.SockSite(server, listener, backlog=1024).start()
-        yield
-    finally:
-        await server.cleanup()

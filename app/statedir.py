@@ -51,7 +51,10 @@ def install_id(state_dir: Path) -> str:
 
 def _write(path: Path, text: str) -> None:
     draft = path.with_suffix(".new")
-    with draft.open("w") as file:
-        print(text, file=file, flush=True)
-        os.fsync(file.fileno())
-    draft.replace(path)
+    try:
+        with draft.open("w") as file:
+            print(text, file=file, flush=True)
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        raise SettingsError(f"state_dir: cannot write {path}: {error.strerror}") from None

@@ -49,6 +49,18 @@ class Runner:
         return f"{self.name}@{self.target.id}" if self.kind is Kind.ADOPTED else self.name
 
     @property
+    def is_standing(self) -> bool:
+        """Persistent or adopted, and meant to stay, though perhaps offline."""
+        ending = self.leaving or self.state in (State.UNREGISTERED, State.RETIRING, State.GONE)
+        return self.kind is not Kind.EPHEMERAL and not ending
+
+    @property
+    def job_is_unknown(self) -> bool:
+        """It has taken a job, and GitHub has not yet said which."""
+        unlearned = self.job_id is None and self.last_job_at is not None
+        return unlearned and self.state in (State.BUSY, State.GONE)
+
+    @property
     def can_take_a_job(self) -> bool:
         ready = self.state in (State.REGISTERING, State.STARTING, State.IDLE)
         return ready and not self.draining and not self.leaving

@@ -74,13 +74,15 @@ def _match(lanes: list[Lane], supply: Supply) -> dict[str, Lane]:
 
 
 def _reassign(
-    lane: Lane, choices: Mapping[Lane, list[str]], covering: dict[str, Lane], tried: set[Lane]
+    lane: Lane, choices: Mapping[Lane, list[str]], covering: dict[str, Lane], tried: set[object]
 ) -> bool:
     """Find `lane` one more runner, moving other lanes to their own alternatives if need be."""
-    tried.add(lane)
+    tried.add(lane.reach)  # a lane with the same choices has nothing new to try
     for key in sorted(choices[lane], key=covering.__contains__):
         holder = covering.get(key)
-        if holder is None or (holder not in tried and _reassign(holder, choices, covering, tried)):
+        if holder is None or (
+            holder.reach not in tried and _reassign(holder, choices, covering, tried)
+        ):
             covering[key] = lane
             return True
     return False

@@ -74,9 +74,11 @@ def _why(lane: Lane, supply: Supply, catalog: Catalog) -> Wait:
         return _GATES[lane.jobs[0].status]._replace(pool=lane.pool)
     if lane.held:
         return _HELD._replace(pool=lane.pool)
-    if lane.blocked and not lane.offers[0].pool.persistent:
+    if lane.blocked and (
+        lane.blocked.cause is Cause.HOST_DOWN or not lane.offers[0].pool.persistent
+    ):
         return lane.blocked
-    standing = [runner for runner in lane.fitting if runner.kind is not Kind.EPHEMERAL]
+    standing = [r for r in lane.fitting if r.kind is not Kind.EPHEMERAL and not r.leaving]
     only_standing = standing and all(offer.pool.persistent for offer in lane.offers)
     if only_standing and not lane.refusal and not any(_is_up(r, supply) for r in standing):
         return _runner_down(standing[0], lane.pool)
@@ -94,10 +96,13 @@ def _is_up(runner: Runner, supply: Supply) -> bool:
 
 
 def _runner_down(runner: Runner, pool: str | None) -> Wait:
-    if runner.draining:
+    if runner.state is State.UNREGISTERED:
+        state = "is no longer registered with GitHub"
+        step = "Register it again, or add another."
+        if runner.kind is Kind.PERSISTENT:
+            step = f"Run `stablehand runners remove {runner.key}`, and add another."
+    elif runner.draining:
         state, step = "is drained", f"Run `stablehand runners resume {runner.key}`."
-    elif runner.state is State.UNREGISTERED:
-        state, step = "is no longer registered with GitHub", "Register it again, or add another."
     elif runner.kind is Kind.ADOPTED:
         state, step = "is offline", f"Start it: run `./svc.sh start` in {runner.folder}."
     else:

@@ -115,6 +115,8 @@ class Room:
             if host.count_foreign_jobs:
                 usage.jobs = max(usage.jobs, self.reports[name].foreign_jobs)
             self._usage[name] = usage
+        for name, state in states.items():
+            self._usage[name].jobs += state.strays
         for runner in snapshot.runners:
             self.count(runner)
 

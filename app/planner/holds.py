@@ -30,12 +30,15 @@ def split_held(
     beside_idle = _beside_idle_runners(watched, supply, timers)
     holds: Holds = {}
     held_lanes = []
+    running = _running(snapshot) if earlier else set()
     for lane in watched:
         key = _key(lane)
         if key not in beside_idle and key not in earlier:
             continue
         hold = _updated(earlier.get(key, _NO_HOLD), key in beside_idle, timers)
-        held = _held_jobs(lane, hold, snapshot, timers)
+        held = _held_jobs(
+            lane, hold, snapshot, retry=key not in running and _is_stale(hold, timers)
+        )
         if key in beside_idle or held.stop:
             holds[key] = hold
         if jobs := lane.jobs[held]:
@@ -68,13 +71,17 @@ def _updated(hold: Hold, beside_idle: bool, timers: Timers) -> Hold:
     return Hold(idle_since, timers.now if timers.passed(idle_since + HELD_AFTER) else hold.seen_at)
 
 
-def _held_jobs(lane: Lane, hold: Hold, snapshot: Snapshot, timers: Timers) -> slice:
+def _running(snapshot: Snapshot) -> set[tuple[int, Labels]]:
+    return {(job.repo_id, job.labels) for job in snapshot.jobs if job.status is Status.IN_PROGRESS}
+
+
+def _is_stale(hold: Hold, timers: Timers) -> bool:
+    return hold.seen_at is not None and timers.passed(hold.seen_at + RETRY_AFTER)
+
+
+def _held_jobs(lane: Lane, hold: Hold, snapshot: Snapshot, *, retry: bool) -> slice:
+    """Held jobs get only left-over slots, so on a full host one must compete now and then."""
     if hold.seen_at is None:
         return slice(0, 0)
     count = sum(snapshot.queued_at(job) <= hold.seen_at - HELD_AFTER for job in lane.jobs)
-    # Held jobs get only left-over slots, so on a full host one of them must compete now and then.
-    retry = timers.passed(hold.seen_at + RETRY_AFTER) and not any(
-        job.status is Status.IN_PROGRESS and (job.repo_id, job.labels) == _key(lane)
-        for job in snapshot.jobs
-    )
     return slice(1 if retry else 0, count)

@@ -48,7 +48,7 @@ class Lane:
     @property
     def reach(self) -> object:
         """Equal for lanes that have the same candidates."""
-        return id(self.fitting), self.offers
+        return id(self.fitting), self.offers, self.held
 
     def answer(self, wait: Wait) -> None:
         self.answers += (wait,)
@@ -58,6 +58,9 @@ class Lane:
         """The runners that could take one of its jobs, the least special first."""
         pools = {None, *(offer.name for offer in self.offers)}
         able = (r for r in self.fitting if r.pool in pools and r.key in supply.ready)
+        if self.held and not all(offer.pool.persistent for offer in self.offers):
+            # Its group may be what holds the jobs, and a runner that stays is never replaced.
+            able = (r for r in able if not (r.is_standing and r.target.scope == "org"))
         return sorted(able, key=lambda r: (len(r.labels), r.state is not State.IDLE))
 
 

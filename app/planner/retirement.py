@@ -115,9 +115,9 @@ def _is_spare(runner: Runner, snapshot: Snapshot, settings: Settings, floors: Fl
         return False
     repo_ids = {repo.id for repo in snapshot.roster.repos_of(runner.target)}
     active = any(job.repo_id in repo_ids for job in snapshot.jobs)
-    return not active and _queue_is_known(runner.target, snapshot)
+    watched = not repo_ids.isdisjoint(snapshot.coverage)  # not while the App is suspended, say
+    return watched and not active and _queue_is_known(runner.target, snapshot)
 
 
 def _is_lasting(runner: Runner) -> bool:
-    works = runner.state in (State.IDLE, State.BUSY) and not runner.draining and not runner.leaving
-    return works and runner.kind is not Kind.EPHEMERAL
+    return runner.is_standing and runner.state in (State.IDLE, State.BUSY) and not runner.draining

@@ -47,11 +47,10 @@ class Memory:
     holds: Mapping[tuple[int, Labels], Hold] = field(default_factory=dict)  # by repo id
 
     def shifted(self, seconds: float) -> "Memory":
-        """For a clock that has jumped. Holds are dropped, and found again if they last."""
+        """For a clock that has jumped. Holds are found again, and cooldowns are the store's."""
         return Memory(
-            {target: at + seconds for target, at in self.served_at.items()},
-            {key: at + seconds for key, at in self.grown_at.items()},
-            self.swept_at and self.swept_at + seconds,
+            served_at={target: at + seconds for target, at in self.served_at.items()},
+            swept_at=self.swept_at and self.swept_at + seconds,
         )
 
 

@@ -19,8 +19,7 @@ class Supply:
         self._targets: dict[int, tuple[Target, ...]] = {}
         self._fitting: dict[tuple[object, Labels], list[Runner]] = {}
         for runner in snapshot.runners:
-            took_a_job = runner.state in (State.BUSY, State.GONE) and runner.last_job_at is not None
-            if took_a_job and runner.job_id is None:
+            if runner.job_is_unknown:
                 self.unlearned.append(runner)
             if runner.state is not State.GONE:
                 self._by_target.setdefault(runner.target, []).append(runner)

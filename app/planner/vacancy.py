@@ -16,14 +16,16 @@ from app.settings import Pool
 
 # Of several hosts' reasons, the first of these is the job's cause.
 _MOST_TELLING = (Cause.STARTING, Cause.LAUNCH_FAILING, Cause.HOST_LIMIT, Cause.HOST_DOWN)
+_HOLD_NO_PLACE = (State.GONE, State.UNREGISTERED)  # in their pools
 
 
 def supplies(runner: Runner, name: str, pool: Pool) -> bool:
     """Hand-registered runners with a persistent pool's labels count as its own."""
+    if runner.state in _HOLD_NO_PLACE:
+        return False
     if runner.kind is not Kind.ADOPTED:
-        return runner.pool == name and runner.state is not State.GONE
-    alike = pool.persistent and folded(pool.labels) <= folded(runner.labels)
-    return alike and runner.state is not State.UNREGISTERED
+        return runner.pool == name
+    return pool.persistent and folded(pool.labels) <= folded(runner.labels)
 
 
 class Vacancies:
@@ -35,9 +37,20 @@ class Vacancies:
         self._by_target: dict[Target, list[Runner]] = {}
         self._unproven: list[Runner] = []
         self._answers: dict[object, str | Wait] = {}
-        for runner in snapshot.runners:
-            if runner.state is not State.GONE:
-                self._track(runner)
+        self.runners = [runner for runner in snapshot.runners if self._holds_a_place(runner)]
+        for runner in self.runners:
+            self._track(runner)
+
+    def _holds_a_place(self, runner: Runner) -> bool:
+        """One that only a dead host could finish removing must not keep its pool from the rest."""
+        if runner.leaving or runner.state is State.RETIRING:
+            host = self._snapshot.hosts.get(runner.host)
+            if host and host.problem:
+                return False
+        return runner.state not in _HOLD_NO_PLACE
+
+    def is_up(self, host: str) -> bool:
+        return host in self._room.down and not self._room.down[host]
 
     def _track(self, runner: Runner) -> None:
         self._by_pool[runner.pool] += 1
@@ -49,6 +62,11 @@ class Vacancies:
         self._track(runner)
         self._room.count(runner)
         self._answers.clear()
+
+    def reserve(self, offer: Offer, host: str, target: Target) -> None:
+        """Count a runner that is only planned."""
+        kind, labels, now = Kind(offer.pool.lifecycle), offer.labels_on[host], self._snapshot.now
+        self.add(Runner("", kind, offer.name, host, target, labels, State.REGISTERING, now, now))
 
     def remove(self, runner: Runner) -> None:
         self._by_pool[runner.pool] -= 1
@@ -112,7 +130,9 @@ class Vacancies:
             step = "It is retried by itself. The Runners page has the runner's last output."
             return Wait(Cause.LAUNCH_FAILING, detail, step, pool)
         if waive_headroom:
-            refusals = list(short_of_disk(report, report.runner_size, 0))
+            refusals = [
+                r._replace(setting=None) for r in short_of_disk(report, report.runner_size, 0)
+            ]
         else:
             refusals = self._room.refusals(host)
         if refusals:

@@ -54,6 +54,8 @@ class Adoption:
     def _identify(self, found: Adopted, link: Link, known: Runner | None) -> Runner | None:
         """A folder keeps the address of its registration, even after its repo is renamed."""
         if known and (known.github_id, known.name) == (found.github_id, found.name):
+            if self._parts.demand.roster.owner(known.target) is None:  # the App was reinstalled
+                known = replace(known, target=self._target(found.github_url) or known.target)
             return known if known.host == link.name else replace(known, host=link.name)
         target = self._target(found.github_url)
         if target is None:

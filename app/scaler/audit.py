@@ -11,7 +11,7 @@ from functools import partial
 
 from app.github.errors import RunnerBusy
 from app.github.payloads import Registered
-from app.model.roster import RUNNER_PERMISSION, Installation, Repo, Target
+from app.model.roster import RUNNER_PERMISSION, Installation, Repo, Roster, Target
 from app.model.runner import Kind, Runner, State
 from app.scaler.parts import Parts
 
@@ -27,6 +27,7 @@ class Auditor:
     def __init__(self, parts: Parts) -> None:
         self.registered: dict[Target, dict[int, Registered]] = {}  # by GitHub's id
         self._parts = parts
+        self._searched: set[int] = set()
         # What an earlier daemon left is checked at once.
         self._audited_at = {r.target: float("-inf") for r in parts.fleet.runners.values()}
 
@@ -39,6 +40,8 @@ class Auditor:
         for runner in parts.fleet.runners.values():
             by_target[runner.target].append(runner)
             self._audited_at.setdefault(runner.target, now)
+        if any(_is_orphaned(target, parts.demand.roster) for target in by_target):
+            self._search_organizations()
         for target, audited_at in list(self._audited_at.items()):
             if now < audited_at + _interval(by_target.get(target, ()), parts.clock.now()):
                 continue
@@ -48,9 +51,18 @@ class Auditor:
             elif target not in by_target:
                 self._forget(target)
 
+    def _search_organizations(self) -> None:
+        """Once each, for the runners that were registered under an earlier installation."""
+        for id in self._parts.demand.roster.installations.keys() - self._searched:
+            if self._readable(Target("org", id)):
+                self._searched.add(id)
+                self.hurry(Target("org", id))
+
     def _readable(self, target: Target) -> Repo | Installation | None:
         roster = self._parts.demand.roster
         installation = roster.installation_for(target)
+        if installation and target.scope == "org" and not installation.is_org:
+            return None
         allowed = installation and installation.may(RUNNER_PERMISSION[target.scope], "read")
         return roster.owner(target) if allowed else None
 
@@ -74,24 +86,44 @@ class Auditor:
         for runner in expected:
             if runner.kind is not Kind.ADOPTED and runner.key in fleet.runners:
                 self._reconcile(fleet.runners[runner.key], by_name.get(runner.name))
+        self._reclaim(listed, target)
         strays = [found for found in listed if fleet.is_stray(found.name)]
         await self._remove(strays, owner)
         unused = not strays and all(r.target != target for r in fleet.runners.values())
-        if unused and self._audited_at[target] == began:
+        if unused and self._audited_at.get(target) == began:
             self._forget(target)
 
     def _reconcile(self, runner: Runner, found: Registered | None) -> None:
         parts = self._parts
         if found:
             runner = parts.fleet.update(runner.key, github_id=found.id)
+        if runner.leaving or not _is_registered(runner):
+            return
+        if runner.kind is Kind.PERSISTENT:
+            self._reconcile_persistent(runner, found)
+            return
         idle_for = parts.clock.now() - runner.state_since if runner.state is State.IDLE else 0
-        deaf = found and not found.online and idle_for > OFFLINE_LIMIT
-        lost = found is None or (deaf and runner.kind is Kind.EPHEMERAL)
-        if lost and not runner.leaving and _is_registered(runner):
+        if found is None or (not found.online and idle_for > OFFLINE_LIMIT):
             parts.fleet.update(runner.key, leaving=True)
             if runner.state is not State.BUSY:
                 reason = "GitHub sees it as offline." if found else "Its registration is gone."
                 parts.note("retire", runner, reason)
+
+    def _reconcile_persistent(self, runner: Runner, found: Registered | None) -> None:
+        """GitHub forgets a runner that is offline for two weeks, which must not cost its folder."""
+        if found and runner.state is State.UNREGISTERED:
+            self._parts.enter(runner, State.OFFLINE)
+        elif not found and runner.state not in (State.UNREGISTERED, State.BUSY):
+            self._parts.enter(runner, State.UNREGISTERED)
+            reason = "Its registration is gone. Its folder stays until you remove it."
+            self._parts.note("fail", runner, reason)
+
+    def _reclaim(self, listed: list[Registered], target: Target) -> None:
+        fleet = self._parts.fleet
+        for found in listed:
+            runner = fleet.runners.get(found.name)
+            if runner and _is_orphaned(runner.target, self._parts.demand.roster):
+                fleet.update(runner.key, target=target)
 
     async def _remove(self, strays: list[Registered], owner: Repo | Installation) -> None:
         for stray in strays:
@@ -100,6 +132,11 @@ class Auditor:
                 with suppress(RunnerBusy):
                     await self._parts.github.delete_runner(owner, stray.id)
                     log.info("removed the stray registration %s", stray.name)
+
+
+def _is_orphaned(target: Target, roster: Roster) -> bool:
+    """An organization is known by its installation, whose id a reinstall changes."""
+    return target.scope == "org" and target.id not in roster.installations
 
 
 def _is_registered(runner: Runner) -> bool:

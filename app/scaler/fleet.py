@@ -15,19 +15,29 @@ from typing import Any
 
 from app.model.decision import Decision
 from app.model.roster import Target
-from app.model.runner import Runner
+from app.model.runner import Kind, Runner
 from app.store.supply import SupplyStore
 
 log = logging.getLogger(__name__)
 
 MAX_UNSAVED_DECISIONS = 10_000
 
+GrownAt = Mapping[tuple[str, Target], float]  # by paced pool
+
 
 class Fleet:
-    def __init__(self, store: SupplyStore, install_id: str, runners: Iterable[Runner]) -> None:
-        self.runners = {runner.key: runner for runner in runners}
+    def __init__(
+        self, store: SupplyStore, install_id: str, runners: Iterable[Runner], grown_at: GrownAt
+    ) -> None:
         self._store = store
         self._prefix = f"sh-{install_id}-"
+        # A copy of another installation's database gives no say over its runners.
+        self.runners = {
+            runner.key: runner
+            for runner in runners
+            if runner.kind is Kind.ADOPTED or runner.name.startswith(self._prefix)
+        }
+        self.grown_at = grown_at  # replaced, never changed, since a plan may be reading it
         self._unsaved: set[str] = set()
         self._decisions: deque[Decision] = deque(maxlen=MAX_UNSAVED_DECISIONS)
         self._growth: dict[tuple[str, Target], float] = {}
@@ -55,6 +65,7 @@ class Fleet:
         self._unsaved.add(key)
 
     def shift(self, seconds: float) -> None:
+        self.note_growth({key: at + seconds for key, at in self.grown_at.items() if at})
         for runner in list(self.runners.values()):
             last_job_at = runner.last_job_at and runner.last_job_at + seconds
             created_at, state_since = runner.created_at + seconds, runner.state_since + seconds
@@ -67,8 +78,15 @@ class Fleet:
         level = logging.WARNING if decision.verb == "fail" else logging.INFO
         log.log(level, "%s", _log_line(decision))
 
-    def note_growth(self, grown_at: Mapping[tuple[str, Target], float]) -> None:
+    def note_growth(self, grown_at: GrownAt) -> None:
+        self.grown_at = {**self.grown_at, **grown_at}
         self._growth.update(grown_at)
+
+    def cancel_cooldown(self, runner: Runner) -> None:
+        """The one that this runner's launch began, if it began one."""
+        key = (runner.pool or "", runner.target)
+        if self.grown_at.get(key) == runner.created_at:
+            self.note_growth({key: 0.0})
 
     @property
     def saved(self) -> bool:

@@ -21,6 +21,10 @@ from app.store.database import StoreError
 REPO_GROUP_ID = 1  # GitHub demands a group id even where there are no groups
 
 
+class _CalledOff(Exception):
+    pass
+
+
 class Launcher:
     def __init__(self, parts: Parts, groups: Groups) -> None:
         self.counts: Counter[tuple[str, str, str]] = Counter()  # by pool, host and outcome
@@ -45,18 +49,26 @@ class Launcher:
             recipe=pool.recipe,
         )
         parts.fleet.put(runner)
+        if pool.pacing != "immediate" and not by_hand:
+            parts.fleet.note_growth({(launch.pool, launch.target): now})
         parts.note("launch", runner, launch.reason, by_hand=by_hand)
         spec = launch_spec(runner, pool, settings, parts.demand.roster)
-        parts.start(runner, "Launching", partial(self._launch, runner, pool, spec))
+        parts.start(runner, "Launching", partial(self._launch, runner, pool, spec, by_hand))
         return runner
 
-    async def _launch(self, runner: Runner, pool: Pool, spec: LaunchSpec) -> None:
+    async def _launch(self, runner: Runner, pool: Pool, spec: LaunchSpec, by_hand: bool) -> None:
         parts, name = self._parts, runner.pool or ""
         try:
             await parts.fleet.flush()
+            self._confirm(runner, by_hand)
             spec = await self._register(runner, pool, spec)
             parts.backoffs.clear(name, runner.target)
+            self._confirm(runner, by_hand)
             await parts.hosts.link(runner.host).backend.start(spec)
+        except _CalledOff as reason:
+            self.failures[runner.name] = str(reason)
+            parts.note("retire", runner, f"It was not started. {reason}")
+            parts.enter(runner, State.GONE)
         except GitHubError as error:
             parts.backoffs.github_failed(name, runner.target, parts.clock.now(), str(error))
             self._abandon(runner, str(error))
@@ -66,6 +78,19 @@ class Launcher:
         else:
             self.counts[name, runner.host, "started"] += 1
             parts.enter(runner, State.STARTING)
+
+    def _confirm(self, runner: Runner, by_hand: bool) -> None:
+        """GitHub can take minutes to answer, and a person may have said stop meanwhile."""
+        parts, settings = self._parts, self._parts.settings.current
+        pool = settings.pools.get(runner.pool or "")
+        if parts.fleet.runners[runner.key].leaving:
+            raise _CalledOff("It was asked to go.")
+        if runner.host in parts.hosts.drained:
+            raise _CalledOff(f"Host {runner.host} is drained.")
+        if pool is None or pool.recipe != runner.recipe or runner.host not in settings.hosts:
+            raise _CalledOff(f"The settings of pool {runner.pool} have changed.")
+        if settings.autoscale != "live" and not by_hand:
+            raise _CalledOff(f"Autoscale is {settings.autoscale}.")
 
     def _abandon(self, runner: Runner, error: str) -> None:
         """It is cleaned up like any other, since a failed call may still have had its effect."""

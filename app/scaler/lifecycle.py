@@ -49,13 +49,16 @@ class Outcome(NamedTuple):
 
 def advance(runner: Runner, sight: Sight) -> Outcome:
     instance = sight.instance
+    if instance is None:
+        return _missing(_with_job(runner, sight), sight)
     if runner.state is State.GONE:
-        if instance is None or instance.phase is Phase.EXITED:
+        if instance.phase is Phase.EXITED:
             return Outcome(_with_job(runner, sight), Step.CLEAN)
         # A start that reported failure has worked after all, and may already have a job.
         runner = replace(runner, leaving=True)
-    if instance is None:
-        return Outcome(entered(runner, State.GONE, sight.now), Step.CLEAN)
+    unregistered = runner.state is State.UNREGISTERED and not runner.leaving
+    if unregistered and not has_a_job(runner, instance, sight.job):
+        return Outcome(runner)  # its folder stays until a person removes it
     if instance.phase is Phase.EXITED:
         return _exited(_with_job(runner, sight), instance, sight)
     if has_a_job(runner, instance, sight.job):
@@ -99,6 +102,19 @@ def _with_job(runner: Runner, sight: Sight) -> Runner:
     )
 
 
+def _missing(runner: Runner, sight: Sight) -> Outcome:
+    """Its host does not show it, which may only mean that the host has been renamed or moved."""
+    if runner.is_standing and runner.state is not State.REGISTERING:
+        return _offline(runner, sight)
+    working = sight.job is not None and sight.job.status is Status.IN_PROGRESS
+    return Outcome(entered(runner, State.GONE, sight.now), None if working else Step.CLEAN)
+
+
+def _offline(runner: Runner, sight: Sight, failure: str | None = None) -> Outcome:
+    step = None if sight.paused else Step.RESTART
+    return Outcome(entered(runner, State.OFFLINE, sight.now), step, failure)
+
+
 def _starting(runner: Runner, instance: Instance, sight: Sight) -> Outcome:
     if sight.now - runner.state_since < sight.start_timeout:
         return Outcome(runner)
@@ -112,10 +128,8 @@ def _starting(runner: Runner, instance: Instance, sight: Sight) -> Outcome:
 def _exited(runner: Runner, instance: Instance, sight: Sight) -> Outcome:
     worked = instance.took_job or runner.state is State.BUSY
     failure = None if worked else _failure(runner, instance, sight.now)
-    unwanted = runner.leaving or runner.state in (State.REGISTERING, State.RETIRING)
-    if runner.kind is Kind.PERSISTENT and not unwanted:
-        step = None if sight.paused else Step.RESTART
-        return Outcome(entered(runner, State.OFFLINE, sight.now), step, failure)
+    if runner.is_standing and runner.state is not State.REGISTERING:
+        return _offline(runner, sight, failure)
     if worked and runner.last_job_at is None:
         runner = replace(runner, last_job_at=sight.now)
     finished = worked and instance.exit_code == 0 and runner.kind is Kind.EPHEMERAL

@@ -18,7 +18,6 @@ from app.scaler.package import Packages
 from app.scaler.parts import Parts
 from app.scaler.remover import Remover
 from app.settings.layers import did_you_mean
-from app.store.supply import SupplyStore
 
 POLL_INTERVAL = 0.1
 
@@ -27,20 +26,16 @@ class Controls:
     def __init__(
         self,
         parts: Parts,
-        store: SupplyStore,
         launcher: Launcher,
         packages: Packages,
         auditor: Auditor,
         snapshot: Callable[[], Snapshot],
-        wake: Callable[[], None],
     ) -> None:
         self._parts = parts
-        self._store = store
         self._launcher = launcher
         self._packages = packages
         self._auditor = auditor
         self._snapshot = snapshot
-        self._wake = wake
 
     async def add_runner(
         self, pool: str, target_name: str, host: str | None = None, force: bool = False
@@ -71,6 +66,7 @@ class Controls:
 
     async def _add(self, pool: str, target: Target, host: str | None, force: bool) -> Runner:
         while True:
+            self._check_pool(pool)  # the settings can change during a download
             settings = self._parts.settings.current
             launch = launch_by_hand(pool, target, host, force, self._snapshot(), settings)
             if isinstance(launch, Wait):
@@ -133,6 +129,8 @@ class Controls:
         runner = self._own_runner(key, "start")
         if runner.leaving:
             raise Refused(f"Runner {runner.name} is being removed. Add another instead.")
+        if runner.state is State.UNREGISTERED:
+            raise Refused(f"Runner {runner.name} is no longer registered. Add another instead.")
         self._parts.fleet.update(runner.key, draining=False)
         self._parts.note("resume", runner, "It takes jobs again.", by_hand=True)
         await self._save()
@@ -146,7 +144,7 @@ class Controls:
 
     async def _set_drained(self, name: str, verb: Literal["drain", "resume"], effect: str) -> str:
         self._check_host(name)
-        await self._store.set_drained(name, verb == "drain")
+        await self._parts.store.set_drained(name, verb == "drain")
         drained = self._parts.hosts.drained
         (drained.add if verb == "drain" else drained.discard)(name)
         sentence = f"Host {name} {effect}."
@@ -156,7 +154,7 @@ class Controls:
         return sentence
 
     async def _save(self) -> None:
-        self._wake()
+        self._parts.wake.set()
         await self._parts.fleet.flush()
 
     def _check_pool(self, name: str) -> None:

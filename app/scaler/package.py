@@ -29,8 +29,9 @@ class Packages:
         self._fetched.pop(link, None)
 
     def keep_fresh(self) -> None:
-        roster = self._parts.demand.roster
-        for link in self._parts.hosts.links.values():
+        roster, links = self._parts.demand.roster, self._parts.hosts.links
+        self.problems = {host: text for host, text in self.problems.items() if host in links}
+        for link in links.values():
             usable = link.state.heartbeat_at is not None and not link.state.problem
             if usable and self._is_due(link) and any(_owners(link.name, link.settings, roster)):
                 doing = f"Fetching the runner for host {link.name}"

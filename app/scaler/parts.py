@@ -1,6 +1,8 @@
 """What the scaler's modules work on together."""
 
+import asyncio
 from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 from app.clock import Clock
 from app.github.client import GitHub
@@ -9,10 +11,21 @@ from app.model.runner import Runner, State
 from app.scaler.backoffs import Backoffs
 from app.scaler.chores import Chores, Work
 from app.scaler.fleet import Fleet
-from app.scaler.hosts import Hosts
+from app.scaler.hosts import Hosts, Link
 from app.scaler.lifecycle import entered
 from app.settings.live import LiveSettings
 from app.store.demand import DemandStore
+from app.store.supply import SupplyStore
+
+
+class Basics(NamedTuple):
+    """What the daemon gives the scaler."""
+
+    settings: LiveSettings
+    clock: Clock
+    demand: DemandStore
+    store: SupplyStore
+    github: GitHub
 
 
 @dataclass(frozen=True)
@@ -20,11 +33,26 @@ class Parts:
     settings: LiveSettings
     clock: Clock
     demand: DemandStore
+    store: SupplyStore
     github: GitHub
     fleet: Fleet
     hosts: Hosts
     chores: Chores
     backoffs: Backoffs
+    wake: asyncio.Event  # set to have another plan made
+
+    @classmethod
+    async def open(cls, basics: Basics, install_id: str, tasks: asyncio.TaskGroup) -> Self:
+        """Take over the runners that an earlier daemon left. Steps will run in `tasks`."""
+        wake = asyncio.Event()
+
+        def link_to(host: str) -> Link:
+            return Link(host, basics.settings.current, install_id, basics.clock, wake.set)
+
+        store = basics.store
+        fleet = Fleet(store, install_id, await store.runners(), await store.growth())
+        hosts = Hosts(tasks, link_to, await store.drained_hosts())
+        return cls(*basics, fleet, hosts, Chores(tasks, basics.clock, wake.set), Backoffs(), wake)
 
     def note(self, verb: Verb, runner: Runner, reason: str, *, by_hand: bool = False) -> None:
         target = self.demand.roster.name_of(runner.target)

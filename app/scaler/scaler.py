@@ -7,97 +7,57 @@ from pathlib import Path
 
 from app.advisor.service import Advisor
 from app.backends.base import BackendError
-from app.clock import Clock, Signal
-from app.github.client import GitHub
-from app.model.runner import Kind, State
+from app.clock import Signal
+from app.model.runner import Kind
 from app.planner import Plan, Snapshot, plan
 from app.planner.snapshot import Memory
 from app.scaler.adoption import Adoption
 from app.scaler.audit import Auditor
-from app.scaler.backoffs import Backoffs
-from app.scaler.chores import Chores
-from app.scaler.fleet import Fleet
 from app.scaler.groups import Groups
-from app.scaler.hosts import Hosts, Link
 from app.scaler.journal import Journal
 from app.scaler.launcher import Launcher
 from app.scaler.manual import Controls
 from app.scaler.package import Packages
+from app.scaler.pairing import Pairing
 from app.scaler.parts import Parts
 from app.scaler.snapshot import Snapshots
+from app.scaler.strays import Strays
 from app.scaler.supervisor import Supervisor
 from app.settings import Settings
-from app.settings.live import LiveSettings
-from app.store.database import StoreError
-from app.store.demand import DemandStore
-from app.store.supply import SupplyStore
 
 log = logging.getLogger(__name__)
 
 TICK = 5.0
 BUSY_TICK = 1.0  # while there are runners, whose deadlines and retries need a look
-SAMPLE_INTERVAL = 60.0
 LARGE_QUEUE = 500  # planned in a thread, so that webhooks are answered meanwhile
 REST_FACTOR = 7  # planning takes at most an eighth of the time, however fast changes come
+LONGEST_REST = 2.0  # after a pass that a frozen or swapping machine made slow
 CLOCK_JUMP = 5.0
 
 
 class Scaler:
-    def __init__(
-        self,
-        parts: Parts,
-        store: SupplyStore,
-        advisor: Advisor,
-        memory: Memory,
-        wake: asyncio.Event,
-    ) -> None:
+    def __init__(self, parts: Parts, advisor: Advisor) -> None:
         self._parts = parts
-        self._store = store
-        self._memory = memory
-        self._wake = wake
+        self._memory = Memory()
         self._groups = Groups(parts)
         self._packages = Packages(parts)
         self._auditor = Auditor(parts)
         self._adoption = Adoption(parts, self._auditor)
         self._launcher = Launcher(parts, self._groups)
         self._supervisor = Supervisor(parts, self._launcher, self._packages)
+        self._strays = Strays(parts)
+        self._pairing = Pairing(parts)
         self._snapshots = Snapshots(parts, self._groups, self._packages, self._adoption, advisor)
         self._journal = Journal()
         self._planned = asyncio.Event()
         self._clock_offset = parts.clock.now() - parts.clock.monotonic()
-        self.controls = Controls(
-            parts, store, self._launcher, self._packages, self._auditor, self._look, wake.set
-        )
+        self.controls = Controls(parts, self._launcher, self._packages, self._auditor, self._look)
         self.changed = Signal()
         self.progress_at = parts.clock.monotonic()
         self.snapshot = self._look()
         self.plan = Plan()
         for source in (parts.demand, parts.settings, advisor):
-            source.changed.connect(wake.set)
-
-    @classmethod
-    async def open(
-        cls,
-        tasks: asyncio.TaskGroup,
-        settings: LiveSettings,
-        clock: Clock,
-        demand: DemandStore,
-        store: SupplyStore,
-        github: GitHub,
-        advisor: Advisor,
-        install_id: str,
-    ) -> "Scaler":
-        """Take over the runners that an earlier daemon left. Its steps will run in `tasks`."""
-        wake = asyncio.Event()
-
-        def link_to(host: str) -> Link:
-            return Link(host, settings.current, install_id, clock, wake.set)
-
-        fleet = Fleet(store, install_id, await store.runners())
-        hosts = Hosts(tasks, link_to, await store.drained_hosts())
-        chores = Chores(tasks, clock, wake.set)
-        parts = Parts(settings, clock, demand, github, fleet, hosts, chores, Backoffs())
-        return cls(parts, store, advisor, Memory(grown_at=await store.growth()), wake)
+            source.changed.connect(parts.wake.set)
 
     @property
     def launches(self) -> Counter[tuple[str, str, str]]:
@@ -117,7 +77,7 @@ class Scaler:
 
     async def settled(self) -> None:
         """Wait for the plan to catch up with the store, unless the queue is too large for that."""
-        if self._wake.is_set() and len(self._parts.demand.jobs) < LARGE_QUEUE:
+        if self._parts.wake.is_set() and len(self._parts.demand.jobs) < LARGE_QUEUE:
             await self._planned.wait()
 
     async def run(self) -> None:
@@ -126,23 +86,19 @@ class Scaler:
             began = clock.monotonic()
             await self._pass()
             self.progress_at = clock.monotonic()
-            await clock.sleep((self.progress_at - began) * REST_FACTOR)
-            await clock.wait(self._wake, self._time_to_next_pass())
+            await clock.sleep(min((self.progress_at - began) * REST_FACTOR, LONGEST_REST))
+            await clock.wait(self._parts.wake, self._time_to_next_pass())
 
     async def _pass(self) -> None:
         parts = self._parts
-        self._follow_the_clock()
         settings = parts.settings.current
-        occupied = {r.host for r in parts.fleet.runners.values() if r.kind is not Kind.ADOPTED}
-        parts.hosts.follow(settings, occupied)
-        self._supervisor.tend()
-        self._adoption.follow()
+        self._catch_up(settings)
         snapshot = self._look()
         if len(snapshot.jobs) < LARGE_QUEUE:
             result = plan(snapshot, settings)
         else:
             result = await asyncio.to_thread(plan, snapshot, settings)
-        if settings is parts.settings.current:
+        if settings is parts.settings.current and not self._overtaken(snapshot):
             self._carry_out(result, snapshot, settings)
         self.snapshot, self.plan = snapshot, result
         self._start_chores(settings)
@@ -150,14 +106,27 @@ class Scaler:
         self._planned.clear()
         self.changed.send()
 
+    def _catch_up(self, settings: Settings) -> None:
+        parts = self._parts
+        self._follow_the_clock()
+        occupied = {r.host for r in parts.fleet.runners.values() if r.kind is not Kind.ADOPTED}
+        parts.hosts.follow(settings, occupied)
+        self._supervisor.tend()
+        self._strays.sweep()
+        self._adoption.follow()
+        self._pairing.ask()
+
     def _look(self) -> Snapshot:
         return self._snapshots.take(self._memory)
 
+    def _overtaken(self, snapshot: Snapshot) -> bool:
+        """Whether a person has added a runner or drained a host while a thread planned."""
+        added = self._parts.fleet.runners.keys() - {runner.key for runner in snapshot.runners}
+        in_use = {name for name, host in snapshot.hosts.items() if not host.drained}
+        return bool(added or in_use & self._parts.hosts.drained)
+
     def _carry_out(self, result: Plan, snapshot: Snapshot, settings: Settings) -> None:
         live, fleet = settings.autoscale == "live", self._parts.fleet
-        before = self._memory.grown_at
-        if result.memory.grown_at is not before:
-            fleet.note_growth(dict(result.memory.grown_at.items() - before.items()))
         self._memory = result.memory
         for launch in result.launches if live else ():
             self._launcher.begin(launch, settings)
@@ -169,7 +138,7 @@ class Scaler:
             for decision in self._journal.news(result, snapshot.roster, snapshot.now, not live):
                 fleet.note(decision)
         if live and result.launches:
-            self._wake.set()
+            self._parts.wake.set()
 
     def _start_chores(self, settings: Settings) -> None:
         parts = self._parts
@@ -201,19 +170,3 @@ class Scaler:
         self._memory = self._memory.shifted(jump)
         for link in parts.hosts.links.values():
             link.shift(jump)
-
-    async def sample(self) -> None:
-        """Store the queue and each host's reading once a minute."""
-        while True:
-            await self._parts.clock.sleep(SAMPLE_INTERVAL)
-            snapshot, result = self.snapshot, self.plan
-            hosts = {
-                name: (result.hosts[name].jobs, state.report.reading)
-                for name, state in snapshot.hosts.items()
-                if name in result.hosts and state.heartbeat_at and not state.problem
-            }
-            running = sum(runner.state is State.BUSY for runner in snapshot.runners)
-            try:
-                await self._store.add_samples(snapshot.now, result.queued, running, hosts)
-            except StoreError as error:
-                log.warning("a sample was not stored: %s", error)

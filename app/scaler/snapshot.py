@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from app.advisor.service import Advisor
+from app.backends.base import Phase
 from app.model.host import HostState
 from app.model.roster import Target
 from app.planner.snapshot import Backoff, Memory, Snapshot
@@ -11,6 +12,7 @@ from app.scaler.groups import Groups
 from app.scaler.hosts import Link
 from app.scaler.package import Packages
 from app.scaler.parts import Parts
+from app.scaler.strays import strays_on
 
 SKEW_NOISE = 2.0  # it is measured in whole seconds, across the network
 
@@ -36,7 +38,7 @@ class Snapshots:
             runs=dict(demand.runs),
             coverage=dict(demand.coverage),
             runners=list(parts.fleet.runners.values()),
-            memory=memory,
+            memory=replace(memory, grown_at=parts.fleet.grown_at),
             backoffs={**parts.backoffs.current, **self._without_a_package(now)},
             groups=self._groups.by_pool(),
             wants=self._advisor.wants,
@@ -54,7 +56,8 @@ class Snapshots:
         if settings.autoscale != "live" or not in_use:
             report = replace(report, preparing=None)  # nothing is being fetched
         drained = self._parts.hosts.is_drained(link, settings)
-        return replace(link.state, report=report, drained=drained)
+        strays = sum(stray.phase is not Phase.EXITED for stray in strays_on(link, self._parts))
+        return replace(link.state, report=report, drained=drained, strays=strays)
 
     def _without_a_package(self, now: float) -> dict[tuple[str, str | Target], Backoff]:
         """To a waiting job, a download that keeps failing is a launch that keeps failing."""

@@ -1,5 +1,6 @@
 """Runners, drains, cooldowns, decisions and the samples of each minute."""
 
+import asyncio
 import json
 import sqlite3
 from collections.abc import Iterable, Mapping
@@ -11,6 +12,7 @@ from app.model.host import Reading
 from app.model.roster import Target
 from app.model.runner import Kind, Runner, State
 from app.store.database import Database
+from app.store.spares import Spares
 
 _PUT_RUNNER = """
     REPLACE INTO runners VALUES (
@@ -29,9 +31,12 @@ _AGEING = {"decisions": "at", "host_samples": "at", "queue_samples": "at", "grow
 class SupplyStore:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._spares = Spares(database.path.with_name("persistent"))
 
     async def runners(self) -> list[Runner]:
-        return [_runner(row) for row in await self._database.read("SELECT * FROM runners")]
+        """A spare copy is written first, so it is never the older one."""
+        stored = map(_runner, await self._database.read("SELECT * FROM runners"))
+        return list({runner.key: runner for runner in (*stored, *self._spares.load())}.values())
 
     async def growth(self) -> dict[tuple[str, Target], float]:
         rows = await self._database.read("SELECT pool, scope, target_id, grown_at FROM growth")
@@ -44,6 +49,8 @@ class SupplyStore:
         growth: Mapping[tuple[str, Target], float],
     ) -> None:
         """One transaction. `runners` is by key, with None for each that is gone."""
+        if persistent := self._spares.among(runners):
+            await asyncio.to_thread(self._spares.save, persistent)
         async with self._database.transaction() as db:
             if present := [_row(runner) for runner in runners.values() if runner]:
                 await db.executemany(_PUT_RUNNER, present)

@@ -86,6 +86,14 @@ def test_an_org_runner_covers_any_repo_of_the_organization():
     assert [launch.target for launch in world.plan().launches] == [ORG]
 
 
+def test_a_thousand_repos_can_share_their_organizations_runners():
+    world = World(pools={"build": {"scope": "org"}})
+    for number in range(1000):
+        world.runner(State.STARTING)
+        world.queue(repo=f"r{number}")
+    assert world.why(world.queue()).cause == "host-limit"
+
+
 @pytest.mark.parametrize(
     ("job", "cause", "words"),
     [

@@ -6,7 +6,7 @@ from app.model.job import Status
 from app.model.roster import Certainty
 from app.model.runner import State
 from app.planner.snapshot import Memory
-from tests.planner.world import DAY, HOUR, World
+from tests.planner.world import DAY, HOUR, ORG, World
 
 PERSISTENT = {"lifecycle": "persistent"}
 
@@ -108,7 +108,8 @@ def test_an_unused_duplicate_goes_and_the_first_runner_stays():
 
 
 @pytest.mark.parametrize(
-    "condition", ["young", "used", "busy", "work", "unknown", "first offline", "growth", "sweep"]
+    "condition",
+    ["young", "used", "busy", "work", "unknown", "unwatched", "first offline", "growth", "sweep"],
 )
 def test_each_condition_blocks_shrinking_on_its_own(condition):
     world, duplicate = ready_to_shrink()
@@ -123,6 +124,8 @@ def test_each_condition_blocks_shrinking_on_its_own(condition):
             world.queue(labels=["ubuntu-latest"], status=Status.IN_PROGRESS)
         case "unknown":
             world.certainty["web"] = Certainty.UNKNOWN
+        case "unwatched":
+            world.extra["coverage"] = {}
         case "first offline":
             first = next(iter(world.runners.values()))
             world.runners[first.name] = replace(first, state=State.OFFLINE)
@@ -148,6 +151,27 @@ def test_a_duplicate_that_works_every_weekday_survives_the_weekend():
 def test_a_trimmed_repo_gets_a_first_runner_only_if_the_pool_says_so():
     world = fleet()
     assert world.why(world.queue(ago=600)).cause == "unserved"
+
+
+def test_neither_an_ephemeral_runner_nor_a_leaving_one_is_a_repos_first():
+    world = World(pools={"build": PERSISTENT, "lint": {"labels": ["lint"]}})
+    world.runner(State.BUSY, "lint")
+    world.runner(State.BUSY, leaving=True)
+    assert (world.why(world.queue(ago=600)).cause, world.plan().launches) == ("unserved", [])
+
+
+def test_a_runner_without_a_registration_is_kept_but_holds_no_place():
+    world = fleet(provision_unserved=True, max=1, max_per_repo=1)
+    world.runner(State.UNREGISTERED, ago=99 * DAY)
+    world.queue(ago=600)
+    assert (len(world.plan().launches), world.plan().retirements) == (1, [])
+
+
+def test_a_runner_on_a_drained_host_is_not_called_broken():
+    world = fleet()
+    world.runner(State.OFFLINE)
+    world.hosts["local"] = replace(world.hosts["local"], drained=True)
+    assert "hosts resume local" in world.why(world.queue(ago=600)).next_step
 
 
 def test_a_first_runner_waives_headroom_but_needs_room_for_itself():
@@ -197,3 +221,12 @@ def test_adopted_runners_count_towards_a_persistent_pools_limit():
     world = fleet(max_per_repo=1)
     world.runner(State.BUSY, None, labels=("self-hosted", "build"))
     assert world.why(world.queue(ago=600)).cause == "pool-limit"
+
+
+def test_an_organizations_runner_that_gets_no_job_does_not_keep_a_pool_from_it():
+    world = World()
+    world.max_parallel = 0  # as when its group does not admit the repo
+    world.runner(pool=None, labels=("build",), target=ORG)
+    world.queue()
+    world.run(120, step=10)
+    assert [runner.target for runner in world.launched] == [world.target()]

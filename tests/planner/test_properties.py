@@ -1,4 +1,5 @@
 from collections import Counter
+from dataclasses import replace
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -10,6 +11,7 @@ from tests.planner.world import World
 
 LABELS = st.lists(st.sampled_from("abc"), unique=True, max_size=3)
 REPOS = st.sampled_from(["web", "api", "docs"])
+RARELY = st.sampled_from([False, False, True])
 
 
 @st.composite
@@ -19,6 +21,7 @@ def pools(draw, lifecycles):
         "scope": draw(st.sampled_from(["repo", "org"])),
         "max": draw(st.none() | st.integers(1, 6)),
     }
+    pool["provision_unserved"] = pool["lifecycle"] == "persistent" and draw(st.booleans())
     if pool["scope"] == "org":
         return pool | {"min": draw(st.integers(0, 1))}
     return pool | {"max_per_repo": draw(st.none() | st.integers(1, 3))}
@@ -38,8 +41,14 @@ def worlds(draw, lifecycles=("ephemeral", "persistent"), states=tuple(State)):
         labels, ago = draw(LABELS), draw(st.integers(0, 900))
         world.queue(draw(st.integers(1, 5)), draw(REPOS), labels, ago=ago, lasts=5)
     for _ in range(draw(st.integers(0, 6)) if states else 0):
-        state, pool = draw(st.sampled_from(states)), draw(st.sampled_from(list(named)))
-        world.runner(state, pool, draw(REPOS), ago=draw(st.sampled_from([0, 30, 500, 10**6])))
+        state, pool = draw(st.sampled_from(states)), draw(st.sampled_from([*named, None]))
+        persistent = pool is None or named[pool]["lifecycle"] == "persistent"
+        host = "local" if persistent else draw(st.sampled_from(list(hosts)))
+        fields = {"leaving": draw(RARELY)} if pool else {"labels": tuple(draw(LABELS))}
+        ago = draw(st.sampled_from([0, 30, 500, 10**6]))
+        world.runner(state, pool, draw(REPOS), ago=ago, host=host, **fields)
+    if states and draw(RARELY):
+        world.hosts["far"] = replace(world.hosts["far"], drained=True)
     return world
 
 
@@ -49,19 +58,21 @@ def usage(world):
     for runner in world.runners.values():
         if runner.state is State.GONE:
             continue
-        host, pool = world.settings.hosts[runner.host], world.settings.pools[runner.pool]
-        counts = {("runners", runner.host): host.max_runners, ("max", runner.pool): pool.max}
+        host, pool = world.settings.hosts[runner.host], world.settings.pools.get(runner.pool)
+        first = runner in world.launched and pool.provision_unserved  # which may waive headroom
+        counts = {} if first else {("runners", runner.host): host.max_runners}
         if runner.kind is Kind.EPHEMERAL or runner.state is State.BUSY:
             counts["ceiling", runner.host] = host.ceiling
-        if runner.target.scope == "repo":
-            counts[runner.pool, runner.target] = pool.max_per_repo
+        if pool and runner.state is not State.UNREGISTERED:
+            counts["max", runner.pool] = pool.max
+            if runner.target.scope == "repo":
+                counts[runner.pool, runner.target] = pool.max_per_repo
         used.update(counts.keys())
         limits |= counts
     return used, limits
 
 
-@given(worlds())
-def test_no_launch_exceeds_a_limit(world):
+def no_launch_exceeds_a_limit(world):
     before, _ = usage(world)
     world.act()
     world.runners |= {runner.name: runner for runner in world.retired}  # they are not gone yet
@@ -69,8 +80,7 @@ def test_no_launch_exceeds_a_limit(world):
     assert all(limits[k] is None or n <= max(limits[k], before[k]) for k, n in after.items())
 
 
-@given(worlds())
-def test_no_job_counts_twice(world):
+def no_job_counts_twice(world):
     result = world.plan()
     for_jobs = [launch for launch in result.launches if "queued" in launch.reason]
     starting = [wait for wait in result.waits.values() if wait.cause == "starting"]
@@ -79,15 +89,13 @@ def test_no_job_counts_twice(world):
     assert len(starting) == len(named) + len(for_jobs)
 
 
-@given(worlds())
-def test_only_idle_runners_are_retired_and_each_once(world):
+def only_idle_runners_are_retired_and_each_once(world):
     retired = [retire.runner for retire in world.plan().retirements]
     assert all(runner.state is State.IDLE for runner in retired)
     assert len(retired) == len(set(retired))
 
 
-@given(worlds())
-def test_every_waiting_job_has_a_cause_evidence_and_a_next_step(world):
+def every_waiting_job_has_a_cause_evidence_and_a_next_step(world):
     waits = world.plan().waits
     assert waits.keys() == {job.id for job in world.jobs.values() if job.status is Status.QUEUED}
     assert all(
@@ -95,14 +103,45 @@ def test_every_waiting_job_has_a_cause_evidence_and_a_next_step(world):
     )
 
 
-@given(worlds())
-def test_a_steady_state_yields_an_empty_plan(world):
+def a_steady_state_yields_an_empty_plan(world):
     world.act()
     while world.retired:  # a freed slot is filled by the plan after it
         world.retired.clear()
         world.act()
     result = world.plan()
     assert (result.launches, result.retirements) == ([], [])
+
+
+def no_job_waits_beside_free_room(world):
+    world.act()
+    world.act()  # a freed slot is filled by the plan after it
+    result = world.plan()
+    for wait in result.waits.values():
+        if wait.cause == "host-limit" and not world.settings.pools[wait.pool].persistent:
+            assert all(host.refusals or host.down for host in result.hosts.values())
+
+
+def nothing_starts_on_a_drained_host(world):
+    assert not any(world.hosts[launch.host].drained for launch in world.plan().launches)
+
+
+PROMISES = (
+    no_launch_exceeds_a_limit,
+    no_job_counts_twice,
+    only_idle_runners_are_retired_and_each_once,
+    every_waiting_job_has_a_cause_evidence_and_a_next_step,
+    a_steady_state_yields_an_empty_plan,
+    no_job_waits_beside_free_room,
+    nothing_starts_on_a_drained_host,
+)
+
+
+@settings(max_examples=250)
+@given(worlds())
+def test_every_plan_keeps_its_promises(world):
+    """Each world is held to all of them, since making one costs more than planning it."""
+    for promise in PROMISES:
+        promise(world.copy())
 
 
 @settings(max_examples=40)

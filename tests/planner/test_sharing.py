@@ -98,6 +98,16 @@ def test_a_drain_retires_idle_runners_and_spares_busy_ones():
     assert [retire.runner for retire in world.plan().retirements] == [idle]
 
 
+@pytest.mark.parametrize(("leaving", "launches"), [(False, 0), (True, 1)])
+def test_runners_that_ended_with_their_host_do_not_use_up_their_pool(leaving, launches):
+    far = {"backend": "kubernetes", "ceiling": 2}
+    world = World(hosts={"far": far}, pools={"build": {"max": 1}})
+    world.runner(State.BUSY, host="far", leaving=leaving)
+    world.hosts["far"] = replace(world.hosts["far"], problem="It does not answer.")
+    world.queue()
+    assert len(world.plan().launches) == launches
+
+
 def test_an_idle_runner_with_outdated_trust_is_replaced():
     world = World()
     outdated = world.runner(recipe="looser")

@@ -1,5 +1,6 @@
 """A fleet and a GitHub small enough to reason about, around the real planner on a virtual clock."""
 
+import copy
 import itertools
 from dataclasses import replace
 
@@ -39,6 +40,11 @@ class World:
         self.max_parallel = None
         self.launched, self.retired, self.finished = [], [], []
         self._durations, self._ids = {}, itertools.count(1)
+
+    def copy(self):
+        twin = copy.copy(self)
+        twin.runners, twin.launched, twin.retired = dict(self.runners), [], []
+        return twin
 
     def repo(self, name="web", **fields):
         if name not in self.repos or fields:

@@ -68,6 +68,27 @@ def test_a_persistent_runner_restarts_after_an_update_unless_drained(paused, ste
     assert (outcome.runner.state, outcome.step, outcome.failure) == (State.OFFLINE, step, None)
 
 
+@pytest.mark.parametrize("state", [State.BUSY, State.GONE])
+def test_a_runner_that_its_host_no_longer_shows_stays_registered_during_its_job(state):
+    runner, done = replace(RUNNER, state=state), replace(JOB, status=Status.COMPLETED)
+    assert [advance(runner, Sight(9, None, job)).step for job in (JOB, done)] == [None, Step.CLEAN]
+
+
+@pytest.mark.parametrize("state", [State.IDLE, State.BUSY, State.OFFLINE, State.UNREGISTERED])
+@pytest.mark.parametrize("instance", [LISTENING, exited(0), exited(1), exited(None)])
+def test_a_persistent_runner_is_removed_only_when_it_is_to_leave(state, instance):
+    runner = replace(RUNNER, kind=Kind.PERSISTENT, state=state)
+    assert advance(runner, Sight(9, instance)).step in (None, Step.RESTART)
+    assert advance(replace(runner, leaving=True), Sight(9, instance)).step in (
+        Step.RETIRE,
+        Step.CLEAN,
+    )
+
+
+def test_a_persistent_runner_that_its_host_has_forgotten_is_started_again():
+    assert advance(replace(RUNNER, kind=Kind.PERSISTENT), Sight(9, None)).step is Step.RESTART
+
+
 def test_a_persistent_runners_earlier_job_is_not_taken_for_its_new_one():
     earlier = replace(JOB, status=Status.COMPLETED)
     runner = replace(RUNNER, kind=Kind.PERSISTENT, job_id=earlier.id)
