@@ -1,7 +1,11 @@
 """Runners that misbehave, and a GitHub that misreports them, on a clock that skips the waits."""
 
+import threading
+
 import pytest
 
+from app.planner import plan
+from app.scaler import scaler
 from app.simulator import JobSpec
 from tests.support.waiting import eventually
 
@@ -19,17 +23,83 @@ async def test_a_registration_whose_reply_was_lost_is_removed_and_the_job_served
         assert job.runner.name != lost.name
 
 
+async def test_a_launch_in_flight_is_called_off_by_leaving_live_or_by_a_drain(hurried):
+    async with hurried.running(poll=SLOW_POLL) as sim:
+        job = sim.queue(hurried.repo, ["build"])
+        for stop in (
+            lambda: hurried.set("autoscale", "off"),
+            lambda: hurried.call("POST", "/api/v1/hosts/local/drain"),
+        ):
+            stall, made = sim.faults.stall(path="jitconfig"), len(sim.runners.made)
+            await hurried.set("autoscale", "live")
+            await eventually(lambda stall=stall: stall.struck)
+            await stop()
+            stall.clear()
+            await eventually(lambda made=made: len(sim.runners.made) > made)
+            await hurried.until_clean()
+            assert job.runner is None
+
+
+async def test_a_stalled_plan_shows_in_health_and_does_not_override_a_drain(hurried, monkeypatch):
+    planning, go_on = threading.Event(), threading.Event()
+
+    def stalling(snapshot, settings):
+        result = plan(snapshot, settings)
+        if result.launches:
+            planning.set()
+            go_on.wait(60)
+        return result
+
+    async def health_is(status):
+        reply = await hurried.request("GET", "/healthz")
+        return reply.status == status and await reply.json()
+
+    monkeypatch.setattr(scaler, "LARGE_QUEUE", 0)
+    monkeypatch.setattr(scaler, "plan", stalling)
+    async with hurried.running(poll=SLOW_POLL) as sim:
+        job = sim.queue(hurried.repo, ["build"])
+        await eventually(planning.is_set)
+        await hurried.call("POST", "/api/v1/hosts/local/drain")
+        await hurried.clock.skip(200, step=50)
+        assert "scaler" in (await eventually(lambda: health_is(503)))["stalled"]
+        go_on.set()
+        await hurried.until_cause(job, "host-down")
+        await eventually(lambda: health_is(200))
+        assert "launch" not in [d.verb for d in await hurried.services.supply.decisions(9)]
+
+
+async def test_a_runner_without_a_row_keeps_its_job_and_its_slot(hurried):
+    one_slot = {"local": {"ceiling": 1}}
+    async with hurried.running(hosts=one_slot, poll=SLOW_POLL) as sim:
+        running = sim.queue(hurried.repo, ["build"], duration=None)
+        await hurried.until_runners(1, "busy")
+    for file in hurried.state_dir.glob("stablehand.db*"):
+        file.unlink()
+    waiting = sim.queue(hurried.repo, ["build"])
+    async with hurried.running():
+        await hurried.until_cause(waiting, "host-limit")
+        await hurried.clock.skip(90, step=10)
+        sim.runs.finish(running)
+        await eventually(lambda: waiting.conclusion == running.conclusion == "success")
+        await hurried.until_clean()
+    assert sim.runs.peak_running == 1
+
+
 async def test_a_crash_loop_backs_off_shows_its_output_and_recovers(hurried):
-    async with hurried.running(hosts={"local": {"ceiling": 4}}) as sim:
+    async with hurried.running(hosts={"local": {"ceiling": 30}}, poll=SLOW_POLL) as sim:
+        earlier = sim.queue(hurried.repo, ["build"], duration=None)
+        await hurried.until_runners(1, "busy")
         fault = sim.faults.break_runners("crash-at-start")
+        await hurried.until_cause(sim.queue(hurried.repo, ["build"]), "launch-failing")
         run = sim.runs.create(hurried.repo, JobSpec("test", ["build"], matrix=10))
         await hurried.until_cause(run.jobs[-1], "launch-failing")
+        sim.runs.finish(earlier)  # which says nothing about new runners
         [failing] = (await hurried.get("/api/v1/hosts"))["failing"]
         assert failing["output"]
         await hurried.clock.skip(30, step=0.5)
-        assert len(sim.runners.made) < 10
+        assert len(sim.runners.made) - 1 < 10
         fault.clear()
-        await hurried.clock.until(lambda: sim.runs.peak_running, within=120, step=0.5)
+        await hurried.clock.until(lambda: run.jobs[0].runner, within=120, step=0.5)
         await eventually(lambda: run.conclusion == "success")
         await hurried.until_clean()
 
@@ -115,20 +185,17 @@ async def test_an_outage_destroys_nothing_and_leaving_live_does_not_stop_clean_u
         await hurried.until_clean()
 
 
-async def test_a_second_repo_gets_one_of_the_next_two_slots(stable):
-    sim = stable.sim
-    other = sim.add_repo("acme/api")
-    await stable.start()
-    sim.runs.create(stable.repo, JobSpec("test", ["build"], None, matrix=20))
-    await stable.until_runners(2, "busy")
-    single = sim.queue(other, ["build"], duration=None)
-    assert (
-        "2 jobs running, at the ceiling of 2"
-        in (await stable.until_cause(single, "host-limit"))["detail"]
-    )
-    sim.runs.finish(next(iter(sim.runs.running)))
-    await eventually(lambda: single.runner)
-    assert (len(sim.runners.made), sim.runs.peak_running) == (3, 2)
+async def test_a_second_repo_gets_one_of_the_next_two_slots(hurried):
+    other = hurried.sim.add_repo("acme/api")
+    async with hurried.running() as sim:
+        sim.runs.create(hurried.repo, JobSpec("test", ["build"], None, matrix=20))
+        await hurried.until_runners(2, "busy")
+        single = sim.queue(other, ["build"], duration=None)
+        why = await hurried.until_cause(single, "host-limit")
+        assert "2 jobs running, at the ceiling of 2" in why["detail"]
+        sim.runs.finish(next(iter(sim.runs.running)))
+        await eventually(lambda: single.runner)
+        assert (len(sim.runners.made), sim.runs.peak_running) == (3, 2)
 
 
 async def test_jobs_under_max_parallel_all_run_on_two_runners(hurried):

@@ -30,54 +30,56 @@ async def test_one_job_gets_one_runner_and_leaves_nothing(stable):
     assert (await stable.get("/api/v1/demand"))["queued"] == 0
 
 
-async def test_a_matrix_runs_side_by_side_and_its_tail_is_not_stranded(stable):
-    sim = stable.sim
-    await stable.start(hosts={"local": {"ceiling": 8}})
-    run = sim.runs.create(stable.repo, JobSpec("test", ["build"], None, matrix=8))
-    await eventually(lambda: len(sim.runs.running) == 8)
-    assert len(sim.runners.made) == 8
-    for job in run.jobs:
-        sim.runs.finish(job)
-    run = sim.runs.create(stable.repo, JobSpec("test", ["build"], 0.3, matrix=12))
-    await eventually(lambda: run.conclusion == "success")
-    await stable.until_clean()
-    assert (sim.runs.peak_running, len(sim.runners.made)) == (8, 20)
+async def test_a_matrix_runs_side_by_side_and_its_tail_is_not_stranded(hurried):
+    sim = hurried.sim
+    async with hurried.running(hosts={"local": {"ceiling": 8}}):
+        run = sim.runs.create(hurried.repo, JobSpec("test", ["build"], None, matrix=8))
+        await eventually(lambda: len(sim.runs.running) == 8)
+        assert len(sim.runners.made) == 8
+        for job in run.jobs:
+            sim.runs.finish(job)
+        run = sim.runs.create(hurried.repo, JobSpec("test", ["build"], 0.3, matrix=12))
+        await eventually(lambda: run.conclusion == "success")
+        await hurried.until_clean()
+        assert (sim.runs.peak_running, len(sim.runners.made)) == (8, 20)
 
 
 @pytest.mark.parametrize("feed", ["every webhook lost", "no webhook secret"])
-async def test_polling_alone_serves_a_job_that_needs_releases(stable, feed):
-    stable.sim.webhooks.unsent = 1.0
-    await stable.start(github={"webhook_secret_file": None} if feed == "no webhook secret" else {})
-    run = stable.sim.runs.create(
-        stable.repo,
-        JobSpec("slow", ["ubuntu-latest"], None),
-        JobSpec("build", ["build"]),
-        JobSpec("deploy", ["build"], needs=["build"]),
-    )
-    await eventually(lambda: [job.conclusion for job in run.jobs].count("success") == 2)
-    assert (run.status, len(stable.sim.runners.made)) == ("in_progress", 2)
+async def test_polling_alone_serves_a_job_that_needs_releases(hurried, feed):
+    hurried.sim.webhooks.unsent = 1.0
+    async with hurried.running(
+        github={"webhook_secret_file": None} if feed == "no webhook secret" else {}
+    ):
+        run = hurried.sim.runs.create(
+            hurried.repo,
+            JobSpec("slow", ["ubuntu-latest"], None),
+            JobSpec("build", ["build"]),
+            JobSpec("deploy", ["build"], needs=["build"]),
+        )
+        await eventually(lambda: [job.conclusion for job in run.jobs].count("success") == 2)
+        assert (run.status, len(hurried.sim.runners.made)) == ("in_progress", 2)
 
 
-async def test_org_runners_need_no_administration_permission(stable):
-    sim = stable.sim
+async def test_org_runners_need_no_administration_permission(hurried):
+    sim = hurried.sim
     needed = {"actions": "read", "metadata": "read", "organization_self_hosted_runners": "write"}
-    sim.accept(stable.installation, needed)
+    sim.accept(hurried.installation, needed)
     group = sim.add_group("acme", "Builders")
-    await stable.start(pools={"build": {"scope": "org", "runner_group": "builders"}})
-    jobs = [sim.queue(repo, ["build"]) for repo in (stable.repo, sim.add_repo("acme/api"))]
-    await eventually(lambda: all(job.conclusion == "success" for job in jobs))
-    assert [job.runner.group for job in jobs] == [group, group]
-    assert 403 not in sim.traffic.by_status
+    async with hurried.running(pools={"build": {"scope": "org", "runner_group": "builders"}}):
+        jobs = [sim.queue(repo, ["build"]) for repo in (hurried.repo, sim.add_repo("acme/api"))]
+        await eventually(lambda: all(job.conclusion == "success" for job in jobs))
+        assert [job.runner.group for job in jobs] == [group, group]
+        assert 403 not in sim.traffic.by_status
 
 
-async def test_several_installations_and_a_personal_account_are_served(stable):
-    sim = stable.sim
+async def test_several_installations_and_a_personal_account_are_served(hurried):
+    sim = hurried.sim
     sim.add_account("solo", user=True)
     personal = sim.add_repo("solo/dotfiles")
     sim.install("solo")
-    await stable.start()
-    jobs = [sim.queue(repo, ["build"]) for repo in (stable.repo, personal)]
-    await eventually(lambda: all(job.conclusion == "success" for job in jobs))
+    async with hurried.running():
+        jobs = [sim.queue(repo, ["build"]) for repo in (hurried.repo, personal)]
+        await eventually(lambda: all(job.conclusion == "success" for job in jobs))
 
 
 async def test_by_default_nothing_starts_and_the_page_shows_what_would(stable):
@@ -122,15 +124,15 @@ async def test_strangers_get_nothing_and_the_tunnel_serves_only_webhooks(stable)
             assert reply.status == 404
 
 
-async def test_a_forks_job_that_takes_a_trusted_runner_runs_no_step(stable):
-    sim = stable.sim
-    await stable.start(hosts={"local": {"ceiling": 1}})
-    [intruder] = sim.runs.create(stable.repo, JobSpec("pr", ["build"]), fork=True).jobs
-    await stable.until_cause(intruder, "refused")
-    trusted = sim.queue(stable.repo, ["build"])
-    await eventually(lambda: trusted.conclusion == "success")
-    assert intruder.runner is not None
-    assert (intruder.steps, intruder.conclusion) == ([], "failure")
+async def test_a_forks_job_that_takes_a_trusted_runner_runs_no_step(hurried):
+    sim = hurried.sim
+    async with hurried.running(hosts={"local": {"ceiling": 1}}):
+        [intruder] = sim.runs.create(hurried.repo, JobSpec("pr", ["build"]), fork=True).jobs
+        await hurried.until_cause(intruder, "refused")
+        trusted = sim.queue(hurried.repo, ["build"])
+        await eventually(lambda: trusted.conclusion == "success")
+        assert intruder.runner is not None
+        assert (intruder.steps, intruder.conclusion) == ([], "failure")
 
 
 async def test_a_job_sees_the_configured_environment_and_no_more(stable):

@@ -6,6 +6,7 @@ import subprocess
 from tests.support.waiting import eventually
 
 EAGER = {"lifecycle": "persistent", "provision_unserved": True, "min_queued": "0", "cooldown": "0"}
+SLOW_POLL = {"interval": "15s", "idle_interval": "15s"}
 
 
 def listeners(stable):
@@ -48,6 +49,8 @@ async def test_a_persistent_runner_keeps_its_workspace_through_everything(stable
     await stable.kill()
     for process in stable.processes():  # as a reboot does
         process.kill()
+    for file in stable.state_dir.glob("stablehand.db*"):  # as after a damaged database
+        file.unlink()
     await stable.start()
 
     await stable.call("POST", f"/api/v1/runners/{runner.name}/drain")
@@ -76,6 +79,29 @@ async def test_a_trimmed_repo_gets_its_runner_back_even_right_after_a_restart(st
     await eventually(seen)
     assert len(sim.runners.made) == 1
     assert (await run_a_job(stable)).runner is not first
+
+
+async def test_an_org_runner_outlasts_a_failed_launch_a_reinstall_and_its_registration(hurried):
+    pool = EAGER | {"scope": "org", "cooldown": "30m"}
+    async with hurried.running(pools={"build": pool}, poll=SLOW_POLL) as sim:
+        sim.faults.fail(403, path="registration-token", times=1)
+        job = sim.queue(hurried.repo, ["build"], script="echo warm > cache")
+        await hurried.clock.until(lambda: sim.runners.made, within=120, step=3)
+        await eventually(lambda: job.conclusion == "success")
+        await hurried.until_runners(1, "idle")
+
+        sim.uninstall(hurried.installation)
+        again = sim.install("acme")
+        scaler = hurried.services.scaler
+        await eventually(lambda: [r.target.id for r in scaler.snapshot.runners] == [again.id])
+
+        sim.runners.remove(job.runner)
+        await hurried.clock.until(
+            lambda: [r.state for r in scaler.snapshot.runners] == ["registration-gone"], 200, step=5
+        )
+        assert list(hurried.root.rglob("cache"))
+        await hurried.call("DELETE", f"/api/v1/runners/{job.runner.name}")
+        await hurried.until_clean()
 
 
 async def test_adopted_runners_are_shown_and_explain_waits_with_no_pool(hurried):

@@ -3,6 +3,8 @@
 import sqlite3
 from contextlib import closing
 
+from app.store.database import Database
+
 
 async def refusal(stable):
     result = await stable.cli("serve")
@@ -24,9 +26,11 @@ async def test_jobs_need_a_user_of_their_own_or_trust(stable):
 
 
 async def test_a_newer_or_damaged_database_is_left_as_it_is(stable):
-    await stable.start()
-    await stable.stop()
+    stable.configure()
+    stable.state_dir.mkdir()
     path = stable.state_dir / "stablehand.db"
+    async with Database.open(path):
+        pass
     with closing(sqlite3.connect(path)) as database:
         database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
         sound = path.read_bytes()

@@ -15,8 +15,20 @@ class HurriedClock(Clock):
     """It runs at the usual pace, as real processes need, plus whatever is skipped."""
 
     def __init__(self):
-        self.skipped = 0.0
+        self._skipped = 0.0
+        self._timeouts = set()
         self.wrong_by = 0.0  # of the daemon's wall clock alone
+
+    @property
+    def skipped(self):
+        return self._skipped
+
+    @skipped.setter
+    def skipped(self, seconds):
+        for timeout in self._timeouts:
+            if not timeout.expired():
+                timeout.reschedule(timeout.when() - (seconds - self._skipped))
+        self._skipped = seconds
 
     def true_time(self):
         return time.time() + self.skipped
@@ -33,10 +45,13 @@ class HurriedClock(Clock):
     async def wait(self, wake, seconds):
         deadline = self.monotonic() + seconds
         await asyncio.sleep(0)
-        while not wake.is_set() and (left := deadline - self.monotonic()) > 0:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(min(left, 0.02)):
+        with suppress(TimeoutError):
+            async with asyncio.timeout(deadline - self.monotonic()) as timeout:
+                self._timeouts.add(timeout)
+                try:
                     await wake.wait()
+                finally:
+                    self._timeouts.remove(timeout)
         wake.clear()
 
     async def until(self, check, within, step=1.0):

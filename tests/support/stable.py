@@ -218,7 +218,8 @@ class Stable:
 
     async def until_clean(self, timeout=30):
         try:
-            await eventually(lambda: not self.leftovers(), timeout)
+            # Listing every process is slow, so it waits until the rest is done.
+            await eventually(lambda: not (self.sim.runners.present or self.leftovers()), timeout)
         except AssertionError:
             raise AssertionError(f"left behind: {self.leftovers()}") from None
         await self.until_runners(0)
