@@ -237,8 +237,11 @@ class _Replay:
         for launch in result.launches:
             self._launch(launch)
         self.review_at = result.review_at
-        if result.retirements:
-            self.review_at = self.now  # the slots that they leave are free at once
+        # Slots are free at once, and a persistent pool grows by one runner for each plan.
+        if result.retirements or any(
+            self.settings.pools[n.pool].persistent for n in result.launches
+        ):
+            self.review_at = self.now
         elif self.review_at is not None and self.review_at <= self.now:
             self.review_at = self.now + _A_MOMENT
 

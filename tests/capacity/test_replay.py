@@ -138,6 +138,11 @@ def test_pacing_is_in_force():
     assert outcome.wait_mean_s == 430
 
 
+def test_an_unpaced_persistent_pool_starts_its_runners_together():
+    pool = {**PERSISTENT, "pacing": "immediate", "provision_unserved": True}
+    assert outcome_of(jobs(2), settings_with(pool=pool)).wait_p90_s == 10
+
+
 def test_repos_share_the_slots_and_are_reported_apart():
     outcome = outcome_of(jobs(10) + jobs(1, at=1, repo="acme/web"), settings_with())
     assert outcome.repos["acme/web"].wait_mean_s == 119
