@@ -1,14 +1,19 @@
 """Every setting as a row: its value, where that came from, and whether it can be edited."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from pydantic import JsonValue
 from pydantic.fields import FieldInfo
+from pydantic_core import from_json, to_jsonable_python
 
-from app.settings.fields import Change, Section
+from app.settings.fields import Change, Section, SettingsError
 from app.settings.layers import Layers, find
 from app.settings.tree import Settings
+
+_HIDDEN = "(hidden)"
 
 
 @dataclass(frozen=True)
@@ -60,4 +65,31 @@ def leaves(
 
 def _shown(path: tuple[str, ...], value: Any) -> Any:
     """Job variables often hold credentials, so only their names are shown."""
-    return dict.fromkeys(value, "(hidden)") if path[-1] == "env" else value
+    if path[-1] != "env":
+        return to_jsonable_python(value)  # the file may hold TOML's own times
+    return dict.fromkeys(value, _HIDDEN) if isinstance(value, dict) else _HIDDEN
+
+
+def as_text(value: JsonValue) -> str:
+    """As a form field or a table shows it. `from_text` reads it back."""
+    if value in (None, [], {}):
+        return ""
+    if isinstance(value, list) and all(isinstance(item, str) for item in value):
+        return ", ".join(map(str, value))
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def from_text(key: str, text: str, present: JsonValue) -> Any:
+    """The settings read numbers, switches and lists of words from text themselves."""
+    text = text.strip()
+    if isinstance(present, list):
+        if not text:
+            return []
+    elif text.lower() in ("", "none", "null"):
+        return None
+    try:
+        return from_json(text) if text.startswith(("[", "{", '"')) else text
+    except ValueError as error:
+        if "{" in text:
+            raise SettingsError(f"{key}: this is not valid JSON: {error}") from None
+        return text

@@ -43,6 +43,7 @@ Live = Annotated[T, Change.LIVE]
 StartUp = Annotated[T, Change.START_UP]
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_LONGEST = 3650 * _SECONDS["d"]
 _TERM = r"(\d{1,9}(?:\.\d+)?)\s*(ms|[smhdw])\s*"
 
 
@@ -50,25 +51,52 @@ def parse_duration(value: object) -> float:
     text = str(value).strip().lower()
     if text != "0" and not re.fullmatch(f"(?:{_TERM})+", text):
         raise ValueError(f'{value!r} is not a duration; write it like "15s", "10m" or "1h30m"')
-    return sum(float(count) * _SECONDS[unit] for count, unit in re.findall(_TERM, text))
+    seconds = sum(float(count) * _SECONDS[unit] for count, unit in re.findall(_TERM, text))
+    if seconds > _LONGEST:
+        raise ValueError(f"must be {duration_text(_LONGEST)} at most")
+    return seconds
 
 
 def _parse_size(value: object) -> int:
     text = str(value).strip()
-    if text != "0" and not re.fullmatch(r"(?i)\d+(\.\d+)?\s*(b|[kmgt](i?b)?)", text):
+    if text != "0" and not re.fullmatch(r"(?i)\d{1,15}(\.\d+)?\s*(b|[kmgt](i?b)?)", text):
         raise ValueError(f'{value!r} is not a size; write it like "500MB" or "10GB"')
     return int(TypeAdapter(ByteSize).validate_python(text))
 
 
 def _split(value: object) -> object:
-    """A list may be typed as `a, b`, which is all that an environment variable can hold."""
-    return [word.strip() for word in value.split(",")] if isinstance(value, str) else value
+    """A list may be typed as text: `a, b`, or `[a, 'b']` as a workflow has it."""
+    if not isinstance(value, str):
+        return value
+    inner = re.sub(r"^\[(.*)\]$", r"\1", value.strip())
+    return [word.strip().strip("\"'") for word in inner.split(",")]
+
+
+def matching(pattern: str, advice: str) -> AfterValidator:
+    """The text is not quoted back, since it may hold a password."""
+
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(advice)
+        return text
+
+    return AfterValidator(check)
 
 
 def _check_label(label: str) -> str:
     if not label.strip() or "," in label or not label.isprintable():
         raise ValueError(f"{label!r} is not a label; give each its own entry, without commas")
     return label.strip()
+
+
+def _check_path(value: object) -> object:
+    """A key that was pasted in place of its file must not come back in "cannot read ..."."""
+    text = str(value)
+    if not text.strip() or len(text) > 1024 or "-----BEGIN" in text or re.search(r"[\0\n]", text):
+        raise ValueError("write a path here, and keep keys and secrets in files of their own")
+    if text.startswith("$"):
+        raise ValueError("variables are not expanded here; write ~ for the home folder")
+    return value
 
 
 def _anchor(path: Path, info: ValidationInfo) -> Path:
@@ -121,16 +149,18 @@ Choice = Annotated[T, BeforeValidator(_lower)]
 Words = Annotated[tuple[T, ...], BeforeValidator(_split)]
 Count = Annotated[int, Field(ge=0, le=1_000_000), BeforeValidator(_not_a_switch)]
 Limit = Annotated[int, Field(ge=1, le=1_000_000), BeforeValidator(_not_a_switch)]
+Amount = Annotated[float, Field(ge=0.001, le=1_000_000), BeforeValidator(_not_a_switch)]
 Duration = Annotated[
     float, BeforeValidator(parse_duration), PlainSerializer(lambda s: duration_text(s, parts=4))
 ]
 Size = Annotated[int, BeforeValidator(_parse_size), PlainSerializer(size_text)]
 LabelList = Annotated[Words[Annotated[str, AfterValidator(_check_label)]], AfterValidator(distinct)]
-FilePath = Annotated[Path, AfterValidator(_anchor)]
+FilePath = Annotated[Path, BeforeValidator(_check_path), AfterValidator(_anchor)]
 RunnerPath = Annotated[FilePath, AfterValidator(_check_no_spaces)]
 WebUrl = Annotated[str, AfterValidator(_check_url)]
 ListenAddress = Annotated[Address, BeforeValidator(_parse_address), PlainSerializer(str)]
+UserName = Annotated[str, matching(r"[A-Za-z_][A-Za-z0-9_.-]*", "write a user name, like ci")]
 Environment = dict[
-    Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")],
+    Annotated[str, matching(r"[A-Za-z_][A-Za-z0-9_]*", "this is not a variable's name")],
     Annotated[str, Field(coerce_numbers_to_str=True)],
 ]

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Discriminator, Field, Tag, model_validator
 
 from app.settings.fields import (
+    Amount,
     Count,
     Duration,
     Environment,
@@ -17,8 +18,15 @@ from app.settings.fields import (
     RunnerPath,
     Section,
     Size,
+    UserName,
     Words,
+    matching,
 )
+
+_EngineUrl = Annotated[
+    str,
+    matching(r"unix://.+|https://[^@]+", "write unix://PATH or https://HOST:PORT"),
+]
 
 
 def default_ceiling() -> int:
@@ -34,7 +42,7 @@ class BaseHost(Section):
     """Jobs at once. By default a quarter of the cores, 2 at least. Required on a remote host."""
     max_runners: Live[Limit] = 32
     """Runners that may exist, busy or not."""
-    max_load_per_core: Live[float] = Field(4.0, gt=0)
+    max_load_per_core: Live[Amount] = 4.0
     """Nothing more starts above this one-minute load per core."""
     min_free_disk: Live[Size] = 10 * 10**9
     """Nothing starts below this much free disk."""
@@ -68,7 +76,7 @@ class ProcessHost(BaseHost):
     """Runners are processes on this machine."""
     root: RunnerPath = Field(Path("~/stablehand-runners"), validate_default=True)
     """Holds runner folders and the package cache. No spaces, and outside `state_dir`."""
-    run_as: str | None = Field(None, pattern=r"^[A-Za-z_][A-Za-z0-9_.-]*$")
+    run_as: UserName | None = None
     """The user that jobs run as. A host that a pool uses needs this or `trust_jobs`."""
     trust_jobs: bool = False
     """Run jobs as the daemon's own user, who can read the App's key."""
@@ -85,7 +93,7 @@ class ProcessHost(BaseHost):
 class DockerHost(BaseHost):
     backend: Literal["docker"]
     """Each runner is a container on Docker or Podman."""
-    url: str = Field("unix:///var/run/docker.sock", pattern=r"^(unix|https)://.+")
+    url: _EngineUrl = "unix:///var/run/docker.sock"
     """The engine: `unix://PATH`, or `https://HOST:PORT`."""
     tls_dir: FilePath | None = None
     """Holds `ca.pem`, `cert.pem` and `key.pem` for a remote engine."""
@@ -93,7 +101,7 @@ class DockerHost(BaseHost):
     """By default the official image at GitHub's current runner version."""
     network: str | None = None
     """The network that containers join."""
-    cpus: Live[Annotated[float, Field(gt=0)] | None] = None
+    cpus: Live[Amount | None] = None
     """CPU limit of each runner."""
     memory: Live[Size | None] = None
     """Memory limit of each runner."""

@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import re
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,12 +15,15 @@ from pydantic_core import ErrorDetails
 
 from app.settings.fields import Section, SettingsError
 from app.settings.tree import Settings
+from app.settings.wording import reason, toml_reason
 
 Tree = dict[str, Any]
 
 PREFIX = "STABLEHAND_"
 MAX_FILE_SIZE = 1_000_000
-_NAMED_SECTIONS = ("hosts", "pools")
+_NAMED_SECTIONS = {"hosts": "backend", "pools": "labels"}  # and the key that makes a new one
+# Ours for other purposes, and what Kubernetes sets for a Service whose name starts like ours.
+_NOT_SETTINGS = re.compile(r"config|admission_dir|runner_dir|(.+_)?(port|service)(_.+)?")
 
 
 def default_config_path() -> Path:
@@ -52,7 +56,14 @@ class Layers:
         try:
             return Settings.model_validate(tree, context={"base": self.base})
         except ValidationError as error:
-            raise SettingsError(_one_line(error.errors()[0])) from None
+            first = error.errors()[0]
+            raise SettingsError(_one_line(first) + self._blame(first)) from None
+
+    def _blame(self, error: ErrorDetails) -> str:
+        """The file is where people look first."""
+        path = _path_of(error)
+        given = None if ".".join(path) in self.stored else find(self.environment, path)
+        return " (from the environment)" if isinstance(given, str | list) else ""
 
 
 def find(tree: Any, path: Iterable[str]) -> Any:
@@ -87,17 +98,19 @@ def _read_file(path: Path) -> Tree:
     except UnicodeDecodeError:
         raise SettingsError(f"{path}: not UTF-8 text; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
-        raise SettingsError(f"{path}: not valid TOML: {error}") from None
+        raise SettingsError(f"{path}: not valid TOML: {toml_reason(text, error)}") from None
 
 
 def _read_environment(environ: Mapping[str, str], file: Tree) -> Tree:
+    for variable in filter(environ.get, ignored_variables(environ)):
+        _refuse_if_misspelt(variable)
     tree: Tree = {}
     for variable, text in environ.items():
+        if not variable.startswith(PREFIX) or not text:
+            continue
         words = variable.removeprefix(PREFIX).split("__")
         path = [word.lower() for word in words]
-        # Other programs use the prefix too: Kubernetes sets STABLEHAND_PORT for a Service.
-        is_ours = len(path) > 1 or path[0] in Settings.model_fields
-        if not variable.startswith(PREFIX) or not is_ours or not text:
+        if len(path) == 1 and path[0] not in Settings.model_fields:
             continue
         if path[0] in _NAMED_SECTIONS and len(path) > 1:
             path[1] = _as_spelled(path[1], find(file, path[:1]) or ())
@@ -105,7 +118,48 @@ def _read_environment(environ: Mapping[str, str], file: Tree) -> Tree:
         if is_job_variable:
             path[3] = words[3]
         tree = _merged(tree, _nested(path, text if is_job_variable else parse_text(text)))
+    _refuse_accidental_sections(tree, file)
     return tree
+
+
+def ignored_variables(environ: Mapping[str, str]) -> list[str]:
+    """Those that look like ours, but neither are a setting nor have another known use."""
+    names = {v: v.removeprefix(PREFIX).lower() for v in environ if v.startswith(PREFIX)}
+    return [
+        variable
+        for variable, name in names.items()
+        if not ("__" in name or name in Settings.model_fields or _NOT_SETTINGS.fullmatch(name))
+    ]
+
+
+def _refuse_if_misspelt(variable: str) -> None:
+    """A short word such as URL, or one unlike any setting, may well be another program's."""
+    name = variable.removeprefix(PREFIX).lower()
+    known = [key for key in (*_setting_names(Section), "config") if len(key) > 5]
+    close = difflib.get_close_matches(name, known, n=1, cutoff=0.8)
+    if close and close[0] in (*Settings.model_fields, "config"):
+        raise SettingsError(f"{variable}: unknown; did you mean {PREFIX}{close[0].upper()}?")
+    if close or name.partition("_")[0] in Settings.model_fields:
+        raise SettingsError(
+            f"{variable}: unknown; give a setting's whole name, with two underscores for each "
+            f"dot, like {PREFIX}POLL__INTERVAL"
+        )
+
+
+def _refuse_accidental_sections(environment: Tree, file: Tree) -> None:
+    """Otherwise a mistyped name would make one more pool, and one that serves every repo."""
+    for section, needed in _NAMED_SECTIONS.items():
+        given, known = environment.get(section), file.get(section)
+        if not (isinstance(given, dict) and isinstance(known, dict)):
+            continue
+        for name in given:
+            if name not in known and find(given, [name, needed]) is None:
+                start = f"{PREFIX}{section}__{name}__".upper()
+                hint = did_you_mean(name.replace("_", "-"), known) or "."
+                raise SettingsError(
+                    f"{start}*: the file has no such name in [{section}]{hint} "
+                    f"To add it, set {start}{needed.upper()}."
+                )
 
 
 def _as_spelled(name: str, known: Iterable[str]) -> str:
@@ -125,17 +179,19 @@ def _merged(lower: Tree, upper: Tree) -> Tree:
     return merged
 
 
-def _one_line(error: ErrorDetails) -> str:
+def _path_of(error: ErrorDetails) -> list[str]:
     path = [str(part) for part in error["loc"] if part != "[key]"]
     if path[:1] == ["hosts"]:
         del path[2:3]  # the backend, which pydantic puts in the path
+    return path
+
+
+def _one_line(error: ErrorDetails) -> str:
+    path = _path_of(error)
     key = ".".join(part if part.isprintable() else repr(part) for part in path)
     if error["type"] == "extra_forbidden":
         return f"{key}: {_unknown_setting(path[-1])}"
-    message = error["msg"].removeprefix("Value error, ").replace("Input should", "should")
-    if error["type"] in ("model_type", "dict_type"):
-        message = "should be a table"
-    return f"{key}: {message}" if key else message
+    return f"{key}: {reason(error)}" if key else reason(error)
 
 
 def _unknown_setting(name: str) -> str:

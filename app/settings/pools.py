@@ -20,10 +20,12 @@ from app.settings.fields import (
     Live,
     Section,
     Words,
+    matching,
 )
 
 Weekday = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
 WEEKDAYS: tuple[Weekday, ...] = get_args(Weekday)
+_Event = Annotated[str, matching("[a-z_]+", "write an event's name, like pull_request")]
 
 
 class Window(Section):
@@ -117,10 +119,7 @@ class Pool(Section):
     """Serve public repos."""
     allow_forks: bool = False
     """Serve runs of code from forks."""
-    events: (
-        Annotated[Words[Choice[Annotated[str, Field(pattern="^[a-z_]+$")]]], Field(min_length=1)]
-        | None
-    ) = None
+    events: Annotated[Words[Choice[_Event]], Field(min_length=1)] | None = None
     """Serve only runs of these events. By default any."""
 
     @property

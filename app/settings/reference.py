@@ -31,9 +31,12 @@ includes the environment. The file is reloaded when it changes; an invalid edit 
 old settings stay. **Start-up only** settings need a restart. A stored value that the file comes to
 contradict is set aside, and reported.
 
-Durations are written `15s`, `1h30m` or `3d`, and sizes `500MB` or `10GiB`. A bare number is
-refused, except 0. Relative paths start at the config file. Labels and repo names match in any
-letter case.
+A variable that looks like a mistyped setting is refused, and any other unknown one is logged. To
+add a host or pool beside those of the file, give its `BACKEND` or `LABELS`. Empty counts as unset.
+
+Durations are written `15s`, `1h30m` or `3d`, up to ten years, and sizes `500MB` or `10GiB`. A bare
+number is refused, except 0. Relative paths start at the config file. Labels and repo names match in
+any letter case.
 """
 
 SECTIONS: list[tuple[str, type[Section]]] = [

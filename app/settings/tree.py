@@ -1,6 +1,5 @@
 """The root of the settings tree, and the rules that span its sections."""
 
-import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -12,6 +11,7 @@ from app.model.host import Platform
 from app.model.labels import Labels, distinct
 from app.settings.fields import (
     Address,
+    Amount,
     Choice,
     Duration,
     FilePath,
@@ -22,6 +22,7 @@ from app.settings.fields import (
     Section,
     StartUp,
     WebUrl,
+    matching,
 )
 from app.settings.hosts import DockerHost, Host, KubernetesHost, ProcessHost, default_ceiling
 from app.settings.pools import Pool
@@ -45,13 +46,8 @@ def _at_least(seconds: float, text: str) -> Any:
     return AfterValidator(check)
 
 
-def _check_name(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,31}", name):
-        raise ValueError("a name has up to 32 letters, digits, dashes and underscores")
-    return name
-
-
-Name = Annotated[str, AfterValidator(_check_name)]
+_NAME_RULE = "a name has up to 32 letters, digits, dashes and underscores"
+Name = Annotated[str, matching(r"[A-Za-z0-9][A-Za-z0-9_-]{0,31}", _NAME_RULE)]
 Interval = Annotated[Duration, _at_least(1, "1s")]
 
 
@@ -79,7 +75,7 @@ class Poll(Section):
     """For repos with open or recent work. It stretches to fit the budget."""
     idle_interval: Live[Interval] = 60
     """For all other repos. It stretches too."""
-    budget_share: Live[float] = Field(0.5, gt=0, le=1)
+    budget_share: Live[Amount] = Field(0.5, le=1)
     """The share of each installation's hourly quota that polling may use."""
 
 

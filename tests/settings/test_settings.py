@@ -3,7 +3,8 @@ import asyncio
 import pytest
 
 from app.settings import SettingsError
-from app.settings.layers import Layers
+from app.settings.describe import as_text
+from app.settings.layers import Layers, ignored_variables
 from app.settings.live import LiveSettings
 from app.settings.tree import api_url_for
 from app.store.database import Database
@@ -50,6 +51,7 @@ async def start(path):
         CLEAN.replace("\n", "\r\n").encode(),
         CLEAN.replace("acme/web", "Acme/Web").encode(),
         CLEAN.replace('["ui"]', '"ui, UI "').encode(),
+        CLEAN.replace('["ui"]', "\"[ui, 'UI']\"").encode(),
         CLEAN.replace("3", '"3"').encode(),
     ],
 )
@@ -83,7 +85,13 @@ def test_a_file_as_people_save_it_means_the_same(path, saved):
         ('"acme/web"]', '"acme/*"]\nmin = 1', "`min` needs a repo"),
         ("acme/web", "web", "pools.ui-web.repos.0: 'web' is not a repo"),
         ('["ui"]', '["ui,web"]', "without commas"),
-        ('"ui"', "\u201cui\u201d", "line 9"),
+        ('"ui"', "\u201cui\u201d", "line 9, column 11): retype the left double quotation mark"),
+        ("ceiling = 3", "ceiling =\u00a03", "retype the no-break space"),
+        ("ceiling = 3", "max_load_per_core = true", "max_load_per_core: write a number"),
+        ("ceiling = 3", 'start_timeout = "999999999w"', "start_timeout: must be 3650d at most"),
+        ('"runners"', '"$HOME/runners"', "hosts.local.root: variables are not expanded"),
+        ('"state"', '""', "state_dir: write a path"),
+        ("labels =", 'scope = "org."\nlabels =', "should be 'repo' or 'org', not 'org.'"),
         ("[hosts.local]", '[poll]\ninterval = "10ms"\n[hosts.local]', "poll.interval: must be 1s"),
         ("[hosts.local]", '[hosts.far]\nbackend = "kubernetes"\n[hosts.local]', "set `ceiling`"),
         ("[hosts.local]", "[[hosts]]", "hosts: should be a table"),
@@ -105,6 +113,56 @@ def test_a_wrong_setting_is_one_line_that_names_it(path, old, new, message):
         LiveSettings(path, {})
     assert message in str(raised.value)
     assert "\n" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("variable", "message"),
+    [
+        ("AUTOSCAL", "did you mean STABLEHAND_AUTOSCALE?"),
+        ("CONFG", "did you mean STABLEHAND_CONFIG?"),
+        ("POLL_INTERVAL", "two underscores"),
+        ("HOSTS_LOCAL_CEILING", "two underscores"),
+        ("CEILING", "whole name"),
+        ("POOLS__UI_WBE__MAX", "did you mean `ui-web`?"),
+        ("HOSTS__LOCLA__CEILING", "set STABLEHAND_HOSTS__LOCLA__BACKEND"),
+        ("POLL__INTERVALL", "did you mean `interval`? (from the environment)"),
+    ],
+)
+def test_a_mistyped_variable_is_refused(path, variable, message):
+    with pytest.raises(SettingsError) as raised:
+        LiveSettings(path, {f"STABLEHAND_{variable}": "1"})
+    assert message in str(raised.value)
+
+
+def test_other_programs_variables_change_nothing(path):
+    names = ("URL", "DRY_RUN", "ADMISSION_DIR", "SERVICE_HOST", "WEBHOOK_PORT_80_TCP")
+    environ = {f"STABLEHAND_{name}": "x" for name in names}
+    assert LiveSettings(path, environ).current == LiveSettings(path, {}).current
+    assert ignored_variables(environ) == ["STABLEHAND_URL", "STABLEHAND_DRY_RUN"]
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"GITHUB__APP_ID": "1", "GITHUB__PRIVATE_KEY_FILE": "-----BEGIN KEY----- hunter2"},
+        {
+            "HOSTS__FAR__BACKEND": "docker",
+            "HOSTS__FAR__CEILING": "1",
+            "HOSTS__FAR__URL": "https://me:hunter2@far",
+        },
+    ],
+)
+def test_a_secret_in_the_wrong_place_is_refused_and_not_repeated(path, given):
+    with pytest.raises(SettingsError) as raised:
+        LiveSettings(path, {f"STABLEHAND_{name}": text for name, text in given.items()})
+    assert "hunter2" not in str(raised.value)
+
+
+async def test_a_hidden_schedule_with_tomls_own_times_can_be_shown(start, path):
+    path.write_text(CLEAN + "schedule = [{ start = 08:00:00, end = 09:00:00, min = 1 }]")
+    settings = await start()
+    await settings.store("pools.ui-web.schedule", [])
+    assert '"08:00:00"' in as_text(settings.row("pools.ui-web.schedule").hides["file"])
 
 
 def test_utf_16_is_named_as_the_cause(path):
