@@ -40,6 +40,6 @@ def summary(findings: Sequence[Finding]) -> str:
     return f"Found {' and '.join(counts)}." if counts else "All is well."
 
 
-def sentence(text: str) -> str:
-    """Backends word their complaints as clauses."""
-    return text if text.endswith(".") else f"{text}."
+def as_sentence(clause: str) -> str:
+    """Only the full stop is added: the first word may be a name or a path."""
+    return f"{clause.rstrip('.')}."

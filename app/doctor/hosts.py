@@ -13,7 +13,7 @@ from app.backends.base import BackendError, Context
 from app.backends.factory import backend_for
 from app.backends.process import job_user_problems
 from app.backends.process.adoption import read_folders
-from app.doctor.finding import Finding, Live, sentence
+from app.doctor.finding import Finding, Live, as_sentence
 from app.host import this_platform
 from app.model.host import HostReport, HostState
 from app.model.units import counted, size_text
@@ -66,13 +66,13 @@ def _standing(name: str, backend: str, state: HostState) -> Finding:
     blocked = state.report.blocked
     # A cluster that blocks may be refusing our Role. An engine has only run out of something.
     if trouble := state.problem or (backend == "kubernetes" and blocked):
-        return Finding(check, "problem", sentence(trouble), _FIXES[backend].format(name=name))
+        return Finding(check, "problem", as_sentence(trouble), _FIXES[backend].format(name=name))
     if blocked:
-        return Finding(check, "warning", sentence(blocked), "Launches resume once that is over.")
+        return Finding(check, "warning", as_sentence(blocked), "Launches resume once that is over.")
     if state.drained:
         return Finding(check, "note", "It is drained.", f"Run `stablehand hosts resume {name}`.")
     if state.report.preparing:
-        return Finding(check, "note", f"It is not ready yet: {sentence(state.report.preparing)}")
+        return Finding(check, "note", f"It is not ready yet: {as_sentence(state.report.preparing)}")
     platform = state.report.platform
     return Finding(check, "ok", f"A {backend} host, for {platform.os} on {platform.arch}.")
 
@@ -110,7 +110,7 @@ async def unfit_for_jobs(settings: Settings, name: str, host: ProcessHost) -> li
     for problem in await job_user_problems(settings, host):
         detail, _, fix = problem.rpartition("; ")
         fix = fix[0].upper() + fix[1:] if detail else "Create that user, or name another."
-        findings.append(Finding(check, "problem", sentence(detail or problem), fix))
+        findings.append(Finding(check, "problem", as_sentence(detail or problem), fix))
     for group in sorted(_groups_of(host.run_as) & _ROOT_GROUPS):
         detail = f"{host.run_as} is in the {group} group, so jobs can read any file as root."
         fix = f"Run `sudo gpasswd -d {host.run_as} {group}`."
@@ -132,7 +132,7 @@ def _adopted(name: str, host: ProcessHost) -> Iterator[Finding]:
         yield Finding(f"host {name}", "ok", f"It adopts {counted(len(runners), 'runner')}.")
     for problem in problems:
         fix = f"Correct hosts.{name}.runner_dirs, or let the daemon's user read that folder."
-        yield Finding(f"host {name}", "warning", sentence(problem), fix)
+        yield Finding(f"host {name}", "warning", as_sentence(problem), fix)
 
 
 def _engine_socket(name: str, host: DockerHost) -> Iterator[Finding]:

@@ -1,14 +1,12 @@
 """Who a caller is: the two tokens, the sessions that they sign, and single-use sign-in links.
 
-A session is stored nowhere. It is signed by the token of its role, so it outlives a restart, ends
-when that token is replaced, and cannot be raised to the other role.
+A session is signed by the token of its role, so it outlives a restart, ends when that token is
+replaced, and cannot be raised to the other role. Only those that have signed out are recorded.
 """
 
 import hashlib
 import hmac
-import os
 import secrets
-import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
@@ -20,10 +18,12 @@ from cachetools import TTLCache
 
 from app.clock import Clock
 from app.settings import SettingsError
+from app.web.disk import write_whole
 
 READ_TOKEN_FILE = "read-token"
 SESSION_LIFE = 30 * 86400
 LINK_LIFE = 30 * 60
+MAX_SIGNED_OUT = 1000  # for each role, so that a reader cannot push the operator's out
 
 
 class Role(StrEnum):
@@ -35,6 +35,7 @@ class Role(StrEnum):
 class Caller:
     role: Role
     csrf: str | None = None  # what a session's forms must carry; None for a bearer token
+    claim: str = ""  # names the session, and is of no use without its signature
 
     @property
     def may_change(self) -> bool:
@@ -46,6 +47,7 @@ class Access:
         self._tokens = tokens
         self._clock = clock
         self._links: TTLCache[str, str] = TTLCache(100, LINK_LIFE, timer=clock.monotonic)
+        self.signed_out: dict[str, list[str]] = {}  # claims, by role
         # Browsers share cookies between the ports of a host, so each daemon needs its own name.
         self.cookie_name = f"stablehand-{self._sign(Role.OPERATOR, 'cookie')[:8]}"
 
@@ -68,10 +70,15 @@ class Access:
         claim, _, signature = session.rpartition(".")
         for role in Role:
             if same(signature, self._sign(role, f"session {claim}")):
-                if claim.startswith(f"{role}.") and self._is_current(claim):
-                    return Caller(role, csrf=self._sign(role, f"csrf {claim}"))
+                ended = claim in self.signed_out.get(role, ())
+                if claim.startswith(f"{role}.") and self._is_current(claim) and not ended:
+                    return Caller(role, self._sign(role, f"csrf {claim}"), claim)
                 break
         return None
+
+    def end_session(self, caller: Caller) -> None:
+        current = filter(self._is_current, self.signed_out.get(caller.role, ()))
+        self.signed_out[caller.role] = [*current, caller.claim][-MAX_SIGNED_OUT:]
 
     def sign_in_path(self, next: str = "/") -> str:
         """A path that signs one browser in as the operator, and takes it to `next`."""
@@ -107,7 +114,7 @@ def _bytes(text: str) -> bytes:
 def _token_in(path: Path) -> str:
     try:
         if not path.exists():
-            _create_token(path)
+            write_whole(path, f"{secrets.token_hex(32)}\n")
         token = path.read_text(encoding="utf-8-sig").strip()
     except OSError as error:
         raise SettingsError(f"token_file: cannot use {path}: {error.strerror}") from None
@@ -116,12 +123,3 @@ def _token_in(path: Path) -> str:
     if len(token.split()) != 1:
         raise SettingsError(f"token_file: {path} must hold one word; delete it to get a new token")
     return token
-
-
-def _create_token(path: Path) -> None:
-    """The file appears whole, and only its owner can ever read it."""
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as file:
-        print(secrets.token_hex(32), file=file, flush=True)
-        os.fsync(file.fileno())
-    Path(file.name).replace(path)

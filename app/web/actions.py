@@ -3,8 +3,8 @@
 from pydantic import BaseModel, ConfigDict, JsonValue
 
 from app.model.runner import Runner
+from app.settings.describe import as_text
 from app.web.services import Services
-from app.web.views.settings import as_text
 
 
 class NewRunner(BaseModel):

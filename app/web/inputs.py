@@ -3,9 +3,11 @@
 from collections.abc import Mapping
 from typing import TypeVar
 
-from aiohttp import web
+from aiohttp import hdrs, web
 from aiohttp.http import HttpProcessingError
 from pydantic import BaseModel, ValidationError
+
+from app.settings.wording import reason
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -35,7 +37,12 @@ def parsed(fields: Mapping[str, str], model: type[Model]) -> Model:
         raise _bad_request(error) from None
 
 
+def proxied_https(request: web.Request) -> bool:
+    """The first of a chain of proxies is the one that the browser reached."""
+    return request.headers.get(hdrs.X_FORWARDED_PROTO, "").startswith("https")
+
+
 def _bad_request(error: ValidationError) -> web.HTTPBadRequest:
     first = error.errors()[0]
     field = next(iter(first["loc"]), "body")
-    return web.HTTPBadRequest(text=f"{field}: {first['msg']}.")
+    return web.HTTPBadRequest(text=f"{field}: {reason(first)}.")

@@ -81,7 +81,7 @@ def page(
     html = _templates.get_template(template).render(
         {
             "url": partial(url_for, request),
-            "query": request.query,
+            "with_query": request.rel_url.update_query,
             "viewer": request.get(CALLER),
             "flash": _take_flash(request),
             "notice": services.notice,

@@ -2,15 +2,18 @@
 
 import re
 
-from aiohttp import hdrs, web
+from aiohttp import web
 
+from app.store.settings import Facts
 from app.web.access import ACCESS, CALLER, SESSION_LIFE, Role
 from app.web.guard import check_csrf, public
-from app.web.inputs import form_of
+from app.web.inputs import form_of, proxied_https
 from app.web.render import page, prefix_of, redirect
 from app.web.services import SERVICES
 
 routes = web.RouteTableDef()
+
+_SIGNED_OUT = "signed-out"
 
 # One leading slash and only URL characters, so that no browser can read a host into it.
 LOCAL_PATH = r"^/(?:[A-Za-z0-9_.~?][A-Za-z0-9_.~?/%&=+:@,;!$'()*#-]*)?$"
@@ -51,10 +54,17 @@ async def sign_in(request: web.Request) -> web.Response:
 @public
 async def sign_out(request: web.Request) -> web.Response:
     response = redirect(request, "/sign-in")
-    if caller := request.get(CALLER):
+    access, caller = request.app[ACCESS], request.get(CALLER)
+    if caller and caller.claim:
         await check_csrf(request, caller)
-        response.del_cookie(request.app[ACCESS].cookie_name, path=prefix_of(request) or "/")
+        access.end_session(caller)
+        await Facts(request.app[SERVICES].database).put(_SIGNED_OUT, access.signed_out)
+        response.del_cookie(access.cookie_name, path=prefix_of(request) or "/")
     return response
+
+
+async def recall_sign_outs(app: web.Application) -> None:
+    app[ACCESS].signed_out = await Facts(app[SERVICES].database).get(_SIGNED_OUT) or {}
 
 
 def _start_session(request: web.Request, role: Role, next: str) -> web.Response:
@@ -74,5 +84,4 @@ def _start_session(request: web.Request, role: Role, next: str) -> web.Response:
 
 def _over_https(request: web.Request) -> bool:
     public_url = request.app[SERVICES].settings.current.public_url or ""
-    forwarded = request.headers.get(hdrs.X_FORWARDED_PROTO, "")
-    return public_url.startswith("https:") or forwarded.startswith("https")
+    return public_url.startswith("https:") or proxied_https(request)

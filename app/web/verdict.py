@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from app.doctor.finding import as_sentence
 from app.model.roster import Certainty
 from app.model.units import counted, duration_text
 from app.planner.result import Cause
@@ -67,7 +68,8 @@ class Situation:
 def verdict(situation: Situation) -> Verdict:
     findings = [
         *_breakdowns(situation),
-        *situation.github,
+        *situation.github,  # launches fail too while GitHub is down
+        *_failing_launches(situation),
         *_unfinished_set_up(situation),
         *_waits(situation),
         *_risks(situation),
@@ -84,6 +86,9 @@ def _breakdowns(situation: Situation) -> Iterator[Verdict]:
         if host.state == "down" and host.detail:
             step = f"Run `stablehand doctor` for the fix. The cause: {as_sentence(host.detail)}"
             yield Verdict("bad", f"Host {host.name} is down.", step, "/runners")
+
+
+def _failing_launches(situation: Situation) -> Iterator[Verdict]:
     for launch in situation.failing:
         sentence = f"Runners of pool {launch.pool} fail to start."
         serious = launch.failures > 1 or Cause.LAUNCH_FAILING in situation.waiting
@@ -137,8 +142,3 @@ def _all_well(situation: Situation) -> Verdict:
 
 def _jobs_are(count: int) -> str:
     return f"{counted(count, 'job')} {'is' if count == 1 else 'are'}"
-
-
-def as_sentence(text: str) -> str:
-    """Only the full stop is added: the first word may be a name or a path."""
-    return f"{text.rstrip('.')}."

@@ -26,6 +26,8 @@ class Blank(Stable):
             "STABLEHAND_STATE_DIR": str(self.state_dir),
             "STABLEHAND_LISTEN": "127.0.0.1:0",
         }
+        for name, value in QUIET_HOST.items():
+            self.env[f"STABLEHAND_HOSTS__LOCAL__{name.upper()}"] = str(value)
         return self
 
     def configure(self):
@@ -43,6 +45,7 @@ async def test_set_up_leads_from_an_empty_folder_to_a_finished_job(blank, page):
         return page.get_by_role("button", name=name, exact=True)
 
     link = await eventually(lambda: re.search(r"http://\S+/sign-in\S+", blank.log))
+    assert "does not exist yet" in blank.log and (await blank.cli("open", "--print")).stdout
     await page.goto(link[0])
     await page.get_by_label("Organization or account").fill("acme")
     await page.get_by_label("Public webhook address").fill(blank.url)
@@ -59,8 +62,6 @@ async def test_set_up_leads_from_an_empty_folder_to_a_finished_job(blank, page):
     await page.locator("[name=own_root]").fill(str(blank.root))
     await button("Save").click()
     await expect(page.get_by_text("runs-on: [self-hosted, stablehand]")).to_be_visible()
-    for name, value in QUIET_HOST.items():
-        await blank.set(f"hosts.local.{name}", value)
 
     await page.evaluate("window.notReloaded = true")
     job = blank.sim.queue(blank.repo, ["self-hosted", "stablehand"], duration=0)

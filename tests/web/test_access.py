@@ -107,10 +107,12 @@ async def test_a_session_changes_nothing_without_its_own_csrf_token(shared):
     assert (await shared.get("/api/v1/settings/poll.interval"))["source"] == "file"
 
 
-async def test_signing_out_removes_the_cookie(shared):
-    visitor = await Visitor.sign_in(shared)
+async def test_signing_out_ends_that_session_alone(shared):
+    visitor, other = await Visitor.sign_in(shared), await Visitor.sign_in(shared)
     reply = await visitor.request("POST", "/sign-out", data={"csrf": await visitor.csrf()})
     assert reply.cookies[visitor.cookie.key]["max-age"] == "0"
+    assert (await visitor.request("GET", "/decisions")).status == 401
+    assert (await other.request("GET", "/decisions")).status == 200
 
 
 async def test_a_proxy_with_its_own_password_and_https_works(shared):

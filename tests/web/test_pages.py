@@ -34,7 +34,7 @@ async def test_strangers_text_stays_text_and_secrets_stay_out(stable):
     assert "<" not in (await stable.get(f"/api/v1/jobs/{job['id']}"))["url"]
     visitor = await Visitor.sign_in(stable)
     with_the_job = ["/", "/queue", f"/jobs/{job['id']}", f"/why?q={run.id}"]
-    for path in [*PAGES, *with_the_job, f"/queue?repo={MARKUP}&x={MARKUP}&page=2"]:
+    for path in [*PAGES, *with_the_job, f"/queue?repo={MARKUP}&path={MARKUP}&page=2"]:
         page = await visitor.read(path)
         assert not {"marquee", "b"} & {tag for tag, _ in page.tags}, path
         assert not page.values("onx")
@@ -158,7 +158,8 @@ async def test_a_path_prefix_works_whether_or_not_the_proxy_strips_it(stable):
 
 async def test_streams_end_at_shutdown_and_sessions_survive_it(stable):
     await stable.start(autoscale="off")
-    visitor = await Visitor.sign_in(stable)
+    visitor, leaver = await Visitor.sign_in(stable), await Visitor.sign_in(stable)
+    await leaver.request("POST", "/sign-out", data={"csrf": await leaver.csrf()})
     bearer = {"Authorization": f"Bearer {stable.token}"}
     async with stable.http.get(f"{stable.url}/events", headers=bearer) as stream:
         assert stream.headers["X-Accel-Buffering"] == "no"
@@ -166,6 +167,7 @@ async def test_streams_end_at_shutdown_and_sessions_survive_it(stable):
         # A stream that had to be cut off would raise here.
         assert (await asyncio.gather(stable.stop(), stream.read()))[0] == 0
     await stable.start()
+    assert (await leaver.request("GET", "/decisions")).status == 401
     assert "is now" in (await visitor.submit("/settings", key="autoscale", value="off")).text
 
     with closing(sqlite3.connect(stable.state_dir / "stablehand.db")) as database:

@@ -60,6 +60,12 @@ def test_the_worst_wait_wins_over_the_largest_and_brings_its_next_step():
     )
 
 
+def test_an_outage_at_github_is_named_before_the_launches_that_it_fails():
+    outage = Verdict("bad", "GitHub cannot be read.")
+    failing = FailingLaunch("ci", "mini", 3, NOW, NOW, "exit 1", "")
+    assert verdict(Situation(NOW, github=[outage], failing=[failing])) == outage
+
+
 def test_a_host_that_is_down_is_named_before_the_waits_that_it_causes():
     down = replace(HOST, state="down", detail="connection refused")
     found = verdict(Situation(NOW, hosts=[down], waiting=waiting(Cause.HOST_DOWN)))

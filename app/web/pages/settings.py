@@ -7,11 +7,12 @@ from urllib.parse import quote
 from aiohttp import web
 
 from app.settings import SettingsError
+from app.settings.describe import as_text, from_text
 from app.web import actions
 from app.web.inputs import form_of
 from app.web.render import page, redirect
 from app.web.services import SERVICES
-from app.web.views.settings import as_text, choices, from_text
+from app.web.views.settings import choices
 from app.web.views.status import problems
 
 routes = web.RouteTableDef()
@@ -36,7 +37,7 @@ async def change(request: web.Request) -> web.Response:
         if "reset" in form:
             message = await actions.reset_setting(services, key)
         else:
-            value = from_text(services.settings.row(key), text)
+            value = from_text(key, text, services.settings.row(key).value)
             message = await actions.store_setting(services, key, value)
     except SettingsError as error:
         return _settings_page(request, Rejected(key, text, str(error)))

@@ -8,7 +8,8 @@ from pydantic import BaseModel, ConfigDict, ValidationError, field_validator, mo
 from yarl import URL
 
 from app.model.roster import Scope
-from app.settings.fields import WebUrl
+from app.settings.fields import Limit, UserName, WebUrl
+from app.settings.wording import reason
 
 Choice = Literal["docker", "kubernetes", "user", "trust"]
 
@@ -85,24 +86,17 @@ class ExistingApp(_OnGitHub):
 class HostAnswers(Form):
     choice: Choice
     label: str
-    ceiling: int
-    run_as: str = ""
+    ceiling: Limit
+    run_as: UserName | Literal[""] = ""
     shared_root: str = ""
     own_root: str = ""
     namespace: str = ""
     runner_dirs: list[str] = []
 
-    @field_validator("run_as")
-    @classmethod
-    def _user_name(cls, typed: str) -> str:
-        if not re.fullmatch(r"([A-Za-z_][A-Za-z0-9_.-]*)?", typed):
-            raise ValueError("write a user name, like ci")
-        return typed
-
 
 def complaint(error: ValidationError) -> str:
     first = error.errors()[0]
-    message = first["msg"].removeprefix("Value error, ").replace("Input should", "should")
+    message = reason(first)
     if not first["loc"]:
         return message
     field = str(first["loc"][0])

@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Mapping
 
-from aiohttp import hdrs, web
+from aiohttp import web
 from pydantic import ValidationError
 
 from app.github.errors import GitHubError
@@ -11,7 +11,8 @@ from app.settings import SettingsError
 from app.settings.credentials import Credentials, parse_private_key
 from app.settings.tree import GitHub, api_url_for
 from app.web.access import same
-from app.web.inputs import form_of
+from app.web.disk import write_whole
+from app.web.inputs import form_of, proxied_https
 from app.web.render import page, redirect
 from app.web.services import Services
 from app.web.setup import files, manifest, tables
@@ -117,9 +118,9 @@ async def _take_on(
     settings = services.settings.current
     key_file, secret_file = tables.secret_files(settings, app_id)
     try:
-        files.save_secret(key_file, pem)
+        write_whole(key_file, pem)
         if secret:
-            files.save_secret(secret_file, secret)
+            write_whole(secret_file, secret)
     except OSError as error:
         raise web.HTTPInternalServerError(text=f"The key could not be saved: {error}") from None
     await advance(services, state=None)
@@ -164,6 +165,5 @@ def _api_url(services: Services, github_url: str) -> str:
 
 def _origin(request: web.Request, services: Services) -> str:
     """Where GitHub is to send the browser back to: where it is now, and so is signed in."""
-    behind_https = request.headers.get(hdrs.X_FORWARDED_PROTO) == "https"
-    here = f"{'https' if behind_https else request.scheme}://{request.host}"
+    here = f"{'https' if proxied_https(request) else request.scheme}://{request.host}"
     return services.settings.current.public_url or here

@@ -1,11 +1,7 @@
-"""Adding to the config file, and saving secrets. A file changes whole or not at all.
-
-The config file only ever gains lines, so what its owner wrote there, comments included, stays.
-"""
+"""Adding to the config file. It only ever gains lines, so what its owner wrote there stays."""
 
 import os
 import stat
-import tempfile
 import tomllib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -17,6 +13,7 @@ import tomli_w
 
 from app.settings import Settings
 from app.settings.layers import Layers, find
+from app.web.disk import write_whole
 
 _BOM = "\ufeff"
 
@@ -84,7 +81,7 @@ def add(path: Path, tables: Iterable[Table]) -> None:
         exists = path.exists()
         text = path.read_bytes().decode() if exists else ""
         mode = stat.S_IMODE(path.stat().st_mode) if exists else 0o600
-        _write(path.resolve(), extended(text, tables), mode)
+        write_whole(path.resolve(), extended(text, tables), mode)
     except (OSError, ValueError) as error:
         raise NotWritten(f"{path} could not be changed: {error}") from None
 
@@ -94,10 +91,6 @@ def extended(text: str, tables: Iterable[Table]) -> str:
     for table in tables:
         text = _extended(text, table)
     return mark + text
-
-
-def save_secret(path: Path, text: str) -> None:
-    _write(path, text, 0o600)
 
 
 def _extended(text: str, table: Table) -> str:
@@ -128,17 +121,3 @@ def _with(tree: dict[str, Any], path: list[str], table: Table) -> dict[str, Any]
     if not path:
         return tree | {entry.key: entry.value for entry in table.entries}
     return tree | {path[0]: _with(tree.get(path[0], {}), path[1:], table)}
-
-
-def _write(path: Path, text: str, mode: int) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")  # mode 0600
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(text.encode())
-            file.flush()
-            os.fchmod(descriptor, mode)
-            os.fsync(descriptor)
-        Path(draft).replace(path)
-    finally:
-        Path(draft).unlink(missing_ok=True)

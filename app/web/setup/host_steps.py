@@ -23,6 +23,7 @@ from app.web.setup.answers import HostAnswers, complaint
 from app.web.setup.machine import Machine, survey
 from app.web.setup.progress import Progress, advance
 from app.web.setup.stage import Stage, configure, during
+from app.web.views.jobs import Jobs
 
 routes = web.RouteTableDef()
 
@@ -70,6 +71,7 @@ async def answer(request: web.Request, services: Services, _progress: Progress) 
 @routes.get("/setup/live")
 @during(Stage.NOTHING)
 async def dry_run(request: web.Request, services: Services, _progress: Progress) -> web.Response:
+    jobs = await Jobs.settled(services)
     demand, plan = services.demand, services.scaler.plan
     ours = (job for job in demand.jobs.values() if job.id in plan.waits)
     shown = heapq.nsmallest(
@@ -81,7 +83,7 @@ async def dry_run(request: web.Request, services: Services, _progress: Progress)
         "setup_live.html",
         runs_on=runs_on(services.settings.current),
         verdict=_verdict(services),
-        waiting=[(j, demand.roster.repos[j.repo_id].name, plan.waits[j.id]) for j in shown],
+        waiting=[view for view in map(jobs.view, shown) if view.cause],
         problems=[f"Host {name}: {host.problem}" for name, host in hosts.items() if host.problem],
     )
 

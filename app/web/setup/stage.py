@@ -29,7 +29,9 @@ def stage_of(services: Services) -> Stage:
     settings = services.settings.current
     if settings.github.app_id is None:
         return Stage.APP
-    return Stage.NOTHING if settings.hosts else Stage.HOST
+    # A variable that only tunes a host makes that host exist, but does not answer the questions.
+    answered = settings.pools or services.settings.layers.file.get("hosts")
+    return Stage.NOTHING if answered else Stage.HOST
 
 
 def during(*stages: Stage) -> Callable[[Step], Handler]:

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from urllib.parse import quote
 
+from app.doctor.finding import as_sentence
 from app.github.budget import Quota
 from app.model.health import HistoryProgress, Projection, WebhookState
 from app.model.roster import RUNNER_PERMISSION, Certainty, Installation
 from app.model.units import counted
 from app.web.services import Services
-from app.web.verdict import Level, Verdict, as_sentence
+from app.web.verdict import Level, Verdict
 
 _LEAST_KNOWN_FIRST = (Certainty.UNKNOWN, Certainty.FLOOR, Certainty.COMPLETE)
 
@@ -118,12 +119,15 @@ def _reading_findings(services: Services) -> Iterator[Verdict]:
     demand = services.demand
     errors = [coverage.problem for coverage in demand.coverage.values() if coverage.problem]
     if errors and len(errors) == len(demand.coverage):
-        yield Verdict("bad", "GitHub cannot be read.", as_sentence(errors[0]), "/github")
+        step = f"Run `stablehand doctor` for the fix. The cause: {as_sentence(errors[0])}"
+        yield Verdict("bad", "GitHub cannot be read.", step, "/github")
     elif errors:
         sentence = f"{counted(len(errors), 'repo')} cannot be read, so jobs may be missed."
         yield Verdict("warn", sentence, as_sentence(errors[0]), "/github")
     for problem in demand.health.problems:
         what, _, more = problem.partition(". ")
+        if errors and more == errors[0]:
+            continue  # one outage, said once
         level: Level = "warn" if demand.coverage else "bad"
         yield Verdict(level, as_sentence(what), more or "Check the App on GitHub.", "/github")
 

@@ -64,7 +64,8 @@ def present_runners(services: Services) -> list[Runner]:
 
 
 def runner_view(services: Services, runner: Runner) -> RunnerView:
-    job = services.demand.jobs.get(runner.job_id or 0)
+    job_id = runner.job_id if runner.state is State.BUSY else None  # else it is the last one
+    job = services.demand.jobs.get(job_id or 0)
     return RunnerView(
         key=runner.key,
         name=runner.name,
@@ -77,7 +78,7 @@ def runner_view(services: Services, runner: Runner) -> RunnerView:
         labels=runner.labels,
         draining=runner.draining,
         leaving=runner.leaving,
-        job_id=runner.job_id,
+        job_id=job_id,
         job=job.name if job else None,
         folder=runner.folder,
     )

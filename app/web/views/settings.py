@@ -1,14 +1,10 @@
-"""Settings with their sources, and their values as the text of a form field."""
+"""Settings with their sources, and the choices that a form offers for them."""
 
-import json
 from dataclasses import dataclass
 from typing import Any, Literal, get_args, get_origin
 
-from pydantic import JsonValue
-from pydantic_core import from_json
-
-from app.settings import Settings, SettingsError
-from app.settings.describe import Row, leaves
+from app.settings import Settings
+from app.settings.describe import Row, as_text, leaves
 from app.settings.fields import Change
 
 
@@ -36,24 +32,3 @@ def choices(settings: Settings) -> dict[str, tuple[str, ...]]:
         elif get_origin(field.annotation) is Literal:
             found[".".join(path)] = get_args(field.annotation)
     return found
-
-
-def as_text(value: JsonValue) -> str:
-    if value in (None, [], {}):
-        return ""
-    if isinstance(value, list) and all(isinstance(item, str) for item in value):
-        return ", ".join(map(str, value))
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-def from_text(row: Row, text: str) -> Any:
-    """The settings read numbers, switches and comma-separated lists from text themselves."""
-    text = text.strip()
-    if not text:
-        return [] if isinstance(row.value, list) else None
-    if not text.startswith(("[", "{", '"')):
-        return text
-    try:
-        return from_json(text)
-    except ValueError as error:
-        raise SettingsError(f"{row.key}: this is not valid JSON: {error}") from None
