@@ -4,7 +4,7 @@ import fcntl
 import json
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 from urllib.parse import quote, urlencode, urlsplit
@@ -13,6 +13,8 @@ import typer
 
 if TYPE_CHECKING:
     from app.settings import Settings
+
+CONFIG_RECORD = "config-path"  # in state_dir
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
@@ -25,11 +27,28 @@ class NotRunning(Failure):
     """No daemon answers for this config."""
 
 
-def config_path(ctx: typer.Context) -> Path:
+def named_config(ctx: typer.Context) -> Path:
+    """It need not exist."""
     from app.settings.layers import default_config_path
 
     given: Path | None = ctx.obj
     return (given or default_config_path()).expanduser().absolute()
+
+
+def config_path(ctx: typer.Context) -> Path:
+    """A mistyped path must not mean the default settings, and through them some other daemon."""
+    path = named_config(ctx)
+    if ctx.obj and not path.exists() and last_served(path) != path.resolve():
+        raise Failure(f"the config file {path} does not exist.")
+    return path
+
+
+def last_served(absent: Path) -> Path | None:
+    """The config that a daemon last had in the `state_dir` that applies without a file."""
+    from app.settings.layers import Layers
+
+    record = Layers.read(absent, os.environ).resolve().state_dir / CONFIG_RECORD
+    return Path(record.read_text("utf-8")) if record.exists() else None
 
 
 def load_settings(ctx: typer.Context) -> "Settings":
@@ -118,6 +137,17 @@ def _is_locked(path: Path) -> bool:
     except FileNotFoundError:
         pass
     return False
+
+
+def lists_by_default(commands: typer.Typer, listing: Callable[..., None]) -> None:
+    """`stablehand hosts` is short for `stablehand hosts list`."""
+
+    @commands.callback(invoke_without_command=True)
+    def default(ctx: typer.Context, as_json: JsonOption = False) -> None:
+        if not ctx.invoked_subcommand:
+            listing(ctx, as_json=as_json)
+        elif as_json:
+            ctx.fail("--json goes after the command.")
 
 
 def segment(name: str) -> str:

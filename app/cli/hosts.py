@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from app.cli.common import Api, JsonOption, say, segment, show_json, show_table
+from app.cli.common import Api, JsonOption, lists_by_default, say, segment, show_json, show_table
 from app.model.units import size_text
 
 commands = typer.Typer(help="List, drain and resume hosts.")
@@ -13,12 +13,6 @@ commands = typer.Typer(help="List, drain and resume hosts.")
 HostArgument = Annotated[
     str, typer.Argument(metavar="HOST", help="The host's name in the config file.")
 ]
-
-
-@commands.callback(invoke_without_command=True)
-def _list_by_default(ctx: typer.Context, as_json: JsonOption = False) -> None:
-    if not ctx.invoked_subcommand:
-        list_hosts(ctx, as_json)
 
 
 @commands.command("list")
@@ -32,6 +26,9 @@ def list_hosts(ctx: typer.Context, as_json: JsonOption = False) -> None:
     for failing in reply["failing"]:
         say("", f"Launches of {failing['pool']} fail at {failing['where']}: {failing['error']}")
         say(*(f"  {line}" for line in failing["output"].splitlines()))
+
+
+lists_by_default(commands, list_hosts)
 
 
 @commands.command()

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from app.cli.common import Api, JsonOption, say, segment, show_json, show_table
+from app.cli.common import Api, JsonOption, lists_by_default, say, segment, show_json, show_table
 from app.model.units import duration_text
 
 commands = typer.Typer(help="List, add, remove, drain and resume runners.")
@@ -13,12 +13,6 @@ commands = typer.Typer(help="List, add, remove, drain and resume runners.")
 RunnerArgument = Annotated[
     str, typer.Argument(metavar="RUNNER", help="The runner, as `runners list` names it.")
 ]
-
-
-@commands.callback(invoke_without_command=True)
-def _list_by_default(ctx: typer.Context, as_json: JsonOption = False) -> None:
-    if not ctx.invoked_subcommand:
-        list_runners(ctx, as_json)
 
 
 @commands.command("list")
@@ -30,6 +24,9 @@ def list_runners(ctx: typer.Context, as_json: JsonOption = False) -> None:
         return
     columns = ("runner", "kind", "pool", "host", "target", "state", "for", "job")
     show_table(columns, map(_row, reply["runners"]), "No runners.")
+
+
+lists_by_default(commands, list_runners)
 
 
 @commands.command()

@@ -1,6 +1,7 @@
 """`stablehand serve`."""
 
 import gc
+import logging
 import os
 import sys
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from app.cli.common import config_path, say
+from app.cli.common import CONFIG_RECORD, Failure, last_served, named_config, say
 
 if TYPE_CHECKING:
     import asyncio
@@ -16,20 +17,39 @@ if TYPE_CHECKING:
 
 def serve(ctx: typer.Context) -> None:
     """Run the daemon. Stopping it leaves running jobs alone."""
+    path = named_config(ctx)
+    if ctx.obj and not path.exists():
+        _refuse_if_mistyped(path)
     # Collecting every 700 objects, the default, costs a third of start-up and of a large plan.
     gc.set_threshold(50_000)
     sys.setswitchinterval(0.0005)  # a webhook gets its turn soon while a thread plans
     import asyncio
 
-    asyncio.run(_serve(config_path(ctx)))
+    asyncio.run(_serve(path))
+
+
+def _refuse_if_mistyped(path: Path) -> None:
+    """Set-up writes a file that is missing, unless there are signs that another was meant."""
+    from difflib import get_close_matches
+
+    beside = get_close_matches(path.name, [f.name for f in path.parent.glob("*.toml")], cutoff=0.8)
+    meant = path.with_name(beside[0]) if beside else last_served(path)
+    if meant and meant.exists():
+        raise Failure(
+            f"the config file {path} does not exist; did you mean {meant}? "
+            "To set up a new one, create it empty."
+        )
 
 
 async def _serve(path: Path) -> None:
     from app.logs import set_up_logging
+    from app.settings.layers import ignored_variables
     from app.settings.live import LiveSettings
 
     settings = LiveSettings(path, os.environ)
     set_up_logging(settings.current.log_format)
+    for variable in ignored_variables(os.environ):
+        logging.getLogger(__name__).warning("%s is not a setting, and is ignored", variable)
     stop = stop_signal()
 
     from app.clock import Clock
@@ -38,11 +58,14 @@ async def _serve(path: Path) -> None:
 
     async with running(settings, Clock()) as daemon:
         gc.freeze()  # so that no collection has to walk the libraries again
+        (settings.current.state_dir / CONFIG_RECORD).write_text(str(path.resolve()), "utf-8")
         say(
             f"Stablehand is listening on {daemon.url}, with autoscale {settings.current.autoscale}."
         )
         if await is_open(daemon.services):
-            say(f"Open this link to set it up. It works once. The config file is {path}.")
+            absent = "" if path.exists() else ", which does not exist yet"
+            say(f"The config file is {path}{absent}.")
+            say("Open this link to set it up. It works once.")
             say(f"  {daemon.sign_in_link('/setup')}")
         else:
             say("Run `stablehand open` to see the status page.")

@@ -1,23 +1,25 @@
 """`stablehand settings`: every value with its source, and edits that need no restart."""
 
-import json
 from typing import Annotated, Any
 
 import typer
 
-from app.cli.common import Api, Failure, JsonOption, say, segment, show_json, show_table
+from app.cli.common import (
+    Api,
+    Failure,
+    JsonOption,
+    lists_by_default,
+    say,
+    segment,
+    show_json,
+    show_table,
+)
 
 commands = typer.Typer(help="List, set and reset settings.")
 
 KeyArgument = Annotated[
     str, typer.Argument(metavar="KEY", help="A dotted name, like hosts.local.ceiling.")
 ]
-
-
-@commands.callback(invoke_without_command=True)
-def _list_by_default(ctx: typer.Context, as_json: JsonOption = False) -> None:
-    if not ctx.invoked_subcommand:
-        list_settings(ctx, as_json=as_json)
 
 
 @commands.command("list")
@@ -40,18 +42,23 @@ def list_settings(
     say(*(f"! {problem}" for problem in reply["problems"]))
 
 
+lists_by_default(commands, list_settings)
+
+
 @commands.command("set", context_settings={"ignore_unknown_options": True})
 def set_setting(
     ctx: typer.Context,
     key: KeyArgument,
     value: Annotated[
-        str, typer.Argument(metavar="VALUE", help="Like 4, 10m, true or a,b. Tables are JSON.")
+        str,
+        typer.Argument(metavar="VALUE", help="Like 4, 10m, true, none, a,b or JSON."),
     ],
 ) -> None:
     """Store a value, which then beats the environment and the file."""
-    from app.settings.layers import parse_text
+    from app.settings.describe import from_text
 
-    say(Api(ctx).put(f"/settings/{segment(key)}", {"value": parse_text(value)})["message"])
+    api, path = Api(ctx), f"/settings/{segment(key)}"
+    say(api.put(path, {"value": from_text(key, value, api.get(path)["value"])})["message"])
 
 
 @commands.command()
@@ -61,13 +68,9 @@ def reset(ctx: typer.Context, key: KeyArgument) -> None:
 
 
 def _row(row: dict[str, Any]) -> tuple[object, ...]:
-    notes = [f"hides {_text(value)} from the {source}" for source, value in row["hides"].items()]
+    from app.settings.describe import as_text
+
+    notes = [f"hides {as_text(v) or 'none'} from the {layer}" for layer, v in row["hides"].items()]
     if not row["editable"]:
         notes.append(row["change"])
-    return row["key"], _text(row["value"]), row["source"], "; ".join(notes)
-
-
-def _text(value: Any) -> str | None:
-    if value is None or isinstance(value, str):
-        return value
-    return json.dumps(value, ensure_ascii=False)
+    return row["key"], as_text(row["value"]) or None, row["source"], "; ".join(notes)

@@ -25,7 +25,7 @@ def status(ctx: typer.Context, as_json: JsonOption = False) -> None:
     verdict = report["verdict"]
     say(verdict["sentence"], *filter(None, [verdict["next_step"]]), "")
     _show_facts(_figures(report))
-    say(*(f"! {problem}" for problem in report["problems"] if problem != verdict["sentence"]))
+    say(*(f"! {problem}" for problem in report["problems"] if problem != verdict["next_step"]))
     if report["hosts"]:
         say("")
         show_hosts(report["hosts"])
@@ -33,8 +33,8 @@ def status(ctx: typer.Context, as_json: JsonOption = False) -> None:
     if waiting := [job for job in jobs if job["cause"]]:
         say("")
         show_table(
-            ("job", "repo", "name", "waited", "cause"),
-            ((job["id"], job["repo"], job["name"], _waited(job), job["cause"]) for job in waiting),
+            ("job", "waited", "cause", "repo", "name"),
+            ((job["id"], _waited(job), job["cause"], job["repo"], job["name"]) for job in waiting),
         )
 
 
@@ -89,9 +89,7 @@ def _figures(report: dict[str, Any]) -> dict[str, object]:
         "Runners": _tally(report["runners"]) or "none",
         "Causes": _tally(report["causes"]),
         "Waits, 24 h": ", ".join(
-            f"{rank} {duration_text(waits[f'{rank}_s'])}"
-            for rank in ("p50", "p90", "p99")
-            if waits and waits["jobs"]
+            f"{rank} {duration_text(waits[f'{rank}_s'])}" for rank in ("p50", "p90", "p99") if waits
         ),
     }
 
@@ -109,8 +107,8 @@ def _explanation(job: dict[str, Any]) -> dict[str, object]:
     }
 
 
-def _waited(job: dict[str, Any]) -> str | None:
-    return None if job["waited_s"] is None else duration_text(round(job["waited_s"]))
+def _waited(job: dict[str, Any]) -> str:
+    return duration_text(round(job["waited_s"]))
 
 
 def _tally(counts: dict[str, int]) -> str:

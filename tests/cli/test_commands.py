@@ -46,6 +46,8 @@ async def test_a_setting_is_set_listed_and_reset(run):
     await run("settings", "reset", "poll.interval")
     rows = {row["key"]: row for row in (await run("settings", "--json")).json["settings"]}
     assert rows["poll.interval"]["source"] == "file"
+    assert "is now empty" in (await run("settings", "set", "pools.build.max", "none")).out
+    assert (await run("settings", "--json", "list")).code == 2
 
 
 @pytest.mark.parametrize(

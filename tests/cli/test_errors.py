@@ -8,6 +8,7 @@ from importlib.metadata import version
 
 import pytest
 
+from app.cli import main
 from app.cli.common import show_table
 
 
@@ -38,12 +39,21 @@ def test_a_wrong_setting_is_one_line(cli, text, words):
     assert words in cli("doctor").failure
 
 
-def test_the_environment_can_name_the_config(cli, monkeypatch):
+@pytest.mark.parametrize(
+    "command", ["serve", "status", "doctor", "whatif", "hooks status", "service install --print"]
+)
+def test_a_mistyped_config_path_does_not_fall_back_on_the_defaults(cli, command, monkeypatch):
+    monkeypatch.setenv("STABLEHAND_STATE_DIR", str(cli.config.with_name("state")))
+    monkeypatch.setenv("STABLEHAND_GITHUB__URL", "http://127.0.0.1:1")
+    cli.config = cli.config.with_name("stablhand.toml")
+    assert f"{cli.config} does not exist" in cli(*command.split()).failure
+
+
+def test_the_environment_can_name_the_config(cli, monkeypatch, capsys):
     monkeypatch.setenv("STABLEHAND_CONFIG", str(cli.config))
-    command = [sys.executable, "-m", "app.cli", "status"]
-    outcome = subprocess.run(command, capture_output=True, text=True)
-    assert outcome.returncode == 1
-    assert f"not running for {cli.config}." in outcome.stderr
+    with pytest.raises(SystemExit, match=r"^1$"):
+        main(["status"])
+    assert f"not running for {cli.config}." in capsys.readouterr().err
 
 
 def test_help_and_version_load_no_heavy_library(cli):
