@@ -1,7 +1,8 @@
 """What every backend does: start a finished launch spec, list, stop. It decides nothing."""
 
-from collections.abc import Callable, Mapping
-from contextlib import AbstractAsyncContextManager
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractAsyncContextManager, contextmanager
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
@@ -11,9 +12,25 @@ from app.model.host import HostReport, Platform
 from app.model.labels import Labels
 from app.settings import Settings
 
+log = logging.getLogger(__name__)
+
+GUARD = "guard.sh"  # in `Context.hooks_dir`
+
 
 class BackendError(Exception):
     """A sentence for the operator, in the engine's own words where it gave any."""
+
+
+@contextmanager
+def contained(complaint: str) -> Iterator[None]:
+    """Whatever a library raises, or a strange reply causes, costs one host and not the daemon."""
+    try:
+        yield
+    except BackendError:
+        raise
+    except Exception as error:
+        log.debug("%s", complaint, exc_info=True)
+        raise BackendError(f"{complaint} ({type(error).__name__}: {error})") from error
 
 
 class Phase(StrEnum):

@@ -3,7 +3,7 @@
 import hashlib
 import re
 
-from app.backends.base import BackendError, Context, LaunchSpec
+from app.backends.base import GUARD, BackendError, Context, LaunchSpec, contained
 
 OFFICIAL_IMAGE = "ghcr.io/actions/actions-runner"
 RUNNER_ROOT = "/home/runner"
@@ -24,14 +24,17 @@ def environment(spec: LaunchSpec) -> dict[str, str]:
     return {
         **spec.env,
         "ACTIONS_RUNNER_INPUT_JITCONFIG": spec.jit_config,
-        "ACTIONS_RUNNER_HOOK_JOB_STARTED": f"{GUARD_DIR}/guard.sh",
+        "ACTIONS_RUNNER_HOOK_JOB_STARTED": f"{GUARD_DIR}/{GUARD}",
         "ACTIONS_RUNNER_RETURN_VERSION_DEPRECATED_EXIT_CODE": "1",
         "ACTIONS_RUNNER_PRINT_LOG_TO_STDOUT": "",  # the official image turns its trace on
     }
 
 
 def guard_scripts(context: Context) -> dict[str, str]:
-    return {path.name: path.read_text("utf-8") for path in sorted(context.hooks_dir.glob("*.sh"))}
+    """The guard and what it sources. A container takes no admission slot."""
+    with contained("the guard cannot be read; install Stablehand again"):
+        names = (GUARD, "common.sh", "event.sh")
+        return {name: (context.hooks_dir / name).read_text("utf-8") for name in names}
 
 
 def object_name(context: Context, name: str) -> str:

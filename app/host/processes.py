@@ -70,7 +70,10 @@ def _namespace_depth(pid: int | str) -> int:
 
 
 def _macos_commands() -> Iterator[tuple[int, list[str]]]:
-    for process in psutil.process_iter(["cmdline", "exe"]):
-        # Another user's arguments are hidden, but the program is not.
-        program = process.info["exe"] or ""
-        yield process.pid, process.info["cmdline"] or [program, _VERBS.get(Path(program).name, "")]
+    # Not `process_iter`, which remembers the program of a process seen between fork and exec.
+    for pid in psutil.pids():
+        with contextlib.suppress(psutil.Error):
+            known = psutil.Process(pid).as_dict(["cmdline", "exe"])
+            # Another user's arguments are hidden, but the program is not.
+            program = known["exe"] or ""
+            yield pid, known["cmdline"] or [program, _VERBS.get(Path(program).name, "")]

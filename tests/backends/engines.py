@@ -133,7 +133,8 @@ class KubernetesRig(Rig):
 
 
 @pytest.fixture
-async def podman(request):
+async def podman(request, monkeypatch, tmp_path):
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))  # so that no real login is read
     engine = _once(request, Podman)
     yield engine
     await engine.clear()

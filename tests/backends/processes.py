@@ -30,7 +30,7 @@ from tests.support.waiting import eventually
 __all__ = ["process", "root_daemon", "sudo_daemon", "users"]
 
 PUPPET = {
-    "bin/Runner.Listener": """#!/bin/sh
+    "bin/Runner.Listener": """#!/usr/bin/env sh
 trap 'echo Exiting...; exit 0' INT
 exec 3<>"$ORDERS"
 while read -r order <&3; do eval "$order"; done

@@ -10,6 +10,7 @@ import pytest
 from aiohttp import web
 
 from app.backends.base import BackendError
+from app.backends.process import download
 from tests.backends.processes import PUPPET, archive_of, finish
 from tests.support.needs import program
 from tests.support.waiting import eventually
@@ -132,6 +133,16 @@ async def test_a_bad_update_leaves_the_working_package_in_use(process):
         assert (await backend.report()).preparing is None
     assert versions(process) == ["2.336.0"]
     assert not list((process.home / "scratch").iterdir())
+
+
+async def test_a_package_with_no_checksum_must_come_by_a_safe_route(process, monkeypatch):
+    async with process.backend() as backend:
+        await backend.prepare(replace(process.release, sha256=None))
+        monkeypatch.setattr(download, "LOOPBACK", ())  # as if the server were another machine
+        newer = process.publish("2.337.0")
+        with pytest.raises(BackendError, match=r"no checksum .* not sent over HTTPS"):
+            await backend.prepare(replace(newer, sha256=None))
+        await backend.prepare(newer)
 
 
 async def test_an_archive_cannot_reach_outside_its_folder(process):

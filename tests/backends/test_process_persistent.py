@@ -56,13 +56,13 @@ async def test_it_restarts_in_its_own_folder_after_a_halt_and_after_a_reboot(pro
     again = process.spec("a", jit_config=None)
     async with process.prepared() as backend:
         await backend.start(process.spec("a", jit_config=None, registration=WEB))
-        await process.ask("a", "echo warm >cache")
+        await process.ask("a", "echo warm >cache; echo ACTIONS_RUNNER_HOOK_JOB_STARTED= >.env")
         with pytest.raises(BackendError, match="running already"):
             await backend.start(again)
         await backend.halt("a")
         assert (await instance(backend, "a")).exit_code == 0
         await backend.start(again)
-        await process.ask("a", "true")
+        assert await process.ask("a", "ls .env*") == ".env.ignored"  # or the guard would be off
     process.tell("a", "kill -9 $PPID $$")
     await eventually(lambda: not process.processes("a"))
     (process.state / "runners/local/a/record.json").write_text("")
@@ -85,6 +85,16 @@ async def test_it_is_idle_again_after_a_job_whose_last_line_never_came(process, 
         assert (await instance(backend, "a")).phase is Phase.WORKING
         worker.kill()
         assert (await reaches(backend, "a", Phase.LISTENING)).took_job
+
+
+async def test_an_ephemeral_runner_works_until_its_job_ends_even_if_no_worker_is_seen(
+    process, monkeypatch
+):
+    monkeypatch.setattr(runner, "WORKER_DELAY", 0)
+    async with process.prepared() as backend:
+        await backend.start(process.spec("a"))
+        await process.take_job("a")
+        await reaches(backend, "a", Phase.WORKING)
 
 
 async def test_an_update_is_waited_for_and_never_cut_short(process):

@@ -50,6 +50,7 @@ class Registry:
     def __init__(self):
         self.open = threading.Event()  # cleared, it holds every request
         self.open.set()
+        self.login = None  # the `Authorization` header that it insists on
         self._content = {}
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), self._handler())
         self.address = f"127.0.0.1:{self._server.server_port}"
@@ -98,8 +99,10 @@ class Registry:
         class Handler(BaseHTTPRequestHandler):
             def do_GET(self):
                 registry.open.wait()
-                content = registry._find(self.path)
-                self.send_response(200 if content else 404)
+                admitted = registry.login in (None, self.headers["Authorization"])
+                content = admitted and registry._find(self.path)
+                self.send_response(200 if content else 404 if admitted else 401)
+                self.send_header("WWW-Authenticate", 'Basic realm="test"')
                 self.send_header("Content-Type", MANIFEST if content else "application/json")
                 self.send_header("Content-Length", str(len(content or unknown)))
                 self.end_headers()

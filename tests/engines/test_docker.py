@@ -1,4 +1,6 @@
 import asyncio
+import base64
+import json
 import ssl
 from dataclasses import replace
 
@@ -248,6 +250,19 @@ async def test_a_moving_tag_is_refreshed_and_outlasts_its_registry(docker, monke
         await backend.prepare(docker.release)
         assert await runs("new")
         assert (await backend.report()).blocked is None
+
+
+async def test_a_private_image_is_pulled_with_the_users_login(docker, tmp_path, monkeypatch):
+    registry, login = docker.podman.registry, base64.b64encode(b"ci:pass:word").decode()
+    monkeypatch.setattr(registry, "login", f"Basic {login}")
+    docker.configure(image=registry.push("private:1", puppet("private")))
+    async with docker.backend() as backend:
+        with pytest.raises(BackendError, match="cannot pull"):
+            await backend.prepare(docker.release)
+    logins = {"auths": {registry.address: {"auth": login}}}
+    (tmp_path / "config.json").write_text(json.dumps(logins))
+    async with docker.backend() as backend:
+        await backend.prepare(docker.release)
 
 
 async def test_a_local_engine_has_this_machines_readings(backend):

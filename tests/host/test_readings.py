@@ -1,13 +1,16 @@
 import shutil
+import subprocess
 from pathlib import Path
 
+import psutil
 import pytest
 
-from app.host import Meter, this_platform
+from app.host import Meter, runner_processes, this_platform
 from app.host.memory import parse_linux, parse_macos
 from app.host.meter import Rate
 from app.host.processes import runner_program
 from app.model.host import Pressure
+from tests.support.waiting import eventually
 
 PSI = """\
 some avg10={some} avg60=1.20 avg300=0.31 total=9120334
@@ -93,3 +96,23 @@ def test_only_a_running_listener_or_worker_is_taken_for_one():
     assert runner_program([worker, "spawnclient", "104", "107"]) == Path(worker)
     assert runner_program(["less", worker, ""]) is None
     assert runner_program(["/srv/a/bin/Runner.Listener", "configure"]) is None
+
+
+async def test_without_proc_a_process_is_known_by_the_program_that_it_runs_now(
+    tmp_path, monkeypatch
+):
+    def hidden(process):
+        raise psutil.AccessDenied(process.pid)
+
+    def workers():
+        return [one.is_worker for one in runner_processes() if one.folder == tmp_path]
+
+    monkeypatch.setattr(psutil, "LINUX", False)
+    monkeypatch.setattr(psutil.Process, "cmdline", hidden)  # as another user's is on macOS
+    (tmp_path / "bin").mkdir()
+    worker = shutil.copy(shutil.which("cat"), tmp_path / "bin/Runner.Worker")
+    command = ["sh", "-c", f"read -r _; exec {worker}"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0) as shell:
+        assert workers() == []
+        shell.stdin.write(b"\n")
+        assert await eventually(workers) == [True]

@@ -116,13 +116,12 @@ class Containers:
         return instance
 
     async def _ended(self, container: Container, epitaph: str = "") -> Instance:
-        state = {}
+        exit_code = None
         with contextlib.suppress(BackendError):  # it may be half removed
             async with self._engine.asking() as docker:
                 state = (await docker.containers.get(container.id))["State"]
-        if state.get("OOMKilled"):
-            epitaph = "It ran out of memory."
-        exit_code = None if container.is_sidecar else state.get("ExitCode")
+                exit_code = None if container.is_sidecar else int(state["ExitCode"])
+                epitaph = "It ran out of memory." if state.get("OOMKilled") else epitaph
         return await self._tail(container).ended(container.runner, exit_code, epitaph)
 
     def _tail(self, container: Container) -> Tail:

@@ -10,7 +10,7 @@ from pathlib import Path
 import aiohttp
 from aiodocker import Docker, DockerError
 
-from app.backends.base import BackendError
+from app.backends.base import BackendError, contained
 from app.model.host import Platform
 
 QUICK = 10.0  # seconds, for a question
@@ -40,10 +40,15 @@ class Engine:
 
     @contextlib.asynccontextmanager
     async def asking(self, seconds: float | None = QUICK) -> AsyncIterator[Docker]:
-        try:
+        with contained(f"{self._url} does not answer as Docker does"), self._explained():
             async with asyncio.timeout(seconds):
                 self._client = self._client or Docker(self._address, self._connector())
                 yield self._client
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
         except TimeoutError:
             raise BackendError(f"the engine at {self._url} did not answer in time") from None
         except DockerError as error:
@@ -53,8 +58,6 @@ class Engine:
             raise BackendError(error.message.strip()) from None
         except (aiohttp.ClientError, OSError) as error:
             raise BackendError(f"the engine at {self._url} cannot be used: {error}") from None
-        except (LookupError, TypeError, ValueError) as error:
-            raise BackendError(f"{self._url} does not answer as Docker does: {error!r}") from error
 
     async def facts(self) -> Facts:
         """Asked once, since Podman is slow to answer."""
@@ -93,6 +96,8 @@ def _tls(folder: Path | None) -> ssl.SSLContext:
         context.load_cert_chain(folder / "cert.pem", folder / "key.pem", password="")
     except OSError as error:
         raise BackendError(f"{folder} must hold ca.pem, cert.pem and key.pem: {error}") from None
+    # Python 3.13 alone demands extensions that a CA made by Docker's own manual lacks.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     return context
 
 

@@ -11,6 +11,7 @@ from aiodocker import Docker, DockerError
 from app.backends.base import BackendError
 from app.backends.container import OFFICIAL_IMAGE
 from app.backends.docker.engine import SLOW, Engine, unless_missing
+from app.backends.docker.logins import full_name, login_for
 from app.model.units import size_text
 
 log = logging.getLogger(__name__)
@@ -85,8 +86,11 @@ class Image:
 
     async def _download(self, docker: Docker, wanted: str) -> None:
         layers: dict[str, tuple[int, int]] = {}
+        # The official image is public, and its registry refuses even that to an expired login.
+        login = None if wanted.startswith(f"{OFFICIAL_IMAGE}:") else await login_for(wanted)
+        name = full_name(wanted) if login else wanted
         async with asyncio.timeout(STALLED_AFTER) as stall:
-            async for event in docker.images.pull(wanted, stream=True):
+            async for event in docker.images.pull(name, auth=login, stream=True):
                 stall.reschedule(asyncio.get_running_loop().time() + STALLED_AFTER)
                 detail = event.get("progressDetail") or {}
                 if event.get("status") == "Downloading" and detail.get("total", 0) > 0:
@@ -115,7 +119,7 @@ class OfficialImage(Image):
     async def _usable(self, wanted: str) -> str | None:
         async with self._engine.asking() as docker:
             images = await docker.images.list(filters={"reference": OFFICIAL_IMAGE})
-        versions = [tag for image in images for tag in _tags(image) if _is_official_version(tag)]
+            versions = [tag for each in images for tag in _tags(each) if _is_official_version(tag)]
         return wanted if wanted in versions else max(versions, key=_version, default=None)
 
 

@@ -97,14 +97,18 @@ class KubernetesBackend:
         async with self._writing:
             await self._cluster.call_if_there("DELETE", f"secrets/{name}")
             pod = await self._cluster.call_if_there("DELETE", f"pods/{name}")
-        if pod:
-            self._deleted.add(pod["metadata"]["uid"])
+        if pod is not None:
+            self._deleted.add(self._uid(pod))
         self._has_secret.discard(name)
         self._context.changed()
 
     @property
     def _host(self) -> KubernetesHost:
         return cast("KubernetesHost", self._context.settings().hosts[self._context.host])
+
+    def _uid(self, pod: Json) -> str:
+        with self._cluster.understood():
+            return str(pod["metadata"]["uid"])
 
     async def _pods(self) -> list[Pod]:
         pods = (await self._watch.pods()).values()
@@ -122,7 +126,7 @@ class KubernetesBackend:
         manifest = pod_manifest(self._host, metadata, image, variables, scripts)
         # Strictly, so that a misspelt limit in a template is refused and not dropped.
         pod = await self._cluster.call("POST", "pods", manifest, fieldValidation="Strict", **query)
-        secret = secret_manifest(metadata, variables | scripts, pod["metadata"]["uid"])
+        secret = secret_manifest(metadata, variables | scripts, self._uid(pod))
         await self._cluster.call("POST", "secrets", secret, **query)
 
     async def _dry_run(self) -> None:

@@ -4,14 +4,13 @@ import asyncio
 import contextlib
 import json
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
 import aiohttp
-from kubernetes_asyncio import config
-from kubernetes_asyncio.client import ApiClient, Configuration
 
-from app.backends.base import BackendError
+from app.backends.base import BackendError, contained
+from app.backends.kubernetes.library import ApiClient, Configuration, config
 from app.settings.hosts import KubernetesHost
 
 Json = dict[str, Any]
@@ -34,16 +33,16 @@ class Cluster:
         self._client: ApiClient | None = None
         self._configuration = Configuration()
         self._configuration.connection_pool_maxsize = 0  # each idle runner holds one open
+        # Python 3.13 alone demands extensions that many clusters' certificates lack.
+        self._configuration.disable_strict_ssl_verification = True
         self._signing_in = asyncio.Lock()
 
     async def call(
         self, method: str, path: str, body: Json | None = None, **query: str | int
     ) -> Json:
         async with self.open(method, path, SLOW, body, **query) as response:
-            reply = await response.json()
-        if not isinstance(reply, dict) or "kind" not in reply:
-            raise BackendError(f"{self._name} does not answer as Kubernetes does")
-        return reply
+            reply: Json = await response.json()
+            return reply
 
     async def call_if_there(self, method: str, path: str) -> Json | None:
         try:
@@ -65,7 +64,7 @@ class Cluster:
         """`path` starts below the namespace, unless it starts with a slash."""
         if not path.startswith("/"):
             path = f"/api/v1/namespaces/{self._host.namespace}/{path}"
-        try:
+        with self.understood(), self._reached():
             async with asyncio.timeout(seconds):
                 response = await self._send(method, path, body, query)
                 if response.status == 401:  # a token from a credential plug-in has run out
@@ -76,9 +75,18 @@ class Cluster:
                     if not response.ok:
                         raise ApiError(response.status, _message(await response.text()))
                     yield response
+
+    def understood(self) -> contextlib.AbstractContextManager[None]:
+        """For reading a reply, which need not have the fields that it should."""
+        return contained(f"{self._name} does not answer as Kubernetes does")
+
+    @contextlib.contextmanager
+    def _reached(self) -> Iterator[None]:
+        try:
+            yield
         except TimeoutError:
             raise BackendError(f"{self._name} did not answer in time") from None
-        except (aiohttp.ClientError, OSError, ValueError) as error:
+        except (aiohttp.ClientError, OSError) as error:
             raise BackendError(f"{self._name} is unreachable: {error}") from None
 
     async def close(self) -> None:

@@ -78,14 +78,14 @@ def secret_manifest(metadata: Json, content: Mapping[str, str], pod_uid: str) ->
 
 def _read_template(file: Path) -> Json:
     try:
-        documents = [each for each in yaml.safe_load_all(file.read_bytes()) if each is not None]
-    except (OSError, yaml.YAMLError) as error:
+        parsed = [each for each in yaml.safe_load_all(file.read_bytes()) if each is not None]
+        # Through JSON, so that YAML's anchors become copies and its dates become text.
+        documents: list[Json] = json.loads(json.dumps(parsed, default=str))
+    except (OSError, yaml.YAMLError, TypeError, ValueError) as error:
         raise TemplateError(f"cannot read {file}: {' '.join(str(error).split())}") from None
     if len(documents) != 1:
         raise TemplateError(f"{file} should hold one Pod, but has {len(documents)} documents")
-    # Through JSON, so that YAML's anchors become copies and its dates become text.
-    template: Json = json.loads(json.dumps(documents[0], default=str))
-    return template
+    return documents[0]
 
 
 def _pod_spec(given: Json, host: KubernetesHost) -> Json:

@@ -26,7 +26,8 @@ class PodWatch:
     async def run(self) -> None:
         while True:
             try:
-                version: str | None = await self._list()
+                with self._cluster.understood():
+                    version: str | None = await self._list()
                 while version:
                     version = await self._watch(version)
             except BackendError as error:

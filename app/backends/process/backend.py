@@ -10,7 +10,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
-from app.backends.base import BackendError, Context, Instance, LaunchSpec, Registration, Release
+from app.backends.base import (
+    BackendError,
+    Context,
+    Instance,
+    LaunchSpec,
+    Registration,
+    Release,
+    contained,
+)
 from app.backends.process.adoption import Adopted, read_folders
 from app.backends.process.download import LISTENER
 from app.backends.process.environment import enforced, inherited
@@ -158,7 +166,7 @@ class ProcessBackend:
                 if spec.registration:
                     await self._register(runner, spec, spec.registration)
                 self._listen(runner, spec)
-            except (BackendError, OSError):
+            except Exception:
                 await self._remove(runner)
                 raise
             finally:
@@ -271,12 +279,13 @@ class ProcessBackend:
     @contextlib.contextmanager
     def _speaking(self) -> Iterator[None]:
         """Every call begins knowing the recorded runners, and fails only with `BackendError`."""
-        try:
-            self._load()
-            yield
-        except OSError as error:
-            where = f"{error.filename}: " if error.filename else ""
-            raise BackendError(f"{where}{error.strerror or error}") from None
+        with contained("this machine's runners cannot be managed"):
+            try:
+                self._load()
+                yield
+            except OSError as error:
+                where = f"{error.filename}: " if error.filename else ""
+                raise BackendError(f"{where}{error.strerror or error}") from None
 
     @property
     def _host(self) -> ProcessHost:

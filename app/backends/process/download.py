@@ -16,6 +16,7 @@ from app.model.units import size_text
 
 LISTENER = "bin/Runner.Listener"
 MAX_ARCHIVE = 2 * 10**9  # about ten times the real one
+LOOPBACK = ("127.0.0.1", "::1", "localhost")
 TIMEOUT = aiohttp.ClientTimeout(total=3 * 3600, connect=30, sock_read=60)
 
 
@@ -27,6 +28,8 @@ async def download(release: Release, archive: Path, progress: Callable[[str], No
             aiohttp.ClientSession(timeout=TIMEOUT, trust_env=True, auto_decompress=False) as web,
             web.get(release.url, headers=headers, ssl=trust, raise_for_status=True) as reply,
         ):
+            if not release.sha256 and not all(map(_is_authentic, (*reply.history, reply))):
+                raise BackendError("GitHub lists no checksum for it, and it is not sent over HTTPS")
             await _save(reply, archive, progress)
     except aiohttp.ClientResponseError as error:  # its text has the address, which may be signed
         raise BackendError(f"the download was answered with {error.status}") from None
@@ -34,6 +37,10 @@ async def download(release: Release, archive: Path, progress: Callable[[str], No
         raise BackendError(f"the download failed: {str(error) or 'it timed out'}") from None
     if release.sha256 and await asyncio.to_thread(_sha256, archive) != release.sha256.lower():
         raise BackendError("the download does not have the checksum that GitHub lists")
+
+
+def _is_authentic(hop: aiohttp.ClientResponse) -> bool:
+    return hop.url.scheme == "https" or hop.url.host in LOOPBACK
 
 
 async def _save(

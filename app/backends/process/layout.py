@@ -7,10 +7,9 @@ or shut jobs out of it, without looking inside and without privileges.
 from dataclasses import dataclass
 from pathlib import Path
 
-from app.backends.base import BackendError
+from app.backends.base import GUARD, BackendError
 
 RUNNER = "runner"  # the folder in a runner's box
-GUARD = "guard.sh"
 
 
 @dataclass(frozen=True, slots=True)

@@ -98,8 +98,9 @@ class Runner:
         took_job = progress.took_job or self._had_worker
         if not self.running:
             return Instance(self.name, Phase.EXITED, took_job, self.exit_code, self.last_lines)
+        # A cancelled job's last line can be missing, and only a persistent runner lives on then.
         fresh = time.monotonic() - self._transcript.advanced_at < WORKER_DELAY
-        if self._has_worker or (progress.in_job and fresh):
+        if self._has_worker or (progress.in_job and (fresh or not self.persistent)):
             return Instance(self.name, Phase.WORKING, took_job)
         return Instance(self.name, Progress(progress.listened).phase, took_job)
 

@@ -48,7 +48,10 @@ supervise() { # FOLDER MARK UPDATE_WAIT EXPORTS COMMAND...
     # shellcheck disable=SC3045 # dash calls it -w, and other shells -x
     if on_linux; then ulimit -S -x "$mark" 2>/dev/null || ulimit -S -w "$mark"; fi
     [ "$update_wait" = 0 ] || rm -f update.finished
-    (unset OLDPWD && eval "export $exports" && export STABLEHAND_MARK="$mark" && exec "$@") >&2
+    # The listener lets this file override its environment, and with that the guard. Any job can
+    # write it, and config.sh fills it with settings that may since have changed.
+    [ ! -f .env ] || mv -f .env .env.ignored || return
+    (unset OLDPWD && eval "export $exports STABLEHAND_MARK=$mark" && exec "$@") >&2
     code=$?
     case $code in 3 | 4) # it has left an updater behind, which is replacing `bin`
         while [ "$update_wait" -gt 0 ] && [ ! -e update.finished ]; do
