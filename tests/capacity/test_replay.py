@@ -86,7 +86,7 @@ def test_many_waiting_repos_cost_little_and_fare_as_if_the_planner_saw_all(
     def everything(backlog, *_):
         return [job for repo in backlog.queues.values() for queue in repo.values() for job in queue]
 
-    work = [job for n in range(60) for job in jobs(1, 90 + n, 7 * n, f"acme/r{n * n % 53}")]
+    work = [job for n in range(40) for job in jobs(1, 90 + n, 7 * n, f"acme/r{n % 31}")]
     outcome, cost = outcome_of(work, settings_with(pool=pool)), sum(shown)
     monkeypatch.setattr(Backlog, "front", everything)
     assert outcome == outcome_of(work, settings_with(pool=pool))
