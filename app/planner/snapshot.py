@@ -19,6 +19,7 @@ class Backoff(NamedTuple):
     until: float
     error: str  # one line
     output: str = ""  # the runner's last words
+    since: float = 0.0  # when the first of the failed launches began
 
 
 class Hold(NamedTuple):

@@ -1,6 +1,7 @@
 """How long launches pause after failing. Every pause ends by itself."""
 
 from app.model.roster import Target
+from app.model.runner import Kind, Runner
 from app.planner.snapshot import Backoff
 
 LONGEST_PAUSE = 300.0
@@ -16,11 +17,20 @@ class Backoffs:
     def __init__(self) -> None:
         self.current: dict[tuple[str, str | Target], Backoff] = {}
 
-    def host_failed(self, pool: str, host: str, now: float, error: str, output: str = "") -> None:
-        earlier = self.current.get((pool, host))
-        failures = earlier.failures + 1 if earlier else 1
+    def host_failed(self, runner: Runner, now: float, error: str, output: str = "") -> None:
+        key = (runner.pool or "", runner.host)
+        since = runner.created_at if runner.kind is Kind.EPHEMERAL else now
+        failures = 1
+        if earlier := self.current.get(key):
+            failures, since = earlier.failures + 1, earlier.since
         until = now + pause_after(failures)
-        self.current[pool, host] = Backoff(failures, now, until, error, output)
+        self.current[key] = Backoff(failures, now, until, error, output, since)
+
+    def host_worked(self, runner: Runner) -> None:
+        """A runner that was launched before those that failed says nothing about new launches."""
+        key = (runner.pool or "", runner.host)
+        if key in self.current and runner.created_at >= self.current[key].since:
+            del self.current[key]
 
     def github_failed(self, pool: str, target: Target, now: float, error: str) -> None:
         """Calls that were made side by side count as one failure."""
@@ -41,5 +51,8 @@ class Backoffs:
 
     def shift(self, seconds: float) -> None:
         for key, old in self.current.items():
-            failed_at, until = old.failed_at + seconds, old.until + seconds
-            self.current[key] = old._replace(failed_at=failed_at, until=until)
+            self.current[key] = old._replace(
+                failed_at=old.failed_at + seconds,
+                until=old.until + seconds,
+                since=old.since + seconds,
+            )

@@ -73,7 +73,7 @@ class Launcher:
             parts.backoffs.github_failed(name, runner.target, parts.clock.now(), str(error))
             self._abandon(runner, str(error))
         except (BackendError, StoreError) as error:
-            parts.backoffs.host_failed(name, runner.host, parts.clock.now(), str(error))
+            parts.backoffs.host_failed(runner, parts.clock.now(), str(error))
             self._abandon(runner, str(error))
         else:
             self.counts[name, runner.host, "started"] += 1

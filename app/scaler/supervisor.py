@@ -80,18 +80,14 @@ class Supervisor:
         )
 
     def _proved(self, runner: Runner) -> None:
-        """A runner that was started before the failures says nothing about new launches."""
-        backoffs, pool = self._parts.backoffs, runner.pool or ""
-        recovered = self._crashes.pop(runner.key, 0) and runner.kind is Kind.PERSISTENT
-        backoff = backoffs.current.get((pool, runner.host))
-        if backoff and (recovered or runner.created_at >= backoff.failed_at):
-            backoffs.clear(pool, runner.host)
+        if self._crashes.pop(runner.key, 0) and runner.kind is Kind.PERSISTENT:
+            self._parts.backoffs.clear(runner.pool or "", runner.host)
+        self._parts.backoffs.host_worked(runner)
 
     def _failed(self, runner: Runner, failure: str, instance: Instance, link: Link) -> None:
         self._launcher.failed(runner, failure)
         self._crashes[runner.key] = self._crashes.get(runner.key, 0) + 1
-        now, pool = self._parts.clock.now(), runner.pool or ""
-        self._parts.backoffs.host_failed(pool, runner.host, now, failure, instance.output)
+        self._parts.backoffs.host_failed(runner, self._parts.clock.now(), failure, instance.output)
         if instance.exit_code == DEPRECATED_EXIT:
             self._packages.expire(link)
 

@@ -99,7 +99,15 @@ def test_a_crash_loop_pauses_longer_each_time_but_never_for_good():
     backoffs, now, tries = Backoffs(), 0, []
     while now < 86400:
         tries.append(now)
-        backoffs.host_failed("build", "local", now, "crashed")
+        backoffs.host_failed(RUNNER, now, "crashed")
         now = backoffs.current["build", "local"].until
     assert sum(at <= 30 for at in tries) == 5
     assert tries[-1] - tries[-2] == 300
+
+
+@pytest.mark.parametrize(("launched_at", "paused"), [(9, True), (10, False)])
+def test_a_pause_ends_when_a_runner_no_older_than_the_failed_one_works(launched_at, paused):
+    backoffs = Backoffs()
+    backoffs.host_failed(replace(RUNNER, created_at=10), 12, "crashed")
+    backoffs.host_worked(replace(RUNNER, created_at=launched_at))
+    assert bool(backoffs.current) == paused
