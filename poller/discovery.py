@@ -91,8 +91,8 @@ class Discovery:
 
     def _finished(self, id: int | None, items: int) -> None:
         self._listed[id] = pages = 1 + items // PAGE_SIZE
-        idle_interval = self._context.live.current.poll.idle_interval
-        self._plan(id, max(idle_interval, _SECONDS_PER_PAGE * pages if pages > 1 else 0))
+        poll, for_size = self._context.live.current.poll, _SECONDS_PER_PAGE * pages * (pages > 1)
+        self._plan(id, max(poll.interval, poll.idle_interval, for_size))
         self._demand.asked.send()
 
 

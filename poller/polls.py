@@ -77,9 +77,10 @@ class Polls:
 
     def _project(self) -> None:
         active, idle, runs = Counter[int](), Counter[int](), Counter[int]()
+        repos, now = self._demand.roster.repos, self._clock.monotonic()
         for repo_id, state in self._watched.items():
-            installation_id = self._demand.roster.repos[repo_id].installation_id or 0
-            (active if self._is_active(repo_id) else idle)[installation_id] += 1
+            installation_id = repos[repo_id].installation_id or 0
+            (active if self._is_active(repo_id, now) else idle)[installation_id] += 1
             runs[installation_id] += state.visits
         quotas, health = self._context.github.quotas, self._demand.health
         health.projections = {
@@ -97,17 +98,19 @@ class Polls:
             if not self._context.agenda.is_failing(("repo", repo_id)):
                 self._plan_next(repo_id)
 
-    def _is_active(self, repo_id: int) -> bool:
-        if self._clock.monotonic() - self._watched[repo_id].stirred_at < _RECENT:
+    def _is_active(self, repo_id: int, now: float) -> bool:
+        if now - self._watched[repo_id].stirred_at < _RECENT:
             return True
-        runs = self._demand.open_work.get(repo_id, {}).values()
-        return any(self._demand.jobs[id].status not in GATED for ids in runs for id in ids)
+        if runs := self._demand.open_work.get(repo_id):
+            jobs = self._demand.jobs
+            return any(jobs[id].status not in GATED for ids in runs.values() for id in ids)
+        return False
 
     def _plan_next(self, repo_id: int) -> None:
         state, repo = self._watched.get(repo_id), self._context.repo(repo_id)
         projection = repo and self._demand.health.projections.get(repo.installation_id or 0)
         if state and projection:
-            if self._is_active(repo_id):
+            if self._is_active(repo_id, self._clock.monotonic()):
                 self._plan(repo_id, Priority.ACTIVE, state.polled_at + projection.interval)
             else:
                 self._plan(repo_id, Priority.IDLE, state.polled_at + projection.idle_interval)

@@ -39,7 +39,7 @@ class Call:
     needs: str | None = None  # a permission, as in `actions: read`
 
     def url(self, api_url: str) -> URL:
-        return _url(api_url, self.path, tuple(self.names.items()), tuple(self.query.items()))
+        return _url(api_url, self.path, tuple(self.names.items())).with_query(self.query)
 
 
 class Reply(NamedTuple):
@@ -164,12 +164,8 @@ def _proxy_for(api_url: str) -> str | None:
 
 
 @lru_cache(maxsize=4096)
-def _url(
-    api_url: str, path: str, names: tuple[tuple[str, Any], ...], query: tuple[tuple[str, Any], ...]
-) -> URL:
-    return URL(sansio.format_url(path, dict(names), base_url=api_url), encoded=True).with_query(
-        query
-    )
+def _url(api_url: str, path: str, names: tuple[tuple[str, Any], ...]) -> URL:
+    return URL(sansio.format_url(path, dict(names), base_url=api_url), encoded=True)
 
 
 @lru_cache

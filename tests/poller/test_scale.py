@@ -7,23 +7,35 @@ from types import SimpleNamespace
 from app.github.transport import Transport
 
 
-def skip_the_socket_for_repeats(feeds, monkeypatch):
-    """Answer a repeated read of an unchanged repo with the 304 that the simulator would give.
+def skip_the_socket_for_repeats(feeds, monkeypatch, used):
+    """Answer a repeated read of an unchanged repo as the simulator would, but from memory.
 
-    Nine requests in ten are such repeats. They still count towards the simulator's limits, which
-    raise if one is exceeded. The caller drops a repo from the result when it changes it.
+    Nine requests in ten are such repeats. The simulator still checks the token and its limits,
+    raising if one is exceeded, and bills the full reply that a new token costs. The caller drops
+    a repo from the result when it changes it.
     """
-    fresh, exchange, limits = defaultdict(set), Transport._exchange, feeds.sim.limits
+    fresh, by_etag = defaultdict(dict), {}
+    exchange, limits = Transport._exchange, feeds.sim.limits
 
     async def shortcut(transport, api_url, call, headers):
-        known = fresh[call.names["repo"]] if "repo" in call.names else set()
-        request = (call.url(api_url), headers.get("authorization"))
-        if (*request, headers.get("if-none-match")) in known:
-            limits.admit(feeds.installation, "GET", call.path.replace("{id}", "{run_id}"))
-            return SimpleNamespace(status=304, headers=limits.headers(feeds.installation)), b""
-        response, body = await exchange(transport, api_url, call, headers)
-        known.add((*request, response.headers.get("etag", "")))
-        return response, body
+        known = fresh[call.names["repo"]] if "repo" in call.names else {}
+        request = (call.path, *call.names.values(), *call.query.items())
+        token = headers["authorization"]
+        if request not in known:
+            response, body = await exchange(transport, api_url, call, headers)
+            if etag := response.headers.get("etag"):
+                known[request] = by_etag.setdefault(etag, body), {token: etag}
+            return response, body
+        body, etags = known[request]
+        installation = feeds.sim.auth.check_token(token).installation
+        limits.admit(installation, "GET", call.path.replace("{id}", "{run_id}"))
+        etag = etags.setdefault(token, token)
+        status = 304 if headers.get("if-none-match") == etag else 200
+        if status == 200:
+            limits.spend(installation, 1)
+            used.append(limits.used(installation))
+        reply_headers = limits.headers(installation) | {"etag": etag}
+        return SimpleNamespace(status=status, headers=reply_headers), body
 
     monkeypatch.setattr(Transport, "_exchange", shortcut)
     return fresh
@@ -32,9 +44,10 @@ def skip_the_socket_for_repeats(feeds, monkeypatch):
 async def test_a_thousand_repos_keep_to_half_the_quota_and_miss_no_job(stopped, monkeypatch):
     sim, chance = stopped.sim, random.Random(1)
     repos = [stopped.repo, *(sim.add_repo(f"acme/r{n}") for n in range(999))]
+    sim.webhooks.take()  # the repos are there before the daemon is
     jobs = {repo: stopped.queue(repo) for repo in repos[::20]}
-    fresh = skip_the_socket_for_repeats(stopped, monkeypatch)
     used, delays = [], []
+    fresh = skip_the_socket_for_repeats(stopped, monkeypatch, used)
     sim.traffic.observers.append(lambda _: used.append(sim.limits.used(stopped.installation)))
     feeds = await stopped.start(history={"backfill": "30d"})
     await feeds.deliver()

@@ -217,3 +217,20 @@ async def test_an_unwritable_database_gives_5xx_until_it_recovers(hook):
     await hook.database.write("PRAGMA query_only = OFF")
     assert await hook.post("workflow_job", hook.payload) == 200
     assert rows(hook) == 1
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"content_type": 'Application/JSON; Charset="UTF-8"'},
+        {"content_encoding": "identity", "x_forwarded_for": "a, b", "x_hub_signature": "sha1=0"},
+        {"x_github_enterprise_version": "3.19.0", "expect": "100-continue"},
+    ],
+)
+async def test_harmless_headers_and_a_repo_not_yet_listed_do_not_hold_a_job_up(feeds, headers):
+    job = feeds.queue(feeds.sim.add_repo("acme/new"))
+    feeds.sim.faults.fail(503, path="/installation/repositories")
+    (delivery,) = feeds.held()
+    assert await feeds.post("workflow_job", delivery.payload, **headers) == 200
+    await feeds.clock.settle()
+    assert feeds.queued == {job.id} and job.run.id in feeds.demand.runs
