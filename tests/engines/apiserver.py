@@ -23,6 +23,16 @@ DEPLOY = TOP / "docs" / "deploy"
 NAMESPACE = "stablehand-runners"
 RUNNERS = f"/api/v1/namespaces/{NAMESPACE}"
 
+# Off, since they only slow the start: APIs that nothing here uses, and policies with no rules.
+UNUSED_APIS = ("autoscaling/v1", "autoscaling/v2", "batch/v1", "events.k8s.io/v1", "policy/v1")
+UNUSED_POLICIES = ("MutatingAdmissionPolicy", "ValidatingAdmissionPolicy")
+TUNING = {
+    "GOGC": "800",
+    "GOMAXPROCS": "1",  # idle threads spin, which is dear under an emulator
+    "QEMU_CPU": "qemu64",  # emulated vector instructions are slower than doing without
+    "ETCD_UNSUPPORTED_ARCH": "arm64",
+}
+
 
 def shipped(name):
     return list(yaml.safe_load_all((DEPLOY / name).read_text()))
@@ -123,23 +133,33 @@ class ApiServer:
             "--kubelet-preferred-address-types=InternalIP",
             "--enable-priority-and-fairness=false",
             "--allow-privileged",
+            "--profiling=false",
+            f"--runtime-config={','.join(f'{api}=false' for api in UNUSED_APIS)}",
+            f"--disable-admission-plugins={','.join(UNUSED_POLICIES)}",
         )
 
     def _spawn(self, *command):
-        env = {"PATH": os.environ["PATH"], "GOGC": "800", "ETCD_UNSUPPORTED_ARCH": "arm64"}
+        env = {"PATH": os.environ["PATH"], **TUNING}
+        # Linux shares the CPU between sessions, and the longest tests of a run wait on this one.
+        options = {"cwd": self._folder, "env": env, "start_new_session": True}
         with (self._folder / "log").open("a") as log:
-            process = subprocess.Popen(command, cwd=self._folder, env=env, stdout=log, stderr=log)
+            process = subprocess.Popen(command, stdout=log, stderr=log, **options)
         self._processes.append(process)
 
     def _await_ready(self):
+        """The server quits if its first chores take a minute. The next finds most of them done."""
+        chances = 1
         while True:
             try:
                 self.call("GET", "/readyz")
                 return
             except (AssertionError, OSError):
+                if chances and self._processes[-1].poll() is not None:
+                    chances -= 1
+                    self._spawn(*self._processes.pop().args)
                 alive = all(process.poll() is None for process in self._processes)
                 assert alive, (self._folder / "log").read_text()[-3000:]
-                time.sleep(0.25)
+                time.sleep(0.5)
 
     def _install(self):
         for manifest in shipped("runners.yaml"):
