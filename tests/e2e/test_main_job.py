@@ -82,20 +82,20 @@ async def test_several_installations_and_a_personal_account_are_served(hurried):
         await eventually(lambda: all(job.conclusion == "success" for job in jobs))
 
 
-async def test_by_default_nothing_starts_and_the_page_shows_what_would(stable):
-    await stable.start(autoscale=None)
-    job = stable.sim.queue(stable.repo, ["build"], name="compile-the-thing")
-    await stable.until_cause(job, "not-live")
-    assert "compile-the-thing" in await stable.get("/")
+async def test_by_default_nothing_starts_and_the_page_shows_what_would(hurried):
+    async with hurried.running(autoscale=None):
+        job = hurried.sim.queue(hurried.repo, ["build"], name="compile-the-thing")
+        await hurried.until_cause(job, "not-live")
+        assert "compile-the-thing" in await hurried.get("/")
 
-    async def decisions():
-        return (await stable.get("/api/v1/decisions"))["decisions"]
+        async def decisions():
+            return (await hurried.get("/api/v1/decisions"))["decisions"]
 
-    [decision] = await eventually(decisions)
-    assert (decision["verb"], decision["dry_run"]) == ("launch", True)
-    assert (stable.sim.runners.made, stable.sim.releases.downloads) == ({}, 0)
-    await stable.set("autoscale", "live")
-    await eventually(lambda: job.conclusion == "success")
+        [decision] = await eventually(decisions)
+        assert (decision["verb"], decision["dry_run"]) == ("launch", True)
+        assert (hurried.sim.runners.made, hurried.sim.releases.downloads) == ({}, 0)
+        await hurried.set("autoscale", "live")
+        await eventually(lambda: job.conclusion == "success")
 
 
 async def test_strangers_get_nothing_and_the_tunnel_serves_only_webhooks(stable):

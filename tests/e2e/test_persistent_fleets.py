@@ -62,23 +62,18 @@ async def test_a_persistent_runner_keeps_its_workspace_through_everything(stable
     assert (waiting.output.strip(), len(sim.runners.made)) == ("warm", 1)
 
 
-async def test_a_trimmed_repo_gets_its_runner_back_even_right_after_a_restart(stable):
-    sim = stable.sim
-    await stable.start(pools={"build": EAGER})
-    first = (await run_a_job(stable)).runner
-    await stable.call("DELETE", f"/api/v1/runners/{first.name}")
-    await stable.until_clean()
-    hosted = sim.queue(stable.repo, ["ubuntu-latest"], duration=None)
-    await stable.kill()
+async def test_a_trimmed_repo_gets_its_runner_back_even_right_after_a_restart(hurried):
+    async with hurried.running(pools={"build": EAGER}) as sim:
+        first = (await run_a_job(hurried)).runner
+        await hurried.call("DELETE", f"/api/v1/runners/{first.name}")
+        await hurried.until_clean()
     sim.webhooks.unsent = 1.0
-    await stable.start()
-
-    async def seen():
-        return (await stable.request("GET", f"/api/v1/jobs/{hosted.id}")).ok
-
-    await eventually(seen)
-    assert len(sim.runners.made) == 1
-    assert (await run_a_job(stable)).runner is not first
+    hosted = sim.queue(hurried.repo, ["ubuntu-latest"], duration=None)
+    async with hurried.running():
+        await eventually(lambda: hosted.id in hurried.services.demand.jobs)
+        await hurried.services.settled()
+        assert len(sim.runners.made) == 1
+        assert (await run_a_job(hurried)).runner is not first
 
 
 async def test_an_org_runner_outlasts_a_failed_launch_a_reinstall_and_its_registration(hurried):
