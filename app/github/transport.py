@@ -112,12 +112,8 @@ class Transport:
                 body = await response.read()
         except TimeoutError:
             raise errors.Unavailable(f"{api_url} did not answer in time.") from None
-        except aiohttp.InvalidURL:  # its text is the address, which may hold a password
-            raise errors.Unavailable(f"The address of the proxy to {api_url} is wrong.") from None
         except aiohttp.ClientError as error:
-            # The text of a response error has the URL, and a proxy's may hold a password.
-            detail = error.message if isinstance(error, aiohttp.ClientResponseError) else error
-            raise errors.Unavailable(f"{api_url} cannot be reached: {detail}.") from None
+            raise errors.Unavailable(f"{api_url} cannot be reached: {_reason(error)}.") from None
         if response.method != call.method:
             raise errors.GitHubError(f"{api_url} redirected a write; check `github.api_url`.")
         return response, body
@@ -154,6 +150,18 @@ def _error(status: int, headers: Mapping[str, str], body: bytes, budget: Budget)
     if status >= 500:
         return errors.Unavailable(said, status, budget.limited(retry_after) if retry_after else 0)
     return _ERRORS.get(status, errors.GitHubError)(said, status)
+
+
+def _reason(error: aiohttp.ClientError) -> str:
+    """Never a URL, since a proxy's may hold a password."""
+    match error:
+        case aiohttp.InvalidURL():
+            return "the proxy's address is not valid"
+        case aiohttp.ClientResponseError():
+            return error.message
+        case aiohttp.ClientConnectorError(os_error=ConnectionRefusedError()):
+            return f"{error.host}:{error.port} refused the connection"
+    return str(error)
 
 
 def _proxy_for(api_url: str) -> str | None:

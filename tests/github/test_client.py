@@ -12,7 +12,7 @@ from app.github.budget import Priority
 from app.model.job import Status
 from app.model.roster import Repo
 from app.settings.credentials import Credentials
-from app.simulator import JobSpec
+from app.simulator import JobSpec, Simulator
 from app.simulator.rest.calls import Call
 from tests.support.openapi import conforming
 from tests.support.waiting import eventually
@@ -292,3 +292,10 @@ async def test_a_wrong_proxy_address_is_named_without_its_password(rig, monkeypa
     with pytest.raises(errors.Unavailable, match="proxy") as raised:
         await rig.github.app()
     assert "hunter2" not in str(raised.value)
+
+
+async def test_a_refused_connection_is_told_plainly(rig):
+    async with Simulator() as stopped:
+        url = stopped.api_url
+    with pytest.raises(errors.Unavailable, match=r"reached: [\d.:]+ refused the connection"):
+        await rig.github.check_app(url, rig.settings.credentials)
