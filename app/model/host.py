@@ -49,4 +49,5 @@ class HostState:
     heartbeat_at: float | None = None  # the last time that it answered
     problem: str | None = None  # why it did not answer the last time
     drained: bool = False
+    untried: bool = False  # no runner has been seen to work here since the daemon started
     strays: int = 0  # runners of ours that still run there, though their rows were lost

@@ -40,7 +40,7 @@ def launch_by_hand(
 def _impatient(snapshot: Snapshot) -> Snapshot:
     """A person's request is the retry that a back-off waits for, and fetches the package itself."""
     hosts = {
-        name: replace(state, report=replace(state.report, preparing=None))
+        name: replace(state, report=replace(state.report, preparing=None), untried=False)
         for name, state in snapshot.hosts.items()
     }
     return replace(snapshot, hosts=hosts, backoffs={})

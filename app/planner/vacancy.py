@@ -14,6 +14,8 @@ from app.planner.timers import Timers
 from app.planner.trust import NOTHING_TO_DO
 from app.settings import Pool
 
+TRIAL_RUNNERS = 8
+_ON_THEIR_WAY = (State.REGISTERING, State.STARTING)
 # Of several hosts' reasons, the first of these is the job's cause.
 _MOST_TELLING = (Cause.STARTING, Cause.LAUNCH_FAILING, Cause.HOST_LIMIT, Cause.HOST_DOWN)
 _HOLD_NO_PLACE = (State.GONE, State.UNREGISTERED)  # in their pools
@@ -34,6 +36,7 @@ class Vacancies:
         self._room = room
         self._timers = timers
         self._by_pool: Counter[str | None] = Counter()
+        self._starting: Counter[str] = Counter()  # by host
         self._by_target: dict[Target, list[Runner]] = {}
         self._unproven: list[Runner] = []
         self._answers: dict[object, str | Wait] = {}
@@ -54,6 +57,8 @@ class Vacancies:
 
     def _track(self, runner: Runner) -> None:
         self._by_pool[runner.pool] += 1
+        if runner.state in _ON_THEIR_WAY:
+            self._starting[runner.host] += 1
         self._by_target.setdefault(runner.target, []).append(runner)
         if self._snapshot.backoffs and runner.can_take_a_job:
             self._unproven.append(runner)
@@ -112,7 +117,7 @@ class Vacancies:
         for host in offer.labels_on:
             bar = self._host_bar(offer.name, host, waive_headroom)
             if bar is None:
-                return host
+                return self._trial_bar(offer.name, host) or host
             bars.append(bar)
         bars.sort(key=lambda bar: _MOST_TELLING.index(bar.cause))
         return bars[0]._replace(detail=" ".join(bar.detail for bar in bars))
@@ -142,6 +147,13 @@ class Vacancies:
             detail = f"Host {host} is getting ready: {report.preparing.rstrip('.')}."
             return Wait(Cause.STARTING, detail, NOTHING_TO_DO, pool)
         return None
+
+    def _trial_bar(self, pool: str, host: str) -> Wait | None:
+        """If runners cannot run there at all, a large matrix must not be the way to find out."""
+        if not self._snapshot.hosts[host].untried or self._starting[host] < TRIAL_RUNNERS:
+            return None
+        detail = f"The first {TRIAL_RUNNERS} runners are starting on {host}. The rest follow them."
+        return Wait(Cause.STARTING, detail, NOTHING_TO_DO, pool)
 
     def _backing_off(self, backoff: Backoff, pool: str, place: str | Target) -> bool:
         """When the pause is over, one launch tries the way before the others follow."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 
 import hooks
-from app.backends.base import Backend, BackendError, Context, Instance
+from app.backends.base import Backend, BackendError, Context, Instance, Phase
 from app.backends.factory import backend_for
 from app.backends.process import Adopted, ProcessBackend
 from app.clock import Clock
@@ -35,6 +35,7 @@ class Link:
         self.instances: dict[str, Instance] = {}
         self.adopted: list[Adopted] = []
         self.has_looked = False
+        self.has_listened = False  # any runner, ever
         self._touched: dict[str, float] = {}  # runners acted on since the last good look began
         self._clock = clock
         self._seen = seen
@@ -103,6 +104,9 @@ class Link:
                 self.instances = {instance.name: instance for instance in instances}
                 self._touched = {name: at for name, at in self._touched.items() if at >= began}
                 self.has_looked = True
+                self.has_listened |= any(
+                    i.phase is Phase.LISTENING or i.took_job for i in instances
+                )
                 if began - self._reported_at >= REPORT_INTERVAL:
                     await self.report_now()
         except BackendError as error:

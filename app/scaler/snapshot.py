@@ -57,7 +57,9 @@ class Snapshots:
             report = replace(report, preparing=None)  # nothing is being fetched
         drained = self._parts.hosts.is_drained(link, settings)
         strays = sum(stray.phase is not Phase.EXITED for stray in strays_on(link, self._parts))
-        return replace(link.state, report=report, drained=drained, strays=strays)
+        # A cluster may take minutes to add nodes, and must see all the Pods to add enough.
+        untried = link.host.is_local and not link.has_listened
+        return replace(link.state, report=report, drained=drained, strays=strays, untried=untried)
 
     def _without_a_package(self, now: float) -> dict[tuple[str, str | Target], Backoff]:
         """To a waiting job, a download that keeps failing is a launch that keeps failing."""

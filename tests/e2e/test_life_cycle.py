@@ -85,13 +85,23 @@ async def test_a_runner_without_a_row_keeps_its_job_and_its_slot(hurried):
     assert sim.runs.peak_running == 1
 
 
+async def test_a_matrix_on_a_host_where_no_runner_works_costs_few_registrations(hurried):
+    hurried.sim.faults.break_runners("crash-at-start")
+    async with hurried.running(hosts={"local": {"ceiling": 30}}, poll=SLOW_POLL) as sim:
+        run = sim.runs.create(hurried.repo, JobSpec("test", ["build"], matrix=30))
+        await hurried.until_cause(run.jobs[-1], "launch-failing")
+        await hurried.until_runners(0)
+        await hurried.clock.skip(30, step=2)
+        assert len(sim.runners.made) < 10
+
+
 async def test_a_crash_loop_backs_off_shows_its_output_and_recovers(hurried):
     async with hurried.running(hosts={"local": {"ceiling": 30}}, poll=SLOW_POLL) as sim:
         earlier = sim.queue(hurried.repo, ["build"], duration=None)
         await hurried.until_runners(1, "busy")
         fault = sim.faults.break_runners("crash-at-start")
         await hurried.until_cause(sim.queue(hurried.repo, ["build"]), "launch-failing")
-        run = sim.runs.create(hurried.repo, JobSpec("test", ["build"], matrix=10))
+        run = sim.runs.create(hurried.repo, JobSpec("test", ["build"], matrix=16))
         await hurried.until_cause(run.jobs[-1], "launch-failing")
         sim.runs.finish(earlier)  # which says nothing about new runners
         [failing] = (await hurried.get("/api/v1/hosts"))["failing"]

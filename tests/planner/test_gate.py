@@ -146,3 +146,13 @@ def test_force_overrides_the_gate_but_not_trust():
     assert "at the ceiling of 1" in add(True).reason
     world.repo(private=False)
     assert add(True).cause == "refused"
+
+
+def test_an_untried_host_gets_a_few_runners_first_and_loses_no_work_to_the_next():
+    world = World(hosts={"local": {"ceiling": 20}, "cluster": CLUSTER})
+    world.hosts["local"] = replace(world.hosts["local"], untried=True)
+    job = world.queue(20)
+    assert [launch.host for launch in world.act().launches] == ["local"] * 8
+    assert world.why(job).cause == "starting"
+    world.hosts["local"] = replace(world.hosts["local"], untried=False)
+    assert [launch.host for launch in world.act().launches] == ["local"] * 12
