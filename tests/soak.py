@@ -23,6 +23,7 @@ from tests.support.waiting import eventually
 CEILING = 8
 REPOS = 50
 BACKLOG = 40
+DESCRIPTOR_SWING = 30  # idle connections to and from GitHub come and go
 WORKFLOWS = [
     [JobSpec("build", ["build"], 0.2)],
     [JobSpec("test", ["self-hosted", "build"], 0.1, matrix=6)],
@@ -136,7 +137,7 @@ class Soak:
         yield not left, f"{len(left)} processes, folders and registrations left {left or ''}"
         yield ratio <= 1.05, f"{ratio:.3f} registrations a job ({made:,}, less {consumed} spoiled)"
         yield rss1 <= rss0 + 10, f"memory went from {rss0:.0f} MB to {rss1:.0f} MB"
-        yield fds1 <= fds0 + 15, f"descriptors went from {fds0:.0f} to {fds1:.0f}"
+        yield fds1 <= fds0 + DESCRIPTOR_SWING, f"descriptors went from {fds0:.0f} to {fds1:.0f}"
         yield "Traceback" not in self.stable.log, f"no traceback from {self.kills + 1} daemons"
 
 
