@@ -152,7 +152,7 @@ async def test_a_warm_runner_whose_registration_vanishes_is_replaced(hurried):
         await hurried.clock.until(lambda: sim.runners.present, within=60)
         [second] = await hurried.until_runners(1, "idle")
         assert second["name"] != first["name"]
-        await eventually(lambda: sum("Listener" in p.name() for p in hurried.processes()) == 1)
+        await eventually(lambda: len(hurried.listeners()) == 1)
 
 
 async def test_only_our_own_stray_registrations_are_removed(hurried):

@@ -9,10 +9,6 @@ EAGER = {"lifecycle": "persistent", "provision_unserved": True, "min_queued": "0
 SLOW_POLL = {"interval": "15s", "idle_interval": "15s"}
 
 
-def listeners(stable):
-    return [process for process in stable.processes() if process.name() == "Runner.Listener"]
-
-
 async def hand_register(stable, repo, labels=("build",)):
     folder = stable.folder / "fleet" / repo.name
     await stable.sim.releases.hand_register(folder, repo, labels, name="mac-mini")
@@ -42,13 +38,12 @@ async def test_a_persistent_runner_keeps_its_workspace_through_everything(stable
     sim.runners.self_update(runner)
     await eventually(lambda: runner.online and runner.version == "2.337.0")
 
-    [crashed] = listeners(stable)
+    [crashed] = stable.listeners()
     crashed.kill()
-    await eventually(lambda: listeners(stable) not in ([], [crashed]) and runner.online)
+    await eventually(lambda: stable.listeners() not in ([], [crashed]) and runner.online)
 
     await stable.kill()
-    for process in stable.processes():  # as a reboot does
-        process.kill()
+    stable.kill_processes()  # as a reboot does
     for file in stable.state_dir.glob("stablehand.db*"):  # as after a damaged database
         file.unlink()
     await stable.start()

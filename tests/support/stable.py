@@ -98,9 +98,7 @@ class Stable:
 
     async def __aexit__(self, *exception):
         await self.kill()
-        for process in self.processes():
-            with suppress(psutil.Error):
-                process.kill()
+        self.kill_processes()
         await self._exits.aclose()
 
     def configure(self, **changes):
@@ -202,13 +200,21 @@ class Stable:
     def processes(self):
         """Everything that runs in or from this test's folder, the daemon aside."""
         inside, found = f"{self.folder}/", []
-        for process in psutil.process_iter(["cwd", "cmdline", "status"]):
+        for process in psutil.process_iter(["name", "cwd", "cmdline", "status"]):
             info = process.info
             words = [f"{info['cwd']}/", *(info["cmdline"] or [])[:3]]
             alive = info["status"] != psutil.STATUS_ZOMBIE and process.pid != os.getpid()
             if alive and any(word.startswith(inside) for word in words):
                 found.append(process)
         return found
+
+    def listeners(self):
+        return [p for p in self.processes() if p.info["name"] == "Runner.Listener"]
+
+    def kill_processes(self):
+        for process in self.processes():
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
 
     def leftovers(self):
         """Registrations, processes and used runner folders that still exist."""
