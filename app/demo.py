@@ -53,8 +53,9 @@ async def run_demo(seconds: float | None, port: int, stop: asyncio.Event) -> int
 def _configure(folder: Path, sim: Simulator, port: int) -> Path:
     app = sim.create_app()
     sim.install("acme")
-    (folder / "app.pem").write_text(app.pem)
-    (folder / "secret").write_text(app.webhook_secret or "")
+    for name, secret in (("app.pem", app.pem), ("secret", app.webhook_secret or "")):
+        (folder / name).touch(mode=0o600)
+        (folder / name).write_text(secret)
     files = {"private_key_file": "app.pem", "webhook_secret_file": "secret"}
     # Stand-in jobs only sleep, so whatever else this machine does is no reason to hold them.
     any_machine = {"max_load_per_core": 100, "min_free_disk": "50MB", "max_swapins_per_s": 100_000}

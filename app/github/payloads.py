@@ -195,7 +195,6 @@ class Delivery(Payload):
 
     id: int
     guid: str
-    delivered_at: datetime
     status: str
     status_code: int
     event: str

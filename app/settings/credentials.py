@@ -1,5 +1,6 @@
 """The App's key and webhook secret, read and parsed once."""
 
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -25,6 +26,11 @@ def load_credentials(github: GitHub) -> Credentials:
         if key is None:
             raise SettingsError(f"github.private_key_file: {path} is not an RSA private key in PEM")
     if path := github.webhook_secret_file:
+        if not os.path.lexists(path):  # not echoed, since it may be the secret in place of a path
+            raise SettingsError(
+                "github.webhook_secret_file: there is no such file; "
+                "give the path of a file that holds the secret"
+            )
         secret = _read("webhook_secret_file", path).strip().encode()
         if not secret:
             raise SettingsError(f"github.webhook_secret_file: {path} is empty")

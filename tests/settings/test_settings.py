@@ -165,6 +165,13 @@ async def test_a_hidden_schedule_with_tomls_own_times_can_be_shown(start, path):
     assert '"08:00:00"' in as_text(settings.row("pools.ui-web.schedule").hides["file"])
 
 
+def test_a_secret_in_place_of_its_path_is_not_repeated(path):
+    path.write_text('[github]\nwebhook_secret_file = "hunter2"')
+    with pytest.raises(SettingsError, match="webhook_secret_file: there is no such file") as raised:
+        LiveSettings(path, {})
+    assert "hunter2" not in str(raised.value)
+
+
 def test_utf_16_is_named_as_the_cause(path):
     path.write_text(CLEAN, encoding="utf-16")
     with pytest.raises(SettingsError, match="save it as UTF-8"):
