@@ -55,13 +55,16 @@ class HurriedClock(Clock):
         wake.clear()
 
     async def until(self, check, within, step=1.0):
-        """Let up to `within` seconds pass, quickly, until `check()`. Returns how many did."""
-        began = self.monotonic()
+        """Let up to `within` seconds pass until `check()`.
+
+        They pass quickly, except the last few, which a slow machine's real processes may need.
+        """
+        deadline, unhurried = self.monotonic() + within, min(within / 3, 30)
         while not check():
-            assert self.monotonic() - began < within, f"not within {within} s"
-            self.skipped += step
+            left = deadline - self.monotonic()
+            assert left > 0, f"not within {within} s"
+            self.skipped += max(0, min(step, left - unhurried))
             await asyncio.sleep(0.03)
-        return self.monotonic() - began
 
     async def skip(self, seconds, step=1.0):
         end = self.monotonic() + seconds
