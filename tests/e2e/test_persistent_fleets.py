@@ -74,8 +74,9 @@ async def test_a_trimmed_repo_gets_its_runner_back_even_right_after_a_restart(hu
 async def test_an_org_runner_outlasts_a_failed_launch_a_reinstall_and_its_registration(hurried):
     pool = EAGER | {"scope": "org", "cooldown": "30m"}
     async with hurried.running(pools={"build": pool}, poll=SLOW_POLL) as sim:
-        sim.faults.fail(403, path="registration-token", times=1)
+        fault = sim.faults.fail(403, path="registration-token", times=1)
         job = sim.queue(hurried.repo, ["build"], script="echo warm > cache")
+        await eventually(lambda: fault.struck)
         await hurried.clock.until(lambda: sim.runners.made, within=120, step=3)
         await eventually(lambda: job.conclusion == "success")
         await hurried.until_runners(1, "idle")
