@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import hashlib
-import io
 import subprocess
-import tarfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -56,8 +54,9 @@ class Releases:
         return package.build(version or self.latest, interpreter, *self._padding)
 
     def unpack(self, folder: Path) -> Path:
-        with tarfile.open(fileobj=io.BytesIO(self.archive())) as archive:
-            archive.extractall(folder, filter="data")
+        folder.mkdir(parents=True, exist_ok=True)
+        command = ["tar", "-xzf", "-", "--no-same-owner", "-C", str(folder)]
+        subprocess.run(command, input=self.archive(), check=True)
         return folder
 
     async def hand_register(
