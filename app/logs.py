@@ -9,6 +9,11 @@ from datetime import UTC, datetime
 _TOKENS = re.compile(r"\b(gh[opsur]_|eyJ)[\w.=-]{16,}")
 
 
+def inert(value: object) -> str:
+    """One line, with control characters spelled out so that a terminal does not obey them."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value))
+
+
 class _Lines(logging.Formatter):
     def __init__(self, as_json: bool) -> None:
         super().__init__()
@@ -22,8 +27,7 @@ class _Lines(logging.Formatter):
             return json.dumps(
                 {"time": at, "level": level, "logger": record.name, "message": message}
             )
-        inert = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in message)
-        return f"{at} {level:<7} {inert}"
+        return f"{at} {level:<7} {inert(message)}"
 
 
 def set_up_logging(log_format: str, level: int = logging.INFO) -> None:

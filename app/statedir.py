@@ -9,6 +9,8 @@ from pathlib import Path
 
 from app.settings import SettingsError
 
+_LOCK = "lock"
+
 
 @contextmanager
 def claimed(state_dir: Path) -> Iterator[None]:
@@ -17,7 +19,7 @@ def claimed(state_dir: Path) -> Iterator[None]:
         state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         with suppress(PermissionError):  # a cluster's volume belongs to root; files are 0600 too
             state_dir.chmod(0o700)
-        lock = os.open(state_dir / "lock", os.O_CREAT | os.O_RDWR, 0o600)
+        lock = os.open(state_dir / _LOCK, os.O_CREAT | os.O_RDWR, 0o600)
     except OSError as error:
         raise SettingsError(f"state_dir: cannot use {state_dir}: {error.strerror}") from None
     try:
@@ -28,6 +30,18 @@ def claimed(state_dir: Path) -> Iterator[None]:
         yield
     finally:
         os.close(lock)
+
+
+def is_claimed(state_dir: Path) -> bool:
+    """Whether a daemon is running there now."""
+    try:
+        with (state_dir / _LOCK).open() as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False
 
 
 @contextmanager

@@ -13,7 +13,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         cli(arguments, prog_name="stablehand")
     except Exception as error:
-        from app.cli.common import Failure, inert
+        from app.cli.common import Failure
+        from app.logs import inert
         from app.settings import SettingsError
         from app.store.database import StoreError
 

@@ -1,6 +1,5 @@
 """What commands share: the settings, the daemon's API, and output in which text stays inert."""
 
-import fcntl
 import json
 import os
 import sys
@@ -10,6 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from urllib.parse import quote, urlencode, urlsplit
 
 import typer
+
+from app.logs import inert
 
 if TYPE_CHECKING:
     from app.settings import Settings
@@ -66,6 +67,8 @@ class Api:
     """
 
     def __init__(self, ctx: typer.Context, timeout: float = 60) -> None:
+        from app.statedir import is_claimed
+
         self.settings = load_settings(ctx)
         self._timeout = timeout
         path = config_path(ctx)
@@ -76,7 +79,7 @@ class Api:
         self.url = self._read(self.settings.state_dir / "url")
         self._token = self._read(self.settings.token_file)
         # A killed daemon leaves its address behind, and by now a job could be listening there.
-        if not _is_locked(self.settings.state_dir / "lock"):
+        if not is_claimed(self.settings.state_dir):
             raise self._not_running
 
     def get(self, path: str, **query: object) -> Any:
@@ -128,17 +131,6 @@ class Api:
             connection.close()
 
 
-def _is_locked(path: Path) -> bool:
-    try:
-        with path.open() as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
-    except FileNotFoundError:
-        pass
-    return False
-
-
 def lists_by_default(commands: typer.Typer, listing: Callable[..., None]) -> None:
     """`stablehand hosts` is short for `stablehand hosts list`."""
 
@@ -153,11 +145,6 @@ def lists_by_default(commands: typer.Typer, listing: Callable[..., None]) -> Non
 def segment(name: str) -> str:
     """A name as one part of an API path."""
     return quote(name, safe="", errors="replace")
-
-
-def inert(value: object) -> str:
-    """One line, with control characters spelled out so that a terminal does not obey them."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value))
 
 
 def say(*lines: object) -> None:

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from app.cli.common import Api, Failure, JsonOption, NotRunning, config_path, inert, say, show_json
+from app.cli.common import Api, Failure, JsonOption, NotRunning, config_path, say, show_json
+from app.logs import inert
 
 if TYPE_CHECKING:
     from app.doctor import Finding
