@@ -52,6 +52,10 @@ class Soak:
             return (time.monotonic() - self.began) / self.seconds
         return len(self.jobs) / self.jobs_wanted
 
+    @property
+    def finished(self):
+        return all(run.conclusion for run in self.runs)
+
     def set_faults(self):
         sim = self.sim
         # A day's work is squeezed into minutes, so the limits are too, and strike by injection.
@@ -92,9 +96,11 @@ class Soak:
         self.sim.limits.retry_after = 5
         self.sim.faults.fail("secondary", times=1 if self.seconds else 5, share=0.005)
         daemon = psutil.Process(self.stable.process.pid)
-        while self.progress < 1:
+        while self.progress < 1 or (len(self.usage) < 8 and not self.finished):
             await asyncio.sleep(0.5)
-            self.usage.append((daemon.memory_info().rss / 1e6, daemon.num_fds()))
+            # Only at work: a daemon that is waiting out a fault has hardly a connection open.
+            if self.sim.runs.running:
+                self.usage.append((daemon.memory_info().rss / 1e6, daemon.num_fds()))
 
     async def watch_ceiling(self):
         while True:
@@ -111,7 +117,7 @@ class Soak:
         watching = asyncio.create_task(self.watch_ceiling())
         await asyncio.gather(self.feed(), self.disturb())
         with suppress(AssertionError):  # the checks say what is left
-            await eventually(lambda: all(run.conclusion for run in self.runs), 300)
+            await eventually(lambda: self.finished, 300)
             await self.stable.until_clean(120)
         watching.cancel()
 
