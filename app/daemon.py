@@ -8,10 +8,11 @@ from functools import partial
 from typing import Any, Protocol
 
 from app import statedir
-from app.admission.service import AdmissionService
-from app.advisor.service import Advisor
+from app.capacity.advisor import Advisor
 from app.clock import Clock
+from app.demand import Demand
 from app.github.client import GitHub
+from app.job_hooks.service import AdmissionService
 from app.listening import bind, local_url, serving, webhook_only
 from app.model.runner import State
 from app.scaler.parts import Basics, Parts
@@ -20,7 +21,6 @@ from app.scaler.scaler import Scaler
 from app.settings import DockerHost
 from app.settings.live import LiveSettings
 from app.store.database import FILE_NAME, Database
-from app.store.demand import DemandStore
 from app.store.retention import keep_pruned
 from app.store.settings import StoredSettings
 from app.store.supply import SupplyStore
@@ -66,7 +66,7 @@ async def running(
         access = Access.open(config.token_file, clock)
         database = await stack.enter_async_context(Database.open(config.state_dir / FILE_NAME))
         await settings.attach(StoredSettings(database))
-        demand = await DemandStore.open(database, clock)
+        demand = await Demand.open(database, clock)
         github = await stack.enter_async_context(GitHub(settings, clock))
         url = local_url(listener)
         stack.enter_context(statedir.advertised(config.state_dir, url))
@@ -103,7 +103,7 @@ def _start(parts: Parts, database: Database, tasks: asyncio.TaskGroup) -> Servic
     tasks.create_task(_warm_up(clock), name="templates")
     cutoff = partial(_retention_cutoff, settings, clock, github)
     tasks.create_task(
-        keep_pruned([demand, supply, admission, advisor], clock, cutoff), name="pruner"
+        keep_pruned([demand.work, supply, admission, advisor], clock, cutoff), name="pruner"
     )
     stalled = partial(_stalled, loops, clock)
     return Services(

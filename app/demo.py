@@ -11,11 +11,11 @@ from pathlib import Path
 
 import tomli_w
 
-from app.advisor.demo import seed_demo_history
+from app.capacity.demo import seed_demo_history
 from app.clock import Clock
 from app.daemon import Daemon, running
 from app.logs import set_up_logging
-from app.model.roster import Repo
+from app.model.directory import Repo
 from app.model.runner import State
 from app.model.units import counted
 from app.settings.live import LiveSettings

@@ -5,8 +5,8 @@ from collections.abc import Collection
 from app.github.budget import Priority
 from app.github.payloads import Delivery
 from app.model.health import WebhookState
-from poller.agenda import Chore
-from poller.context import Context
+from poller.context import PollerContext
+from poller.reads import Read
 
 _INTERVAL = 60.0
 _PAGES = 10
@@ -37,28 +37,28 @@ def never_delivered(log: list[Delivery]) -> list[Delivery]:
 
 
 class DeliveryLog:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: PollerContext) -> None:
         self._context = context
         self._demand = context.demand
         self._newest: int | None = None
 
     def plan(self, delay: float = 0.0) -> None:
-        chore = Chore("the delivery log", None, Priority.RECHECK, self._read, _INTERVAL)
-        self._context.agenda.plan(chore, delay)
+        read = Read("the delivery log", None, Priority.RECHECK, self._read, _INTERVAL)
+        self._context.reads.plan(read, delay)
 
     async def _read(self) -> None:
         if self._context.live.credentials.webhook_secret is None:
             return
         log = await self._context.github.deliveries(_PAGES, until=self._newest)
         for delivery in never_delivered(log):
-            self._demand.health.failed_deliveries += 1
+            self._demand.feeds.health.failed_deliveries += 1
             self._make_up_for(delivery)
         self._newest = log[0].id if log else self._newest
         self.plan(_INTERVAL)
 
     def _make_up_for(self, delivery: Delivery) -> None:
-        known = delivery.repository_id in self._demand.roster.repos
+        known = delivery.repository_id in self._demand.repos.directory.repos
         if delivery.repository_id and known and delivery.event.startswith("workflow_"):
-            self._demand.request_poll(delivery.repository_id)
+            self._demand.requests.poll(delivery.repository_id)
         else:
-            self._demand.request_roster(delivery.installation_id or None)
+            self._demand.requests.directory(delivery.installation_id or None)

@@ -1,4 +1,4 @@
-"""Keeps the roster equal to what GitHub lists: installations, and the repos of each."""
+"""Keeps the directory equal to what GitHub lists: installations, and the repos of each."""
 
 import math
 from collections.abc import Iterator
@@ -9,16 +9,16 @@ from app.github.budget import Priority
 from app.github.errors import GitHubError
 from app.github.pages import PAGE_SIZE
 from app.model import membership
-from app.model.roster import Installation
-from poller.agenda import Chore
-from poller.context import Context
+from app.model.directory import Installation
+from poller.context import PollerContext
+from poller.reads import Read
 
 _SECONDS_PER_PAGE = 30.0  # between routine listings: any push changes a page, so few are free
 _PROMPT_SECONDS_PER_PAGE = 1.0  # between listings that late webhooks keep asking for
 
 
 class Discovery:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: PollerContext) -> None:
         self._context = context
         self._demand = context.demand
         self._clock = context.clock
@@ -32,7 +32,9 @@ class Discovery:
 
     @property
     def problems(self) -> list[str]:
-        suspended = (each for each in self._demand.roster.installations.values() if each.suspended)
+        suspended = (
+            each for each in self._demand.repos.directory.installations.values() if each.suspended
+        )
         return [
             *(self._problems[id] for id in self._subjects() if id in self._problems),
             *(f"The App is suspended on {each.account}." for each in suspended),
@@ -46,18 +48,20 @@ class Discovery:
                 self._plan(id, self._began_at.get(id, -math.inf) + gap - self._clock.monotonic())
 
     def _subjects(self) -> list[int | None]:
-        installations = self._demand.roster.installations.values()
+        installations = self._demand.repos.directory.installations.values()
         return [None, *(each.id for each in installations if not each.suspended)]
 
     def _plan(self, id: int | None, delay: float) -> None:
         work = self._read_installations if id is None else partial(self._read_repos, id)
-        self._context.agenda.plan(Chore(_key(id), id, Priority.RECHECK, work), max(0, delay))
+        self._context.reads.plan(Read(_key(id), id, Priority.RECHECK, work), max(0, delay))
 
     async def _read_installations(self) -> None:
-        before = self._demand.roster
+        before = self._demand.repos.directory
         with self._reading(None, "The App's installations"):
             listed = await self._context.github.installations()
-        await self._demand.revise(lambda now: membership.installations_listed(now, before, listed))
+        await self._demand.repos.revise(
+            lambda now: membership.installations_listed(now, before, listed)
+        )
         for each in listed:
             if each.suspended:
                 self._listed.pop(each.id, None)
@@ -66,16 +70,18 @@ class Discovery:
         self._finished(None, len(listed))
 
     def _is_news(self, installation: Installation, before: Installation | None) -> bool:
-        planned = _key(installation.id) in self._context.agenda
+        planned = _key(installation.id) in self._context.reads
         return installation != before or not planned
 
     async def _read_repos(self, id: int) -> None:
-        before = self._demand.roster
+        before = self._demand.repos.directory
         if id not in self._subjects():
             return
         with self._reading(id, f"The repos of {before.installations[id].account}"):
             listed = await self._context.github.repos(id, Priority.RECHECK)
-        await self._demand.revise(lambda now: membership.repos_listed(now, before, id, listed))
+        await self._demand.repos.revise(
+            lambda now: membership.repos_listed(now, before, id, listed)
+        )
         self._finished(id, len(listed))
 
     @contextmanager
@@ -85,7 +91,7 @@ class Discovery:
             yield
         except GitHubError as error:
             self._problems[id] = f"{what} could not be listed. {error}"
-            self._demand.asked.send()
+            self._demand.requests.added.send()
             raise
         self._problems.pop(id, None)
 
@@ -93,7 +99,7 @@ class Discovery:
         self._listed[id] = pages = 1 + items // PAGE_SIZE
         poll, for_size = self._context.live.current.poll, _SECONDS_PER_PAGE * pages * (pages > 1)
         self._plan(id, max(poll.interval, poll.idle_interval, for_size))
-        self._demand.asked.send()
+        self._demand.requests.added.send()
 
 
 def _key(id: int | None) -> str:

@@ -14,16 +14,16 @@ from app.model.health import HistoryProgress
 from app.model.job import Feed, Run, Status
 from app.model.merge import Observation
 from app.store.backfill import Span
-from poller.agenda import Chore
-from poller.context import Context
+from poller.context import PollerContext
+from poller.reads import Read
 
 _LONGEST_RETRY = 3600.0
 _SETTLED = 1800  # by this age a run has finished, or a poll has seen it
-_CATCH_UP_EVERY, _SECONDS_PER_REPO = 1800, 20  # the second holds a large roster to 180 an hour
+_CATCH_UP_EVERY, _SECONDS_PER_REPO = 1800, 20  # the second holds a large directory to 180 an hour
 
 
 class History:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: PollerContext) -> None:
         self._context = context
         self._backfills = context.demand.backfills
 
@@ -31,10 +31,8 @@ class History:
         if self._is_wanted(repo_id) and (repo := self._context.repo(repo_id)):
             key, work = ("history of repo", repo_id), partial(self._step, repo_id)
             subject = f"the history of {repo.name}"
-            chore = Chore(
-                key, repo.installation_id, Priority.HISTORY, work, _LONGEST_RETRY, subject
-            )
-            self._context.agenda.plan(chore, self._due_in(repo_id))
+            read = Read(key, repo.installation_id, Priority.HISTORY, work, _LONGEST_RETRY, subject)
+            self._context.reads.plan(read, self._due_in(repo_id))
 
     def progress(self) -> HistoryProgress:
         repo_ids, wanted = self._context.interest.repo_ids, self._wanted
@@ -108,6 +106,6 @@ class History:
         while True:
             page = await reader.jobs(run, resume, attempts="all")
             finished = [job for job in page.items if job.status is Status.COMPLETED]
-            await self._context.demand.observe(Observation(Feed.HISTORY, finished))
+            await self._context.demand.work.observe(Observation(Feed.HISTORY, finished))
             if (resume := page.next_query) is None:
                 return

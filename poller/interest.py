@@ -1,18 +1,18 @@
 """Which repos and jobs a pool could serve. This rations attention only, so it errs towards yes."""
 
+from app.model.directory import RepoDirectory
 from app.model.job import Job
 from app.model.labels import Labels, fits, github_hosted
 from app.model.membership import reachable
-from app.model.roster import Roster
 from app.settings import Pool, ProcessHost, Settings
 
 _ANY_PLATFORM = ("self-hosted", "Linux", "macOS", "X64", "ARM64", "ARM")
 
 
 class Interest:
-    def __init__(self, settings: Settings, roster: Roster) -> None:
+    def __init__(self, settings: Settings, directory: RepoDirectory) -> None:
         self.settings = settings
-        self.roster = roster
+        self.directory = directory
         self._pools = [(pool, _labels_of(pool, settings)) for pool in settings.pools.values()]
         # Hand-registered runners can serve any repo, and without pools we are only observing.
         self._everything = not settings.pools or any(
@@ -20,8 +20,8 @@ class Interest:
         )
         self.repo_ids = {
             repo.id
-            for repo in roster.repos.values()
-            if reachable(roster, repo)
+            for repo in directory.repos.values()
+            if reachable(directory, repo)
             and (self._everything or any(pool.serves(repo.name) for pool, _ in self._pools))
         }
 
@@ -37,7 +37,7 @@ class Interest:
     def _pools_for(self, job: Job) -> list[Pool]:
         if job.repo_id not in self.repo_ids:
             return []
-        name = self.roster.repos[job.repo_id].name
+        name = self.directory.repos[job.repo_id].name
         return [
             pool for pool, labels in self._pools if fits(job.labels, labels) and pool.serves(name)
         ]

@@ -1,26 +1,26 @@
-"""The poller's loop: turns the store's errands and changes of settings or roster into chores."""
+"""The poller's loop: turns poll requests and changes of settings or repos into reads."""
 
 import asyncio
 import logging
 import math
 
 from app.clock import Clock
+from app.demand import Demand
+from app.demand.requests import PollRequests
 from app.github.client import GitHub
 from app.model.health import WebhookState
 from app.model.job import Status
 from app.settings.live import LiveSettings
-from app.store.demand import DemandStore
-from app.store.demand_mirror import Errands
-from poller.agenda import Agenda
-from poller.context import Context
+from poller.context import PollerContext
 from poller.deliveries import DeliveryLog, webhook_state
 from poller.discovery import Discovery
-from poller.ghosts import Ghosts
 from poller.history import History
 from poller.interest import Interest
 from poller.polls import Polls
+from poller.reads import Reads
 from poller.rechecks import Rechecks
 from poller.schedules import Schedules
+from poller.stale_jobs import StaleJobs
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ _QUIET = (
 
 class Poller:
     def __init__(
-        self, github: GitHub, demand: DemandStore, settings: LiveSettings, clock: Clock
+        self, github: GitHub, demand: Demand, settings: LiveSettings, clock: Clock
     ) -> None:
         self._github = github
         self._demand = demand
@@ -41,25 +41,25 @@ class Poller:
         self._clock = clock
         self._wake = asyncio.Event()
         self.progress_at = clock.monotonic()
-        demand.asked.connect(self._wake.set)
+        demand.requests.added.connect(self._wake.set)
         settings.changed.connect(self._wake.set)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            agenda = Agenda(self._github, self._clock, tasks)
+            reads = Reads(self._github, self._clock, tasks)
             dispatch = Dispatch(
-                Context(self._github, self._demand, self._settings, self._clock, agenda)
+                PollerContext(self._github, self._demand, self._settings, self._clock, reads)
             )
             while True:
                 self.progress_at = self._clock.monotonic()
-                errands = self._demand.take_errands()
+                requests = self._demand.requests.take()
                 if self._github.configured:
-                    dispatch.step(errands)
+                    dispatch.step(requests)
                 await self._clock.wait(self._wake, _REVIEW_INTERVAL)
 
 
 class Dispatch:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: PollerContext) -> None:
         self._context = context
         self._demand = context.demand
         self._rechecks = Rechecks(context)
@@ -68,22 +68,22 @@ class Dispatch:
         self._deliveries = DeliveryLog(context)
         self._history = History(context)
         self._schedules = Schedules(context)
-        self._ghosts = Ghosts(context, self._discovery, self._polls)
+        self._stale_jobs = StaleJobs(context, self._discovery, self._polls)
         self._followed: Interest | None = None
-        self._roster_read = False
+        self._directory_read = False
         self._reviewed_at = -math.inf
 
-    def step(self, errands: Errands) -> None:
+    def step(self, requests: PollRequests) -> None:
         interest = self._context.interest
         if interest is not self._followed:
             self._follow(interest)
-        if self._discovery.done != self._roster_read:
-            self._roster_read = self._discovery.done
-            self._demand.watch(interest.repo_ids, self._roster_read)
-        self._run(errands)
+        if self._discovery.done != self._directory_read:
+            self._directory_read = self._discovery.done
+            self._demand.repos.watch(interest.repo_ids, self._directory_read)
+        self._run(requests)
         if self._context.clock.monotonic() - self._reviewed_at >= _REVIEW_INTERVAL - 0.01:
             self._review()
-        health = self._demand.health
+        health = self._demand.feeds.health
         quiet = [_QUIET] if health.webhooks is WebhookState.QUIET else []
         if (problems := self._discovery.problems + quiet) != health.problems:
             health.problems = problems
@@ -95,39 +95,39 @@ class Dispatch:
         if new_settings:
             self._deliveries.plan()
             self._discovery.request(None)
-            self._ghosts.plan()
-        self._demand.watch(interest.repo_ids, self._roster_read)
+            self._stale_jobs.plan()
+        self._demand.repos.watch(interest.repo_ids, self._directory_read)
         self._polls.watch()
         self._review()
-        for job in self._demand.jobs.values():
-            if job.status is Status.QUEUED and job.run_id not in self._demand.runs:
+        for job in self._demand.work.jobs.values():
+            if job.status is Status.QUEUED and job.run_id not in self._demand.work.runs:
                 self._rechecks.unblock(job)
         for repo_id in interest.repo_ids:
             self._schedules.plan(repo_id)
             self._history.plan(repo_id)
 
-    def _run(self, errands: Errands) -> None:
-        for job_id in errands.runless:
-            if job := self._demand.jobs.get(job_id):
+    def _run(self, requests: PollRequests) -> None:
+        for job_id in requests.runless:
+            if job := self._demand.work.jobs.get(job_id):
                 self._rechecks.unblock(job)
-        for job_id, repo_id in errands.jobs.items():
+        for job_id, repo_id in requests.jobs.items():
             self._rechecks.job(job_id, repo_id)
-        for run_id, repo_id in errands.runs.items():
+        for run_id, repo_id in requests.runs.items():
             self._rechecks.run(run_id, repo_id)
-        for installation_id in errands.rosters:
+        for installation_id in requests.directories:
             self._discovery.request(installation_id)
-        for repo_id in errands.polls:
+        for repo_id in requests.polls:
             self._polls.prompt(repo_id)
-        for repo_id in errands.stirred:
+        for repo_id in requests.changed_repos:
             self._polls.stir(repo_id)
 
     def _review(self) -> None:
-        health, clock = self._demand.health, self._context.clock
+        health, clock = self._demand.feeds.health, self._context.clock
         self._reviewed_at = clock.monotonic()
         state = WebhookState.OFF
         if self._context.live.credentials.webhook_secret:
             state = webhook_state(
-                health.last_delivery_at, self._demand.unannounced.values(), clock.now()
+                health.last_delivery_at, self._demand.feeds.unannounced.values(), clock.now()
             )
         if state is WebhookState.QUIET and health.webhooks is not state:
             log.warning(_QUIET)

@@ -8,13 +8,13 @@ from functools import partial
 from app.github.budget import Priority
 from app.github.errors import GitHubError, NotFound
 from app.github.reader import RepoReader
+from app.model.directory import Certainty, Coverage
 from app.model.health import WebhookState
 from app.model.merge import GATED
-from app.model.roster import Certainty, Coverage
 from app.store.database import StoreError
-from poller.agenda import Chore
-from poller.context import Context
+from poller.context import PollerContext
 from poller.projection import THOROUGH_EVERY, Load, project
+from poller.reads import Read
 from poller.rechecks import Rechecks
 from poller.rotation import Rotation
 from poller.walk import Walk
@@ -34,7 +34,7 @@ class _State:
 
 
 class Polls:
-    def __init__(self, context: Context, rechecks: Rechecks) -> None:
+    def __init__(self, context: PollerContext, rechecks: Rechecks) -> None:
         self._context = context
         self._demand = context.demand
         self._clock = context.clock
@@ -42,7 +42,7 @@ class Polls:
         self._watched: dict[int, _State] = {}
 
     def watch(self) -> None:
-        """Follow a change of settings or roster."""
+        """Follow a change of settings or repos."""
         repo_ids = self._context.interest.repo_ids
         self._watched = {id: self._watched.get(id) or _State() for id in repo_ids}
         self._project()
@@ -50,9 +50,9 @@ class Polls:
 
     def review(self) -> None:
         """Fit the intervals to the budget. Polls are brought forward if one has shortened."""
-        before = self._demand.health.projections
+        before = self._demand.feeds.health.projections
         self._project()
-        for id, now in self._demand.health.projections.items():
+        for id, now in self._demand.feeds.health.projections.items():
             was = before.get(id, now)
             if min(now.interval / was.interval, now.idle_interval / was.idle_interval) < 0.9:
                 self._plan_all()
@@ -77,12 +77,12 @@ class Polls:
 
     def _project(self) -> None:
         active, idle, runs = Counter[int](), Counter[int](), Counter[int]()
-        repos, now = self._demand.roster.repos, self._clock.monotonic()
+        repos, now = self._demand.repos.directory.repos, self._clock.monotonic()
         for repo_id, state in self._watched.items():
             installation_id = repos[repo_id].installation_id or 0
             (active if self._is_active(repo_id, now) else idle)[installation_id] += 1
             runs[installation_id] += state.visits
-        quotas, health = self._context.github.quotas, self._demand.health
+        quotas, health = self._context.github.quotas, self._demand.feeds.health
         health.projections = {
             id: project(
                 Load(active[id], idle[id], runs[id]),
@@ -95,20 +95,20 @@ class Polls:
 
     def _plan_all(self) -> None:
         for repo_id in self._watched:
-            if not self._context.agenda.is_failing(("repo", repo_id)):
+            if not self._context.reads.is_failing(("repo", repo_id)):
                 self._plan_next(repo_id)
 
     def _is_active(self, repo_id: int, now: float) -> bool:
         if now - self._watched[repo_id].stirred_at < _RECENT:
             return True
-        if runs := self._demand.open_work.get(repo_id):
-            jobs = self._demand.jobs
+        if runs := self._demand.work.by_repo.get(repo_id):
+            jobs = self._demand.work.jobs
             return any(jobs[id].status not in GATED for ids in runs.values() for id in ids)
         return False
 
     def _plan_next(self, repo_id: int) -> None:
         state, repo = self._watched.get(repo_id), self._context.repo(repo_id)
-        projection = repo and self._demand.health.projections.get(repo.installation_id or 0)
+        projection = repo and self._demand.feeds.health.projections.get(repo.installation_id or 0)
         if state and projection:
             if self._is_active(repo_id, self._clock.monotonic()):
                 self._plan(repo_id, Priority.ACTIVE, state.polled_at + projection.interval)
@@ -119,10 +119,10 @@ class Polls:
         if repo := self._context.repo(repo_id):
             work = partial(self._poll, repo_id, min(priority, Priority.ACTIVE))
             longest_retry = self._context.live.current.poll.idle_interval
-            chore = Chore(
+            read = Read(
                 ("repo", repo_id), repo.installation_id, priority, work, longest_retry, repo.name
             )
-            self._context.agenda.plan(chore, max(0, due - self._clock.monotonic()))
+            self._context.reads.plan(read, max(0, due - self._clock.monotonic()))
 
     async def _poll(self, repo_id: int, priority: Priority) -> None:
         if (reader := self._context.reader(repo_id, priority)) is None:
@@ -133,12 +133,12 @@ class Polls:
         except (GitHubError, StoreError) as error:
             self._failed(reader, error)
             raise
-        self._demand.cover(repo_id, Coverage(certainty, began))
+        self._demand.repos.cover(repo_id, Coverage(certainty, began))
         self._plan_next(repo_id)
 
     async def _walk(self, reader: RepoReader, state: _State) -> Certainty:
         state.polled_at = self._clock.monotonic()
-        # In a large roster repos take turns to be thorough, which also spreads the cost.
+        # In a large directory repos take turns to be thorough, which also spreads the cost.
         turn = state.polls + (reader.repo.id if len(self._watched) > _FEW_REPOS else 0)
         walk = Walk(self._context, self._rechecks, reader)
         certainty = await walk.poll(state.rotation, thorough=turn % THOROUGH_EVERY == 0)
@@ -146,8 +146,8 @@ class Polls:
         return certainty
 
     def _failed(self, reader: RepoReader, error: Exception) -> None:
-        if old := self._demand.coverage.get(reader.repo.id):
+        if old := self._demand.repos.coverage.get(reader.repo.id):
             unknown = replace(old, certainty=Certainty.UNKNOWN, problem=str(error))
-            self._demand.cover(reader.repo.id, unknown)
+            self._demand.repos.cover(reader.repo.id, unknown)
             if isinstance(error, NotFound) and old.problem != unknown.problem:
-                self._demand.request_roster(reader.repo.installation_id)
+                self._demand.requests.directory(reader.repo.installation_id)

@@ -9,7 +9,7 @@ from app.github.pages import PAGE_SIZE
 from app.github.reader import SEARCH_CAP
 from app.model.health import Projection
 from app.settings.tree import Poll
-from poller.rotation import CAPS, JOB_PAGES, Kind
+from poller.rotation import CAPS, JOB_PAGES, Listing
 from poller.walk import LISTINGS, RARE_LISTINGS
 
 THOROUGH_EVERY = 5  # polls
@@ -19,8 +19,8 @@ _WORST = (
     (len(LISTINGS) + len(RARE_LISTINGS)) * SEARCH_CAP // PAGE_SIZE
     + 1
     + sum(CAPS.values()) * JOB_PAGES
-    + CAPS[Kind.UNLISTED]
-    + CAPS[Kind.STUCK]
+    + CAPS[Listing.UNLISTED]
+    + CAPS[Listing.STUCK]
 )
 _PACE = 0.95 * READS_PER_MINUTE / 60  # per second, leaving a little for re-reads
 _ACTIVE_PART = 0.85  # of the pace, at most, while there are idle repos

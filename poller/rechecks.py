@@ -8,14 +8,14 @@ from app.github.errors import MissingPermission, NotFound
 from app.github.reader import RepoReader
 from app.model.job import Feed, Job
 from app.model.merge import REST_LAG, UNSTARTED, Observation, Presumed, has_ended
-from poller.agenda import Chore
-from poller.context import Context
+from poller.context import PollerContext
+from poller.reads import Read
 
 _GONE_AFTER = 60.0  # a 404 sooner than this after a webhook may be the API lagging
 
 
 class Rechecks:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: PollerContext) -> None:
         self._context = context
         self._demand = context.demand
         self._clock = context.clock
@@ -23,11 +23,11 @@ class Rechecks:
     def unblock(self, job: Job) -> None:
         """Read the run of a queued job at once, if a launch waits for it."""
         key = ("run", job.run_id)
-        if key not in self._context.agenda and self._context.interest.needs_run(job):
+        if key not in self._context.reads and self._context.interest.needs_run(job):
             self._plan(key, job.repo_id, Priority.UNBLOCK, partial(self._read_run, job.run_id))
 
     def job(self, job_id: int, repo_id: int) -> None:
-        job = self._demand.jobs.get(job_id)
+        job = self._demand.work.jobs.get(job_id)
         matters = job is None or not job.labels or self._context.interest.could_serve(job)
         priority = Priority.RECHECK if matters else Priority.IDLE
         self._plan(("job", job_id), repo_id, priority, partial(self._read_job, job_id, priority))
@@ -39,8 +39,8 @@ class Rechecks:
     async def give_up(self, jobs: Iterable[Job], read_at: float) -> bool:
         """Close jobs that GitHub says do not exist. False if it is too early to believe it."""
         jobs, now = list(jobs), self._clock.now()
-        gone = [job for job in jobs if now - self._demand.known_since(job) >= _GONE_AFTER]
-        await self._demand.give_up(gone, Presumed.UNREACHABLE, read_at)
+        gone = [job for job in jobs if now - self._demand.work.known_since(job) >= _GONE_AFTER]
+        await self._demand.work.give_up(gone, Presumed.UNREACHABLE, read_at)
         return len(gone) == len(jobs)
 
     def _plan(
@@ -60,12 +60,12 @@ class Rechecks:
 
         if repo := self._context.repo(repo_id):
             subject = f"{key[0]} {key[1]} of {repo.name}"
-            chore = Chore(key, repo.installation_id, priority, work, subject=subject)
-            self._context.agenda.plan(chore, delay)
+            planned = Read(key, repo.installation_id, priority, work, subject=subject)
+            self._context.reads.plan(planned, delay)
 
     async def _read_run(self, run_id: int, reader: RepoReader) -> None:
-        jobs = partial(self._demand.jobs_of, reader.repo.id, run_id)
-        if run_id in self._demand.runs or not jobs():
+        jobs = partial(self._demand.work.jobs_of, reader.repo.id, run_id)
+        if run_id in self._demand.work.runs or not jobs():
             return
         read_at = self._clock.monotonic()
         try:
@@ -74,9 +74,11 @@ class Rechecks:
             if await self.give_up(jobs(), read_at):
                 return
             raise
-        await self._demand.mention(listed.repo)
+        await self._demand.repos.mention(listed.repo)
         ends_jobs = any(has_ended(listed.run, job) for job in jobs())
-        await self._demand.observe(Observation(Feed.POLL, (), [listed.run], read_at, proven=True))
+        await self._demand.work.observe(
+            Observation(Feed.POLL, (), [listed.run], read_at, proven=True)
+        )
         if ends_jobs:
             self.run(run_id, reader.repo.id)
 
@@ -91,7 +93,7 @@ class Rechecks:
                 jobs += page.items
         except NotFound:
             return
-        await self._demand.observe(Observation(Feed.POLL, jobs, [run], read_at, proven=True))
+        await self._demand.work.observe(Observation(Feed.POLL, jobs, [run], read_at, proven=True))
 
     async def _read_job(
         self, job_id: int, priority: Priority, reader: RepoReader, again: bool = True
@@ -100,11 +102,11 @@ class Rechecks:
         try:
             job = await reader.job(job_id)
         except NotFound:
-            stored = self._demand.jobs.get(job_id)
+            stored = self._demand.work.jobs.get(job_id)
             if stored is None or await self.give_up([stored], read_at):
                 return
             raise
-        await self._demand.observe(Observation(Feed.POLL, [job], read_at=read_at))
+        await self._demand.work.observe(Observation(Feed.POLL, [job], read_at=read_at))
         if again and job.status in UNSTARTED:  # the API may not have caught up with the webhook
             read = partial(self._read_job, job_id, priority, again=False)
             self._plan(("job again", job_id), reader.repo.id, priority, read, REST_LAG / 2)

@@ -18,7 +18,7 @@ _PATIENCE = 60.0  # before a run without work begins to back off
 _LONGEST_REST = 1800.0
 
 
-class Kind(Enum):
+class Listing(Enum):
     QUEUED = auto()
     IN_PROGRESS = auto()
     HELD = auto()  # waiting or pending
@@ -26,8 +26,14 @@ class Kind(Enum):
     STUCK = auto()
 
 
-CAPS = {Kind.QUEUED: 50, Kind.IN_PROGRESS: 30, Kind.HELD: 20, Kind.UNLISTED: 30, Kind.STUCK: 10}
-_KINDS = {Status.QUEUED: Kind.QUEUED, Status.IN_PROGRESS: Kind.IN_PROGRESS}
+CAPS = {
+    Listing.QUEUED: 50,
+    Listing.IN_PROGRESS: 30,
+    Listing.HELD: 20,
+    Listing.UNLISTED: 30,
+    Listing.STUCK: 10,
+}
+_KINDS = {Status.QUEUED: Listing.QUEUED, Status.IN_PROGRESS: Listing.IN_PROGRESS}
 
 
 @dataclass(slots=True)
@@ -39,13 +45,13 @@ class Visit:
     resume: Query | None = None  # the page of jobs at which a capped read stopped
 
     @property
-    def kind(self) -> Kind:
+    def kind(self) -> Listing:
         if self.barren_since is not None and self.read_at - self.barren_since > _PATIENCE:
-            return Kind.STUCK
-        return _KINDS.get(self.listed.status, Kind.HELD) if self.listed else Kind.UNLISTED
+            return Listing.STUCK
+        return _KINDS.get(self.listed.status, Listing.HELD) if self.listed else Listing.UNLISTED
 
     def is_due(self, now: float) -> bool:
-        if self.barren_since is None or self.kind is not Kind.STUCK:
+        if self.barren_since is None or self.kind is not Listing.STUCK:
             return True
         return now - self.read_at >= min((self.read_at - self.barren_since) / 2, _LONGEST_REST)
 
@@ -72,8 +78,10 @@ class Rotation:
             visit = self._visit(run_id, listed)
             if visit.is_due(now):
                 due[visit.kind].append(visit)
-        chosen = [v for kind in Kind for v in sorted(due[kind], key=_urgency)[: CAPS[kind]]]
-        return chosen, any(len(due[kind]) > CAPS[kind] for kind in Kind if kind is not Kind.STUCK)
+        chosen = [v for kind in Listing for v in sorted(due[kind], key=_urgency)[: CAPS[kind]]]
+        return chosen, any(
+            len(due[kind]) > CAPS[kind] for kind in Listing if kind is not Listing.STUCK
+        )
 
     def _visit(self, run_id: int, listed: Run | None) -> Visit:
         visit = self._visits.setdefault(run_id, Visit(run_id, listed))

@@ -13,8 +13,8 @@ from app.github.reader import RepoReader
 from app.model import membership
 from app.model.job import CronLine
 from app.model.labels import Labels, routable
-from poller.agenda import Chore
-from poller.context import Context
+from poller.context import PollerContext
+from poller.reads import Read
 
 _DAY = 86400.0
 
@@ -56,7 +56,7 @@ def _labels(runs_on: Any) -> Labels:
 
 
 class Schedules:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: PollerContext) -> None:
         self._context = context
         self._demand = context.demand
         self._read_at = dict(context.demand.backfills.cron_read_at)
@@ -64,7 +64,7 @@ class Schedules:
 
     @property
     def unreadable(self) -> list[str]:
-        installations = self._demand.roster.installations.values()
+        installations = self._demand.repos.directory.installations.values()
         return sorted(each.account for each in installations if not each.may("contents", "read"))
 
     def plan(self, repo_id: int) -> None:
@@ -74,11 +74,13 @@ class Schedules:
             if repo_id in self._denied and self._may_read_files(repo_id):
                 due = -math.inf
             subject = f"the workflows of {repo.name}"
-            chore = Chore(key, repo.installation_id, Priority.HISTORY, work, _DAY / 24, subject)
-            self._context.agenda.plan(chore, min(max(0, due - self._context.clock.now()), _DAY))
+            read = Read(key, repo.installation_id, Priority.HISTORY, work, _DAY / 24, subject)
+            self._context.reads.plan(read, min(max(0, due - self._context.clock.now()), _DAY))
 
     def _may_read_files(self, repo_id: int) -> bool:
-        installation = self._demand.roster.installation_of(self._demand.roster.repos[repo_id])
+        installation = self._demand.repos.directory.installation_of(
+            self._demand.repos.directory.repos[repo_id]
+        )
         return installation is not None and installation.may("contents", "read")
 
     async def _read(self, repo_id: int) -> None:
@@ -102,9 +104,9 @@ class Schedules:
         except NotFound:  # which does not show that it has none, so its polls stay as they are
             return []
         repo_id = reader.repo.id
-        has_workflows = bool(workflows) or repo_id in self._demand.open_work
+        has_workflows = bool(workflows) or repo_id in self._demand.work.by_repo
         if has_workflows != reader.repo.has_workflows:
-            await self._demand.revise(
+            await self._demand.repos.revise(
                 lambda now: membership.with_workflows(now, repo_id, has_workflows)
             )
         return workflows

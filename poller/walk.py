@@ -8,10 +8,10 @@ from contextlib import contextmanager
 
 from app.github.errors import GitHubError, NotFound, Unavailable
 from app.github.reader import SEARCH_CAP, ListedRun, RepoReader
+from app.model.directory import Certainty
 from app.model.job import Feed, Job, Run, Status
 from app.model.merge import Observation
-from app.model.roster import Certainty
-from poller.context import Context
+from poller.context import PollerContext
 from poller.rechecks import Rechecks
 from poller.rotation import JOB_PAGES, Rotation, Visit
 
@@ -21,7 +21,7 @@ _UNSUPPORTED = (400, 404, 422)
 
 
 class Walk:
-    def __init__(self, context: Context, rechecks: Rechecks, reader: RepoReader) -> None:
+    def __init__(self, context: PollerContext, rechecks: Rechecks, reader: RepoReader) -> None:
         self._context = context
         self._demand = context.demand
         self._rechecks = rechecks
@@ -34,7 +34,7 @@ class Walk:
     async def poll(self, rotation: Rotation, thorough: bool) -> Certainty:
         """Raises if any read failed, after making what progress it can."""
         began = self._context.clock.monotonic()
-        known = set(self._demand.open_work.get(self._repo_id, ()))
+        known = set(self._demand.work.by_repo.get(self._repo_id, ()))
         await self._list(thorough)
         await self._note_listed(began)
         runs: dict[int, Run | None] = dict.fromkeys(known)
@@ -42,7 +42,7 @@ class Walk:
         visits, capped = rotation.choose(runs, began, thorough)
         self.visits = len(visits)
         await self._visit_all(visits)
-        return Certainty.FLOOR if capped or self._is_floor else Certainty.COMPLETE
+        return Certainty.AT_LEAST if capped or self._is_floor else Certainty.COMPLETE
 
     async def _list(self, thorough: bool) -> None:
         if not self._reader.repo.has_workflows:
@@ -79,7 +79,7 @@ class Walk:
     def _add(self, runs: Sequence[ListedRun]) -> int:
         for each in runs:
             if each.repo.id != self._repo_id:  # another repo has taken its old name
-                self._demand.request_roster(self._reader.repo.installation_id)
+                self._demand.requests.directory(self._reader.repo.installation_id)
                 raise GitHubError(f"{self._reader.repo.name} now names another repo.")
             if each.run.status is not Status.COMPLETED:
                 self._listed[each.run.id] = each
@@ -88,11 +88,13 @@ class Walk:
     async def _note_listed(self, read_at: float) -> None:
         """Listings tell the runs of jobs that webhooks brought, whatever the caps leave unread."""
         if self._listed:
-            await self._demand.mention(next(iter(self._listed.values())).repo)
-        open_runs = self._demand.open_work.get(self._repo_id, {})
-        unknown = (id for id in self._listed if id in open_runs and id not in self._demand.runs)
+            await self._demand.repos.mention(next(iter(self._listed.values())).repo)
+        open_runs = self._demand.work.by_repo.get(self._repo_id, {})
+        unknown = (
+            id for id in self._listed if id in open_runs and id not in self._demand.work.runs
+        )
         if runs := [self._listed[id].run for id in unknown]:
-            await self._demand.observe(Observation(Feed.POLL, runs=runs, read_at=read_at))
+            await self._demand.work.observe(Observation(Feed.POLL, runs=runs, read_at=read_at))
 
     async def _visit_all(self, visits: list[Visit]) -> None:
         failures: list[GitHubError] = []
@@ -109,7 +111,7 @@ class Walk:
             raise failures[0]
 
     async def _visit(self, visit: Visit) -> None:
-        expected = self._demand.jobs_of(self._repo_id, visit.run_id)
+        expected = self._demand.work.jobs_of(self._repo_id, visit.run_id)
         if visit.listed is None and not expected:
             return
         read_at, whole = self._context.clock.monotonic(), visit.resume is None
@@ -117,16 +119,18 @@ class Walk:
             run = visit.listed or (await self._reader.run(visit.run_id)).run
             jobs = await self._jobs(run, visit)
         except NotFound:
-            await self._rechecks.give_up(self._demand.jobs_of(self._repo_id, visit.run_id), read_at)
+            await self._rechecks.give_up(
+                self._demand.work.jobs_of(self._repo_id, visit.run_id), read_at
+            )
             return
         # The jobs of a finished run would be closed with it before their later pages were read.
         runs = [] if visit.resume and run.status is Status.COMPLETED else [run]
-        await self._demand.observe(
+        await self._demand.work.observe(
             Observation(Feed.POLL, jobs, runs, read_at, visit.listed is None)
         )
         if whole and visit.resume is None:
             for job_id in {job.id for job in expected} - {job.id for job in jobs}:
-                if job_id in self._demand.jobs:
+                if job_id in self._demand.work.jobs:
                     self._rechecks.job(job_id, self._repo_id)
 
     async def _jobs(self, run: Run, visit: Visit) -> list[Job]:
@@ -143,7 +147,7 @@ class Walk:
 
     def _has_work(self, visit: Visit) -> bool:
         """Any open job of a listed run may release one of ours. An unlisted run must have one."""
-        jobs = self._demand.jobs_of(self._repo_id, visit.run_id)
+        jobs = self._demand.work.jobs_of(self._repo_id, visit.run_id)
         if visit.listed or visit.resume:
             return bool(jobs or visit.resume)
         return any(map(self._context.interest.could_serve, jobs))

@@ -5,6 +5,7 @@ from functools import partial
 from pydantic import ValidationError
 
 from app.clock import Clock
+from app.demand import Demand
 from app.github.payloads import (
     InstallationPayload,
     JobPayload,
@@ -14,10 +15,9 @@ from app.github.payloads import (
     RunPayload,
 )
 from app.model import membership
+from app.model.directory import Repo, RepoDirectory
 from app.model.job import Feed, Status
 from app.model.merge import Observation, has_ended
-from app.model.roster import Repo, Roster
-from app.store.demand import DemandStore
 
 
 class BrokenJson(Exception):
@@ -62,18 +62,18 @@ class InstallationEvent(Payload):
     repositories_added: list[RepoPayload] | None = None
     repositories_removed: list[Reference] | None = None
 
-    def applied_to(self, roster: Roster) -> Roster:
+    def applied_to(self, directory: RepoDirectory) -> RepoDirectory:
         id = self.installation.id
         if self.action == "deleted":
-            return membership.without_installation(roster, id)
+            return membership.without_installation(directory, id)
         added = (repo.to_repo(id) for repo in self.repositories or self.repositories_added or ())
         removed = {repo.id or 0 for repo in self.repositories_removed or ()}
-        roster = membership.with_installation(roster, self.installation.to_installation())
-        return membership.without_repos(membership.announced(roster, added), id, removed)
+        directory = membership.with_installation(directory, self.installation.to_installation())
+        return membership.without_repos(membership.announced(directory, added), id, removed)
 
 
 class Events:
-    def __init__(self, demand: DemandStore, clock: Clock) -> None:
+    def __init__(self, demand: Demand, clock: Clock) -> None:
         self._demand = demand
         self._clock = clock
         self._handlers = {
@@ -99,32 +99,34 @@ class Events:
     async def _job(self, payload: bytes) -> None:
         event = JobEvent.model_validate_json(payload)
         job = event.workflow_job.to_job(event.repository.id, Feed.WEBHOOK, self._clock.now())
-        await self._demand.mention(event.repo)
-        await self._demand.observe(Observation(Feed.WEBHOOK, [job]))
+        await self._demand.repos.mention(event.repo)
+        await self._demand.work.observe(Observation(Feed.WEBHOOK, [job]))
         # A job behind an environment can say `queued` before its approval.
         maybe_gated = event.deployment is not None and job.status is Status.QUEUED
-        if (maybe_gated or event.installation_id is None) and job.id in self._demand.jobs:
-            self._demand.request_job(job)
+        if (maybe_gated or event.installation_id is None) and job.id in self._demand.work.jobs:
+            self._demand.requests.job(job)
 
     async def _run(self, payload: bytes) -> None:
         event = RunEvent.model_validate_json(payload)
         run = event.workflow_run.to_run(event.repo)
-        await self._demand.mention(event.repo)
-        left_open = any(has_ended(run, job) for job in self._demand.jobs_of(run.repo_id, run.id))
-        await self._demand.observe(Observation(Feed.WEBHOOK, runs=[run]))
+        await self._demand.repos.mention(event.repo)
+        left_open = any(
+            has_ended(run, job) for job in self._demand.work.jobs_of(run.repo_id, run.id)
+        )
+        await self._demand.work.observe(Observation(Feed.WEBHOOK, runs=[run]))
         if left_open:
-            self._demand.request_run(run)
+            self._demand.requests.run(run)
 
     async def _repository(self, payload: bytes) -> None:
         event = RepoEvent.model_validate_json(payload)
         if event.action != "deleted":
-            await self._demand.revise(partial(membership.announced, repos=[event.repo]))
-        self._demand.request_roster(event.installation_id)
+            await self._demand.repos.revise(partial(membership.announced, repos=[event.repo]))
+        self._demand.requests.directory(event.installation_id)
 
     async def _installation(self, payload: bytes) -> None:
         event = InstallationEvent.model_validate_json(payload)
-        await self._demand.revise(event.applied_to)
-        self._demand.request_roster(event.installation.id)
+        await self._demand.repos.revise(event.applied_to)
+        self._demand.requests.directory(event.installation.id)
 
     async def _ping(self, payload: bytes) -> None:
         Payload.model_validate_json(payload)
@@ -137,7 +139,7 @@ class Events:
                 raise BrokenJson from None
             return
         repo_id = event.repository.id if event.repository else None
-        if repo_id and repo_id in self._demand.roster.repos:
-            self._demand.request_poll(repo_id)
+        if repo_id and repo_id in self._demand.repos.directory.repos:
+            self._demand.requests.poll(repo_id)
         elif repo_id or kind.startswith("installation"):
-            self._demand.request_roster(event.installation_id)
+            self._demand.requests.directory(event.installation_id)

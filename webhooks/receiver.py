@@ -5,9 +5,9 @@ import logging
 from aiohttp import web
 
 from app.clock import Clock
+from app.demand import Demand
 from app.settings.live import LiveSettings
 from app.store.database import StoreError
-from app.store.demand import DemandStore
 from webhooks.body import BodyReader, json_of
 from webhooks.events import BrokenJson, Events
 from webhooks.recording import Tap
@@ -16,8 +16,8 @@ log = logging.getLogger(__name__)
 
 
 class Receiver:
-    def __init__(self, demand: DemandStore, settings: LiveSettings, clock: Clock) -> None:
-        self._health = demand.health
+    def __init__(self, demand: Demand, settings: LiveSettings, clock: Clock) -> None:
+        self._health = demand.feeds.health
         self._settings = settings
         self._clock = clock
         self._bodies = BodyReader()

@@ -27,7 +27,7 @@ class ReplayError(Exception):
     """One line that names the file or the address at fault."""
 
 
-class Delivery(NamedTuple):
+class RecordedDelivery(NamedTuple):
     path: Path
     headers: dict[str, str]
     body: bytes
@@ -38,7 +38,7 @@ class _Recorded(BaseModel):
     body: str
 
 
-def load(paths: Iterable[Path], event: str | None = None) -> list[Delivery]:
+def load(paths: Iterable[Path], event: str | None = None) -> list[RecordedDelivery]:
     """Read everything first, so that a bad file stops a replay before it begins."""
     deliveries = []
     for path in paths:
@@ -50,8 +50,8 @@ def load(paths: Iterable[Path], event: str | None = None) -> list[Delivery]:
 
 
 async def send(
-    url: str, secret: bytes, deliveries: Iterable[Delivery]
-) -> AsyncIterator[tuple[Delivery, int, str]]:
+    url: str, secret: bytes, deliveries: Iterable[RecordedDelivery]
+) -> AsyncIterator[tuple[RecordedDelivery, int, str]]:
     """Yield each delivery with the status and text of its reply."""
     async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(30)) as session:
         for delivery in deliveries:
@@ -65,7 +65,7 @@ async def send(
             yield delivery, response.status, text
 
 
-def _delivery(path: Path, event: str | None) -> Delivery:
+def _delivery(path: Path, event: str | None) -> RecordedDelivery:
     try:
         content = json.loads(path.read_bytes())
     except OSError as error:
@@ -77,10 +77,10 @@ def _delivery(path: Path, event: str | None) -> Delivery:
         recorded = _Recorded.model_validate(content)
     except ValidationError:
         headers["x-github-event"] = event or _event_of(path, content)
-        return Delivery(path, headers, json.dumps(content).encode())
+        return RecordedDelivery(path, headers, json.dumps(content).encode())
     headers |= {name.lower(): value for name, value in recorded.headers.items()}
     headers.pop("content-length", None)
-    return Delivery(path, headers, recorded.body.encode())
+    return RecordedDelivery(path, headers, recorded.body.encode())
 
 
 def _event_of(path: Path, payload: Any) -> str:

@@ -10,6 +10,7 @@ from typing import Protocol
 
 from app.model.host import HostReport, Platform
 from app.model.labels import Labels
+from app.retry import RetryableError
 from app.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -17,7 +18,7 @@ log = logging.getLogger(__name__)
 GUARD = "guard.sh"  # in `Context.hooks_dir`
 
 
-class BackendError(Exception):
+class BackendError(RetryableError):
     """A sentence for the operator, in the engine's own words where it gave any."""
 
 
@@ -85,7 +86,7 @@ class LaunchSpec:
 
 
 @dataclass(frozen=True, slots=True)
-class Context:
+class BackendContext:
     """What a backend is built from."""
 
     host: str

@@ -1,1 +1,1 @@
-"""Sizing, the forecast and what-if: advice from a fleet's own history. No I/O and no clock."""
+"""Advice from history: sizing, the forecast and what-if. The advisor keeps it fresh."""

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from app.capacity.ceiling import Level
-from app.capacity.forecast import Schedule, Score, Window, heat_map, predict, score
-from app.capacity.sizing import Side, Sizing, before_and_after, size, together
-from app.capacity.work import HOUR, Line, Series, hour_of, hourly_peaks
+from app.capacity.forecast.model import Prediction, Schedule, Score, heat_map, predict, score
+from app.capacity.sizing.ceiling import Level
+from app.capacity.sizing.runners import Side, Sizing, before_and_after, size, together
+from app.capacity.work import HOUR, JobSeries, Line, hour_of, hourly_peaks
 from app.settings import Settings
 
 WINDOWS_LISTED = 8
@@ -23,7 +23,7 @@ class SecondRunner(NamedTuple):
 
 @dataclass(frozen=True)
 class Evidence:
-    lines: Mapping[Line, Series]
+    lines: Mapping[Line, JobSeries]
     repo_names: Mapping[int, str]
     levels: Mapping[str, Sequence[Level]]  # by host
     second_runners: Mapping[int, float]  # when each repo gained one
@@ -40,7 +40,7 @@ class Advice:
     together: int | None = None  # `want` for the jobs of all pools as one
     levels: Mapping[str, Sequence[Level]] = field(default_factory=dict)
     second_runners: Sequence[SecondRunner] = ()  # the latest first
-    windows: Sequence[Window] = ()  # the soonest, and all that pre-warming may soon act on
+    windows: Sequence[Prediction] = ()  # the soonest, and all that pre-warming may soon act on
     heat_map: Sequence[Sequence[int]] = field(default_factory=lambda: heat_map(()))
     cron_faults: Sequence[str] = ()
     scores: Mapping[int, Score] = field(default_factory=dict)  # by hour

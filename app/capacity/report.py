@@ -4,17 +4,18 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from app.capacity import forecast, sizing
 from app.capacity.advice import WINDOWS_LISTED, Advice
-from app.capacity.ceiling import slots, suggest
-from app.capacity.forecast import Score
-from app.capacity.prewarm import Prewarmer
+from app.capacity.forecast import model as forecast
+from app.capacity.forecast.model import Score
+from app.capacity.forecast.prewarm import Prewarmer
+from app.capacity.sizing import runners as sizing
+from app.capacity.sizing.ceiling import slots, suggest
 from app.capacity.work import DAY, Line
-from app.model.roster import Repo, Target
+from app.model.directory import Repo, Target
 from app.model.runner import Kind, Runner, State
 from app.model.units import counted
+from app.planner.limits.pools import supplies
 from app.planner.snapshot import Snapshot
-from app.planner.vacancy import supplies
 from app.settings import Pool, Settings
 
 Row = dict[str, Any]
@@ -64,7 +65,7 @@ def _repos(advice: Advice, snapshot: Snapshot, settings: Settings) -> list[Row]:
     rows = []
     for line, size in advice.sizings.items():
         name = advice.repo_names[line.repo_id]
-        repo = snapshot.roster.repos.get(line.repo_id) or Repo(line.repo_id, name, None)
+        repo = snapshot.directory.repos.get(line.repo_id) or Repo(line.repo_id, name, None)
         have = _have(line, [r for target in repo.targets for r in runners[target]], settings)
         limit = limits.get(line.pool or "")
         lacks = (size.want or 0) - have if limit is None else (size.uncapped or 0) - limit

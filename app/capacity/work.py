@@ -28,7 +28,7 @@ class Line(NamedTuple):
     pool: str | None  # None for self-hosted jobs that no pool matches
 
 
-class Series:
+class JobSeries:
     """The jobs of one line, oldest first, in columns so that a million of them stay small."""
 
     def __init__(self) -> None:

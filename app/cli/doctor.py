@@ -10,7 +10,7 @@ from app.cli.common import Api, Failure, JsonOption, NotRunning, config_path, sa
 from app.logs import inert
 
 if TYPE_CHECKING:
-    from app.doctor import Finding
+    from app.status.doctor import Finding
 
 _LAUNCH_TIMEOUT = 1800  # the runner package or image may have to be fetched first
 _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
@@ -28,7 +28,7 @@ def doctor(
     as_json: JsonOption = False,
 ) -> None:
     """Check the installation, and say how to fix what is wrong."""
-    from app.doctor import summary
+    from app.status.doctor import summary
 
     tried = _launch(ctx, pool) if launch or pool else []
     findings = _examine(ctx) + tried
@@ -44,7 +44,7 @@ def doctor(
 def _examine(ctx: typer.Context) -> list["Finding"]:
     import asyncio
 
-    from app.doctor import Finding
+    from app.status.doctor import Finding
 
     try:
         return [Finding(**found) for found in Api(ctx, timeout=120).get("/doctor")["findings"]]
@@ -58,9 +58,9 @@ def _examine(ctx: typer.Context) -> list["Finding"]:
 
 async def _examine_alone(ctx: typer.Context) -> list["Finding"]:
     from app.clock import Clock
-    from app.doctor import Finding, examine
     from app.github.client import GitHub
     from app.settings.live import LiveSettings
+    from app.status.doctor import Finding, examine
     from app.store.database import FILE_NAME, StoreError, verify
 
     settings = LiveSettings(config_path(ctx), os.environ)
@@ -77,7 +77,7 @@ async def _examine_alone(ctx: typer.Context) -> list["Finding"]:
 
 
 def _launch(ctx: typer.Context, pool: str | None) -> list["Finding"]:
-    from app.doctor import Finding
+    from app.status.doctor import Finding
 
     api = Api(ctx, timeout=_LAUNCH_TIMEOUT)
     if not (pool := pool or next(iter(api.settings.pools), None)):

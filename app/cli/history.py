@@ -45,7 +45,7 @@ def export(
 
 
 def _write_trace(database: Path, since: float, output: TextIO) -> int:
-    from app.capacity.trace import COLUMNS, trace_row
+    from app.capacity.whatif.trace import COLUMNS, trace_row
     from app.capacity.work import Work
     from app.store import history
     from app.store.database import reading

@@ -21,7 +21,7 @@ from app.cli.common import (
 )
 
 if TYPE_CHECKING:
-    from app.admission.folder import Folder, Limits
+    from app.job_hooks.folder import AdmissionLimits, Folder
     from app.settings import Settings
 
 commands = typer.Typer(
@@ -45,7 +45,7 @@ RunnerDirs = Annotated[
 @commands.command()
 def install(ctx: typer.Context, runner_dirs: RunnerDirs = None) -> None:
     """Add the hooks to each runner's .env. A hook that it already has keeps running."""
-    from app.admission import runners
+    from app.job_hooks import runners
 
     settings = load_settings(ctx)
     chosen = _chosen(runner_dirs, settings)
@@ -72,7 +72,7 @@ def install(ctx: typer.Context, runner_dirs: RunnerDirs = None) -> None:
 @commands.command()
 def uninstall(ctx: typer.Context, runner_dirs: RunnerDirs = None) -> None:
     """Put each runner's .env back as it was."""
-    from app.admission import runners
+    from app.job_hooks import runners
 
     listeners = runners.listeners()
 
@@ -87,8 +87,8 @@ def uninstall(ctx: typer.Context, runner_dirs: RunnerDirs = None) -> None:
 @commands.command()
 def status(ctx: typer.Context, runner_dirs: RunnerDirs = None, as_json: JsonOption = False) -> None:
     """Show which runners have the hooks or need a restart."""
-    from app.admission import runners
-    from app.admission.folder import Folder
+    from app.job_hooks import runners
+    from app.job_hooks.folder import Folder
 
     settings = load_settings(ctx)
     shared = Folder.of(settings)
@@ -106,7 +106,7 @@ def status(ctx: typer.Context, runner_dirs: RunnerDirs = None, as_json: JsonOpti
 
 
 def _chosen(given: list[Path] | None, settings: "Settings") -> list[Path]:
-    from app.admission.runners import configured_runners
+    from app.job_hooks.runners import configured_runners
 
     if chosen := given or configured_runners(settings):
         return list(dict.fromkeys(chosen))
@@ -115,7 +115,7 @@ def _chosen(given: list[Path] | None, settings: "Settings") -> list[Path]:
 
 def _apply(change: Callable[[Path], str], runners: list[Path]) -> None:
     """One runner's trouble does not keep the others from being changed."""
-    from app.admission.files import AdmissionError, explain
+    from app.job_hooks.files import AdmissionError, explain
 
     failures = 0
     for runner in runners:
@@ -129,8 +129,8 @@ def _apply(change: Callable[[Path], str], runners: list[Path]) -> None:
 
 
 def _publish(ctx: typer.Context, settings: "Settings") -> "Folder":
-    from app.admission.files import AdmissionError
-    from app.admission.folder import NO_FOLDER, Folder
+    from app.job_hooks.files import AdmissionError
+    from app.job_hooks.folder import NO_FOLDER, Folder
 
     shared = Folder.of(settings)
     if shared is None:
@@ -180,7 +180,7 @@ def _restart_note(needed: bool) -> str:
     return "; restart this runner when it is idle" if needed else ""
 
 
-def _describe(limits: "Limits | None") -> str:
+def _describe(limits: "AdmissionLimits | None") -> str:
     from app.model.units import counted, duration_text
 
     if limits is None:

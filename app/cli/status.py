@@ -80,11 +80,11 @@ def _browse(link: str, page: Path) -> None:
 
 
 def _figures(report: dict[str, Any]) -> dict[str, object]:
-    doubt = {"floor": " or more", "unknown": " known, but not every repo could be read"}
+    recheck = {"floor": " or more", "unknown": " known, but not every repo could be read"}
     waits = report["waits"]
     return {
         "Autoscale": report["autoscale"],
-        "Queued": f"{report['queued']}{doubt.get(report['certainty'], '')}",
+        "Queued": f"{report['queued']}{recheck.get(report['certainty'], '')}",
         "Running": report["running"],
         "Runners": _tally(report["runners"]) or "none",
         "Causes": _tally(report["causes"]),

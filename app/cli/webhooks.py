@@ -12,7 +12,7 @@ from app.cli.common import Api, Failure, say
 from app.model.units import counted
 
 if TYPE_CHECKING:
-    from webhooks.replay import Delivery
+    from webhooks.replay import RecordedDelivery
 
 commands = typer.Typer(help="Record and replay webhook deliveries.", no_args_is_help=True)
 
@@ -66,7 +66,7 @@ def replay(
         raise Failure(f"the daemon refused {counted(refused, 'file')}.")
 
 
-async def _send(url: str, secret: bytes, deliveries: "list[Delivery]") -> int:
+async def _send(url: str, secret: bytes, deliveries: "list[RecordedDelivery]") -> int:
     from webhooks.replay import send
 
     refused = 0

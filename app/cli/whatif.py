@@ -15,7 +15,7 @@ from app.cli.common import Failure, JsonOption, config_path, say, show_json, sho
 from app.model.units import counted, duration_text
 
 if TYPE_CHECKING:
-    from app.advisor.whatif import WhatIf
+    from app.capacity.whatif.service import WhatIf
 
 QUIET_FOR = 4.0  # seconds, after which a run is long enough to show its progress
 
@@ -41,7 +41,7 @@ def whatif(
     """Replay past jobs through the planner, and compare settings."""
     from pydantic_core import to_json
 
-    from app.advisor.whatif import NothingToReplay
+    from app.capacity.whatif.service import NothingToReplay
 
     question = _question(config_path(ctx), trace, changes or [], startup, days)
     try:
@@ -58,11 +58,12 @@ def whatif(
 def _question(
     config: Path, trace: Path | None, lines: list[str], startup: str, days: int
 ) -> "WhatIf":
-    from app.advisor.whatif import Stored, Trace, WhatIf
-    from app.capacity.proposal import parse_changes, parse_startup, proposed, running_nothing
+    from app.capacity.whatif.proposal import parse_changes, parse_startup, proposed, running_nothing
+    from app.capacity.whatif.service import Stored, Trace, WhatIf
     from app.capacity.work import DAY
     from app.settings.layers import Layers
     from app.settings.live import with_valid
+    from app.status.wording import explain
     from app.store.database import FILE_NAME
     from app.store.history import stored_settings
 
@@ -79,6 +80,7 @@ def _question(
         proposed=proposed(layers, changes),
         changes=changes,
         startup=parse_startup(startup),
+        explain=explain,
     )
 
 

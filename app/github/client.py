@@ -16,7 +16,7 @@ from app.github.pages import PAGE_SIZE, Listing, Pages, page_of
 from app.github.payloads import Delivery, Download, GroupPayload, Registered, RepoPayload
 from app.github.reader import RepoReader, repo_names
 from app.github.transport import Call, Reply, Transport, headers_for
-from app.model.roster import RUNNER_PERMISSION, Installation, Repo, RunnerGroup
+from app.model.directory import RUNNER_PERMISSION, Installation, Repo, RunnerGroup
 from app.settings.credentials import Credentials
 from app.settings.live import LiveSettings
 
@@ -144,16 +144,23 @@ class GitHub:
 
     async def delete_runner(self, owner: Owner, runner_id: int) -> None:
         """Returns once the runner is not registered, whoever removed it."""
-        call = _runners_call(owner, "DELETE", "/{id}")
         try:
             with suppress(NotFound):
-                await self._as_owner(owner).send(
-                    replace(call, names={**call.names, "id": runner_id})
-                )
+                await self._send(owner, "DELETE", "/{id}", id=runner_id)
         except GitHubError as error:
             if error.status == 422:
                 raise RunnerBusy("GitHub says that the runner is running a job.", 422) from None
             raise
+
+    async def runner(self, owner: Owner, runner_id: int) -> Registered:
+        return (await self._send(owner, "GET", "/{id}", id=runner_id)).parse(Registered)
+
+    async def remove_labels(self, owner: Owner, runner_id: int) -> None:
+        """All but the read-only ones, such as `self-hosted`."""
+        await self._send(owner, "DELETE", "/{id}/labels", id=runner_id)
+
+    async def add_labels(self, owner: Owner, runner_id: int, labels: Iterable[str]) -> None:
+        await self._send(owner, "POST", "/{id}/labels", {"labels": list(labels)}, id=runner_id)
 
     async def runner_downloads(self, owner: Owner) -> list[Download]:
         return (await self._send(owner, "GET", "/downloads")).parse(list[Download])
@@ -192,8 +199,11 @@ class GitHub:
             lambda reply: page_of(reply, Listing[RepoPayload], convert),
         )
 
-    async def _send(self, owner: Owner, method: str, tail: str, body: Any = None) -> Reply:
-        return await self._as_owner(owner).send(_runners_call(owner, method, tail, body))
+    async def _send(
+        self, owner: Owner, method: str, tail: str, body: Any = None, **names: int
+    ) -> Reply:
+        call = _runners_call(owner, method, tail, body)
+        return await self._as_owner(owner).send(replace(call, names={**call.names, **names}))
 
     def _noted(self, payload: payloads.InstallationPayload) -> Installation:
         self._as_installation(payload.id).granted(payload.permissions)

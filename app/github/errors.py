@@ -1,11 +1,13 @@
 """Why a call to GitHub failed. The text of each error is a sentence for people."""
 
+from app.retry import RetryableError
 
-class GitHubError(Exception):
+
+class GitHubError(RetryableError):
     def __init__(self, sentence: str, status: int | None = None, retry_in: float = 0.0) -> None:
         super().__init__(sentence)
         self.status = status  # None if GitHub gave no answer, or was not asked
-        self.retry_in = retry_in  # seconds before which another try is pointless
+        self.retry_in = retry_in
 
 
 class Unavailable(GitHubError):

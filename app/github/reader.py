@@ -13,8 +13,8 @@ from app.github.errors import Unavailable
 from app.github.pages import PAGE_SIZE, Listing, Page, Pages, page_of
 from app.github.payloads import File, JobPayload, RunPayload, Workflow
 from app.github.transport import Call, Reply
+from app.model.directory import Repo
 from app.model.job import Feed, Job, Run, Status
-from app.model.roster import Repo
 
 SEARCH_CAP = 1000  # GitHub ends a filtered list of runs here, without saying so
 

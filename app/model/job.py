@@ -54,7 +54,7 @@ class Run:
     updated_at: float = 0.0
 
 
-class Step(NamedTuple):
+class StatusChange(NamedTuple):
     """One status of a job, when we learned it, and from which feed."""
 
     status: Status

@@ -1,4 +1,4 @@
-"""How news of installations and repos changes the roster.
+"""How news of installations and repos changes the directory.
 
 A webhook may be late, so it can make a repo public but never private: only a read widens trust.
 """
@@ -6,94 +6,100 @@ A webhook may be late, so it can make a repo public but never private: only a re
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-from app.model.roster import Installation, Repo, Roster
+from app.model.directory import Installation, Repo, RepoDirectory
 
 
-def reachable(roster: Roster, repo: Repo) -> bool:
+def reachable(directory: RepoDirectory, repo: Repo) -> bool:
     """Whether the App can read this repo, and jobs can run in it."""
-    installation = roster.installation_of(repo)
+    installation = directory.installation_of(repo)
     return installation is not None and not installation.suspended and not repo.archived
 
 
-def with_installation(roster: Roster, installation: Installation) -> Roster:
-    return replace(roster, installations={**roster.installations, installation.id: installation})
+def with_installation(directory: RepoDirectory, installation: Installation) -> RepoDirectory:
+    return replace(
+        directory, installations={**directory.installations, installation.id: installation}
+    )
 
 
-def without_installation(roster: Roster, installation_id: int) -> Roster:
-    rest = {id: each for id, each in roster.installations.items() if id != installation_id}
-    return replace(without_repos(roster, installation_id, roster.repos), installations=rest)
+def without_installation(directory: RepoDirectory, installation_id: int) -> RepoDirectory:
+    rest = {id: each for id, each in directory.installations.items() if id != installation_id}
+    return replace(without_repos(directory, installation_id, directory.repos), installations=rest)
 
 
-def with_repos(roster: Roster, repos: Iterable[Repo]) -> Roster:
-    return replace(roster, repos={**roster.repos, **{repo.id: repo for repo in repos}})
+def with_repos(directory: RepoDirectory, repos: Iterable[Repo]) -> RepoDirectory:
+    return replace(directory, repos={**directory.repos, **{repo.id: repo for repo in repos}})
 
 
-def without_repos(roster: Roster, installation_id: int, repo_ids: Collection[int]) -> Roster:
+def without_repos(
+    directory: RepoDirectory, installation_id: int, repo_ids: Collection[int]
+) -> RepoDirectory:
     """A lost repo keeps its entry, which names it in history."""
     lost = (
         replace(repo, installation_id=None)
-        for repo in roster.repos.values()
+        for repo in directory.repos.values()
         if repo.installation_id == installation_id and repo.id in repo_ids
     )
-    return with_repos(roster, lost)
+    return with_repos(directory, lost)
 
 
-def with_workflows(roster: Roster, repo_id: int, has_workflows: bool) -> Roster:
-    return with_repos(roster, [replace(roster.repos[repo_id], has_workflows=has_workflows)])
+def with_workflows(directory: RepoDirectory, repo_id: int, has_workflows: bool) -> RepoDirectory:
+    return with_repos(directory, [replace(directory.repos[repo_id], has_workflows=has_workflows)])
 
 
-def announced(roster: Roster, repos: Iterable[Repo]) -> Roster:
+def announced(directory: RepoDirectory, repos: Iterable[Repo]) -> RepoDirectory:
     """Take in a webhook whose subject is these repos."""
-    return with_repos(roster, (_announced(roster.repos.get(repo.id), repo) for repo in repos))
+    return with_repos(directory, (_announced(directory.repos.get(repo.id), repo) for repo in repos))
 
 
-def agrees(roster: Roster, seen: Repo) -> bool:
+def agrees(directory: RepoDirectory, seen: Repo) -> bool:
     """Whether a job's or a run's mention of its repo holds no news."""
-    stored = roster.repos.get(seen.id)
+    stored = directory.repos.get(seen.id)
     return (
         stored is not None
         and stored.has_workflows
-        and stored.installation_id in roster.installations
+        and stored.installation_id in directory.installations
         and seen.installation_id in (None, stored.installation_id)
         and (stored.name, stored.private) == (seen.name, seen.private)
     )
 
 
-def mentioned(roster: Roster, seen: Repo) -> Roster:
+def mentioned(directory: RepoDirectory, seen: Repo) -> RepoDirectory:
     """Take in a job's or a run's mention of its repo, which may predate a rename or a removal."""
-    stored = roster.repos.get(seen.id, seen)
+    stored = directory.repos.get(seen.id, seen)
     repo = replace(stored, private=stored.private and seen.private, has_workflows=True)
-    return roster if roster.repos.get(seen.id) == repo else with_repos(roster, [repo])
+    return directory if directory.repos.get(seen.id) == repo else with_repos(directory, [repo])
 
 
-def installations_listed(roster: Roster, before: Roster, listed: list[Installation]) -> Roster:
-    """Take in a whole listing, except where the roster has changed since `before` it began."""
+def installations_listed(
+    directory: RepoDirectory, before: RepoDirectory, listed: list[Installation]
+) -> RepoDirectory:
+    """Take in a whole listing, except where the directory has changed since `before` it began."""
     found = {installation.id: installation for installation in listed}
     named = {repo.installation_id for repo in before.repos.values() if repo.installation_id}
     for id in found.keys() | before.installations.keys() | named:
-        if roster.installations.get(id) != before.installations.get(id):
+        if directory.installations.get(id) != before.installations.get(id):
             continue
         if id in found:
-            roster = with_installation(roster, found[id])
+            directory = with_installation(directory, found[id])
         else:
-            roster = without_installation(roster, id)
-    return roster
+            directory = without_installation(directory, id)
+    return directory
 
 
 def repos_listed(
-    roster: Roster, before: Roster, installation_id: int, listed: list[Repo]
-) -> Roster:
-    """Take in a whole listing, except where the roster has changed since `before` it began."""
-    if installation_id not in roster.installations:
-        return roster
-    newer = {id for id, repo in roster.repos.items() if repo != before.repos.get(id)}
-    missing = roster.repos.keys() - newer - {repo.id for repo in listed}
+    directory: RepoDirectory, before: RepoDirectory, installation_id: int, listed: list[Repo]
+) -> RepoDirectory:
+    """Take in a whole listing, except where the directory has changed since `before` it began."""
+    if installation_id not in directory.installations:
+        return directory
+    newer = {id for id, repo in directory.repos.items() if repo != before.repos.get(id)}
+    missing = directory.repos.keys() - newer - {repo.id for repo in listed}
     found = (
-        replace(repo, has_workflows=roster.repos.get(repo.id, repo).has_workflows)
+        replace(repo, has_workflows=directory.repos.get(repo.id, repo).has_workflows)
         for repo in listed
         if repo.id not in newer
     )
-    return without_repos(with_repos(roster, found), installation_id, missing)
+    return without_repos(with_repos(directory, found), installation_id, missing)
 
 
 def _announced(stored: Repo | None, seen: Repo) -> Repo:

@@ -32,7 +32,7 @@ class Presumed(StrEnum):
 PRESUMED = frozenset(Presumed)
 
 
-class Doubt(Enum):
+class Recheck(Enum):
     """What has to be read by id to settle a disagreement."""
 
     JOB = auto()
@@ -81,18 +81,20 @@ def merge_job(
     return job
 
 
-def doubt_after(stored: Job | None, seen: Job, job: Job, lead: float, proven: bool) -> Doubt | None:
+def recheck_after(
+    stored: Job | None, seen: Job, job: Job, lead: float, proven: bool
+) -> Recheck | None:
     """Whether `job`, the result of a merge, still leaves a question."""
     if seen.status is Status.COMPLETED:
         return None
     if job.conclusion == Presumed.RUN_ENDED:
-        return None if proven else Doubt.RUN
+        return None if proven else Recheck.RUN
     if job.conclusion == Presumed.UNREACHABLE:
-        return Doubt.JOB
+        return Recheck.JOB
     if stored is None:
-        return Doubt.JOB if not job.labels and job.found_by is Feed.WEBHOOK else None
+        return Recheck.JOB if not job.labels and job.found_by is Feed.WEBHOOK else None
     disagree = seen.status is not stored.status and {seen.status, stored.status} <= UNSTARTED
-    return Doubt.JOB if disagree and lead < REST_LAG else None
+    return Recheck.JOB if disagree and lead < REST_LAG else None
 
 
 def has_ended(run: Run, job: Job) -> bool:
@@ -100,7 +102,7 @@ def has_ended(run: Run, job: Job) -> bool:
     return job.status is not Status.COMPLETED and _progress(run) > (job.run_attempt, False)
 
 
-def is_ghost(job: Job, run: Run | None, known_for: float, github_now: float) -> bool:
+def is_stale(job: Job, run: Run | None, known_for: float, github_now: float) -> bool:
     """Older than GitHub allows. However old it looks, it first gets an hour to find a runner."""
     age = github_now - max(job.started_at or job.queued_at, run.updated_at if run else 0)
     return known_for > _HOUR and age > _LIFETIME.get(job.status, _GATED_LIFETIME)

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from app.model.directory import Target
 from app.model.labels import Labels
-from app.model.roster import Target
 
 
 class Kind(StrEnum):

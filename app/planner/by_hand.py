@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from app.model.roster import Target
-from app.planner.gate import Room
+from app.model.directory import Target
+from app.model.reason import because
+from app.planner.limits.gate import HostUsage
+from app.planner.limits.pools import PoolLimits
 from app.planner.result import Cause, Launch, Wait
+from app.planner.routing.trust import Router
 from app.planner.snapshot import Snapshot
 from app.planner.timers import Timers
-from app.planner.trust import Router
-from app.planner.vacancy import Vacancies
 from app.settings import Settings
 
 
@@ -17,24 +18,26 @@ def launch_by_hand(
     pool: str, target: Target, host: str | None, force: bool, snapshot: Snapshot, settings: Settings
 ) -> Launch | Wait:
     snapshot = _impatient(snapshot)
-    router, room = Router(snapshot, settings), Room(snapshot, settings)
-    offer = router.catalog.offers[pool]
+    router, host_usage = Router(snapshot, settings), HostUsage(snapshot, settings)
+    candidate = router.catalog.candidates[pool]
     if host is not None:
-        if host not in offer.labels_on:
-            return Wait(Cause.UNSERVED, f"Pool {pool} does not use {host}.", "Name another host.")
-        offer = replace(offer, labels_on={host: offer.labels_on[host]})
-    if bar := _trust_bar(pool, target, snapshot, router):
-        return bar
-    vacancies = Vacancies(snapshot, room, Timers(snapshot.now))
-    chosen = vacancies.target_bar(offer, target) or vacancies.host_for(offer)
+        if host not in candidate.labels_on:
+            return Wait(Cause.UNSERVED, because("host-not-in-pool", pool=pool, host=host))
+        candidate = replace(candidate, labels_on={host: candidate.labels_on[host]})
+    if blocker := _trust_blocker(pool, target, snapshot, router):
+        return blocker
+    limits = PoolLimits(snapshot, host_usage, Timers(snapshot.now))
+    chosen = limits.target_blocker(candidate, target) or limits.host_for(candidate)
     if isinstance(chosen, str):
-        return Launch(pool, chosen, target, offer.labels_on[chosen], "It was asked for.")
-    up = next((name for name in offer.labels_on if not room.down[name]), None)
+        return Launch(pool, chosen, target, candidate.labels_on[chosen], because("asked-for"))
+    up = next((name for name in candidate.labels_on if not host_usage.down[name]), None)
     if up is None:
         return chosen
     if not force:
-        return chosen._replace(next_step="Use --force to add it all the same.")
-    return Launch(pool, up, target, offer.labels_on[up], f"Forced past the gate. {chosen.detail}")
+        return chosen._replace(reason=because("needs-force", blocker=chosen.reason))
+    return Launch(
+        pool, up, target, candidate.labels_on[up], because("forced", blocker=chosen.reason)
+    )
 
 
 def _impatient(snapshot: Snapshot) -> Snapshot:
@@ -48,21 +51,27 @@ def _impatient(snapshot: Snapshot) -> Snapshot:
 
 def served_targets(pool: str, snapshot: Snapshot, settings: Settings) -> Iterator[Target]:
     router = Router(snapshot, settings)
-    offer = router.catalog.offers[pool]
-    for repo in snapshot.roster.repos.values():
-        if offer.pool.serves(repo.name) and not repo.archived and not router.repo_bar(offer, repo):
-            yield repo.target(offer.pool.scope)
+    candidate = router.catalog.candidates[pool]
+    for repo in snapshot.directory.repos.values():
+        if (
+            candidate.pool.serves(repo.name)
+            and not repo.archived
+            and not router.repo_blocker(candidate, repo)
+        ):
+            yield repo.target(candidate.pool.scope)
 
 
-def _trust_bar(pool: str, target: Target, snapshot: Snapshot, router: Router) -> Wait | None:
-    offer = router.catalog.offers[pool]
-    if target.scope != offer.pool.scope:
-        wanted = "an organization" if offer.pool.scope == "org" else "a repo, as owner/name"
-        detail = f"Pool {pool} has scope {offer.pool.scope}."
-        return Wait(Cause.UNSERVED, detail, f"Name {wanted}.")
-    repos = [repo for repo in snapshot.roster.repos_of(target) if offer.pool.serves(repo.name)]
+def _trust_blocker(pool: str, target: Target, snapshot: Snapshot, router: Router) -> Wait | None:
+    candidate = router.catalog.candidates[pool]
+    if target.scope != candidate.pool.scope:
+        org = candidate.org
+        reason = because("needs-org", pool=pool) if org else because("needs-repo", pool=pool)
+        return Wait(Cause.UNSERVED, reason)
+    repos = [
+        repo for repo in snapshot.directory.repos_of(target) if candidate.pool.serves(repo.name)
+    ]
     if not repos:
-        detail = f"Pool {pool} does not serve {snapshot.roster.name_of(target)}."
-        return Wait(Cause.UNSERVED, detail, f"Add it to pools.{pool}.repos.")
-    bars = [router.repo_bar(offer, repo) for repo in repos]
-    return bars[0] if all(bars) else None
+        name = snapshot.directory.name_of(target)
+        return Wait(Cause.UNSERVED, because("target-not-in-pool", pool=pool, target=name))
+    blockers = [router.repo_blocker(candidate, repo) for repo in repos]
+    return blockers[0] if all(blockers) else None

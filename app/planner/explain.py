@@ -5,140 +5,140 @@ from collections import defaultdict
 from collections.abc import Mapping
 from functools import lru_cache
 
+from app.model.directory import Target
 from app.model.job import Status
 from app.model.labels import Labels, folded, github_hosted, routable
-from app.model.roster import Target
+from app.model.reason import Reason, because
 from app.model.runner import Kind, Runner, State
-from app.model.units import counted
-from app.planner.holds import HELD_AFTER
-from app.planner.lanes import Lane
-from app.planner.matching import Catalog
 from app.planner.result import Cause, Deficit, Wait
-from app.planner.supply import Supply
-from app.planner.trust import NOTHING_TO_DO
+from app.planner.routing.job_groups import JobGroup
+from app.planner.routing.matching import Catalog
+from app.planner.routing.supply import Supply
+from app.planner.routing.withheld import WITHHELD_AFTER
 
 _GATES = {
-    Status.WAITING: Wait(
-        Cause.GATED,
-        "It waits for an environment's approval or timer.",
-        "Review the deployment on GitHub.",
-    ),
-    Status.PENDING: Wait(
-        Cause.GATED,
-        "It waits for another run in its concurrency group.",
-        "Let that run finish, or cancel it.",
-    ),
-    Status.REQUESTED: Wait(Cause.GATED, "GitHub has not queued it yet.", NOTHING_TO_DO),
+    Status.WAITING: because("awaits-approval"),
+    Status.PENDING: because("awaits-concurrency"),
+    Status.REQUESTED: because("not-queued"),
 }
-_HELD = Wait(
-    Cause.GITHUB_HOLDING,
-    f"A fitting runner sat idle beside it for {HELD_AFTER:.0f} s, so GitHub is holding it back.",
-    "Check the workflow's `max-parallel`, and whether the runner group admits this repo "
-    '("Allow public repositories").',
-)
-_HOSTED = Wait(Cause.GITHUB_HOSTED, "It asks for one of GitHub's own runners.", NOTHING_TO_DO)
 
 
-def explain(lanes: list[Lane], supply: Supply, catalog: Catalog) -> dict[int, Wait]:
+def explain(groups: list[JobGroup], supply: Supply, catalog: Catalog) -> dict[int, Wait]:
     waits: dict[int, Wait] = {}
-    for lane in lanes:
-        jobs = lane.jobs
-        if lane.answers and not lane.held:
-            waits.update(zip((job.id for job in jobs), lane.answers, strict=False))
-            jobs = jobs[len(lane.answers) :]
+    for group in groups:
+        jobs = group.jobs
+        if group.answers and not group.withheld:
+            waits.update(zip((job.id for job in jobs), group.answers, strict=False))
+            jobs = jobs[len(group.answers) :]
         if jobs:
-            why = _why(lane, supply, catalog)
+            why = _why(group, supply, catalog)
             for job in jobs:
                 waits[job.id] = why
     return waits
 
 
-def deficits_of(lanes: list[Lane]) -> list[Deficit]:
+def deficits_of(groups: list[JobGroup]) -> list[Deficit]:
     """Of each pool, for each reason."""
-    short: dict[tuple[str, Wait], list[Lane]] = defaultdict(list)
-    for lane in lanes:
-        if lane.blocked:
-            short[lane.offers[0].name, lane.blocked].append(lane)
+    short: dict[tuple[str, Wait], list[JobGroup]] = defaultdict(list)
+    for group in groups:
+        if group.blocked:
+            short[group.candidates[0].name, group.blocked].append(group)
     return [
-        Deficit(pool, _targets(blocked), sum(lane.need for lane in blocked), why)
+        Deficit(pool, _targets(blocked), sum(group.need for group in blocked), why)
         for (pool, why), blocked in short.items()
     ]
 
 
-def _targets(lanes: list[Lane]) -> tuple[Target, ...]:
-    return tuple(dict.fromkeys(lane.offers[0].target(lane.repo) for lane in lanes))
+def _targets(groups: list[JobGroup]) -> tuple[Target, ...]:
+    return tuple(dict.fromkeys(group.candidates[0].target(group.repo) for group in groups))
 
 
-def _why(lane: Lane, supply: Supply, catalog: Catalog) -> Wait:
-    if not lane.queued:
-        return _GATES[lane.jobs[0].status]._replace(pool=lane.pool)
-    if lane.held:
-        return _HELD._replace(pool=lane.pool)
-    if lane.blocked and (
-        lane.blocked.cause is Cause.HOST_DOWN or not lane.offers[0].pool.persistent
-    ):
-        return lane.blocked
-    standing = [r for r in lane.fitting if r.kind is not Kind.EPHEMERAL and not r.leaving]
-    only_standing = standing and all(offer.pool.persistent for offer in lane.offers)
-    if only_standing and not lane.refusal and not any(_is_up(r, supply) for r in standing):
-        return _runner_down(standing[0], lane.pool)
-    if known := lane.blocked or lane.refusal:
+def _why(group: JobGroup, supply: Supply, catalog: Catalog) -> Wait:
+    if not group.queued:
+        return Wait(Cause.GATED, _GATES[group.jobs[0].status], group.pool)
+    if group.withheld:
+        return Wait(Cause.GITHUB_HOLDING, _why_withheld(group), group.pool)
+    blocked = group.blocked
+    if blocked and (blocked.cause is Cause.HOST_DOWN or not group.candidates[0].pool.persistent):
+        return blocked
+    standing = [r for r in group.fitting if r.kind is not Kind.EPHEMERAL]
+    only_standing = all(candidate.pool.persistent for candidate in group.candidates)
+    if only_standing and not group.refusal and (down := _out_of_service(standing, supply, group)):
+        return down
+    if known := blocked or group.refusal:
         return known
     if standing:
-        detail = f"It fits {counted(len(standing), 'runner')}, with no room for one more job."
-        step = "Wait for a job to end, or add a pool that can start more."
-        return Wait(Cause.POOL_LIMIT, detail, step)
-    return _unmatched(lane, supply, catalog)
+        return Wait(Cause.POOL_LIMIT, because("runners-taken", runners=len(standing)))
+    return _unmatched(group, supply, catalog)
+
+
+def _why_withheld(group: JobGroup) -> Reason:
+    """We restart our own runners when they get no jobs, but an adopted one is not ours."""
+    for runner in group.fitting:
+        if runner.kind is Kind.ADOPTED and runner.state is State.IDLE:
+            return because(
+                "withheld-from-adopted",
+                runner=runner.name,
+                folder=runner.folder,
+                seconds=WITHHELD_AFTER,
+            )
+    return because("withheld", seconds=WITHHELD_AFTER)
+
+
+def _out_of_service(standing: list[Runner], supply: Supply, group: JobGroup) -> Wait | None:
+    """A drain is named even while other runners work. A fault is, only when none does."""
+    for runner in standing:
+        if runner.draining:
+            return Wait(Cause.RUNNER_DOWN, because("runner-drained", runner=runner.key), group.pool)
+        if runner.kind is Kind.PERSISTENT and (down := supply.host_down(runner)):
+            return Wait(Cause.HOST_DOWN, down, group.pool)
+    if not standing or any(_is_up(runner, supply) for runner in standing):
+        return None
+    return Wait(Cause.RUNNER_DOWN, _why_down(standing[0]), group.pool)
 
 
 def _is_up(runner: Runner, supply: Supply) -> bool:
-    return runner.state is State.BUSY or runner.key in supply.ready
+    return (runner.state is State.BUSY and not runner.leaving) or runner.key in supply.ready
 
 
-def _runner_down(runner: Runner, pool: str | None) -> Wait:
-    if runner.state is State.UNREGISTERED:
-        state = "is no longer registered with GitHub"
-        step = "Register it again, or add another."
-        if runner.kind is Kind.PERSISTENT:
-            step = f"Run `stablehand runners remove {runner.key}`, and add another."
-    elif runner.draining:
-        state, step = "is drained", f"Run `stablehand runners resume {runner.key}`."
-    elif runner.kind is Kind.ADOPTED:
-        state, step = "is offline", f"Start it: run `./svc.sh start` in {runner.folder}."
-    else:
-        state, step = "is offline", f"See the Runners page for the state of {runner.host}."
-    return Wait(Cause.RUNNER_DOWN, f"Runner {runner.name} fits, but {state}.", step, pool)
+def _why_down(runner: Runner) -> Reason:
+    unregistered = runner.state is State.UNREGISTERED
+    if runner.kind is Kind.ADOPTED and unregistered:
+        return because("adopted-unregistered", runner=runner.name)
+    if runner.kind is Kind.ADOPTED:
+        return because("adopted-offline", runner=runner.name, folder=runner.folder)
+    if runner.leaving:
+        return because("runner-leaving", runner=runner.name)
+    if unregistered:
+        return because("runner-unregistered", runner=runner.name)
+    return because("runner-offline", runner=runner.name, host=runner.host)
 
 
-def _unmatched(lane: Lane, supply: Supply, catalog: Catalog) -> Wait:
-    if not routable(lane.labels):
-        what = "an expression that GitHub left unevaluated" if lane.labels else "no label"
-        return Wait(Cause.UNROUTABLE, f"Its `runs-on` has {what}.", "Give the job a plain label.")
-    if github_hosted(lane.labels):
-        return _HOSTED
-    if offers := catalog.fitting(lane.labels):
-        detail = f"Pool {offers[0].name} has its labels, but does not serve {lane.repo.name}."
-        return Wait(Cause.UNSERVED, detail, f"Add the repo to pools.{offers[0].name}.repos.")
-    nearby = dict(catalog.labels_for_repo(lane.repo.name))
-    adopted = (runner for runner in supply.around(lane.repo) if runner.kind is Kind.ADOPTED)
-    nearby |= {runner.labels: f"runner {runner.name}" for runner in adopted}
+def _unmatched(group: JobGroup, supply: Supply, catalog: Catalog) -> Wait:
+    repo = group.repo.name
+    if not routable(group.labels):
+        reason = because("label-expression") if group.labels else because("no-label")
+        return Wait(Cause.UNROUTABLE, reason)
+    if github_hosted(group.labels):
+        return Wait(Cause.GITHUB_HOSTED, because("github-hosted"))
+    if candidates := catalog.fitting(group.labels):
+        return Wait(Cause.UNSERVED, because("repo-not-in-pool", pool=candidates[0].name, repo=repo))
+    nearby = {labels: ("pool", pool) for labels, pool in catalog.labels_for_repo(repo).items()}
+    adopted = (runner for runner in supply.around(group.repo) if runner.kind is Kind.ADOPTED)
+    nearby |= {runner.labels: ("runner", runner.name) for runner in adopted}
     if not nearby:
-        return Wait(Cause.UNSERVED, f"No pool serves {lane.repo.name}.", "Add a pool for it.")
-    return _mismatch(lane.labels, nearby)
+        return Wait(Cause.UNSERVED, because("no-pool", repo=repo))
+    return Wait(Cause.LABEL_MISMATCH, _mismatch(group.labels, nearby))
 
 
-def _mismatch(labels: Labels, nearby: Mapping[Labels, str]) -> Wait:
+def _mismatch(labels: Labels, nearby: Mapping[Labels, tuple[str, str]]) -> Reason:
     wanted = folded(labels)
     nearest = min(nearby, key=lambda given: len(wanted - folded(given)))
-    missing = [label for label in labels if label.casefold() not in folded(nearest)]
-    detail = f"Nothing has all its labels: the nearest, {nearby[nearest]}, lacks {_list(missing)}."
-    if guess := _similar(missing[0], tuple(nearby)):
-        detail += f" Did you mean `{guess}`?"
-    return Wait(Cause.LABEL_MISMATCH, detail, "Correct `runs-on`, or add the label to a pool.")
-
-
-def _list(labels: list[str]) -> str:
-    return ", ".join(f"`{label}`" for label in labels)
+    missing = tuple(label for label in labels if label.casefold() not in folded(nearest))
+    kind, name = nearby[nearest]
+    reason = because("labels-missing", kind=kind, name=name, missing=missing)
+    guess = _similar(missing[0], tuple(nearby))
+    return because("label-misspelt", parts=(reason,), guess=guess) if guess else reason
 
 
 @lru_cache(maxsize=1024)

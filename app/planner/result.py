@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
+from app.model.directory import Target
 from app.model.labels import Labels
-from app.model.roster import Target
+from app.model.reason import Reason
 from app.model.runner import Runner
-from app.planner.snapshot import Memory
+from app.planner.snapshot import PlannerState
 
 
 class Cause(StrEnum):
@@ -32,8 +33,7 @@ class Cause(StrEnum):
 
 class Wait(NamedTuple):
     cause: Cause
-    detail: str  # a sentence with the evidence
-    next_step: str
+    reason: Reason
     pool: str | None = None  # the pool whose labels and repos match the job, if one does
 
 
@@ -42,12 +42,12 @@ class Launch(NamedTuple):
     host: str
     target: Target
     labels: Labels
-    reason: str
+    reason: Reason
 
 
 class Retire(NamedTuple):
     runner: Runner
-    reason: str
+    reason: Reason
 
 
 class Deficit(NamedTuple):
@@ -65,8 +65,8 @@ class HostLoad(NamedTuple):
     jobs: int  # running on its machine, ours or not
     ceiling: int
     runners: int
-    down: str | None  # why it takes no runner at all: drained, or not answering
-    refusals: tuple[str, ...]  # every reason why one more runner would not be admitted
+    down: Reason | None  # why it takes no runner at all: drained, or not answering
+    shortages: tuple[Reason, ...]  # every reason why one more runner would not be admitted
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +77,6 @@ class Plan:
     waits: Mapping[int, Wait] = field(default_factory=dict)  # by job id
     hosts: Mapping[str, HostLoad] = field(default_factory=dict)
     queued: int = 0  # queued jobs that a pool or an adopted runner matches
-    memory: Memory = field(default_factory=Memory)  # for the next snapshot
+    state: PlannerState = field(default_factory=PlannerState)  # for the next snapshot
     # The earliest time at which a timer could change this plan, if nothing else happens.
     review_at: float | None = None

@@ -4,10 +4,11 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from app.model.directory import Coverage, RepoDirectory, RunnerGroup, Target
 from app.model.host import HostState
 from app.model.job import Job, Run
 from app.model.labels import Labels
-from app.model.roster import Coverage, Roster, RunnerGroup, Target
+from app.model.reason import Reason
 from app.model.runner import Runner
 
 
@@ -17,12 +18,12 @@ class Backoff(NamedTuple):
     failures: int
     failed_at: float
     until: float
-    error: str  # one line
+    error: Reason
     output: str = ""  # the runner's last words
     since: float = 0.0  # when the first of the failed launches began
 
 
-class Hold(NamedTuple):
+class Withholding(NamedTuple):
     """Evidence that GitHub is not handing out one repo's jobs with one set of labels."""
 
     idle_since: float | None  # a fitting runner has idled beside them since then
@@ -35,21 +36,23 @@ class Warm(NamedTuple):
     pool: str
     target: Target
     runners: int
-    reason: str
+    reason: Reason
 
 
 @dataclass(frozen=True, slots=True)
-class Memory:
+class PlannerState:
     """What one plan leaves for the next."""
 
     served_at: Mapping[Target, float] = field(default_factory=dict)
     grown_at: Mapping[tuple[str, Target], float] = field(default_factory=dict)  # by paced pool
     swept_at: float | None = None  # the last action on a persistent pool
-    holds: Mapping[tuple[int, Labels], Hold] = field(default_factory=dict)  # by repo id
+    withholdings: Mapping[tuple[int, Labels], Withholding] = field(
+        default_factory=dict
+    )  # by repo id
 
-    def shifted(self, seconds: float) -> "Memory":
-        """For a clock that has jumped. Holds are found again, and cooldowns are the store's."""
-        return Memory(
+    def shifted(self, seconds: float) -> "PlannerState":
+        """For a clock that has jumped. Withheld jobs are found again."""
+        return PlannerState(
             served_at={target: at + seconds for target, at in self.served_at.items()},
             swept_at=self.swept_at and self.swept_at + seconds,
         )
@@ -58,17 +61,17 @@ class Memory:
 @dataclass(frozen=True, slots=True)
 class Snapshot:
     now: float
-    roster: Roster
+    directory: RepoDirectory
     hosts: Mapping[str, HostState]
     jobs: Collection[Job] = ()  # unfinished
     runs: Mapping[int, Run] = field(default_factory=dict)
     coverage: Mapping[int, Coverage] = field(default_factory=dict)  # of watched repos, by id
     runners: Sequence[Runner] = ()
-    memory: Memory = field(default_factory=Memory)
+    state: PlannerState = field(default_factory=PlannerState)
     # By pool and host, or by pool and target when it is GitHub that refuses.
     backoffs: Mapping[tuple[str, str | Target], Backoff] = field(default_factory=dict)
     # By org pool and installation id: the group, or why there is none. Absent until read.
-    groups: Mapping[tuple[str, int], RunnerGroup | str] = field(default_factory=dict)
+    runner_groups: Mapping[tuple[str, int], RunnerGroup | Reason] = field(default_factory=dict)
     wants: Mapping[tuple[str, int], int] = field(default_factory=dict)  # by pool and repo id
     warm: Sequence[Warm] = ()
     clock_skew: float = 0.0  # GitHub's time, which dates jobs, minus ours

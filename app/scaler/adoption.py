@@ -6,8 +6,8 @@ from yarl import URL
 
 from app.backends.process import Adopted
 from app.github.payloads import Registered
+from app.model.directory import Target
 from app.model.job import Status
-from app.model.roster import Target
 from app.model.runner import Kind, Runner, State
 from app.scaler.audit import Auditor
 from app.scaler.hosts import Link
@@ -54,7 +54,9 @@ class Adoption:
     def _identify(self, found: Adopted, link: Link, known: Runner | None) -> Runner | None:
         """A folder keeps the address of its registration, even after its repo is renamed."""
         if known and (known.github_id, known.name) == (found.github_id, found.name):
-            if self._parts.demand.roster.owner(known.target) is None:  # the App was reinstalled
+            if (
+                self._parts.demand.repos.directory.owner(known.target) is None
+            ):  # the App was reinstalled
                 known = replace(known, target=self._target(found.github_url) or known.target)
             return known if known.host == link.name else replace(known, host=link.name)
         target = self._target(found.github_url)
@@ -67,7 +69,9 @@ class Adoption:
         )  # fmt: skip
 
     def _target(self, url: str) -> Target | None:
-        return self._parts.demand.roster.target_named(URL(url).path.strip("/").removesuffix(".git"))
+        return self._parts.demand.repos.directory.target_named(
+            URL(url).path.strip("/").removesuffix(".git")
+        )
 
     def _observed(self, runner: Runner, found: Adopted) -> Runner:
         now = self._parts.clock.now()
@@ -87,9 +91,9 @@ class Adoption:
 
     def _job_of(self, runner: Runner) -> int | None:
         demand = self._parts.demand
-        for job in demand.jobs.values():
+        for job in demand.work.jobs.values():
             if job.runner_name == runner.name and job.status is Status.IN_PROGRESS:
-                repo = demand.roster.repos.get(job.repo_id)
+                repo = demand.repos.directory.repos.get(job.repo_id)
                 if repo and runner.target in repo.targets:
                     return job.id
         return None

@@ -11,7 +11,7 @@ from functools import partial
 
 from app.github.errors import RunnerBusy
 from app.github.payloads import Registered
-from app.model.roster import RUNNER_PERMISSION, Installation, Repo, Roster, Target
+from app.model.directory import RUNNER_PERMISSION, Installation, Repo, RepoDirectory, Target
 from app.model.runner import Kind, Runner, State
 from app.scaler.parts import Parts
 
@@ -40,31 +40,31 @@ class Auditor:
         for runner in parts.fleet.runners.values():
             by_target[runner.target].append(runner)
             self._audited_at.setdefault(runner.target, now)
-        if any(_is_orphaned(target, parts.demand.roster) for target in by_target):
+        if any(_is_orphaned(target, parts.demand.repos.directory) for target in by_target):
             self._search_organizations()
         for target, audited_at in list(self._audited_at.items()):
             if now < audited_at + _interval(by_target.get(target, ()), parts.clock.now()):
                 continue
             if owner := self._readable(target):
-                doing = f"Checking the runners of {parts.demand.roster.name_of(target)}"
+                doing = f"Checking the runners of {parts.demand.repos.directory.name_of(target)}"
                 parts.chores.start(("audit", target), doing, partial(self._audit, target, owner))
             elif target not in by_target:
                 self._forget(target)
 
     def _search_organizations(self) -> None:
         """Once each, for the runners that were registered under an earlier installation."""
-        for id in self._parts.demand.roster.installations.keys() - self._searched:
+        for id in self._parts.demand.repos.directory.installations.keys() - self._searched:
             if self._readable(Target("org", id)):
                 self._searched.add(id)
                 self.hurry(Target("org", id))
 
     def _readable(self, target: Target) -> Repo | Installation | None:
-        roster = self._parts.demand.roster
-        installation = roster.installation_for(target)
+        directory = self._parts.demand.repos.directory
+        installation = directory.installation_for(target)
         if installation and target.scope == "org" and not installation.is_org:
             return None
         allowed = installation and installation.may(RUNNER_PERMISSION[target.scope], "read")
-        return roster.owner(target) if allowed else None
+        return directory.owner(target) if allowed else None
 
     def _forget(self, target: Target) -> None:
         self._audited_at.pop(target, None)
@@ -122,7 +122,7 @@ class Auditor:
         fleet = self._parts.fleet
         for found in listed:
             runner = fleet.runners.get(found.name)
-            if runner and _is_orphaned(runner.target, self._parts.demand.roster):
+            if runner and _is_orphaned(runner.target, self._parts.demand.repos.directory):
                 fleet.update(runner.key, target=target)
 
     async def _remove(self, strays: list[Registered], owner: Repo | Installation) -> None:
@@ -134,9 +134,9 @@ class Auditor:
                     log.info("removed the stray registration %s", stray.name)
 
 
-def _is_orphaned(target: Target, roster: Roster) -> bool:
+def _is_orphaned(target: Target, directory: RepoDirectory) -> bool:
     """An organization is known by its installation, whose id a reinstall changes."""
-    return target.scope == "org" and target.id not in roster.installations
+    return target.scope == "org" and target.id not in directory.installations
 
 
 def _is_registered(runner: Runner) -> bool:

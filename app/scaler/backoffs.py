@@ -1,6 +1,7 @@
 """How long launches pause after failing. Every pause ends by itself."""
 
-from app.model.roster import Target
+from app.model.directory import Target
+from app.model.reason import because
 from app.model.runner import Kind, Runner
 from app.planner.snapshot import Backoff
 
@@ -24,7 +25,9 @@ class Backoffs:
         if earlier := self.current.get(key):
             failures, since = earlier.failures + 1, earlier.since
         until = now + pause_after(failures)
-        self.current[key] = Backoff(failures, now, until, error, output, since)
+        self.current[key] = Backoff(
+            failures, now, until, because("error", error=error), output, since
+        )
 
     def host_worked(self, runner: Runner) -> None:
         """A runner that was launched before those that failed says nothing about new launches."""
@@ -38,7 +41,9 @@ class Backoffs:
         if earlier is None or now >= earlier.until:
             failures = earlier.failures + 1 if earlier else 1
             until = now + pause_after(failures, LONGEST_GITHUB_PAUSE)
-            self.current[pool, target] = Backoff(failures, now, until, error)
+            self.current[pool, target] = Backoff(
+                failures, now, until, because("error", error=error)
+            )
 
     def clear(self, pool: str, place: str | Target) -> None:
         self.current.pop((pool, place), None)

@@ -14,7 +14,7 @@ from dataclasses import replace
 from typing import Any
 
 from app.model.decision import Decision
-from app.model.roster import Target
+from app.model.directory import Target
 from app.model.runner import Kind, Runner
 from app.store.supply import SupplyStore
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 
 import hooks
-from app.backends.base import Backend, BackendError, Context, Instance, Phase
-from app.backends.factory import backend_for
+from app.backends.base import Backend, BackendContext, BackendError, Instance, Phase
 from app.backends.process import Adopted, ProcessBackend
+from app.backends.registry import backend_for
 from app.clock import Clock
 from app.model.host import HostState
 from app.model.runner import Runner
@@ -42,7 +42,7 @@ class Link:
         self._wake = asyncio.Event()
         self._backend: Backend | None = None
         self._reported_at = float("-inf")
-        self._context = Context(
+        self._context = BackendContext(
             name, lambda: self.settings, install_id, hooks.FOLDER, self.look_again
         )
 

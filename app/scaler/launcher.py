@@ -9,13 +9,14 @@ from cachetools import LRUCache
 
 from app.backends.base import BackendError, LaunchSpec, Registration
 from app.github.errors import GitHubError
-from app.model.roster import Installation, Repo, RunnerGroup
+from app.model.directory import Installation, Repo, RunnerGroup
 from app.model.runner import Kind, Runner, State
 from app.planner.result import Launch
 from app.scaler.groups import Groups
 from app.scaler.parts import Parts
 from app.scaler.spec import launch_spec
 from app.settings import Pool, Settings
+from app.status.wording import describe
 from app.store.database import StoreError
 
 REPO_GROUP_ID = 1  # GitHub demands a group id even where there are no groups
@@ -51,8 +52,8 @@ class Launcher:
         parts.fleet.put(runner)
         if pool.pacing != "immediate" and not by_hand:
             parts.fleet.note_growth({(launch.pool, launch.target): now})
-        parts.note("launch", runner, launch.reason, by_hand=by_hand)
-        spec = launch_spec(runner, pool, settings, parts.demand.roster)
+        parts.note("launch", runner, describe(launch.reason), by_hand=by_hand)
+        spec = launch_spec(runner, pool, settings, parts.demand.repos.directory)
         parts.start(runner, "Launching", partial(self._launch, runner, pool, spec, by_hand))
         return runner
 
@@ -103,13 +104,13 @@ class Launcher:
         self._parts.note("fail", runner, error)
 
     async def _register(self, runner: Runner, pool: Pool, spec: LaunchSpec) -> LaunchSpec:
-        github, roster = self._parts.github, self._parts.demand.roster
-        owner = roster.owner(runner.target)
+        github, directory = self._parts.github, self._parts.demand.repos.directory
+        owner = directory.owner(runner.target)
         if owner is None:
             raise GitHubError("The App is no longer installed there.")
         group = self._group(owner, pool)
         if pool.persistent:
-            url = f"{self._parts.settings.current.github.url}/{roster.name_of(runner.target)}"
+            url = f"{self._parts.settings.current.github.url}/{directory.name_of(runner.target)}"
             token = await github.registration_token(owner)
             registration = Registration(url, token, runner.labels, group.name if group else None)
             return replace(spec, registration=registration)
@@ -121,7 +122,9 @@ class Launcher:
     def _group(self, owner: Repo | Installation, pool: Pool) -> RunnerGroup | None:
         if isinstance(owner, Repo):
             return None
-        group = self._groups.of(pool, owner.id)
+        group = self._groups.of("", pool, owner.id)
         if not isinstance(group, RunnerGroup):
-            raise GitHubError(group or "The runner group has not been read yet.")
+            raise GitHubError(
+                describe(group) if group else "The runner group has not been read yet."
+            )
         return group

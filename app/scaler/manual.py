@@ -6,7 +6,7 @@ from typing import Literal
 from app.backends.base import BackendError
 from app.github.errors import GitHubError
 from app.model.decision import Decision
-from app.model.roster import Target
+from app.model.directory import Target
 from app.model.runner import Kind, Runner, State
 from app.planner.by_hand import launch_by_hand, served_targets
 from app.planner.result import Wait
@@ -18,6 +18,7 @@ from app.scaler.package import Packages
 from app.scaler.parts import Parts
 from app.scaler.remover import Remover
 from app.settings.layers import did_you_mean
+from app.status.wording import explain
 
 POLL_INTERVAL = 0.1
 
@@ -43,7 +44,7 @@ class Controls:
         self._check_pool(pool)
         if host is not None:
             self._check_host(host)
-        target = self._parts.demand.roster.target_named(target_name.strip())
+        target = self._parts.demand.repos.directory.target_named(target_name.strip())
         if target is None:
             raise Unknown(f"The App is not installed on {target_name}.")
         return await self._add(pool, target, host, force)
@@ -70,7 +71,7 @@ class Controls:
             settings = self._parts.settings.current
             launch = launch_by_hand(pool, target, host, force, self._snapshot(), settings)
             if isinstance(launch, Wait):
-                raise Refused(f"{launch.detail} {launch.next_step}")
+                raise Refused(explain(launch.reason))
             link = self._parts.hosts.links[launch.host]
             if not link.state.report.preparing:
                 break

@@ -7,8 +7,8 @@ from functools import partial
 
 from app.backends.base import BackendError, Release
 from app.github.errors import GitHubError
+from app.model.directory import RUNNER_PERMISSION, Installation, Repo, RepoDirectory
 from app.model.host import Platform
-from app.model.roster import RUNNER_PERMISSION, Installation, Repo, Roster
 from app.scaler.hosts import Link
 from app.scaler.parts import Parts
 from app.settings import ProcessHost, Settings
@@ -29,11 +29,11 @@ class Packages:
         self._fetched.pop(link, None)
 
     def keep_fresh(self) -> None:
-        roster, links = self._parts.demand.roster, self._parts.hosts.links
+        directory, links = self._parts.demand.repos.directory, self._parts.hosts.links
         self.problems = {host: text for host, text in self.problems.items() if host in links}
         for link in links.values():
             usable = link.state.heartbeat_at is not None and not link.state.problem
-            if usable and self._is_due(link) and any(_owners(link.name, link.settings, roster)):
+            if usable and self._is_due(link) and any(_owners(link.name, link.settings, directory)):
                 doing = f"Fetching the runner for host {link.name}"
                 self._parts.chores.start(("package", link.name), doing, partial(self.refresh, link))
 
@@ -58,7 +58,7 @@ class Packages:
         await link.report_now()
 
     async def _release(self, link: Link) -> Release:
-        owners = list(_owners(link.name, link.settings, self._parts.demand.roster))
+        owners = list(_owners(link.name, link.settings, self._parts.demand.repos.directory))
         if not owners:
             raise BackendError("The App may not manage runners for any repo that this host serves.")
         # Each retry asks another, so that one failing repo does not stop a whole host.
@@ -82,11 +82,13 @@ def _spelled(platform: Platform) -> tuple[str | None, str]:
     return _SYSTEMS.get(platform.os), platform.arch.lower()
 
 
-def _owners(host: str, settings: Settings, roster: Roster) -> Iterator[Repo | Installation]:
+def _owners(
+    host: str, settings: Settings, directory: RepoDirectory
+) -> Iterator[Repo | Installation]:
     """Where the App may ask for the list of downloads on this host's behalf."""
     for pool in settings.pools.values():
-        for repo in roster.repos.values() if host in settings.hosts_of(pool) else ():
-            installation = roster.installation_of(repo)
+        for repo in directory.repos.values() if host in settings.hosts_of(pool) else ():
+            installation = directory.installation_of(repo)
             if installation is None or installation.suspended or repo.archived:
                 continue
             if pool.serves(repo.name) and installation.may(RUNNER_PERMISSION[pool.scope], "read"):

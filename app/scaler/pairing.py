@@ -26,7 +26,7 @@ class Pairing:
             if runner.job_is_unknown and parts.clock.now() >= (runner.last_job_at or 0) + patience
         }
         for target in {overdue[key].target for key in overdue.keys() - self._asked}:
-            for repo in parts.demand.roster.repos_of(target):
-                if target.scope == "repo" or repo.id in parts.demand.open_work:
-                    parts.demand.request_poll(repo.id)
+            for repo in parts.demand.repos.directory.repos_of(target):
+                if target.scope == "repo" or repo.id in parts.demand.work.by_repo:
+                    parts.demand.requests.poll(repo.id)
         self._asked = set(overdue)

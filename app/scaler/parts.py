@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from app.clock import Clock
+from app.demand import Demand
 from app.github.client import GitHub
 from app.model.decision import Decision, Verb
+from app.model.job import Job
 from app.model.runner import Runner, State
 from app.scaler.backoffs import Backoffs
 from app.scaler.chores import Chores, Work
@@ -14,7 +16,6 @@ from app.scaler.fleet import Fleet
 from app.scaler.hosts import Hosts, Link
 from app.scaler.lifecycle import entered
 from app.settings.live import LiveSettings
-from app.store.demand import DemandStore
 from app.store.supply import SupplyStore
 
 
@@ -23,7 +24,7 @@ class Basics(NamedTuple):
 
     settings: LiveSettings
     clock: Clock
-    demand: DemandStore
+    demand: Demand
     store: SupplyStore
     github: GitHub
 
@@ -32,7 +33,7 @@ class Basics(NamedTuple):
 class Parts:
     settings: LiveSettings
     clock: Clock
-    demand: DemandStore
+    demand: Demand
     store: SupplyStore
     github: GitHub
     fleet: Fleet
@@ -55,12 +56,16 @@ class Parts:
         return cls(*basics, fleet, hosts, Chores(tasks, basics.clock, wake.set), Backoffs(), wake)
 
     def note(self, verb: Verb, runner: Runner, reason: str, *, by_hand: bool = False) -> None:
-        target = self.demand.roster.name_of(runner.target)
+        target = self.demand.repos.directory.name_of(runner.target)
         about = f"{runner.name}: {reason}"
         now = self.clock.now()
         self.fleet.note(
             Decision(now, verb, runner.pool, runner.host, target, about, by_hand=by_hand)
         )
+
+    def last_job_of(self, name: str) -> Job | None:
+        work = self.demand.work
+        return next(iter(work.running_on(name)), None) or work.last_finished_on(name)
 
     def enter(self, runner: Runner, state: State) -> None:
         self.fleet.put(entered(self.fleet.runners[runner.key], state, self.clock.now()))

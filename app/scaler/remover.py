@@ -52,8 +52,8 @@ class Remover:
 
     async def deregister(self, runner: Runner) -> bool:
         """False if it has no id, and GitHub lists no runner of its name."""
-        github, owner = self._parts.github, self._parts.demand.roster.owner(runner.target)
-        if owner is None or not self._parts.demand.roster.installation_for(runner.target):
+        github, owner = self._parts.github, self._parts.demand.repos.directory.owner(runner.target)
+        if owner is None or not self._parts.demand.repos.directory.installation_for(runner.target):
             return True  # GitHub forgets an offline runner by itself
         try:
             ids = [runner.github_id] if runner.github_id else []
@@ -75,4 +75,4 @@ class Remover:
         instance = next((i for i in instances if i.name == runner.name), None)
         if instance is None or instance.phase is Phase.EXITED:
             return False
-        return has_a_job(runner, instance, self._parts.demand.last_job_of(runner.name))
+        return has_a_job(runner, instance, self._parts.last_job_of(runner.name))

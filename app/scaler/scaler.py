@@ -5,12 +5,12 @@ import logging
 from collections import Counter
 from pathlib import Path
 
-from app.advisor.service import Advisor
 from app.backends.base import BackendError
+from app.capacity.advisor import Advisor
 from app.clock import Signal
 from app.model.runner import Kind
 from app.planner import Plan, Snapshot, plan
-from app.planner.snapshot import Memory
+from app.planner.snapshot import PlannerState
 from app.scaler.adoption import Adoption
 from app.scaler.audit import Auditor
 from app.scaler.groups import Groups
@@ -38,7 +38,7 @@ CLOCK_JUMP = 5.0
 class Scaler:
     def __init__(self, parts: Parts, advisor: Advisor) -> None:
         self._parts = parts
-        self._memory = Memory()
+        self._memory = PlannerState()
         self._groups = Groups(parts)
         self._packages = Packages(parts)
         self._auditor = Auditor(parts)
@@ -77,7 +77,7 @@ class Scaler:
 
     async def settled(self) -> None:
         """Wait for the plan to catch up with the store, unless the queue is too large for that."""
-        if self._parts.wake.is_set() and len(self._parts.demand.jobs) < LARGE_QUEUE:
+        if self._parts.wake.is_set() and len(self._parts.demand.work.jobs) < LARGE_QUEUE:
             await self._planned.wait()
 
     async def run(self) -> None:
@@ -127,7 +127,7 @@ class Scaler:
 
     def _carry_out(self, result: Plan, snapshot: Snapshot, settings: Settings) -> None:
         live, fleet = settings.autoscale == "live", self._parts.fleet
-        self._memory = result.memory
+        self._memory = result.state
         for launch in result.launches if live else ():
             self._launcher.begin(launch, settings)
         for runner, reason in result.retirements:
@@ -135,7 +135,7 @@ class Scaler:
                 self._supervisor.retire(runner, reason)
         heard = all(host.heartbeat_at or host.problem for host in snapshot.hosts.values())
         if settings.autoscale != "off" and heard:
-            for decision in self._journal.news(result, snapshot.roster, snapshot.now, not live):
+            for decision in self._journal.news(result, snapshot.directory, snapshot.now, not live):
                 fleet.note(decision)
         if live and result.launches:
             self._parts.wake.set()

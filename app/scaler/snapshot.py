@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 
-from app.advisor.service import Advisor
 from app.backends.base import Phase
+from app.capacity.advisor import Advisor
+from app.model.directory import Target
 from app.model.host import HostState
-from app.model.roster import Target
-from app.planner.snapshot import Backoff, Memory, Snapshot
+from app.model.reason import because
+from app.planner.snapshot import Backoff, PlannerState, Snapshot
 from app.scaler.adoption import Adoption
 from app.scaler.groups import Groups
 from app.scaler.hosts import Link
@@ -27,20 +28,20 @@ class Snapshots:
         self._adoption = adoption
         self._advisor = advisor
 
-    def take(self, memory: Memory) -> Snapshot:
+    def take(self, state: PlannerState) -> Snapshot:
         parts, demand = self._parts, self._parts.demand
         now, skew = parts.clock.now(), parts.github.clock_skew or 0.0
         snapshot = Snapshot(
             now=now,
-            roster=demand.roster,
+            directory=demand.repos.directory,
             hosts={name: self._host_state(link) for name, link in parts.hosts.links.items()},
-            jobs=list(demand.jobs.values()),
-            runs=dict(demand.runs),
-            coverage=dict(demand.coverage),
+            jobs=list(demand.work.jobs.values()),
+            runs=dict(demand.work.runs),
+            coverage=dict(demand.repos.coverage),
             runners=list(parts.fleet.runners.values()),
-            memory=replace(memory, grown_at=parts.fleet.grown_at),
+            state=replace(state, grown_at=parts.fleet.grown_at),
             backoffs={**parts.backoffs.current, **self._without_a_package(now)},
-            groups=self._groups.by_pool(),
+            runner_groups=self._groups.by_pool(),
             wants=self._advisor.wants,
             clock_skew=skew if abs(skew) > SKEW_NOISE else 0.0,
         )
@@ -65,7 +66,7 @@ class Snapshots:
         """To a waiting job, a download that keeps failing is a launch that keeps failing."""
         settings, links = self._parts.settings.current, self._parts.hosts.links
         return {
-            (name, host): Backoff(1, now, now + 5, problem)
+            (name, host): Backoff(1, now, now + 5, because("error", error=problem))
             for host, problem in self._packages.problems.items()
             if host in links and links[host].state.report.preparing
             for name, pool in settings.pools.items()

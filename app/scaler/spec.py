@@ -1,21 +1,23 @@
 """What a runner is started with: its environment, the guard's rules, and its tool cache. Pure."""
 
 from app.backends.base import LaunchSpec
-from app.model.roster import Roster
+from app.model.directory import RepoDirectory
 from app.model.runner import Runner
 from app.settings import Pool, ProcessHost, Settings
 
 
-def launch_spec(runner: Runner, pool: Pool, settings: Settings, roster: Roster) -> LaunchSpec:
+def launch_spec(
+    runner: Runner, pool: Pool, settings: Settings, directory: RepoDirectory
+) -> LaunchSpec:
     host = settings.hosts[runner.host]
-    env = {**host.env, **pool.env, **_guard_rules(runner, pool, roster)}
+    env = {**host.env, **pool.env, **_guard_rules(runner, pool, directory)}
     if isinstance(host, ProcessHost):
         env["STABLEHAND_ADMISSION_DIR"] = str(settings.admission_dir)
-    return LaunchSpec(runner.name, env, cache_key=_cache_key(runner, pool, roster))
+    return LaunchSpec(runner.name, env, cache_key=_cache_key(runner, pool, directory))
 
 
-def _guard_rules(runner: Runner, pool: Pool, roster: Roster) -> dict[str, str]:
-    repos = roster.repos_of(runner.target)
+def _guard_rules(runner: Runner, pool: Pool, directory: RepoDirectory) -> dict[str, str]:
+    repos = directory.repos_of(runner.target)
     return {
         "STABLEHAND_GUARD_REPOS": " ".join(pool.repos),
         "STABLEHAND_GUARD_EVENTS": " ".join(pool.events or ["*"]),
@@ -25,8 +27,8 @@ def _guard_rules(runner: Runner, pool: Pool, roster: Roster) -> dict[str, str]:
     }
 
 
-def _cache_key(runner: Runner, pool: Pool, roster: Roster) -> str | None:
+def _cache_key(runner: Runner, pool: Pool, directory: RepoDirectory) -> str | None:
     """Only where every job that can take the runner is one private repo's own code."""
-    repo = roster.repos.get(runner.target.id) if runner.target.scope == "repo" else None
+    repo = directory.repos.get(runner.target.id) if runner.target.scope == "repo" else None
     trusted = repo is not None and repo.private and not pool.allow_forks
     return f"repo-{runner.target.id}" if trusted and not pool.persistent else None

@@ -38,7 +38,7 @@ class Strays:
                     parts.chores.start(stray.name, doing, partial(self._stop, link, stray.name))
 
     def _is_jobless(self, stray: Instance) -> bool:
-        job = self._parts.demand.last_job_of(stray.name)
+        job = self._parts.last_job_of(stray.name)
         at_work = stray.phase is Phase.WORKING or (job and job.status is Status.IN_PROGRESS)
         return stray.phase is Phase.EXITED or not at_work
 

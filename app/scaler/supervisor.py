@@ -3,6 +3,7 @@
 from functools import partial
 
 from app.backends.base import Instance
+from app.model.reason import Reason
 from app.model.runner import Kind, Runner, State
 from app.scaler.backoffs import pause_after
 from app.scaler.hosts import Link
@@ -13,6 +14,7 @@ from app.scaler.pairing import stands_for_a_job
 from app.scaler.parts import Parts
 from app.scaler.remover import Remover
 from app.scaler.spec import launch_spec
+from app.status.wording import describe
 
 
 class Supervisor:
@@ -33,12 +35,12 @@ class Supervisor:
         self._cleaned &= present
         self._crashes = {key: count for key, count in self._crashes.items() if key in present}
 
-    def retire(self, runner: Runner, reason: str) -> None:
+    def retire(self, runner: Runner, reason: Reason) -> None:
         """Carry out a plan's retirement, unless the runner has moved on since the snapshot."""
         current = self._parts.fleet.runners.get(runner.key)
         if current == runner and self._start(Step.RETIRE, runner):
             self._parts.enter(runner, State.RETIRING)
-            self._parts.note("retire", runner, reason)
+            self._parts.note("retire", runner, describe(reason))
 
     def _tend(self, runner: Runner, link: Link | None) -> None:
         parts = self._parts
@@ -66,7 +68,7 @@ class Supervisor:
 
     def _sight(self, runner: Runner, link: Link | None) -> Sight:
         parts, settings = self._parts, self._parts.settings.current
-        now, job = parts.clock.now(), parts.demand.last_job_of(runner.name)
+        now, job = parts.clock.now(), parts.last_job_of(runner.name)
         if link is None:
             return Sight(now, None, job)
         pool = settings.pools.get(runner.pool or "")
@@ -110,7 +112,9 @@ class Supervisor:
     async def _restart(self, runner: Runner) -> None:
         parts, link = self._parts, self._parts.hosts.link(runner.host)
         if pool := link.settings.pools.get(runner.pool or ""):
-            await link.backend.start(launch_spec(runner, pool, link.settings, parts.demand.roster))
+            await link.backend.start(
+                launch_spec(runner, pool, link.settings, parts.demand.repos.directory)
+            )
             parts.fleet.update(runner.key, recipe=pool.recipe)
             parts.enter(runner, State.STARTING)
 

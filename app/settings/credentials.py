@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from app.settings.fields import SettingsError
-from app.settings.tree import GitHub
+from app.settings.tree import GitHubSettings
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Credentials:
     webhook_secret: bytes | None = field(default=None, repr=False)  # never empty
 
 
-def load_credentials(github: GitHub) -> Credentials:
+def load_credentials(github: GitHubSettings) -> Credentials:
     key = secret = None
     if path := github.private_key_file:
         key = parse_private_key(_read("private_key_file", path).encode())

@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, Field, model_validator
 
-from app.model.roster import Scope
+from app.model.directory import Scope
 from app.settings.fields import (
     Choice,
     Count,

@@ -10,7 +10,7 @@ from app.settings.describe import change_of
 from app.settings.fields import Section
 from app.settings.hosts import BaseHost, DockerHost, KubernetesHost, ProcessHost
 from app.settings.pools import Pool, Window
-from app.settings.tree import Admission, GitHub, History, Poll, Prewarm, Settings
+from app.settings.tree import Admission, GitHubSettings, HistorySettings, Poll, Prewarm, Settings
 
 INTRODUCTION = """\
 # Settings
@@ -41,7 +41,7 @@ any letter case.
 
 SECTIONS: list[tuple[str, type[Section]]] = [
     ("Top level", Settings),
-    ("`[github]`", GitHub),
+    ("`[github]`", GitHubSettings),
     ("`[poll]`", Poll),
     ("`[hosts.NAME]`, any backend", BaseHost),
     ("`[hosts.NAME]`, process", ProcessHost),
@@ -51,7 +51,7 @@ SECTIONS: list[tuple[str, type[Section]]] = [
     ("`[[pools.NAME.schedule]]`", Window),
     ("`[admission]`", Admission),
     ("`[prewarm]`", Prewarm),
-    ("`[history]`", History),
+    ("`[history]`", HistorySettings),
 ]
 
 

@@ -51,7 +51,7 @@ Name = Annotated[str, matching(r"[A-Za-z0-9][A-Za-z0-9_-]{0,31}", _NAME_RULE)]
 Interval = Annotated[Duration, _at_least(1, "1s")]
 
 
-class GitHub(Section):
+class GitHubSettings(Section):
     url: WebUrl = "https://github.com"
     """github.com, a ghe.com address or an Enterprise Server."""
     api_url: WebUrl = Field(default_factory=lambda github: api_url_for(github["url"]))
@@ -103,7 +103,7 @@ class Prewarm(Section):
     """`medium` or `high`."""
 
 
-class History(Section):
+class HistorySettings(Section):
     retention: Live[Annotated[Duration, _at_least(86400, "1d")]] = 90 * 86400
     """How long finished jobs, samples and decisions are kept."""
     backfill: Live[Duration] = 30 * 86400
@@ -127,13 +127,13 @@ class Settings(Section):
     """Where browsers reach the page, if not at `listen`."""
     autoscale: Live[Choice[Literal["off", "dry-run", "live"]]] = "dry-run"
     """`off`, `dry-run` (record what would be done) or `live`."""
-    github: GitHub = GitHub()
+    github: GitHubSettings = GitHubSettings()
     poll: Poll = Poll()
     hosts: dict[Name, Host] = Field(default_factory=dict)
     pools: dict[Name, Pool] = Field(default_factory=dict)
     admission: Admission = Admission()
     prewarm: Prewarm = Prewarm()
-    history: History = History()
+    history: HistorySettings = HistorySettings()
 
     def hosts_of(self, pool: Pool) -> tuple[str, ...]:
         if pool.hosts is not None:

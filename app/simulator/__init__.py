@@ -33,30 +33,30 @@ event loop's own time. Webhooks go to loopback addresses alone; any other counts
 
 from app.simulator.model import (
     Account,
-    App,
-    Installation,
-    Job,
     JobSpec,
-    Repo,
-    Run,
-    Runner,
-    RunnerGroup,
+    SimApp,
+    SimInstallation,
+    SimJob,
+    SimRepo,
+    SimRun,
+    SimRunner,
+    SimRunnerGroup,
 )
 from app.simulator.server import Simulator
 from app.simulator.traffic import Exchange
-from app.simulator.webhooks import Delivery
+from app.simulator.webhooks import SimDelivery
 
 __all__ = [
     "Account",
-    "App",
-    "Delivery",
     "Exchange",
-    "Installation",
-    "Job",
     "JobSpec",
-    "Repo",
-    "Run",
-    "Runner",
-    "RunnerGroup",
+    "SimApp",
+    "SimDelivery",
+    "SimInstallation",
+    "SimJob",
+    "SimRepo",
+    "SimRun",
+    "SimRunner",
+    "SimRunnerGroup",
     "Simulator",
 ]

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import jwt
 
-from app.simulator.model import Installation, Json, Permissions, RefusalError, Repo, Target
+from app.simulator.model import Json, Permissions, RefusalError, SimInstallation, SimRepo, Target
 from app.simulator.world import World, app_key
 
 LIFETIME = 3600
@@ -18,14 +18,14 @@ def allows(permissions: Permissions, key: str, level: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Token:
-    installation: Installation
+class SimToken:
+    installation: SimInstallation
     expires_at: float
     permissions: Permissions  # as at its issue: one accepted later needs a new token
-    repos: set[Repo] | None
+    repos: set[SimRepo] | None
 
     def sees(self, target: Target) -> bool:
-        if isinstance(target, Repo):
+        if isinstance(target, SimRepo):
             return self.installation.covers(target) and (self.repos is None or target in self.repos)
         return target is self.installation.account and target.type == "Organization"
 
@@ -52,7 +52,7 @@ def _signed_claims(text: str) -> Json:
 
 class Auth:
     def __init__(self, world: World) -> None:
-        self.tokens: dict[str, Token] = {}  # clear it to revoke them all
+        self.tokens: dict[str, SimToken] = {}  # clear it to revoke them all
         self._world = world
         self._runner_tokens: dict[str, tuple[str, Target, float]] = {}
 
@@ -71,17 +71,17 @@ class Auth:
 
     def issue(
         self,
-        installation: Installation,
+        installation: SimInstallation,
         permissions: Permissions | None = None,
-        repos: set[Repo] | None = None,
+        repos: set[SimRepo] | None = None,
     ) -> str:
         parts = ".".join(secrets.token_urlsafe(size) for size in (27, 290, 64))
         text = f"ghs_{self._world.app.id}_{parts}"
         granted = {"metadata": "read"} | (permissions or installation.permissions)
-        self.tokens[text] = Token(installation, self._world.now() + LIFETIME, granted, repos)
+        self.tokens[text] = SimToken(installation, self._world.now() + LIFETIME, granted, repos)
         return text
 
-    def check_token(self, authorization: str) -> Token:
+    def check_token(self, authorization: str) -> SimToken:
         if not authorization:
             raise RefusalError(401, "Requires authentication")
         scheme, _, text = authorization.partition(" ")
@@ -106,6 +106,6 @@ class Auth:
             raise RefusalError(404, "Response status code does not indicate success: 404")
 
 
-def refuse_suspended(installation: Installation) -> None:
+def refuse_suspended(installation: SimInstallation) -> None:
     if installation.suspended_at is not None:
         raise RefusalError(403, "This installation has been suspended")

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from aiohttp import web
 
-from app.simulator.model import Json, RefusalError, Repo, Runner, Target, found
+from app.simulator.model import Json, RefusalError, SimRepo, SimRunner, Target, found
 from app.simulator.runners import groups_of
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ def _packed(value: object) -> str:
     return base64.b64encode(json.dumps(value).encode()).decode()
 
 
-def _credentials(runner: Runner) -> Json:
+def _credentials(runner: SimRunner) -> Json:
     return {
         ".credentials": {"scheme": "OAuth", "data": {"clientId": runner.credential}},
         ".credentials_rsaparams": {"d": secrets.token_urlsafe(256)},
@@ -55,16 +55,16 @@ class Broker:
             await asyncio.gather(*filter(None, self._connections.values()))
 
     def url_of(self, target: Target) -> str:
-        path = target.full_name if isinstance(target, Repo) else target.login
+        path = target.full_name if isinstance(target, SimRepo) else target.login
         return f"{self._sim.web_url}/{path}"
 
-    def jit_config(self, runner: Runner, work_folder: str = "_work") -> str:
+    def jit_config(self, runner: SimRunner, work_folder: str = "_work") -> str:
         settings = self._settings(runner, work_folder) | {"disableUpdate": True}
         as_text = {key[0].upper() + key[1:]: str(value) for key, value in settings.items()}
         files = {".runner": as_text, **_credentials(runner)}
         return _packed({name: _packed(content) for name, content in files.items()})
 
-    def _settings(self, runner: Runner, work_folder: str) -> Json:
+    def _settings(self, runner: SimRunner, work_folder: str) -> Json:
         return {
             "agentId": runner.id,
             "agentName": runner.name,

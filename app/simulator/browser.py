@@ -10,7 +10,7 @@ from aiohttp import web
 from yarl import URL
 
 from app.simulator import manifest as manifests
-from app.simulator.model import Account, App, Json, found
+from app.simulator.model import Account, Json, SimApp, found
 from app.simulator.shapes import SENDER
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ class Browser:
         self.manifests: list[Json] = []  # those that were accepted
         self._sim = sim
         self._drafts: dict[str, tuple[Json, Account, str | None, float]] = {}
-        self._codes: dict[str, tuple[App, float]] = {}
+        self._codes: dict[str, tuple[SimApp, float]] = {}
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -51,7 +51,7 @@ class Browser:
             web.post(INSTALL, self._install),
         ]
 
-    def redeem(self, code: str) -> App:
+    def redeem(self, code: str) -> SimApp:
         app, deadline = found(self._codes.pop(code, None))
         return found(app if self._sim.now() < deadline else None)
 
@@ -101,7 +101,7 @@ class Browser:
             return _page(f"Created {name}")
         return _redirect(manifest["redirect_url"], code=code, state=state)
 
-    def _app(self, request: web.Request) -> App:
+    def _app(self, request: web.Request) -> SimApp:
         app = self._sim.created_app
         if app is None or app.slug != request.match_info["slug"]:
             raise web.HTTPNotFound

@@ -1,10 +1,10 @@
 """What a runner is told about its job: the `GITHUB_*` variables and the triggering event."""
 
-from app.simulator.model import Job, Json, Run
+from app.simulator.model import Json, SimJob, SimRun
 from app.simulator.shapes import SENDER, Shapes, sha, workflow_name
 
 
-def job_message(job: Job, shapes: Shapes) -> Json:
+def job_message(job: SimJob, shapes: Shapes) -> Json:
     return {
         "name": job.name,
         "script": job.spec.script,
@@ -14,11 +14,11 @@ def job_message(job: Job, shapes: Shapes) -> Json:
     }
 
 
-def _is_pull_request(run: Run) -> bool:
+def _is_pull_request(run: SimRun) -> bool:
     return run.event.startswith("pull_request")
 
 
-def _variables(job: Job, shapes: Shapes) -> Json:
+def _variables(job: SimJob, shapes: Shapes) -> Json:
     run, repo = job.run, job.repo
     merging = run.event == "pull_request"
     ref = f"refs/pull/{run.number}/merge" if merging else f"refs/heads/{run.branch}"
@@ -51,7 +51,7 @@ def _variables(job: Job, shapes: Shapes) -> Json:
     }
 
 
-def _event(run: Run, shapes: Shapes) -> Json:
+def _event(run: SimRun, shapes: Shapes) -> Json:
     event: Json = {"repository": shapes.repo(run.repo), "sender": shapes.user(SENDER)}
     if run.event == "workflow_run":
         trigger = shapes.run(run) | {"head_repository": shapes.minimal_repo(run.head_repo)}

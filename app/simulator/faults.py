@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Literal, TypedDict, Unpack
 
-from app.simulator.model import Installation, Repo
+from app.simulator.model import SimInstallation, SimRepo
 
 # A status, or: a cut-off body, a connection dropped before the work is done, one dropped after it,
 # a secondary rate limit, or a seeded mix of server errors, cut-off bodies and drops.
@@ -18,8 +18,8 @@ MIXED: tuple[Failure, ...] = (500, 502, 503, 520, "broken-json", "dropped")
 class Where(TypedDict, total=False):
     path: str  # a regular expression, searched for in the request's path
     method: str
-    repo: Repo
-    installation: Installation
+    repo: SimRepo
+    installation: SimInstallation
     share: float
     times: int
 
@@ -40,7 +40,7 @@ class Fault:
         return not self.cleared.is_set() and self.struck != self.where.get("times")
 
     def concerns(
-        self, method: str, path: str, installation: Installation | None, repo: Repo | None
+        self, method: str, path: str, installation: SimInstallation | None, repo: SimRepo | None
     ) -> bool:
         return (
             self.where.get("method", method) == method
@@ -87,7 +87,7 @@ class Faults:
         return next((fault.failure for fault in self._runners if self._strikes(fault)), None)
 
     async def meet(
-        self, method: str, path: str, installation: Installation | None, repo: Repo | None
+        self, method: str, path: str, installation: SimInstallation | None, repo: SimRepo | None
     ) -> Failure | RunnerFailure | None:
         """Wait out a request's delays, and say how it is to fail."""
         for fault in self._api:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from app.simulator.model import Installation, RefusalError, Target
+from app.simulator.model import RefusalError, SimInstallation, Target
 from app.simulator.world import World
 
 
@@ -15,12 +15,12 @@ class RateLimitError(RefusalError):
 
 
 @dataclass
-class Window:
+class QuotaWindow:
     reset: int
     used: int = 0
 
 
-class Limits:
+class RateLimits:
     def __init__(self, world: World) -> None:
         self.enabled = True  # False is Enterprise Server's default: no limits and no headers
         self.hourly: int | None = None  # None: by the size of the installation
@@ -31,31 +31,31 @@ class Limits:
         self.status = 403  # or 429
         self.peak_concurrent = 0
         self._world = world
-        self._windows: dict[tuple[Installation | Target, str], Window] = {}
-        self._quotas: dict[Installation, tuple[Window, int]] = {}
-        self._in_flight: Counter[Installation | None] = Counter()
+        self._windows: dict[tuple[SimInstallation | Target, str], QuotaWindow] = {}
+        self._quotas: dict[SimInstallation, tuple[QuotaWindow, int]] = {}
+        self._in_flight: Counter[SimInstallation | None] = Counter()
 
-    def used(self, installation: Installation) -> int:
+    def used(self, installation: SimInstallation) -> int:
         """Requests billed in the current hour."""
         return self._hour(installation).used
 
-    def spend(self, installation: Installation, requests: int | None = None) -> None:
+    def spend(self, installation: SimInstallation, requests: int | None = None) -> None:
         """Bill that many requests, or all that remain."""
         hour = self._hour(installation)
         hour.used = self._quota(installation) if requests is None else hour.used + requests
 
-    def reading(self, installation: Installation) -> dict[str, int]:
+    def reading(self, installation: SimInstallation) -> dict[str, int]:
         hour, limit = self._hour(installation), self._quota(installation)
         remaining = max(0, limit - hour.used)
         return {"limit": limit, "remaining": remaining, "used": hour.used, "reset": hour.reset}
 
-    def headers(self, installation: Installation) -> dict[str, str]:
+    def headers(self, installation: SimInstallation) -> dict[str, str]:
         if not self.enabled:
             return {}
         reading = {**self.reading(installation), "resource": "core"}
         return {f"x-ratelimit-{key}": str(value) for key, value in reading.items()}
 
-    def admit(self, installation: Installation, method: str, route: str) -> None:
+    def admit(self, installation: SimInstallation, method: str, route: str) -> None:
         if not self.enabled:
             return
         if route != "/rate_limit" and self.used(installation) >= self._quota(installation):
@@ -77,7 +77,7 @@ class Limits:
         )
 
     @contextmanager
-    def in_flight(self, installation: Installation | None) -> Iterator[None]:
+    def in_flight(self, installation: SimInstallation | None) -> Iterator[None]:
         self._in_flight[installation] += 1
         self.peak_concurrent = max(self.peak_concurrent, self._in_flight[installation])
         try:
@@ -85,21 +85,21 @@ class Limits:
         finally:
             self._in_flight[installation] -= 1
 
-    def _charge(self, window: Window, cost: int, limit: int) -> None:
+    def _charge(self, window: QuotaWindow, cost: int, limit: int) -> None:
         window.used += cost
         if window.used > limit:
             raise self.secondary(math.ceil(window.reset - self._world.now()))
 
-    def _hour(self, installation: Installation) -> Window:
+    def _hour(self, installation: SimInstallation) -> QuotaWindow:
         return self._window(installation, "core", 3600)
 
-    def _window(self, holder: Installation | Target, name: str, length: int) -> Window:
+    def _window(self, holder: SimInstallation | Target, name: str, length: int) -> QuotaWindow:
         now, window = self._world.now(), self._windows.get((holder, name))
         if window is None or now >= window.reset:
-            window = self._windows[holder, name] = Window(int(now) + length)
+            window = self._windows[holder, name] = QuotaWindow(int(now) + length)
         return window
 
-    def _quota(self, installation: Installation) -> int:
+    def _quota(self, installation: SimInstallation) -> int:
         """The size of an installation is measured once an hour."""
         if self.hourly is not None:
             return self.hourly

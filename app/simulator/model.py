@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeVar
 
 T = TypeVar("T")
 Json = dict[str, Any]
+DEFAULT_LABELS = {"self-hosted", "linux", "macos", "windows", "x64", "arm", "arm64"}
 Permissions = dict[str, str]
 Abort = Literal["signal", "worker-killed", "runner-died"]
 
@@ -33,13 +34,13 @@ class Account:
     id: int
     login: str
     type: Literal["Organization", "User"]
-    groups: dict[int, RunnerGroup] = field(default_factory=dict, repr=False)
-    runners: dict[int, Runner] = field(default_factory=dict, repr=False)
-    installation: Installation | None = field(default=None, repr=False)
+    groups: dict[int, SimRunnerGroup] = field(default_factory=dict, repr=False)
+    runners: dict[int, SimRunner] = field(default_factory=dict, repr=False)
+    installation: SimInstallation | None = field(default=None, repr=False)
 
 
 @dataclass(eq=False)
-class App:
+class SimApp:
     id: int
     name: str
     slug: str
@@ -58,23 +59,23 @@ class App:
 
 
 @dataclass(eq=False)
-class Installation:
+class SimInstallation:
     id: int
     account: Account
     permissions: Permissions
-    selected: set[Repo] | None  # None: every repo of the account
+    selected: set[SimRepo] | None  # None: every repo of the account
     suspended_at: float | None = None
 
     @property
     def selection(self) -> str:
         return "all" if self.selected is None else "selected"
 
-    def covers(self, repo: Repo) -> bool:
+    def covers(self, repo: SimRepo) -> bool:
         return repo.owner is self.account and (self.selected is None or repo in self.selected)
 
 
 @dataclass(eq=False)
-class Repo:
+class SimRepo:
     id: int
     owner: Account
     name: str
@@ -82,29 +83,29 @@ class Repo:
     workflows: dict[str, str] = field(repr=False)  # file name -> text
     archived: bool = False
     fork: bool = False
-    runs: list[Run] = field(default_factory=list, repr=False)  # oldest first
-    runs_by_status: dict[str, set[Run]] = field(
+    runs: list[SimRun] = field(default_factory=list, repr=False)  # oldest first
+    runs_by_status: dict[str, set[SimRun]] = field(
         default_factory=lambda: defaultdict(set), repr=False
     )
-    runners: dict[int, Runner] = field(default_factory=dict, repr=False)
+    runners: dict[int, SimRunner] = field(default_factory=dict, repr=False)
 
     @property
     def full_name(self) -> str:
         return f"{self.owner.login}/{self.name}"
 
 
-Target = Account | Repo
+Target = Account | SimRepo
 
 
 @dataclass(eq=False)
-class RunnerGroup:
+class SimRunnerGroup:
     id: int
     name: str
     visibility: Literal["all", "selected", "private"] = "all"
     allows_public_repositories: bool = False
-    repos: list[Repo] = field(default_factory=list)
+    repos: list[SimRepo] = field(default_factory=list)
 
-    def admits(self, repo: Repo) -> bool:
+    def admits(self, repo: SimRepo) -> bool:
         if self.visibility == "selected" and repo not in self.repos:
             return False
         return repo.private or (self.allows_public_repositories and self.visibility != "private")
@@ -126,10 +127,10 @@ class JobSpec:
 
 
 @dataclass(eq=False)
-class Run:
+class SimRun:
     id: int
-    repo: Repo
-    head_repo: Repo = field(repr=False)
+    repo: SimRepo
+    head_repo: SimRepo = field(repr=False)
     specs: Sequence[JobSpec] = field(repr=False)
     number: int
     event: str
@@ -139,7 +140,7 @@ class Run:
     started_at: float
     conclusion: str | None = None
     statuses: list[tuple[float, str]] = field(default_factory=list, repr=False)
-    attempts: list[list[Job]] = field(default_factory=lambda: [[]], repr=False)
+    attempts: list[list[SimJob]] = field(default_factory=lambda: [[]], repr=False)
     in_progress: Counter[str] = field(default_factory=Counter, repr=False)  # jobs, by spec name
     cancelled: bool = False
 
@@ -152,11 +153,11 @@ class Run:
         return len(self.attempts)
 
     @property
-    def jobs(self) -> list[Job]:
+    def jobs(self) -> list[SimJob]:
         """The newest attempt's jobs, without those that `needs` still holds back."""
         return self.attempts[-1]
 
-    def job(self, name: str) -> Job:
+    def job(self, name: str) -> SimJob:
         return {job.name: job for job in self.jobs}[name]
 
     def status_at(self, moment: float) -> str | None:
@@ -164,9 +165,9 @@ class Run:
 
 
 @dataclass(eq=False)
-class Job:
+class SimJob:
     id: int
-    run: Run = field(repr=False)
+    run: SimRun = field(repr=False)
     spec: JobSpec = field(repr=False)
     name: str
     labels: list[str]
@@ -176,14 +177,14 @@ class Job:
     conclusion: str | None = None
     started_at: float | None = None
     completed_at: float | None = None
-    runner: Runner | None = None
+    runner: SimRunner | None = None
     steps: list[str] = field(default_factory=list)  # of "main" and "always", those that began
     outputs: dict[str, str] = field(default_factory=dict)  # also "started-hook", "completed-hook"
     exit_statuses: dict[str, int] = field(default_factory=dict)
     aborted: Abort | None = None
 
     @property
-    def repo(self) -> Repo:
+    def repo(self) -> SimRepo:
         return self.run.repo
 
     @property
@@ -196,12 +197,12 @@ class Job:
 
 
 @dataclass(eq=False)
-class Runner:
+class SimRunner:
     id: int
     name: str
     target: Target = field(repr=False)
     labels: list[str]
-    group: RunnerGroup = field(repr=False)
+    group: SimRunnerGroup = field(repr=False)
     ephemeral: bool
     credential: str = field(repr=False)
     registered_at: float
@@ -209,7 +210,7 @@ class Runner:
     offline_since: float | None = None
     removed_at: float | None = None
     version: str | None = None
-    job: Job | None = field(default=None, repr=False)
+    job: SimJob | None = field(default=None, repr=False)
     session: Callable[[Json], None] | None = field(default=None, repr=False)
 
     @property
@@ -219,6 +220,10 @@ class Runner:
     @property
     def busy(self) -> bool:
         return self.job is not None
+
+    def is_read_only(self, label: str) -> bool:
+        """A just-in-time runner's labels all are, and anyone's default labels."""
+        return self.ephemeral or label.lower() in DEFAULT_LABELS
 
     def tell(self, kind: str, **fields: Any) -> None:
         if self.session:

@@ -3,7 +3,7 @@
 import asyncio
 import random
 
-from app.simulator.model import Job, JobSpec, Repo, Run
+from app.simulator.model import JobSpec, SimJob, SimRepo, SimRun
 from app.simulator.server import Simulator
 
 BUILD = ("self-hosted", "build")
@@ -37,10 +37,10 @@ class Office:
         self.repos[0].workflows["nightly.yml"] = _NIGHTLY
         self._sim = sim
         self._random = random.Random(0)
-        self._runs: list[Run] = []
+        self._runs: list[SimRun] = []
 
     @property
-    def jobs(self) -> list[Job]:
+    def jobs(self) -> list[SimJob]:
         """Those that self-hosted runners should serve."""
         return [job for run in self._runs for job in run.jobs if "self-hosted" in job.labels]
 
@@ -62,7 +62,7 @@ class Office:
             if run.status != "completed":
                 self._sim.runs.cancel(run)
 
-    def _push(self, repo: Repo) -> None:
+    def _push(self, repo: SimRepo) -> None:
         branch = self._random.choice(_BRANCHES)
         self._runs.append(self._sim.runs.create(repo, *_WORKFLOWS[repo.full_name], branch=branch))
 

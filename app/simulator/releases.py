@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from aiohttp import web
 
 from app.simulator import package
-from app.simulator.model import Json, Runner, Target
+from app.simulator.model import Json, SimRunner, Target
 
 if TYPE_CHECKING:
     from app.simulator.server import Simulator
@@ -61,7 +61,7 @@ class Releases:
 
     async def hand_register(
         self, folder: Path, target: Target, labels: Sequence[str] = (), name: str | None = None
-    ) -> Runner:
+    ) -> SimRunner:
         """Set up a persistent runner in `folder` as a person would. It is not started."""
         name = name or folder.name
         process = await asyncio.create_subprocess_exec(

@@ -9,38 +9,46 @@ import secrets
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from app.simulator.backlog import Backlog, fits
+from app.simulator.backlog import SimBacklog, fits
 from app.simulator.context import job_message
-from app.simulator.model import Account, Job, Json, RefusalError, Runner, RunnerGroup, Target
+from app.simulator.model import (
+    Account,
+    Json,
+    RefusalError,
+    SimJob,
+    SimRunner,
+    SimRunnerGroup,
+    Target,
+)
 
 if TYPE_CHECKING:
     from app.simulator.server import Simulator
 
-REPO_GROUP = RunnerGroup(1, "Default")
+REPO_GROUP = SimRunnerGroup(1, "Default")
 PICK_UP_WITHIN = 60.0
 DAY = 86400.0
 
 
-def groups_of(target: Target) -> dict[int, RunnerGroup]:
+def groups_of(target: Target) -> dict[int, SimRunnerGroup]:
     return target.groups if isinstance(target, Account) else {1: REPO_GROUP}
 
 
 class Runners:
     def __init__(self, sim: Simulator) -> None:
-        self.made: dict[int, Runner] = {}  # every registration there has been, by id
+        self.made: dict[int, SimRunner] = {}  # every registration there has been, by id
         self.lost_after = 600.0  # how long a dead runner keeps its job, and cannot be deleted
         self.pretend_after: float | None = None  # if set, new JIT runners connect by themselves
-        self.backlog = Backlog()
+        self.backlog = SimBacklog()
         self._sim = sim
         self._ids = itertools.count(21)
-        self._idle: dict[int, Runner] = {}
-        self._frozen: set[Runner] = set()
+        self._idle: dict[int, SimRunner] = {}
+        self._frozen: set[SimRunner] = set()
 
     @property
-    def present(self) -> list[Runner]:
+    def present(self) -> list[SimRunner]:
         return [runner for runner in self.made.values() if runner.removed_at is None]
 
-    def named(self, name: str) -> Runner:
+    def named(self, name: str) -> SimRunner:
         return {runner.name: runner for runner in self.made.values()}[name]
 
     def register(
@@ -50,12 +58,12 @@ class Runners:
         labels: Sequence[str],
         *,
         ephemeral: bool = True,
-        group: RunnerGroup | None = None,
-    ) -> Runner:
+        group: SimRunnerGroup | None = None,
+    ) -> SimRunner:
         if any(other.name.lower() == name.lower() for other in target.runners.values()):
             message = f"Already exists - A runner with the name {name} already exists."
             raise RefusalError(409, message)
-        runner = Runner(
+        runner = SimRunner(
             id=next(self._ids),
             name=name,
             target=target,
@@ -69,31 +77,31 @@ class Runners:
         self._expire_while_offline(runner)
         return runner
 
-    def delete(self, runner: Runner) -> None:
+    def delete(self, runner: SimRunner) -> None:
         """Remove a registration on request, which GitHub refuses during a job."""
         if runner.busy and not self._sim.faults.hide_busy:
             message = f"Runner {runner.name} is currently running a job and cannot be deleted."
             raise RefusalError(422, f"Bad request - {message}")
         self.remove(runner)
 
-    def remove(self, runner: Runner) -> None:
+    def remove(self, runner: SimRunner) -> None:
         """End a registration. An idle listener hears of it and exits."""
         self.vanish(runner)
         if not runner.busy:
             runner.tell("gone")
 
-    def vanish(self, runner: Runner) -> None:
+    def vanish(self, runner: SimRunner) -> None:
         """Lose a registration, and leave its listener listening."""
         if runner.target.runners.pop(runner.id, None):
             runner.removed_at = self._sim.now()
         self._idle.pop(runner.id, None)
 
-    def self_update(self, runner: Runner) -> None:
+    def self_update(self, runner: SimRunner) -> None:
         """Have an idle listener update itself to the newest release, and exit to be restarted."""
         self._idle.pop(runner.id, None)
         runner.tell("update", version=self._sim.releases.latest)
 
-    def pretend(self, runner: Runner | str) -> Runner:
+    def pretend(self, runner: SimRunner | str) -> SimRunner:
         """Connect a runner, given itself or its JIT config, with no process behind it."""
         if isinstance(runner, str):
             settings = json.loads(base64.b64decode(json.loads(base64.b64decode(runner))[".runner"]))
@@ -102,7 +110,7 @@ class Runners:
             self.connect(runner, self._sim.releases.latest, lambda m: self._act_out(runner, m))
         return runner
 
-    def kill(self, runner: Runner) -> None:
+    def kill(self, runner: SimRunner) -> None:
         """End a runner's session without a word from it."""
         runner.session = None
         self._idle.pop(runner.id, None)
@@ -113,11 +121,15 @@ class Runners:
             self._sim.runs.running.discard(job)
             self._sim.timers.after(self.lost_after, lambda: self._sim.runs.complete(job, "failure"))
 
-    def freeze(self, runner: Runner) -> None:
+    def freeze(self, runner: SimRunner) -> None:
         """It reads online and is assigned a job, which it keeps from the others for a minute."""
         self._frozen.add(runner)
 
-    def connect(self, runner: Runner, version: str, session: Callable[[Json], None]) -> None:
+    def starve(self, runner: SimRunner) -> None:
+        """It reads online and idle, but gets no job until it connects again."""
+        self._idle.pop(runner.id, None)
+
+    def connect(self, runner: SimRunner, version: str, session: Callable[[Json], None]) -> None:
         runner.session, runner.version, runner.offline_since = session, version, None
         if runner.connected_at is None:
             runner.connected_at = self._sim.now()
@@ -126,7 +138,7 @@ class Runners:
         else:
             self._seek_work(runner)
 
-    def report(self, runner: Runner, message: Json) -> None:
+    def report(self, runner: SimRunner, message: Json) -> None:
         """Record what a runner says about its job."""
         if not (job := runner.job):
             return
@@ -145,19 +157,19 @@ class Runners:
                     runner.session = None
                 self._sim.runs.complete(job, conclusion)
 
-    def offer(self, job: Job) -> None:
+    def offer(self, job: SimJob) -> None:
         self.backlog.add(job)
         if runner := next((runner for runner in self._idle.values() if fits(job, runner)), None):
             self._hand_over(job, runner)
 
-    def assign(self, job: Job) -> None:
+    def assign(self, job: SimJob) -> None:
         self.backlog.discard(job)
         if runner := job.runner:
             runner.job = job
             self._idle.pop(runner.id, None)
             runner.tell("job", **job_message(job, self._sim.shapes))
 
-    def release(self, job: Job) -> None:
+    def release(self, job: SimJob) -> None:
         """Free whatever a completed job held: its runner, and a place under `max-parallel`."""
         self.backlog.discard(job)
         if runner := job.runner:
@@ -174,7 +186,7 @@ class Runners:
         for runner in list(self._idle.values()):
             self._seek_work(runner)
 
-    def _seek_work(self, runner: Runner) -> None:
+    def _seek_work(self, runner: SimRunner) -> None:
         self._idle.pop(runner.id, None)
         if runner.version in self._sim.releases.deprecated:
             runner.tell("deprecated")
@@ -183,7 +195,7 @@ class Runners:
         else:
             self._idle[runner.id] = runner
 
-    def _hand_over(self, job: Job, runner: Runner) -> None:
+    def _hand_over(self, job: SimJob, runner: SimRunner) -> None:
         def queue_again() -> None:
             self.kill(runner)
             if job.status == "queued":
@@ -196,7 +208,7 @@ class Runners:
         else:
             self._sim.runs.start(job, runner)
 
-    def _expire_while_offline(self, runner: Runner) -> None:
+    def _expire_while_offline(self, runner: SimRunner) -> None:
         def expire() -> None:
             if runner.offline_since == since:
                 self.vanish(runner)
@@ -205,7 +217,7 @@ class Runners:
         if runner.removed_at is None:
             self._sim.timers.after(DAY if runner.ephemeral else 14 * DAY, expire)
 
-    def _act_out(self, runner: Runner, message: Json) -> None:
+    def _act_out(self, runner: SimRunner, message: Json) -> None:
         match message["type"]:
             case "job":
                 self.report(runner, {"type": "step", "step": "main"})

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from app.simulator.model import Job, JobSpec, Repo, Run, Runner
+from app.simulator.model import JobSpec, SimJob, SimRepo, SimRun, SimRunner
 from app.simulator.runners import DAY
 
 if TYPE_CHECKING:
@@ -24,13 +24,13 @@ def _names(spec: JobSpec) -> list[str]:
     return [f"{spec.name} ({leg})" for leg in range(1, spec.matrix + 1)]
 
 
-def _status(jobs: list[Job]) -> str:
+def _status(jobs: list[SimJob]) -> str:
     if any(job.status == "waiting" for job in jobs):
         return "waiting"
     return "in_progress" if any(job.started_at is not None for job in jobs) else "queued"
 
 
-def _conclusion(run: Run) -> str:
+def _conclusion(run: SimRun) -> str:
     if run.cancelled:
         return "cancelled"
     passed = all(job.conclusion in {"success", "skipped"} for job in run.jobs)
@@ -39,9 +39,9 @@ def _conclusion(run: Run) -> str:
 
 class Runs:
     def __init__(self, sim: Simulator) -> None:
-        self.by_id: dict[int, Run] = {}
-        self.jobs: dict[int, Job] = {}
-        self.running: set[Job] = set()  # on self-hosted runners, or started by hand
+        self.by_id: dict[int, SimRun] = {}
+        self.jobs: dict[int, SimJob] = {}
+        self.running: set[SimJob] = set()  # on self-hosted runners, or started by hand
         self.peak_running = 0
         self.expire_queued = True  # after 24 hours, which GitHub sometimes fails to do
         self.cancel_grace = 285.0  # real seconds until a listener kills a cancelled worker
@@ -51,14 +51,14 @@ class Runs:
 
     def create(
         self,
-        repo: Repo,
+        repo: SimRepo,
         *specs: JobSpec,
         event: str | None = None,
         fork: bool = False,
         held: bool = False,
         workflow: str = "ci.yml",
         branch: str = "main",
-    ) -> Run:
+    ) -> SimRun:
         """Trigger a run. `held` keeps it `pending`, as a concurrency group does, until released."""
         if unknown := {need for spec in specs for need in spec.needs} - {s.name for s in specs}:
             raise ValueError(f"needs names no job of this run: {sorted(unknown)}")
@@ -72,17 +72,17 @@ class Runs:
             self._advance(run)
         return run
 
-    def release(self, run: Run) -> None:
+    def release(self, run: SimRun) -> None:
         self.set_status(run, "queued")
         self._advance(run)
 
-    def approve(self, run: Run) -> None:
+    def approve(self, run: SimRun) -> None:
         for job in [job for job in run.jobs if job.status == "waiting"]:
             job.status = "queued"
             self._enqueue(job)
         self._advance(run)
 
-    def cancel(self, run: Run) -> None:
+    def cancel(self, run: SimRun) -> None:
         run.cancelled = True
         for job in run.jobs:
             self._sim.runners.backlog.discard(job)  # Or a freed runner would take the next one.
@@ -93,7 +93,7 @@ class Runs:
                 self.complete(job, "cancelled")
         self._advance(run)
 
-    def rerun(self, run: Run, *, failed_only: bool = False) -> None:
+    def rerun(self, run: SimRun, *, failed_only: bool = False) -> None:
         """Start a new attempt. Jobs that are carried over get new ids and keep their old times."""
         if run.status != "completed":
             raise ValueError("only a completed run can be run again")
@@ -108,7 +108,7 @@ class Runs:
             self._announce(self._add(job), "completed")
         self._advance(run)
 
-    def start(self, job: Job, runner: Runner | None = None) -> None:
+    def start(self, job: SimJob, runner: SimRunner | None = None) -> None:
         """Start a queued job: on that runner, or on one that is none of ours."""
         if job.status != "queued":
             raise ValueError(f"job {job.id} is {job.status}, not queued")
@@ -116,7 +116,7 @@ class Runs:
         self.peak_running = max(self.peak_running, len(self.running))
         self._begin(job, runner)
 
-    def finish(self, job: Job, conclusion: str | None = None) -> None:
+    def finish(self, job: SimJob, conclusion: str | None = None) -> None:
         """End a job's main step. On a runner process the job completes a moment later."""
         conclusion = conclusion or job.spec.conclusion
         if job.runner and job.runner.online and job.runner.job is job:
@@ -126,7 +126,7 @@ class Runs:
             self.start(job)
         self.complete(job, conclusion)
 
-    def finish_when_due(self, job: Job) -> None:
+    def finish_when_due(self, job: SimJob) -> None:
         def finish() -> None:
             if not job.aborted:
                 self.finish(job)
@@ -134,20 +134,20 @@ class Runs:
         if job.spec.duration is not None:
             self._sim.timers.after(job.spec.duration, finish)
 
-    def complete(self, job: Job, conclusion: str) -> None:
+    def complete(self, job: SimJob, conclusion: str) -> None:
         if job.status == "completed":
             return
         self._close(job, conclusion)
         self._sim.runners.release(job)
         self._advance(job.run)
 
-    def stuck(self, repo: Repo, *, age: float = 0.0, status: str = "queued") -> Run:
+    def stuck(self, repo: SimRepo, *, age: float = 0.0, status: str = "queued") -> SimRun:
         """A run that has no jobs and never ends."""
         run = self._new_run(repo, (), self._sim.now() - age)
         self.set_status(run, status, run.created_at)
         return run
 
-    def startup_failure(self, repo: Repo, labels: Sequence[str]) -> Job:
+    def startup_failure(self, repo: SimRepo, labels: Sequence[str]) -> SimJob:
         """A job that reads `queued` for ever, in a run that has ended. No runner is given it."""
         run = self.stuck(repo)
         job = self._new_job(run, JobSpec(labels=labels), "build")
@@ -155,15 +155,15 @@ class Runs:
         self._conclude(run, "startup_failure")
         return job
 
-    def check_run(self, run: Run, conclusion: str = "success") -> Job:
+    def check_run(self, run: SimRun, conclusion: str = "success") -> SimJob:
         """Another tool's check run, which arrives as a completed job with no labels or runner."""
         job = self._new_job(run, JobSpec("Test report", labels=()), "Test report")
         self._close(job, conclusion)
         return job
 
     def backdate(
-        self, repo: Repo, *specs: JobSpec, at: float, wait: float = 5.0, event: str = "push"
-    ) -> Run:
+        self, repo: SimRepo, *specs: JobSpec, at: float, wait: float = 5.0, event: str = "push"
+    ) -> SimRun:
         """A finished run that was created at `at`, for history. It sends no webhook."""
         run = self._new_run(repo, specs, at, event)
         for spec in specs:
@@ -176,7 +176,7 @@ class Runs:
         self.set_status(run, "completed", max([at, *(job.completed_at or at for job in run.jobs)]))
         return run
 
-    def set_status(self, run: Run, status: str, at: float | None = None) -> None:
+    def set_status(self, run: SimRun, status: str, at: float | None = None) -> None:
         """List a run under this status, whatever its jobs say, until one of them changes."""
         if run.statuses:
             run.repo.runs_by_status[run.status].discard(run)
@@ -185,29 +185,31 @@ class Runs:
 
     def _new_run(
         self,
-        repo: Repo,
+        repo: SimRepo,
         specs: Sequence[JobSpec],
         at: float,
         event: str = "push",
         workflow: str = "ci.yml",
         branch: str = "main",
-    ) -> Run:
+    ) -> SimRun:
         number = len(repo.runs) + 1
-        run = Run(next(self._run_ids), repo, repo, specs, number, event, workflow, branch, at, at)
+        run = SimRun(
+            next(self._run_ids), repo, repo, specs, number, event, workflow, branch, at, at
+        )
         self.by_id[run.id] = run
         bisect.insort(repo.runs, run, key=lambda run: run.created_at)
         return run
 
-    def _new_job(self, run: Run, spec: JobSpec, name: str) -> Job:
+    def _new_job(self, run: SimRun, spec: JobSpec, name: str) -> SimJob:
         labels, now = list(spec.labels), self._sim.now()
-        return self._add(Job(next(self._job_ids), run, spec, name, labels, run.attempt, now))
+        return self._add(SimJob(next(self._job_ids), run, spec, name, labels, run.attempt, now))
 
-    def _add(self, job: Job) -> Job:
+    def _add(self, job: SimJob) -> SimJob:
         self.jobs[job.id] = job
         job.run.jobs.append(job)
         return job
 
-    def _advance(self, run: Run) -> None:
+    def _advance(self, run: SimRun) -> None:
         """Create the jobs whose needs are met, then bring the run's status up to date."""
         while not run.cancelled and (ready := self._next_ready(run)):
             self._create_jobs(run, *ready)
@@ -220,7 +222,7 @@ class Runs:
             if status == "in_progress":
                 self._announce_run(run, "in_progress")
 
-    def _next_ready(self, run: Run) -> tuple[JobSpec, list[str]] | None:
+    def _next_ready(self, run: SimRun) -> tuple[JobSpec, list[str]] | None:
         made = {job.name for job in run.jobs}
         unfinished = {job.spec.name for job in run.jobs if job.status != "completed"}
         missing = {s.name: [name for name in _names(s) if name not in made] for s in run.specs}
@@ -230,7 +232,7 @@ class Runs:
                 return spec, missing[spec.name]
         return None
 
-    def _create_jobs(self, run: Run, spec: JobSpec, names: list[str]) -> None:
+    def _create_jobs(self, run: SimRun, spec: JobSpec, names: list[str]) -> None:
         needed = [job for job in run.jobs if job.spec.name in spec.needs]
         skip = spec.conclusion == "skipped" or any(job.conclusion != "success" for job in needed)
         for job in [self._new_job(run, spec, name) for name in names]:
@@ -244,7 +246,7 @@ class Runs:
             else:
                 self._enqueue(job)
 
-    def _enqueue(self, job: Job) -> None:
+    def _enqueue(self, job: SimJob) -> None:
         self._announce(job, "queued")
         if len(job.labels) == 1 and HOSTED.fullmatch(job.labels[0]):
             self._sim.timers.after(0, lambda: self._run_hosted(job))
@@ -252,39 +254,39 @@ class Runs:
             self._sim.timers.after(DAY, lambda: self._expire(job))
             self._sim.runners.offer(job)
 
-    def _expire(self, job: Job) -> None:
+    def _expire(self, job: SimJob) -> None:
         if job.status == "queued" and self.expire_queued:
             self.complete(job, "cancelled")
 
-    def _run_hosted(self, job: Job) -> None:
+    def _run_hosted(self, job: SimJob) -> None:
         if job.status == "queued":
             self._begin(job, None)
             self.finish_when_due(job)
 
-    def _begin(self, job: Job, runner: Runner | None) -> None:
+    def _begin(self, job: SimJob, runner: SimRunner | None) -> None:
         job.status, job.started_at, job.runner = "in_progress", self._sim.now(), runner
         job.run.in_progress[job.spec.name] += 1
         self._sim.runners.assign(job)
         self._announce(job, "in_progress")
         self._advance(job.run)
 
-    def _close(self, job: Job, conclusion: str) -> None:
+    def _close(self, job: SimJob, conclusion: str) -> None:
         job.run.in_progress[job.spec.name] -= job.status == "in_progress"
         job.status, job.conclusion, job.completed_at = "completed", conclusion, self._sim.now()
         self.running.discard(job)
         self._announce(job, "completed")
 
-    def _conclude(self, run: Run, conclusion: str) -> None:
+    def _conclude(self, run: SimRun, conclusion: str) -> None:
         run.conclusion = conclusion
         self.set_status(run, "completed")
         self._announce_run(run, "completed")
 
-    def _announce(self, job: Job, action: str) -> None:
+    def _announce(self, job: SimJob, action: str) -> None:
         self._sim.webhooks.about_repo(
             job.repo, "workflow_job", action, lambda: {"workflow_job": self._sim.shapes.job(job)}
         )
 
-    def _announce_run(self, run: Run, action: str) -> None:
+    def _announce_run(self, run: SimRun, action: str) -> None:
         shapes = self._sim.shapes
         self._sim.webhooks.about_repo(
             run.repo,

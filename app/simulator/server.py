@@ -13,8 +13,8 @@ from app.simulator.auth import Auth
 from app.simulator.broker import Broker
 from app.simulator.browser import Browser
 from app.simulator.faults import Faults
-from app.simulator.limits import Limits
-from app.simulator.model import Job, JobSpec, Repo
+from app.simulator.limits import RateLimits
+from app.simulator.model import JobSpec, SimJob, SimRepo
 from app.simulator.releases import Releases
 from app.simulator.rest.gateway import Gateway
 from app.simulator.runners import Runners
@@ -34,7 +34,7 @@ class Simulator(World):
         super().__init__(clock, seed)
         self.allow_loopback_webhooks = allow_loopback_webhooks
         self.auth = Auth(self)
-        self.limits = Limits(self)
+        self.limits = RateLimits(self)
         self.faults = Faults(seed)
         self.traffic = Traffic()
         self.runs = Runs(self)
@@ -52,7 +52,7 @@ class Simulator(World):
     def api_url(self) -> str:
         return self.shapes.api
 
-    def queue(self, repo: Repo, labels: Sequence[str] = ("self-hosted",), **spec: Any) -> Job:
+    def queue(self, repo: SimRepo, labels: Sequence[str] = ("self-hosted",), **spec: Any) -> SimJob:
         """A run of one job. `spec` holds any other field of a `JobSpec`."""
         return self.runs.create(repo, JobSpec(labels=labels, **spec)).jobs[0]
 

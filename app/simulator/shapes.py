@@ -5,7 +5,16 @@ import re
 import time
 import zlib
 
-from app.simulator.model import Account, App, Installation, Job, Json, Repo, Run, Runner
+from app.simulator.model import (
+    Account,
+    Json,
+    SimApp,
+    SimInstallation,
+    SimJob,
+    SimRepo,
+    SimRun,
+    SimRunner,
+)
 
 LONG_AGO = "2024-01-01T00:00:00Z"
 SENDER = Account(1, "developer", "User")
@@ -48,7 +57,7 @@ def identity(kind: str, number: int) -> Json:
     return {"id": number, "node_id": f"{kind}_{number:x}"}
 
 
-def repo_summary(repo: Repo) -> Json:
+def repo_summary(repo: SimRepo) -> Json:
     return identity("R", repo.id) | {
         "name": repo.name,
         "full_name": repo.full_name,
@@ -56,16 +65,16 @@ def repo_summary(repo: Repo) -> Json:
     }
 
 
-def workflow_name(repo: Repo, file: str) -> str:
+def workflow_name(repo: SimRepo, file: str) -> str:
     named = re.search(r"^name: *(.+)$", repo.workflows.get(file, ""), re.MULTILINE)
     return named[1].strip("\"' \r") if named else f".github/workflows/{file}"
 
 
-def workflow_id(repo: Repo, file: str) -> int:
+def workflow_id(repo: SimRepo, file: str) -> int:
     return zlib.crc32(f"{repo.id}/{file}".encode())
 
 
-def runner_shape(runner: Runner, *, hide_busy: bool = False) -> Json:
+def runner_shape(runner: SimRunner, *, hide_busy: bool = False) -> Json:
     return {
         "id": runner.id,
         "name": runner.name,
@@ -75,11 +84,14 @@ def runner_shape(runner: Runner, *, hide_busy: bool = False) -> Json:
         "ephemeral": runner.ephemeral,
         "runner_group_id": runner.group.id,
         "version": runner.version,
-        "labels": [{"id": 0, "name": label, "type": "read-only"} for label in runner.labels],
+        "labels": [
+            {"id": 0, "name": name, "type": "read-only" if runner.is_read_only(name) else "custom"}
+            for name in runner.labels
+        ],
     }
 
 
-def _steps(job: Job) -> list[Json]:
+def _steps(job: SimJob) -> list[Json]:
     if job.started_at is None:
         return []
     return [
@@ -95,7 +107,7 @@ def _steps(job: Job) -> list[Json]:
     ]
 
 
-def _job_runner(job: Job) -> Json:
+def _job_runner(job: SimJob) -> Json:
     """Having no runner is told in two ways: by nulls, or by zeros and empty names."""
     keys = "runner_id", "runner_name", "runner_group_id", "runner_group_name"
     values: tuple[object, ...] = (None,) * 4
@@ -140,7 +152,7 @@ class Shapes:
             **links(url, "avatar events hooks issues members public_members repos"),
         }
 
-    def app(self, app: App) -> Json:
+    def app(self, app: SimApp) -> Json:
         return identity("A", app.id) | {
             "slug": app.slug,
             "name": app.name,
@@ -155,7 +167,7 @@ class Shapes:
             "events": app.events,
         }
 
-    def installation(self, installation: Installation, app: App) -> Json:
+    def installation(self, installation: SimInstallation, app: SimApp) -> Json:
         account, suspended_at = installation.account, installation.suspended_at
         return {
             "id": installation.id,
@@ -177,7 +189,7 @@ class Shapes:
             "suspended_by": None if suspended_at is None else self.user(SENDER),
         }
 
-    def minimal_repo(self, repo: Repo) -> Json:
+    def minimal_repo(self, repo: SimRepo) -> Json:
         key = repo.id, repo.full_name, repo.private
         if key not in self._minimal_repos:
             url = f"{self.api}/repos/{repo.full_name}"
@@ -191,7 +203,7 @@ class Shapes:
             }
         return self._minimal_repos[key]
 
-    def repo(self, repo: Repo) -> Json:
+    def repo(self, repo: SimRepo) -> Json:
         git = f"{self.web}/{repo.full_name}.git"
         return {
             **self.minimal_repo(repo),
@@ -201,7 +213,7 @@ class Shapes:
             "visibility": "private" if repo.private else "public",
         }
 
-    def workflow(self, repo: Repo, file: str) -> Json:
+    def workflow(self, repo: SimRepo, file: str) -> Json:
         number = workflow_id(repo, file)
         page = f"{self.web}/{repo.full_name}/actions/workflows/{file}"
         return identity("W", number) | {
@@ -215,7 +227,7 @@ class Shapes:
             "updated_at": LONG_AGO,
         }
 
-    def run(self, run: Run) -> Json:
+    def run(self, run: SimRun) -> Json:
         repo, sender = run.repo, self.user(SENDER)
         url = f"{self.api}/repos/{repo.full_name}/actions/runs/{run.id}"
         author = {"name": SENDER.login, "email": "developer@example.com"}
@@ -259,7 +271,7 @@ class Shapes:
             },
         }
 
-    def job(self, job: Job) -> Json:
+    def job(self, job: SimJob) -> Json:
         run, repo = job.run, job.repo
         base = f"{self.api}/repos/{repo.full_name}"
         return identity("CR", job.id) | {

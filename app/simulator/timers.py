@@ -9,7 +9,7 @@ from contextlib import suppress
 LONGEST_NAP = 0.25  # A clock that is moved by hand tells nobody.
 
 
-class Timers:
+class SimTimers:
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
         self._heap: list[tuple[float, int, Callable[[], object]]] = []

@@ -16,7 +16,7 @@ from urllib.parse import urlencode, urlsplit
 
 import aiohttp
 
-from app.simulator.model import App, Installation, Json, Repo
+from app.simulator.model import Json, SimApp, SimInstallation, SimRepo
 from app.simulator.shapes import SENDER, identity
 
 if TYPE_CHECKING:
@@ -31,10 +31,10 @@ def is_loopback(url: str) -> bool:
 
 
 @dataclass(eq=False)
-class Delivery:
+class SimDelivery:
     """One event. `body` and `headers` are signed with the App's settings of the moment."""
 
-    app: App = field(repr=False)
+    app: SimApp = field(repr=False)
     guid: str
     event: str
     payload: Json = field(repr=False)
@@ -70,7 +70,7 @@ class Delivery:
 @dataclass(frozen=True)
 class Attempt:
     id: int
-    delivery: Delivery
+    delivery: SimDelivery
     at: float
     status_code: int  # 0: no connection
     redelivery: bool
@@ -80,7 +80,7 @@ class Attempt:
         return 200 <= self.status_code < 400
 
 
-class Webhooks:
+class WebhookSender:
     def __init__(self, world: World, seed: int) -> None:
         self.loss = 0.0  # the share that fails on the way, and is logged as failed
         self.unsent = 0.0  # the share that is never sent, and leaves no trace
@@ -89,21 +89,21 @@ class Webhooks:
         self.parallel = 1  # deliveries in flight at once
         self.hold = False  # keep them for take(), even if the App has no webhook URL
         self.log: deque[Attempt] = deque(maxlen=LOG_SIZE)
-        self.observers: list[Callable[[Delivery], None]] = []
+        self.observers: list[Callable[[SimDelivery], None]] = []
         self._world = world
         self._random = random.Random(seed)
         self._ids = itertools.count(3_800_000_000_000_000_001, 2)
-        self._held: list[Delivery] = []
-        self._outbox: deque[tuple[Delivery, bool]] = deque()
+        self._held: list[SimDelivery] = []
+        self._outbox: deque[tuple[SimDelivery, bool]] = deque()
         self._senders: set[asyncio.Task[None]] = set()
         self._http: aiohttp.ClientSession | None = None
 
-    def take(self) -> list[Delivery]:
+    def take(self) -> list[SimDelivery]:
         """Hand over the held deliveries, oldest first."""
         held, self._held = self._held, []
         return held
 
-    async def deliver(self, delivery: Delivery, *, redelivery: bool = False) -> int:
+    async def deliver(self, delivery: SimDelivery, *, redelivery: bool = False) -> int:
         """Post one delivery now, log it, and return the receiver's status."""
         status = await self._post(delivery)
         self._record(delivery, status, redelivery)
@@ -115,7 +115,7 @@ class Webhooks:
         while self._senders:
             await asyncio.wait(self._senders)
 
-    def send(self, delivery: Delivery, *, redelivery: bool = False) -> None:
+    def send(self, delivery: SimDelivery, *, redelivery: bool = False) -> None:
         self._outbox.append((delivery, redelivery))
         if len(self._senders) < self.parallel:
             self._senders.add(asyncio.create_task(self._empty_outbox(), name="webhook sender"))
@@ -125,14 +125,14 @@ class Webhooks:
             self._emit("ping", {"zen": "Mind the queue.", "hook_id": self._world.app.id + 1})
 
     def about_installation(
-        self, installation: Installation, event: str, action: str, /, **fields: Any
+        self, installation: SimInstallation, event: str, action: str, /, **fields: Any
     ) -> None:
         if self._wanted:
             shape = self._world.shapes.installation(installation, self._world.app)
             self._emit(event, {"action": action, "installation": shape, **fields})
 
     def about_repo(
-        self, repo: Repo, event: str, action: str, fields: Callable[[], Json] = dict
+        self, repo: SimRepo, event: str, action: str, fields: Callable[[], Json] = dict
     ) -> None:
         installation, shapes = repo.owner.installation, self._world.shapes
         if not (self._wanted and installation and self._hears(installation, repo, event)):
@@ -156,7 +156,7 @@ class Webhooks:
         app = self._world.created_app
         return app is not None and (self.hold or app.webhook_url is not None)
 
-    def _hears(self, installation: Installation, repo: Repo, event: str) -> bool:
+    def _hears(self, installation: SimInstallation, repo: SimRepo, event: str) -> bool:
         return (
             installation.covers(repo)
             and installation.suspended_at is None
@@ -167,7 +167,7 @@ class Webhooks:
     def _emit(self, event: str, payload: Json) -> None:
         guid = str(uuid.UUID(int=self._random.getrandbits(128), version=4))
         payload["sender"] = self._world.shapes.user(SENDER)
-        delivery = Delivery(self._world.app, guid, event, payload)
+        delivery = SimDelivery(self._world.app, guid, event, payload)
         for observe in self.observers:
             observe(delivery)
         if self._random.random() < self.unsent:
@@ -178,7 +178,7 @@ class Webhooks:
         for _ in range(1 + (self._random.random() < self.repeat)):
             self._schedule(delivery)
 
-    def _schedule(self, delivery: Delivery) -> None:
+    def _schedule(self, delivery: SimDelivery) -> None:
         if self.hold:
             self._held.append(delivery)
         elif delay := self._random.uniform(*self.delay):
@@ -194,7 +194,7 @@ class Webhooks:
         finally:
             self._senders -= {asyncio.current_task()}
 
-    async def _post(self, delivery: Delivery) -> int:
+    async def _post(self, delivery: SimDelivery) -> int:
         url = delivery.app.webhook_url
         if url is None or not is_loopback(url):
             return 0
@@ -210,5 +210,5 @@ class Webhooks:
         except aiohttp.ClientError:
             return 0
 
-    def _record(self, delivery: Delivery, status: int, redelivery: bool) -> None:
+    def _record(self, delivery: SimDelivery, status: int, redelivery: bool) -> None:
         self.log.append(Attempt(next(self._ids), delivery, self._world.now(), status, redelivery))

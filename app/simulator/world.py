@@ -9,10 +9,17 @@ from typing import Literal
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from app.simulator.model import Account, App, Installation, Permissions, Repo, RunnerGroup
+from app.simulator.model import (
+    Account,
+    Permissions,
+    SimApp,
+    SimInstallation,
+    SimRepo,
+    SimRunnerGroup,
+)
 from app.simulator.shapes import Shapes, identity, repo_summary
-from app.simulator.timers import Timers
-from app.simulator.webhooks import Webhooks
+from app.simulator.timers import SimTimers
+from app.simulator.webhooks import WebhookSender
 
 PERMISSIONS = {
     "actions": "read",
@@ -48,18 +55,18 @@ class World:
     """One GitHub with at most one App. Names are looked up in lower case."""
 
     def __init__(self, clock: Callable[[], float], seed: int) -> None:
-        self.timers = Timers(clock)
+        self.timers = SimTimers(clock)
         self.shapes = Shapes()
-        self.webhooks = Webhooks(self, seed)
+        self.webhooks = WebhookSender(self, seed)
         self.accounts: dict[str, Account] = {}
-        self.repos: dict[int, Repo] = {}
-        self.repo_names: dict[str, Repo] = {}  # former names too
-        self.installations: dict[int, Installation] = {}
-        self.created_app: App | None = None
+        self.repos: dict[int, SimRepo] = {}
+        self.repo_names: dict[str, SimRepo] = {}  # former names too
+        self.installations: dict[int, SimInstallation] = {}
+        self.created_app: SimApp | None = None
         self._ids = itertools.count(1001)
 
     @property
-    def app(self) -> App:
+    def app(self) -> SimApp:
         if self.created_app is None:
             raise LookupError("there is no App yet: call create_app()")
         return self.created_app
@@ -76,12 +83,12 @@ class World:
         webhook_secret: str | None = "simulated-webhook-secret",
         permissions: Permissions = PERMISSIONS,
         events: Sequence[str] = EVENTS,
-    ) -> App:
+    ) -> SimApp:
         """Make the App, in place of any earlier one and its installations."""
         for installation in self.installations.values():
             installation.account.installation = None
         self.installations.clear()
-        self.created_app = App(
+        self.created_app = SimApp(
             id=next(self._ids),
             name=name,
             slug=re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-"),
@@ -99,7 +106,7 @@ class World:
         if login.lower() not in self.accounts:
             account = Account(next(self._ids), login, "User" if user else "Organization")
             if not user:
-                account.groups[1] = RunnerGroup(1, "Default")
+                account.groups[1] = SimRunnerGroup(1, "Default")
             self.accounts[login.lower()] = account
         return self.accounts[login.lower()]
 
@@ -110,9 +117,9 @@ class World:
         *,
         visibility: Literal["all", "selected", "private"] = "all",
         allows_public_repositories: bool = False,
-        repos: Iterable[Repo] = (),
-    ) -> RunnerGroup:
-        group = RunnerGroup(
+        repos: Iterable[SimRepo] = (),
+    ) -> SimRunnerGroup:
+        group = SimRunnerGroup(
             next(self._ids), name, visibility, allows_public_repositories, list(repos)
         )
         self.add_account(org).groups[group.id] = group
@@ -120,60 +127,60 @@ class World:
 
     def add_repo(
         self, full_name: str, *, private: bool = True, workflows: dict[str, str] | None = None
-    ) -> Repo:
+    ) -> SimRepo:
         """`workflows` maps file names to their text; by default there is one, `ci.yml`."""
         login, name = full_name.split("/")
         files = {"ci.yml": WORKFLOW} if workflows is None else workflows
-        repo = Repo(next(self._ids), self.add_account(login), name, private, files)
+        repo = SimRepo(next(self._ids), self.add_account(login), name, private, files)
         self.repos[repo.id] = self.repo_names[full_name.lower()] = repo
         if (installation := repo.owner.installation) and installation.covers(repo):
             self._announce_selection(installation, "added", repo)
         return repo
 
-    def fork(self, repo: Repo) -> Repo:
+    def fork(self, repo: SimRepo) -> SimRepo:
         owner = self.add_account("contributor", user=True)
-        return Repo(repo.id + 10**8, owner, repo.name, repo.private, repo.workflows, fork=True)
+        return SimRepo(repo.id + 10**8, owner, repo.name, repo.private, repo.workflows, fork=True)
 
-    def repos_of(self, installation: Installation) -> list[Repo]:
+    def repos_of(self, installation: SimInstallation) -> list[SimRepo]:
         return [repo for repo in self.repos.values() if installation.covers(repo)]
 
     def install(
         self,
         login: str,
         *,
-        repos: Iterable[Repo] | None = None,
+        repos: Iterable[SimRepo] | None = None,
         permissions: Permissions | None = None,
-    ) -> Installation:
+    ) -> SimInstallation:
         account = self.add_account(login)
         if account.installation:
             raise ValueError(f"the App is already installed on {login}")
         selected = None if repos is None else set(repos)
-        installation = Installation(
+        installation = SimInstallation(
             next(self._ids), account, self._grantable(account, permissions), selected
         )
         account.installation = self.installations[installation.id] = installation
         self._announce(installation, "created")
         return installation
 
-    def accept(self, installation: Installation, permissions: Permissions | None = None) -> None:
+    def accept(self, installation: SimInstallation, permissions: Permissions | None = None) -> None:
         """The owner accepts these permissions, or the App's current ones."""
         installation.permissions = self._grantable(installation.account, permissions)
         self._announce(installation, "new_permissions_accepted")
 
-    def suspend(self, installation: Installation) -> None:
+    def suspend(self, installation: SimInstallation) -> None:
         installation.suspended_at = self.now()
         self._announce(installation, "suspend")
 
-    def unsuspend(self, installation: Installation) -> None:
+    def unsuspend(self, installation: SimInstallation) -> None:
         installation.suspended_at = None
         self._announce(installation, "unsuspend")
 
-    def uninstall(self, installation: Installation) -> None:
+    def uninstall(self, installation: SimInstallation) -> None:
         del self.installations[installation.id]
         installation.account.installation = None
         self._announce(installation, "deleted")
 
-    def select(self, installation: Installation, repos: Iterable[Repo] | None) -> None:
+    def select(self, installation: SimInstallation, repos: Iterable[SimRepo] | None) -> None:
         """Change which repos the App is installed on; None is all of them."""
         before = self.repos_of(installation)
         installation.selected = None if repos is None else set(repos)
@@ -181,7 +188,7 @@ class World:
         for repo in sorted(set(before) ^ set(after), key=lambda repo: repo.id):
             self._announce_selection(installation, "added" if repo in after else "removed", repo)
 
-    def rename(self, repo: Repo, name: str) -> None:
+    def rename(self, repo: SimRepo, name: str) -> None:
         changes = {"repository": {"name": {"from": repo.name}}}
         repo.name = name
         self.repo_names[repo.full_name.lower()] = repo
@@ -203,7 +210,7 @@ class World:
                 changes=changes,
             )
 
-    def transfer(self, repo: Repo, login: str) -> None:
+    def transfer(self, repo: SimRepo, login: str) -> None:
         """Only the new owner's installation hears of it."""
         if repo.owner.type == "User":
             former = {"user": self.shapes.user(repo.owner)}
@@ -214,11 +221,11 @@ class World:
         changes = {"owner": {"from": former}}
         self.webhooks.about_repo(repo, "repository", "transferred", lambda: {"changes": changes})
 
-    def archive(self, repo: Repo, archived: bool = True) -> None:
+    def archive(self, repo: SimRepo, archived: bool = True) -> None:
         repo.archived = archived
         self.webhooks.about_repo(repo, "repository", "archived" if archived else "unarchived")
 
-    def set_private(self, repo: Repo, private: bool) -> None:
+    def set_private(self, repo: SimRepo, private: bool) -> None:
         repo.private = private
         self.webhooks.about_repo(repo, "repository", "privatized" if private else "publicized")
 
@@ -230,11 +237,13 @@ class World:
             if account.type == "Organization" or not key.startswith("organization_")
         }
 
-    def _announce(self, installation: Installation, action: str) -> None:
+    def _announce(self, installation: SimInstallation, action: str) -> None:
         repos = [repo_summary(repo) for repo in self.repos_of(installation)]
         self.webhooks.about_installation(installation, "installation", action, repositories=repos)
 
-    def _announce_selection(self, installation: Installation, action: str, repo: Repo) -> None:
+    def _announce_selection(
+        self, installation: SimInstallation, action: str, repo: SimRepo
+    ) -> None:
         self.webhooks.about_installation(
             installation,
             "installation_repositories",

@@ -13,12 +13,14 @@ from typing import Any, Self
 
 import aiosqlite
 
+from app.retry import RetryableError
+
 Parameters = Sequence[Any] | Mapping[str, Any]
 
 FILE_NAME = "stablehand.db"
 
 
-class StoreError(Exception):
+class StoreError(RetryableError):
     """The database could not be read or written. Nothing of the failed step was kept."""
 
 

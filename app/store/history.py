@@ -10,9 +10,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from app.model.directory import Repo, Target
 from app.model.job import Job
 from app.model.labels import Labels
-from app.model.roster import Repo, Target
 from app.model.runner import Kind, Runner, State
 from app.store.database import Database, reading
 

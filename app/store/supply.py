@@ -8,8 +8,8 @@ from dataclasses import asdict, astuple
 from typing import Any
 
 from app.model.decision import Decision
+from app.model.directory import Target
 from app.model.host import Reading
-from app.model.roster import Target
 from app.model.runner import Kind, Runner, State
 from app.store.database import Database
 from app.store.spares import Spares

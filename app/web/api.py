@@ -45,7 +45,7 @@ async def demand(request: web.Request) -> web.Response:
     return json_reply(
         {
             "queued": services.scaler.plan.queued,
-            "complete": services.demand.complete,
+            "complete": services.demand.repos.complete,
             "certainty": feeds.certainty(services),
             "total": paged.total,
             "page": paged.page,
@@ -59,7 +59,7 @@ async def demand(request: web.Request) -> web.Response:
 async def job(request: web.Request) -> web.Response:
     services = request.app[SERVICES]
     view = await (await Jobs.settled(services)).get(int(request.match_info["id"]))
-    timeline = [step._asdict() for step in await services.demand.timeline(view.id)]
+    timeline = [step._asdict() for step in await services.demand.work.timeline(view.id)]
     return json_reply({**vars(view), "timeline": timeline})
 
 

@@ -6,8 +6,8 @@ from typing import Any
 from aiohttp import web
 from pydantic import BaseModel
 
-from app.capacity.ceiling import Level
 from app.capacity.report import report
+from app.capacity.sizing.ceiling import Level
 from app.model.units import counted
 from app.settings import SettingsError
 from app.web import capacity_whatif, charts
@@ -96,7 +96,7 @@ async def apply_ceiling(request: web.Request) -> web.Response:
 
 def _report(services: Services) -> dict[str, Any]:
     advisor, snapshot = services.advisor, services.scaler.snapshot
-    settings, health = services.settings.current, services.demand.health
+    settings, health = services.settings.current, services.demand.feeds.health
     figures = report(advisor.advice, advisor.score, advisor.prewarmer, snapshot, settings)
     if advisor.advice.at is None:
         figures["verdict"] = "The history is being read."
@@ -109,7 +109,7 @@ def _report(services: Services) -> dict[str, Any]:
 
 
 def _notes(services: Services) -> Iterator[str]:
-    health = services.demand.health
+    health = services.demand.feeds.health
     if services.advisor.problem:
         yield services.advisor.problem
     if (fetch := health.history).repos_done < fetch.repos:

@@ -13,11 +13,12 @@ from typing import Any
 from aiohttp import web
 from pydantic import BaseModel, ConfigDict, Field
 
-from app.advisor.whatif import Stored, Trace, WhatIf
-from app.capacity.proposal import parse_changes, parse_startup
-from app.capacity.trace import MAX_DAYS
+from app.capacity.whatif.proposal import parse_changes, parse_startup
+from app.capacity.whatif.service import Stored, Trace, WhatIf
+from app.capacity.whatif.trace import MAX_DAYS
 from app.capacity.work import DAY
 from app.settings import SettingsError
+from app.status.wording import explain
 from app.web.inputs import form_of, json_of, parsed
 from app.web.services import SERVICES, Services
 
@@ -69,6 +70,7 @@ def _whatif(services: Services, question: Question) -> WhatIf:
             proposed=services.settings.preview(question.set),
             changes=question.set,
             startup=parse_startup(question.startup),
+            explain=explain,
             hosts=services.scaler.snapshot.hosts,
         )
 

@@ -3,9 +3,9 @@
 from aiohttp import web
 from pydantic import BaseModel
 
-from app import doctor
-from app.doctor import Finding
 from app.scaler.errors import Refused
+from app.status import doctor
+from app.status.doctor import Finding
 from app.web.inputs import json_of
 from app.web.render import json_reply, page
 from app.web.services import SERVICES, Services
@@ -42,7 +42,7 @@ async def try_launch(request: web.Request) -> web.Response:
 
 
 async def _examine(services: Services) -> list[Finding]:
-    live = doctor.Live(services.scaler.snapshot.hosts, services.demand.health.projections)
+    live = doctor.Live(services.scaler.snapshot.hosts, services.demand.feeds.health.projections)
     findings = await doctor.examine(services.settings.current, services.github, live)
     return [*_daemon(services), *findings]
 

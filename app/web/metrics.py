@@ -9,10 +9,10 @@ from prometheus_client import Histogram, Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
+from app.model.directory import Certainty
 from app.model.host import Pressure
 from app.model.job import Job
 from app.model.labels import github_hosted
-from app.model.roster import Certainty
 from app.model.runner import State
 from app.planner.result import Cause
 from app.web.guard import public
@@ -83,7 +83,7 @@ async def _queue(services: Services, jobs: Jobs) -> AsyncIterator[Metric]:
         "queued_jobs", "Queued jobs that our runners match.", [], {(): services.scaler.plan.queued}
     )
     yield _family(
-        "queue_complete", "1 if the queue is a total.", [], {(): services.demand.complete}
+        "queue_complete", "1 if the queue is a total.", [], {(): services.demand.repos.complete}
     )
     yield _family(
         "pool_queued_jobs",
@@ -139,7 +139,7 @@ def _hosts(services: Services) -> Iterator[Metric]:
 
 
 def _feeds(services: Services) -> Iterator[Metric]:
-    health, coverage = services.demand.health, services.demand.coverage.values()
+    health, coverage = services.demand.feeds.health, services.demand.repos.coverage.values()
     repos = Counter(each.certainty for each in coverage)
     oldest = min((each.read_at for each in coverage if each.read_at), default=None)
     yield _family(

@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field
 
 
 @dataclass(frozen=True)
-class Page:
+class Pagination:
     page: int
     per_page: int
     total: int
@@ -32,5 +32,5 @@ class PageQuery(BaseModel):
     page: int = Field(1, ge=1, le=1_000_000)
     per_page: int = Field(100, ge=1, le=1000)
 
-    def of(self, total: int) -> Page:
-        return Page(self.page, self.per_page, total)
+    def of(self, total: int) -> Pagination:
+        return Pagination(self.page, self.per_page, total)

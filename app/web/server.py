@@ -45,7 +45,7 @@ def build_app(services: Services, access: Access, webhook_handler: Handler) -> w
     for part in (*sources, services.admission, services.advisor):
         part.changed.connect(streams.notify)
     app[metrics.METRICS] = metrics.Metrics(services)
-    services.demand.on_start(app[metrics.METRICS].count_start)
+    services.demand.work.on_start(app[metrics.METRICS].count_start)
     app.on_startup.append(signin.recall_sign_outs)
     app.on_shutdown.append(streams.close)
     app.on_response_prepare.append(_add_headers)

@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING
 from aiohttp import web
 
 if TYPE_CHECKING:
-    from app.admission.service import AdmissionService
-    from app.advisor.service import Advisor
+    from app.capacity.advisor import Advisor
     from app.clock import Clock
+    from app.demand import Demand
     from app.github.client import GitHub
+    from app.job_hooks.service import AdmissionService
     from app.scaler.scaler import Scaler
     from app.settings.live import LiveSettings
     from app.store.database import Database
-    from app.store.demand import DemandStore
     from app.store.supply import SupplyStore
 
 SETTLE_TIMEOUT = 2.0  # a stuck scaler must not take down the page that reports it
@@ -29,7 +29,7 @@ class Services:
     settings: LiveSettings
     clock: Clock
     database: Database
-    demand: DemandStore
+    demand: Demand
     supply: SupplyStore
     github: GitHub
     scaler: Scaler

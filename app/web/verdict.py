@@ -4,10 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from app.doctor.finding import as_sentence
-from app.model.roster import Certainty
+from app.model.directory import Certainty
 from app.model.units import counted, duration_text
 from app.planner.result import Cause
+from app.status.doctor.finding import as_sentence
+from app.status.wording import next_step
 from app.web.views.fleet import FailingLaunch, HostView
 from app.web.views.jobs import Waiting
 
@@ -114,7 +115,7 @@ def _waits(situation: Situation) -> Iterator[Verdict]:
         elif cause in _SHORT_OF_ROOM and waited >= LONG_WAIT:
             level, words = "warn", f"{words}, for up to {duration_text(waited, 1)} so far"
         sentence = f"{_jobs_are(group.jobs)} waiting {words}."
-        yield Verdict(level, sentence, group.why.next_step, f"/queue?cause={cause}")
+        yield Verdict(level, sentence, next_step(group.why.reason), f"/queue?cause={cause}")
 
 
 def _risks(situation: Situation) -> Iterator[Verdict]:

@@ -10,7 +10,7 @@ import pwd
 import signal
 import sys
 
-from app.backends.base import BackendError, Context
+from app.backends.base import BackendContext, BackendError
 from app.backends.process import ProcessBackend
 
 STEPS = {"os.mkdir", "os.rename", "os.chmod", "os.remove", "os.rmdir", "subprocess.Popen"}
@@ -60,7 +60,7 @@ def _main(pipe, settings, install_id, hooks_dir, user):
         os.initgroups(user, account.pw_gid)
         os.setgid(account.pw_gid)
         os.setuid(account.pw_uid)
-    context = Context("local", lambda: settings, install_id, hooks_dir, lambda: None)
+    context = BackendContext("local", lambda: settings, install_id, hooks_dir, lambda: None)
     asyncio.run(_serve(pipe, context))
 
 

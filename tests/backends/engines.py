@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from app.backends.base import Context, LaunchSpec, Release
-from app.backends.container import LISTENER
-from app.backends.factory import backend_for
+from app.backends.base import BackendContext, LaunchSpec, Release
+from app.backends.container.launch import LISTENER
+from app.backends.registry import backend_for
 from app.model.host import Platform
 from app.settings import Settings
 from tests.engines.apiserver import ApiServer
@@ -65,7 +65,9 @@ class Rig:
         self.settings = Settings.model_validate(tree)
 
     def backend(self, install_id="one", changed=lambda: None):
-        return backend_for(Context("engine", lambda: self.settings, install_id, HOOKS, changed))
+        return backend_for(
+            BackendContext("engine", lambda: self.settings, install_id, HOOKS, changed)
+        )
 
     def spec(self, name, **env):
         return LaunchSpec(name, {"PUPPET": name, **env}, jit_config=f"jit-of-{name}")

@@ -18,10 +18,10 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 import hooks
-from app.backends.base import Context, LaunchSpec, Phase, Release
-from app.backends.factory import backend_for
+from app.backends.base import BackendContext, LaunchSpec, Phase, Release
+from app.backends.machine import this_platform
 from app.backends.process import sudo_rule
-from app.host import this_platform
+from app.backends.registry import backend_for
 from app.settings import Settings
 from tests.backends.daemon import Daemon
 from tests.support.needs import need, program
@@ -93,7 +93,9 @@ class ProcessRig:
     def backend(self, install_id="one", changed=lambda: None):
         if self.daemon_user:
             return self.daemon(install_id)
-        context = Context("local", lambda: self._own(install_id), install_id, self.hooks, changed)
+        context = BackendContext(
+            "local", lambda: self._own(install_id), install_id, self.hooks, changed
+        )
         return backend_for(context)
 
     def daemon(self, install_id="one"):

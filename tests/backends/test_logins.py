@@ -3,7 +3,7 @@ import json
 import pytest
 
 from app.backends.base import BackendError
-from app.backends.docker.logins import login_for
+from app.backends.container.docker.logins import login_for
 
 HELPER = """#!/bin/sh
 read -r server

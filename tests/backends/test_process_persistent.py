@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from app.backends.base import BackendError, LaunchSpec, Phase, Registration, Release
+from app.backends.machine import runner_processes, this_platform
 from app.backends.process import foreign, runner
-from app.host import runner_processes, this_platform
 from app.simulator import Simulator
 from tests.backends.processes import PUPPET, instance, reaches
 from tests.support.needs import need, program

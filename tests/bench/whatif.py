@@ -3,8 +3,8 @@
 import random
 import time
 
-from app.advisor.whatif import Trace
-from app.capacity.forecast import MIN_PRECISION, MIN_RECALL, WEEKS_NEEDED
+from app.capacity.forecast.model import MIN_PRECISION, MIN_RECALL, WEEKS_NEEDED
+from app.capacity.whatif.service import Trace
 from app.capacity.work import WEEK, Work
 from tests.bench.common import show
 from tests.capacity.builders import MONDAY, outcome_of, settings_with, total, weekly_scores

@@ -2,12 +2,13 @@
 
 from datetime import UTC, datetime
 
-from app.capacity.forecast import Score, score_week
-from app.capacity.replay import replay
-from app.capacity.stage import Fleet
-from app.capacity.work import WEEK, Line, Series, hour_of, hourly_peaks
+from app.capacity.forecast.model import Score, score_week
+from app.capacity.whatif.replay import replay
+from app.capacity.whatif.scenario import ReplayFleet
+from app.capacity.work import WEEK, JobSeries, Line, hour_of, hourly_peaks
 from app.model.host import Platform
 from app.settings import Settings
+from app.status.wording import explain
 
 MONDAY = int(datetime(2025, 9, 1, tzinfo=UTC).timestamp())
 LINE = Line(1, "ci")
@@ -19,15 +20,15 @@ def settings_with(host=None, pool=None, **rest):
 
 
 def series_of(jobs):
-    series = Series()
+    series = JobSeries()
     for job in sorted(jobs):
         series.add(*job)
     return series
 
 
 def outcome_of(work, settings, startup=10, kept=()):
-    fleet = Fleet(dict.fromkeys(settings.hosts, Platform()), startup, kept)
-    return replay(work, settings, fleet, lambda _: None).outcome()
+    fleet = ReplayFleet(dict.fromkeys(settings.hosts, Platform()), startup, kept)
+    return replay(work, settings, fleet, lambda _: None).outcome(explain)
 
 
 def total(scores):

@@ -4,10 +4,10 @@ from contextlib import AsyncExitStack
 import pytest
 import tomli_w
 
-from app.advisor.service import Advisor
+from app.capacity.advisor import Advisor
+from app.demand import Demand
 from app.settings.live import LiveSettings
 from app.store.database import FILE_NAME, Database
-from app.store.demand import DemandStore
 from app.store.settings import StoredSettings
 from tests.capacity.builders import MONDAY
 from tests.support.cli import Cli
@@ -32,7 +32,7 @@ class Site:
             Database.open(self.folder / "state" / FILE_NAME)
         )
         await self.database.write("INSERT INTO repos VALUES (1, 'acme/app', 9, 1, 0, 1)")
-        self.demand = await DemandStore.open(self.database, self.clock)
+        self.demand = await Demand.open(self.database, self.clock)
         self.settings = LiveSettings(self.config, {})
         await self.settings.attach(StoredSettings(self.database))
 

@@ -7,8 +7,8 @@ import psutil
 import pytest
 
 from app.advisor import service as advisor_module
-from app.advisor.child import ChildFailed, in_child
-from app.capacity.forecast import Score
+from app.capacity.child import ChildFailed, in_child
+from app.capacity.forecast.model import Score
 from app.capacity.work import DAY, HOUR, WEEK, Line
 from app.model.job import CronLine
 from tests.capacity.builders import LINE, MONDAY

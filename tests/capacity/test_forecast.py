@@ -4,7 +4,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from app.capacity.forecast import Schedule, Score, cron_fault, heat_map, predict, score
+from app.capacity.forecast.model import Schedule, Score, cron_fault, heat_map, predict, score
 from app.capacity.work import DAY, HOUR, WEEK, Line
 from tests.capacity.builders import LINE, MONDAY
 from tests.support.needs import corpus

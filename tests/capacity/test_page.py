@@ -5,8 +5,8 @@ import time
 import aiohttp
 from playwright.async_api import expect
 
-from app.advisor.demo import seed_demo_history
-from app.model.roster import Repo
+from app.capacity.demo import seed_demo_history
+from app.model.directory import Repo
 from app.store.database import FILE_NAME, Database
 from tests.support.browser import browser, page  # noqa: F401
 from tests.support.waiting import eventually

@@ -2,22 +2,23 @@ from dataclasses import dataclass, field, replace
 
 import pytest
 
-from app.capacity.forecast import Score, Window
-from app.capacity.prewarm import Prewarmer
+from app.capacity.forecast.model import Prediction, Score
+from app.capacity.forecast.prewarm import Prewarmer
 from app.capacity.work import HOUR, Line
+from app.model.directory import Installation, Repo, RepoDirectory, Target
 from app.model.host import HostReport, HostState, Reading
 from app.model.job import Job, Status
-from app.model.roster import Installation, Repo, Roster, Target
 from app.model.runner import Kind, Runner, State
 from app.planner import plan
-from app.planner.snapshot import Memory, Snapshot
+from app.planner.snapshot import PlannerState, Snapshot
+from app.status.wording import describe
 from tests.capacity.builders import LINE, MONDAY, settings_with
 
 TARGET = Target("repo", 1)
 LABELS = ("self-hosted", "Linux", "X64")
 RUNNER = Runner("one", Kind.PERSISTENT, "ci", "local", TARGET, LABELS, State.IDLE, MONDAY, MONDAY)
 JOB = Job(1, 1, 1, "test", LABELS, Status.QUEUED, MONDAY)
-WINDOW = Window(MONDAY + 1800, LINE, peak=3, weeks=3)
+WINDOW = Prediction(MONDAY + 1800, LINE, peak=3, weeks=3)
 
 
 @dataclass
@@ -33,7 +34,7 @@ class Case:
     private: bool = True
     runners: tuple = (RUNNER,)
     jobs: tuple = ()
-    memory: Memory = field(default_factory=Memory)
+    state: PlannerState = field(default_factory=PlannerState)
 
     @property
     def facts(self):
@@ -42,11 +43,11 @@ class Case:
         hosts = {"local": replace(self.host, heartbeat_at=self.now)}
         snapshot = Snapshot(
             self.now,
-            Roster({9: owner}, repos),
+            RepoDirectory({9: owner}, repos),
             hosts,
             jobs=self.jobs,
             runners=self.runners,
-            memory=self.memory,
+            state=self.state,
         )
         return snapshot, settings_with(
             pool={"lifecycle": "persistent", **self.pool}, prewarm={"enabled": True, **self.prewarm}
@@ -59,7 +60,7 @@ class Case:
 def test_one_runner_is_added_with_its_reason_and_the_remaining_deficit():
     snapshot, settings = Case().facts
     (launch,) = plan(replace(snapshot, warm=Case().sweep()), settings).launches
-    assert launch.reason == (
+    assert describe(launch.reason) == (
         "Forecast: 3 jobs at once in acme/repo1 from Mon 00:30 UTC, going by a burst in 3 of the "
         "last 8 weeks. This makes 2 runners, with 1 still lacking."
     )
@@ -82,7 +83,7 @@ GUARDS = {
     "pool is at its maximum": Case(pool={"max": 1}),
     "queued or": Case(jobs=(JOB,)),
     "running work": Case(jobs=(replace(JOB, status=Status.IN_PROGRESS),)),
-    "less than 1h ago": Case(memory=Memory(grown_at={("ci", TARGET): MONDAY - 3599})),
+    "less than 1h ago": Case(state=PlannerState(grown_at={("ci", TARGET): MONDAY - 3599})),
     "No host has": Case(host=HostState(HostReport(reading=Reading(free_disk=1)))),
     "headroom": Case(host=HostState(drained=True)),
     "its first": Case(runners=()),

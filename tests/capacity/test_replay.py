@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from app.advisor.whatif import Trace
-from app.capacity import replay
-from app.capacity.backlog import Backlog
+from app.capacity.whatif import replay
+from app.capacity.whatif.backlog import Backlog
+from app.capacity.whatif.service import Trace
 from app.capacity.work import DAY, HOUR, Work
-from app.model.roster import Target
+from app.model.directory import Target
 from app.model.runner import Kind, Runner, State
 from tests.capacity.builders import MONDAY, outcome_of, settings_with, total, weekly_scores
 from tests.support.needs import corpus

@@ -1,11 +1,11 @@
 import pytest
 
 from app.capacity.advice import Evidence, advise
-from app.capacity.forecast import Score
-from app.capacity.prewarm import Prewarmer
+from app.capacity.forecast.model import Score
+from app.capacity.forecast.prewarm import Prewarmer
 from app.capacity.report import report
 from app.capacity.work import DAY, HOUR, Line
-from app.model.roster import Roster, Target
+from app.model.directory import RepoDirectory, Target
 from app.model.runner import Kind, Runner, State
 from app.planner.snapshot import Snapshot
 from tests.capacity.builders import MONDAY, series_of, settings_with
@@ -23,7 +23,7 @@ def report_on(at_once, pool=None, runners=()):
     names = {line.repo_id: f"acme/repo{line.repo_id}" for line in lines}
     settings = settings_with(pool=pool)
     advice = advise(Evidence(lines, names, {}, {}, [], [], {}), settings, NOW)
-    snapshot = Snapshot(NOW, Roster(), {}, runners=runners)
+    snapshot = Snapshot(NOW, RepoDirectory(), {}, runners=runners)
     return report(advice, Score(), Prewarmer(), snapshot, settings)
 
 

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.capacity.ceiling import Sample, load_levels, suggest
-from app.capacity.sizing import before_and_after, size
+from app.capacity.sizing.ceiling import Sample, load_levels, suggest
+from app.capacity.sizing.runners import before_and_after, size
 from app.capacity.work import DAY, HOUR, hour_of, hourly_peaks
 from tests.capacity.builders import MONDAY, series_of
 

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.advisor.whatif import NothingToReplay, Trace
-from app.capacity import trace
-from app.capacity.trace import COLUMNS, TraceError, read_trace, trace_row
+from app.capacity.whatif import trace
+from app.capacity.whatif.service import NothingToReplay, Trace
+from app.capacity.whatif.trace import COLUMNS, TraceError, read_trace, trace_row
 from app.capacity.work import DAY, HOUR, Work
 from tests.capacity.builders import MONDAY
 

@@ -33,7 +33,7 @@ class World:
         self.in_transit = []
         self.stale = []
         self.finished, self.came_back = set(), set()
-        self.observe, feeds.demand.observe = feeds.demand.observe, self.observe_late
+        self.observe, feeds.demand.work.observe = feeds.demand.work.observe, self.observe_late
         self.delaying = False
         feeds.demand.changed.connect(self.check_nothing_came_back)
 
@@ -45,7 +45,7 @@ class World:
         await self.observe(observation)
 
     def check_nothing_came_back(self):
-        self.came_back |= self.finished & self.feeds.demand.jobs.keys()
+        self.came_back |= self.finished & self.feeds.demand.work.jobs.keys()
 
     def jobs(self, *statuses):
         return [job for job in self.runs.jobs.values() if job.status in statuses]
@@ -118,10 +118,10 @@ async def play(folder, steps):
             await world.act(action, n)
         await world.calm_down()
         truth = {job.id: job.status for job in world.jobs("queued", "in_progress", "waiting")}
-        assert {job.id: job.status for job in feeds.demand.jobs.values()} == truth
-        assert not world.came_back and feeds.demand.complete
+        assert {job.id: job.status for job in feeds.demand.work.jobs.values()} == truth
+        assert not world.came_back and feeds.demand.repos.complete
         for job in world.jobs("completed"):
-            if stored := await feeds.demand.job(job.id):
+            if stored := await feeds.demand.work.job(job.id):
                 assert stored.status is Status.COMPLETED
                 assert stored.conclusion in (job.conclusion, "run_ended")
 

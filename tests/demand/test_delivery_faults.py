@@ -12,7 +12,7 @@ async def test_a_queued_job_has_its_run_read_at_once_and_once(feeds):
     run = feeds.sim.runs.create(feeds.repo, JobSpec(labels=BUILD, matrix=8), event="schedule")
     await feeds.deliver(*feeds.held())
     assert feeds.queued == {job.id for job in run.jobs}
-    assert (feeds.demand.runs[run.id].event, feeds.demand.runs[run.id].from_fork) == (
+    assert (feeds.demand.work.runs[run.id].event, feeds.demand.work.runs[run.id].from_fork) == (
         "schedule",
         False,
     )
@@ -24,7 +24,7 @@ async def test_no_run_is_read_when_it_was_announced_or_no_launch_waits_for_it(fe
     await feeds.deliver()
     other = feeds.queue(labels=["gpu"])
     await feeds.deliver(*feeds.held())
-    assert announced.run.id in feeds.demand.runs
+    assert announced.run.id in feeds.demand.work.runs
     assert feeds.queued == {announced.id, other.id}
     assert not feeds.requests("/actions/runs/")
 
@@ -32,12 +32,12 @@ async def test_no_run_is_read_when_it_was_announced_or_no_launch_waits_for_it(fe
 async def test_a_job_whose_event_was_never_sent_is_found_though_webhooks_look_healthy(feeds):
     feeds.queue()
     await feeds.deliver()
-    await feeds.clock.until(lambda: feeds.demand.health.webhooks is WebhookState.HEALTHY, 10)
+    await feeds.clock.until(lambda: feeds.demand.feeds.health.webhooks is WebhookState.HEALTHY, 10)
     job = feeds.queue()
     await feeds.clock.until(lambda: job.id in feeds.queued, 30)
-    assert feeds.demand.jobs[job.id].found_by is Feed.POLL
-    assert feeds.demand.health.poll_only_jobs == 1
-    await feeds.clock.until(lambda: feeds.demand.health.webhooks is WebhookState.LOSSY, 30)
+    assert feeds.demand.work.jobs[job.id].found_by is Feed.POLL
+    assert feeds.demand.feeds.health.poll_only_jobs == 1
+    await feeds.clock.until(lambda: feeds.demand.feeds.health.webhooks is WebhookState.LOSSY, 30)
 
 
 async def test_repos_with_failed_deliveries_are_polled_first_after_a_downtime(stopped):
@@ -48,8 +48,8 @@ async def test_repos_with_failed_deliveries_are_polled_first_after_a_downtime(st
     jobs = [stopped.queue(repo) for repo in repos[-20::7]]
     await stopped.start()
     await stopped.clock.until(lambda: stopped.queued == {job.id for job in jobs}, 2)
-    assert stopped.demand.health.failed_deliveries == 6
-    assert not stopped.demand.complete
+    assert stopped.demand.feeds.health.failed_deliveries == 6
+    assert not stopped.demand.repos.complete
 
 
 async def test_the_delivery_log_is_read_again_and_each_failure_counted_once(stopped):
@@ -67,7 +67,7 @@ async def test_the_delivery_log_is_read_again_and_each_failure_counted_once(stop
     job = feeds.queue()
     await feeds.clock.until(lambda: job.id in feeds.queued, 61)
     await feeds.clock.advance(200)
-    assert feeds.demand.health.failed_deliveries == 2  # the run's event and the job's
+    assert feeds.demand.feeds.health.failed_deliveries == 2  # the run's event and the job's
 
 
 async def test_a_late_or_repeated_event_adds_no_demand(feeds):
@@ -76,13 +76,13 @@ async def test_a_late_or_repeated_event_adds_no_demand(feeds):
     await feeds.clock.until(lambda: feeds.queued, 61)
     await feeds.deliver(*late, *late)
     assert feeds.queued == {job.id}
-    assert feeds.demand.health.poll_only_jobs == 0
+    assert feeds.demand.feeds.health.poll_only_jobs == 0
     feeds.sim.runs.finish(job)
-    await feeds.clock.until(lambda: not feeds.demand.jobs, 30)
+    await feeds.clock.until(lambda: not feeds.demand.work.jobs, 30)
     await feeds.stop()
     await feeds.start(poller=False)
     await feeds.deliver(*late)
-    assert not feeds.demand.jobs
+    assert not feeds.demand.work.jobs
 
 
 @pytest.mark.parametrize(("events", "outcome"), [(2, "in_progress"), (3, "success")])
@@ -92,7 +92,7 @@ async def test_events_in_reverse_never_move_a_job_back(stopped, events, outcome)
     feeds.sim.runs.finish(job)
     await feeds.deliver(*reversed(feeds.held()[:events]))
     assert await feeds.outcome(job) == outcome
-    assert len(await feeds.demand.timeline(job.id)) == 1
+    assert len(await feeds.demand.work.timeline(job.id)) == 1
 
 
 async def test_a_job_whose_completion_was_lost_is_read_and_keeps_its_true_result(feeds):
@@ -100,9 +100,9 @@ async def test_a_job_whose_completion_was_lost_is_read_and_keeps_its_true_result
     feeds.sim.runs.start(job)
     await feeds.deliver()
     feeds.sim.runs.finish(job, "failure")
-    await feeds.clock.until(lambda: not feeds.demand.jobs, 30)
+    await feeds.clock.until(lambda: not feeds.demand.work.jobs, 30)
     assert await feeds.outcome(job) == "failure"
-    assert [(step.status, step.feed) for step in await feeds.demand.timeline(job.id)] == [
+    assert [(step.status, step.feed) for step in await feeds.demand.work.timeline(job.id)] == [
         (Status.QUEUED, Feed.WEBHOOK),
         (Status.IN_PROGRESS, Feed.WEBHOOK),
         (Status.COMPLETED, Feed.POLL),
@@ -113,9 +113,9 @@ async def test_a_lost_completion_is_mended_in_a_repo_that_no_pool_serves(stopped
     feeds = await stopped.start(pools={"build": {"repos": ["other/*"]}})
     job = feeds.queue()
     await feeds.deliver()
-    assert feeds.queued and not feeds.requests("/actions/") and feeds.demand.complete
+    assert feeds.queued and not feeds.requests("/actions/") and feeds.demand.repos.complete
     feeds.sim.runs.finish(job)
-    await feeds.clock.until(lambda: not feeds.demand.jobs, 700, step=30)
+    await feeds.clock.until(lambda: not feeds.demand.work.jobs, 700, step=30)
     assert await feeds.outcome(job) == "success"
 
 
@@ -125,7 +125,7 @@ async def test_an_event_without_its_job_is_counted_and_the_repo_is_read(feeds):
     delivery.payload["workflow_job"] = None
     await feeds.deliver(delivery)
     await feeds.clock.until(lambda: feeds.queued == {job.id}, 2)
-    assert feeds.demand.health.unusable_deliveries == 1
+    assert feeds.demand.feeds.health.unusable_deliveries == 1
 
 
 async def test_labels_missing_from_an_event_are_read(feeds):
@@ -133,8 +133,8 @@ async def test_labels_missing_from_an_event_are_read(feeds):
     (delivery,) = feeds.held()
     delivery.payload["workflow_job"]["labels"] = []
     await feeds.deliver(delivery)
-    assert feeds.demand.jobs[job.id].labels == BUILD
-    assert job.run.id in feeds.demand.runs
+    assert feeds.demand.work.jobs[job.id].labels == BUILD
+    assert job.run.id in feeds.demand.work.runs
 
 
 @pytest.mark.parametrize("installation", [None, {}, {"id": 0}])
@@ -144,8 +144,8 @@ async def test_an_unusable_installation_id_is_looked_up_and_replaces_nothing(fee
     for delivery in feeds.held():
         delivery.payload["installation"] = installation
         await feeds.deliver(delivery)
-    await feeds.clock.until(lambda: all(job.run.id in feeds.demand.runs for job in jobs), 2)
-    assert {r.installation_id for r in feeds.demand.roster.repos.values()} == {
+    await feeds.clock.until(lambda: all(job.run.id in feeds.demand.work.runs for job in jobs), 2)
+    assert {r.installation_id for r in feeds.demand.repos.directory.repos.values()} == {
         feeds.installation.id
     }
     assert feeds.requests(f"/jobs/{jobs[0].id}")
@@ -156,11 +156,11 @@ async def test_webhooks_that_go_quiet_while_polling_finds_jobs_are_reported(feed
     await feeds.clock.advance(5)
     for _ in range(3):
         feeds.queue()
-    await feeds.clock.until(lambda: feeds.demand.health.webhooks is WebhookState.QUIET, 90)
-    assert "gone quiet" in feeds.demand.health.problems[0]
+    await feeds.clock.until(lambda: feeds.demand.feeds.health.webhooks is WebhookState.QUIET, 90)
+    assert "gone quiet" in feeds.demand.feeds.health.problems[0]
     await feeds.deliver()
-    await feeds.clock.until(lambda: feeds.demand.health.webhooks is WebhookState.HEALTHY, 10)
-    assert not feeds.demand.health.problems
+    await feeds.clock.until(lambda: feeds.demand.feeds.health.webhooks is WebhookState.HEALTHY, 10)
+    assert not feeds.demand.feeds.health.problems
 
 
 async def test_polling_alone_is_a_complete_mode(stopped):
@@ -168,9 +168,12 @@ async def test_polling_alone_is_a_complete_mode(stopped):
     feeds = await stopped.start()
     specs = JobSpec("a", ["ubuntu-latest"], None), JobSpec("b", BUILD, None, needs=["a"])
     run = feeds.sim.runs.create(feeds.repo, *specs)
-    await feeds.clock.until(lambda: feeds.demand.jobs, 61)
+    await feeds.clock.until(lambda: feeds.demand.work.jobs, 61)
     feeds.sim.runs.finish(run.job("a"))
     await feeds.clock.until(lambda: feeds.queued == {run.job("b").id}, 16)
-    assert run.status == "in_progress" and run.id in feeds.demand.runs
-    assert (feeds.demand.health.webhooks, feeds.demand.health.problems) == (WebhookState.OFF, [])
+    assert run.status == "in_progress" and run.id in feeds.demand.work.runs
+    assert (feeds.demand.feeds.health.webhooks, feeds.demand.feeds.health.problems) == (
+        WebhookState.OFF,
+        [],
+    )
     assert not feeds.requests("/hook/")

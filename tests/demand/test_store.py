@@ -18,7 +18,7 @@ def job(status, id=1, **fields):
 
 
 async def webhook(rig, *jobs, runs=()):
-    await rig.demand.observe(Observation(Feed.WEBHOOK, jobs, runs))
+    await rig.demand.work.observe(Observation(Feed.WEBHOOK, jobs, runs))
 
 
 @pytest.mark.parametrize(
@@ -38,27 +38,27 @@ async def webhook(rig, *jobs, runs=()):
 async def test_a_read_undoes_only_what_it_was_late_enough_to_see(rig, stored, read, lead, result):
     await webhook(rig, job(stored))
     read_at = rig.clock.monotonic() + lead
-    await rig.demand.observe(Observation(Feed.POLL, [job(read)], read_at=read_at, proven=True))
-    assert (await rig.demand.job(1)).status == result
+    await rig.demand.work.observe(Observation(Feed.POLL, [job(read)], read_at=read_at, proven=True))
+    assert (await rig.demand.work.job(1)).status == result
 
 
 async def test_a_finished_run_closes_only_its_own_attempt_and_githubs_result_prevails(rig):
     await webhook(rig, job("in_progress"), job("queued", 2, run_attempt=2))
     await webhook(rig, runs=[Run(1, 1, "push", False, Status.COMPLETED)])
-    assert rig.demand.jobs.keys() == {2}
+    assert rig.demand.work.jobs.keys() == {2}
     await webhook(rig, job("completed", conclusion="failure", completed_at=200.0))
-    assert (await rig.demand.job(1)).conclusion == "failure"
+    assert (await rig.demand.work.job(1)).conclusion == "failure"
 
 
 async def test_giving_up_spares_a_job_that_changed_meanwhile(rig):
     await webhook(rig, job("in_progress"))
-    await rig.demand.give_up([job("queued")], Presumed.EXPIRED, rig.clock.monotonic() - 1)
-    assert 1 in rig.demand.jobs
+    await rig.demand.work.give_up([job("queued")], Presumed.EXPIRED, rig.clock.monotonic() - 1)
+    assert 1 in rig.demand.work.jobs
 
 
 async def test_a_runners_latest_job_is_remembered_and_each_start_is_told_once(rig):
     started = []
-    rig.demand.on_start(lambda job: started.append(job.id))
+    rig.demand.work.on_start(lambda job: started.append(job.id))
     first = job("in_progress", runner_name="r", started_at=110.0)
     second = job("in_progress", 2, runner_name="r", started_at=150.0)
     for each in (
@@ -68,7 +68,7 @@ async def test_a_runners_latest_job_is_remembered_and_each_start_is_told_once(ri
         replace(first, status=Status.COMPLETED, completed_at=140.0),
     ):
         await webhook(rig, each)
-    assert rig.demand.last_job_of("r") == second and started == [1, 2]
+    assert rig.demand.work.running_on("r")[0] == second and started == [1, 2]
 
 
 async def test_news_of_nothing_writes_nothing_and_wakes_nobody(rig):
@@ -77,5 +77,5 @@ async def test_news_of_nothing_writes_nothing_and_wakes_nobody(rig):
     await rig.database.write("PRAGMA query_only = ON")
     woken = []
     rig.demand.changed.connect(lambda: woken.append(True))
-    await rig.demand.observe(Observation(Feed.POLL, jobs, runs, rig.clock.monotonic()))
+    await rig.demand.work.observe(Observation(Feed.POLL, jobs, runs, rig.clock.monotonic()))
     assert not woken

@@ -23,7 +23,7 @@ async def test_500_jobs_all_run_through_lost_repeated_and_shuffled_webhooks(hurr
         runs = [sim.runs.create(repo, *specs) for repo in repos * 5]
         await hurried.clock.until(lambda: all(run.conclusion for run in runs), 3600, step=0.3)
         demand = hurried.services.demand
-        await hurried.clock.until(lambda: demand.complete and not demand.jobs, 300)
+        await hurried.clock.until(lambda: demand.repos.complete and not demand.work.jobs, 300)
         assert (await hurried.get("/api/v1/demand"))["queued"] == 0
     assert Counter(job.conclusion for run in runs for job in run.jobs) == {"success": 500}
     assert sim.runs.peak_running <= 16

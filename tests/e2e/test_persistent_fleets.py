@@ -65,7 +65,7 @@ async def test_a_trimmed_repo_gets_its_runner_back_even_right_after_a_restart(hu
     sim.webhooks.unsent = 1.0
     hosted = sim.queue(hurried.repo, ["ubuntu-latest"], duration=None)
     async with hurried.running():
-        await eventually(lambda: hosted.id in hurried.services.demand.jobs)
+        await eventually(lambda: hosted.id in hurried.services.demand.work.jobs)
         await hurried.services.settled()
         assert len(sim.runners.made) == 1
         assert (await run_a_job(hurried)).runner is not first

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from aiodocker import Docker
 
-from app.backends.container import OFFICIAL_IMAGE
+from app.backends.container.launch import OFFICIAL_IMAGE
 from tests.engines.registry import Registry
 from tests.support.needs import need, program
 

@@ -9,11 +9,11 @@ from aiohttp.test_utils import TestServer as Server
 
 from app.github import errors, transport
 from app.github.budget import Priority
+from app.model.directory import Repo
 from app.model.job import Status
-from app.model.roster import Repo
 from app.settings.credentials import Credentials
 from app.simulator import JobSpec, Simulator
-from app.simulator.rest.calls import Call
+from app.simulator.rest.calls import RestCall
 from tests.support.openapi import conforming
 from tests.support.waiting import eventually
 
@@ -161,8 +161,8 @@ async def test_a_list_that_changes_between_pages_is_never_returned_in_part(rig):
 
 
 async def test_a_list_whose_total_is_wrong_is_believed_when_it_stays_the_same(rig, monkeypatch):
-    ids, listing = add_runners(rig, 101), Call.listing
-    monkeypatch.setattr(Call, "listing", lambda *given: listing(*given) | {"total_count": 102})
+    ids, listing = add_runners(rig, 101), RestCall.listing
+    monkeypatch.setattr(RestCall, "listing", lambda *given: listing(*given) | {"total_count": 102})
     assert [runner.id for runner in await rig.github.runners(rig.web)] == ids
 
 

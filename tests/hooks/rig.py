@@ -9,7 +9,7 @@ import signal
 from pathlib import Path
 
 import hooks
-from app.admission.folder import Folder
+from app.job_hooks.folder import Folder
 from app.settings import Settings
 from tests.support.needs import program
 from tests.support.waiting import eventually

@@ -7,8 +7,8 @@ import time
 import pytest
 
 import hooks
-from app.admission.envfile import variables
 from app.backends.process.layout import Layout
+from app.job_hooks.envfile import variables
 from app.store.database import FILE_NAME, Database
 from app.store.settings import StoredSettings
 from tests.support.cli import Cli

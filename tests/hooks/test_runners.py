@@ -7,7 +7,7 @@ import signal
 import pytest
 
 import hooks
-from app.admission.runners import install
+from app.job_hooks.runners import install
 from app.simulator import JobSpec, Simulator
 from tests.support.waiting import eventually
 

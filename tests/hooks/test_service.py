@@ -8,11 +8,11 @@ from dataclasses import asdict
 
 import pytest
 
-from app.admission import service as service_module
-from app.admission import tail
-from app.admission.runners import install
-from app.admission.service import AdmissionService
 from app.clock import Clock
+from app.job_hooks import service as service_module
+from app.job_hooks import tail
+from app.job_hooks.runners import install
+from app.job_hooks.service import AdmissionService
 from app.settings.live import LiveSettings
 from app.store.database import Database
 from app.store.settings import StoredSettings

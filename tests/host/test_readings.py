@@ -5,10 +5,10 @@ from pathlib import Path
 import psutil
 import pytest
 
-from app.host import Meter, runner_processes, this_platform
-from app.host.memory import parse_linux, parse_macos
-from app.host.meter import Rate
-from app.host.processes import runner_program
+from app.backends.machine import Meter, runner_processes, this_platform
+from app.backends.machine.memory import parse_linux, parse_macos
+from app.backends.machine.meter import Rate
+from app.backends.machine.processes import runner_program
 from app.model.host import Pressure
 from tests.support.waiting import eventually
 

@@ -3,9 +3,11 @@ from dataclasses import replace
 import pytest
 
 from app.model.host import Pressure
+from app.model.reason import because
 from app.model.runner import State
 from app.planner.by_hand import launch_by_hand
 from app.planner.snapshot import Backoff
+from app.status.wording import describe, next_step
 from tests.planner.world import World
 
 CLUSTER = {"backend": "kubernetes", "ceiling": 10}
@@ -32,15 +34,17 @@ def test_each_reading_refuses_on_its_own_with_its_numbers(reading, words):
     world.report(reading=reading)
     why = world.why(world.queue())
     assert why.cause == "host-limit"
-    assert words in why.detail
+    assert words in describe(why.reason)
 
 
 def test_every_reason_is_given_at_once():
     world = busy_world(hosts={"local": {"ceiling": 1, "max_runners": 1}})
     world.report(reading={"load": 99.0, "cores": 2, "free_disk": 0, "swapins_per_s": 99.0})
-    refusals = world.plan().hosts["local"].refusals
+    refusals = world.plan().hosts["local"].shortages
     assert len(refusals) == 5
-    assert all(refusal in world.why(world.queue()).detail for refusal in refusals)
+    assert all(
+        describe(refusal) in describe(world.why(world.queue()).reason) for refusal in refusals
+    )
 
 
 def test_swap_in_use_and_missing_readings_refuse_nothing():
@@ -63,7 +67,7 @@ def test_launches_are_charged_before_the_load_shows_them():
     world.report(reading={"load": 20.0, "cores": 12})
     job = world.queue(33)
     assert len(world.act().launches) == 2
-    assert "expected from recent starts" in world.why(job).detail
+    assert "expected from recent starts" in describe(world.why(job).reason)
 
 
 def test_launches_are_charged_against_the_disk():
@@ -118,16 +122,18 @@ def test_the_clusters_own_words_are_the_cause():
     world.runner(State.STARTING, host="cluster")
     world.report("cluster", blocked="0/3 nodes are available: 3 Insufficient cpu.")
     jobs = [world.queue(), world.queue()]
-    assert all("3 Insufficient cpu" in world.why(job).detail for job in jobs)
+    assert all("3 Insufficient cpu" in describe(world.why(job).reason) for job in jobs)
     assert not world.plan().launches
 
 
 def test_after_a_back_off_one_launch_tries_the_way():
     world = World()
-    world.extra["backoffs"] = {("build", "local"): Backoff(3, world.now, world.now + 8, "No ICU.")}
+    world.extra["backoffs"] = {
+        ("build", "local"): Backoff(3, world.now, world.now + 8, because("error", error="No ICU."))
+    }
     why = world.why(world.queue(4))
     assert why.cause == "launch-failing"
-    assert "No ICU." in why.detail
+    assert "No ICU." in describe(why.reason)
     assert world.plan().review_at == world.now + 8
     world.now += 8
     assert len(world.act().launches) == 1
@@ -142,8 +148,8 @@ def test_force_overrides_the_gate_but_not_trust():
             "build", world.target(), None, force, world.snapshot(), world.settings
         )
 
-    assert "--force" in add(False).next_step
-    assert "at the ceiling of 1" in add(True).reason
+    assert "--force" in next_step(add(False).reason)
+    assert "at the ceiling of 1" in describe(add(True).reason)
     world.repo(private=False)
     assert add(True).cause == "refused"
 

@@ -2,9 +2,10 @@ from dataclasses import replace
 
 import pytest
 
+from app.model.directory import RunnerGroup
 from app.model.job import Status
-from app.model.roster import RunnerGroup
 from app.model.runner import State
+from app.status.wording import describe, next_step
 from tests.planner.world import ORG, World
 
 OVERLAPPING = {"build": {"labels": ["build"]}, "large": {"labels": ["build", "large"]}}
@@ -113,7 +114,7 @@ def test_a_job_that_gets_no_runner_says_why(job, cause, words):
     world = World(pools={"build": {"repos": ["Acme/Web"], "events": ["push"]}})
     why = world.why(world.queue(**job))
     assert (why.cause, world.plan().launches) == (cause, [])
-    assert words in why.detail
+    assert words in describe(why.reason)
 
 
 def test_a_public_repo_is_served_only_when_allowed():
@@ -136,14 +137,14 @@ def test_a_group_that_refuses_public_repos_is_named_and_nothing_starts():
     world.repo(private=False)
     why = world.why(world.queue())
     assert why.cause == "refused"
-    assert "Allow public repositories" in why.next_step
+    assert "Allow public repositories" in next_step(why.reason)
 
 
 def test_an_org_pool_starts_nothing_in_a_group_wider_than_its_repos():
     world = World(pools={"build": {"scope": "org", "repos": ["acme/web"]}})
     world.repo("payroll")
     job = world.queue()
-    assert "also admits acme/payroll" in world.why(job).detail
+    assert "also admits acme/payroll" in describe(world.why(job).reason)
     world.group = RunnerGroup(2, "Web", False, frozenset({job.repo_id}))
     assert world.why(job).cause == "starting"
 
@@ -159,7 +160,7 @@ def test_an_org_pool_starts_nothing_in_a_group_wider_than_its_repos():
 def test_nothing_is_launched_where_the_app_cannot_register_it(change, words):
     world = World(pools={"build": {"scope": "org"}})
     world.installation = replace(world.installation, **change)
-    assert words in world.why(world.queue()).detail
+    assert words in describe(world.why(world.queue()).reason)
     assert not world.plan().launches
 
 
@@ -167,4 +168,4 @@ def test_a_dry_run_lists_its_launches_and_remembers_none():
     world = World(autoscale="dry-run")
     assert world.why(world.queue()).cause == "not-live"
     assert len(world.plan().launches) == 1
-    assert world.plan().memory == world.memory
+    assert world.plan().state == world.state

@@ -2,10 +2,11 @@ from dataclasses import replace
 
 import pytest
 
+from app.model.directory import Certainty
 from app.model.job import Status
-from app.model.roster import Certainty
 from app.model.runner import State
-from app.planner.snapshot import Memory
+from app.planner.snapshot import PlannerState
+from app.status.wording import next_step
 from tests.planner.world import DAY, HOUR, ORG, World
 
 PERSISTENT = {"lifecycle": "persistent"}
@@ -43,9 +44,9 @@ def test_each_condition_blocks_growth_on_its_own(condition, cause):
     world, job = ready_to_grow(599 if condition == "min_queued" else 600, max_per_repo=limit)
     match condition:
         case "cooldown":
-            world.memory = Memory(grown_at={("build", world.target()): world.now - 1799})
+            world.state = PlannerState(grown_at={("build", world.target()): world.now - 1799})
         case "sweep":
-            world.memory = Memory(swept_at=world.now - 59)
+            world.state = PlannerState(swept_at=world.now - 59)
         case "sizing":
             world.extra["wants"] = {("build", job.repo_id): 1}
         case "headroom":
@@ -133,7 +134,7 @@ def test_each_condition_blocks_shrinking_on_its_own(condition):
             world.runner(State.BUSY, repo="api")
             world.queue(repo="api", ago=600)
         case "sweep":
-            world.memory = Memory(swept_at=world.now - 59)
+            world.state = PlannerState(swept_at=world.now - 59)
     assert not world.plan().retirements
 
 
@@ -171,7 +172,7 @@ def test_a_runner_on_a_drained_host_is_not_called_broken():
     world = fleet()
     world.runner(State.OFFLINE)
     world.hosts["local"] = replace(world.hosts["local"], drained=True)
-    assert "hosts resume local" in world.why(world.queue(ago=600)).next_step
+    assert "hosts resume local" in next_step(world.why(world.queue(ago=600)).reason)
 
 
 def test_a_first_runner_waives_headroom_but_needs_room_for_itself():

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from app.model.job import Status
 from app.model.labels import fits
 from app.model.runner import Kind, State
+from app.status.wording import describe, next_step
 from tests.planner.world import World
 
 LABELS = st.lists(st.sampled_from("abc"), unique=True, max_size=3)
@@ -82,9 +83,13 @@ def no_launch_exceeds_a_limit(world):
 
 def no_job_counts_twice(world):
     result = world.plan()
-    for_jobs = [launch for launch in result.launches if "queued" in launch.reason]
+    for_jobs = [launch for launch in result.launches if "queued" in describe(launch.reason)]
     starting = [wait for wait in result.waits.values() if wait.cause == "starting"]
-    named = [wait.detail.split()[1] for wait in starting if wait.detail.startswith("Runner")]
+    named = [
+        describe(wait.reason).split()[1]
+        for wait in starting
+        if describe(wait.reason).startswith("Runner")
+    ]
     assert len(named) == len(set(named))
     assert len(starting) == len(named) + len(for_jobs)
 
@@ -99,7 +104,8 @@ def every_waiting_job_has_a_cause_evidence_and_a_next_step(world):
     waits = world.plan().waits
     assert waits.keys() == {job.id for job in world.jobs.values() if job.status is Status.QUEUED}
     assert all(
-        wait.cause != "unknown" and wait.detail and wait.next_step for wait in waits.values()
+        wait.cause != "unknown" and describe(wait.reason) and next_step(wait.reason)
+        for wait in waits.values()
     )
 
 
@@ -118,7 +124,7 @@ def no_job_waits_beside_free_room(world):
     result = world.plan()
     for wait in result.waits.values():
         if wait.cause == "host-limit" and not world.settings.pools[wait.pool].persistent:
-            assert all(host.refusals or host.down for host in result.hosts.values())
+            assert all(host.shortages or host.down for host in result.hosts.values())
 
 
 def nothing_starts_on_a_drained_host(world):

@@ -2,9 +2,11 @@ from dataclasses import replace
 
 import pytest
 
-from app.model.roster import Certainty
+from app.model.directory import Certainty
+from app.model.reason import because
 from app.model.runner import State
 from app.planner.snapshot import Warm
+from app.status.wording import describe
 from tests.planner.world import HOUR, World
 
 TWO_SLOTS = {"local": {"ceiling": 2}}
@@ -154,5 +156,9 @@ def test_a_schedule_raises_min_in_its_own_time_zone():
 
 def test_a_forecast_raises_min_with_its_own_reason():
     world = World()
-    world.extra["warm"] = [Warm("build", world.target(), 1, "A burst is due at 02:00.")]
-    assert [launch.reason for launch in world.plan().launches] == ["A burst is due at 02:00."]
+    world.extra["warm"] = [
+        Warm("build", world.target(), 1, because("error", error="A burst is due at 02:00."))
+    ]
+    assert [describe(launch.reason) for launch in world.plan().launches] == [
+        "A burst is due at 02:00."
+    ]

@@ -4,13 +4,21 @@ import copy
 import itertools
 from dataclasses import replace
 
+from app.model.directory import (
+    Certainty,
+    Coverage,
+    Installation,
+    Repo,
+    RepoDirectory,
+    RunnerGroup,
+    Target,
+)
 from app.model.host import HostReport, HostState, Reading
 from app.model.job import Job, Run, Status
 from app.model.labels import fits
-from app.model.roster import Certainty, Coverage, Installation, Repo, Roster, RunnerGroup, Target
 from app.model.runner import Kind, Runner, State
 from app.planner import Snapshot, plan
-from app.planner.snapshot import Memory
+from app.planner.snapshot import PlannerState
 from app.settings import Settings
 from tests.support.stable import merged
 
@@ -36,7 +44,7 @@ class World:
         self.hosts = {name: HostState() for name in self.settings.hosts}
         self.silent, self.certainty = set(), {}
         self.extra = {}  # any other field of the snapshot
-        self.memory = Memory()
+        self.state = PlannerState()
         self.max_parallel = None
         self.launched, self.retired, self.finished = [], [], []
         self._durations, self._ids = {}, itertools.count(1)
@@ -86,7 +94,7 @@ class World:
         repos = {repo.id: repo for repo in self.repos.values()}
         snapshot = Snapshot(
             now=self.now,
-            roster=Roster({1: self.installation}, repos),
+            directory=RepoDirectory({1: self.installation}, repos),
             hosts={
                 name: replace(state, heartbeat_at=self.now - (90 if name in self.silent else 0))
                 for name, state in self.hosts.items()
@@ -98,8 +106,8 @@ class World:
                 for name, repo in self.repos.items()
             },
             runners=list(self.runners.values()),
-            memory=self.memory,
-            groups={(name, 1): self.group for name in self.settings.pools},
+            state=self.state,
+            runner_groups={(name, 1): self.group for name in self.settings.pools},
         )
         return replace(snapshot, **self.extra)
 
@@ -112,7 +120,7 @@ class World:
     def act(self):
         """Plan, and carry the plan out."""
         result = self.plan()
-        self.memory = result.memory
+        self.state = result.state
         for pool, host, target, labels, _ in result.launches:
             kind, name = Kind(self.settings.pools[pool].lifecycle), f"r{next(self._ids)}"
             runner = Runner(

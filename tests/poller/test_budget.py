@@ -4,13 +4,13 @@ import pytest
 
 from app.github.budget import Priority
 from app.github.errors import GitHubError
-from app.model.roster import Certainty, Repo
+from app.model.directory import Certainty, Repo
 from app.settings.tree import Poll
 from poller.projection import Load, project
 
 
 async def launch(feeds, name="runner"):
-    repo = feeds.demand.roster.repos[feeds.repo.id]
+    repo = feeds.demand.repos.directory.repos[feeds.repo.id]
     return await feeds.github.register_jit(repo, name, ["build"], 1)
 
 
@@ -36,7 +36,7 @@ async def test_the_end_of_the_quota_is_kept_for_launches(feeds):
     assert [exchange.path for exchange in feeds.requests("/repos/")] == [
         f"/repos/acme/web/actions/runs/{job.run.id}"
     ]
-    assert "kept for more urgent" in feeds.demand.coverage[feeds.repo.id].problem
+    assert "kept for more urgent" in feeds.demand.repos.coverage[feeds.repo.id].problem
     assert await launch(feeds)
 
 
@@ -46,8 +46,8 @@ async def test_a_spent_quota_means_unknown_and_nothing_is_asked_until_it_resets(
     feeds.sim.limits.spend(feeds.installation)
     await feeds.clock.advance(3500)
     assert feeds.sim.traffic.rate_limited == 1 and feeds.queued == {job.id}
-    assert feeds.demand.coverage[feeds.repo.id].certainty is Certainty.UNKNOWN
-    await feeds.clock.until(lambda: feeds.demand.complete, 130)
+    assert feeds.demand.repos.coverage[feeds.repo.id].certainty is Certainty.UNKNOWN
+    await feeds.clock.until(lambda: feeds.demand.repos.complete, 130)
 
 
 async def test_retry_after_pauses_every_loop(stopped):
@@ -61,14 +61,16 @@ async def test_retry_after_pauses_every_loop(stopped):
     await feeds.deliver(*feeds.held())
     await feeds.clock.advance(59)
     assert not feeds.sim.traffic.by_installation[feeds.installation.id]
-    await feeds.clock.until(lambda: feeds.demand.complete and len(feeds.demand.runs) == 6, 5)
+    await feeds.clock.until(
+        lambda: feeds.demand.repos.complete and len(feeds.demand.work.runs) == 6, 5
+    )
 
 
 async def test_an_outage_is_probed_gently_and_launches_recover_with_github(stopped):
     for n in range(30):
         stopped.queue(stopped.sim.add_repo(f"acme/r{n}"))
     feeds = await stopped.start()
-    await feeds.clock.until(lambda: feeds.demand.complete, 60)
+    await feeds.clock.until(lambda: feeds.demand.repos.complete, 60)
     outage = feeds.sim.faults.fail(503)
     await feeds.clock.advance(300)
     feeds.sim.traffic.reset()
@@ -79,12 +81,12 @@ async def test_an_outage_is_probed_gently_and_launches_recover_with_github(stopp
     outage.clear()
     await feeds.clock.advance(1.1)
     assert await launch(feeds)
-    await feeds.clock.until(lambda: feeds.demand.complete, 80)
+    await feeds.clock.until(lambda: feeds.demand.repos.complete, 80)
 
 
 async def test_polling_slows_while_webhooks_prove_healthy(feeds):
     def intervals():
-        projection = feeds.demand.health.projections[feeds.installation.id]
+        projection = feeds.demand.feeds.health.projections[feeds.installation.id]
         return projection.interval, projection.idle_interval, projection.stretched
 
     await feeds.clock.advance(5)
@@ -124,8 +126,8 @@ async def test_urgent_reads_do_not_wait_while_polls_use_up_the_pace(stopped):
     await feeds.clock.advance(3)
     jobs = [feeds.queue(repo) for repo in repos * 2]
     await feeds.deliver(*feeds.held())
-    assert {job.run.id for job in jobs} <= feeds.demand.runs.keys()
+    assert {job.run.id for job in jobs} <= feeds.demand.work.runs.keys()
     for job in jobs[:30]:
-        feeds.demand.request_job(feeds.demand.jobs[job.id])
+        feeds.demand.requests.job(feeds.demand.work.jobs[job.id])
     await feeds.clock.settle()
     assert len(feeds.requests("/actions/jobs/")) == 30

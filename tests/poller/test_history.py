@@ -37,7 +37,7 @@ async def ran(feeds):
 
 
 def done(feeds):
-    return feeds.demand.health.history.repos_done == 1
+    return feeds.demand.feeds.health.history.repos_done == 1
 
 
 async def test_history_is_fetched_past_the_search_cap_with_progress_and_across_a_restart(stopped):
@@ -45,14 +45,14 @@ async def test_history_is_fetched_past_the_search_cap_with_progress_and_across_a
     jobs = {backdate(stopped, 2000 * (n // 3 * 3 + 1)).jobs[0].id for n in range(1100)}
     backdate(stopped, 31 * DAY)
     feeds = await stopped.start(history={"backfill": "30d"})
-    await feeds.clock.until(lambda: feeds.demand.health.history.fraction > 0.2, 300)
+    await feeds.clock.until(lambda: feeds.demand.feeds.health.history.fraction > 0.2, 300)
     assert not done(feeds)
     await feeds.stop()
     await feeds.start()
     await feeds.clock.until(lambda: done(feeds), 600, step=10)
-    assert await ran(feeds) == jobs and not feeds.demand.jobs
+    assert await ran(feeds) == jobs and not feeds.demand.work.jobs
     assert len(feeds.requests("/jobs")) < 1250
-    assert feeds.demand.health.poll_only_jobs == 0
+    assert feeds.demand.feeds.health.poll_only_jobs == 0
 
 
 async def test_many_runs_in_one_second_are_all_fetched(stopped):
@@ -82,12 +82,12 @@ async def test_history_waits_for_spare_quota_and_a_longer_backfill_extends_it(st
     stopped.sim.limits.spend(stopped.installation, 3100)
     feeds = await stopped.start(history={"backfill": "1d"})
     await feeds.clock.advance(3000)
-    assert feeds.demand.complete and not await ran(feeds)
+    assert feeds.demand.repos.complete and not await ran(feeds)
     await feeds.clock.until(lambda: done(feeds), 700, step=10)
     assert await ran(feeds) == {recent}
     await feeds.reconfigure(history={"backfill": "7d"})
     assert await ran(feeds) == {recent, old}
-    assert await feeds.demand.prune(feeds.clock.now() - DAY, 100) == 1
+    assert await feeds.demand.work.prune(feeds.clock.now() - DAY, 100) == 1
     assert await ran(feeds) == {recent}
 
 
@@ -118,26 +118,33 @@ async def test_cron_lines_are_read_with_their_timezone_and_literal_labels(stoppe
         CronLine(feeds.repo.id, path, "30 15 * * 3", "America/New_York", runs_on),
         CronLine(feeds.repo.id, path, "0 2 * * *", None, runs_on),
     ]
-    assert await feeds.demand.cron_lines() == expected
+    assert await feeds.demand.backfills.cron_lines() == expected
     await feeds.stop()
     feeds.sim.traffic.reset()
     del feeds.repo.workflows["night ly.yml"]
     feeds.clock.jump(DAY - 100)
     await feeds.start()
-    assert await feeds.demand.cron_lines() == expected and not feeds.requests("/contents/")
+    assert await feeds.demand.backfills.cron_lines() == expected and not feeds.requests(
+        "/contents/"
+    )
     await feeds.clock.advance(101)
-    assert await feeds.demand.cron_lines() == []
+    assert await feeds.demand.backfills.cron_lines() == []
 
 
 async def test_without_permission_files_are_not_read_and_health_says_so(stopped):
     stopped.repo.workflows["nightly.yml"] = NIGHTLY
     stopped.sim.accept(stopped.installation, {"actions": "read"})
     feeds = await stopped.start()
-    assert feeds.demand.health.cron_unreadable == ["acme"] and not feeds.requests("/contents/")
+    assert feeds.demand.feeds.health.cron_unreadable == ["acme"] and not feeds.requests(
+        "/contents/"
+    )
     feeds.sim.accept(feeds.installation)
     await feeds.deliver(feeds.sim.webhooks.take()[-1])
     await feeds.clock.advance(5)
-    assert len(await feeds.demand.cron_lines()) == 2 and not feeds.demand.health.cron_unreadable
+    assert (
+        len(await feeds.demand.backfills.cron_lines()) == 2
+        and not feeds.demand.feeds.health.cron_unreadable
+    )
 
 
 @pytest.mark.parametrize(

@@ -69,5 +69,5 @@ async def test_a_thousand_repos_keep_to_half_the_quota_and_miss_no_job(stopped, 
     print(f"most used in an hour: {max(used)}; slowest find: {max(delays)} s")
     assert max(used) <= 12_500 / 2 and sim.traffic.rate_limited == 0
     assert len(delays) > 30 and max(delays) <= 30
-    assert feeds.demand.complete and feeds.queued == {job.id for job in jobs.values()}
-    assert feeds.demand.health.projections[feeds.installation.id].stretched
+    assert feeds.demand.repos.complete and feeds.queued == {job.id for job in jobs.values()}
+    assert feeds.demand.feeds.health.projections[feeds.installation.id].stretched

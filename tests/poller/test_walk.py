@@ -1,8 +1,8 @@
-"""Listings that are stale, partial, huge or full of ghosts."""
+"""Listings that are stale, partial, huge or full of stale jobs."""
 
 import pytest
 
-from app.model.roster import Certainty
+from app.model.directory import Certainty
 from app.simulator import JobSpec
 from app.simulator.model import RefusalError
 from app.simulator.rest import actions
@@ -12,7 +12,7 @@ DAY = 86400
 
 
 def certainty(feeds, repo=None):
-    return feeds.demand.coverage[(repo or feeds.repo).id].certainty
+    return feeds.demand.repos.coverage[(repo or feeds.repo).id].certainty
 
 
 async def test_a_poll_walks_queued_runs_then_runs_in_progress_then_their_latest_jobs(stopped):
@@ -23,7 +23,11 @@ async def test_a_poll_walks_queued_runs_then_runs_in_progress_then_their_latest_
         e.query.get("status") or e.query.get("filter") for e in feeds.requests("/actions/runs")
     ]
     assert asked == ["queued", "in_progress", "waiting", "pending", None, "latest", "latest"]
-    assert feeds.queued == {queued.id} and len(feeds.demand.jobs) == 2 and feeds.demand.complete
+    assert (
+        feeds.queued == {queued.id}
+        and len(feeds.demand.work.jobs) == 2
+        and feeds.demand.repos.complete
+    )
 
 
 @pytest.mark.parametrize("status", ["waiting", "pending"])
@@ -102,7 +106,7 @@ async def test_a_jump_of_our_clock_expires_nothing(feeds):
     await feeds.deliver()
     feeds.clock.now = lambda: true_now() + 3 * DAY
     await feeds.clock.advance(600)
-    assert feeds.queued == {job.id} and feeds.demand.complete
+    assert feeds.queued == {job.id} and feeds.demand.repos.complete
 
 
 async def test_a_job_of_a_deleted_run_is_closed_but_not_at_the_first_404(feeds):
@@ -129,21 +133,21 @@ async def test_runs_that_never_end_back_off_and_do_not_crowd_out_real_ones(stopp
     assert len(feeds.requests("/jobs")) < 120  # of 1,620 without a back-off
     job = feeds.queue()
     await feeds.clock.until(lambda: job.id in feeds.queued, 16)
-    assert feeds.demand.complete
+    assert feeds.demand.repos.complete
 
 
 async def test_a_capped_poll_is_a_floor_and_500_queued_runs_are_all_seen_in_the_end(stopped):
     jobs = [stopped.queue() for _ in range(500)]
     feeds = await stopped.start()
-    await feeds.clock.until(lambda: certainty(feeds) is Certainty.FLOOR, 10)
-    assert len(feeds.queued) == 50 and not feeds.demand.complete
+    await feeds.clock.until(lambda: certainty(feeds) is Certainty.AT_LEAST, 10)
+    assert len(feeds.queued) == 50 and not feeds.demand.repos.complete
     await feeds.clock.until(lambda: len(feeds.queued) == len(jobs), 200)
 
 
 async def test_every_page_of_a_runs_jobs_is_read_even_past_the_cap(stopped):
     stopped.sim.runs.create(stopped.repo, *(JobSpec(n, BUILD, matrix=175) for n in "ab"))
     feeds = await stopped.start()
-    assert (len(feeds.queued), certainty(feeds)) == (300, Certainty.FLOOR)
+    assert (len(feeds.queued), certainty(feeds)) == (300, Certainty.AT_LEAST)
     await feeds.clock.until(lambda: len(feeds.queued) == 350, 16)
 
 
@@ -153,7 +157,9 @@ async def test_a_304_is_answered_from_the_same_runs_cached_jobs(stopped):
     feeds.sim.traffic.reset()
     await feeds.clock.advance(40)
     assert {exchange.status for exchange in feeds.requests("/actions/runs")} == {304}
-    assert {j.id: j.run_id for j in feeds.demand.jobs.values()} == {j.id: j.run.id for j in jobs}
+    assert {j.id: j.run_id for j in feeds.demand.work.jobs.values()} == {
+        j.id: j.run.id for j in jobs
+    }
 
 
 async def test_a_failed_read_is_unknown_and_removes_nothing(stopped):
@@ -164,9 +170,9 @@ async def test_a_failed_read_is_unknown_and_removes_nothing(stopped):
     fresh = feeds.queue(other)
     await feeds.clock.until(lambda: feeds.queued == {job.id, fresh.id}, 61)
     assert (certainty(feeds), certainty(feeds, other)) == (Certainty.UNKNOWN, Certainty.COMPLETE)
-    assert feeds.demand.coverage[feeds.repo.id].problem and not feeds.demand.complete
+    assert feeds.demand.repos.coverage[feeds.repo.id].problem and not feeds.demand.repos.complete
     fault.clear()
-    await feeds.clock.until(lambda: feeds.demand.complete, 80)
+    await feeds.clock.until(lambda: feeds.demand.repos.complete, 80)
 
 
 async def test_one_unreadable_run_does_not_hide_the_others(stopped):
@@ -181,9 +187,9 @@ async def test_a_prompt_poll_and_a_run_read_do_not_wait_behind_a_sweep(stopped):
     feeds = await stopped.start()
     unread = [r for r in repos if certainty(feeds, r) is Certainty.UNKNOWN]
     by_poll, by_webhook = feeds.queue(unread[-1]), feeds.queue(unread[-2])
-    feeds.demand.request_poll(by_poll.repo.id)
+    feeds.demand.requests.poll(by_poll.repo.id)
     await feeds.deliver(feeds.held()[-1])
-    assert feeds.demand.runs.keys() == {by_poll.run.id, by_webhook.run.id}
+    assert feeds.demand.work.runs.keys() == {by_poll.run.id, by_webhook.run.id}
 
 
 @pytest.mark.parametrize("failure", [422, 502])
@@ -196,8 +202,8 @@ async def test_a_rare_listing_that_always_fails_hides_no_job(stopped, monkeypatc
     monkeypatch.setattr(actions, "_search", search)
     job = stopped.queue()
     feeds = await stopped.start()
-    assert feeds.queued == {job.id} and feeds.demand.complete == (failure == 422)
-    await feeds.clock.until(lambda: feeds.demand.complete, 16)
+    assert feeds.queued == {job.id} and feeds.demand.repos.complete == (failure == 422)
+    await feeds.clock.until(lambda: feeds.demand.repos.complete, 16)
 
 
 @pytest.mark.parametrize("failure", [404, 501])
@@ -208,7 +214,7 @@ async def test_optional_endpoints_can_fail_without_effect_on_demand(stopped, fai
     jobs = [stopped.queue(sim.add_repo(f"acme/r{n}")) for n in range(5)]
     feeds = await stopped.start()
     for _ in range(8):
-        assert feeds.demand.complete and feeds.queued == {job.id for job in jobs}
-        assert await feeds.github.runners(feeds.demand.roster.repos[feeds.repo.id]) == []
+        assert feeds.demand.repos.complete and feeds.queued == {job.id for job in jobs}
+        assert await feeds.github.runners(feeds.demand.repos.directory.repos[feeds.repo.id]) == []
         await feeds.clock.advance(0.5)
     assert failure != 404 or len(feeds.requests("/workflows")) == 6

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from app.backends.base import Instance, Phase
+from app.model.directory import Target
 from app.model.job import Job, Status
-from app.model.roster import Target
 from app.model.runner import Kind, Runner, State
 from app.scaler.backoffs import Backoffs
 from app.scaler.lifecycle import Sight, Step, advance

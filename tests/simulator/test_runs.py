@@ -94,7 +94,7 @@ def test_hosted_jobs_run_by_themselves(sim, repo, advance):
     assert (job.conclusion, sim.runs.peak_running) == ("success", 0)
 
 
-def test_ghosts_stay_queued_and_get_no_runner(sim, repo, idle, advance):
+def test_stale_jobs_stay_queued_and_get_no_runner(sim, repo, idle, advance):
     job, run = sim.runs.startup_failure(repo, ["self-hosted"]), sim.runs.stuck(repo)
     idle()
     advance(30 * 86400)

@@ -11,13 +11,13 @@ import pytest
 import tomli_w
 from aiohttp import web
 
+from app.demand import Demand
 from app.github.client import GitHub
 from app.model.job import Status
 from app.settings import credentials
 from app.settings.live import LiveSettings
 from app.simulator import Simulator
 from app.store.database import Database
-from app.store.demand import DemandStore
 from poller.poller import Poller
 from tests.support.clock import VirtualClock
 from webhooks.body import signature
@@ -59,7 +59,7 @@ class Feeds:
         self.settings = LiveSettings(self._write_config(), {})
         enter = self._parts.enter_async_context
         self.database = await enter(Database.open(self.folder / "state" / "stablehand.db"))
-        self.demand = await DemandStore.open(self.database, self.clock)
+        self.demand = await Demand.open(self.database, self.clock)
         self.github = await enter(GitHub(self.settings, self.clock))
         self.http = await enter(aiohttp.ClientSession())
         await self._listen()
@@ -117,10 +117,10 @@ class Feeds:
 
     @property
     def queued(self):
-        return {job.id for job in self.demand.jobs.values() if job.status is Status.QUEUED}
+        return {job.id for job in self.demand.work.jobs.values() if job.status is Status.QUEUED}
 
     async def outcome(self, job):
-        stored = await self.demand.job(job.id)
+        stored = await self.demand.work.job(job.id)
         return stored and (stored.conclusion or stored.status)
 
     def requests(self, part=""):

@@ -2,8 +2,9 @@ from dataclasses import replace
 
 import pytest
 
+from app.model.directory import Certainty
 from app.model.host import Reading
-from app.model.roster import Certainty
+from app.model.reason import because
 from app.planner.result import Cause, Wait
 from app.web.verdict import CAUSES, Situation, Verdict, verdict
 from app.web.views.fleet import FailingLaunch, HostView
@@ -14,7 +15,7 @@ HOST = HostView("mini", "process", "ready", None, 0, 2, 0, 32, False, (), NOW, R
 
 
 def waiting(cause, jobs=1, age=5):
-    return {cause: Waiting(jobs, NOW - age, Wait(cause, "The evidence.", "The next step."))}
+    return {cause: Waiting(jobs, NOW - age, Wait(cause, because("no-pool", repo="acme/web")))}
 
 
 def test_a_quiet_fleet_is_well_and_asks_for_nothing():
@@ -55,7 +56,7 @@ def test_the_worst_wait_wins_over_the_largest_and_brings_its_next_step():
     assert verdict(Situation(NOW, waiting=both)) == Verdict(
         "bad",
         "2 jobs are waiting for a runner that is down.",
-        "The next step.",
+        "Add a pool for it.",
         "/queue?cause=runner-down",
     )
 
@@ -84,7 +85,7 @@ def test_a_host_that_is_down_is_named_before_the_waits_that_it_causes():
         ({"problems": ["The config file was not loaded."]}, "warn", "as configured"),
         ({"hosts": [replace(HOST, state="blocked", refusals=("no disk",))]}, "warn", "mini"),
         ({"autoscale": "dry-run"}, "warn", "dry run"),
-        ({"certainty": Certainty.FLOOR}, "busy", "partly known"),
+        ({"certainty": Certainty.AT_LEAST}, "busy", "partly known"),
         ({"certainty": Certainty.UNKNOWN}, "busy", "partly known"),
     ],
 )

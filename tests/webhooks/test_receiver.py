@@ -65,7 +65,7 @@ async def test_a_delivery_is_on_disk_when_it_is_acknowledged(hook, content_type)
     hook.sim.app.content_type = content_type
     job = hook.queue(name="bäu + 构建 & 100%")
     await hook.deliver()
-    assert rows(hook) == 1 and hook.demand.jobs[job.id].name == job.name
+    assert rows(hook) == 1 and hook.demand.work.jobs[job.id].name == job.name
     assert not hook.requests()
 
 
@@ -77,7 +77,7 @@ async def test_deliveries_that_arrive_together_share_a_transaction(hook):
     async with hook.database.transaction():  # a slow disk
         sent = asyncio.gather(*map(hook.sim.webhooks.deliver, hook.held()))
         await hook.clock.settle()
-        assert not sent.done() and len(hook.demand.jobs) == 1
+        assert not sent.done() and len(hook.demand.work.jobs) == 1
     assert set(await sent) == {200} and rows(hook) == 65 and len(commits) < 10
 
 
@@ -94,8 +94,11 @@ async def test_a_bad_signature_gets_401_and_stores_nothing(hook, signature):
             )
             == 401
         )
-    assert not rows(hook) and not hook.demand.roster.repos
-    assert (hook.demand.health.refused_deliveries, hook.demand.health.last_delivery_at) == (2, None)
+    assert not rows(hook) and not hook.demand.repos.directory.repos
+    assert (
+        hook.demand.feeds.health.refused_deliveries,
+        hook.demand.feeds.health.last_delivery_at,
+    ) == (2, None)
 
 
 async def test_without_a_secret_everything_is_refused(hook):
@@ -156,18 +159,18 @@ async def test_no_signed_payload_of_any_shape_causes_an_error(hook):
                 hook.payload["workflow_job"]["id"] += 1
                 payload = hook.payload | {part: hook.payload[part] | {field: odd}}
                 assert await hook.post("workflow_job", payload) == 200, (part, field, odd)
-    jobs = dict(hook.demand.jobs)
+    jobs = dict(hook.demand.work.jobs)
     await hook.stop()
     await hook.start()
     await hook.clock.advance(1)
-    assert all([await hook.demand.job(job_id) for job_id in jobs])
+    assert all([await hook.demand.work.job(job_id) for job_id in jobs])
 
 
 async def test_an_unknown_event_is_counted_and_its_repo_is_read(feeds):
     job = feeds.queue()
     assert await feeds.post("check_suite", {"repository": {"id": feeds.repo.id}}) == 200
     await feeds.clock.until(lambda: feeds.queued == {job.id}, 2)
-    assert feeds.demand.health.unusable_deliveries == 1
+    assert feeds.demand.feeds.health.unusable_deliveries == 1
 
 
 async def test_a_body_of_25_mb_is_accepted_and_a_larger_one_refused_unread(hook):
@@ -202,18 +205,18 @@ async def test_a_slow_sender_is_dropped(hook, monkeypatch):
 
 async def test_unfinished_large_bodies_share_a_fixed_room_and_lock_nobody_out(hook):
     senders = [await begin(hook, 25 * MB, b" " * 20 * MB) for _ in range(4)]
-    await eventually(lambda: hook.demand.health.refused_deliveries == 2)
+    await eventually(lambda: hook.demand.feeds.health.refused_deliveries == 2)
     assert await hook.post("workflow_job", hook.payload) == 200
     for _, writer in senders:
         writer.transport.abort()
-    await eventually(lambda: hook.demand.health.refused_deliveries == 4)
+    await eventually(lambda: hook.demand.feeds.health.refused_deliveries == 4)
 
 
 async def test_an_unwritable_database_gives_5xx_until_it_recovers(hook):
     await hook.post("repository", hook.payload)
     await hook.database.write("PRAGMA query_only = ON")
     assert await hook.post("workflow_job", hook.payload) == 503
-    assert not hook.demand.jobs
+    assert not hook.demand.work.jobs
     await hook.database.write("PRAGMA query_only = OFF")
     assert await hook.post("workflow_job", hook.payload) == 200
     assert rows(hook) == 1
@@ -233,4 +236,4 @@ async def test_harmless_headers_and_a_repo_not_yet_listed_do_not_hold_a_job_up(f
     (delivery,) = feeds.held()
     assert await feeds.post("workflow_job", delivery.payload, **headers) == 200
     await feeds.clock.settle()
-    assert feeds.queued == {job.id} and job.run.id in feeds.demand.runs
+    assert feeds.queued == {job.id} and job.run.id in feeds.demand.work.runs

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from app.model import membership
-from app.model.roster import Installation, Repo, Roster
+from app.model.directory import Installation, Repo, RepoDirectory
 from tests.support.needs import CORPUS, corpus
 from webhooks import replay
 
@@ -13,7 +13,7 @@ NAMES = [str(path.relative_to(CORPUS)) for path in sorted(CORPUS.glob("webhooks/
 
 
 async def check_workflow_job(feeds, payload):
-    raw, job = payload["workflow_job"], await feeds.demand.job(payload["workflow_job"]["id"])
+    raw, job = payload["workflow_job"], await feeds.demand.work.job(payload["workflow_job"]["id"])
     assert (job.status, job.conclusion) == (raw["status"], raw["conclusion"])
     assert (list(job.labels), job.name, job.run_id) == (raw["labels"], raw["name"], raw["run_id"])
     assert (
@@ -30,32 +30,35 @@ async def check_workflow_run(feeds, payload):
     job = {"id": 1, "run_id": raw["id"], "status": "queued", "labels": ["build"]}
     await feeds.post("workflow_job", payload | {"workflow_job": job})
     if raw["status"] == "completed":
-        assert (await feeds.demand.job(1)).conclusion == "run_ended"
+        assert (await feeds.demand.work.job(1)).conclusion == "run_ended"
     else:
-        assert feeds.demand.runs[raw["id"]].event == raw["event"]
+        assert feeds.demand.work.runs[raw["id"]].event == raw["event"]
 
 
 async def check_repository(feeds, payload):
-    raw, repo = payload["repository"], feeds.demand.roster.repos[payload["repository"]["id"]]
+    raw, repo = (
+        payload["repository"],
+        feeds.demand.repos.directory.repos[payload["repository"]["id"]],
+    )
     assert (repo.name, repo.private) == (raw["full_name"], raw["private"])
     assert repo.installation_id == payload.get("installation", {}).get("id")
 
 
 async def check_installation(feeds, payload):
-    raw, roster = payload["installation"], feeds.demand.roster
+    raw, directory = payload["installation"], feeds.demand.repos.directory
     gone = payload["action"] in ("deleted", "removed")
     for repo in named_repos(payload):
-        assert membership.reachable(roster, roster.repos[repo["id"]]) != gone
+        assert membership.reachable(directory, directory.repos[repo["id"]]) != gone
     if payload["action"] == "deleted":
-        assert not roster.installations
+        assert not directory.installations
     else:
-        stored = roster.installations[raw["id"]]
+        stored = directory.installations[raw["id"]]
         assert (stored.account, stored.permissions) == (raw["account"]["login"], raw["permissions"])
         assert stored.suspended == (payload["action"] == "suspend")
 
 
 async def check_ping(feeds, payload):
-    assert not feeds.demand.roster.repos and feeds.demand.health.last_delivery_at
+    assert not feeds.demand.repos.directory.repos and feeds.demand.feeds.health.last_delivery_at
 
 
 def named_repos(payload):
@@ -82,9 +85,11 @@ async def test_a_recorded_payload_is_stored_rightly(stopped, name):
         repos = {
             repo["id"]: Repo(repo["id"], repo["full_name"], id) for repo in named_repos(payload)
         }
-        await feeds.demand.revise(lambda _: Roster({id: Installation(id, "before")}, repos))
+        await feeds.demand.repos.revise(
+            lambda _: RepoDirectory({id: Installation(id, "before")}, repos)
+        )
     sending = replay.send(feeds.url, feeds.settings.credentials.webhook_secret, replay.load([path]))
     ((delivery, status, _),) = [reply async for reply in sending]
     assert (delivery.headers["x-github-event"], status) == (path.parent.name, 200)
-    assert not feeds.demand.health.unusable_deliveries
+    assert not feeds.demand.feeds.health.unusable_deliveries
     await CHECKS[path.parent.name](feeds, payload)

@@ -112,7 +112,7 @@ async def test_a_bad_file_is_named_before_anything_is_sent(hook, tmp_path, conte
     if content:
         path.write_text(content)
     line = (await replay(hook, scenarios.FIXTURES / "matrix", path)).failure
-    assert str(path) in line and cause in line and not hook.demand.health.deliveries
+    assert str(path) in line and cause in line and not hook.demand.feeds.health.deliveries
 
 
 async def test_a_replay_that_the_daemon_refuses_fails(hook):

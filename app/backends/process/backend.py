@@ -11,26 +11,26 @@ from pathlib import Path
 from typing import Self
 
 from app.backends.base import (
+    BackendContext,
     BackendError,
-    Context,
     Instance,
     LaunchSpec,
     Registration,
     Release,
     contained,
 )
+from app.backends.machine import Meter, runner_processes, this_platform
 from app.backends.process.adoption import Adopted, read_folders
 from app.backends.process.download import LISTENER
 from app.backends.process.environment import enforced, inherited
 from app.backends.process.foreign import ForeignJobs
 from app.backends.process.isolation import Isolation
 from app.backends.process.layout import Layout
-from app.backends.process.runner import Record, Runner
+from app.backends.process.runner import LaunchRecord, ManagedRunner
 from app.backends.process.site import Site
 from app.backends.process.tools import CACHE
 from app.backends.process.user import JobUser
 from app.backends.process.watch import Watch
-from app.host import Meter, runner_processes, this_platform
 from app.model.host import HostReport
 from app.settings import ProcessHost
 
@@ -42,11 +42,11 @@ _ORDERLY_EXITS = (0, 3, 4)
 
 
 class ProcessBackend:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: BackendContext) -> None:
         self.adoption_problems: list[str] = []  # as of the last call of `adopted`
         self._context = context
         self._state = context.settings().state_dir / "runners" / context.host
-        self._runners: dict[str, Runner] = {}
+        self._runners: dict[str, ManagedRunner] = {}
         self._loaded = False
         self._sites: dict[Layout, Site] = {}  # several, if `root` changes while runners live
         self._opening = asyncio.Lock()
@@ -157,7 +157,7 @@ class ProcessBackend:
         if spec.name in self._runners:
             raise BackendError(f"there is a runner named {spec.name} already")
         record = site.plan(spec, JobUser.of(self._host), self._host.tool_cache_size > 0)
-        runner = self._runners[spec.name] = Runner(self._state / spec.name, record)
+        runner = self._runners[spec.name] = ManagedRunner(self._state / spec.name, record)
         async with runner.turn:
             runner.launching = True
             try:
@@ -174,7 +174,7 @@ class ProcessBackend:
         await site.stage(runner.user)
 
     async def _restart(self, spec: LaunchSpec, site: Site) -> None:
-        runner = self._runners.get(spec.name) or Runner(
+        runner = self._runners.get(spec.name) or ManagedRunner(
             self._state / spec.name, self._presumed_record(spec.name)
         )
         if not runner.persistent or not runner.record.box.is_dir():
@@ -191,7 +191,9 @@ class ProcessBackend:
             runner.layout.build(self._context.hooks_dir)
             self._listen(runner, spec)
 
-    async def _register(self, runner: Runner, spec: LaunchSpec, registration: Registration) -> None:
+    async def _register(
+        self, runner: ManagedRunner, spec: LaunchSpec, registration: Registration
+    ) -> None:
         command = [str(runner.folder / "config.sh"), "--unattended", "--replace"]
         command += ["--url", registration.url, "--name", spec.name]
         command += ["--no-default-labels", "--labels", ",".join(registration.labels)]
@@ -205,18 +207,18 @@ class ProcessBackend:
             last_words = runner.last_lines.replace(registration.token, "***").splitlines()[-3:]
             raise BackendError(f"config.sh failed: {'; '.join(last_words)}")
 
-    def _listen(self, runner: Runner, spec: LaunchSpec) -> None:
+    def _listen(self, runner: ManagedRunner, spec: LaunchSpec) -> None:
         jit = {"ACTIONS_RUNNER_INPUT_JITCONFIG": spec.jit_config} if spec.jit_config else {}
         command = [str(runner.folder / LISTENER), "run"]
         runner.launch(command, self._environment(runner, spec) | jit, self._watch.wake)
 
-    def _environment(self, runner: Runner, spec: LaunchSpec) -> dict[str, str]:
+    def _environment(self, runner: ManagedRunner, spec: LaunchSpec) -> dict[str, str]:
         environment = inherited(os.environ, runner.user.account)
         if runner.record.tools and "AGENT_TOOLSDIRECTORY" not in spec.env:
             environment["RUNNER_TOOL_CACHE"] = str(runner.record.tools / CACHE)
         return environment | dict(spec.env) | enforced(runner.layout.hooks)
 
-    async def _remove(self, runner: Runner) -> None:
+    async def _remove(self, runner: ManagedRunner) -> None:
         if self._runners.get(runner.name) is not runner:
             return  # another call got there first
         await runner.end()
@@ -264,16 +266,16 @@ class ProcessBackend:
         self._state.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._state.mkdir(mode=0o700, parents=True, exist_ok=True)
         for files in filter(Path.is_dir, self._state.iterdir()):
-            self._runners[files.name] = Runner.load(files, self._presumed_record(files.name))
+            self._runners[files.name] = ManagedRunner.load(files, self._presumed_record(files.name))
         self._loaded = True
         self._watch.wake()
 
-    def _presumed_record(self, name: str) -> Record:
+    def _presumed_record(self, name: str) -> LaunchRecord:
         box = self._layout.persistent / name
         contents = [entry.lstat().st_uid for entry in box.glob("*")]
-        return Record(box=box, uid=contents[0] if contents else os.geteuid())
+        return LaunchRecord(box=box, uid=contents[0] if contents else os.geteuid())
 
-    def _records(self) -> list[Record]:
+    def _records(self) -> list[LaunchRecord]:
         return [runner.record for runner in self._runners.values()]
 
     @contextlib.contextmanager

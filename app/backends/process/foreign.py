@@ -4,17 +4,17 @@ import asyncio
 import math
 import time
 
-from app.backends.base import Context
+from app.backends.base import BackendContext
+from app.backends.machine import runner_processes
 from app.backends.process.adoption import read_folders
 from app.backends.process.layout import Layout
-from app.host import runner_processes
 from app.settings import ProcessHost
 
 LIFETIME = 2
 
 
 class ForeignJobs:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: BackendContext) -> None:
         self._context = context
         self._count = 0
         self._counted_at = -math.inf

@@ -21,7 +21,7 @@ class Package:
     size: int
 
 
-class Packages:
+class PackageCache:
     def __init__(self, folder: Path, scratch: Scratch, changed: Callable[[], None]) -> None:
         self._folder = folder
         self._pointer = folder / "current.json"

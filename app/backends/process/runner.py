@@ -19,19 +19,19 @@ import psutil
 from pydantic import BaseModel
 
 from app.backends.base import BackendError, Instance, Phase
+from app.backends.machine import RunnerProcess, runner_processes
+from app.backends.machine.processes import start_time
 from app.backends.output import Progress
 from app.backends.process.layout import RUNNER, Layout
 from app.backends.process.transcript import Transcript
 from app.backends.process.user import JobUser, script
-from app.host import RunnerProcess, runner_processes
-from app.host.processes import start_time
 
 GRACE = 10  # for a listener to close its session
 UPDATE_WAIT = 60
 WORKER_DELAY = 10  # from "Running job" until its worker shows, at most
 
 
-class Record(BaseModel):
+class LaunchRecord(BaseModel):
     box: Path
     uid: int
     package: Path | None = None  # if its copy shares files with one
@@ -41,8 +41,8 @@ class Record(BaseModel):
     progress: Progress = Progress()  # as of the last truncation of its output
 
 
-class Runner:
-    def __init__(self, files: Path, record: Record) -> None:
+class ManagedRunner:
+    def __init__(self, files: Path, record: LaunchRecord) -> None:
         self.name = files.name
         self.record = record
         self.turn = asyncio.Lock()  # held to start or end it
@@ -55,10 +55,10 @@ class Runner:
         self._has_worker = self._had_worker = False
 
     @classmethod
-    def load(cls, files: Path, fallback: Record) -> "Runner":
+    def load(cls, files: Path, fallback: LaunchRecord) -> "ManagedRunner":
         """Without a readable record it was never launched, or the power failed."""
         try:
-            record = Record.model_validate_json((files / "record.json").read_bytes())
+            record = LaunchRecord.model_validate_json((files / "record.json").read_bytes())
         except (FileNotFoundError, ValueError):
             record = fallback
         runner = cls(files, record)

@@ -7,42 +7,45 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 from app.backends.base import BackendError, LaunchSpec
+from app.backends.machine import runner_processes
 from app.backends.process.copies import Copies, Recipe
 from app.backends.process.layout import Layout
-from app.backends.process.packages import Packages
-from app.backends.process.runner import Record
+from app.backends.process.packages import PackageCache
+from app.backends.process.runner import LaunchRecord
 from app.backends.process.scratch import Scratch
 from app.backends.process.tools import ToolCaches
 from app.backends.process.user import JobUser
-from app.host import runner_processes
 
 log = logging.getLogger(__name__)
 
 
 class Site:
     def __init__(
-        self, layout: Layout, records: Callable[[], Collection[Record]], changed: Callable[[], None]
+        self,
+        layout: Layout,
+        records: Callable[[], Collection[LaunchRecord]],
+        changed: Callable[[], None],
     ) -> None:
         self.layout = layout
         self._records = records
         self._scratch = Scratch(layout.scratch)
-        self.packages = Packages(layout.packages, self._scratch, changed)
+        self.packages = PackageCache(layout.packages, self._scratch, changed)
         self.copies = Copies(self._scratch)
         self._tools = ToolCaches(layout.tools, self._scratch, lambda: {r.tools for r in records()})
         self._last_keys: dict[Path, str | None] = {}
 
-    def plan(self, spec: LaunchSpec, user: JobUser, keep_tools: bool) -> Record:
+    def plan(self, spec: LaunchSpec, user: JobUser, keep_tools: bool) -> LaunchRecord:
         """Where a new runner goes. These places are its own once `records` lists the result."""
         if not (package := self.packages.current):
             raise BackendError(self.packages.status)
         if spec.registration:
             box = self.layout.persistent / spec.name
-            return Record(box=box, uid=user.uid, package=package.folder)
+            return LaunchRecord(box=box, uid=user.uid, package=package.folder)
         tools = self._tools.choose(spec.cache_key, user) if spec.cache_key and keep_tools else None
         slot = self._choose_slot(spec.cache_key)
-        return Record(box=slot, uid=user.uid, package=package.folder, tools=tools)
+        return LaunchRecord(box=slot, uid=user.uid, package=package.folder, tools=tools)
 
-    async def furnish(self, record: Record, persistent: bool) -> None:
+    async def furnish(self, record: LaunchRecord, persistent: bool) -> None:
         assert record.package
         user = JobUser(record.uid)
         if record.tools:
@@ -57,7 +60,7 @@ class Site:
         if package := self.packages.current:
             await self.copies.stage(Recipe(package.folder, user, whole=user.is_daemon))
 
-    async def vacate(self, record: Record, tool_cache_size: int) -> None:
+    async def vacate(self, record: LaunchRecord, tool_cache_size: int) -> None:
         await self._scratch.discard(record.box)
         if record.tools:
             try:

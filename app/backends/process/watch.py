@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Mapping
 
 from app.backends.base import Phase
-from app.backends.process.runner import Runner
+from app.backends.process.runner import ManagedRunner
 
 STARTING_INTERVAL = 0.05
 INTERVAL = 0.25  # each look costs two stat calls for a runner
@@ -14,7 +14,7 @@ PROCESS_INTERVAL = 3
 
 
 class Watch:
-    def __init__(self, runners: Mapping[str, Runner], changed: Callable[[], None]) -> None:
+    def __init__(self, runners: Mapping[str, ManagedRunner], changed: Callable[[], None]) -> None:
         self._runners = runners
         self._changed = changed
         self._wake = asyncio.Event()

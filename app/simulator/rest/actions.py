@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
-from app.simulator.model import Json, RefusalError, Run, found
-from app.simulator.rest.calls import REPO, Call, Routes
+from app.simulator.model import Json, RefusalError, SimRun, found
+from app.simulator.rest.calls import REPO, RestCall, Routes
 from app.simulator.shapes import SENDER, sha
 
 routes = Routes()
@@ -46,7 +46,7 @@ def created_range(query: str) -> tuple[float, float]:
     }[operator]
 
 
-def _with_status(call: Call, status: str | None) -> Iterable[Run]:
+def _with_status(call: RestCall, status: str | None) -> Iterable[SimRun]:
     repo, lag = call.repo, call.sim.faults.listing_lag
     if status is not None and status not in STATUSES:
         return (run for run in repo.runs_by_status["completed"] if run.conclusion == status)
@@ -56,7 +56,7 @@ def _with_status(call: Call, status: str | None) -> Iterable[Run]:
     return repo.runs_by_status[status] if status else repo.runs
 
 
-def _matches(run: Run, wanted: dict[str, str]) -> bool:
+def _matches(run: SimRun, wanted: dict[str, str]) -> bool:
     facts = {
         "actor": SENDER.login,
         "branch": run.branch,
@@ -67,7 +67,7 @@ def _matches(run: Run, wanted: dict[str, str]) -> bool:
     return wanted.items() <= facts.items()
 
 
-def _search(call: Call, filters: dict[str, str]) -> list[Run]:
+def _search(call: RestCall, filters: dict[str, str]) -> list[SimRun]:
     first, last = created_range(filters.pop("created", "*"))
     runs = [
         run
@@ -79,7 +79,7 @@ def _search(call: Call, filters: dict[str, str]) -> list[Run]:
 
 
 @routes.on("GET", f"{REPO}/actions/runs", "actions:read")
-def list_runs(call: Call) -> Json:
+def list_runs(call: RestCall) -> Json:
     filters = {key: value for key, value in call.url.query.items() if key in FILTERS}
     if not filters:
         return call.listing("workflow_runs", call.repo.runs[::-1], call.sim.shapes.run)
@@ -91,31 +91,31 @@ def list_runs(call: Call) -> Json:
     return listing | {"total_count": min(len(runs), COUNT_CAP)}
 
 
-def _run(call: Call) -> Run:
+def _run(call: RestCall) -> SimRun:
     run = found(call.sim.runs.by_id.get(call.number("run_id")))
     return found(run if run.repo is call.repo else None)
 
 
 @routes.on("GET", RUN, "actions:read")
-def get_run(call: Call) -> Json:
+def get_run(call: RestCall) -> Json:
     return call.sim.shapes.run(_run(call))
 
 
 @routes.on("GET", f"{RUN}/jobs", "actions:read")
-def list_jobs(call: Call) -> Json:
+def list_jobs(call: RestCall) -> Json:
     attempts = _run(call).attempts
     chosen = attempts if call.url.query.get("filter") == "all" else attempts[-1:]
     return call.listing("jobs", [job for jobs in chosen for job in jobs], call.sim.shapes.job)
 
 
 @routes.on("GET", f"{RUN}/attempts/{{attempt_number}}/jobs", "actions:read")
-def list_attempt_jobs(call: Call) -> Json:
+def list_attempt_jobs(call: RestCall) -> Json:
     jobs = dict(enumerate(_run(call).attempts, 1)).get(call.number("attempt_number"))
     return call.listing("jobs", found(jobs), call.sim.shapes.job)
 
 
 @routes.on("GET", f"{RUN}/pending_deployments", "actions:read")
-def list_pending_deployments(call: Call) -> list[Json]:
+def list_pending_deployments(call: RestCall) -> list[Json]:
     names = {job.spec.environment or "" for job in _run(call).jobs if job.status == "waiting"}
     return [
         {
@@ -130,6 +130,6 @@ def list_pending_deployments(call: Call) -> list[Json]:
 
 
 @routes.on("GET", f"{REPO}/actions/jobs/{{job_id}}", "actions:read")
-def get_job(call: Call) -> Json:
+def get_job(call: RestCall) -> Json:
     job = found(call.sim.runs.jobs.get(call.number("job_id")))
     return call.sim.shapes.job(found(job if job.repo is call.repo else None))

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from yarl import URL
 
-from app.simulator.auth import Token
-from app.simulator.model import Account, Json, RefusalError, Repo, T, Target, found
+from app.simulator.auth import SimToken
+from app.simulator.model import Account, Json, RefusalError, SimRepo, T, Target, found
 
 if TYPE_CHECKING:
     from app.simulator.server import Simulator
@@ -19,13 +19,13 @@ ORG = "/orgs/{org}"
 
 
 @dataclass
-class Call:
+class RestCall:
     sim: Simulator
     url: URL
     params: dict[str, str]
     body: Any = None
     accept: str = ""
-    token: Token | None = None
+    token: SimToken | None = None
     subject: Target | None = None
     headers: dict[str, str] = field(default_factory=dict)  # for the reply
 
@@ -34,8 +34,8 @@ class Call:
         return found(self.subject)
 
     @property
-    def repo(self) -> Repo:
-        return found(self.subject if isinstance(self.subject, Repo) else None)
+    def repo(self) -> SimRepo:
+        return found(self.subject if isinstance(self.subject, SimRepo) else None)
 
     @property
     def org(self) -> Account:
@@ -83,7 +83,7 @@ class Call:
         return (int(text) if text.isdecimal() else 0) or default
 
 
-Handler = Callable[[Call], Any]
+Handler = Callable[[RestCall], Any]
 
 
 @dataclass(frozen=True)

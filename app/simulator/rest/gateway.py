@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 from aiohttp import web
 
 from app.simulator.limits import RateLimitError
-from app.simulator.model import Installation, RefusalError, Repo, Target, found
+from app.simulator.model import RefusalError, SimInstallation, SimRepo, Target, found
 from app.simulator.rest import ROUTES
-from app.simulator.rest.calls import REPO, Call, Route
+from app.simulator.rest.calls import REPO, RestCall, Route
 from app.simulator.traffic import Exchange
 
 if TYPE_CHECKING:
@@ -39,12 +39,12 @@ class Gateway:
     async def _serve(self, route: Route, request: web.Request) -> web.Response:
         sim = self._sim
         sim.tick()
-        call = Call(sim, request.rel_url, dict(request.match_info))
+        call = RestCall(sim, request.rel_url, dict(request.match_info))
         failure = None
         try:
             await self._identify(route, request, call)
             installation = self._installation(call)
-            repo = call.subject if isinstance(call.subject, Repo) else None
+            repo = call.subject if isinstance(call.subject, SimRepo) else None
             with sim.limits.in_flight(installation):
                 failure = await sim.faults.meet(request.method, request.path, installation, repo)
                 status, data = self._answer(route, call, failure)
@@ -62,7 +62,7 @@ class Gateway:
             request.transport.abort()
         return response
 
-    async def _identify(self, route: Route, request: web.Request, call: Call) -> None:
+    async def _identify(self, route: Route, request: web.Request, call: RestCall) -> None:
         if not request.headers.get("User-Agent"):
             raise RefusalError(403, "Please make sure your request has a User-Agent header.")
         if (version := request.headers.get("X-GitHub-Api-Version", "2022-11-28")) not in VERSIONS:
@@ -86,13 +86,13 @@ class Gateway:
             return self._sim.repos.get(int(params["repository_id"]))
         return self._sim.accounts.get(params.get("org", "").lower())
 
-    def _installation(self, call: Call) -> Installation | None:
+    def _installation(self, call: RestCall) -> SimInstallation | None:
         if call.token:
             return call.token.installation
         number = call.params.get("installation_id", "")
         return self._sim.installations.get(int(number)) if number.isdecimal() else None
 
-    def _answer(self, route: Route, call: Call, failure: object) -> tuple[int, Any]:
+    def _answer(self, route: Route, call: RestCall, failure: object) -> tuple[int, Any]:
         if failure == "secondary":
             raise self._sim.limits.secondary()
         if isinstance(failure, int) or failure == "dropped":
@@ -108,13 +108,13 @@ class Gateway:
             return 301 if route.method == "GET" else 307, moved
         return route.status, route.handler(call)
 
-    def _new_location(self, call: Call) -> str | None:
+    def _new_location(self, call: RestCall) -> str | None:
         if "repo" not in call.params:
             return None
         asked = f"{call.params['owner']}/{call.params['repo']}"
         return None if asked.lower() == call.repo.full_name.lower() else call.by_id(call.url)
 
-    def _bill(self, route: Route, call: Call, status: int) -> dict[str, str]:
+    def _bill(self, route: Route, call: RestCall, status: int) -> dict[str, str]:
         limits, installation = self._sim.limits, found(call.token).installation
         if status >= 500:
             return {}
@@ -125,7 +125,7 @@ class Gateway:
         return limits.headers(installation)
 
     def _record(
-        self, route: Route, request: web.Request, call: Call, status: int, reply: Any
+        self, route: Route, request: web.Request, call: RestCall, status: int, reply: Any
     ) -> None:
         installation = self._installation(call)
         exchange = Exchange(
@@ -143,7 +143,7 @@ class Gateway:
 
 
 def _respond(
-    request: web.Request, call: Call, status: int, data: Any, *, cut_off: bool
+    request: web.Request, call: RestCall, status: int, data: Any, *, cut_off: bool
 ) -> web.Response:
     headers = call.headers | {
         "X-GitHub-Request-Id": f"SIM:{call.sim.traffic.total:08X}",

@@ -3,7 +3,7 @@
 import base64
 
 from app.simulator.model import Json, found
-from app.simulator.rest.calls import REPO, Call, Routes
+from app.simulator.rest.calls import REPO, RestCall, Routes
 from app.simulator.shapes import sha
 
 routes = Routes()
@@ -11,7 +11,7 @@ FOLDER = ".github/workflows"
 
 
 @routes.on("GET", "/installation/repositories", "metadata:read")
-def list_repos(call: Call) -> Json:
+def list_repos(call: RestCall) -> Json:
     token = found(call.token)
     repos = [repo for repo in call.sim.repos.values() if token.sees(repo)]
     listing = call.listing("repositories", repos, call.sim.shapes.repo)
@@ -19,17 +19,17 @@ def list_repos(call: Call) -> Json:
 
 
 @routes.on("GET", REPO, "metadata:read")
-def get_repo(call: Call) -> Json:
+def get_repo(call: RestCall) -> Json:
     return call.sim.shapes.repo(call.repo) | {"network_count": 0, "subscribers_count": 0}
 
 
 @routes.on("GET", f"{REPO}/actions/workflows", "actions:read")
-def list_workflows(call: Call) -> Json:
+def list_workflows(call: RestCall) -> Json:
     files = list(call.repo.workflows)
     return call.listing("workflows", files, lambda file: call.sim.shapes.workflow(call.repo, file))
 
 
-def _entry(call: Call, file: str) -> Json:
+def _entry(call: RestCall, file: str) -> Json:
     text, path = call.repo.workflows[file], f"{FOLDER}/{file}"
     url = f"{call.sim.api_url}/repos/{call.repo.full_name}/contents/{path}"
     return {
@@ -45,7 +45,7 @@ def _entry(call: Call, file: str) -> Json:
 
 
 @routes.on("GET", f"{REPO}/contents/{{path}}", "contents:read")
-def get_contents(call: Call) -> Json | list[Json] | str:
+def get_contents(call: RestCall) -> Json | list[Json] | str:
     if call.params["path"] == FOLDER and call.repo.workflows:
         return [_entry(call, file) for file in call.repo.workflows]
     folder, _, file = call.params["path"].rpartition("/")

@@ -160,7 +160,7 @@ class Worker:
             setsigdef=[signal.SIGPIPE],
         )
         os.close(inlet)
-        status = Step(self, step, pid, output).follow()
+        status = WorkflowStep(self, step, pid, output).follow()
         self.listener.send({"type": "exit", "step": step, "status": status})
         self.apply_file_commands()
         return status == 0
@@ -175,7 +175,7 @@ class Worker:
             self.env["PATH"] = ":".join([*reversed(lines["PATH"]), *os.get_exec_path()])
 
 
-class Step:
+class WorkflowStep:
     """A running script. An abort stops any step; a cancellation only the main one."""
 
     def __init__(self, worker: Worker, name: str, pid: int, output: int) -> None:

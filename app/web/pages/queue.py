@@ -29,7 +29,7 @@ async def queue(request: web.Request) -> web.Response:
         paged=paged,
         filters=query,
         waiting=await jobs.waiting(),
-        running=sum(job.status not in UNSTARTED for job in services.demand.jobs.values()),
+        running=sum(job.status not in UNSTARTED for job in services.demand.work.jobs.values()),
         certainty=feeds.certainty(services),
         pools=list(services.settings.current.pools),
         causes=CAUSES,
@@ -49,5 +49,5 @@ async def why(request: web.Request) -> web.Response:
 async def job(request: web.Request) -> web.Response:
     services = request.app[SERVICES]
     view = await (await Jobs.settled(services)).get(int(request.match_info["id"]))
-    timeline = await services.demand.timeline(view.id)
+    timeline = await services.demand.work.timeline(view.id)
     return page(request, "job.html", job=view, timeline=timeline, causes=CAUSES)

@@ -7,7 +7,7 @@ from typing import Literal, Self
 from pydantic import BaseModel, ConfigDict, ValidationError, field_validator, model_validator
 from yarl import URL
 
-from app.model.roster import Scope
+from app.model.directory import Scope
 from app.settings.fields import Limit, UserName, WebUrl
 from app.settings.wording import reason
 

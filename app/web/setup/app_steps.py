@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from app.github.errors import GitHubError
 from app.settings import SettingsError
 from app.settings.credentials import Credentials, parse_private_key
-from app.settings.tree import GitHub, api_url_for
+from app.settings.tree import GitHubSettings, api_url_for
 from app.web.access import same
 from app.web.disk import write_whole
 from app.web.inputs import form_of, proxied_https
@@ -17,7 +17,7 @@ from app.web.render import page, redirect
 from app.web.services import Services
 from app.web.setup import files, manifest, tables
 from app.web.setup.answers import AppAnswers, ExistingApp, complaint
-from app.web.setup.progress import Paste, Progress, advance
+from app.web.setup.progress import Paste, SetupProgress, advance
 from app.web.setup.stage import Stage, configure, during
 
 routes = web.RouteTableDef()
@@ -25,7 +25,9 @@ routes = web.RouteTableDef()
 
 @routes.get("/setup/github")
 @during(Stage.APP)
-async def questions(request: web.Request, services: Services, progress: Progress) -> web.Response:
+async def questions(
+    request: web.Request, services: Services, progress: SetupProgress
+) -> web.Response:
     public_url = services.settings.current.public_url
     defaults = {"kind": "org", "webhook_url": f"{public_url}/webhook" if public_url else ""}
     form = progress.app.model_dump() if progress.app else defaults
@@ -34,7 +36,7 @@ async def questions(request: web.Request, services: Services, progress: Progress
 
 @routes.post("/setup/github")
 @during(Stage.APP)
-async def answer(request: web.Request, services: Services, progress: Progress) -> web.Response:
+async def answer(request: web.Request, services: Services, progress: SetupProgress) -> web.Response:
     form = await form_of(request)
     try:
         answers = AppAnswers.model_validate(form | _fixed(services))
@@ -49,7 +51,7 @@ async def answer(request: web.Request, services: Services, progress: Progress) -
 
 @routes.get("/setup/create")
 @during(Stage.APP)
-async def create(request: web.Request, services: Services, progress: Progress) -> web.Response:
+async def create(request: web.Request, services: Services, progress: SetupProgress) -> web.Response:
     if not progress.app or not progress.state:
         return redirect(request, "/setup/github")
     return page(
@@ -66,7 +68,9 @@ async def create(request: web.Request, services: Services, progress: Progress) -
 
 @routes.get("/setup/created")
 @during(Stage.APP)
-async def created(request: web.Request, services: Services, progress: Progress) -> web.Response:
+async def created(
+    request: web.Request, services: Services, progress: SetupProgress
+) -> web.Response:
     state, code = request.query.get("state", ""), request.query.get("code", "")
     if not (progress.app and progress.state and code and same(state, progress.state)):
         raise web.HTTPBadRequest(text="This reply is not to a request that set-up made.")
@@ -84,14 +88,16 @@ async def created(request: web.Request, services: Services, progress: Progress) 
 
 @routes.get("/setup/existing")
 @during(Stage.APP)
-async def existing(request: web.Request, services: Services, progress: Progress) -> web.Response:
+async def existing(
+    request: web.Request, services: Services, progress: SetupProgress
+) -> web.Response:
     form = {"github_url": progress.app.github_url} if progress.app else {}
     return _form_page(request, services, "setup_existing.html", form)
 
 
 @routes.post("/setup/existing")
 @during(Stage.APP)
-async def enter(request: web.Request, services: Services, _progress: Progress) -> web.Response:
+async def enter(request: web.Request, services: Services, _progress: SetupProgress) -> web.Response:
     form = await form_of(request)
     try:
         app = ExistingApp.model_validate(form | _fixed(services))
@@ -145,7 +151,7 @@ def _form_page(
         request,
         template,
         status=400 if problem else 200,
-        form={"github_url": GitHub().url, **form, **fixed},
+        form={"github_url": GitHubSettings().url, **form, **fixed},
         url_is_fixed=bool(fixed),
         problem=problem,
         unwritable=files.why_unwritable(services.settings.path),

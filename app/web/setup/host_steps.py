@@ -10,18 +10,18 @@ from typing import Any, NamedTuple
 from aiohttp import web
 from pydantic import ValidationError
 
-from app.doctor.hosts import unfit_for_jobs
 from app.github.errors import GitHubError
 from app.model.units import counted
 from app.settings import ProcessHost, Settings, SettingsError
 from app.settings.hosts import default_ceiling
+from app.status.doctor.hosts import unfit_for_jobs
 from app.web.inputs import form_of
 from app.web.render import page, redirect
 from app.web.services import Services
 from app.web.setup import files, job_user, tables
 from app.web.setup.answers import HostAnswers, complaint
 from app.web.setup.machine import Machine, survey
-from app.web.setup.progress import Progress, advance
+from app.web.setup.progress import SetupProgress, advance
 from app.web.setup.stage import Stage, configure, during
 from app.web.views.jobs import Jobs
 
@@ -32,7 +32,9 @@ _JOBS_SHOWN = 8
 
 @routes.get("/setup/host")
 @during(Stage.HOST)
-async def questions(request: web.Request, services: Services, progress: Progress) -> web.Response:
+async def questions(
+    request: web.Request, services: Services, progress: SetupProgress
+) -> web.Response:
     machine = await survey()
     defaults = HostAnswers(
         choice=machine.best_choice,
@@ -48,7 +50,9 @@ async def questions(request: web.Request, services: Services, progress: Progress
 
 @routes.post("/setup/host")
 @during(Stage.HOST)
-async def answer(request: web.Request, services: Services, _progress: Progress) -> web.Response:
+async def answer(
+    request: web.Request, services: Services, _progress: SetupProgress
+) -> web.Response:
     form: dict[str, Any] = await form_of(request)
     form["runner_dirs"] = [d for d in (await request.post()).getall("runner_dirs", []) if d]
     machine = await survey()
@@ -70,10 +74,12 @@ async def answer(request: web.Request, services: Services, _progress: Progress) 
 
 @routes.get("/setup/live")
 @during(Stage.NOTHING)
-async def dry_run(request: web.Request, services: Services, _progress: Progress) -> web.Response:
+async def dry_run(
+    request: web.Request, services: Services, _progress: SetupProgress
+) -> web.Response:
     jobs = await Jobs.settled(services)
     demand, plan = services.demand, services.scaler.plan
-    ours = (job for job in demand.jobs.values() if job.id in plan.waits)
+    ours = (job for job in demand.work.jobs.values() if job.id in plan.waits)
     shown = heapq.nsmallest(
         _JOBS_SHOWN, ours, key=lambda job: (not plan.waits[job.id].pool, job.queued_at, job.id)
     )
@@ -90,16 +96,20 @@ async def dry_run(request: web.Request, services: Services, _progress: Progress)
 
 @routes.post("/setup/live")
 @during(Stage.NOTHING)
-async def go_live(request: web.Request, services: Services, _progress: Progress) -> web.Response:
+async def go_live(
+    request: web.Request, services: Services, _progress: SetupProgress
+) -> web.Response:
     await services.settings.store("autoscale", "live")
-    await Progress(done=True).save(services)
+    await SetupProgress(done=True).save(services)
     return redirect(request, "/", "Stablehand is live: it starts runners for the jobs that wait.")
 
 
 @routes.post("/setup/finish")
 @during(Stage.NOTHING)
-async def finish(request: web.Request, services: Services, _progress: Progress) -> web.Response:
-    await Progress(done=True).save(services)
+async def finish(
+    request: web.Request, services: Services, _progress: SetupProgress
+) -> web.Response:
+    await SetupProgress(done=True).save(services)
     return redirect(request, "/", "Set-up is done. To go live, change autoscale under Settings.")
 
 
@@ -117,9 +127,9 @@ def _verdict(services: Services) -> str:
     if plan.queued:
         starts = counted(len(plan.launches), "runner")
         return f"For {counted(plan.queued, 'queued job')}, Stablehand would start {starts} now."
-    if not services.demand.complete:
+    if not services.demand.repos.complete:
         return "Reading the queue…"
-    repos = counted(len(services.demand.coverage), "repo")
+    repos = counted(len(services.demand.repos.coverage), "repo")
     return f"No job waits for these runners in {repos}. One that does will appear here."
 
 

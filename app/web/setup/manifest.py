@@ -6,7 +6,7 @@ from typing import Any
 
 from yarl import URL
 
-from app.model.roster import RUNNER_PERMISSION
+from app.model.directory import RUNNER_PERMISSION
 from app.web.setup.answers import AppAnswers
 
 MAX_NAME_LENGTH = 34  # GitHub's limit

@@ -19,7 +19,7 @@ class Paste(BaseModel):
     reason: str
 
 
-class Progress(BaseModel):
+class SetupProgress(BaseModel):
     under_way: bool = False
     done: bool = False
     app: AppAnswers | None = None
@@ -37,7 +37,7 @@ class Progress(BaseModel):
 
 
 async def advance(services: Services, **changes: object) -> None:
-    progress = await Progress.load(services)
+    progress = await SetupProgress.load(services)
     await progress.model_copy(update={**changes, "under_way": True, "done": False}).save(services)
 
 
@@ -45,5 +45,5 @@ async def is_open(services: Services) -> bool:
     settings = services.settings.current
     if settings.github.app_id is None:
         return True
-    progress = await Progress.load(services)
+    progress = await SetupProgress.load(services)
     return not progress.done and (progress.under_way or not settings.hosts)

@@ -5,7 +5,7 @@ from aiohttp import web
 from app.github.errors import GitHubError
 from app.web.render import page, redirect
 from app.web.services import Services
-from app.web.setup.progress import Paste, Progress
+from app.web.setup.progress import Paste, SetupProgress
 from app.web.setup.stage import Stage, during, stage_of
 
 routes = web.RouteTableDef()
@@ -15,7 +15,7 @@ routes = web.RouteTableDef()
 @routes.get("/setup")
 @routes.get("/setup/installed")
 @during(*Stage)
-async def resume(request: web.Request, services: Services, progress: Progress) -> web.Response:
+async def resume(request: web.Request, services: Services, progress: SetupProgress) -> web.Response:
     stage = stage_of(services)
     if stage is Stage.APP:
         if progress.paste_app:
@@ -29,12 +29,12 @@ async def resume(request: web.Request, services: Services, progress: Progress) -
 
 
 async def _install_page(
-    request: web.Request, services: Services, progress: Progress
+    request: web.Request, services: Services, progress: SetupProgress
 ) -> web.Response | None:
     """None once GitHub confirms an installation."""
     try:
         if any(not each.suspended for each in await services.github.installations()):
-            services.demand.request_roster(None)
+            services.demand.requests.directory(None)
             return None
         app, problem = await services.github.app(), None
     except GitHubError as error:

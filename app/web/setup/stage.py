@@ -12,9 +12,9 @@ from app.web.render import redirect
 from app.web.services import SERVICES, Services
 from app.web.setup import files
 from app.web.setup.files import NotWritten, Table
-from app.web.setup.progress import Paste, Progress, is_open
+from app.web.setup.progress import Paste, SetupProgress, is_open
 
-Step = Callable[[web.Request, Services, Progress], Awaitable[web.Response]]
+Step = Callable[[web.Request, Services, SetupProgress], Awaitable[web.Response]]
 
 
 class Stage(Enum):
@@ -42,7 +42,7 @@ def during(*stages: Stage) -> Callable[[Step], Handler]:
                 return redirect(request, "/")
             if stage_of(services) not in stages:
                 return redirect(request, "/setup")
-            return await step(request, services, await Progress.load(services))
+            return await step(request, services, await SetupProgress.load(services))
 
         return operator_only(handler)
 

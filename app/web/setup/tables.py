@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from app.model.roster import RUNNER_PERMISSION, Installation, Scope
+from app.model.directory import RUNNER_PERMISSION, Installation, Scope
 from app.settings import Settings, SettingsError
 from app.web.setup.answers import HostAnswers
 from app.web.setup.files import Entry, Table

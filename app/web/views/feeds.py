@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from urllib.parse import quote
 
-from app.doctor.finding import as_sentence
 from app.github.budget import Quota
+from app.model.directory import RUNNER_PERMISSION, Certainty, Installation
 from app.model.health import HistoryProgress, Projection, WebhookState
-from app.model.roster import RUNNER_PERMISSION, Certainty, Installation
 from app.model.units import counted
+from app.status.doctor.finding import as_sentence
 from app.web.services import Services
 from app.web.verdict import Level, Verdict
 
-_LEAST_KNOWN_FIRST = (Certainty.UNKNOWN, Certainty.FLOOR, Certainty.COMPLETE)
+_LEAST_KNOWN_FIRST = (Certainty.UNKNOWN, Certainty.AT_LEAST, Certainty.COMPLETE)
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class InstallationView:
 
 
 @dataclass(frozen=True)
-class Webhooks:
+class WebhooksView:
     """The counts are since the daemon started."""
 
     state: WebhookState
@@ -54,19 +54,19 @@ class GitHubView:
     url: str
     app_id: int | None
     findings: list[Verdict]
-    webhooks: Webhooks
+    webhooks: WebhooksView
     installations: list[InstallationView]
     history: HistoryProgress
     repos: list[RepoPoll]  # the least known first
 
 
 def github_view(services: Services) -> GitHubView:
-    github, health = services.settings.current.github, services.demand.health
+    github, health = services.settings.current.github, services.demand.feeds.health
     return GitHubView(
         url=github.url,
         app_id=github.app_id,
         findings=findings(services),
-        webhooks=Webhooks(
+        webhooks=WebhooksView(
             health.webhooks,
             health.last_delivery_at,
             health.deliveries,
@@ -82,16 +82,16 @@ def github_view(services: Services) -> GitHubView:
 
 
 def certainty(services: Services) -> Certainty:
-    if services.demand.complete:
+    if services.demand.repos.complete:
         return Certainty.COMPLETE
-    found = {coverage.certainty for coverage in services.demand.coverage.values()}
-    only_capped = Certainty.FLOOR in found and Certainty.UNKNOWN not in found
-    return Certainty.FLOOR if only_capped else Certainty.UNKNOWN
+    found = {coverage.certainty for coverage in services.demand.repos.coverage.values()}
+    only_capped = Certainty.AT_LEAST in found and Certainty.UNKNOWN not in found
+    return Certainty.AT_LEAST if only_capped else Certainty.UNKNOWN
 
 
 def installations(services: Services) -> list[InstallationView]:
     demand, quotas = services.demand, services.github.quotas
-    repos = (demand.roster.repos.get(id) for id in demand.coverage)
+    repos = (demand.repos.directory.repos.get(id) for id in demand.repos.coverage)
     watched = Counter(repo.installation_id for repo in repos if repo)
     return [
         InstallationView(
@@ -101,10 +101,10 @@ def installations(services: Services) -> list[InstallationView]:
             repos=watched[id],
             missing_permissions=_missing_permissions(services, installation),
             quota=quotas.get(id),
-            projection=demand.health.projections.get(id),
+            projection=demand.feeds.health.projections.get(id),
             url=_settings_url(services, installation),
         )
-        for id, installation in sorted(demand.roster.installations.items())
+        for id, installation in sorted(demand.repos.directory.installations.items())
     ]
 
 
@@ -117,24 +117,24 @@ def findings(services: Services) -> list[Verdict]:
 
 def _reading_findings(services: Services) -> Iterator[Verdict]:
     demand = services.demand
-    errors = [coverage.problem for coverage in demand.coverage.values() if coverage.problem]
-    if errors and len(errors) == len(demand.coverage):
+    errors = [coverage.problem for coverage in demand.repos.coverage.values() if coverage.problem]
+    if errors and len(errors) == len(demand.repos.coverage):
         step = f"Run `stablehand doctor` for the fix. The cause: {as_sentence(errors[0])}"
         yield Verdict("bad", "GitHub cannot be read.", step, "/github")
     elif errors:
         sentence = f"{counted(len(errors), 'repo')} cannot be read, so jobs may be missed."
         yield Verdict("warn", sentence, as_sentence(errors[0]), "/github")
-    for problem in demand.health.problems:
+    for problem in demand.feeds.health.problems:
         what, _, more = problem.partition(". ")
         if errors and more == errors[0]:
             continue  # one outage, said once
-        level: Level = "warn" if demand.coverage else "bad"
+        level: Level = "warn" if demand.repos.coverage else "bad"
         yield Verdict(level, as_sentence(what), more or "Check the App on GitHub.", "/github")
 
 
 def _access_findings(services: Services) -> Iterator[Verdict]:
     views = installations(services)
-    if not views and services.demand.complete:
+    if not views and services.demand.repos.complete:
         step = "Install it on your organization or account, from its settings on GitHub."
         yield Verdict("warn", "The App is not installed anywhere.", step, "/github")
     for view in views:
@@ -147,7 +147,7 @@ def _access_findings(services: Services) -> Iterator[Verdict]:
 def _missing_permissions(services: Services, installation: Installation) -> list[str]:
     """Of those that reading jobs and the pools that serve its repos need."""
     missing = set() if installation.may("actions", "read") else {"actions: read"}
-    repos = services.demand.roster.repos.values()
+    repos = services.demand.repos.directory.repos.values()
     for pool in services.settings.current.pools.values():
         needed = RUNNER_PERMISSION[pool.scope]
         if installation.may(needed, "write") or (pool.scope == "org" and not installation.is_org):
@@ -163,10 +163,10 @@ def _settings_url(services: Services, installation: Installation) -> str:
 
 
 def _polls(services: Services) -> list[RepoPoll]:
-    repos = services.demand.roster.repos
+    repos = services.demand.repos.directory.repos
     polls = [
         RepoPoll(repos[id].name, coverage.certainty, coverage.read_at or None, coverage.problem)
-        for id, coverage in services.demand.coverage.items()
+        for id, coverage in services.demand.repos.coverage.items()
         if id in repos
     ]
     return sorted(polls, key=lambda p: (_LEAST_KNOWN_FIRST.index(p.certainty), p.repo.casefold()))

@@ -6,8 +6,9 @@ from typing import Literal
 from app.model.host import HostState, Reading
 from app.model.labels import Labels
 from app.model.runner import Kind, Runner, State
-from app.planner.gate import headroom
+from app.planner.limits.gate import headroom
 from app.planner.result import HostLoad
+from app.status.wording import describe
 from app.web.services import Services
 
 Condition = Literal["ready", "full", "blocked", "preparing", "drained", "down"]
@@ -65,14 +66,14 @@ def present_runners(services: Services) -> list[Runner]:
 
 def runner_view(services: Services, runner: Runner) -> RunnerView:
     job_id = runner.job_id if runner.state is State.BUSY else None  # else it is the last one
-    job = services.demand.jobs.get(job_id or 0)
+    job = services.demand.work.jobs.get(job_id or 0)
     return RunnerView(
         key=runner.key,
         name=runner.name,
         kind=runner.kind,
         pool=runner.pool,
         host=runner.host,
-        target=services.demand.roster.name_of(runner.target),
+        target=services.demand.repos.directory.name_of(runner.target),
         state=runner.state,
         state_since=runner.state_since,
         labels=runner.labels,
@@ -91,15 +92,15 @@ def hosts(services: Services) -> list[HostView]:
 
 def failing_launches(services: Services) -> list[FailingLaunch]:
     """The latest failure first."""
-    roster = services.demand.roster
+    directory = services.demand.repos.directory
     found = [
         FailingLaunch(
             pool,
-            where if isinstance(where, str) else roster.name_of(where),
+            where if isinstance(where, str) else directory.name_of(where),
             backoff.failures,
             backoff.failed_at,
             backoff.until,
-            backoff.error,
+            describe(backoff.error),
             backoff.output,
         )
         for (pool, where), backoff in services.scaler.snapshot.backoffs.items()
@@ -121,7 +122,7 @@ def _host_view(services: Services, name: str, load: HostLoad) -> HostView:
         runners=load.runners,
         max_runners=host.runner_limit,
         drained=state.drained,
-        refusals=load.refusals,
+        refusals=tuple(map(describe, load.shortages)),
         heartbeat_at=state.heartbeat_at,
         reading=state.report.reading,
     )
@@ -131,9 +132,9 @@ def _condition(state: HostState, load: HostLoad) -> tuple[Condition, str | None]
     if state.drained:
         return "drained", None
     if load.down:
-        return "down" if state.problem or state.heartbeat_at else "preparing", load.down
+        return "down" if state.problem or state.heartbeat_at else "preparing", describe(load.down)
     if state.report.preparing:
         return "preparing", state.report.preparing
-    if load.refusals:
+    if load.shortages:
         return "full" if load.jobs or load.runners else "blocked", None
     return "ready", None

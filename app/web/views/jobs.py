@@ -12,15 +12,17 @@ from aiohttp import web
 from app.model.job import Feed, Job, Status
 from app.model.labels import Labels
 from app.model.merge import UNSTARTED
-from app.planner.matching import Catalog
+from app.model.reason import because
 from app.planner.result import Cause, Wait
+from app.planner.routing.matching import Catalog
+from app.status.wording import describe, next_step
 from app.store.overview import job_ids_of_run
 from app.web.paging import PageQuery
 from app.web.services import Services
 
 ID = r"[0-9]{1,18}"  # fits SQLite's integers
 
-_UNPLANNED = Wait(Cause.UNKNOWN, "It arrived after the latest plan.", "Look again in a moment.")
+_UNPLANNED = Wait(Cause.UNKNOWN, because("not-planned"))
 _JOB_URL = re.compile(rf"(?:(?:[0-9]|/actions)/jobs?/|(?<!/actions)/runs/|check_run_id=)({ID})\b")
 _RUN_URL = re.compile(rf"/actions/runs/({ID})\b")
 
@@ -71,7 +73,7 @@ class Jobs:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._now = services.clock.now()
-        self._repos = services.demand.roster.repos
+        self._repos = services.demand.repos.directory.repos
         self._waits = services.scaler.plan.waits
         snapshot = services.scaler.snapshot
         self._catalog = Catalog(services.settings.current, snapshot.hosts)
@@ -94,7 +96,7 @@ class Jobs:
         return await asyncio.to_thread(lambda: Counter(map(self.pool_of, queued)))
 
     def _copy(self) -> list[Job]:
-        return list(self._services.demand.jobs.values())
+        return list(self._services.demand.work.jobs.values())
 
     def _select(self, jobs: list[Job], query: JobQuery) -> list[Job]:
         if query.repo:
@@ -120,7 +122,7 @@ class Jobs:
         return {cause: found[cause] for cause in Cause if cause in found}
 
     async def get(self, job_id: int) -> JobView:
-        if job := await self._services.demand.job(job_id):
+        if job := await self._services.demand.work.job(job_id):
             return self.view(job)
         raise web.HTTPNotFound(text=f"Stablehand has not seen job {job_id}.")
 
@@ -128,10 +130,10 @@ class Jobs:
         """The job or the jobs of the run that an id or a pasted address names."""
         job_id, run_id = ids_in(text)
         demand = self._services.demand
-        if job_id is not None and (job := await demand.job(job_id)):
+        if job_id is not None and (job := await demand.work.job(job_id)):
             return [self.view(job)]
         ids = [] if run_id is None else await job_ids_of_run(self._services.database, run_id)
-        if jobs := [job for id in ids if (job := await demand.job(id))]:
+        if jobs := [job for id in ids if (job := await demand.work.job(id))]:
             return [self.view(job) for job in sorted(jobs, key=self._rank)]
         what = f"run {run_id}" if job_id is None else f"job {job_id}"
         raise web.HTTPNotFound(
@@ -154,8 +156,8 @@ class Jobs:
             conclusion=job.conclusion,
             pool=self.pool_of(job),
             cause=why.cause if why else None,
-            detail=why.detail if why else None,
-            next_step=why.next_step if why else None,
+            detail=describe(why.reason) if why else None,
+            next_step=next_step(why.reason) if why else None,
             queued_at=job.queued_at,
             started_at=job.started_at,
             completed_at=job.completed_at,
@@ -176,8 +178,8 @@ class Jobs:
         if job.runner_name in self._pools:
             return self._pools[job.runner_name]
         repo = self._repos.get(job.repo_id)
-        offers = self._catalog.fitting(job.labels)
-        return next((o.name for o in offers if repo and o.pool.serves(repo.name)), None)
+        candidates = self._catalog.fitting(job.labels)
+        return next((o.name for o in candidates if repo and o.pool.serves(repo.name)), None)
 
     def _rank(self, job: Job) -> tuple[int, float, int]:
         why = self._why(job)

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from app.model.directory import Certainty
 from app.model.labels import github_hosted
-from app.model.roster import Certainty
 from app.model.runner import State
 from app.planner.result import Cause
 from app.store.overview import recent_waits
@@ -19,7 +19,7 @@ DAY = 86400
 
 
 @dataclass(frozen=True)
-class Waits:
+class RecentWaits:
     """Of the self-hosted jobs that are running, or that finished in the last 24 hours."""
 
     jobs: int
@@ -38,7 +38,7 @@ class FleetStatus:
     running: int
     runners: Mapping[State, int]
     causes: Mapping[Cause, int]
-    waits: Waits | None
+    waits: RecentWaits | None
     hosts: Sequence[fleet.HostView]
     problems: Sequence[str]
     planned_at: float
@@ -67,7 +67,7 @@ async def fleet_status(services: Services, jobs: Jobs) -> FleetStatus:
         verdict=verdict(situation),
         autoscale=settings.autoscale,
         queued=services.scaler.plan.queued,
-        complete=services.demand.complete,
+        complete=services.demand.repos.complete,
         certainty=situation.certainty,
         running=situation.running,
         runners=dict(runners),
@@ -83,14 +83,16 @@ def problems(services: Services) -> list[str]:
     return [*services.settings.problems, *services.scaler.problems]
 
 
-async def _waits(services: Services) -> Waits | None:
+async def _waits(services: Services) -> RecentWaits | None:
     running = [
         job.started_at - job.queued_at
-        for job in services.demand.jobs.values()
+        for job in services.demand.work.jobs.values()
         if job.started_at and not github_hosted(job.labels)
     ]
     finished = await recent_waits(services.database, services.clock.now() - DAY)
     waits = sorted(max(0, wait) for wait in running + finished)
     if not waits:
         return None
-    return Waits(len(waits), *(waits[math.ceil(p * len(waits) / 100) - 1] for p in (50, 90, 99)))
+    return RecentWaits(
+        len(waits), *(waits[math.ceil(p * len(waits) / 100) - 1] for p in (50, 90, 99))
+    )

@@ -1,0 +1,1 @@
+"""The backends that give each runner a container: Docker and Kubernetes."""

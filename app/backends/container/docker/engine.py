@@ -1,0 +1,119 @@
+"""The connection to an engine: to the given address alone, with every failure a `BackendError`."""
+
+import asyncio
+import contextlib
+import ssl
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import aiohttp
+from aiodocker import Docker, DockerError
+
+from app.backends.base import BackendError, contained
+from app.model.host import Platform
+
+QUICK = 10.0  # seconds, for a question
+SLOW = 120.0  # seconds, for making or removing a container
+
+_UNREACHABLE = 900  # the status that aiodocker gives a failed connection
+_ARCHITECTURES = {"amd64": "X64", "arm64": "ARM64", "arm": "ARM"}
+
+
+@dataclass(frozen=True, slots=True)
+class EngineFacts:
+    product: str
+    platform: Platform
+    data_dir: Path
+
+    @property
+    def is_podman(self) -> bool:
+        return self.product.startswith("Podman")
+
+
+class Engine:
+    def __init__(self, url: str, tls_dir: Path | None) -> None:
+        self._url = url
+        self._tls_dir = tls_dir
+        self._client: Docker | None = None
+        self._facts: EngineFacts | None = None
+
+    @contextlib.asynccontextmanager
+    async def asking(self, seconds: float | None = QUICK) -> AsyncIterator[Docker]:
+        with contained(f"{self._url} does not answer as Docker does"), self._explained():
+            async with asyncio.timeout(seconds):
+                self._client = self._client or Docker(self._address, self._connector())
+                yield self._client
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except TimeoutError:
+            raise BackendError(f"the engine at {self._url} did not answer in time") from None
+        except DockerError as error:
+            if error.status == _UNREACHABLE:
+                reason = getattr(error.__context__, "strerror", None) or error.__context__
+                raise BackendError(f"the engine at {self._url} is unreachable: {reason}") from None
+            raise BackendError(error.message.strip()) from None
+        except (aiohttp.ClientError, OSError) as error:
+            raise BackendError(f"the engine at {self._url} cannot be used: {error}") from None
+
+    async def facts(self) -> EngineFacts:
+        """Asked once, since Podman is slow to answer."""
+        if self._facts is None:
+            async with self.asking() as docker:
+                version, info = await docker.version(), await docker.system.info()
+                name = version["Components"][0]["Name"].replace("Engine", "").strip() or "Docker"
+                self._facts = EngineFacts(
+                    product=f"{name} {version['Version']}",
+                    platform=Platform(arch=_ARCHITECTURES.get(version["Arch"], version["Arch"])),
+                    data_dir=Path(info["DockerRootDir"]),
+                )
+        return self._facts
+
+    async def close(self) -> None:
+        if self._client:
+            await self._client.close()
+            await self._client.connector.close()
+
+    @property
+    def _address(self) -> str:
+        return "unix://localhost" if self._url.startswith("unix://") else self._url.rstrip("/")
+
+    def _connector(self) -> aiohttp.BaseConnector:
+        """Without a limit on connections, because each runner holds some open."""
+        if self._url.startswith("unix://"):
+            return aiohttp.UnixConnector(self._url.removeprefix("unix://"), limit=0)
+        return aiohttp.TCPConnector(ssl=_tls(self._tls_dir), limit=0)
+
+
+def _tls(folder: Path | None) -> ssl.SSLContext:
+    if folder is None:
+        return ssl.create_default_context()
+    try:
+        context = ssl.create_default_context(cafile=folder / "ca.pem")
+        context.load_cert_chain(folder / "cert.pem", folder / "key.pem", password="")
+    except OSError as error:
+        raise BackendError(f"{folder} must hold ca.pem, cert.pem and key.pem: {error}") from None
+    # Python 3.13 alone demands extensions that a CA made by Docker's own manual lacks.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return context
+
+
+@contextlib.contextmanager
+def unless_missing() -> Iterator[None]:
+    try:
+        yield
+    except DockerError as error:
+        if error.status != 404:
+            raise
+
+
+async def engine_at(url: str, tls_dir: Path | None = None) -> str:
+    """The name and version of the engine that answers at `url`. Raises if none does."""
+    engine = Engine(url, tls_dir)
+    try:
+        return (await engine.facts()).product
+    finally:
+        await engine.close()

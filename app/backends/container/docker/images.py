@@ -1,0 +1,146 @@
+"""Keeps an image on the engine ahead of need, and removes only what it pulled there itself."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from typing import Any
+
+from aiodocker import Docker, DockerError
+
+from app.backends.base import BackendError
+from app.backends.container.docker.engine import SLOW, Engine, unless_missing
+from app.backends.container.docker.logins import full_name, login_for
+from app.backends.container.launch import OFFICIAL_IMAGE
+from app.model.units import size_text
+
+log = logging.getLogger(__name__)
+
+RETRY_AFTER = 30.0  # seconds, while the wanted image is missing
+REFRESH_AFTER = 3600.0
+STALLED_AFTER = 600.0  # Podman says nothing while it fetches a layer
+
+
+class Image:
+    """What is pulled also gets a tag in the repository `mark`, which is how it is known later."""
+
+    def __init__(self, engine: Engine, mark: str) -> None:
+        self._engine = engine
+        self._mark = mark
+        self.progress: str | None = None  # of the pull under way
+        self.failure: str | None = None  # of the last pull
+        self._prepared: str | None = None
+        self._pull: asyncio.Task[None] | None = None
+        self._pulled_at = float("-inf")
+
+    async def prepare(self, wanted: str) -> None:
+        """Waits for a pull only when there is nothing to run meanwhile."""
+        if wanted != self._prepared:
+            await self.close()
+            self._prepared, self.failure, self._pulled_at = wanted, None, float("-inf")
+        if not await self.check(wanted) and self._pull:
+            await asyncio.wait([self._pull])
+            if self.failure:
+                raise BackendError(self.failure)
+
+    async def check(self, wanted: str) -> str | None:
+        """The image to run now, if any. Once it has been prepared, this also keeps it fresh."""
+        usable = await self._usable(wanted)
+        age = time.monotonic() - self._pulled_at
+        if usable == wanted:
+            due = age > REFRESH_AFTER and not _never_moves(wanted)
+        else:
+            due = age > RETRY_AFTER
+        if due and wanted == self._prepared and not self.progress:
+            self.progress = f"pulling {wanted}"
+            self._pull = asyncio.create_task(self._fetch(wanted), name=self.progress)
+        return usable
+
+    async def close(self) -> None:
+        if self._pull:
+            self._pull.cancel()
+            await asyncio.wait([self._pull])
+        self.progress = None
+
+    async def _usable(self, wanted: str) -> str | None:
+        async with self._engine.asking() as docker:
+            return wanted if await _id_of(docker, wanted) else None
+
+    async def _fetch(self, wanted: str) -> None:
+        try:
+            async with self._engine.asking(None) as docker:
+                before = await _id_of(docker, wanted)
+                await self._download(docker, wanted)
+                after = (await docker.images.inspect(wanted))["Id"]
+                if after != before:
+                    log.info("Pulled %s", wanted)
+                    await docker.images.tag(after, self._mark, tag=after[-12:])
+            self.failure = None
+            await self._prune(keep=after)
+        except BackendError as error:
+            if self.failure is None:
+                log.warning("Cannot pull %s: %s", wanted, error)
+            self.failure = f"cannot pull {wanted}: {error}"
+        finally:
+            self.progress, self._pulled_at = None, time.monotonic()
+
+    async def _download(self, docker: Docker, wanted: str) -> None:
+        layers: dict[str, tuple[int, int]] = {}
+        # The official image is public, and its registry refuses even that to an expired login.
+        login = None if wanted.startswith(f"{OFFICIAL_IMAGE}:") else await login_for(wanted)
+        name = full_name(wanted) if login else wanted
+        async with asyncio.timeout(STALLED_AFTER) as stall:
+            async for event in docker.images.pull(name, auth=login, stream=True):
+                stall.reschedule(asyncio.get_running_loop().time() + STALLED_AFTER)
+                detail = event.get("progressDetail") or {}
+                if event.get("status") == "Downloading" and detail.get("total", 0) > 0:
+                    layers[event["id"]] = (detail.get("current", 0), detail["total"])
+                    done, total = map(sum, zip(*layers.values(), strict=True))
+                    self.progress = f"pulling {wanted}: {size_text(done)} of {size_text(total)}"
+
+    async def _prune(self, keep: str) -> None:
+        """One that is still in use keeps its mark, and goes after a later pull."""
+        async with self._engine.asking(SLOW) as docker:
+            for image in await docker.images.list(filters={"reference": self._mark}):
+                if image["Id"] != keep:
+                    with contextlib.suppress(DockerError):
+                        await self._remove(docker, image["Id"])
+
+    async def _remove(self, docker: Docker, image_id: str) -> None:
+        tags = _tags(await docker.images.inspect(image_id))  # a listing shows only those that match
+        marks = (tag for tag in tags if tag.startswith(f"{self._mark}:"))
+        for tag in (*filter(_is_official_version, tags), *marks):
+            await docker.images.delete(tag)
+
+
+class OfficialImage(Image):
+    """The default, for which another version will do while the current one cannot be had."""
+
+    async def _usable(self, wanted: str) -> str | None:
+        async with self._engine.asking() as docker:
+            images = await docker.images.list(filters={"reference": OFFICIAL_IMAGE})
+            versions = [tag for each in images for tag in _tags(each) if _is_official_version(tag)]
+        return wanted if wanted in versions else max(versions, key=_version, default=None)
+
+
+async def _id_of(docker: Docker, name: str) -> str | None:
+    with unless_missing():
+        return str((await docker.images.inspect(name))["Id"])
+    return None
+
+
+def _tags(image: dict[str, Any]) -> list[str]:
+    return image.get("RepoTags") or []
+
+
+def _is_official_version(name: str) -> bool:
+    repository, _, tag = name.rpartition(":")
+    return repository == OFFICIAL_IMAGE and all(part.isdecimal() for part in tag.split("."))
+
+
+def _version(name: str) -> list[int]:
+    return [int(part) for part in name.rpartition(":")[2].split(".")]
+
+
+def _never_moves(name: str) -> bool:
+    return "@" in name or _is_official_version(name)

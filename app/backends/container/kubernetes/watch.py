@@ -1,0 +1,100 @@
+"""A mirror of this host's Pods, which outlasts disconnects and expired resource versions."""
+
+import asyncio
+import json
+from collections.abc import Callable
+
+from app.backends.base import BackendError
+from app.backends.container.kubernetes.cluster import QUICK, SLOW, Cluster, Json
+from app.backends.container.kubernetes.status import Pod, read_pod
+
+WATCH_FOR = 60  # seconds; also how long a connection that died silently can go unnoticed
+RETRY_AFTER = 3.0
+PAUSE = 0.5  # between watches, in case a proxy ends each at once
+
+
+class PodWatch:
+    def __init__(self, cluster: Cluster, selector: str, changed: Callable[[], None]) -> None:
+        self._cluster = cluster
+        self._selector = selector
+        self._changed = changed
+        self._pods: dict[str, Pod] = {}
+        self._synced = False
+        self._problem: str | None = None
+        self._news = asyncio.Event()
+
+    async def run(self) -> None:
+        while True:
+            try:
+                with self._cluster.understood():
+                    version: str | None = await self._list()
+                while version:
+                    version = await self._watch(version)
+            except BackendError as error:
+                # Only a second failure in a row counts, since connections are often cut.
+                self._problem = None if self._synced else str(error)
+            self._synced = False
+            self._tell()
+            await asyncio.sleep(RETRY_AFTER if self._problem else PAUSE)
+
+    async def pods(self) -> dict[str, Pod]:
+        """By Pod name. Raises rather than return what may be stale."""
+        await self._until(lambda: self._synced or self._problem is not None, QUICK)
+        if not self._synced:
+            raise BackendError(self._problem)
+        return self._pods
+
+    async def seen(self, name: str) -> None:
+        await self._until(lambda: name in self._pods, SLOW)
+
+    async def _until(self, reached: Callable[[], bool], seconds: float) -> None:
+        try:
+            async with asyncio.timeout(seconds):
+                while not reached():
+                    await self._news.wait()
+        except TimeoutError:
+            raise BackendError("the cluster did not list its Pods in time") from None
+
+    async def _list(self) -> str:
+        listing = await self._cluster.call("GET", "pods", labelSelector=self._selector)
+        self._pods = {pod.name: pod for pod in map(read_pod, listing["items"])}
+        self._synced, self._problem = True, None
+        self._tell()
+        return str(listing["metadata"]["resourceVersion"])
+
+    async def _watch(self, version: str) -> str | None:
+        """The version to go on from, or None if it has expired."""
+        async with self._cluster.open(
+            "GET",
+            "pods",
+            WATCH_FOR + QUICK,
+            watch="true",
+            labelSelector=self._selector,
+            resourceVersion=version,
+            allowWatchBookmarks="true",
+            timeoutSeconds=WATCH_FOR,
+        ) as response:
+            async for line in response.content:
+                event = json.loads(line)
+                if event["type"] == "ERROR":
+                    return None
+                version = event["object"]["metadata"]["resourceVersion"]
+                if event["type"] != "BOOKMARK":
+                    self._apply(event["type"], event["object"])
+        await asyncio.sleep(PAUSE)
+        return version
+
+    def _apply(self, kind: str, manifest: Json) -> None:
+        pod = read_pod(manifest)
+        if kind == "DELETED":
+            self._pods.pop(pod.name, None)
+        elif self._pods.get(pod.name) == pod:
+            return
+        else:
+            self._pods[pod.name] = pod
+        self._tell()
+
+    def _tell(self) -> None:
+        self._news.set()
+        self._news.clear()
+        self._changed()

@@ -1,6 +1,0 @@
-"""A container for each runner, on Docker or Podman. Needs the `docker` extra."""
-
-from app.backends.docker.backend import DockerBackend
-from app.backends.docker.engine import engine_at
-
-__all__ = ["DockerBackend", "engine_at"]

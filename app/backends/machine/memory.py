@@ -1,0 +1,66 @@
+"""Memory pressure and swap traffic, in each kernel's own terms. What is missing reads as None."""
+
+import re
+import subprocess
+from pathlib import Path
+from typing import NamedTuple
+
+from app.model.host import Pressure
+
+# Percent of the last ten seconds in which some, or all, tasks were stalled waiting for memory.
+PSI_SOME_WARNING = 10
+PSI_FULL_CRITICAL = 25
+
+_MACOS_LEVELS = {"1": Pressure.NORMAL, "2": Pressure.WARNING, "4": Pressure.CRITICAL}
+
+
+class MemoryReading(NamedTuple):
+    pressure: Pressure | None
+    swapins: int | None  # pages since boot
+
+
+def parse_linux(psi: str, vmstat: str) -> MemoryReading:
+    stalls = dict(re.findall(r"^(some|full) avg10=(\d+\.\d+)", psi, re.MULTILINE))
+    if "some" not in stalls:
+        pressure = None
+    elif float(stalls.get("full", 0)) >= PSI_FULL_CRITICAL:
+        pressure = Pressure.CRITICAL
+    elif float(stalls["some"]) >= PSI_SOME_WARNING:
+        pressure = Pressure.WARNING
+    else:
+        pressure = Pressure.NORMAL
+    return MemoryReading(pressure, _counter("pswpin", vmstat))
+
+
+def parse_macos(level: str, vm_stat: str) -> MemoryReading:
+    return MemoryReading(_MACOS_LEVELS.get(level.strip()), _counter("Swapins:", vm_stat))
+
+
+def read_linux() -> MemoryReading:
+    # psutil's `sin` assumes 4 kB pages, and reads 0 when it cannot tell.
+    return parse_linux(_file("/proc/pressure/memory"), _file("/proc/vmstat"))
+
+
+def read_macos() -> MemoryReading:
+    # psutil's `sin` counts every page read from a file here, so it grows on a healthy machine.
+    level = _output("/usr/sbin/sysctl", "-n", "kern.memorystatus_vm_pressure_level")
+    return parse_macos(level, _output("/usr/bin/vm_stat"))
+
+
+def _counter(name: str, text: str) -> int | None:
+    found = re.search(rf"^{name}\s+(\d+)", text, re.MULTILINE)
+    return int(found[1]) if found else None
+
+
+def _file(path: str) -> str:
+    try:
+        return Path(path).read_text()
+    except OSError:
+        return ""
+
+
+def _output(*command: str) -> str:
+    try:
+        return subprocess.run(command, capture_output=True, text=True, timeout=5).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return ""

@@ -1,0 +1,84 @@
+"""Readings of this machine. One that cannot be taken is None, and never fails the others."""
+
+import asyncio
+import os
+import platform
+import shutil
+import time
+from collections import deque
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+import psutil
+
+from app.backends.machine import memory
+from app.model.host import Platform, Reading
+
+T = TypeVar("T")
+
+
+def this_platform() -> Platform:
+    machine = platform.machine().lower()
+    arm = "ARM" if machine.startswith("arm") else "X64"
+    arch = "ARM64" if machine in ("aarch64", "arm64") else arm
+    return Platform("macOS" if psutil.MACOS else "Linux", arch)
+
+
+class Rate:
+    """How fast a counter grew over the last minute, so that one burst does not shut the gate."""
+
+    WINDOW = 60
+    SHORTEST = 10
+
+    def __init__(self) -> None:
+        self._samples: deque[tuple[float, int]] = deque()
+
+    def update(self, now: float, count: int | None) -> float | None:
+        if count is None:
+            return None
+        samples = self._samples
+        if samples and count < samples[-1][1]:
+            samples.clear()
+        samples.append((now, count))
+        while len(samples) > 1 and now - samples[1][0] >= self.WINDOW:
+            samples.popleft()
+        since, before = samples[0]
+        return (count - before) / (now - since) if now - since >= self.SHORTEST else None
+
+
+class Meter:
+    """Keep one and read it regularly: the swap-in rate needs earlier readings."""
+
+    def __init__(self) -> None:
+        self._swapins = Rate()
+        self._turn = asyncio.Lock()
+
+    async def read(self, disk_path: Path | None) -> Reading:
+        async with self._turn:
+            return await asyncio.to_thread(self._read, disk_path)
+
+    def _read(self, disk_path: Path | None) -> Reading:
+        pressure, swapins = memory.read_macos() if psutil.MACOS else memory.read_linux()
+        return Reading(
+            cores=os.cpu_count(),
+            load=_measured(lambda: os.getloadavg()[0]),
+            free_disk=_measured(lambda: _free_disk(disk_path)) if disk_path else None,
+            pressure=pressure,
+            memory_free_percent=_measured(lambda: 100 - psutil.virtual_memory().percent),
+            swapins_per_s=self._swapins.update(time.monotonic(), swapins),
+            swap_used=_measured(lambda: psutil.swap_memory().used),
+        )
+
+
+def _free_disk(path: Path) -> int:
+    """A folder that is still to be made will be on the disk of its nearest ancestor."""
+    nearest = next(folder for folder in (path, *path.parents) if os.access(folder, os.F_OK))
+    return shutil.disk_usage(nearest).free
+
+
+def _measured(read: Callable[[], T]) -> T | None:
+    try:
+        return read()
+    except OSError:
+        return None

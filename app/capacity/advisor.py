@@ -1,0 +1,149 @@
+"""Keeps capacity advice fresh in the background, scores the forecast, and asks for warm runners.
+
+Readers get the last result and never wait. The history is read again only when it, the settings or
+the hour has changed, and seldom enough to cost about a hundredth of one core.
+"""
+
+import asyncio
+import logging
+from collections.abc import Mapping, Sequence
+
+from app.capacity.advice import Advice
+from app.capacity.child import ChildFailed, in_child
+from app.capacity.forecast.model import SCORED_PERIOD, Score, expected_by_hour
+from app.capacity.forecast.prewarm import Prewarmer
+from app.capacity.study import Study
+from app.capacity.whatif.service import Replays, platforms
+from app.capacity.work import HOUR, hour_of
+from app.clock import Clock, Signal
+from app.demand import Demand
+from app.model.host import HostState
+from app.planner.snapshot import Snapshot, Warm
+from app.settings import Settings
+from app.settings.live import LiveSettings
+from app.store import history
+from app.store.database import Database, StoreError
+from app.store.forecast import ForecastStore
+from app.store.settings import Facts
+
+log = logging.getLogger(__name__)
+
+TICK = 10.0
+REST_PER_SECOND_OF_WORK = 100
+STUDY_TIMEOUT = 1800.0
+SIMULATED = "capacity.simulated"
+_WANTS = "capacity.wants"
+
+
+class Advisor:
+    def __init__(
+        self, database: Database, demand: Demand, settings: LiveSettings, clock: Clock
+    ) -> None:
+        self.advice = Advice()
+        self.score = Score()
+        self.wants: Mapping[tuple[str, int], int] = {}
+        self.simulated = False
+        self.problem: str | None = None
+        self.changed = Signal()
+        self.prewarmer = Prewarmer()
+        self.replays = Replays(self.changed)
+        self.progress_at = clock.monotonic()
+        self._path = database.path
+        self._facts = Facts(database)
+        self._forecasts = ForecastStore(database)
+        self._demand = demand
+        self._settings = settings
+        self._clock = clock
+        self._hosts: Mapping[str, HostState] = {}
+        self._studied: object = None
+        self._wake = asyncio.Event()
+        settings.changed.connect(self._wake.set)
+
+    def warm(self, snapshot: Snapshot, settings: Settings) -> Sequence[Warm]:
+        self._hosts = snapshot.hosts
+        return self.prewarmer.sweep(self.advice.windows, self.score, snapshot, settings)
+
+    async def prune(self, before: float, limit: int) -> int:
+        """The gate's scores stay, however short the retention."""
+        return await self._forecasts.prune(min(before, self._clock.now() - SCORED_PERIOD), limit)
+
+    async def run(self) -> None:
+        due, seen = 0.0, None
+        try:
+            while True:
+                began = self.progress_at = self._clock.monotonic()
+                if (outlook := self._outlook()) != seen or began >= due:
+                    seen = outlook
+                    await self._refresh_or_report()
+                    ended = self._clock.monotonic()
+                    due = ended + (ended - began) * REST_PER_SECOND_OF_WORK
+                await self._clock.wait(self._wake, TICK)
+        finally:
+            await self.replays.stop()
+
+    def _outlook(self) -> object:
+        """What advice depends on, besides the history."""
+        settings = self._settings.current
+        labels = {name: host.labels for name, host in settings.hosts.items()}
+        hosts = (labels, platforms(settings, self._hosts))
+        return hour_of(self._clock.now()), settings.pools, hosts, settings.prewarm.lead
+
+    async def _refresh_or_report(self) -> None:
+        problem = None
+        try:
+            async with asyncio.timeout(STUDY_TIMEOUT):
+                await self.refresh()
+        except (StoreError, ChildFailed, TimeoutError) as error:
+            problem = f"The history could not be read: {str(error) or 'it took too long'}"
+            if problem != self.problem:
+                log.error("%s", problem)
+        if problem != self.problem:
+            self.problem = problem
+            self.changed.send()
+
+    async def refresh(self) -> None:
+        """Bring the advice up to date, unless it already is."""
+        if self.advice.at is None:
+            kept = await self._facts.get(_WANTS) or []
+            self.wants = {(pool, repo_id): want for pool, repo_id, want in kept}
+        if await self._forecasts.note_second_runners():
+            self._studied = None
+        crons = await self._demand.backfills.cron_lines()
+        extent = await asyncio.to_thread(history.extent, self._path)
+        names = [repo.name for repo in self._demand.repos.directory.repos.values()]
+        if (basis := (self._outlook(), extent, crons, names)) == self._studied:
+            return
+        settings, now = self._settings.current, self._clock.now()
+        advice = Advice(now)
+        if crons or any(extent):
+            hosts = platforms(settings, self._hosts)
+            advice = await self._study(Study(self._path, settings, hosts, crons, now))
+            await self._record(advice, hour_of(now) + HOUR)
+        await self._adopt(advice, now)
+        self._studied = basis
+
+    async def _study(self, study: Study) -> Advice:
+        """A long study on a busy machine is not a stalled loop; its own timeout bounds it."""
+        task = asyncio.create_task(in_child(study), name="capacity study")
+        try:
+            while not task.done():
+                await asyncio.wait([task], timeout=TICK)
+                self.progress_at = self._clock.monotonic()
+            return task.result()
+        finally:
+            task.cancel()
+            await asyncio.wait([task])
+
+    async def _record(self, advice: Advice, next_hour: int) -> None:
+        expected = expected_by_hour(advice.windows).get(next_hour, {})
+        await self._forecasts.predict(next_hour, [(*line, n) for line, n in expected.items()])
+        await self._forecasts.score(advice.scores)
+
+    async def _adopt(self, advice: Advice, now: float) -> None:
+        if (wants := advice.wants) != self.wants:
+            # Kept, so that they cap growth from the first plan after a restart.
+            await self._facts.put(_WANTS, [(*key, want) for key, want in wants.items()])
+        self.score = Score(*await self._forecasts.totals(now - SCORED_PERIOD))
+        self.simulated = bool(await self._facts.get(SIMULATED))
+        self.advice, self.wants = advice, wants
+        self.changed.send()

@@ -1,0 +1,1 @@
+"""When bursts will come, and runners ahead of them."""

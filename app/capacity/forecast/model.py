@@ -1,0 +1,200 @@
+"""A lookup table of bursts by weekday and hour, and how its predictions are scored.
+
+Hours are UTC, unless a line's bursts are seen to move with daylight saving. A forecast reads only
+the weeks before the moment at which it is made.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import UTC, datetime, tzinfo
+from functools import lru_cache
+from math import comb
+from statistics import median_low
+from typing import Literal, NamedTuple
+from zoneinfo import ZoneInfo
+
+from cronsim import CronSim, CronSimError
+
+from app.capacity.work import DAY, HOUR, WEEK, Line, hour_of
+
+BURST = 2  # jobs at once
+WEEKS_NEEDED = 3
+WEEKS_READ = 8
+
+# Only the days on which clocks change matter, so one zone stands for all that share them.
+CLOCKS = {
+    "Europe": ZoneInfo("Europe/Berlin"),
+    "North America": ZoneInfo("America/New_York"),
+    "Australia": ZoneInfo("Australia/Sydney"),
+}
+CLEARLY_BETTER = 1.1  # how much more the weeks must agree by such a clock than by UTC
+
+SCORED_PERIOD = 28 * DAY
+MIN_PRECISION = 0.70
+MIN_RECALL = 0.50
+MIN_WINDOWS = 20
+
+Peaks = Mapping[Line, Mapping[int, int]]  # the most jobs at once, by the start of the hour
+
+
+class Schedule(NamedTuple):
+    """A cron line, and the jobs that its workflow gives one line."""
+
+    line: Line
+    cron: str
+    zone: tzinfo
+    workflow: str
+    jobs: int
+
+
+class Prediction(NamedTuple):
+    """A prediction for the hour in which `start` falls."""
+
+    start: float
+    line: Line
+    peak: int
+    weeks: int  # that showed a burst at this time
+    schedule: Schedule | None = None
+    clock: str | None = None  # whose daylight saving those weeks followed
+
+    @property
+    def confidence(self) -> Literal["medium", "high"]:
+        return "high" if self.schedule or self.weeks >= 2 * WEEKS_NEEDED else "medium"
+
+    @property
+    def basis(self) -> str:
+        seen = f"a burst in {self.weeks} of the last {WEEKS_READ} weeks"
+        if self.clock:
+            seen += f", moving with daylight saving in {self.clock}"
+        if not self.schedule:
+            return seen
+        cron = f"cron {self.schedule.cron} ({self.schedule.zone}) in {self.schedule.workflow}"
+        return f"{cron}, and {seen}" if self.weeks else cron
+
+
+class Score(NamedTuple):
+    hits: int = 0
+    false_alarms: int = 0
+    missed: int = 0  # bursts that were not predicted
+
+    @property
+    def windows(self) -> int:
+        return self.hits + self.false_alarms + self.missed
+
+    @property
+    def precision(self) -> float | None:
+        predicted = self.hits + self.false_alarms
+        return self.hits / predicted if predicted else None
+
+    @property
+    def recall(self) -> float | None:
+        bursts = self.hits + self.missed
+        return self.hits / bursts if bursts else None
+
+    @property
+    def opens_gate(self) -> bool:
+        accurate = (self.precision or 0) >= MIN_PRECISION and (self.recall or 0) >= MIN_RECALL
+        return accurate and self.windows >= MIN_WINDOWS
+
+
+def cron_fault(cron: str, timezone: str | None) -> str | None:
+    """Why a cron line cannot be used, if it cannot."""
+    try:
+        zone = ZoneInfo(timezone or "UTC")
+    except (KeyError, ValueError, OSError):
+        return "its time zone is unknown"
+    try:
+        CronSim(cron, datetime.fromtimestamp(0, zone))
+    except CronSimError as error:
+        return str(error).lower()
+    return None if len(cron.split()) == 5 else "it needs five fields"
+
+
+def predict(peaks: Peaks, schedules: Iterable[Schedule], start: int) -> list[Prediction]:
+    """The windows of the week that begins with the hour `start`, soonest first."""
+    windows = {
+        (hour_of(window.start), line): window
+        for line, by_hour in peaks.items()
+        for window in _learned(line, by_hour, start)
+    }
+    scheduled: dict[tuple[int, Line], Prediction] = {}
+    for schedule in schedules:
+        for at in _first_in_each_hour(schedule, start):
+            key = (hour_of(at), schedule.line)
+            known = scheduled.get(key) or windows.get(key) or Prediction(at, schedule.line, 0, 0)
+            if key not in scheduled or at < known.start:
+                known = known._replace(start=at, schedule=schedule)
+            scheduled[key] = known._replace(peak=max(known.peak, schedule.jobs))
+    return sorted((windows | scheduled).values(), key=lambda w: (w.start, w.line.repo_id))
+
+
+def _learned(line: Line, peaks: Mapping[int, int], start: int) -> Iterator[Prediction]:
+    first = start - WEEKS_READ * WEEK
+    bursts = {hour: peak for hour, peak in peaks.items() if peak >= BURST and first <= hour < start}
+    changing = [c for c in CLOCKS if _local(first, c) - first != _local(start, c) - start]
+    tables = {clock: _by_hour_of_week(bursts, clock) for clock in (None, *changing)}
+    clock = max(tables, key=lambda c: _agreement(tables[c]) * (1 if c else CLEARLY_BETTER))
+    for hour in range(start, start + WEEK, HOUR):
+        seen = tables[clock].get(_local(hour, clock) % WEEK, ())
+        if len(seen) >= WEEKS_NEEDED:
+            yield Prediction(hour, line, median_low(seen), len(seen), clock=clock)
+
+
+@lru_cache(maxsize=8192)
+def _local(hour: int, clock: str | None) -> int:
+    offset = datetime.fromtimestamp(hour, CLOCKS[clock]).utcoffset() if clock else None
+    return hour + int(offset.total_seconds()) if offset else hour
+
+
+def _by_hour_of_week(bursts: Mapping[int, int], clock: str | None) -> dict[int, list[int]]:
+    table = defaultdict(list)
+    for hour, peak in {_local(hour, clock): peak for hour, peak in bursts.items()}.items():
+        table[hour % WEEK].append(peak)
+    return table
+
+
+def _agreement(table: Mapping[int, list[int]]) -> int:
+    """How many pairs of bursts share a weekday and hour."""
+    return sum(comb(len(seen), 2) for seen in table.values())
+
+
+def _first_in_each_hour(schedule: Schedule, start: int) -> Iterator[float]:
+    hour = start
+    while hour < start + WEEK:
+        fires = next(CronSim(schedule.cron, datetime.fromtimestamp(hour - 1, schedule.zone)), None)
+        if fires is None or (at := fires.timestamp()) >= start + WEEK:
+            return
+        if at >= hour:  # not so when the clocks go back and an hour repeats
+            yield at
+        hour = max(hour, hour_of(at)) + HOUR
+
+
+def score(predicted: Mapping[Line, int], peaks: Peaks, hour: int) -> Score:
+    """Hold one hour's expected peaks against what came. A cron line may promise a single job."""
+    came = {line: by_hour[hour] for line, by_hour in peaks.items() if hour in by_hour}
+    hits = sum(came.get(line, 0) >= min(peak, BURST) for line, peak in predicted.items())
+    missed = sum(peak >= BURST and line not in predicted for line, peak in came.items())
+    return Score(hits, len(predicted) - hits, missed)
+
+
+def expected_by_hour(windows: Iterable[Prediction]) -> dict[int, dict[Line, int]]:
+    expected: dict[int, dict[Line, int]] = defaultdict(dict)
+    for window in windows:
+        expected[hour_of(window.start)][window.line] = window.peak
+    return dict(expected)
+
+
+def score_week(peaks: Peaks, start: int) -> dict[int, Score]:
+    """Predict a past week from the weeks before it alone, and score each of its hours."""
+    expected = expected_by_hour(predict(peaks, (), start))
+    hours = range(start, start + WEEK, HOUR)
+    return {hour: score(expected.get(hour, {}), peaks, hour) for hour in hours}
+
+
+def heat_map(windows: Iterable[Prediction]) -> list[list[int]]:
+    """Expected jobs at once over all repos, by weekday from Monday, then by hour."""
+    days = [[0] * 24 for _ in range(7)]
+    for window in windows:
+        when = datetime.fromtimestamp(window.start, UTC)
+        days[when.weekday()][when.hour] += window.peak
+    return days

@@ -1,0 +1,1 @@
+"""How many runners a repo needs, and how many jobs a host can bear."""

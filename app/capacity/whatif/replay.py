@@ -1,0 +1,263 @@
+"""Jobs played through the real planner, event by event, on a virtual clock.
+
+This stands in for GitHub and the backends: runners listen after a fixed start-up time and take the
+oldest job that fits.
+"""
+
+import heapq
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import count
+
+from app.capacity.whatif.backlog import Backlog
+from app.capacity.whatif.scenario import ReplayFleet, Scenario
+from app.capacity.whatif.tally import Tally
+from app.capacity.work import DAY, Work
+from app.model.host import HostState
+from app.model.job import Job, Status
+from app.model.labels import Labels
+from app.model.reason import because
+from app.model.runner import Kind, Runner, State
+from app.planner import Plan, plan
+from app.planner.result import Cause, Launch
+from app.planner.snapshot import PlannerState, Snapshot
+from app.settings import Settings
+
+PATIENCE = 8 * DAY  # with nothing running or to come; long enough for any weekly schedule
+_A_MOMENT = 0.001  # for a timer that rounding has left a hair short
+_OWN_CAUSES = (Cause.PACING, Cause.UNSERVED)  # which say nothing of the next repo in line
+
+
+def replay(
+    work: Sequence[Work], settings: Settings, fleet: ReplayFleet, progress: Callable[[int], None]
+) -> Tally:
+    """`work` is oldest first. `progress` hears how many jobs are done with, now and then."""
+    return _Replay(work, settings, fleet).run(progress)
+
+
+class _Replay:
+    def __init__(self, work: Sequence[Work], settings: Settings, fleet: ReplayFleet) -> None:
+        self.stage = Scenario(work, settings, fleet)
+        self.settings = self.stage.settings
+        self.work, self.startup = work, fleet.startup
+        self.now = self.active_at = work[0].queued_at if work else 0.0
+        self.tally = Tally()
+        self.arrived = 0
+        self.runner_seconds = 0.0
+        self.backlog = Backlog(self.stage)
+        self.runners: dict[str, Runner] = {}
+        self.idle: dict[str, None] = {}  # names, the longest idle first
+        self.held: dict[str, Job] = {}  # by the job hooks, in order; by runner name
+        self.running: Counter[bool] = Counter()  # by whether the job hooks count them
+        self.events: list[tuple[float, int, Callable[[], None]]] = []
+        self.serial = count()
+        self.state = PlannerState()
+        self.review_at: float | None = self.now
+        for target_name, runner in fleet.kept:
+            self._keep(runner, target_name)
+
+    def _keep(self, runner: Runner, target_name: str) -> None:
+        target = self.stage.directory.target_named(target_name)
+        if target and runner.host in self.settings.hosts:
+            pool = self.settings.pools.get(runner.pool or "")
+            name, recipe = f"runner-{next(self.serial)}", pool.recipe if pool else ""
+            self.runners[name] = Runner(
+                *(name, runner.kind, runner.pool, runner.host, target, runner.labels),
+                *(State.IDLE, self.now, self.now),
+                recipe=recipe,
+            )
+            self.idle[name] = None
+
+    def run(self, progress: Callable[[int], None]) -> Tally:
+        for step in count():
+            if (at := self._next_moment()) is None:
+                break
+            self.runner_seconds += len(self.runners) * (at - self.now)
+            self.now = at
+            self._arrive()
+            while self.events and self.events[0][0] <= at:
+                heapq.heappop(self.events)[2]()
+            self._hand_out()
+            self._admit()
+            self.review_at = None
+            if not self._is_full():
+                self._plan()
+            if step % 100 == 0:
+                progress(self.tally.settled)
+        self._give_up()
+        return self.tally
+
+    def _next_moment(self) -> float | None:
+        moments = [self.events[0][0]] if self.events else []
+        if self.arrived < len(self.work):
+            moments.append(self.work[self.arrived].queued_at)
+        elif self._is_over():
+            return None
+        if self.review_at is not None:
+            moments.append(self.review_at)
+        return min(moments, default=None)
+
+    def _is_over(self) -> bool:
+        """With no job to come: whether all are done, or the rest have waited in vain."""
+        at_work = self.running.total() or self.held
+        return not at_work and (not self.backlog.queues or self.now > self.active_at + PATIENCE)
+
+    def _after(self, seconds: float, event: Callable[[], None]) -> None:
+        heapq.heappush(self.events, (self.now + seconds, next(self.serial), event))
+
+    def _arrive(self) -> None:
+        while self.arrived < len(self.work) and self.work[self.arrived].queued_at <= self.now:
+            repo, labels, queued_at, _ = self.work[self.arrived]
+            id = self.stage.repo_ids[repo]
+            job = Job(self.arrived, id, id, "", labels, Status.QUEUED, queued_at)
+            if self._could_run(job):
+                self.backlog.add(job)
+            else:
+                reason = because("nothing-fits", labels=labels)
+                self.tally.unserved(self.stage.repo_name(job), reason)
+            self.arrived += 1
+            self._note_activity()
+
+    def _note_activity(self) -> None:
+        """Runner time counts up to the last job, and not while the rest wait in vain."""
+        self.active_at = self.now
+        self.tally.runner_seconds = self.runner_seconds
+
+    def _could_run(self, job: Job) -> bool:
+        return bool(
+            self.stage.group_of(job.repo_id, job.labels).pools
+            or any(self.stage.takes(runner, job) for runner in self.runners.values())
+        )
+
+    def _hand_out(self) -> None:
+        for name in list(self.idle) if self.backlog.queues else ():
+            if job := self.backlog.take_for(self.runners[name]):
+                self._take(self.runners[name], job)
+
+    def _take(self, runner: Runner, job: Job) -> None:
+        del self.idle[runner.name]
+        self.runners[runner.name] = replace(
+            runner, state=State.BUSY, state_since=self.now, job_id=job.id, last_job_at=self.now
+        )
+        if self.settings.admission.mode == "enforce" and self._has_hooks(runner.name):
+            self.held[runner.name] = job
+        else:
+            self._start(runner.name, job)
+
+    def _has_hooks(self, runner_name: str) -> bool:
+        return self.settings.hosts[self.runners[runner_name].host].backend == "process"
+
+    def _admit(self) -> None:
+        """What the job hooks do: first come, first served, and nobody waits past `max_wait`."""
+        admission = self.settings.admission
+        for name, job in list(self.held.items()):
+            since = self.runners[name].state_since
+            limit = admission.max_concurrent or self.settings.local_ceiling
+            if self.running[True] < limit or self.now >= since + admission.max_wait:
+                del self.held[name]
+                self._start(name, job)
+            elif since == self.now:
+                self._after(admission.max_wait, self._admit)
+
+    def _start(self, name: str, job: Job) -> None:
+        self.running[self._has_hooks(name)] += 1
+        self.tally.started(
+            self.stage.repo_name(job), self.now - job.queued_at, self.running.total()
+        )
+        self._after(self.work[job.id].duration, partial(self._finish, name))
+
+    def _finish(self, name: str) -> None:
+        self.running[self._has_hooks(name)] -= 1
+        self._note_activity()
+        if self.runners[name].kind is Kind.EPHEMERAL:
+            del self.runners[name]
+        else:
+            self._listen(name)
+
+    def _listen(self, name: str) -> None:
+        if runner := self.runners.get(name):
+            self.runners[name] = replace(
+                runner, state=State.IDLE, state_since=self.now, job_id=None
+            )
+            self.idle[name] = None
+
+    def _is_full(self) -> bool:
+        """Whether each slot is taken and no runner idles, which leaves a plan nothing to do."""
+        taken = len(self.runners) >= self.stage.slots
+        return taken and not self.idle and self.stage.all_ephemeral
+
+    def _front(self) -> list[Job]:
+        # Enough to cover every free runner, fill every free slot and be a burst.
+        busy = self.running.total() + len(self.held)
+        depth = len(self.runners) - busy + max(0, self.stage.slots - busy) + self.stage.margin
+        supplied = {r.target.id for r in self.runners.values() if r.target.scope == "repo"}
+        return self.backlog.front(depth, supplied, self._not_yet)
+
+    def _not_yet(self, pool: str, jobs: list[Job]) -> set[Labels]:
+        """The queues that `pool` would leave waiting even with no other repo or runner there."""
+        state = PlannerState(grown_at=self.state.grown_at)
+        alone = plan(self._snapshot(jobs, [], state), self.stage.paced[pool])
+        if alone.launches:
+            return set()
+        stuck = {job.labels for job in jobs if alone.waits[job.id].cause in _OWN_CAUSES}
+        if stuck and alone.review_at:
+            due = max(alone.review_at - self.now, _A_MOMENT)
+            self._after(due, partial(self.backlog.line_up, jobs[0].repo_id))
+        return stuck
+
+    def _snapshot(self, jobs: list[Job], runners: list[Runner], state: PlannerState) -> Snapshot:
+        return Snapshot(
+            now=self.now,
+            directory=self.stage.directory,
+            hosts={
+                host: HostState(report, self.now) for host, report in self.stage.reports.items()
+            },
+            jobs=jobs,
+            runs=self.stage.runs,
+            coverage=self.stage.coverage,
+            runners=runners,
+            state=state,
+            runner_groups=self.stage.groups,
+            wants=self.stage.wants,
+        )
+
+    def _plan_for(self, jobs: list[Job]) -> Plan:
+        return plan(self._snapshot(jobs, list(self.runners.values()), self.state), self.settings)
+
+    def _plan(self) -> None:
+        result = self._plan_for(self._front())
+        self.state = result.state
+        for retirement in result.retirements:
+            if retirement.runner.state is not State.BUSY:
+                del self.runners[retirement.runner.name]
+                self.idle.pop(retirement.runner.name, None)
+        for launch in result.launches:
+            self._launch(launch)
+        self.review_at = result.review_at
+        # Slots are free at once, and a persistent pool grows by one runner for each plan.
+        if result.retirements or any(
+            self.settings.pools[n.pool].persistent for n in result.launches
+        ):
+            self.review_at = self.now
+        elif self.review_at is not None and self.review_at <= self.now:
+            self.review_at = self.now + _A_MOMENT
+
+    def _launch(self, launch: Launch) -> None:
+        pool, name = self.settings.pools[launch.pool], f"runner-{next(self.serial)}"
+        self.runners[name] = Runner(
+            *(name, Kind(pool.lifecycle), launch.pool, launch.host, launch.target, launch.labels),
+            *(State.STARTING, self.now, self.now),
+            recipe=pool.recipe,
+        )
+        self._after(self.startup, partial(self._listen, name))
+        if launch.target.scope == "repo":
+            self.backlog.served(launch.target.id, self.now)
+
+    def _give_up(self) -> None:
+        queues = [queue for repo in self.backlog.queues.values() for queue in repo.values()]
+        waits = self._plan_for([queue[0] for queue in queues]).waits
+        for queue in queues:
+            reason = waits[queue[0].id].reason
+            self.tally.unserved(self.stage.repo_name(queue[0]), reason, len(queue))

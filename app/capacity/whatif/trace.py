@@ -1,0 +1,147 @@
+"""The trace format. A file is read as it was meant, or refused with the line and the cause."""
+
+import contextlib
+import csv
+import re
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from functools import cache
+from itertools import islice
+from operator import attrgetter
+
+from app.capacity.whatif.cells import Durations, Times, shown
+from app.capacity.work import DAY, Work
+from app.model.labels import Labels
+
+REQUIRED = ("repo", "labels", "queued_at", "duration_s")
+COLUMNS = (*REQUIRED, "run_id", "name")
+
+MAX_BYTES = 200_000_000
+MAX_JOBS = 1_000_000
+MAX_DAYS = 1000
+
+_LINES_BEFORE_HEADER = 20
+_FORMULA_START = ("=", "+", "-", "@", "'")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
+
+
+class TraceError(Exception):
+    """One line that says where a trace is wrong, and how."""
+
+
+def trace_row(work: Work, run_id: int, name: str) -> list[object]:
+    queued_at = datetime.fromtimestamp(work.queued_at, UTC).isoformat().replace("+00:00", "Z")
+    duration = f"{work.duration:.2f}".rstrip("0").removesuffix(".")
+    repo, labels = _inert(work.repo), _inert(",".join(work.labels))
+    return [repo, labels, queued_at, duration, run_id, _inert(name)]
+
+
+def _inert(text: str) -> str:
+    """A leading apostrophe makes a spreadsheet take a cell as text, whatever follows."""
+    text = _CONTROL.sub(" ", text)
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_START) else text
+
+
+def _as_written(cell: str) -> str:
+    return cell[1:] if cell[:1] == "'" and cell[1:].lstrip().startswith(_FORMULA_START) else cell
+
+
+def read_trace(text: Iterable[str]) -> list[Work]:
+    """The jobs in a trace's lines, oldest first."""
+    jobs = sorted(_jobs(iter(text)), key=attrgetter("queued_at"))
+    if not jobs:
+        raise TraceError("it has a header but no jobs")
+    if jobs[-1].queued_at - jobs[0].queued_at > MAX_DAYS * DAY:
+        first, last = (datetime.fromtimestamp(jobs[i].queued_at, UTC).date() for i in (0, -1))
+        raise TraceError(f"it runs from {first} to {last}; a trace spans {MAX_DAYS:,} days at most")
+    return jobs
+
+
+def _jobs(lines: Iterator[str]) -> Iterator[Work]:
+    header_line, delimiter, header = _find_header(lines)
+    places = [header.index(column) for column in REQUIRED]
+    repo_of, labels_of = cache(_repo), cache(_labels)  # so that equal values share their memory
+    rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    times, durations = Times(), Durations(delimiter)
+    line, repos, label_sets = header_line + 1, [], []
+    try:
+        for row in rows:
+            if _is_job(row, header):
+                _check_width(row, header, max(places))
+                repo, labels, queued_at, duration = (row[place].strip() for place in places)
+                repos.append(repo_of(repo))
+                label_sets.append(labels_of(labels))
+                times.add(line, queued_at)
+                durations.add(line, duration)
+                if len(repos) > MAX_JOBS:
+                    raise ValueError(f"a trace holds {MAX_JOBS:,} jobs at most")
+            line = header_line + rows.line_num + 1
+    except csv.Error as error:
+        raise TraceError(f"line {line}: not valid CSV, check its quotes ({error})") from None
+    except ValueError as error:
+        raise TraceError(f"line {line}: {error}") from None
+    try:
+        return map(Work, repos, label_sets, times.values(), durations.values())
+    except ValueError as error:
+        raise TraceError(str(error)) from None
+
+
+def _is_job(row: list[str], header: list[str]) -> bool:
+    """False for an empty row, a row of totals, and the header again where files were joined."""
+    text = "".join(row)
+    if "/" in text:  # as in every repo's name
+        return True
+    is_total = any(_TOTAL.fullmatch(cell.strip()) for cell in row[:1]) and ":" not in "".join(
+        row[1:]
+    )
+    return bool(text.strip()) and not is_total and _names(row) != header
+
+
+def _names(row: list[str]) -> list[str]:
+    return ["_".join(cell.strip("\ufeff").lower().replace("-", " ").split()) for cell in row]
+
+
+def _find_header(lines: Iterator[str]) -> tuple[int, str, list[str]]:
+    """The header may follow a title, and it shows which delimiter the file uses."""
+    nearest: list[str] = []
+    for number, line in enumerate(islice(lines, _LINES_BEFORE_HEADER), 1):
+        if "\0" in line:
+            raise TraceError(f"line {number}: not UTF-8 text; save it as CSV in UTF-8")
+        for delimiter in ",;\t|":
+            with contextlib.suppress(csv.Error):
+                header = _names(
+                    next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+                )
+                found = [column for column in header if column in REQUIRED]
+                if len(found) > len(set(found)) > 1:
+                    raise TraceError(f"line {number}: {max(found, key=found.count)} is there twice")
+                if len(set(found)) == len(REQUIRED):
+                    return number, delimiter, header
+                if len(found) > len(nearest):
+                    nearest, nearest_line = found, number
+    if nearest:
+        missing = ", ".join(column for column in REQUIRED if column not in nearest)
+        raise TraceError(f"line {nearest_line}: the header lacks {missing}")
+    raise TraceError(f"line 1: no header; a trace is CSV that starts with {','.join(REQUIRED)}")
+
+
+def _check_width(row: list[str], header: list[str], last_needed: int) -> None:
+    if len(row) <= last_needed:
+        raise ValueError(f"it ends before its {header[last_needed]}")
+    if "".join(row[len(header) :]).strip():
+        raise ValueError(
+            f"it has {len(row)} cells under a header of {len(header)}; quote any that hold a comma"
+        )
+
+
+def _repo(cell: str) -> str:
+    if not re.fullmatch(r"[\w.-]+/[\w.-]+", name := _as_written(cell)):
+        raise ValueError(f"repo {shown(cell)} should be owner/name")
+    return name
+
+
+def _labels(cell: str) -> Labels:
+    if "\ufffd" in cell:
+        raise ValueError(f"labels {shown(cell)} are not UTF-8 text; save the file as UTF-8")
+    return tuple(filter(None, map(str.strip, _as_written(cell).split(","))))

@@ -1,0 +1,171 @@
+"""Open work in memory, and the batch of changes that joins it only once it is committed."""
+
+from collections import defaultdict
+from dataclasses import replace
+from typing import Any
+
+from cachetools import FIFOCache
+
+from app.model.job import Feed, Job, Run, Status, StatusChange
+from app.model.merge import (
+    PRESUMED,
+    Observation,
+    Recheck,
+    has_ended,
+    merge_job,
+    merge_run,
+    recheck_after,
+)
+from app.store.jobs import LONG_AGO, JobRecord
+
+
+class Mirror:
+    def __init__(self) -> None:
+        self.records: dict[int, JobRecord] = {}
+        self.jobs: dict[int, Job] = {}
+        self.runs: dict[int, Run] = {}
+        self.by_repo: dict[int, dict[int, set[int]]] = {}  # job ids, by repo id and run id
+        # A run is often announced before its first job, and a job's news can outlast its run.
+        self.recent_runs = FIFOCache[int, tuple[Run, float]](10_000)
+        self.finished = FIFOCache[int, bool](20_000)  # spares a look-up per job and poll
+        self.by_runner: dict[str, set[int]] = {}  # ids of jobs in progress, by runner name
+        self.finished_on = FIFOCache[str, Job](5_000)  # each runner's latest
+
+    def run(self, run_id: int) -> tuple[Run | None, float]:
+        """The run, and when it last changed."""
+        return self.recent_runs.get(run_id) or (self.runs.get(run_id), LONG_AGO)
+
+    def job_ids(self, repo_id: int, run_id: int) -> set[int]:
+        return self.by_repo.get(repo_id, {}).get(run_id, set())
+
+    def put(self, record: JobRecord) -> None:
+        job = record.job
+        self._remove(job.id)
+        if job.status is not Status.COMPLETED:
+            self.records[job.id], self.jobs[job.id] = record, job
+            self.by_repo.setdefault(job.repo_id, {}).setdefault(job.run_id, set()).add(job.id)
+        elif job.conclusion not in PRESUMED:
+            self.finished[job.id] = True
+        if job.runner_name and job.status is Status.IN_PROGRESS:
+            self.by_runner.setdefault(job.runner_name, set()).add(job.id)
+        elif job.runner_name and job.status is Status.COMPLETED:
+            earlier = self.finished_on.get(job.runner_name, job)
+            self.finished_on[job.runner_name] = max(job, earlier, key=began_at)
+
+    def _remove(self, job_id: int) -> None:
+        if job := self.jobs.pop(job_id, None):
+            del self.records[job_id]
+            _discard(self.by_runner, job.runner_name or "", job_id)
+            _discard(self.by_repo[job.repo_id], job.run_id, job_id)
+            if not self.by_repo[job.repo_id]:
+                del self.by_repo[job.repo_id]
+
+
+class Batch:
+    def __init__(self, mirror: Mirror, finished: dict[int, JobRecord], now: float, tick: float):
+        self._mirror = mirror
+        self._finished = finished  # the rows of those jobs in the batch that are not open
+        self._now = now
+        self._tick = tick
+        self._runs: dict[int, Run] = {}
+        self._job_ids: defaultdict[int, set[int]] = defaultdict(set)  # of `records`, by run id
+        self.records: dict[int, JobRecord] = {}
+        self.observations: list[Observation] = []
+        self.started: list[Job] = []
+        self.rechecks: list[tuple[Recheck, Job]] = []
+
+    def add(self, observation: Observation) -> None:
+        self.observations.append(observation)
+        for run in observation.runs:
+            self._add_run(run, observation)
+        for job in observation.jobs:
+            if job.id not in self._mirror.finished:
+                self._add_job(job, observation)
+        for run in observation.runs:
+            for job in self._open_jobs(run.repo_id, run.id):
+                if has_ended(run, job):
+                    self._add_job(job, observation)
+
+    def run_changes(self) -> tuple[list[Run], list[int]]:
+        """The runs to save, and the ids of those that no longer have an open job."""
+        saved, closed = [], []
+        for run_id in self._runs.keys() | self._job_ids.keys():
+            run, _ = self._run(run_id)
+            if run and self._has_open_job(run):
+                if run != self._mirror.runs.get(run_id):
+                    saved.append(run)
+            elif run_id in self._mirror.runs:
+                closed.append(run_id)
+        return saved, closed
+
+    def publish(self, saved: list[Run], closed: list[int]) -> None:
+        for record in self.records.values():
+            self._mirror.put(record)
+        for run in self._runs.values():
+            self._mirror.recent_runs[run.id] = (run, self._tick)
+        self._mirror.runs.update((run.id, run) for run in saved)
+        for run_id in closed:
+            del self._mirror.runs[run_id]
+
+    def knows_run(self, run_id: int) -> bool:
+        return self._run(run_id)[0] is not None
+
+    def _run(self, run_id: int) -> tuple[Run | None, float]:
+        return (
+            (self._runs[run_id], self._tick) if run_id in self._runs else self._mirror.run(run_id)
+        )
+
+    def _record(self, job_id: int) -> JobRecord | None:
+        return (
+            self.records.get(job_id)
+            or self._mirror.records.get(job_id)
+            or self._finished.get(job_id)
+        )
+
+    def _open_jobs(self, repo_id: int, run_id: int) -> list[Job]:
+        ids = self._mirror.job_ids(repo_id, run_id).union(self._job_ids.get(run_id, ()))
+        records = filter(None, map(self._record, ids))
+        return [record.job for record in records if record.job.status is not Status.COMPLETED]
+
+    def _has_open_job(self, run: Run) -> bool:
+        changed = self._job_ids.get(run.id, set())
+        still_open = (self.records[id].job.status is not Status.COMPLETED for id in changed)
+        return any(still_open) or not self._mirror.job_ids(run.repo_id, run.id) <= changed
+
+    def _add_run(self, seen: Run, observation: Observation) -> None:
+        stored, changed_at = self._run(seen.id)
+        if seen != stored:
+            run = merge_run(stored, seen, observation.read_at - changed_at, observation.proven)
+            if run != stored:
+                self._runs[run.id] = run
+
+    def _add_job(self, seen: Job, observation: Observation) -> None:
+        record = self._record(seen.id)
+        stored, timeline, changed_at = record or (None, (), LONG_AGO)
+        if stored is None and seen.found_by is not observation.feed:
+            seen = replace(seen, found_by=observation.feed)
+        lead = observation.read_at - changed_at
+        run, _ = self._run(seen.run_id)
+        job = merge_job(stored, seen, run, lead, observation.proven, self._now)
+        if recheck := recheck_after(stored, seen, job, lead, observation.proven):
+            self.rechecks.append((recheck, job))
+        if job == stored:
+            return
+        was_running = any(step.status is Status.IN_PROGRESS for step in timeline)
+        if job.started_at and not was_running and observation.feed is not Feed.HISTORY:
+            self.started.append(job)
+        if stored is None or job.status is not stored.status:
+            timeline = (*timeline, StatusChange(job.status, self._now, observation.feed))
+        self.records[job.id] = JobRecord(job, timeline, self._tick)
+        self._job_ids[job.run_id].add(job.id)
+
+
+def _discard(index: dict[Any, set[int]], key: object, job_id: int) -> None:
+    if key in index:
+        index[key].discard(job_id)
+        if not index[key]:
+            del index[key]
+
+
+def began_at(job: Job) -> float:
+    return job.started_at or job.queued_at

@@ -1,0 +1,85 @@
+"""The repos that the App can reach, and how well the queue of each is known."""
+
+import asyncio
+from collections.abc import Callable, Collection
+
+from app.clock import Clock, Signal
+from app.demand.requests import RequestQueue
+from app.demand.work import OpenWork
+from app.model import membership
+from app.model.directory import Certainty, Coverage, Repo, RepoDirectory
+from app.model.merge import Presumed
+from app.store.database import Database
+from app.store.repos import save_directory
+
+
+class WatchedRepos:
+    def __init__(
+        self,
+        database: Database,
+        clock: Clock,
+        directory: RepoDirectory,
+        work: OpenWork,
+        requests: RequestQueue,
+        changed: Signal,
+    ) -> None:
+        self.directory = directory
+        self.coverage: dict[int, Coverage] = {}
+        self._database = database
+        self._clock = clock
+        self._work = work
+        self._requests = requests
+        self._changed = changed
+        self._revising = asyncio.Lock()
+        self._directory_read = False
+
+    @property
+    def complete(self) -> bool:
+        """Whether the known queued jobs are all that there are."""
+        certain = (each.certainty is Certainty.COMPLETE for each in self.coverage.values())
+        return self._directory_read and all(certain)
+
+    async def revise(self, change: Callable[[RepoDirectory], RepoDirectory]) -> None:
+        """Change the directory. Jobs in repos that it puts out of reach stop being demand."""
+        async with self._revising:
+            old, new = self.directory, change(self.directory)
+            if new == old:
+                return
+            await save_directory(self._database, old, new)
+            self.directory = new
+        self._changed.send()
+        self._requests.added.send()
+        lost = [
+            self._work.jobs[job_id]
+            for repo_id, runs in self._work.by_repo.items()
+            if _reaches(old, repo_id) and not _reaches(new, repo_id)
+            for job_ids in runs.values()
+            for job_id in job_ids
+        ]
+        await self._work.give_up(lost, Presumed.UNREACHABLE, self._clock.monotonic())
+
+    async def mention(self, repo: Repo) -> None:
+        """Note how a job or a run described its repo, and have any difference confirmed."""
+        if not membership.agrees(self.directory, repo):
+            await self.revise(lambda directory: membership.mentioned(directory, repo))
+            stored = self.directory.repos[repo.id]
+            self._requests.directory(repo.installation_id or stored.installation_id)
+
+    def watch(self, repo_ids: Collection[int], directory_read: bool) -> None:
+        if self.coverage.keys() != set(repo_ids) or self._directory_read != directory_read:
+            self.coverage = {id: self.coverage.get(id, Coverage()) for id in repo_ids}
+            self._directory_read = directory_read
+            self._changed.send()
+
+    def cover(self, repo_id: int, coverage: Coverage) -> None:
+        """Record how a poll went. In a repo without work, a later time alone wakes nobody."""
+        if (old := self.coverage.get(repo_id)) is None:
+            return
+        self.coverage[repo_id] = coverage
+        same = (old.certainty, old.problem) == (coverage.certainty, coverage.problem)
+        if not same or repo_id in self._work.by_repo:
+            self._changed.send()
+
+
+def _reaches(directory: RepoDirectory, repo_id: int) -> bool:
+    return repo_id in directory.repos and membership.reachable(directory, directory.repos[repo_id])

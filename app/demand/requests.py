@@ -1,0 +1,60 @@
+"""What the poller is asked to read. A restart may forget these: it polls everything."""
+
+from dataclasses import dataclass, field
+
+from app.clock import Signal
+from app.demand.mirror import Batch
+from app.model.job import Feed, Job, Run, Status
+from app.model.merge import Recheck
+
+
+@dataclass(slots=True)
+class PollRequests:
+    polls: set[int] = field(default_factory=set)  # repo ids
+    changed_repos: set[int] = field(default_factory=set)  # whose work changed
+    jobs: dict[int, int] = field(default_factory=dict)  # to read by id, with their repo's id
+    runs: dict[int, int] = field(default_factory=dict)  # likewise
+    runless: set[int] = field(default_factory=set)  # ids of queued jobs whose run is unknown
+    directories: set[int | None] = field(default_factory=set)  # installation ids; None for all
+
+
+class RequestQueue:
+    def __init__(self) -> None:
+        self.added = Signal()
+        self._pending = PollRequests()
+
+    def poll(self, repo_id: int) -> None:
+        self._pending.polls.add(repo_id)
+        self.added.send()
+
+    def job(self, job: Job) -> None:
+        self._pending.jobs[job.id] = job.repo_id
+        self.added.send()
+
+    def run(self, run: Run) -> None:
+        self._pending.runs[run.id] = run.repo_id
+        self.added.send()
+
+    def directory(self, installation_id: int | None = None) -> None:
+        """Have the installations read at once, with the repos of this one, or else of all."""
+        self._pending.directories.add(installation_id)
+        self.added.send()
+
+    def follow_up(self, batch: Batch) -> None:
+        pending = self._pending
+        for recheck, job in batch.rechecks:
+            if recheck is Recheck.JOB:
+                pending.jobs[job.id] = job.repo_id
+            else:
+                pending.runs[job.run_id] = job.repo_id
+        for job, *_ in batch.records.values():
+            if job.found_by is not Feed.HISTORY:
+                pending.changed_repos.add(job.repo_id)
+            if job.status is Status.QUEUED and not batch.knows_run(job.run_id):
+                pending.runless.add(job.id)
+        if batch.rechecks or batch.records:
+            self.added.send()
+
+    def take(self) -> PollRequests:
+        taken, self._pending = self._pending, PollRequests()
+        return taken

@@ -1,0 +1,75 @@
+"""Our block in a runner's `.env`. The runner lets later lines win, so the block goes last and the
+user's own lines are never edited: without it, the file is what it was."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from app.job_hooks.folder import Folder
+
+# The runner's variable, our script for it, and where the script finds the hook that it displaced.
+HOOKS = (
+    ("ACTIONS_RUNNER_HOOK_JOB_STARTED", "job-started.sh", "STABLEHAND_NEXT_JOB_STARTED"),
+    ("ACTIONS_RUNNER_HOOK_JOB_COMPLETED", "job-completed.sh", "STABLEHAND_NEXT_JOB_COMPLETED"),
+)
+
+_BEGIN = "# Added by `stablehand hooks install`"
+_END = "# End of Stablehand's lines"
+_INHERITED = "STABLEHAND_INHERITED_"
+_NEW_FILE = ", as was this file"
+_NEW_BREAK = ", as was the line break above"
+_BLOCK = re.compile(
+    rf"(?P<before>\n)?{_BEGIN}(?P<note>[^\r\n]*)\r?\n(?P<lines>.*?){_END}(\r?\n)?", re.DOTALL
+)
+_OUR_LINE = re.compile(rf"^(STABLEHAND_\w+|{HOOKS[0][0]}|{HOOKS[1][0]})=.*\n", re.MULTILINE)
+
+
+def variables(text: str | None) -> dict[str, str]:
+    """As the runner reads them: no quotes and no comments, and an empty value unsets."""
+    lines = re.split(r"[\r\n]+", (text or "").removeprefix("\ufeff"))
+    return {key: value for key, is_set, value in (x.partition("=") for x in lines) if is_set}
+
+
+def has_hooks(text: str | None, shared: Folder) -> bool:
+    return _ours(shared).items() <= variables(text).items()
+
+
+def last_inherited(text: str | None) -> dict[str, str]:
+    """The hooks that were in the runner's own environment at the last install."""
+    kept = variables(text)
+    return {name: kept[_INHERITED + name] for name, *_ in HOOKS if _INHERITED + name in kept}
+
+
+def with_hooks(text: str | None, runner: Path, shared: Folder, inherited: Mapping[str, str]) -> str:
+    """`inherited` is the environment that the runner is started in."""
+    theirs = without_hooks(text)
+    added = _ours(shared)
+    for name, _, successor in HOOKS:
+        hook = {**inherited, **variables(theirs)}.get(name)
+        if hook and hook != added[name]:
+            added[successor] = hook
+        if inherited.get(name):
+            added[_INHERITED + name] = inherited[name]
+    if any(hook.endswith(".js") for hook in added.values()):
+        added["STABLEHAND_RUNNER_DIR"] = str(runner)  # where the runner's own node is
+    unfinished = bool(theirs) and not (theirs or "").endswith("\n")
+    note = _NEW_FILE if theirs is None else _NEW_BREAK if unfinished else ""
+    block = [_BEGIN + note, *(f"{key}={value}" for key, value in added.items()), _END]
+    return (theirs or "") + "\n" * unfinished + "\n".join(block) + "\n"
+
+
+def without_hooks(text: str | None) -> str | None:
+    """None for a file that did not exist before."""
+    block = _BLOCK.search(text or "")
+    if text is None or block is None:
+        return text
+    above = text[: block.start()]
+    below = _OUR_LINE.sub("", block["lines"]) + text[block.end() :]
+    if below or block["note"] != _NEW_BREAK:
+        above += block["before"] or ""
+    return above + below or (None if block["note"] == _NEW_FILE else "")
+
+
+def _ours(shared: Folder) -> dict[str, str]:
+    hooks = {name: str(shared.scripts / script) for name, script, _ in HOOKS}
+    return hooks | {"STABLEHAND_ADMISSION_DIR": str(shared.path)}

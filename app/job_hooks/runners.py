@@ -1,0 +1,199 @@
+"""The hooks in runners' folders: putting them in, taking them out, and seeing if they work."""
+
+import contextlib
+import glob
+import os
+import pwd
+import stat
+import sys
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from app.backends.machine import runner_processes
+from app.job_hooks import envfile
+from app.job_hooks.files import AdmissionError, explain, read_regular, replace_file
+from app.job_hooks.folder import Folder
+from app.job_hooks.report import HookCount
+from app.model.units import counted
+from app.settings import Settings
+from app.settings.hosts import ProcessHost
+
+_TICK = 0.01  # how finely the kernel tells when a process started
+
+
+@dataclass(frozen=True, slots=True)
+class HookStatus:
+    folder: str
+    installed: bool
+    needs_restart: bool = False  # its listener has been running since before `.env` changed
+    own_hooks: tuple[str, ...] = ()  # the user's, which run after ours
+    problem: str | None = None
+
+    @property
+    def note(self) -> str | None:
+        return self.problem or ("needs a restart" if self.needs_restart else None)
+
+
+def configured_runners(settings: Settings) -> list[Path]:
+    """What the `runner_dirs` settings name. A pattern may also match things that are no runner."""
+    patterns = (pattern for host in _process_hosts(settings) for pattern in host.runner_dirs)
+    matches = (Path(match) for pattern in patterns for match in glob.glob(str(pattern)))  # noqa: PTH207
+    return sorted({match.resolve() for match in matches if _is_runner(match)})
+
+
+def is_managed(runner: Path, settings: Settings) -> bool:
+    """Such a runner is given the hooks at each start, behind a guard that `.env` would displace."""
+    roots = [host.root for host in _process_hosts(settings)]
+    homes = (step for step in runner.parents if step.parent in roots)
+    return any((home / "hooks/guard.sh").exists() for home in homes)
+
+
+def listeners() -> dict[Path, psutil.Process]:
+    """By their folders."""
+    found = {}
+    for process in runner_processes():
+        if not process.is_worker:
+            with contextlib.suppress(psutil.Error):
+                found[process.folder] = psutil.Process(process.pid)
+    return found
+
+
+def environment_of(listener: psutil.Process | None) -> dict[str, str] | None:
+    """Hooks can also be set outside `.env`, say by a service, and only a listener shows those."""
+    with contextlib.suppress(psutil.Error):
+        return listener.environ() if listener else None
+    return None
+
+
+def install(runner: Path, shared: Folder, inherited: Mapping[str, str] | None) -> bool:
+    """Returns whether anything changed."""
+    if not _is_runner(runner):
+        raise AdmissionError("It is not a runner's folder: it has no .runner or config.sh.")
+    if obstacle := _obstacle(runner, shared):
+        raise AdmissionError(obstacle)
+    text = _read_env(runner)
+    inherited = envfile.last_inherited(text) if inherited is None else inherited
+    return _write_env(runner, text, envfile.with_hooks(text, runner, shared, inherited))
+
+
+def uninstall(runner: Path) -> bool:
+    """Returns whether anything changed."""
+    text = _read_env(runner)
+    return _write_env(runner, text, envfile.without_hooks(text))
+
+
+def status(runner: Path, shared: Folder | None, listener: psutil.Process | None) -> HookStatus:
+    try:
+        text = _read_env(runner)
+        stale = text is not None and _started_before(listener, (runner / ".env").stat().st_mtime)
+        if not (shared and envfile.has_hooks(text, shared)):
+            return HookStatus(str(runner), installed=False, needs_restart=stale)
+        variables = envfile.variables(text)
+        return HookStatus(
+            str(runner),
+            installed=True,
+            needs_restart=stale,
+            own_hooks=tuple(variables[name] for *_, name in envfile.HOOKS if name in variables),
+            problem=_obstacle(runner, shared),
+        )
+    except (OSError, AdmissionError) as error:
+        return HookStatus(str(runner), installed=False, problem=explain(error))
+
+
+def statuses(runners: Iterable[Path], settings: Settings) -> list[HookStatus]:
+    shared, running = Folder.of(settings), listeners()
+    return [
+        HookStatus(str(runner), installed=True)
+        if is_managed(runner, settings)
+        else status(runner, shared, running.get(runner))
+        for runner in map(Path.resolve, runners)
+    ]
+
+
+def count_hooks(runners: Sequence[Path], settings: Settings) -> HookCount:
+    if not runners:
+        return HookCount("no adopted or persistent runners", 0, 0, 0)
+    found = statuses(runners, settings)
+    installed = sum(each.installed for each in found)
+    stale = sum(each.installed and each.needs_restart for each in found)
+    summary = f"{installed} of {counted(len(runners), 'runner')}"
+    summary += f", {stale} awaiting a restart" if stale else ""
+    if troubled := sum(each.problem is not None for each in found):
+        summary += f", {troubled} to check with `stablehand hooks status`"
+    return HookCount(summary, len(runners), installed, stale)
+
+
+def _obstacle(runner: Path, shared: Folder) -> str | None:
+    """Why the runner could not find the hooks. It would fail every job for that."""
+    user = runner.stat().st_uid
+    for step in reversed(shared.scripts.parents):
+        if step.exists() and not _may_enter(user, step.stat()):
+            return f"The runner's user cannot enter {step}: set `admission.dir` to a shared place."
+    if not (shared.scripts / "job-started.sh").exists():
+        return f"The hooks are missing from {shared.scripts}: run `stablehand hooks install`."
+    return None
+
+
+def _is_runner(folder: Path) -> bool:
+    return any(os.path.lexists(folder / name) for name in (".runner", "config.sh"))
+
+
+def _process_hosts(settings: Settings) -> list[ProcessHost]:
+    return [host for host in settings.hosts.values() if isinstance(host, ProcessHost)]
+
+
+def _env_path(runner: Path) -> Path:
+    """Several runners may share one file, but a job's link must not lead to someone else's."""
+    path = runner / ".env"
+    if path.is_symlink() and path.lstat().st_uid not in (0, path.stat().st_uid):
+        raise AdmissionError(f"{path} is a link to another user's file.")
+    return Path(os.path.realpath(path))
+
+
+def _read_env(runner: Path) -> str | None:
+    path = _env_path(runner)
+    try:
+        text = read_regular(path).decode(errors="surrogateescape")
+    except FileNotFoundError:
+        return None
+    if "\0" in text:
+        raise AdmissionError(f"{path} is not UTF-8 text; save it as that first.")
+    return text
+
+
+def _write_env(runner: Path, old: str | None, new: str | None) -> bool:
+    if new == old:
+        return False
+    path = _env_path(runner)
+    owner = (runner if old is None else path).stat()
+    if owner.st_uid != os.geteuid():
+        raise AdmissionError(f"{path} is another user's: run this with sudo.")
+    if new is None:
+        path.unlink()
+    else:
+        mode = 0o644 if old is None else stat.S_IMODE(owner.st_mode)
+        replace_file(path, new.encode(errors="surrogateescape"), mode, owner.st_gid)
+    return True
+
+
+def _started_before(listener: psutil.Process | None, moment: float) -> bool:
+    if sys.platform == "linux":
+        # psutil counts from a boot time in whole seconds, which would hide a prompt restart.
+        moment -= time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) - psutil.boot_time()
+    with contextlib.suppress(psutil.Error):
+        return listener is not None and listener.create_time() + _TICK < moment
+    return False
+
+
+def _may_enter(user: int, directory: os.stat_result) -> bool:
+    if user in (0, directory.st_uid) or directory.st_mode & stat.S_IXOTH:
+        return True
+    with contextlib.suppress(KeyError):
+        account = pwd.getpwuid(user)
+        groups = os.getgrouplist(account.pw_name, account.pw_gid)
+        return directory.st_gid in groups and bool(directory.st_mode & stat.S_IXGRP)
+    return False

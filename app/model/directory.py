@@ -1,0 +1,122 @@
+"""Where the App is installed, and how well each repo's queue is known."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+Scope = Literal["repo", "org"]
+
+
+class Target(NamedTuple):
+    """Where a runner is registered. Ids, because names change."""
+
+    scope: Scope
+    id: int  # of the repo, or of the organization's installation
+
+
+_target = lru_cache(maxsize=16384)(Target)  # a plan asks for thousands, and a hit costs far less
+
+
+@dataclass(frozen=True, slots=True)
+class Installation:
+    id: int
+    account: str
+    is_org: bool = True
+    permissions: Mapping[str, str] = field(default_factory=dict)
+    suspended: bool = False
+
+    def may(self, permission: str, level: Literal["read", "write"]) -> bool:
+        return self.permissions.get(permission) in {level, "write", "admin"}
+
+
+@dataclass(frozen=True, slots=True)
+class Repo:
+    id: int
+    name: str  # owner/name
+    installation_id: int | None  # None while unknown, and once the App has lost the repo
+    private: bool = True
+    archived: bool = False
+    has_workflows: bool = True
+
+    def target(self, scope: Scope) -> Target:
+        return _target(scope, self.id if scope == "repo" else self.installation_id or 0)
+
+    @property
+    def targets(self) -> tuple[Target, Target]:
+        """Both places whose runners can take its jobs."""
+        return _target("repo", self.id), _target("org", self.installation_id or 0)
+
+
+RUNNER_PERMISSION: Mapping[Scope, str] = {
+    "repo": "administration",
+    "org": "organization_self_hosted_runners",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class RunnerGroup:
+    id: int
+    name: str
+    allows_public: bool
+    repo_ids: frozenset[int] | None = None  # None when every repo may use it
+
+    def admits(self, repo: Repo) -> bool:
+        selected = self.repo_ids is None or repo.id in self.repo_ids
+        return selected and (repo.private or self.allows_public)
+
+
+@dataclass(frozen=True, slots=True)
+class RepoDirectory:
+    installations: Mapping[int, Installation] = field(default_factory=dict)
+    repos: Mapping[int, Repo] = field(default_factory=dict)
+
+    def installation_of(self, repo: Repo) -> Installation | None:
+        return self.installations.get(repo.installation_id or 0)
+
+    def owner(self, target: Target) -> Repo | Installation | None:
+        return (self.repos if target.scope == "repo" else self.installations).get(target.id)
+
+    def installation_for(self, target: Target) -> Installation | None:
+        """None once the App can no longer make calls about this target."""
+        owner = self.owner(target)
+        installation = self.installation_of(owner) if isinstance(owner, Repo) else owner
+        return installation if installation and not installation.suspended else None
+
+    def name_of(self, target: Target) -> str:
+        match self.owner(target):
+            case Repo(name=name) | Installation(account=name):
+                return name
+        return f"{target.scope} {target.id}"
+
+    def target_named(self, name: str) -> Target | None:
+        """Look up `owner/name` or an organization, in any letter case."""
+        wanted = name.casefold()
+        for repo in self.repos.values():
+            if repo.installation_id and repo.name.casefold() == wanted:
+                return Target("repo", repo.id)
+        for installation in self.installations.values():
+            if installation.is_org and installation.account.casefold() == wanted:
+                return Target("org", installation.id)
+        return None
+
+    def repos_of(self, target: Target) -> list[Repo]:
+        if target.scope == "repo":
+            return [self.repos[target.id]] if target.id in self.repos else []
+        return [repo for repo in self.repos.values() if repo.installation_id == target.id]
+
+
+class Certainty(StrEnum):
+    COMPLETE = "complete"
+    AT_LEAST = "floor"  # a cap was hit: there are at least this many jobs
+    UNKNOWN = "unknown"  # the last read failed, or there has been none
+
+
+@dataclass(frozen=True, slots=True)
+class Coverage:
+    """How far the stored queue of one watched repo can be trusted."""
+
+    certainty: Certainty = Certainty.UNKNOWN
+    read_at: float = 0.0  # when the last good poll began
+    problem: str | None = None

@@ -1,0 +1,54 @@
+"""How many runners each pool keeps for each target with no job in sight."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from app.model.directory import Target
+from app.model.reason import Reason, because
+from app.planner.routing.matching import PoolCandidate
+from app.planner.routing.trust import Router
+from app.planner.snapshot import Snapshot
+from app.planner.timers import Timers
+from app.settings import Settings
+
+
+class Minimum(NamedTuple):
+    runners: int
+    reason: Reason
+
+
+Minimums = dict[tuple[str, Target], Minimum]
+
+
+def minimums_of(snapshot: Snapshot, settings: Settings, router: Router, timers: Timers) -> Minimums:
+    minimums: Minimums = {}
+    for name, pool in settings.pools.items():
+        if pool.schedule:
+            timers.passed((snapshot.now // 60 + 1) * 60)
+        if count := pool.min_at(snapshot.now):
+            for target in _kept_targets(router.catalog.candidates[name], snapshot, router):
+                minimums[name, target] = Minimum(
+                    count, because("pool-minimum", pool=name, runners=count)
+                )
+    for warm in snapshot.warm:
+        key = (warm.pool, warm.target)
+        higher = key not in minimums or warm.runners > minimums[key].runners
+        if higher and warm.pool in settings.pools and may_serve(*key, snapshot, router):
+            minimums[key] = Minimum(warm.runners, warm.reason)
+    return minimums
+
+
+def _kept_targets(candidate: PoolCandidate, snapshot: Snapshot, router: Router) -> Iterator[Target]:
+    pool = candidate.pool
+    for repo in snapshot.directory.repos.values():
+        wanted = pool.serves(repo.name) if pool.scope == "org" else repo.name.lower() in pool.repos
+        if wanted and not repo.archived and not router.repo_blocker(candidate, repo):
+            yield repo.target(pool.scope)
+
+
+def may_serve(pool: str, target: Target, snapshot: Snapshot, router: Router) -> bool:
+    candidate = router.catalog.candidates[pool]
+    return target.scope == candidate.pool.scope and any(
+        candidate.pool.serves(repo.name) and not router.repo_blocker(candidate, repo)
+        for repo in snapshot.directory.repos_of(target)
+    )

@@ -1,0 +1,1 @@
+"""Which pools and runners can serve each waiting job."""

@@ -1,0 +1,85 @@
+"""Waiting jobs, grouped so that every decision holds for a whole group."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+
+from app.model.directory import Repo
+from app.model.job import Job, Status
+from app.model.labels import Labels
+from app.model.runner import Runner, State
+from app.planner.result import Wait
+from app.planner.routing.matching import PoolCandidate
+from app.planner.routing.supply import Supply
+from app.planner.routing.trust import Router
+from app.planner.snapshot import Snapshot
+
+
+@dataclass(slots=True, eq=False)
+class JobGroup:
+    """Jobs of one repo with the same labels, status and trust, oldest first."""
+
+    repo: Repo
+    labels: Labels
+    queued: bool  # rather than behind a gate
+    jobs: list[Job]
+    candidates: Sequence[PoolCandidate]  # of the pools that may serve them, best first
+    refusal: Wait | None  # of a pool that matches, but may not
+    fitting: Sequence[Runner]  # whatever their state or pool
+    need: int = 0  # how many more runners it wants
+    withheld: bool = False  # by GitHub
+    answers: tuple[Wait, ...] = ()  # one for each job that has a runner coming
+    blocked: Wait | None = None  # why the others have none
+
+    @property
+    def pool(self) -> str | None:
+        if self.candidates:
+            return self.candidates[0].name
+        return self.refusal.pool if self.refusal else None
+
+    @property
+    def is_demand(self) -> bool:
+        return self.queued and bool(self.candidates or self.refusal or self.fitting)
+
+    @property
+    def next_job(self) -> Job:
+        return self.jobs[len(self.answers)]
+
+    @property
+    def reach(self) -> object:
+        """Equal for groups that have the same candidates."""
+        return id(self.fitting), self.candidates, self.withheld
+
+    def answer(self, wait: Wait) -> None:
+        self.answers += (wait,)
+        self.need -= 1
+
+    def able_runners(self, supply: Supply) -> list[Runner]:
+        """The runners that could take one of its jobs, the least special first."""
+        pools = {None, *(candidate.name for candidate in self.candidates)}
+        able = (r for r in self.fitting if r.pool in pools and r.key in supply.ready)
+        if self.withheld and not all(candidate.pool.persistent for candidate in self.candidates):
+            # Its group may be what holds the jobs, and a runner that stays is never replaced.
+            able = (r for r in able if not (r.is_standing and r.target.scope == "org"))
+        return sorted(able, key=lambda r: (len(r.labels), r.state is not State.IDLE))
+
+
+def group_jobs(snapshot: Snapshot, router: Router, supply: Supply) -> list[JobGroup]:
+    """In the order of their oldest jobs."""
+    groups: dict[object, JobGroup] = {}
+    running, queued = Status.IN_PROGRESS, Status.QUEUED
+    for job in sorted(snapshot.jobs, key=attrgetter("queued_at")):
+        if job.status is running:
+            continue
+        run = snapshot.runs.get(job.run_id)
+        key = (job.repo_id, job.labels, job.status, run and run.event, run and run.from_fork)
+        if (group := groups.get(key)) is None:
+            repo = snapshot.directory.repos.get(job.repo_id) or Repo(job.repo_id, "?/?", None)
+            candidates, refusal = router.candidates(repo, job.labels, run)
+            fitting = supply.fitting(repo, job.labels)
+            group = groups[key] = JobGroup(
+                repo, job.labels, job.status is queued, [], candidates, refusal, fitting
+            )
+        group.jobs.append(job)
+        group.need += group.queued
+    return list(groups.values())

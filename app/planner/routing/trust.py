@@ -1,0 +1,124 @@
+"""Whether a pool may serve a job: trust, permissions and runner groups."""
+
+from collections.abc import Sequence
+
+from app.model.directory import RUNNER_PERMISSION, Installation, Repo, RunnerGroup
+from app.model.job import Run
+from app.model.labels import Labels
+from app.model.reason import Reason, because
+from app.planner.result import Cause, Wait
+from app.planner.routing.matching import Catalog, PoolCandidate
+from app.planner.snapshot import Snapshot
+from app.settings import Pool, Settings
+
+
+class Router:
+    def __init__(self, snapshot: Snapshot, settings: Settings) -> None:
+        self.catalog = Catalog(settings, snapshot.hosts)
+        self._snapshot = snapshot
+        self._blockers: dict[tuple[str, int | None], Wait | None] = {}
+
+    def candidates(
+        self, repo: Repo, labels: Labels, run: Run | None
+    ) -> tuple[Sequence[PoolCandidate], Wait | None]:
+        """The pools that may serve a job, best first, and the refusal of the best that may not."""
+        allowed: tuple[PoolCandidate, ...] = ()
+        refusal = None
+        for candidate in self.catalog.fitting(labels):
+            if not candidate.pool.serves(repo.name):
+                continue
+            if blocker := self.repo_blocker(candidate, repo) or _run_blocker(candidate, run):
+                refusal = refusal or blocker
+            else:
+                allowed += (candidate,)
+        return allowed, refusal
+
+    def repo_blocker(self, candidate: PoolCandidate, repo: Repo) -> Wait | None:
+        """Why a pool whose `repos` name this repo still cannot serve it."""
+        name = candidate.name
+        if not repo.private and not candidate.pool.allow_public:
+            return Wait(Cause.REFUSED, because("public-repo", repo=repo.name, pool=name), name)
+        key = (name, repo.installation_id)
+        if key not in self._blockers:
+            installation = self._snapshot.directory.installation_of(repo)
+            blocker = _installation_blocker(candidate, installation)
+            self._blockers[key] = blocker or self._group_blocker(candidate, repo)
+        return self._blockers[key] or self._outside_group(candidate, repo)
+
+    def _group(self, candidate: PoolCandidate, repo: Repo) -> RunnerGroup | Reason | None:
+        return self._snapshot.runner_groups.get((candidate.name, repo.installation_id or 0))
+
+    def _group_blocker(self, candidate: PoolCandidate, repo: Repo) -> Wait | None:
+        if not candidate.org:
+            return None
+        group, name = self._group(candidate, repo), candidate.name
+        if group is None:
+            return Wait(Cause.UNKNOWN, because("group-unread", pool=name), name)
+        if isinstance(group, Reason):
+            return Wait(Cause.LAUNCH_FAILING, group, name)
+        siblings = self._snapshot.directory.repos_of(repo.target(candidate.pool.scope))
+        return _group_too_wide(candidate, group, siblings)
+
+    def _outside_group(self, candidate: PoolCandidate, repo: Repo) -> Wait | None:
+        group = self._group(candidate, repo) if candidate.org else None
+        if not isinstance(group, RunnerGroup) or group.admits(repo):
+            return None
+        if repo.private:
+            reason = because("group-excludes-repo", group=group.name, repo=repo.name)
+        else:
+            reason = because("group-excludes-public", group=group.name, repo=repo.name)
+        return Wait(Cause.REFUSED, reason, candidate.name)
+
+
+def group_of(name: str, pool: Pool, groups: list[RunnerGroup]) -> RunnerGroup | Reason:
+    """The pool's among an organization's groups, of which the default is first, or why none is."""
+    if not groups:
+        return because("no-group")
+    wanted = pool.runner_group or ""
+    found = next((g for g in groups if wanted.casefold() in ("", g.name.casefold())), None)
+    known = tuple(group.name for group in groups)
+    return found or because("no-such-group", pool=name, group=wanted, known=known)
+
+
+def _installation_blocker(
+    candidate: PoolCandidate, installation: Installation | None
+) -> Wait | None:
+    permission = RUNNER_PERMISSION[candidate.pool.scope]
+    if installation is None:
+        return Wait(Cause.UNKNOWN, because("not-installed"), candidate.name)
+    if installation.suspended:
+        reason = because("suspended", account=installation.account)
+    elif candidate.org and not installation.is_org:
+        reason = because("personal-account", account=installation.account)
+    elif not installation.may(permission, "write"):
+        reason = because("lacks-permission", account=installation.account, permission=permission)
+    else:
+        return None
+    return Wait(Cause.UNSERVED, reason, candidate.name)
+
+
+def _group_too_wide(candidate: PoolCandidate, group: RunnerGroup, repos: list[Repo]) -> Wait | None:
+    """Any repo that the group admits can take the pool's runners, so it must admit no other."""
+    name, pool = candidate.name, candidate.pool
+    for repo in repos:
+        wanted = pool.serves(repo.name) and (repo.private or pool.allow_public)
+        if not wanted and not repo.archived and group.admits(repo):
+            setting = "allow_public" if pool.serves(repo.name) else "repos"
+            reason = because(
+                "group-too-wide", group=group.name, repo=repo.name, pool=name, setting=setting
+            )
+            return Wait(Cause.REFUSED, reason, name)
+    return None
+
+
+def _run_blocker(candidate: PoolCandidate, run: Run | None) -> Wait | None:
+    name, pool = candidate.name, candidate.pool
+    if run is None:
+        anything_goes = pool.allow_forks and pool.events is None
+        return None if anything_goes else Wait(Cause.UNKNOWN, because("run-unread"), name)
+    if run.from_fork and not pool.allow_forks:
+        return Wait(Cause.REFUSED, because("fork", pool=name), name)
+    if pool.events is not None and run.event not in pool.events:
+        reason = because("event-not-served", pool=name, event=run.event, events=pool.events)
+        return Wait(Cause.REFUSED, reason, name)
+    return None

@@ -1,0 +1,95 @@
+"""The retry queue: background work that runs alone under its key, and again later if it fails."""
+
+import asyncio
+import logging
+import random
+from collections import Counter
+from collections.abc import Awaitable, Callable, Hashable
+from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import dataclass
+from typing import NamedTuple
+from weakref import WeakValueDictionary
+
+from cachetools import TTLCache
+
+from app.clock import Clock
+
+log = logging.getLogger(__name__)
+
+
+class RetryableError(Exception):
+    """Something outside the daemon failed. The text is a sentence for people."""
+
+    retry_in = 0.0  # seconds before which another try is pointless
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    key: Hashable
+    doing: str  # for the log
+    work: Callable[[], Awaitable[None]]
+    longest_retry: float = 30.0
+    priority: int = 0  # the lower, the more urgent
+    turn: Callable[[], AbstractAsyncContextManager[object]] = nullcontext  # held while it runs
+
+
+class _Queued(NamedTuple):
+    priority: int
+    due: float
+    waiting: asyncio.Task[None]
+
+
+class RetryQueue:
+    def __init__(self, tasks: asyncio.TaskGroup, clock: Clock) -> None:
+        self._tasks = tasks
+        self._clock = clock
+        self._queued: dict[Hashable, _Queued] = {}
+        self._locks = WeakValueDictionary[Hashable, asyncio.Lock]()
+        self._running: set[Hashable] = set()
+        self._failures = Counter[Hashable]()
+        self._logged = TTLCache[str, bool](1000, 600, clock.monotonic)
+
+    def add(self, task: Task, delay: float = 0.0) -> None:
+        """Run a task after `delay`, unless its key is already queued as soon and as urgently."""
+        due = self._clock.monotonic() + delay
+        if queued := self._queued.get(task.key):
+            if queued.priority <= task.priority and queued.due <= due:
+                return
+            queued.waiting.cancel()
+            due = min(due, queued.due)
+        waiting = self._tasks.create_task(self._run(task, due), name=task.doing)
+        self._queued[task.key] = _Queued(task.priority, due, waiting)
+
+    def ensure(self, task: Task) -> None:
+        """For a caller that asks again at every look, and must not cut a back-off short."""
+        if task.key not in self:
+            self.add(task)
+
+    def is_failing(self, key: Hashable) -> bool:
+        return key in self._failures
+
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._queued or key in self._running
+
+    async def _run(self, task: Task, due: float) -> None:
+        await self._clock.sleep(due - self._clock.monotonic())
+        # Until it has its turn it is still queued, and can be made more urgent.
+        async with task.turn(), self._locks.setdefault(task.key, asyncio.Lock()):
+            del self._queued[task.key]
+            self._running.add(task.key)
+            try:
+                await task.work()
+            except RetryableError as error:
+                self._retry(task, error)
+            else:
+                self._failures.pop(task.key, None)
+            finally:
+                self._running.discard(task.key)
+
+    def _retry(self, task: Task, error: RetryableError) -> None:
+        if str(error) not in self._logged:
+            self._logged[str(error)] = True
+            log.warning("%s failed, and will be retried: %s", task.doing, error)
+        self._failures[task.key] += 1
+        back_off = min(task.longest_retry, 0.25 * 2 ** min(self._failures[task.key], 20))
+        self.add(task, max(error.retry_in, back_off) + back_off * random.uniform(0, 0.25))

@@ -1,0 +1,30 @@
+"""`[hosts.NAME]`: a place where runners run, with one section type per backend."""
+
+from typing import Annotated, Any
+
+from pydantic import Discriminator, Tag
+
+from app.settings.hosts.base import BaseHost, default_ceiling
+from app.settings.hosts.docker import DockerHost
+from app.settings.hosts.kubernetes import KubernetesHost
+from app.settings.hosts.process import ProcessHost
+
+__all__ = ["BaseHost", "DockerHost", "Host", "KubernetesHost", "ProcessHost", "default_ceiling"]
+
+
+def _backend_of(host: Any) -> Any:
+    return (
+        host.get("backend", "process") if isinstance(host, dict) else getattr(host, "backend", "")
+    )
+
+
+Host = Annotated[
+    Annotated[ProcessHost, Tag("process")]
+    | Annotated[DockerHost, Tag("docker")]
+    | Annotated[KubernetesHost, Tag("kubernetes")],
+    Discriminator(
+        _backend_of,
+        custom_error_type="backend",
+        custom_error_message='backend should be "process", "docker" or "kubernetes"',
+    ),
+]

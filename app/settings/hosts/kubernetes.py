@@ -1,0 +1,25 @@
+"""A host whose runners are Pods."""
+
+from typing import Literal
+
+from app.settings.fields import (
+    FilePath,
+)
+from app.settings.hosts.base import BaseHost
+
+
+class KubernetesHost(BaseHost):
+    backend: Literal["kubernetes"]
+    """Each runner is a Pod."""
+    kubeconfig: FilePath | None = None
+    """By default the Pod's own service account, or else the usual kubeconfig."""
+    context: str | None = None
+    """The kubeconfig context."""
+    namespace: str = "stablehand-runners"
+    """Where Pods are created."""
+    image: str | None = None
+    """By default the official image at GitHub's current runner version."""
+    arch: Literal["X64", "ARM64"] = "X64"
+    """The architecture of the nodes that Pods are placed on."""
+    pod_template_file: FilePath | None = None
+    """A Pod in YAML to start from, with a container named `runner`."""

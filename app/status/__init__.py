@@ -1,0 +1,1 @@
+"""Problems, causes in words, the verdict and doctor."""

@@ -1,0 +1,103 @@
+"""Checks of pools, by the planner's own rules: whom each can serve, and which get in one another's
+way. No I/O."""
+
+from collections.abc import Iterator, Mapping
+from itertools import permutations
+
+from app.model.directory import Repo
+from app.model.host import HostState
+from app.model.labels import folded
+from app.model.units import counted
+from app.planner.result import Wait
+from app.planner.routing.matching import Catalog, PoolCandidate
+from app.planner.routing.trust import Router, group_of
+from app.planner.snapshot import Snapshot
+from app.settings import Pool, Settings
+from app.status.doctor.finding import Finding, Reach
+from app.status.wording import describe, next_step
+
+
+def examine(
+    settings: Settings, reach: Reach | None, hosts: Mapping[str, HostState]
+) -> Iterator[Finding]:
+    if not settings.pools:
+        fix = "Add a [pools.NAME] section to the config file."
+        yield Finding("pools", "note", "There is no pool, so no runner is started.", fix)
+    elif settings.autoscale != "live":
+        detail = f"Autoscale is {settings.autoscale}, so no runner is started."
+        yield Finding("pools", "note", detail, "Run `stablehand settings set autoscale live`.")
+    if reach is None or not reach.directory.installations:
+        return
+    groups = {
+        (name, installation_id): group_of(name, pool, known)
+        for name, pool in settings.pools.items()
+        for installation_id, known in reach.groups.items()
+    }
+    router = Router(Snapshot(0, reach.directory, hosts, runner_groups=groups), settings)
+    repos = [repo for repo in reach.directory.repos.values() if not repo.archived]
+    for candidate in router.catalog.candidates.values():
+        yield from _usability(
+            candidate, router, [r for r in repos if candidate.pool.serves(r.name)]
+        )
+    yield from _overlaps(router.catalog, repos)
+
+
+def _usability(candidate: PoolCandidate, router: Router, repos: list[Repo]) -> Iterator[Finding]:
+    check, pool = f"pool {candidate.name}", candidate.pool
+    if pool.max == 0:
+        yield Finding(check, "warning", "Its `max` is 0.", f"Raise pools.{candidate.name}.max.")
+    if unmatched := _unmatched(pool, repos):
+        detail = f"The App reaches no repo like {', '.join(unmatched)}."
+        fix = f"Give the App access on GitHub, or correct pools.{candidate.name}.repos."
+        yield Finding(check, "warning" if repos else "problem", detail, fix)
+    blockers = {repo: router.repo_blocker(candidate, repo) for repo in repos}
+    served = [repo for repo, blocker in blockers.items() if blocker is None]
+    if served:
+        yield Finding(check, "ok", f"It can serve {counted(len(served), 'repo')}.")
+    # Leaving public repos out is the default, and worth a word only if nothing else is left.
+    meant = {
+        repo: blocker for repo, blocker in blockers.items() if repo.private or pool.allow_public
+    }
+    by_fix: dict[str, list[Wait]] = {}
+    for blocker in filter(None, (meant or blockers).values()):
+        by_fix.setdefault(next_step(blocker.reason), []).append(blocker)
+    for fix, waits in by_fix.items():
+        detail = f"{describe(waits[0].reason)} This keeps out {counted(len(waits), 'repo')}."
+        yield Finding(check, "warning" if served else "problem", detail, fix)
+
+
+def _unmatched(pool: Pool, repos: list[Repo]) -> list[str]:
+    narrowed = ((pattern, Pool(repos=(pattern,))) for pattern in pool.repos)
+    return [pattern for pattern, one in narrowed if not any(one.serves(r.name) for r in repos)]
+
+
+def _overlaps(catalog: Catalog, repos: list[Repo]) -> Iterator[Finding]:
+    """GitHub gives a job to any runner that has its labels, whichever pool it was meant for."""
+    for narrow, wide in permutations(catalog.candidates.values(), 2):
+        shared = [r for r in repos if narrow.pool.serves(r.name) and wide.pool.serves(r.name)]
+        if not shared or not _within(narrow, wide):
+            continue
+        detail = f"Jobs for pool {narrow.name} can also take runners of pool {wide.name}."
+        fix = (
+            f"To keep them apart, give pool {narrow.name} a label of its own for its jobs to name."
+        )
+        if _admits_more(narrow.pool, wide.pool, shared):
+            detail += " That pool is stricter, and fails the jobs that it does not allow."
+            yield Finding("overlap", "warning", detail, fix)
+        elif not _within(wide, narrow):
+            yield Finding("overlap", "note", detail, fix)
+        elif narrow.name < wide.name and not _admits_more(wide.pool, narrow.pool, shared):
+            detail = f"Pools {narrow.name} and {wide.name} offer the same labels to the same repos."
+            yield Finding("overlap", "warning", detail, fix)
+
+
+def _within(narrow: PoolCandidate, wide: PoolCandidate) -> bool:
+    offered = [folded(labels) for labels in wide.labels_on.values()]
+    return any(folded(own) <= other for own in narrow.labels_on.values() for other in offered)
+
+
+def _admits_more(lax: Pool, strict: Pool, repos: list[Repo]) -> bool:
+    if not strict.allow_public and not any(repo.private for repo in repos):
+        return False  # it registers no runner within their reach
+    events = strict.events is not None and not set(lax.events or ["*"]) <= set(strict.events)
+    return events or lax.allow_forks > strict.allow_forks

@@ -1,0 +1,53 @@
+"""Whether deliveries reach us, by GitHub's own log of them."""
+
+from collections.abc import Sequence
+
+from app.github.client import GitHub
+from app.github.errors import GitHubError
+from app.github.payloads import App, Delivery
+from app.settings import Settings
+from app.status.doctor.finding import Finding
+
+_CHECK = "webhook"
+_WRONG_PATH = "The webhook's address must end in /webhook, and lead to this daemon."
+_FIXES = {
+    401: "Put the App's webhook secret in `github.webhook_secret_file`.",
+    404: _WRONG_PATH,
+    405: _WRONG_PATH,
+    413: "Let the proxy in front pass bodies of up to 25 MB.",
+}
+_UNREACHABLE = "Check that the daemon runs, and that your tunnel or proxy leads to it."
+
+
+async def examine(settings: Settings, github: GitHub, app: App) -> Finding:
+    has_secret = settings.github.webhook_secret_file is not None
+    try:
+        hook = await github.hook_config()
+        deliveries = await github.deliveries() if hook and has_secret else []
+    except GitHubError as error:
+        return Finding(_CHECK, "warning", f"The delivery log is unread. {error}", "Try again.")
+    if not hook and not has_secret:
+        return Finding(_CHECK, "ok", "There is none, so jobs are found by polling.")
+    if not hook:
+        fix = "Switch it on in the App's settings on GitHub."
+        return Finding(_CHECK, "warning", "The App's webhook is off, so only polling works.", fix)
+    if not has_secret:
+        return Finding(_CHECK, "warning", "With no secret, every delivery is refused.", _FIXES[401])
+    if "workflow_job" not in app.events:
+        fix = "Subscribe to Workflow job and Workflow run in the App's settings on GitHub."
+        return Finding(_CHECK, "problem", "The App is not told of jobs.", fix)
+    return _judged(deliveries)
+
+
+def _judged(deliveries: Sequence[Delivery]) -> Finding:
+    # GitHub pings a new App before set-up has been given the secret, so that one always fails.
+    deliveries = [each for each in deliveries if (each.event, each.status_code) != ("ping", 401)]
+    if not deliveries:
+        return Finding(_CHECK, "note", "GitHub has sent nothing lately.", "Run a workflow.")
+    latest = deliveries[0]
+    failed = sum(delivery.failed for delivery in deliveries)
+    record = f"Of the last {len(deliveries)}, {failed or 'none'} failed."
+    if not latest.failed:
+        return Finding(_CHECK, "ok", f"The latest delivery arrived. {record}")
+    detail = f"The latest delivery failed: {latest.status}. {record}"
+    return Finding(_CHECK, "problem", detail, _FIXES.get(latest.status_code, _UNREACHABLE))

@@ -1,0 +1,24 @@
+"""Why the planner launches a runner, or lets one go."""
+
+SENTENCES = {
+    "jobs-queued": "{jobs:#job} queued in {repo} for {labels:list}.",
+    "pool-minimum": "Pool {pool} keeps a minimum of {runners}.",
+    "forecast": (
+        "Forecast: {peak:#job} at once in {repo} from {start:weekday}, going by {basis}. This "
+        "makes {runners:#runner}, with {lacking} still lacking."
+    ),
+    "asked-for": "It was asked for.",
+    "forced": "Forced past the gate. {blocker}",
+    "error": "{error}",
+    "several": "{runners:#runner}: {why}",
+    "deficit": "{why} That leaves it {runners:#runner} short.",
+    "about-runner": "{runner}: {why}",
+    "idle": "It has been idle for {seconds:duration}.",
+    "unused": "It has had no job for {seconds:duration}.",
+    "slot-needed": "Its slot is needed by {repo}.",
+    "passed-over": "It has had no job from the queue beside it, so another will try.",
+    "surplus": "GitHub is holding the queued jobs, so one runner is enough for them.",
+    "host-drained": "Host {host} is drained.",
+    "pool-left-host": "Pool {pool} no longer runs on {host}.",
+    "settings-changed": "The settings of pool {pool} have changed.",
+}

@@ -1,0 +1,63 @@
+"""Why a host takes no runner. What is wrong with it is a clause, so that several can be joined."""
+
+SENTENCES = {
+    "every-host": "{parts: }",
+    "host-down": "Host {host} takes no runners: {parts:clause}.",
+    "host-full": "Host {host} is full: {parts:; }.",
+    "host-preparing": "Host {host} is getting ready: {progress:clause}.",
+    "host-on-trial": "The first {runners} runners are starting on {host}. The rest follow them.",
+    "starts-failing": "On {host}, {failures:#start} failed: {error}",
+    "runner-stuck": "Runner {runner} is stuck on {host}: {problem}",
+    # Down
+    "drained": "it is drained",
+    "unusable": "{problem}",
+    "not-heard-yet": "it has not answered yet",
+    "silent": "it has not answered for over a minute",
+    # Full
+    "ceiling": "{jobs:#job} running, at the ceiling of {limit}",
+    "ceiling-reserved": (
+        "{jobs:#job} running and {reserved:#runner} ready for one, at the ceiling of {limit}"
+    ),
+    "runner-limit": "{runners:#runner}, which is all that {setting} allows",
+    "load": "load {load:.1f} on {cores:#core} is {per_core:.1f} per core, above {limit:g}",
+    "load-pending": (
+        "load {load:.1f} plus {pending:.1f} expected from recent starts on {cores:#core} is "
+        "{per_core:.1f} per core, above {limit:g}"
+    ),
+    "disk": "{free:size} of disk free, below {limit:size}",
+    "disk-for-one": "{free:size} of disk free, below {limit:size}",
+    "pressure": "memory pressure is {pressure}",
+    "pressure-with-free": "memory pressure is {pressure}, with {free:.0f}% free",
+    "swapping": "{rate:.0f} pages a second swapped in, above {limit}",
+    "engine-full": "{problem:clause}",
+}
+
+NEXT_STEPS = {
+    "starts-failing": "It is retried by itself. The Runners page has the runner's last output.",
+    "runner-stuck": "Put that right on {host}.",
+    "drained": "Run `stablehand hosts resume {host}`.",
+    "unusable": "Run `stablehand doctor`.",
+    "not-heard-yet": "Run `stablehand doctor`.",
+    "silent": "Run `stablehand doctor`.",
+    "ceiling": "Wait for a job to end, add a host, or raise hosts.{host}.ceiling.",
+    "ceiling-reserved": "Wait for a job to end, add a host, or raise hosts.{host}.ceiling.",
+    "runner-limit": "Wait for a job to end, add a host, or raise hosts.{host}.{setting}.",
+    "load": (
+        "Wait for {host} to calm down, or add a host. The limit is hosts.{host}.max_load_per_core."
+    ),
+    "load-pending": (
+        "Wait for {host} to calm down, or add a host. The limit is hosts.{host}.max_load_per_core."
+    ),
+    "disk": "Free some disk on {host}, or lower hosts.{host}.min_free_disk.",
+    "disk-for-one": "Put that right on {host}, or add a host.",
+    "pressure": (
+        "Wait for {host} to calm down, or add a host. The limit is hosts.{host}.block_on_pressure."
+    ),
+    "pressure-with-free": (
+        "Wait for {host} to calm down, or add a host. The limit is hosts.{host}.block_on_pressure."
+    ),
+    "swapping": (
+        "Wait for {host} to calm down, or add a host. The limit is hosts.{host}.max_swapins_per_s."
+    ),
+    "engine-full": "Put that right on {host}, or add a host.",
+}

@@ -1,0 +1,130 @@
+"""Why a job waits, where the reason is not its host."""
+
+SENTENCES = {
+    # On its way
+    "not-planned": "It arrived after the latest plan.",
+    "launching": "A runner is starting on {host}.",
+    "not-live": "A runner would start on {host}, but autoscale is {autoscale}.",
+    "runner-starting": "Runner {runner} is starting on {host}.",
+    "runner-listening": "Runner {runner} is listening, and GitHub should hand it a job any moment.",
+    "probably-taken": "Runner {runner} has just taken a job, probably this one.",
+    # GitHub's doing
+    "awaits-approval": "It waits for an environment's approval or timer.",
+    "awaits-concurrency": "It waits for another run in its concurrency group.",
+    "not-queued": "GitHub has not queued it yet.",
+    "github-hosted": "It asks for one of GitHub's own runners.",
+    "withheld": (
+        "A fitting runner sat idle beside it for {seconds:.0f} s, so GitHub is holding it back."
+    ),
+    "withheld-from-adopted": (
+        "Runner {runner} fits, and sat idle beside it for {seconds:.0f} s. Either GitHub is "
+        "holding the job back, or that runner has stopped getting jobs."
+    ),
+    "registration-failing": "GitHub did not register a runner: {error}",
+    # Labels
+    "no-label": "Its `runs-on` has no label.",
+    "label-expression": "Its `runs-on` has an expression that GitHub left unevaluated.",
+    "labels-missing": (
+        "Nothing has all its labels: the nearest, {kind} {name}, lacks {missing:code}."
+    ),
+    "label-misspelt": "{parts} Did you mean `{guess}`?",
+    # Who may be served
+    "no-pool": "No pool serves {repo}.",
+    "nothing-fits": "No pool or runner serves this repo with the labels [{labels:list}].",
+    "repo-not-in-pool": "Pool {pool} has its labels, but does not serve {repo}.",
+    "public-repo": "{repo} is public, and pool {pool} serves only private repos.",
+    "fork": "It runs code from a fork, which pool {pool} does not allow.",
+    "event-not-served": "Its event is {event}, and pool {pool} serves {events:list}.",
+    "run-unread": "Its run has not been read yet, so it is not known whose code it runs.",
+    "not-installed": "No installation of the App is known to cover this repo.",
+    "suspended": "The App is suspended on {account}.",
+    "personal-account": "{account} is a personal account, so it has no organization runners.",
+    "lacks-permission": "The App lacks `{permission}: write` on {account}.",
+    "group-unread": "The runner group of pool {pool} has not been read yet.",
+    "groups-unreadable": "The runner groups of {account} were not read: {error}",
+    "no-such-group": "There is no runner group {group} (known: {known:list}).",
+    "no-group": "The organization has no runner group at all.",
+    "group-excludes-repo": "Runner group {group} does not admit {repo}.",
+    "group-excludes-public": "Runner group {group} does not admit {repo}.",
+    "group-too-wide": "Runner group {group} also admits {repo}, which pool {pool} must not serve.",
+    # A pool's limits and pace
+    "pool-max": "Pool {pool} has {runners:#runner}; its limit is {limit}.",
+    "repo-max": "This repo has {runners:#runner} of pool {pool}; its limit is {limit}.",
+    "sized-out": "It has {runners:#fitting runner}, and its history calls for {want}.",
+    "no-first-runner": "It has no runner, and pool {pool} gives none unless asked.",
+    "min-queued": "Pool {pool} adds a runner once work has waited {seconds:duration}.",
+    "cooldown": "Pool {pool} added a runner here less than {seconds:duration} ago.",
+    "sweep": "Persistent pools change by one runner at a time, {seconds:duration} apart.",
+    # Runners that stay
+    "runners-taken": "It fits {runners:#runner}, with no room for one more job.",
+    "runner-drained": "Runner {runner} fits, but is drained.",
+    "runner-leaving": "Runner {runner} fits, but is being removed, so it takes no more jobs.",
+    "runner-renewing": "Runner {runner} fits, but is being restarted or replaced.",
+    "runner-offline": "Runner {runner} fits, but is offline.",
+    "runner-unregistered": "Runner {runner} fits, but is no longer registered with GitHub.",
+    "adopted-offline": "Runner {runner} fits, but is offline.",
+    "adopted-unregistered": "Runner {runner} fits, but is no longer registered with GitHub.",
+    # A runner that a person asks for
+    "host-not-in-pool": "Pool {pool} does not use {host}.",
+    "needs-org": "Pool {pool} has scope org.",
+    "needs-repo": "Pool {pool} has scope repo.",
+    "target-not-in-pool": "Pool {pool} does not serve {target}.",
+    "needs-force": "{blocker}",
+}
+
+NEXT_STEPS = {
+    "not-planned": "Look again in a moment.",
+    "not-live": "Run `stablehand settings set autoscale live`.",
+    "awaits-approval": "Review the deployment on GitHub.",
+    "awaits-concurrency": "Let that run finish, or cancel it.",
+    "withheld": (
+        "Check the workflow's `max-parallel`, and whether the runner group admits this repo "
+        '("Allow public repositories").'
+    ),
+    "withheld-from-adopted": (
+        "Check the workflow's `max-parallel` and the runner group. If neither is the cause, "
+        "restart the runner: run `./svc.sh stop`, then `./svc.sh start`, in {folder}."
+    ),
+    "registration-failing": "It is retried by itself.",
+    "no-label": "Give the job a plain label.",
+    "label-expression": "Give the job a plain label.",
+    "labels-missing": "Correct `runs-on`, or add the label to a pool.",
+    "no-pool": "Add a pool for it.",
+    "nothing-fits": "Add a pool for it.",
+    "repo-not-in-pool": "Add the repo to pools.{pool}.repos.",
+    "public-repo": "If strangers' code may run there, set pools.{pool}.allow_public = true.",
+    "fork": "If strangers' code may run there, set pools.{pool}.allow_forks = true.",
+    "event-not-served": "Add {event} to pools.{pool}.events, or use another pool.",
+    "run-unread": "If this lasts, see the GitHub page.",
+    "not-installed": "If this lasts, install the App on it.",
+    "suspended": "Unsuspend it on GitHub.",
+    "personal-account": 'Add a pool with scope = "repo".',
+    "lacks-permission": "Add that permission to the App, and accept it on the installation.",
+    "groups-unreadable": "Run `stablehand doctor`.",
+    "no-such-group": "Create the group on GitHub, or correct pools.{pool}.runner_group.",
+    "no-group": "Create one on GitHub.",
+    "group-excludes-repo": 'Change "Repository access" in that group\'s settings on GitHub.',
+    "group-excludes-public": (
+        'Change "Allow public repositories" in that group\'s settings on GitHub.'
+    ),
+    "group-too-wide": "Narrow the group on GitHub, or widen pools.{pool}.{setting}.",
+    "pool-max": "Wait for one, or raise pools.{pool}.max.",
+    "repo-max": "Raise pools.{pool}.max_per_repo.",
+    "sized-out": "Wait, or run `stablehand runners add`.",
+    "no-first-runner": "Run `stablehand runners add`, or set pools.{pool}.provision_unserved.",
+    "min-queued": "Wait, or lower pools.{pool}.{prefix}min_queued.",
+    "cooldown": "Wait, or lower pools.{pool}.{prefix}cooldown.",
+    "sweep": "Wait for the next sweep.",
+    "runners-taken": "Wait for a job to end, or add a pool that can start more.",
+    "runner-drained": "Run `stablehand runners resume {runner}`.",
+    "runner-leaving": "Run `stablehand runners add` to have another.",
+    "runner-offline": "See the Runners page for the state of {host}.",
+    "runner-unregistered": "Run `stablehand runners remove {runner}`, and add another.",
+    "adopted-offline": "Start it: run `./svc.sh start` in {folder}.",
+    "adopted-unregistered": "Register it again, or add another.",
+    "host-not-in-pool": "Name another host.",
+    "needs-org": "Name an organization.",
+    "needs-repo": "Name a repo, as owner/name.",
+    "target-not-in-pool": "Add it to pools.{pool}.repos.",
+    "needs-force": "Use --force to add it all the same.",
+}

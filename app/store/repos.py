@@ -1,0 +1,36 @@
+"""Installations and repos as rows."""
+
+import json
+from dataclasses import astuple
+
+from app.model.directory import Installation, Repo, RepoDirectory
+from app.store.database import Database
+from app.store.rows import as_json, replace_rows
+
+
+async def load_directory(database: Database) -> RepoDirectory:
+    installations = await database.read("SELECT * FROM installations")
+    repos = await database.read("SELECT * FROM repos")
+    return RepoDirectory(
+        {
+            id: Installation(id, account, bool(is_org), json.loads(permissions), bool(suspended))
+            for id, account, is_org, permissions, suspended in installations
+        },
+        {
+            id: Repo(id, name, installation_id, *map(bool, flags))
+            for id, name, installation_id, *flags in repos
+        },
+    )
+
+
+async def save_directory(database: Database, old: RepoDirectory, new: RepoDirectory) -> None:
+    installations = [
+        (each.id, each.account, each.is_org, as_json(each.permissions), each.suspended)
+        for each in new.installations.values()
+    ]
+    repos = [astuple(repo) for repo in new.repos.values() if repo != old.repos.get(repo.id)]
+    async with database.transaction() as connection:
+        await replace_rows(connection, "repos", repos)
+        if new.installations != old.installations:
+            await connection.execute("DELETE FROM installations")
+            await replace_rows(connection, "installations", installations)
