@@ -11,6 +11,8 @@ from aiohttp.typedefs import Handler
 from app.settings import SettingsError
 from app.settings.fields import Address
 
+IDLE_TIMEOUT = 65.0  # just over a reverse proxy's usual minute, so that it is the one to close
+
 
 def bind(setting: str, address: Address) -> socket.socket:
     family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
@@ -37,7 +39,13 @@ def webhook_only(receive: Handler) -> web.Application:
 @asynccontextmanager
 async def serving(app: web.Application, listener: socket.socket) -> AsyncIterator[None]:
     # No access log, since sign-in codes are in URLs.
-    server = web.AppRunner(app, access_log=None, shutdown_timeout=2, auto_decompress=False)
+    server = web.AppRunner(
+        app,
+        access_log=None,
+        keepalive_timeout=IDLE_TIMEOUT,
+        shutdown_timeout=2,
+        auto_decompress=False,
+    )
     await server.setup()
     try:
         await web.SockSite(server, listener, backlog=1024).start()

@@ -1,14 +1,13 @@
-"""The App's key and webhook secret, read and parsed once."""
+"""The App's key and webhook secret, read from their files."""
 
 import os
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
-from app.settings.fields import SettingsError
+from app.settings.fields import SettingsError, read_file
 from app.settings.tree import GitHubSettings
 
 
@@ -22,7 +21,7 @@ class Credentials:
 def load_credentials(github: GitHubSettings) -> Credentials:
     key = secret = None
     if path := github.private_key_file:
-        key = parse_private_key(_read("private_key_file", path).encode())
+        key = parse_private_key(read_file("github.private_key_file", path).encode())
         if key is None:
             raise SettingsError(f"github.private_key_file: {path} is not an RSA private key in PEM")
     if path := github.webhook_secret_file:
@@ -31,7 +30,7 @@ def load_credentials(github: GitHubSettings) -> Credentials:
                 "github.webhook_secret_file: there is no such file; "
                 "give the path of a file that holds the secret"
             )
-        secret = _read("webhook_secret_file", path).strip().encode()
+        secret = read_file("github.webhook_secret_file", path).strip().encode()
         if not secret:
             raise SettingsError(f"github.webhook_secret_file: {path} is empty")
     return Credentials(github.app_id, key, secret)
@@ -43,12 +42,3 @@ def parse_private_key(pem: bytes) -> RSAPrivateKey | None:
     except (ValueError, TypeError, UnsupportedAlgorithm):
         return None
     return key if isinstance(key, RSAPrivateKey) else None
-
-
-def _read(setting: str, path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise SettingsError(f"github.{setting}: cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise SettingsError(f"github.{setting}: {path} is not UTF-8 text") from None

@@ -9,7 +9,7 @@ from pydantic import JsonValue
 from pydantic.fields import FieldInfo
 from pydantic_core import from_json, to_jsonable_python
 
-from app.settings.fields import Change, Section, SettingsError
+from app.settings.fields import Change, Section, SettingsError, is_secret
 from app.settings.layers import Layers, find
 from app.settings.tree import Settings
 
@@ -24,10 +24,7 @@ class Row:
     change: Change
     description: str
     hides: dict[str, Any]  # the values that lower layers give, by source
-
-    @property
-    def editable(self) -> bool:
-        return self.change is Change.LIVE
+    editable: bool
 
 
 def describe(settings: Settings, layers: Layers) -> list[Row]:
@@ -39,8 +36,9 @@ def describe(settings: Settings, layers: Layers) -> list[Row]:
         given |= {source: value for source, value in lower.items() if value is not None}
         source, *hidden = given or ["default"]
         hides = {layer: _shown(path, given[layer]) for layer in hidden}
-        description = field.description or ""
-        rows.append(Row(key, _shown(path, value), source, change_of(field), description, hides))
+        change, description = change_of(field), field.description or ""
+        editable = change is Change.LIVE and settings.stored_settings
+        rows.append(Row(key, _shown(path, value), source, change, description, hides, editable))
     return rows
 
 
@@ -64,8 +62,7 @@ def leaves(
 
 
 def _shown(path: tuple[str, ...], value: Any) -> Any:
-    """Job variables often hold credentials, so only their names are shown."""
-    if path[-1] != "env":
+    if not (value and is_secret(path)):
         return to_jsonable_python(value)  # the file may hold TOML's own times
     return dict.fromkeys(value, _HIDDEN) if isinstance(value, dict) else _HIDDEN
 

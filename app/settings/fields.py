@@ -1,6 +1,7 @@
 """The value types of settings, and the marks that say when each may change."""
 
 import re
+from collections.abc import Sequence
 from enum import Enum
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, TypeVar
@@ -36,6 +37,21 @@ class Change(Enum):
     LIVE = "live"
     FILE = "file only"  # the default, so that no new setting can widen trust by an oversight
     START_UP = "start-up only"
+
+
+def is_secret(path: Sequence[str]) -> bool:
+    """Job variables often hold credentials, and the address of an alert is one."""
+    return path[-1] == "env" or tuple(path) in (("alerts", "urls"), ("alerts", "heartbeat_url"))
+
+
+def read_file(setting: str, path: Path) -> str:
+    """The text of a file that `setting` names."""
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise SettingsError(f"{setting}: cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise SettingsError(f"{setting}: {path} is not UTF-8 text") from None
 
 
 T = TypeVar("T")
@@ -94,6 +110,8 @@ def _check_path(value: object) -> object:
     text = str(value)
     if not text.strip() or len(text) > 1024 or "-----BEGIN" in text or re.search(r"[\0\n]", text):
         raise ValueError("write a path here, and keep keys and secrets in files of their own")
+    if "://" in text or re.search(r":.*@", text):
+        raise ValueError("write the path of a file here, and put the address in that file")
     if text.startswith("$"):
         raise ValueError("variables are not expanded here; write ~ for the home folder")
     return value
@@ -102,7 +120,14 @@ def _check_path(value: object) -> object:
 def _anchor(path: Path, info: ValidationInfo) -> Path:
     base: Path = (info.context or {}).get("base", Path())
     try:
-        return (base / path.expanduser()).resolve()
+        return base.absolute() / path.expanduser()
+    except RuntimeError as error:
+        raise ValueError(f"{path}: {error}") from None
+
+
+def _real(path: Path) -> Path:
+    try:
+        return path.resolve()
     except RuntimeError as error:
         raise ValueError(f"{path}: {error}") from None
 
@@ -155,7 +180,9 @@ Duration = Annotated[
 ]
 Size = Annotated[int, BeforeValidator(_parse_size), PlainSerializer(size_text)]
 LabelList = Annotated[Words[Annotated[str, AfterValidator(_check_label)]], AfterValidator(distinct)]
-FilePath = Annotated[Path, BeforeValidator(_check_path), AfterValidator(_anchor)]
+# Links are kept, since Kubernetes and secret managers replace a file by repointing its link.
+WatchedPath = Annotated[Path, BeforeValidator(_check_path), AfterValidator(_anchor)]
+FilePath = Annotated[WatchedPath, AfterValidator(_real)]
 RunnerPath = Annotated[FilePath, AfterValidator(_check_no_spaces)]
 WebUrl = Annotated[str, AfterValidator(_check_url)]
 ListenAddress = Annotated[Address, BeforeValidator(_parse_address), PlainSerializer(str)]

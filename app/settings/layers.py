@@ -13,7 +13,7 @@ import platformdirs
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from app.settings.fields import Section, SettingsError
+from app.settings.fields import Section, SettingsError, is_secret
 from app.settings.tree import Settings
 from app.settings.wording import reason, toml_reason
 
@@ -36,12 +36,14 @@ class Layers:
     file: Tree = field(default_factory=dict)
     environment: Tree = field(default_factory=dict)
     stored: Mapping[str, Any] = field(default_factory=dict)  # by dotted key
+    path: Path | None = None  # of the file
 
     @classmethod
     def read(cls, path: Path, environ: Mapping[str, str]) -> "Layers":
         """A file that does not exist yet is an empty layer: set-up will write it."""
         file = _read_file(path) if path.exists() else {}
-        return cls(path.absolute().parent, file, _read_environment(environ, file))
+        path = path.absolute()
+        return cls(path.parent, file, _read_environment(environ, file), path=path)
 
     def with_stored(self, stored: Mapping[str, Any]) -> "Layers":
         return replace(self, stored=stored)
@@ -53,8 +55,9 @@ class Layers:
             # What was stored for a host or pool sleeps while that is not configured.
             if path[0] not in _NAMED_SECTIONS or find(tree, path[:2]) is not None:
                 tree = _merged(tree, _nested(path, value))
+        context = {"base": self.base, "secret_config": _has_secret(self.file) and self.path}
         try:
-            return Settings.model_validate(tree, context={"base": self.base})
+            return Settings.model_validate(tree, context=context)
         except ValidationError as error:
             first = error.errors()[0]
             raise SettingsError(_one_line(first) + self._blame(first)) from None
@@ -70,6 +73,14 @@ def find(tree: Any, path: Iterable[str]) -> Any:
     for name in path:
         tree = tree.get(name) if isinstance(tree, dict) else None
     return tree
+
+
+def _has_secret(tree: Tree, above: tuple[str, ...] = ()) -> bool:
+    return any(
+        is_secret(path := (*above, name)) or (isinstance(value, dict) and _has_secret(value, path))
+        for name, value in tree.items()
+        if value
+    )
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

@@ -7,18 +7,28 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from app.clock import Clock, Signal
+from app.settings.conflicts import (
+    NotInForce,
+    awaiting_restart,
+    hidden_by_stored,
+    not_loaded,
+    start_up_values,
+    with_valid,
+)
 from app.settings.credentials import load_credentials
-from app.settings.describe import Row, change_of, describe
+from app.settings.describe import Row, describe
 from app.settings.fields import Change, SettingsError
 from app.settings.layers import Layers, did_you_mean
+from app.settings.network import load_network
 from app.settings.tree import Settings
+
+__all__ = ["Keeper", "LiveSettings", "UnknownSetting", "with_valid"]
 
 log = logging.getLogger(__name__)
 
 WATCH_INTERVAL = 1.0
-_START_UP_KEYS = [
-    key for key, field in Settings.model_fields.items() if change_of(field) is Change.START_UP
-]
+
+Stamps = dict[Path, tuple[int, ...] | None]
 
 
 class UnknownSetting(SettingsError):
@@ -37,13 +47,12 @@ class LiveSettings:
     def __init__(self, path: Path, environ: Mapping[str, str]) -> None:
         self.path = path
         self._environ = environ
-        self._loaded_stamp = self._stamp(path)
-        self.layers = Layers.read(path, environ)
+        self._stamps: Stamps = {}
+        self.layers = self._load()
         self.current = self.layers.resolve()
-        self.credentials = load_credentials(self.current.github)
-        self._file_error: str | None = None
-        self._not_in_force: list[str] = []
         self.changed = Signal()
+        self._load_failure: list[NotInForce] = []
+        self._conflicts: list[NotInForce] = []
         self._stored: dict[str, Any] = {}
         self._editing = asyncio.Lock()
 
@@ -54,9 +63,12 @@ class LiveSettings:
         self._apply(self.layers)
 
     @property
+    def not_in_force(self) -> list[NotInForce]:
+        return [*self._load_failure, *self._conflicts]
+
+    @property
     def problems(self) -> list[str]:
-        """What was asked for but is not in force, a sentence each."""
-        return [*filter(None, [self._file_error]), *self._not_in_force]
+        return [each.summary for each in self.not_in_force]
 
     @property
     def set_aside(self) -> list[str]:
@@ -75,12 +87,14 @@ class LiveSettings:
     def preview(self, changes: Mapping[str, Any]) -> Settings:
         """The settings as they would be with `changes` stored."""
         for key in changes:
-            self._check_editable(key)
+            self._check_live(key)
         return self.layers.with_stored({**self.layers.stored, **changes}).resolve()
 
     async def store(self, key: str, value: Any) -> None:
         async with self._editing:
             self.preview({key: value})
+            if not self.current.stored_settings:
+                raise SettingsError(f"`stored_settings` is false: set {key} in {self.path}")
             await self._keeper.put(key, value)
             self._stored[key] = value
             self._apply(self.layers)
@@ -89,7 +103,7 @@ class LiveSettings:
     async def reset(self, key: str) -> None:
         async with self._editing:
             if key not in self._stored:
-                self._check_editable(key)
+                self._check_live(key)
             rest = {k: value for k, value in self.layers.stored.items() if k != key}
             self.layers.with_stored(rest).resolve()
             await self._keeper.delete(key)
@@ -98,72 +112,69 @@ class LiveSettings:
         log.info("%s is reset", key)
 
     def reload(self) -> None:
-        """Read the file and the credentials again. Raises, and changes nothing, if they are bad."""
-        layers = Layers.read(self.path, self._environ)
-        self.credentials = load_credentials(layers.resolve().github)
-        self._file_error = None
+        """Read the config and the files that it names. Raises, changing nothing, if one is bad."""
+        layers = self._load()
+        self._load_failure = []
         self._apply(layers)
 
-    async def watch(self, clock: Clock) -> None:
-        """Reload once a changed file has stopped changing, since editors save in steps."""
-        previous = self._loaded_stamp
-        while True:
-            await clock.sleep(WATCH_INTERVAL)
-            stamp = self._stamp(self.path)
-            if stamp == previous != self._loaded_stamp:
-                self._loaded_stamp = stamp
-                self._reload_or_report()
-            previous = stamp
-
-    def _reload_or_report(self) -> None:
+    def reload_or_report(self) -> None:
         try:
-            if not self.path.exists():
+            if self.layers.file and not self.path.exists():
+                self._stamps = _stamps_of(*self._stamps)
                 raise SettingsError(f"{self.path} is gone")
             self.reload()
             log.info("reloaded %s", self.path)
         except SettingsError as error:
-            self._file_error = f"The config file was not loaded, so the old settings stay. {error}"
-            log.error("%s", self._file_error)
+            self._load_failure = [not_loaded(self.path, error)]
+            log.error("%s", self._load_failure[0].summary)
             self.changed.send()
 
-    @staticmethod
-    def _stamp(path: Path) -> tuple[int, int] | None:
-        try:
-            stat = path.stat()
-        except OSError:
-            return None
-        return stat.st_mtime_ns, stat.st_size
+    async def watch(self, clock: Clock) -> None:
+        """Reload once changed files have stopped changing, since editors save in steps."""
+        previous = self._stamps
+        while True:
+            await clock.sleep(WATCH_INTERVAL)
+            stamps = _stamps_of(*self._stamps)
+            if stamps == previous != self._stamps:
+                self.reload_or_report()
+            previous = stamps
 
-    def _check_editable(self, key: str) -> None:
-        row = self.row(key)
-        if not row.editable:
-            raise SettingsError(f"{key} is {row.change.value}: set it in {self.path}")
+    def _load(self) -> Layers:
+        """Each file is stamped before it is read, so that no change can slip in between."""
+        self._stamps = _stamps_of(self.path)
+        layers = Layers.read(self.path, self._environ)
+        settings = layers.resolve()
+        github, network = settings.github, settings.network
+        self._stamps |= _stamps_of(
+            github.private_key_file, github.webhook_secret_file, network.proxy_file, network.ca_file
+        )
+        self.credentials, self.network = load_credentials(github), load_network(network)
+        return layers
+
+    def _check_live(self, key: str) -> None:
+        if (change := self.row(key).change) is not Change.LIVE:
+            raise SettingsError(f"{key} is {change.value}: set it in {self.path}")
 
     def _apply(self, layers: Layers) -> None:
-        self.layers, problems = with_valid(layers, self._stored)
+        self.layers, contradicted = with_valid(layers, self._stored)
         settings = self.layers.resolve()
-        fixed = {key: getattr(self.current, key) for key in _START_UP_KEYS}
-        problems += [
-            f"{key} changes at the next restart."
-            for key, value in fixed.items()
-            if getattr(settings, key) != value
+        self._conflicts = [
+            *contradicted,
+            *hidden_by_stored(settings, self.layers),
+            *awaiting_restart(self.current, settings),
         ]
-        self.current, self._not_in_force = settings.model_copy(update=fixed), problems
+        self.current = settings.model_copy(update=start_up_values(self.current))
         self.changed.send()
 
 
-def with_valid(layers: Layers, stored: Mapping[str, Any]) -> tuple[Layers, list[str]]:
-    """Set aside stored values that the file contradicts: only a running daemon can reset them."""
+def _stamps_of(*paths: Path | None) -> Stamps:
+    return {path: _stamp(path) for path in paths if path}
+
+
+def _stamp(path: Path) -> tuple[int, ...] | None:
+    """A file that was moved into place may have the old one's size and date."""
     try:
-        layers.with_stored(stored).resolve()
-        return layers.with_stored(dict(stored)), []
-    except SettingsError:
-        valid: dict[str, Any] = {}
-        problems = []
-    for key, value in stored.items():
-        try:
-            layers.with_stored({**valid, key: value}).resolve()
-            valid[key] = value
-        except SettingsError as error:
-            problems.append(f"The stored value of {key} is not in force. {error}")
-    return layers.with_stored(valid), problems
+        stat = path.stat()
+    except OSError:
+        return None
+    return stat.st_ino, stat.st_ctime_ns, stat.st_mtime_ns, stat.st_size

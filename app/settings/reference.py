@@ -9,6 +9,7 @@ from pydantic.fields import FieldInfo
 from app.settings.describe import change_of
 from app.settings.fields import Section
 from app.settings.hosts import BaseHost, DockerHost, KubernetesHost, ProcessHost
+from app.settings.network import NetworkSettings
 from app.settings.pools import Pool, Window
 from app.settings.tree import Admission, GitHubSettings, HistorySettings, Poll, Prewarm, Settings
 
@@ -42,6 +43,7 @@ any letter case.
 SECTIONS: list[tuple[str, type[Section]]] = [
     ("Top level", Settings),
     ("`[github]`", GitHubSettings),
+    ("`[network]`", NetworkSettings),
     ("`[poll]`", Poll),
     ("`[hosts.NAME]`, any backend", BaseHost),
     ("`[hosts.NAME]`, process", ProcessHost),

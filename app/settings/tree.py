@@ -1,10 +1,11 @@
 """The root of the settings tree, and the rules that span its sections."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import platformdirs
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, PrivateAttr, model_validator
 from yarl import URL
 
 from app.model.host import Platform
@@ -20,11 +21,14 @@ from app.settings.fields import (
     Live,
     RunnerPath,
     Section,
+    Size,
     StartUp,
+    WatchedPath,
     WebUrl,
     matching,
 )
 from app.settings.hosts import DockerHost, Host, KubernetesHost, ProcessHost, default_ceiling
+from app.settings.network import NetworkSettings
 from app.settings.pools import Pool
 
 MAX_LABELS = 100  # GitHub's limit for one runner
@@ -35,6 +39,10 @@ def api_url_for(web_url: str) -> str:
     if host in ("github.com", "www.github.com"):
         return "https://api.github.com"
     return f"https://api.{host}" if host.endswith(".ghe.com") else f"{web_url}/api/v3"
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))
 
 
 def _at_least(seconds: float, text: str) -> Any:
@@ -58,9 +66,9 @@ class GitHubSettings(Section):
     """Follows from `url`."""
     app_id: int | None = Field(None, gt=0)
     """The App's id."""
-    private_key_file: FilePath | None = None
+    private_key_file: WatchedPath | None = None
     """The App's key, in PEM."""
-    webhook_secret_file: FilePath | None = None
+    webhook_secret_file: WatchedPath | None = None
     """Without one, Stablehand only polls, and refuses every delivery."""
 
     @model_validator(mode="after")
@@ -108,6 +116,8 @@ class HistorySettings(Section):
     """How long finished jobs, samples and decisions are kept."""
     backfill: Live[Duration] = 30 * 86400
     """How far back finished jobs are fetched for a new repo; 0 fetches none."""
+    runner_logs: Live[Size] = 500 * 10**6
+    """The most that the logs of runners that are gone may take up; 0 keeps none."""
 
 
 class Settings(Section):
@@ -127,13 +137,22 @@ class Settings(Section):
     """Where browsers reach the page, if not at `listen`."""
     autoscale: Live[Choice[Literal["off", "dry-run", "live"]]] = "dry-run"
     """`off`, `dry-run` (record what would be done) or `live`."""
+    stored_settings: bool = True
+    """With `false`, the file and the environment alone decide."""
+    public_queue: bool = False
+    """Show the waiting jobs of public repos at `/public`, with no sign-in."""
     github: GitHubSettings = GitHubSettings()
+    network: NetworkSettings = NetworkSettings()
     poll: Poll = Poll()
     hosts: dict[Name, Host] = Field(default_factory=dict)
     pools: dict[Name, Pool] = Field(default_factory=dict)
     admission: Admission = Admission()
     prewarm: Prewarm = Prewarm()
     history: HistorySettings = HistorySettings()
+    _secret_config: Path | None = PrivateAttr(None)  # the config file, if it holds a secret
+
+    def model_post_init(self, context: Any) -> None:
+        self._secret_config = (context or {}).get("secret_config") or None
 
     def hosts_of(self, pool: Pool) -> tuple[str, ...]:
         if pool.hosts is not None:
@@ -170,7 +189,8 @@ class Settings(Section):
         files = [self.github.private_key_file, self.github.webhook_secret_file]
         files += [h.tls_dir for h in self.hosts.values() if isinstance(h, DockerHost)]
         files += [h.kubeconfig for h in self.hosts.values() if isinstance(h, KubernetesHost)]
-        return [self.state_dir, self.token_file, *filter(None, files)]
+        files.append(self._secret_config)
+        return [self.state_dir, self.token_file, *(_real(file) for file in files if file)]
 
     @model_validator(mode="after")
     def _pools_have_hosts(self) -> Self:
@@ -206,8 +226,12 @@ class Settings(Section):
             elif isinstance(host, DockerHost) and host.is_local:
                 sources = (Path(volume.partition(":")[0]) for volume in host.volumes)
                 reachable += [(f"hosts.{name}.volumes", s.resolve()) for s in sources if s.root]
+        config = self._secret_config and _real(self._secret_config)
         for key, path in reachable:
             for secret in self.secret_paths:
+                # A mode keeps a job's user out of the config, but not a container's root.
+                if secret == config and not key.endswith(".volumes"):
+                    continue
                 if path.is_relative_to(secret) or secret.is_relative_to(path):
                     raise ValueError(f"{key}: jobs reach {path}, so keep it apart from {secret}")
         return self

@@ -1,6 +1,8 @@
 import asyncio
 
 import pytest
+from cryptography.hazmat.primitives.asymmetric import rsa
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from app.settings import SettingsError
 from app.settings.describe import as_text
@@ -238,11 +240,78 @@ async def test_a_stored_value_that_the_file_contradicts_is_set_aside(start, path
     assert settings.problems == []
 
 
-async def test_a_changed_file_is_loaded_and_an_invalid_one_only_reported(start, path):
-    class Hurried:
-        async def sleep(self, _):
-            await asyncio.sleep(0.01)
+async def test_a_stored_value_that_hides_a_later_edit_names_both(start, path):
+    settings = await start()
+    await settings.store("poll.interval", "60s")
+    path.write_text(CLEAN + '[poll]\ninterval = "1m"\n')
+    settings.reload()
+    assert settings.problems == []
+    path.write_text(CLEAN + '[poll]\ninterval = "5s"\n')
+    settings.reload()
+    assert settings.problems == ["poll.interval is stored as `1m`, which hides `5s` from the file."]
+    await settings.reset("poll.interval")
+    assert settings.problems == []
 
+
+async def test_without_stored_settings_the_file_alone_decides(start, path):
+    await (await start()).store("hosts.local.ceiling", 5)
+    path.write_text("stored_settings = false\n" + CLEAN)
+    settings = await start()
+    assert (settings.current.hosts["local"].ceiling, settings.problems) == (3, [])
+    assert not any(row.editable for row in settings.rows())
+    with pytest.raises(SettingsError, match="`stored_settings` is false"):
+        await settings.store("hosts.local.ceiling", 6)
+    assert settings.preview({"hosts.local.ceiling": 6}).hosts["local"].ceiling == 6
+    path.write_text(CLEAN)
+    settings.reload()
+    assert settings.current.hosts["local"].ceiling == 5
+
+
+def test_a_config_is_a_secret_once_it_holds_one(path):
+    from_environment = {"STABLEHAND_POOLS__UI_WEB__ENV__TOKEN": "hunter2"}
+    path.write_text(CLEAN + "env = {}\n")
+    assert path not in Layers.read(path, from_environment).resolve().secret_paths
+    path.write_text(CLEAN + 'env = { TOKEN = "hunter2" }\n')
+    assert path in Layers.read(path, {}).resolve().secret_paths
+    path.write_text(path.read_text() + f'[hosts.box]\nbackend = "docker"\nvolumes = ["{path}:/c"]')
+    with pytest.raises(SettingsError, match=r"hosts\.box\.volumes: jobs reach"):
+        Layers.read(path, {}).resolve()
+
+
+class Hurried:
+    async def sleep(self, _):
+        await asyncio.sleep(0.01)
+
+
+async def test_a_replaced_key_and_secret_are_read_again(start, path):
+    def replace(name, text):
+        """As Kubernetes does: a link comes to point at another file."""
+        version = path.with_name(f"{name}.{len(list(path.parent.iterdir()))}")
+        version.write_text(text)
+        path.with_name("link").symlink_to(version)
+        path.with_name("link").replace(path.with_name(name))
+
+    old, new = (rsa.generate_private_key(65537, 1024) for _ in range(2))
+    form = Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()
+    replace("key", old.private_bytes(*form).decode())
+    replace("secret", "old")
+    path.write_text(
+        CLEAN + '[github]\napp_id = 1\nprivate_key_file = "key"\nwebhook_secret_file = "secret"'
+    )
+    settings = await start()
+    watching = asyncio.create_task(settings.watch(Hurried()))
+    replace("secret", "new")
+    await eventually(lambda: settings.credentials.webhook_secret == b"new")
+    replace("key", "half a key")
+    await eventually(lambda: settings.problems)
+    assert settings.credentials.private_key.public_key() == old.public_key()
+    replace("key", new.private_bytes(*form).decode())
+    await eventually(lambda: not settings.problems)
+    assert settings.credentials.private_key.public_key() == new.public_key()
+    watching.cancel()
+
+
+async def test_a_changed_file_is_loaded_and_an_invalid_one_only_reported(start, path):
     settings = await start()
     watching = asyncio.create_task(settings.watch(Hurried()))
     path.write_text(CLEAN.replace("3", '"many"'))

@@ -20,7 +20,7 @@ class SettingView:
 
 
 def setting_view(row: Row) -> SettingView:
-    return SettingView(editable=row.editable, **vars(row))
+    return SettingView(**vars(row))
 
 
 def choices(settings: Settings) -> dict[str, tuple[str, ...]]:
