@@ -119,7 +119,7 @@ class Dispatch:
         for repo_id in requests.polls:
             self._polls.prompt(repo_id)
         for repo_id in requests.changed_repos:
-            self._polls.stir(repo_id)
+            self._polls.note_change(repo_id)
 
     def _review(self) -> None:
         health, clock = self._demand.feeds.health, self._context.clock

@@ -30,7 +30,7 @@ class _State:
     polls: int = 0
     visits: int = 0  # in the last poll
     polled_at: float = -math.inf
-    stirred_at: float = -math.inf
+    changed_at: float = -math.inf
 
 
 class Polls:
@@ -58,10 +58,10 @@ class Polls:
                 self._plan_all()
                 return
 
-    def stir(self, repo_id: int) -> None:
+    def note_change(self, repo_id: int) -> None:
         if state := self._watched.get(repo_id):
-            was_quiet = self._clock.monotonic() - state.stirred_at >= _RECENT
-            state.stirred_at = self._clock.monotonic()
+            was_quiet = self._clock.monotonic() - state.changed_at >= _RECENT
+            state.changed_at = self._clock.monotonic()
             if was_quiet:
                 self._plan_next(repo_id)
 
@@ -99,7 +99,7 @@ class Polls:
                 self._plan_next(repo_id)
 
     def _is_active(self, repo_id: int, now: float) -> bool:
-        if now - self._watched[repo_id].stirred_at < _RECENT:
+        if now - self._watched[repo_id].changed_at < _RECENT:
             return True
         if runs := self._demand.work.by_repo.get(repo_id):
             jobs = self._demand.work.jobs

@@ -14,8 +14,8 @@ from app.github.reader import Query
 from app.model.job import Run, Status
 
 JOB_PAGES = 3  # per run and poll; a full matrix is 256 jobs
-_PATIENCE = 60.0  # before a run without work begins to back off
-_LONGEST_REST = 1800.0
+_STUCK_AFTER = 60.0  # before a run without work begins to back off
+_LONGEST_BACK_OFF = 1800.0
 
 
 class Listing(Enum):
@@ -41,26 +41,26 @@ class Visit:
     run_id: int
     listed: Run | None  # as this poll's listings show it
     read_at: float = -math.inf
-    barren_since: float | None = None
+    empty_since: float | None = None
     resume: Query | None = None  # the page of jobs at which a capped read stopped
 
     @property
     def kind(self) -> Listing:
-        if self.barren_since is not None and self.read_at - self.barren_since > _PATIENCE:
+        if self.empty_since is not None and self.read_at - self.empty_since > _STUCK_AFTER:
             return Listing.STUCK
         return _KINDS.get(self.listed.status, Listing.HELD) if self.listed else Listing.UNLISTED
 
     def is_due(self, now: float) -> bool:
-        if self.barren_since is None or self.kind is not Listing.STUCK:
+        if self.empty_since is None or self.kind is not Listing.STUCK:
             return True
-        return now - self.read_at >= min((self.read_at - self.barren_since) / 2, _LONGEST_REST)
+        return now - self.read_at >= min((self.read_at - self.empty_since) / 2, _LONGEST_BACK_OFF)
 
     def done(self, now: float, has_work: bool) -> None:
         self.read_at = now
         if has_work:
-            self.barren_since = None
-        elif self.barren_since is None:
-            self.barren_since = now
+            self.empty_since = None
+        elif self.empty_since is None:
+            self.empty_since = now
 
 
 class Rotation:
@@ -86,7 +86,7 @@ class Rotation:
     def _visit(self, run_id: int, listed: Run | None) -> Visit:
         visit = self._visits.setdefault(run_id, Visit(run_id, listed))
         if listed and listed != visit.listed:
-            visit.barren_since = None
+            visit.empty_since = None
         visit.listed = listed
         return visit
 

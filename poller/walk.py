@@ -28,7 +28,7 @@ class Walk:
         self._reader = reader
         self._repo_id = reader.repo.id
         self._listed: dict[int, ListedRun] = {}
-        self._is_floor = False
+        self._incomplete = False
         self.visits = 0
 
     async def poll(self, rotation: Rotation, thorough: bool) -> Certainty:
@@ -42,7 +42,7 @@ class Walk:
         visits, capped = rotation.choose(runs, began, thorough)
         self.visits = len(visits)
         await self._visit_all(visits)
-        return Certainty.AT_LEAST if capped or self._is_floor else Certainty.COMPLETE
+        return Certainty.AT_LEAST if capped or self._incomplete else Certainty.COMPLETE
 
     async def _list(self, thorough: bool) -> None:
         if not self._reader.repo.has_workflows:
@@ -63,7 +63,7 @@ class Walk:
         try:
             yield
         except Unavailable:
-            self._is_floor = True
+            self._incomplete = True
         except GitHubError as error:
             if error.status not in _UNSUPPORTED:
                 raise
@@ -74,7 +74,7 @@ class Walk:
         while page.next_query and page.items and count < SEARCH_CAP:
             page = await self._reader.runs(status, page.next_query)
             count += self._add(page.items)
-        self._is_floor |= count >= SEARCH_CAP
+        self._incomplete |= count >= SEARCH_CAP
 
     def _add(self, runs: Sequence[ListedRun]) -> int:
         for each in runs:
@@ -141,7 +141,7 @@ class Walk:
             jobs += page.items
             if (resume := page.next_query) is None:
                 break
-        self._is_floor |= bool(visit.resume or resume)
+        self._incomplete |= bool(visit.resume or resume)
         visit.resume = resume
         return jobs
 

@@ -10,7 +10,7 @@ from aiohttp.http import HttpProcessingError
 
 FORM = "application/x-www-form-urlencoded"
 MAX_BODY = 25 * 2**20  # GitHub sends nothing larger
-PATIENCE = 30.0  # the longest that any GitHub server waits for our answer
+READ_TIMEOUT = 30.0  # the longest that any GitHub server waits for our answer
 # Room for unverified bodies. Large ones cannot use all of it, so the usual kind still gets in.
 _ROOM, _ROOM_FOR_LARGE, _LARGE = 64 * 2**20, 2 * MAX_BODY, 128 * 2**10
 _SIGNATURE = re.compile(r"sha256=[0-9a-f]{64}")
@@ -33,7 +33,7 @@ class BodyReader:
             raise _unsigned()
         digest = hmac.new(secret, digestmod="sha256")
         try:
-            async with asyncio.timeout(PATIENCE):
+            async with asyncio.timeout(READ_TIMEOUT):
                 chunks = await self._read(request, digest)
         except TimeoutError:
             raise web.HTTPRequestTimeout(text="The body did not arrive in time.") from None

@@ -10,7 +10,7 @@ from app.settings.live import LiveSettings
 from app.store.database import StoreError
 from webhooks.body import BodyReader, json_of
 from webhooks.events import BrokenJson, Events
-from webhooks.recording import Tap
+from webhooks.recording import Spool
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ class Receiver:
         self._clock = clock
         self._bodies = BodyReader()
         self._events = Events(demand, clock)
-        self._tap = Tap(settings.current.state_dir)
+        self._spool = Spool(settings.current.state_dir)
         self._store_error = ""
 
     async def handle(self, request: web.Request) -> web.Response:
@@ -55,5 +55,5 @@ class Receiver:
             usable = await self._events.store(kind, json_of(request, body))
         except BrokenJson:
             raise web.HTTPBadRequest(text="The payload is not JSON.") from None
-        await self._tap.offer(kind, request.headers, body)
+        await self._spool.offer(kind, request.headers, body)
         return usable

@@ -24,7 +24,7 @@ def _lease(state_dir: Path) -> Path:
     return state_dir / "recording" / "lease"
 
 
-class Tap:
+class Spool:
     """The daemon's side."""
 
     def __init__(self, state_dir: Path) -> None:

@@ -14,8 +14,8 @@ from app.github.transport import Call, Reply, Transport, headers_for
 
 TOKEN_USE = 0.92  # the part of a token's life after which it is renewed
 _JWT_LIFETIME, _JWT_USE = 540, 420
-_SHORTEST_NAP = 1.0  # so that paced calls go several to a wake-up
-_LONGEST_NAP = 10.0  # a wait is reconsidered this often, since the share can be edited
+_SHORTEST_SLEEP = 1.0  # so that paced calls go several to a wake-up
+_LONGEST_SLEEP = 10.0  # a wait is reconsidered this often, since the share can be edited
 _LEVELS = ("read", "write", "admin")
 
 
@@ -77,7 +77,7 @@ class AsInstallation:
         """Wait until the budget has room at this priority."""
         self.budget.check(priority)
         while (delay := self.budget.delay(priority, self._share())) > 0.001:
-            await self._clock.sleep(min(max(delay, _SHORTEST_NAP), _LONGEST_NAP))
+            await self._clock.sleep(min(max(delay, _SHORTEST_SLEEP), _LONGEST_SLEEP))
             self.budget.check(priority)
 
     async def send(self, call: Call, etag: str | None = None) -> Reply:

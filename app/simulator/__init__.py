@@ -16,7 +16,7 @@ sim.runs       create(fork=, held=), approve, release, cancel, rerun, stuck, sta
                check_run, backdate; start(job) and finish(job) by hand; jobs, running, peak_running
 sim.runners    made, present, named; register, pretend, pretend_after, kill, freeze, vanish,
                self_update
-sim.releases   publish, deprecate, pad, interpreter, unpack(folder); hand_register(folder, target)
+sim.releases   publish, deprecate, pad, interpreter, icu, unpack(folder), hand_register(...)
 sim.webhooks   loss, unsent, repeat, delay, parallel; hold, take, deliver, drain; log
 sim.faults     fail, delay, stall, break_runners, clear; listing_lag, listing_loss, hide_busy
 sim.limits     hourly, points_per_minute, concurrent, registrations, status, enabled; spend, used

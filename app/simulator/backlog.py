@@ -28,24 +28,24 @@ def fits(job: SimJob, runner: SimRunner) -> bool:
 
 
 class SimBacklog:
-    """Queued jobs in lanes of one repo and label set, so that a search skips whole lanes."""
+    """Queued jobs grouped by repo and label set, so that a search skips whole groups."""
 
     def __init__(self) -> None:
-        self._lanes: dict[tuple[SimRepo, frozenset[str]], dict[int, SimJob]] = {}
+        self._groups: dict[tuple[SimRepo, frozenset[str]], dict[int, SimJob]] = {}
 
     def add(self, job: SimJob) -> None:
-        self._lanes.setdefault((job.repo, _folded(job.labels)), {})[job.id] = job
+        self._groups.setdefault((job.repo, _folded(job.labels)), {})[job.id] = job
 
     def discard(self, job: SimJob) -> None:
         key = job.repo, _folded(job.labels)
-        if self._lanes.get(key, {}).pop(job.id, None) and not self._lanes[key]:
-            del self._lanes[key]
+        if self._groups.get(key, {}).pop(job.id, None) and not self._groups[key]:
+            del self._groups[key]
 
     def next_for(self, runner: SimRunner) -> SimJob | None:
         offered = _folded(runner.labels)
         heads = (
-            next(filter(_within_max_parallel, lane.values()), None)
-            for (repo, labels), lane in self._lanes.items()
+            next(filter(_within_max_parallel, group.values()), None)
+            for (repo, labels), group in self._groups.items()
             if labels and labels <= offered and _serves(runner, repo)
         )
         return min(filter(None, heads), key=lambda job: job.id, default=None)

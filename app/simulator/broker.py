@@ -1,22 +1,20 @@
 """The service that runner processes talk to. A session is one connection of JSON lines."""
 
-from __future__ import annotations
-
 import asyncio
 import base64
 import json
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from typing import TYPE_CHECKING
 
 from aiohttp import web
 
+from app.simulator.auth import Auth
+from app.simulator.faults import Faults
+from app.simulator.limits import RateLimits
 from app.simulator.model import Json, RefusalError, SimRepo, SimRunner, Target, found
-from app.simulator.runners import groups_of
-
-if TYPE_CHECKING:
-    from app.simulator.server import Simulator
+from app.simulator.runners import Runners, groups_of
+from app.simulator.world import World
 
 LONGEST_LINE = 2**20
 
@@ -33,8 +31,14 @@ def _credentials(runner: SimRunner) -> Json:
 
 
 class Broker:
-    def __init__(self, sim: Simulator) -> None:
-        self._sim = sim
+    def __init__(
+        self, world: World, auth: Auth, limits: RateLimits, faults: Faults, runners: Runners
+    ) -> None:
+        self._world = world
+        self._auth = auth
+        self._limits = limits
+        self._faults = faults
+        self._runners = runners
         self._address = ""
         self._connections: dict[asyncio.StreamWriter, asyncio.Task[object] | None] = {}
 
@@ -56,7 +60,7 @@ class Broker:
 
     def url_of(self, target: Target) -> str:
         path = target.full_name if isinstance(target, SimRepo) else target.login
-        return f"{self._sim.web_url}/{path}"
+        return f"{self._world.web_url}/{path}"
 
     def jit_config(self, runner: SimRunner, work_folder: str = "_work") -> str:
         settings = self._settings(runner, work_folder) | {"disableUpdate": True}
@@ -70,7 +74,7 @@ class Broker:
             "agentName": runner.name,
             "poolId": runner.group.id,
             "poolName": runner.group.name,
-            "serverUrl": self._sim.web_url,
+            "serverUrl": self._world.web_url,
             "gitHubUrl": self.url_of(runner.target),
             "workFolder": work_folder,
             "ephemeral": runner.ephemeral,
@@ -82,12 +86,14 @@ class Broker:
         name, action = request.match_info["target"].lower(), request.match_info["action"]
         asked = await request.json()
         try:
-            target: Target = found(self._sim.repo_names.get(name) or self._sim.accounts.get(name))
-            self._sim.auth.check_runner_token(action, target, asked["token"])
+            target: Target = found(
+                self._world.repo_names.get(name) or self._world.accounts.get(name)
+            )
+            self._auth.check_runner_token(action, target, asked["token"])
             if action == "register":
                 return web.json_response(self._register(target, asked))
             if runner := target.runners.get(asked["id"]):
-                self._sim.runners.delete(runner)
+                self._runners.delete(runner)
         except RefusalError as refusal:
             return web.Response(status=refusal.status, text=str(refusal))
         return web.json_response({})
@@ -96,11 +102,11 @@ class Broker:
         groups = {group.name.lower(): group for group in groups_of(target).values()}
         if not (group := groups.get(asked["group"].lower())):
             raise RefusalError(404, f"Could not find any runner group named {asked['group']}.")
-        self._sim.limits.admit_runner(target)
+        self._limits.admit_runner(target)
         for other in list(target.runners.values()):
             if asked["replace"] and other.name.lower() == asked["name"].lower():
-                self._sim.runners.remove(other)
-        runner = self._sim.runners.register(
+                self._runners.remove(other)
+        runner = self._runners.register(
             target, asked["name"], asked["labels"], ephemeral=asked["ephemeral"], group=group
         )
         settings = self._settings(runner, asked["work"]) | {"disableUpdate": asked["disableupdate"]}
@@ -120,14 +126,14 @@ class Broker:
         def send(message: Json) -> None:
             writer.write(json.dumps(message).encode() + b"\n")
 
-        runners = self._sim.runners
+        runners = self._runners
         hello = json.loads(await reader.readuntil())
         runner = runners.made.get(hello["id"])
         if not runner or runner.removed_at is not None or runner.credential != hello["credential"]:
             return send({"type": "unknown"})
         if runner.online:
             return send({"type": "conflict"})
-        failure = self._sim.faults.runner_failure()
+        failure = self._faults.runner_failure()
         send({"type": "welcome", "failure": failure})
         try:
             if failure not in {"crash-at-start", "never-connect"}:

@@ -1,10 +1,7 @@
 """The pages that a person sees while creating an App from a manifest, and installing it."""
 
-from __future__ import annotations
-
 import secrets
 from html import escape
-from typing import TYPE_CHECKING
 
 from aiohttp import web
 from yarl import URL
@@ -12,9 +9,7 @@ from yarl import URL
 from app.simulator import manifest as manifests
 from app.simulator.model import Account, Json, SimApp, found
 from app.simulator.shapes import SENDER
-
-if TYPE_CHECKING:
-    from app.simulator.server import Simulator
+from app.simulator.world import World
 
 FLOW_LIFETIME = 3600
 INSTALL = "/{apps:apps|github-apps}/{slug}/installations/new"
@@ -36,9 +31,10 @@ def _redirect(url: str, **query: str | None) -> web.Response:
 class Browser:
     """The person is signed in as `developer`, and owns every organization."""
 
-    def __init__(self, sim: Simulator) -> None:
+    def __init__(self, world: World, allow_loopback_webhooks: bool) -> None:
+        self.allow_loopback_webhooks = allow_loopback_webhooks
         self.manifests: list[Json] = []  # those that were accepted
-        self._sim = sim
+        self._world = world
         self._drafts: dict[str, tuple[Json, Account, str | None, float]] = {}
         self._codes: dict[str, tuple[SimApp, float]] = {}
 
@@ -53,21 +49,28 @@ class Browser:
 
     def redeem(self, code: str) -> SimApp:
         app, deadline = found(self._codes.pop(code, None))
-        return found(app if self._sim.now() < deadline else None)
+        return found(app if self._world.now() < deadline else None)
 
     async def _review(self, request: web.Request) -> web.Response:
-        sim, org = self._sim, request.match_info.get("org")
-        owner = sim.accounts.get(org.lower()) if org else sim.add_account(SENDER.login, user=True)
+        world, org = self._world, request.match_info.get("org")
+        owner = (
+            world.accounts.get(org.lower()) if org else world.add_account(SENDER.login, user=True)
+        )
         if owner is None or (org and owner.type != "Organization"):
             raise web.HTTPNotFound
         text = str((await request.post()).get("manifest", ""))
         try:
-            manifest = manifests.parse(text, allow_loopback=sim.allow_loopback_webhooks)
+            manifest = manifests.parse(text, allow_loopback=self.allow_loopback_webhooks)
         except ValueError as error:
             return _page("Invalid GitHub App configuration", f"<p>{escape(str(error))}</p>", 422)
         self.manifests.append(manifest)
         draft = secrets.token_hex(8)
-        self._drafts[draft] = manifest, owner, request.query.get("state"), sim.now() + FLOW_LIFETIME
+        self._drafts[draft] = (
+            manifest,
+            owner,
+            request.query.get("state"),
+            world.now() + FLOW_LIFETIME,
+        )
         return _page(
             "Create GitHub App",
             f'<form method="post" action="/settings/apps/drafts/{draft}"><label>GitHub App name '
@@ -76,17 +79,17 @@ class Browser:
         )
 
     async def _create(self, request: web.Request) -> web.Response:
-        form, sim = await request.post(), self._sim
+        form, world = await request.post(), self._world
         if not (draft := self._drafts.get(request.match_info["draft"])):
             raise web.HTTPNotFound
         manifest, owner, state, deadline = draft
         name = str(form.get("name", manifest.get("name", "")))
         if not 0 < len(name) <= manifests.LONGEST_NAME:
             return _page("Name must have 1 to 34 characters", status=422)
-        if sim.created_app and sim.app.name.lower() == name.lower():
+        if world.created_app and world.app.name.lower() == name.lower():
             return _page("Name is already taken", status=422)
         hook = manifest.get("hook_attributes", {})
-        app = sim.create_app(
+        app = world.create_app(
             name,
             owner=owner.login,
             webhook_url=hook.get("url") if hook.get("active", True) else None,
@@ -95,14 +98,14 @@ class Browser:
             events=manifest.get("default_events", []),
         )
         app.setup_url = manifest.get("setup_url")
-        sim.webhooks.ping()
+        world.webhooks.ping()
         self._codes[code := secrets.token_hex(20)] = app, deadline
         if "redirect_url" not in manifest:
             return _page(f"Created {name}")
         return _redirect(manifest["redirect_url"], code=code, state=state)
 
     def _app(self, request: web.Request) -> SimApp:
-        app = self._sim.created_app
+        app = self._world.created_app
         if app is None or app.slug != request.match_info["slug"]:
             raise web.HTTPNotFound
         return app
@@ -114,7 +117,7 @@ class Browser:
 
     async def _install(self, request: web.Request) -> web.Response:
         app = self._app(request)
-        installation = app.owner.installation or self._sim.install(app.owner.login)
+        installation = app.owner.installation or self._world.install(app.owner.login)
         if app.setup_url is None:
             return _page(f"Installed {app.name}")
         return _redirect(

@@ -35,14 +35,16 @@ def shared_interpreter() -> str:
 
 
 @lru_cache(maxsize=4)
-def build(version: str, interpreter: str, padding_files: int, padding_size: int) -> bytes:
+def build(
+    version: str, interpreter: str, icu: Path | None, padding_files: int, padding_size: int
+) -> bytes:
     packed = io.BytesIO()
     with (
         gzip.GzipFile(fileobj=packed, mode="wb", compresslevel=1, mtime=0) as compressed,
         tarfile.open(fileobj=compressed, mode="w") as archive,
     ):
         folders: set[PurePosixPath] = set()
-        for source in (_files(version, interpreter), _padding(padding_files, padding_size)):
+        for source in (_files(version, interpreter, icu), _padding(padding_files, padding_size)):
             for name, content in source:
                 for folder in sorted(set(PurePosixPath(name).parents[:-1]) - folders):
                     folders.add(folder)
@@ -62,7 +64,7 @@ def _entry(name: str, kind: bytes) -> tarfile.TarInfo:
     return entry
 
 
-def _files(version: str, interpreter: str) -> Iterator[tuple[str, bytes]]:
+def _files(version: str, interpreter: str, icu: Path | None) -> Iterator[tuple[str, bytes]]:
     for script in sorted(SOURCES.glob("*.sh")):
         yield script.name, script.read_bytes()
     for module in ("listener", "worker"):
@@ -73,6 +75,8 @@ def _files(version: str, interpreter: str) -> Iterator[tuple[str, bytes]]:
         compiled = f"{path.stem}.{sys.implementation.cache_tag}.pyc"
         yield f"bin/standin/__pycache__/{compiled}", _bytecode(path)
     yield "bin/version", version.encode()
+    if icu:
+        yield "bin/icu-path", bytes(icu)
     yield "externals/node24/bin/node", b"#!/bin/sh\necho v24.0.0\n"
     yield "externals/node24/lib/npm-cli.js", b"// npm\n"
 

@@ -1,21 +1,20 @@
 """Releases of the stand-in runner: which is offered, which are refused, and their downloads."""
 
-from __future__ import annotations
-
 import asyncio
 import hashlib
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from aiohttp import web
 
 from app.simulator import package
+from app.simulator.auth import Auth
+from app.simulator.broker import Broker
+from app.simulator.faults import Faults
 from app.simulator.model import Json, SimRunner, Target
-
-if TYPE_CHECKING:
-    from app.simulator.server import Simulator
+from app.simulator.runners import Runners
+from app.simulator.world import World
 
 PLATFORMS = [
     ("linux", "x64"),
@@ -28,22 +27,32 @@ DOWNLOADS = "/actions/runner/releases/download"
 
 
 class Releases:
-    def __init__(self, sim: Simulator) -> None:
-        self.latest = "2.336.0"
-        self.deprecated: dict[str, float] = {}  # version -> since when
+    def __init__(
+        self, world: World, auth: Auth, faults: Faults, runners: Runners, broker: Broker
+    ) -> None:
+        self.deprecated = runners.deprecated_versions
         self.interpreter: str | None = None  # for the shebang; by default, one any user can run
+        self.icu: Path | None = None  # stands for libicu: the listener crashes while it is missing
         self.corrupt = False  # serve bytes that do not match the listed checksum
         self.downloads = 0
-        self._sim = sim
+        self._world = world
+        self._auth = auth
+        self._faults = faults
+        self._runners = runners
+        self._broker = broker
         self._padding = 0, 0
 
+    @property
+    def latest(self) -> str:
+        return self._runners.latest_version
+
     def publish(self, version: str) -> None:
-        self.latest = version
+        self._runners.latest_version = version
 
     def deprecate(self, version: str) -> None:
         """Listeners of this version get no more jobs, and exit."""
-        self.deprecated[version] = self._sim.now()
-        self._sim.runners.dispatch()
+        self.deprecated[version] = self._world.now()
+        self._runners.dispatch()
 
     def pad(self, files: int, size: int) -> None:
         """Add that many files, `size` bytes in all, to make the package as heavy as a real one."""
@@ -51,7 +60,7 @@ class Releases:
 
     def archive(self, version: str | None = None) -> bytes:
         interpreter = self.interpreter or package.shared_interpreter()
-        return package.build(version or self.latest, interpreter, *self._padding)
+        return package.build(version or self.latest, interpreter, self.icu, *self._padding)
 
     def unpack(self, folder: Path) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
@@ -67,13 +76,13 @@ class Releases:
         process = await asyncio.create_subprocess_exec(
             self.unpack(folder) / "bin/Runner.Listener",
             *("configure", "--unattended", "--name", name, "--labels", ",".join(labels)),
-            *("--url", self._sim.broker.url_of(target)),
-            *("--token", self._sim.auth.issue_runner_token("register", target)),
+            *("--url", self._broker.url_of(target)),
+            *("--token", self._auth.issue_runner_token("register", target)),
             stdout=subprocess.DEVNULL,
         )
         if await process.wait():
             raise RuntimeError(f"could not register a runner in {folder}")
-        return self._sim.runners.named(name)
+        return self._runners.named(name)
 
     def listing(self) -> list[Json]:
         checksum = hashlib.sha256(self.archive()).hexdigest()
@@ -84,7 +93,7 @@ class Releases:
                 "filename": (
                     file := f"actions-runner-{system}-{architecture}-{self.latest}.tar.gz"
                 ),
-                "download_url": f"{self._sim.web_url}{DOWNLOADS}/v{self.latest}/{file}",
+                "download_url": f"{self._world.web_url}{DOWNLOADS}/v{self.latest}/{file}",
                 "sha256_checksum": checksum,
             }
             for system, architecture in PLATFORMS
@@ -94,7 +103,7 @@ class Releases:
         return [web.get(DOWNLOADS + "/v{version}/{file}", self._download)]
 
     async def _download(self, request: web.Request) -> web.Response:
-        if await self._sim.faults.meet("GET", request.path, None, None):
+        if await self._faults.meet("GET", request.path, None, None):
             raise web.HTTPServiceUnavailable
         self.downloads += 1
         archive = self.archive(request.match_info["version"])

@@ -1,16 +1,14 @@
 """Registrations and sessions. Any idle runner gets any job that fits it, at once."""
 
-from __future__ import annotations
-
 import base64
 import itertools
 import json
 import secrets
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
-from app.simulator.backlog import SimBacklog, fits
+from app.simulator.backlog import fits
 from app.simulator.context import job_message
+from app.simulator.faults import Faults
 from app.simulator.model import (
     Account,
     Json,
@@ -20,13 +18,12 @@ from app.simulator.model import (
     SimRunnerGroup,
     Target,
 )
-
-if TYPE_CHECKING:
-    from app.simulator.server import Simulator
+from app.simulator.runs import Runs
+from app.simulator.timers import DAY
+from app.simulator.world import World
 
 REPO_GROUP = SimRunnerGroup(1, "Default")
 PICK_UP_WITHIN = 60.0
-DAY = 86400.0
 
 
 def groups_of(target: Target) -> dict[int, SimRunnerGroup]:
@@ -34,15 +31,21 @@ def groups_of(target: Target) -> dict[int, SimRunnerGroup]:
 
 
 class Runners:
-    def __init__(self, sim: Simulator) -> None:
+    def __init__(self, world: World, runs: Runs, faults: Faults) -> None:
         self.made: dict[int, SimRunner] = {}  # every registration there has been, by id
         self.lost_after = 600.0  # how long a dead runner keeps its job, and cannot be deleted
         self.pretend_after: float | None = None  # if set, new JIT runners connect by themselves
-        self.backlog = SimBacklog()
-        self._sim = sim
+        self.latest_version = "2.336.0"
+        self.deprecated_versions: dict[str, float] = {}  # since when
+        self._world = world
+        self._runs = runs
+        self._faults = faults
         self._ids = itertools.count(21)
         self._idle: dict[int, SimRunner] = {}
         self._frozen: set[SimRunner] = set()
+        runs.on_queued.append(self._offer)
+        runs.on_started.append(self._assign)
+        runs.on_completed.append(self._release)
 
     @property
     def present(self) -> list[SimRunner]:
@@ -71,7 +74,7 @@ class Runners:
             group=group or groups_of(target)[1],
             ephemeral=ephemeral,
             credential=secrets.token_hex(16),
-            registered_at=self._sim.now(),
+            registered_at=self._world.now(),
         )
         target.runners[runner.id] = self.made[runner.id] = runner
         self._expire_while_offline(runner)
@@ -79,7 +82,7 @@ class Runners:
 
     def delete(self, runner: SimRunner) -> None:
         """Remove a registration on request, which GitHub refuses during a job."""
-        if runner.busy and not self._sim.faults.hide_busy:
+        if runner.busy and not self._faults.hide_busy:
             message = f"Runner {runner.name} is currently running a job and cannot be deleted."
             raise RefusalError(422, f"Bad request - {message}")
         self.remove(runner)
@@ -93,13 +96,13 @@ class Runners:
     def vanish(self, runner: SimRunner) -> None:
         """Lose a registration, and leave its listener listening."""
         if runner.target.runners.pop(runner.id, None):
-            runner.removed_at = self._sim.now()
+            runner.removed_at = self._world.now()
         self._idle.pop(runner.id, None)
 
     def self_update(self, runner: SimRunner) -> None:
         """Have an idle listener update itself to the newest release, and exit to be restarted."""
         self._idle.pop(runner.id, None)
-        runner.tell("update", version=self._sim.releases.latest)
+        runner.tell("update", version=self.latest_version)
 
     def pretend(self, runner: SimRunner | str) -> SimRunner:
         """Connect a runner, given itself or its JIT config, with no process behind it."""
@@ -107,7 +110,7 @@ class Runners:
             settings = json.loads(base64.b64decode(json.loads(base64.b64decode(runner))[".runner"]))
             runner = self.made[int(settings["AgentId"])]
         if runner.removed_at is None:
-            self.connect(runner, self._sim.releases.latest, lambda m: self._act_out(runner, m))
+            self.connect(runner, self.latest_version, lambda m: self._act_out(runner, m))
         return runner
 
     def kill(self, runner: SimRunner) -> None:
@@ -118,8 +121,8 @@ class Runners:
         self._expire_while_offline(runner)
         if job := runner.job:
             job.aborted = job.aborted or "runner-died"
-            self._sim.runs.running.discard(job)
-            self._sim.timers.after(self.lost_after, lambda: self._sim.runs.complete(job, "failure"))
+            self._runs.running.discard(job)
+            self._world.timers.after(self.lost_after, lambda: self._runs.complete(job, "failure"))
 
     def freeze(self, runner: SimRunner) -> None:
         """It reads online and is assigned a job, which it keeps from the others for a minute."""
@@ -132,9 +135,9 @@ class Runners:
     def connect(self, runner: SimRunner, version: str, session: Callable[[Json], None]) -> None:
         runner.session, runner.version, runner.offline_since = session, version, None
         if runner.connected_at is None:
-            runner.connected_at = self._sim.now()
+            runner.connected_at = self._world.now()
         if job := runner.job:
-            self._sim.runs.complete(job, "failure")  # It has come back without its job.
+            self._runs.complete(job, "failure")  # It has come back without its job.
         else:
             self._seek_work(runner)
 
@@ -146,7 +149,7 @@ class Runners:
             case {"type": "step", "step": "main" | "always" as step}:
                 job.steps.append(step)
             case {"type": "working"}:
-                self._sim.runs.finish_when_due(job)
+                self._runs.finish_when_due(job)
             case {"type": "output", "step": step, "text": text}:
                 job.outputs[step] = job.outputs.get(step, "") + text
             case {"type": "exit", "step": step, "status": status}:
@@ -155,23 +158,20 @@ class Runners:
                 job.aborted = message.get("aborted")
                 if message.get("leaving"):
                     runner.session = None
-                self._sim.runs.complete(job, conclusion)
+                self._runs.complete(job, conclusion)
 
-    def offer(self, job: SimJob) -> None:
-        self.backlog.add(job)
+    def _offer(self, job: SimJob) -> None:
         if runner := next((runner for runner in self._idle.values() if fits(job, runner)), None):
             self._hand_over(job, runner)
 
-    def assign(self, job: SimJob) -> None:
-        self.backlog.discard(job)
+    def _assign(self, job: SimJob) -> None:
         if runner := job.runner:
             runner.job = job
             self._idle.pop(runner.id, None)
-            runner.tell("job", **job_message(job, self._sim.shapes))
+            runner.tell("job", **job_message(job, self._world.shapes))
 
-    def release(self, job: SimJob) -> None:
+    def _release(self, job: SimJob) -> None:
         """Free whatever a completed job held: its runner, and a place under `max-parallel`."""
-        self.backlog.discard(job)
         if runner := job.runner:
             runner.job = None
             if runner.ephemeral or runner.removed_at is not None:
@@ -188,9 +188,9 @@ class Runners:
 
     def _seek_work(self, runner: SimRunner) -> None:
         self._idle.pop(runner.id, None)
-        if runner.version in self._sim.releases.deprecated:
+        if runner.version in self.deprecated_versions:
             runner.tell("deprecated")
-        elif job := self.backlog.next_for(runner):
+        elif job := self._runs.backlog.next_for(runner):
             self._hand_over(job, runner)
         else:
             self._idle[runner.id] = runner
@@ -199,23 +199,24 @@ class Runners:
         def queue_again() -> None:
             self.kill(runner)
             if job.status == "queued":
-                self.offer(job)
+                self._runs.backlog.add(job)
+                self._offer(job)
 
         if runner in self._frozen:
-            self.backlog.discard(job)
+            self._runs.backlog.discard(job)
             self._idle.pop(runner.id, None)
-            self._sim.timers.after(PICK_UP_WITHIN, queue_again)
+            self._world.timers.after(PICK_UP_WITHIN, queue_again)
         else:
-            self._sim.runs.start(job, runner)
+            self._runs.start(job, runner)
 
     def _expire_while_offline(self, runner: SimRunner) -> None:
         def expire() -> None:
             if runner.offline_since == since:
                 self.vanish(runner)
 
-        since = runner.offline_since = self._sim.now()
+        since = runner.offline_since = self._world.now()
         if runner.removed_at is None:
-            self._sim.timers.after(DAY if runner.ephemeral else 14 * DAY, expire)
+            self._world.timers.after(DAY if runner.ephemeral else 14 * DAY, expire)
 
     def _act_out(self, runner: SimRunner, message: Json) -> None:
         match message["type"]:

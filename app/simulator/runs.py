@@ -1,19 +1,15 @@
 """Runs and their jobs, from `queued` to `completed`, with the oddities seen in the field."""
 
-from __future__ import annotations
-
 import bisect
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
+from app.simulator.backlog import SimBacklog
 from app.simulator.model import JobSpec, SimJob, SimRepo, SimRun, SimRunner
-from app.simulator.runners import DAY
-
-if TYPE_CHECKING:
-    from app.simulator.server import Simulator
+from app.simulator.timers import DAY
+from app.simulator.world import World
 
 HOSTED = re.compile(r"(ubuntu|windows|macos)-(latest|slim|\d).*", re.IGNORECASE)
 
@@ -37,15 +33,24 @@ def _conclusion(run: SimRun) -> str:
     return "success" if passed else "failure"
 
 
+def _notify(listeners: list[Callable[[SimJob], None]], job: SimJob) -> None:
+    for listener in listeners:
+        listener(job)
+
+
 class Runs:
-    def __init__(self, sim: Simulator) -> None:
+    def __init__(self, world: World) -> None:
         self.by_id: dict[int, SimRun] = {}
         self.jobs: dict[int, SimJob] = {}
         self.running: set[SimJob] = set()  # on self-hosted runners, or started by hand
         self.peak_running = 0
         self.expire_queued = True  # after 24 hours, which GitHub sometimes fails to do
         self.cancel_grace = 285.0  # real seconds until a listener kills a cancelled worker
-        self._sim = sim
+        self.backlog = SimBacklog()
+        self.on_queued: list[Callable[[SimJob], None]] = []
+        self.on_started: list[Callable[[SimJob], None]] = []
+        self.on_completed: list[Callable[[SimJob], None]] = []
+        self._world = world
         self._run_ids = itertools.count(33_000_000_001)
         self._job_ids = itertools.count(100_000_000_001)
 
@@ -63,9 +68,9 @@ class Runs:
         if unknown := {need for spec in specs for need in spec.needs} - {s.name for s in specs}:
             raise ValueError(f"needs names no job of this run: {sorted(unknown)}")
         event = event or ("pull_request" if fork else "push")
-        run = self._new_run(repo, specs, self._sim.now(), event, workflow, branch)
+        run = self._new_run(repo, specs, self._world.now(), event, workflow, branch)
         if fork:
-            run.head_repo = self._sim.fork(repo)
+            run.head_repo = self._world.fork(repo)
         self.set_status(run, "pending" if held else "queued")
         self._announce_run(run, "requested")
         if not held:
@@ -85,7 +90,7 @@ class Runs:
     def cancel(self, run: SimRun) -> None:
         run.cancelled = True
         for job in run.jobs:
-            self._sim.runners.backlog.discard(job)  # Or a freed runner would take the next one.
+            self.backlog.discard(job)  # Or a freed runner would take the next one.
         for job in run.jobs:
             if job.runner and job.runner.online and job.status == "in_progress":
                 job.runner.tell("cancel", grace=self.cancel_grace)
@@ -99,7 +104,7 @@ class Runs:
             raise ValueError("only a completed run can be run again")
         passed = [job for job in run.jobs if failed_only and job.conclusion == "success"]
         run.attempts.append([])
-        run.conclusion, run.cancelled, run.started_at = None, False, self._sim.now()
+        run.conclusion, run.cancelled, run.started_at = None, False, self._world.now()
         self.set_status(run, "queued")
         self._announce_run(run, "requested")
         for old in passed:
@@ -132,18 +137,19 @@ class Runs:
                 self.finish(job)
 
         if job.spec.duration is not None:
-            self._sim.timers.after(job.spec.duration, finish)
+            self._world.timers.after(job.spec.duration, finish)
 
     def complete(self, job: SimJob, conclusion: str) -> None:
         if job.status == "completed":
             return
         self._close(job, conclusion)
-        self._sim.runners.release(job)
+        self.backlog.discard(job)
+        _notify(self.on_completed, job)
         self._advance(job.run)
 
     def stuck(self, repo: SimRepo, *, age: float = 0.0, status: str = "queued") -> SimRun:
         """A run that has no jobs and never ends."""
-        run = self._new_run(repo, (), self._sim.now() - age)
+        run = self._new_run(repo, (), self._world.now() - age)
         self.set_status(run, status, run.created_at)
         return run
 
@@ -180,7 +186,7 @@ class Runs:
         """List a run under this status, whatever its jobs say, until one of them changes."""
         if run.statuses:
             run.repo.runs_by_status[run.status].discard(run)
-        run.statuses.append((self._sim.now() if at is None else at, status))
+        run.statuses.append((self._world.now() if at is None else at, status))
         run.repo.runs_by_status[status].add(run)
 
     def _new_run(
@@ -201,7 +207,7 @@ class Runs:
         return run
 
     def _new_job(self, run: SimRun, spec: JobSpec, name: str) -> SimJob:
-        labels, now = list(spec.labels), self._sim.now()
+        labels, now = list(spec.labels), self._world.now()
         return self._add(SimJob(next(self._job_ids), run, spec, name, labels, run.attempt, now))
 
     def _add(self, job: SimJob) -> SimJob:
@@ -249,10 +255,11 @@ class Runs:
     def _enqueue(self, job: SimJob) -> None:
         self._announce(job, "queued")
         if len(job.labels) == 1 and HOSTED.fullmatch(job.labels[0]):
-            self._sim.timers.after(0, lambda: self._run_hosted(job))
+            self._world.timers.after(0, lambda: self._run_hosted(job))
         else:
-            self._sim.timers.after(DAY, lambda: self._expire(job))
-            self._sim.runners.offer(job)
+            self._world.timers.after(DAY, lambda: self._expire(job))
+            self.backlog.add(job)
+            _notify(self.on_queued, job)
 
     def _expire(self, job: SimJob) -> None:
         if job.status == "queued" and self.expire_queued:
@@ -264,15 +271,16 @@ class Runs:
             self.finish_when_due(job)
 
     def _begin(self, job: SimJob, runner: SimRunner | None) -> None:
-        job.status, job.started_at, job.runner = "in_progress", self._sim.now(), runner
+        job.status, job.started_at, job.runner = "in_progress", self._world.now(), runner
         job.run.in_progress[job.spec.name] += 1
-        self._sim.runners.assign(job)
+        self.backlog.discard(job)
+        _notify(self.on_started, job)
         self._announce(job, "in_progress")
         self._advance(job.run)
 
     def _close(self, job: SimJob, conclusion: str) -> None:
         job.run.in_progress[job.spec.name] -= job.status == "in_progress"
-        job.status, job.conclusion, job.completed_at = "completed", conclusion, self._sim.now()
+        job.status, job.conclusion, job.completed_at = "completed", conclusion, self._world.now()
         self.running.discard(job)
         self._announce(job, "completed")
 
@@ -282,13 +290,13 @@ class Runs:
         self._announce_run(run, "completed")
 
     def _announce(self, job: SimJob, action: str) -> None:
-        self._sim.webhooks.about_repo(
-            job.repo, "workflow_job", action, lambda: {"workflow_job": self._sim.shapes.job(job)}
+        self._world.webhooks.about_repo(
+            job.repo, "workflow_job", action, lambda: {"workflow_job": self._world.shapes.job(job)}
         )
 
     def _announce_run(self, run: SimRun, action: str) -> None:
-        shapes = self._sim.shapes
-        self._sim.webhooks.about_repo(
+        shapes = self._world.shapes
+        self._world.webhooks.about_repo(
             run.repo,
             "workflow_run",
             action,

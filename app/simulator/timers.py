@@ -6,7 +6,8 @@ import itertools
 from collections.abc import Callable
 from contextlib import suppress
 
-LONGEST_NAP = 0.25  # A clock that is moved by hand tells nobody.
+DAY = 86400.0
+LONGEST_SLEEP = 0.25  # A clock that is moved by hand tells nobody.
 
 
 class SimTimers:
@@ -36,7 +37,7 @@ class SimTimers:
         while True:
             self.tick()
             self._changed.clear()
-            nap = min(self._heap[0][0] - self._clock(), LONGEST_NAP) if self._heap else None
+            sleep = min(self._heap[0][0] - self._clock(), LONGEST_SLEEP) if self._heap else None
             with suppress(TimeoutError):
-                async with asyncio.timeout(nap):
+                async with asyncio.timeout(sleep):
                     await self._changed.wait()

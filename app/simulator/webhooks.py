@@ -1,7 +1,5 @@
 """Signed deliveries and their log. They arrive once and in order until a test asks otherwise."""
 
-from __future__ import annotations
-
 import asyncio
 import hmac
 import itertools
@@ -11,16 +9,14 @@ import uuid
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import urlencode, urlsplit
 
 import aiohttp
 
 from app.simulator.model import Json, SimApp, SimInstallation, SimRepo
-from app.simulator.shapes import SENDER, identity
-
-if TYPE_CHECKING:
-    from app.simulator.world import World
+from app.simulator.shapes import SENDER, Shapes, identity
+from app.simulator.timers import SimTimers
 
 LOG_SIZE = 10_000
 TIMEOUT = aiohttp.ClientTimeout(total=10)
@@ -81,7 +77,8 @@ class Attempt:
 
 
 class WebhookSender:
-    def __init__(self, world: World, seed: int) -> None:
+    def __init__(self, timers: SimTimers, shapes: Shapes, seed: int) -> None:
+        self.app: SimApp | None = None  # whose webhook this is
         self.loss = 0.0  # the share that fails on the way, and is logged as failed
         self.unsent = 0.0  # the share that is never sent, and leaves no trace
         self.repeat = 0.0  # the share that arrives twice
@@ -90,7 +87,8 @@ class WebhookSender:
         self.hold = False  # keep them for take(), even if the App has no webhook URL
         self.log: deque[Attempt] = deque(maxlen=LOG_SIZE)
         self.observers: list[Callable[[SimDelivery], None]] = []
-        self._world = world
+        self._timers = timers
+        self._shapes = shapes
         self._random = random.Random(seed)
         self._ids = itertools.count(3_800_000_000_000_000_001, 2)
         self._held: list[SimDelivery] = []
@@ -111,7 +109,7 @@ class WebhookSender:
 
     async def drain(self) -> None:
         """Wait until every delivery that is due has been answered."""
-        self._world.timers.tick()
+        self._timers.tick()
         while self._senders:
             await asyncio.wait(self._senders)
 
@@ -121,26 +119,26 @@ class WebhookSender:
             self._senders.add(asyncio.create_task(self._empty_outbox(), name="webhook sender"))
 
     def ping(self) -> None:
-        if self._wanted:
-            self._emit("ping", {"zen": "Mind the queue.", "hook_id": self._world.app.id + 1})
+        if app := self._listening:
+            self._emit(app, "ping", {"zen": "Mind the queue.", "hook_id": app.id + 1})
 
     def about_installation(
         self, installation: SimInstallation, event: str, action: str, /, **fields: Any
     ) -> None:
-        if self._wanted:
-            shape = self._world.shapes.installation(installation, self._world.app)
-            self._emit(event, {"action": action, "installation": shape, **fields})
+        if app := self._listening:
+            shape = self._shapes.installation(installation, app)
+            self._emit(app, event, {"action": action, "installation": shape, **fields})
 
     def about_repo(
         self, repo: SimRepo, event: str, action: str, fields: Callable[[], Json] = dict
     ) -> None:
-        installation, shapes = repo.owner.installation, self._world.shapes
-        if not (self._wanted and installation and self._hears(installation, repo, event)):
+        app, installation, shapes = self._listening, repo.owner.installation, self._shapes
+        if not (app and installation and self._hears(app, installation, repo, event)):
             return
         payload = {"action": action, **fields(), "repository": shapes.repo(repo)}
         if repo.owner.type == "Organization":
             payload["organization"] = shapes.organization(repo.owner)
-        self._emit(event, payload | {"installation": identity("I", installation.id)})
+        self._emit(app, event, payload | {"installation": identity("I", installation.id)})
 
     async def close(self) -> None:
         self.hold = True
@@ -152,22 +150,21 @@ class WebhookSender:
             await self._http.close()
 
     @property
-    def _wanted(self) -> bool:
-        app = self._world.created_app
-        return app is not None and (self.hold or app.webhook_url is not None)
+    def _listening(self) -> SimApp | None:
+        return self.app if self.app and (self.hold or self.app.webhook_url is not None) else None
 
-    def _hears(self, installation: SimInstallation, repo: SimRepo, event: str) -> bool:
+    def _hears(self, app: SimApp, installation: SimInstallation, repo: SimRepo, event: str) -> bool:
         return (
             installation.covers(repo)
             and installation.suspended_at is None
-            and event in self._world.app.events
+            and event in app.events
             and (event == "repository" or "actions" in installation.permissions)
         )
 
-    def _emit(self, event: str, payload: Json) -> None:
+    def _emit(self, app: SimApp, event: str, payload: Json) -> None:
         guid = str(uuid.UUID(int=self._random.getrandbits(128), version=4))
-        payload["sender"] = self._world.shapes.user(SENDER)
-        delivery = SimDelivery(self._world.app, guid, event, payload)
+        payload["sender"] = self._shapes.user(SENDER)
+        delivery = SimDelivery(app, guid, event, payload)
         for observe in self.observers:
             observe(delivery)
         if self._random.random() < self.unsent:
@@ -182,7 +179,7 @@ class WebhookSender:
         if self.hold:
             self._held.append(delivery)
         elif delay := self._random.uniform(*self.delay):
-            self._world.timers.after(delay, lambda: self.send(delivery))
+            self._timers.after(delay, lambda: self.send(delivery))
         else:
             self.send(delivery)
 
@@ -211,4 +208,4 @@ class WebhookSender:
             return 0
 
     def _record(self, delivery: SimDelivery, status: int, redelivery: bool) -> None:
-        self.log.append(Attempt(next(self._ids), delivery, self._world.now(), status, redelivery))
+        self.log.append(Attempt(next(self._ids), delivery, self._timers.now(), status, redelivery))

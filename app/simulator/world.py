@@ -57,7 +57,7 @@ class World:
     def __init__(self, clock: Callable[[], float], seed: int) -> None:
         self.timers = SimTimers(clock)
         self.shapes = Shapes()
-        self.webhooks = WebhookSender(self, seed)
+        self.webhooks = WebhookSender(self.timers, self.shapes, seed)
         self.accounts: dict[str, Account] = {}
         self.repos: dict[int, SimRepo] = {}
         self.repo_names: dict[str, SimRepo] = {}  # former names too
@@ -70,6 +70,14 @@ class World:
         if self.created_app is None:
             raise LookupError("there is no App yet: call create_app()")
         return self.created_app
+
+    @property
+    def web_url(self) -> str:
+        return self.shapes.web
+
+    @property
+    def api_url(self) -> str:
+        return self.shapes.api
 
     def now(self) -> float:
         return self.timers.now()
@@ -88,7 +96,7 @@ class World:
         for installation in self.installations.values():
             installation.account.installation = None
         self.installations.clear()
-        self.created_app = SimApp(
+        self.created_app = self.webhooks.app = SimApp(
             id=next(self._ids),
             name=name,
             slug=re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-"),

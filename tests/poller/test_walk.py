@@ -136,7 +136,7 @@ async def test_runs_that_never_end_back_off_and_do_not_crowd_out_real_ones(stopp
     assert feeds.demand.repos.complete
 
 
-async def test_a_capped_poll_is_a_floor_and_500_queued_runs_are_all_seen_in_the_end(stopped):
+async def test_a_capped_poll_is_a_lower_bound_and_500_queued_runs_are_all_seen_in_the_end(stopped):
     jobs = [stopped.queue() for _ in range(500)]
     feeds = await stopped.start()
     await feeds.clock.until(lambda: certainty(feeds) is Certainty.AT_LEAST, 10)

@@ -178,7 +178,7 @@ async def test_a_deprecated_runner_listens_and_then_exits(sim, launch, program, 
 async def test_a_runner_that_crashes_stays_registered(sim, repo, launch, failure, aborted):
     sim.faults.break_runners(failure)
     job = sim.queue(repo)
-    assert (await ending(await launch()))[0] == -signal.SIGKILL
+    assert (await ending(await launch()))[0] == -signal.SIGABRT
     await eventually(lambda: job.aborted == aborted)
     assert job.conclusion is None and [each.online for each in sim.runners.present] == [False]
 
@@ -227,3 +227,18 @@ async def test_a_persistent_runner_keeps_its_workspace_and_updates_itself(sim, r
     await eventually(lambda: not runner.online)
     await spawn(LISTENER, "run", cwd=root)
     assert (await connected(sim)).version == "2.337.0"
+
+
+async def test_the_listener_aborts_with_its_cause_first_until_icu_is_there(sim, spawn, tmp_path):
+    sim.releases.icu = tmp_path / "libicu"
+    root = sim.releases.unpack(tmp_path / "runner")
+    listener = await spawn("bin/Runner.Listener", "--version", cwd=root)
+    cause, *trace = (await listener.communicate())[0].decode().splitlines()
+    assert cause.startswith("Process terminated. Couldn't find a valid ICU package")
+    assert trace and all(line.startswith("   at ") for line in trace)
+    assert listener.returncode == -signal.SIGABRT
+
+    sim.releases.icu.touch()
+    listener = await spawn("bin/Runner.Listener", "--version", cwd=root)
+    assert (await listener.communicate())[0].decode().strip() == sim.releases.latest
+    assert list((root / "_diag").iterdir())

@@ -199,7 +199,7 @@ async def test_an_unsigned_body_is_refused_unread(hook):
 
 
 async def test_a_slow_sender_is_dropped(hook, monkeypatch):
-    monkeypatch.setattr(body, "PATIENCE", 0.05)
+    monkeypatch.setattr(body, "READ_TIMEOUT", 0.05)
     assert await status_of(*await begin(hook, 100, b"{")) == 408
 
 

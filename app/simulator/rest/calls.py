@@ -1,18 +1,14 @@
 """What a handler is given and gives back. By then the caller has passed every check."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from yarl import URL
 
 from app.simulator.auth import SimToken
+from app.simulator.github import SimGitHub
 from app.simulator.model import Account, Json, RefusalError, SimRepo, T, Target, found
-
-if TYPE_CHECKING:
-    from app.simulator.server import Simulator
 
 REPO = "/repos/{owner}/{repo}"
 ORG = "/orgs/{org}"
@@ -20,7 +16,7 @@ ORG = "/orgs/{org}"
 
 @dataclass
 class RestCall:
-    sim: Simulator
+    sim: SimGitHub
     url: URL
     params: dict[str, str]
     body: Any = None

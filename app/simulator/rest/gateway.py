@@ -1,22 +1,18 @@
 """The checks around every handler: headers, credentials, faults, limits, permissions and ETags."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from aiohttp import web
 
+from app.simulator.github import SimGitHub
 from app.simulator.limits import RateLimitError
 from app.simulator.model import RefusalError, SimInstallation, SimRepo, Target, found
 from app.simulator.rest import ROUTES
 from app.simulator.rest.calls import REPO, RestCall, Route
 from app.simulator.traffic import Exchange
-
-if TYPE_CHECKING:
-    from app.simulator.server import Simulator
 
 PREFIX = "/api/v3"
 VERSIONS = {"2022-11-28", "2026-03-10"}
@@ -25,7 +21,7 @@ UNKNOWN = Route("*", "/{unknown:.*}", "nothing", 404, lambda call: found(None))
 
 
 class Gateway:
-    def __init__(self, sim: Simulator) -> None:
+    def __init__(self, sim: SimGitHub) -> None:
         self._sim = sim
 
     def routes(self) -> list[web.RouteDef]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import resource
 import signal
 import socket
 import sys
@@ -19,12 +20,23 @@ if TYPE_CHECKING:
 
 RESULTS = {"success": "Succeeded", "cancelled": "Canceled"}
 DEPRECATED_EXIT = "ACTIONS_RUNNER_RETURN_VERSION_DEPRECATED_EXIT_CODE"
+WITHOUT_ICU = "DOTNET_SYSTEM_GLOBALIZATION_INVARIANT"
+NO_ICU = (
+    "Process terminated. Couldn't find a valid ICU package installed on the system. "
+    "Please install libicu (or icu-libs) using your package manager and try again."
+)
 
 
 def main(root: str) -> int:
     folder.load_dotenv(root)
     options = folder.take_options()
     command = sys.argv[1] if sys.argv[1:] else "run"
+    try:
+        log = folder.start_log(root, "Runner")
+    except OSError as error:
+        crash(f"Unhandled exception. System.UnauthorizedAccessException: {error}")
+    if lacks_icu(root):
+        crash(NO_ICU)
     try:
         if "version" in options:
             print(folder.read(f"{root}/bin/version"))
@@ -37,9 +49,16 @@ def main(root: str) -> int:
             return 0
         if "jitconfig" in options:
             folder.write_jit_config(root, options["jitconfig"])
-        return Listener(root).run()
+        return Listener(root, log).run()
     except (FatalError, OSError) as error:
         return complain(f"An error occurred: {error}", 1)
+
+
+def lacks_icu(root: str) -> bool:
+    """A package can name a file that stands for the library."""
+    named = f"{root}/bin/icu-path"
+    missing = os.path.exists(named) and not os.path.exists(folder.read(named))
+    return missing and not os.environ.get(WITHOUT_ICU)
 
 
 def complain(message: str, status: int) -> int:
@@ -47,19 +66,22 @@ def complain(message: str, status: int) -> int:
     return status
 
 
-def crash() -> None:
-    complain("Unhandled exception. System.Exception: simulated crash", 0)
-    os.kill(os.getpid(), signal.SIGKILL)
+def crash(cause: str = "Unhandled exception. System.Exception: simulated crash") -> None:
+    """As .NET does: the cause, a stack trace longer than a short tail of the output, SIGABRT."""
+    frames = (f"   at GitHub.Runner.Listener.Program.Step{depth}()" for depth in range(25))
+    print(cause, *frames, sep="\n", file=sys.stderr, flush=True)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    os.abort()
 
 
 class Listener:
-    def __init__(self, root: str) -> None:
+    def __init__(self, root: str, log: str) -> None:
         self.root = root
         self.signals = Signals()
         self.settings = folder.read_settings(root)
         self.version = folder.read(f"{root}/bin/version")
         self.ephemeral = str(self.settings.get("ephemeral")).lower() == "true"
-        self.log = folder.start_log(root, "Runner")
+        self.log = log
         self.crash_in_job = False
         self.inbox: list[Message] = []
         host, port = self.settings["serverurlv2"].removeprefix("tcp://").split(":")

@@ -1,0 +1,49 @@
+"""The simulator's parts, put together. Each is given only parts that were made before it."""
+
+import time
+from collections.abc import Callable, Sequence
+from email.utils import formatdate
+from typing import Any
+
+from app.simulator.auth import Auth
+from app.simulator.broker import Broker
+from app.simulator.browser import Browser
+from app.simulator.faults import Faults
+from app.simulator.limits import RateLimits
+from app.simulator.model import JobSpec, SimJob, SimRepo
+from app.simulator.releases import Releases
+from app.simulator.runners import Runners
+from app.simulator.runs import Runs
+from app.simulator.traffic import Traffic
+from app.simulator.world import World
+
+
+class SimGitHub(World):
+    def __init__(
+        self,
+        clock: Callable[[], float] = time.time,
+        seed: int = 0,
+        *,
+        allow_loopback_webhooks: bool = False,
+    ) -> None:
+        super().__init__(clock, seed)
+        self.auth = Auth(self)
+        self.limits = RateLimits(self)
+        self.faults = Faults(seed)
+        self.traffic = Traffic()
+        self.runs = Runs(self)
+        self.runners = Runners(self, self.runs, self.faults)
+        self.broker = Broker(self, self.auth, self.limits, self.faults, self.runners)
+        self.releases = Releases(self, self.auth, self.faults, self.runners, self.broker)
+        self.browser = Browser(self, allow_loopback_webhooks)
+
+    def queue(self, repo: SimRepo, labels: Sequence[str] = ("self-hosted",), **spec: Any) -> SimJob:
+        """A run of one job. `spec` holds any other field of a `JobSpec`."""
+        return self.runs.create(repo, JobSpec(labels=labels, **spec)).jobs[0]
+
+    def tick(self) -> None:
+        """Do what has come due on the clock."""
+        self.timers.tick()
+
+    def http_date(self) -> str:
+        return formatdate(self.now(), usegmt=True)
