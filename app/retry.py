@@ -13,6 +13,7 @@ from weakref import WeakValueDictionary
 from cachetools import TTLCache
 
 from app.clock import Clock
+from app.model.health import ErrorKind, ErrorReport
 
 log = logging.getLogger(__name__)
 
@@ -21,6 +22,12 @@ class RetryableError(Exception):
     """Something outside the daemon failed. The text is a sentence for people."""
 
     retry_in = 0.0  # seconds before which another try is pointless
+    kind = ErrorKind.OTHER
+
+    def report(self, now: float, earlier: ErrorReport | None = None) -> ErrorReport:
+        since = earlier.since if earlier and earlier.kind is self.kind else now
+        retry_at = now + self.retry_in if self.retry_in else None
+        return ErrorReport(self.kind, str(self), since, retry_at)
 
 
 @dataclass(frozen=True, slots=True)

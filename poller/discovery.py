@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 
 from app.github.budget import Priority
@@ -10,6 +11,7 @@ from app.github.errors import GitHubError
 from app.github.pages import PAGE_SIZE
 from app.model import membership
 from app.model.directory import Installation
+from app.model.health import ErrorReport
 from poller.context import PollerContext
 from poller.reads import Read
 
@@ -24,11 +26,15 @@ class Discovery:
         self._clock = context.clock
         self._began_at: dict[int | None, float] = {}  # None stands for the list of installations
         self._listed: dict[int | None, int] = {}  # how many pages the last good listing had
-        self._problems: dict[int | None, str] = {}
+        self._errors: dict[int | None, ErrorReport] = {}
 
     @property
     def done(self) -> bool:
         return all(id in self._listed for id in self._subjects())
+
+    @property
+    def errors(self) -> dict[int | None, ErrorReport]:
+        return {id: self._errors[id] for id in self._subjects() if id in self._errors}
 
     @property
     def problems(self) -> list[str]:
@@ -36,7 +42,7 @@ class Discovery:
             each for each in self._demand.repos.directory.installations.values() if each.suspended
         )
         return [
-            *(self._problems[id] for id in self._subjects() if id in self._problems),
+            *(error.sentence for error in self.errors.values()),
             *(f"The App is suspended on {each.account}." for each in suspended),
         ]
 
@@ -90,10 +96,11 @@ class Discovery:
         try:
             yield
         except GitHubError as error:
-            self._problems[id] = f"{what} could not be listed. {error}"
+            report = error.report(self._clock.now(), self._errors.get(id))
+            self._errors[id] = replace(report, sentence=f"{what} could not be listed. {error}")
             self._demand.requests.added.send()
             raise
-        self._problems.pop(id, None)
+        self._errors.pop(id, None)
 
     def _finished(self, id: int | None, items: int) -> None:
         self._listed[id] = pages = 1 + items // PAGE_SIZE

@@ -24,6 +24,12 @@ class Interest:
             if reachable(directory, repo)
             and (self._everything or any(pool.serves(repo.name) for pool, _ in self._pools))
         }
+        with_forks = [pool for pool, _ in self._pools if pool.allow_forks]
+        self.fork_repo_ids = {
+            id
+            for id in self.repo_ids
+            if any(pool.serves(directory.repos[id].name) for pool in with_forks)
+        }
 
     def could_serve(self, job: Job) -> bool:
         if self._everything and not github_hosted(job.labels):
@@ -32,7 +38,7 @@ class Interest:
 
     def needs_run(self, job: Job) -> bool:
         """Whether a launch for this job waits until its run is known."""
-        return any(not pool.allow_forks or pool.events for pool in self._pools_for(job))
+        return any(pool.allow_forks is not True or pool.events for pool in self._pools_for(job))
 
     def _pools_for(self, job: Job) -> list[Pool]:
         if job.repo_id not in self.repo_ids:

@@ -11,9 +11,11 @@ from app.github.client import GitHub
 from app.model.health import WebhookState
 from app.model.job import Status
 from app.settings.live import LiveSettings
+from poller.annotations import Annotations
 from poller.context import PollerContext
 from poller.deliveries import DeliveryLog, webhook_state
 from poller.discovery import Discovery
+from poller.fork_policies import ForkPolicies
 from poller.history import History
 from poller.interest import Interest
 from poller.polls import Polls
@@ -69,6 +71,8 @@ class Dispatch:
         self._history = History(context)
         self._schedules = Schedules(context)
         self._stale_jobs = StaleJobs(context, self._discovery, self._polls)
+        self._fork_policies = ForkPolicies(context)
+        self._annotations = Annotations(context)
         self._followed: Interest | None = None
         self._directory_read = False
         self._reviewed_at = -math.inf
@@ -84,6 +88,7 @@ class Dispatch:
         if self._context.clock.monotonic() - self._reviewed_at >= _REVIEW_INTERVAL - 0.01:
             self._review()
         health = self._demand.feeds.health
+        health.listing_errors = self._discovery.errors
         quiet = [_QUIET] if health.webhooks is WebhookState.QUIET else []
         if (problems := self._discovery.problems + quiet) != health.problems:
             health.problems = problems
@@ -98,6 +103,7 @@ class Dispatch:
             self._stale_jobs.plan()
         self._demand.repos.watch(interest.repo_ids, self._directory_read)
         self._polls.watch()
+        self._fork_policies.follow()
         self._review()
         for job in self._demand.work.jobs.values():
             if job.status is Status.QUEUED and job.run_id not in self._demand.work.runs:
@@ -116,6 +122,10 @@ class Dispatch:
             self._rechecks.run(run_id, repo_id)
         for installation_id in requests.directories:
             self._discovery.request(installation_id)
+        for repo_id in requests.fork_policies:
+            self._fork_policies.prompt(repo_id)
+        for installation_id in requests.annotations:
+            self._annotations.plan(installation_id)
         for repo_id in requests.polls:
             self._polls.prompt(repo_id)
         for repo_id in requests.changed_repos:
@@ -129,6 +139,8 @@ class Dispatch:
             state = webhook_state(
                 health.last_delivery_at, self._demand.feeds.unannounced.values(), clock.now()
             )
+        if state is WebhookState.HEALTHY and health.wrong_signatures_in_a_row:
+            state = WebhookState.UNPROVEN
         if state is WebhookState.QUIET and health.webhooks is not state:
             log.warning(_QUIET)
         health.webhooks = state

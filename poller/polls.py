@@ -11,6 +11,7 @@ from app.github.reader import RepoReader
 from app.model.directory import Certainty, Coverage
 from app.model.health import WebhookState
 from app.model.merge import GATED
+from app.retry import RetryableError
 from app.store.database import StoreError
 from poller.context import PollerContext
 from poller.projection import THOROUGH_EVERY, Load, project
@@ -145,9 +146,11 @@ class Polls:
         state.polls, state.visits = state.polls + 1, walk.visits
         return certainty
 
-    def _failed(self, reader: RepoReader, error: Exception) -> None:
+    def _failed(self, reader: RepoReader, error: RetryableError) -> None:
         if old := self._demand.repos.coverage.get(reader.repo.id):
-            unknown = replace(old, certainty=Certainty.UNKNOWN, problem=str(error))
+            unknown = replace(
+                old, certainty=Certainty.UNKNOWN, error=error.report(self._clock.now(), old.error)
+            )
             self._demand.repos.cover(reader.repo.id, unknown)
             if isinstance(error, NotFound) and old.problem != unknown.problem:
                 self._demand.requests.directory(reader.repo.installation_id)

@@ -45,7 +45,8 @@ def _at(node: Any, *keys: str) -> Any:
 
 
 def _text(node: Any) -> str | None:
-    return node.strip() or None if isinstance(node, str) else None
+    """YAML's escapes can spell a lone surrogate, which no page or database takes."""
+    return node.encode(errors="replace").decode().strip() or None if isinstance(node, str) else None
 
 
 def _labels(runs_on: Any) -> Labels:

@@ -3,10 +3,11 @@
 Absence from a listing closes nothing. It leads to a read by id.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from app.github.errors import GitHubError, NotFound, Unavailable
+from app.github.pages import Page
 from app.github.reader import SEARCH_CAP, ListedRun, RepoReader
 from app.model.directory import Certainty
 from app.model.job import Feed, Job, Run, Status
@@ -46,7 +47,7 @@ class Walk:
 
     async def _list(self, thorough: bool) -> None:
         if not self._reader.repo.has_workflows:
-            self._add((await self._reader.newest_runs()).items)
+            self._add(await self._reader.newest_runs())
             return
         for status in LISTINGS:
             await self._list_status(status)
@@ -55,7 +56,7 @@ class Walk:
                 with self._optional():
                     await self._list_status(status)
             with self._optional():
-                self._add((await self._reader.newest_runs()).items)
+                self._add(await self._reader.newest_runs())
 
     @contextmanager
     def _optional(self) -> Iterator[None]:
@@ -70,20 +71,21 @@ class Walk:
 
     async def _list_status(self, status: Status) -> None:
         page = await self._reader.runs(status)
-        count = self._add(page.items)
+        count = self._add(page)
         while page.next_query and page.items and count < SEARCH_CAP:
             page = await self._reader.runs(status, page.next_query)
-            count += self._add(page.items)
+            count += self._add(page)
         self._incomplete |= count >= SEARCH_CAP
 
-    def _add(self, runs: Sequence[ListedRun]) -> int:
-        for each in runs:
+    def _add(self, page: Page[ListedRun]) -> int:
+        self._incomplete |= page.skipped > 0
+        for each in page.items:
             if each.repo.id != self._repo_id:  # another repo has taken its old name
                 self._demand.requests.directory(self._reader.repo.installation_id)
                 raise GitHubError(f"{self._reader.repo.name} now names another repo.")
             if each.run.status is not Status.COMPLETED:
                 self._listed[each.run.id] = each
-        return len(runs)
+        return len(page.items) + page.skipped
 
     async def _note_listed(self, read_at: float) -> None:
         """Listings tell the runs of jobs that webhooks brought, whatever the caps leave unread."""
@@ -139,6 +141,7 @@ class Walk:
         for _ in range(JOB_PAGES):
             page = await self._reader.jobs(run, resume)
             jobs += page.items
+            self._incomplete |= page.skipped > 0
             if (resume := page.next_query) is None:
                 break
         self._incomplete |= bool(visit.resume or resume)

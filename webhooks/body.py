@@ -68,7 +68,7 @@ def json_of(request: web.Request, body: bytes) -> bytes:
     if request.content_type != FORM:
         return body
     try:
-        return parse_qs(body.decode(), errors="strict", max_num_fields=10)["payload"][0].encode()
+        return parse_qs(body.decode(), max_num_fields=10)["payload"][0].encode()
     except (KeyError, ValueError):
         raise web.HTTPBadRequest(text="The form has no readable `payload` field.") from None
 

@@ -6,6 +6,7 @@ from pydantic import ValidationError
 
 from app.clock import Clock
 from app.demand import Demand
+from app.github.parsing import is_broken_json, parse
 from app.github.payloads import (
     InstallationPayload,
     JobPayload,
@@ -97,7 +98,7 @@ class Events:
         return False
 
     async def _job(self, payload: bytes) -> None:
-        event = JobEvent.model_validate_json(payload)
+        event = parse(JobEvent, payload)
         job = event.workflow_job.to_job(event.repository.id, Feed.WEBHOOK, self._clock.now())
         await self._demand.repos.mention(event.repo)
         await self._demand.work.observe(Observation(Feed.WEBHOOK, [job]))
@@ -107,7 +108,7 @@ class Events:
             self._demand.requests.job(job)
 
     async def _run(self, payload: bytes) -> None:
-        event = RunEvent.model_validate_json(payload)
+        event = parse(RunEvent, payload)
         run = event.workflow_run.to_run(event.repo)
         await self._demand.repos.mention(event.repo)
         left_open = any(
@@ -118,24 +119,24 @@ class Events:
             self._demand.requests.run(run)
 
     async def _repository(self, payload: bytes) -> None:
-        event = RepoEvent.model_validate_json(payload)
+        event = parse(RepoEvent, payload)
         if event.action != "deleted":
             await self._demand.repos.revise(partial(membership.announced, repos=[event.repo]))
         self._demand.requests.directory(event.installation_id)
 
     async def _installation(self, payload: bytes) -> None:
-        event = InstallationEvent.model_validate_json(payload)
+        event = parse(InstallationEvent, payload)
         await self._demand.repos.revise(event.applied_to)
         self._demand.requests.directory(event.installation.id)
 
     async def _ping(self, payload: bytes) -> None:
-        Payload.model_validate_json(payload)
+        parse(Payload, payload)
 
     def _read_instead(self, kind: str, payload: bytes) -> None:
         try:
-            event = AnyEvent.model_validate_json(payload)
+            event = parse(AnyEvent, payload)
         except ValidationError as error:
-            if error.errors(include_input=False)[0]["type"] == "json_invalid":
+            if is_broken_json(error):
                 raise BrokenJson from None
             return
         repo_id = event.repository.id if event.repository else None

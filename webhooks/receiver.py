@@ -24,12 +24,18 @@ class Receiver:
         self._events = Events(demand, clock)
         self._spool = Spool(settings.current.state_dir)
         self._store_error = ""
+        self._secret = settings.credentials.webhook_secret
+        settings.changed.connect(self._follow_secret)
 
     async def handle(self, request: web.Request) -> web.Response:
         try:
             usable = await self._receive(request)
         except web.HTTPException as refusal:
             self._health.refused_deliveries += 1
+            if refusal.status == 401 and self._secret and "X-GitHub-Delivery" in request.headers:
+                self._health.wrong_signatures += 1
+                self._health.wrong_signatures_in_a_row += 1
+                self._health.wrong_signature_at = self._clock.now()
             return web.Response(status=refusal.status, text=refusal.text)
         except StoreError as error:
             if str(error) != self._store_error:
@@ -42,8 +48,14 @@ class Receiver:
         self._health.unusable_deliveries += not usable
         return web.Response(text="Stored." if usable else "Ignored.")
 
+    def _follow_secret(self) -> None:
+        if self._secret != self._settings.credentials.webhook_secret:
+            self._secret = self._settings.credentials.webhook_secret
+            self._health.wrong_signatures_in_a_row = 0
+
     async def _receive(self, request: web.Request) -> bool:
         body = await self._bodies.verified(request, self._settings.credentials.webhook_secret)
+        self._health.wrong_signatures_in_a_row = 0
         kind = request.headers.get("X-GitHub-Event", "")
         if (
             not kind.isascii()

@@ -45,7 +45,9 @@ def _save(path: Path, headers: Mapping[str, str], body: bytes) -> None:
     kept = {
         name: value for name, value in headers.items() if name.lower().startswith(_KEPT_HEADERS)
     }
-    path.write_text(json.dumps({"headers": kept, "body": body.decode()}, indent=1) + "\n")
+    path.write_text(
+        json.dumps({"headers": kept, "body": body.decode(errors="replace")}, indent=1) + "\n"
+    )
     path.rename(path.with_suffix(".json"))
 
 

@@ -1,22 +1,29 @@
 """How well the feeds do. A job that polling finds, and no webhook announces, is a lost delivery."""
 
+from dataclasses import replace
+
 from cachetools import FIFOCache
 
 from app.clock import Clock
 from app.demand.mirror import Batch
 from app.demand.repos import WatchedRepos
-from app.model.health import Health
+from app.demand.requests import RequestQueue
+from app.model.health import Health, UnstartedJobs
 from app.model.job import Feed, Job
 from app.model.merge import UNSTARTED
 
+_RECENT = 3600.0  # how long before the daemon's start a job may have failed, and still count
+
 
 class FeedHealth:
-    def __init__(self, clock: Clock, repos: WatchedRepos) -> None:
+    def __init__(self, clock: Clock, repos: WatchedRepos, requests: RequestQueue) -> None:
         self.health = Health()
         self.unannounced = FIFOCache[int, float](1000)  # when the poller found each such job
         self._clock = clock
         self._repos = repos
+        self._requests = requests
         self._opened_at = clock.now()
+        self._last_start: dict[int, float] = {}  # of any job, by installation id
 
     def count_unannounced(self, batch: Batch) -> None:
         for job, timeline, _ in batch.records.values():
@@ -31,7 +38,36 @@ class FeedHealth:
                 del self.unannounced[job.id]
                 self.health.poll_only_jobs -= 1
 
+    def count_unstarted(self, batch: Batch) -> None:
+        """Any job that starts after the last such failure ends the row."""
+        unstarted = self.health.unstarted
+        for job, *_ in batch.records.values():
+            if not (job.started_at or job.failed_unstarted):
+                continue
+            repo = self._repos.directory.repos.get(job.repo_id)
+            if repo is None or (id := repo.installation_id) is None:
+                continue
+            last_start, row = self._last_start.get(id, self._opened_at - _RECENT), unstarted.get(id)
+            if job.started_at:
+                self._last_start[id] = max(last_start, job.started_at)
+                if row and job.started_at > row.latest.queued_at:
+                    del unstarted[id]
+            elif job.queued_at >= last_start:
+                unstarted[id] = _with_job(row, job)
+                self._requests.annotation(id)
+
+    def explain_unstarted(self, installation_id: int, annotation: str | None) -> None:
+        if row := self.health.unstarted.get(installation_id):
+            self.health.unstarted[installation_id] = replace(row, annotation=annotation)
+
     def _was_listening_for(self, job: Job) -> bool:
         """What a repo's first poll finds is no sign of a lost webhook."""
         coverage = self._repos.coverage.get(job.repo_id)
         return coverage is not None and coverage.read_at > 0 and job.queued_at >= self._opened_at
+
+
+def _with_job(row: UnstartedJobs | None, job: Job) -> UnstartedJobs:
+    if row is None:
+        return UnstartedJobs(1, job.queued_at, job)
+    latest = max(job, row.latest, key=lambda each: each.queued_at)
+    return replace(row, count=row.count + 1, since=min(row.since, job.queued_at), latest=latest)

@@ -67,7 +67,7 @@ class Batch:
         self._finished = finished  # the rows of those jobs in the batch that are not open
         self._now = now
         self._tick = tick
-        self._runs: dict[int, Run] = {}
+        self.runs: dict[int, Run] = {}
         self._job_ids: defaultdict[int, set[int]] = defaultdict(set)  # of `records`, by run id
         self.records: dict[int, JobRecord] = {}
         self.observations: list[Observation] = []
@@ -89,7 +89,7 @@ class Batch:
     def run_changes(self) -> tuple[list[Run], list[int]]:
         """The runs to save, and the ids of those that no longer have an open job."""
         saved, closed = [], []
-        for run_id in self._runs.keys() | self._job_ids.keys():
+        for run_id in self.runs.keys() | self._job_ids.keys():
             run, _ = self._run(run_id)
             if run and self._has_open_job(run):
                 if run != self._mirror.runs.get(run_id):
@@ -101,19 +101,17 @@ class Batch:
     def publish(self, saved: list[Run], closed: list[int]) -> None:
         for record in self.records.values():
             self._mirror.put(record)
-        for run in self._runs.values():
+        for run in self.runs.values():
             self._mirror.recent_runs[run.id] = (run, self._tick)
         self._mirror.runs.update((run.id, run) for run in saved)
         for run_id in closed:
             del self._mirror.runs[run_id]
 
-    def knows_run(self, run_id: int) -> bool:
-        return self._run(run_id)[0] is not None
+    def run(self, run_id: int) -> Run | None:
+        return self._run(run_id)[0]
 
     def _run(self, run_id: int) -> tuple[Run | None, float]:
-        return (
-            (self._runs[run_id], self._tick) if run_id in self._runs else self._mirror.run(run_id)
-        )
+        return (self.runs[run_id], self._tick) if run_id in self.runs else self._mirror.run(run_id)
 
     def _record(self, job_id: int) -> JobRecord | None:
         return (
@@ -137,7 +135,7 @@ class Batch:
         if seen != stored:
             run = merge_run(stored, seen, observation.read_at - changed_at, observation.proven)
             if run != stored:
-                self._runs[run.id] = run
+                self.runs[run.id] = run
 
     def _add_job(self, seen: Job, observation: Observation) -> None:
         record = self._record(seen.id)

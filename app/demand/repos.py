@@ -2,12 +2,13 @@
 
 import asyncio
 from collections.abc import Callable, Collection
+from dataclasses import replace
 
 from app.clock import Clock, Signal
 from app.demand.requests import RequestQueue
 from app.demand.work import OpenWork
 from app.model import membership
-from app.model.directory import Certainty, Coverage, Repo, RepoDirectory
+from app.model.directory import Certainty, Coverage, ForkPolicy, Repo, RepoDirectory
 from app.model.merge import Presumed
 from app.store.database import Database
 from app.store.repos import save_directory
@@ -25,6 +26,7 @@ class WatchedRepos:
     ) -> None:
         self.directory = directory
         self.coverage: dict[int, Coverage] = {}
+        self.fork_policies: dict[int, ForkPolicy] = {}  # where forks are served, once read
         self._database = database
         self._clock = clock
         self._work = work
@@ -47,6 +49,9 @@ class WatchedRepos:
                 return
             await save_directory(self._database, old, new)
             self.directory = new
+            for id in list(self.fork_policies):
+                if old.repos[id].private != new.repos[id].private:  # another setting applies now
+                    del self.fork_policies[id]
         self._changed.send()
         self._requests.added.send()
         lost = [
@@ -78,6 +83,13 @@ class WatchedRepos:
         self.coverage[repo_id] = coverage
         same = (old.certainty, old.problem) == (coverage.certainty, coverage.problem)
         if not same or repo_id in self._work.by_repo:
+            self._changed.send()
+
+    def set_fork_policy(self, repo_id: int, policy: ForkPolicy | None) -> None:
+        old = self.fork_policies.pop(repo_id, None)
+        if policy:
+            self.fork_policies[repo_id] = policy
+        if not (old and policy and replace(old, read_at=policy.read_at) == policy):
             self._changed.send()
 
 

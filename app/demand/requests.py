@@ -16,6 +16,8 @@ class PollRequests:
     runs: dict[int, int] = field(default_factory=dict)  # likewise
     runless: set[int] = field(default_factory=set)  # ids of queued jobs whose run is unknown
     directories: set[int | None] = field(default_factory=set)  # installation ids; None for all
+    fork_policies: set[int] = field(default_factory=set)  # ids of repos with news of a fork's run
+    annotations: set[int] = field(default_factory=set)  # ids of installations with unstarted jobs
 
 
 class RequestQueue:
@@ -40,6 +42,10 @@ class RequestQueue:
         self._pending.directories.add(installation_id)
         self.added.send()
 
+    def annotation(self, installation_id: int) -> None:
+        self._pending.annotations.add(installation_id)
+        self.added.send()
+
     def follow_up(self, batch: Batch) -> None:
         pending = self._pending
         for recheck, job in batch.rechecks:
@@ -50,9 +56,14 @@ class RequestQueue:
         for job, *_ in batch.records.values():
             if job.found_by is not Feed.HISTORY:
                 pending.changed_repos.add(job.repo_id)
-            if job.status is Status.QUEUED and not batch.knows_run(job.run_id):
-                pending.runless.add(job.id)
-        if batch.rechecks or batch.records:
+            if job.status is Status.QUEUED:
+                if (run := batch.run(job.run_id)) is None:
+                    pending.runless.add(job.id)
+                elif run.from_fork:
+                    pending.fork_policies.add(job.repo_id)
+        forked = [run.repo_id for run in batch.runs.values() if run.from_fork]
+        pending.fork_policies.update(forked)
+        if batch.rechecks or batch.records or forked:
             self.added.send()
 
     def take(self) -> PollRequests:

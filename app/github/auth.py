@@ -9,6 +9,7 @@ from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 from app.clock import Clock
 from app.github.budget import HOUR, Budget, Priority
 from app.github.errors import BadCredentials, GitHubError, MissingPermission, NotFound
+from app.github.last_error import LastCallError
 from app.github.payloads import Token
 from app.github.transport import Call, Reply, Transport, headers_for
 
@@ -25,6 +26,7 @@ class AsApp:
     ) -> None:
         self.transport = transport
         self.api_url = api_url
+        self.last_error = LastCallError(clock)
         self._clock = clock
         self._app_id = app_id
         self._key = key
@@ -33,7 +35,11 @@ class AsApp:
         self._renew_at = 0.0
         self._correction = 0.0
 
-    async def send(self, call: Call, budget: Budget | None = None) -> Reply:
+    async def send(self, call: Call) -> Reply:
+        with self.last_error.watching(call.priority):
+            return await self.send_on(self._budget, call)
+
+    async def send_on(self, budget: Budget, call: Call) -> Reply:
         try:
             return await self._send(call, budget)
         except BadCredentials:
@@ -45,20 +51,21 @@ class AsApp:
             sentence = f"{error} Check `github.app_id` and `github.private_key_file`."
             raise BadCredentials(sentence, error.status) from None
 
-    async def _send(self, call: Call, budget: Budget | None) -> Reply:
+    async def _send(self, call: Call, budget: Budget) -> Reply:
         if not self._jwt or self._clock.monotonic() >= self._renew_at:
             now = int(self._clock.now() + self._correction)
             claims = {"iat": now - 60, "exp": now + _JWT_LIFETIME, "iss": str(self._app_id)}
             self._jwt = jwt.encode(claims, self._key, algorithm="RS256")
             self._renew_at = self._clock.monotonic() + _JWT_USE
         headers = headers_for(jwt=self._jwt)
-        return await self.transport.send(self.api_url, call, headers, budget or self._budget)
+        return await self.transport.send(self.api_url, call, headers, budget)
 
 
 class AsInstallation:
     def __init__(self, app: AsApp, clock: Clock, id: int, share: Callable[[], float]) -> None:
         self.id = id
         self.budget = Budget(clock)
+        self.last_error = LastCallError(clock)
         self._app = app
         self._clock = clock
         self._share = share
@@ -81,6 +88,10 @@ class AsInstallation:
             self.budget.check(priority)
 
     async def send(self, call: Call, etag: str | None = None) -> Reply:
+        with self.last_error.watching(call.priority):
+            return await self._send_in_turn(call, etag)
+
+    async def _send_in_turn(self, call: Call, etag: str | None) -> Reply:
         self._check_permission(call)
         await self.turn(call.priority)
         if delay := self.budget.book(call.priority, call.method, call.path):
@@ -120,7 +131,7 @@ class AsInstallation:
         call = Call("POST", "/app/installations/{id}/access_tokens", {"id": self.id})
         try:
             # With a budget of its own, so that one installation's trouble pauses no other.
-            token = (await self._app.send(call, Budget(self._clock))).parse(Token)
+            token = (await self._app.send_on(Budget(self._clock), call)).parse(Token)
         except GitHubError as error:
             self._survive(error)
             return

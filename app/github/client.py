@@ -12,11 +12,12 @@ from app.github import payloads
 from app.github.auth import AsApp, AsInstallation
 from app.github.budget import Budget, Priority, Quota
 from app.github.errors import GitHubError, NameTaken, NotFound, RunnerBusy
-from app.github.pages import PAGE_SIZE, Listing, Pages, page_of
+from app.github.pages import PAGE_SIZE, Listing, Pages, page_of, readable
 from app.github.payloads import Delivery, Download, GroupPayload, Registered, RepoPayload
 from app.github.reader import RepoReader, repo_names
 from app.github.transport import Call, Reply, Transport, headers_for
 from app.model.directory import RUNNER_PERMISSION, Installation, Repo, RunnerGroup
+from app.model.health import ErrorReport
 from app.settings.credentials import Credentials
 from app.settings.live import LiveSettings
 
@@ -53,6 +54,15 @@ class GitHub:
         quotas = ((id, caller.budget.quota) for id, caller in self._installations.items())
         return {id: quota for id, quota in quotas if quota}
 
+    @property
+    def errors(self) -> dict[int | None, ErrorReport]:
+        """Whose calls are failing now: by installation id, with None for the App's own."""
+        if not self.configured:
+            return {}
+        reports: dict[int | None, ErrorReport | None] = {None: self._as_app().last_error.report}
+        reports |= {id: caller.last_error.report for id, caller in self._installations.items()}
+        return {id: report for id, report in reports.items() if report}
+
     async def convert_manifest(self, api_url: str, code: str) -> payloads.NewApp:
         call = Call("POST", "/app-manifests/{code}/conversions", {"code": code})
         reply = await self._transport.send(api_url, call, headers_for(), Budget(self._clock))
@@ -82,7 +92,7 @@ class GitHub:
                 reply = await self._as_app().send(call)
             except NotFound:  # the App has no webhook, or the server keeps no log
                 break
-            for delivery in reply.parse(list[Delivery]):
+            for delivery in filter(None, reply.parse(list[Delivery | None])):
                 if delivery.id == until:
                     return found
                 found.append(delivery)
@@ -91,15 +101,21 @@ class GitHub:
             call = replace(call, query=reply.next_query)
         return found
 
+    async def redeliver(self, delivery_id: int) -> None:
+        call = Call("POST", "/app/hook/deliveries/{id}/attempts", {"id": delivery_id})
+        await self._as_app().send(call)
+
     async def installations(self) -> list[Installation]:
         """Those that can have repos, which one on an enterprise cannot."""
         found: list[Installation] = []
         query: Mapping[str, str | int] | None = {"per_page": PAGE_SIZE}
         while query is not None:
             reply = await self._as_app().send(Call("GET", "/app/installations", query=query))
-            listed = reply.parse(list[payloads.InstallationPayload])
+            listed = readable(reply.parse(list[payloads.InstallationPayload | None]))
             found += (self._noted(each) for each in listed if each.target_type != "Enterprise")
             query = reply.next_query
+        for id in self._installations.keys() - {each.id for each in found if not each.suspended}:
+            self._installations[id].last_error.report = None  # no later call would clear it
         return found
 
     async def installation(self, id: int) -> Installation:
@@ -163,7 +179,7 @@ class GitHub:
         await self._send(owner, "POST", "/{id}/labels", {"labels": list(labels)}, id=runner_id)
 
     async def runner_downloads(self, owner: Owner) -> list[Download]:
-        return (await self._send(owner, "GET", "/downloads")).parse(list[Download])
+        return readable((await self._send(owner, "GET", "/downloads")).parse(list[Download | None]))
 
     async def runner_groups(self, installation: Installation) -> list[RunnerGroup]:
         """The default group comes first."""

@@ -1,5 +1,6 @@
 """Why a call to GitHub failed. The text of each error is a sentence for people."""
 
+from app.model.health import ErrorKind
 from app.retry import RetryableError
 
 
@@ -13,9 +14,11 @@ class GitHubError(RetryableError):
 class Unavailable(GitHubError):
     """No usable answer. A write may have taken effect all the same."""
 
+    kind = ErrorKind.DOWN
+
 
 class RateLimited(GitHubError):
-    pass
+    kind = ErrorKind.LIMITING
 
 
 class QuotaSpent(RateLimited):
@@ -23,11 +26,11 @@ class QuotaSpent(RateLimited):
 
 
 class BadCredentials(GitHubError):
-    pass
+    kind = ErrorKind.CREDENTIALS
 
 
 class MissingPermission(GitHubError):
-    pass
+    kind = ErrorKind.PERMISSION
 
 
 class NotFound(GitHubError):

@@ -29,7 +29,7 @@ Item = TypeVar("Item", bound=Identified)
 
 class Listing(Payload, Generic[T]):
     total_count: Any = None
-    items: list[T] = Field(validation_alias=AliasChoices(*_ITEM_KEYS))
+    items: list[T | None] = Field(validation_alias=AliasChoices(*_ITEM_KEYS))
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,11 +37,20 @@ class Page(Generic[T]):
     items: Sequence[T]
     next_query: Mapping[str, str] | None = None
     total: Any = None
+    skipped: int = 0  # items that could not be read
 
 
 def page_of(reply: Reply, listing: type[Listing[Any]], convert: Callable[[Any], T]) -> Page[T]:
     parsed = reply.parse(listing)
-    return Page(tuple(map(convert, parsed.items)), reply.next_query, parsed.total_count)
+    items = tuple(map(convert, filter(None, parsed.items)))
+    return Page(items, reply.next_query, parsed.total_count, len(parsed.items) - len(items))
+
+
+def readable(items: Sequence[T | None]) -> list[T]:
+    """A list with nothing readable in it must not pass for an empty one."""
+    if items and not any(items):
+        raise Unavailable("GitHub's reply was not understood: no item of the list is usable.")
+    return [item for item in items if item is not None]
 
 
 class Pages:
@@ -71,7 +80,7 @@ class Pages:
     async def whole(
         self, caller: AsInstallation, call: Call, parse: Callable[[Reply], Page[Item]]
     ) -> list[Item]:
-        """Every item, or an error: a list that changes between pages can skip one.
+        """Every readable item, or an error: a list that changes between pages can skip one.
 
         The total shows that none was skipped. Where it is wrong, two equal readings do.
         """
@@ -79,9 +88,10 @@ class Pages:
         for _ in range(3):
             pages = await self._all(caller, call, parse)
             items = {item.id: item for page in pages for item in page.items}
-            counted = len(pages) == 1 or all(page.total == len(items) for page in pages)
+            skipped = sum(page.skipped for page in pages)
+            counted = len(pages) == 1 or all(page.total == len(items) + skipped for page in pages)
             if counted or items.keys() == before:
-                return list(items.values())
+                return readable([*items.values(), *[None] * skipped])
             before = items.keys()
         raise Unavailable("GitHub's list kept changing while it was being read.")
 

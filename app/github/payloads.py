@@ -62,11 +62,12 @@ class JobPayload(Payload):
     completed_at: datetime | None = None
     runner_id: int | None = None
     runner_name: str | None = None
+    steps: list[Any] | None = None
 
     def to_job(self, repo_id: int, feed: Feed, now: float, attempt: int = 1) -> Job:
         status = _status(self.status, self.conclusion)
         finished = status is Status.COMPLETED
-        queued_at = _epoch(self.created_at or self.started_at, now)
+        queued_at = epoch(self.created_at or self.started_at, now)
         ran = status is Status.IN_PROGRESS or (finished and self._ran())
         return Job(
             id=self.id,
@@ -80,18 +81,27 @@ class JobPayload(Payload):
             workflow=self.workflow_name,
             branch=self.head_branch,
             conclusion=self.conclusion if finished else None,
-            started_at=max(queued_at, _epoch(self.started_at, now)) if ran else None,
-            completed_at=_epoch(self.completed_at, now) if finished else None,
+            started_at=max(queued_at, epoch(self.started_at, now)) if ran else None,
+            completed_at=epoch(self.completed_at, now) if finished else None,
             runner_name=self.runner_name or None if ran else None,
             found_by=feed,
+            failed_unstarted=self.conclusion == "failure" and self._never_began(),
         )
+
+    def _never_began(self) -> bool:
+        """Another tool's check run has no runner or steps either, but it has no labels."""
+        return bool(self.labels) and not (self.runner_id or self.runner_name or self.steps)
 
     def _ran(self) -> bool:
         """A re-run lists the jobs that had passed again, under new ids but with their old times."""
-        created = _epoch(self.created_at, 0)
-        carried = _epoch(self.started_at, 0) < created >= _epoch(self.completed_at, 0)
+        created = epoch(self.created_at, 0)
+        carried = epoch(self.started_at, 0) < created >= epoch(self.completed_at, 0)
         had_runner = bool(self.runner_id or self.runner_name)
         return had_runner and not carried and self.conclusion != "skipped"
+
+
+class PullRequestNumber(Payload):
+    number: int = 0
 
 
 class RunPayload(Payload):
@@ -104,6 +114,8 @@ class RunPayload(Payload):
     updated_at: datetime | None = None
     repository: RepoPayload | None = None
     head_repository: Reference | None = None
+    name: str | None = None
+    pull_requests: list[PullRequestNumber] | None = None
 
     def to_run(self, repo: Repo) -> Run:
         same_repo = self.head_repository is not None and self.head_repository.id == repo.id
@@ -116,7 +128,7 @@ class RunPayload(Payload):
             from_fork=maybe_fork or not same_repo,
             status=_status(self.status, self.conclusion),
             attempt=self.run_attempt or 1,
-            updated_at=_epoch(self.updated_at, 0),
+            updated_at=epoch(self.updated_at, 0),
         )
 
 
@@ -130,9 +142,9 @@ class Registered(Payload):
     """A runner as GitHub lists it."""
 
     id: Id
-    name: str
-    status: str
-    busy: bool
+    name: str = ""
+    status: str = ""
+    busy: bool = True  # what cannot be read must not be stopped
     labels: Annotated[tuple[str, ...], BeforeValidator(_label_names)] = ()
     ephemeral: bool = False
     version: str | None = None
@@ -206,6 +218,24 @@ class Delivery(Payload):
         return not 200 <= self.status_code < 300  # a failed connection shows as 0
 
 
+class PullRequest(Payload):
+    head_sha: str = Field(validation_alias=AliasPath("head", "sha"))
+
+
+class CheckAnnotation(Payload):
+    annotation_level: str | None = None
+    message: str | None = None
+
+
+class PublicForkSettings(Payload):
+    approval_policy: str
+
+
+class PrivateForkSettings(Payload):
+    run_workflows_from_fork_pull_requests: bool
+    require_approval_for_fork_pr_workflows: bool
+
+
 class Workflow(Payload):
     id: Id
     path: str
@@ -221,5 +251,5 @@ def _status(status: str | None, conclusion: str | None) -> Status:
     return _STATUSES.get(status or "") or (Status.COMPLETED if conclusion else Status.PENDING)
 
 
-def _epoch(time: datetime | None, default: float) -> float:
+def epoch(time: datetime | None, default: float) -> float:
     return time.timestamp() if time and time.tzinfo else default

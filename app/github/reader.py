@@ -7,13 +7,14 @@ from datetime import UTC, datetime
 from typing import NamedTuple, TypeVar
 
 from app.clock import Clock
+from app.github import payloads
 from app.github.auth import AsInstallation
 from app.github.budget import Priority
-from app.github.errors import Unavailable
+from app.github.errors import MissingPermission, NotFound, Unavailable
 from app.github.pages import PAGE_SIZE, Listing, Page, Pages, page_of
 from app.github.payloads import File, JobPayload, RunPayload, Workflow
 from app.github.transport import Call, Reply
-from app.model.directory import Repo
+from app.model.directory import ForkPolicy, Repo
 from app.model.job import Feed, Job, Run, Status
 
 SEARCH_CAP = 1000  # GitHub ends a filtered list of runs here, without saying so
@@ -26,6 +27,13 @@ class ListedRun(NamedTuple):
     run: Run
     repo: Repo  # as the run describes it
     created_at: float
+    workflow: str | None
+    conclusion: str | None
+    pull_requests: tuple[int, ...]  # their numbers; GitHub leaves out those from forks
+
+    @property
+    def awaits_approval(self) -> bool:
+        return self.conclusion == "action_required"
 
 
 def repo_names(repo: Repo) -> dict[str, str | int]:
@@ -59,11 +67,22 @@ class RepoReader:
         )
 
     async def run(self, run_id: int) -> ListedRun:
-        page = await self._read(
-            self._call("/actions/runs/{id}", id=run_id),
-            lambda reply: Page([self._listed(reply.parse(RunPayload))]),
+        return self._listed(
+            await self._one(self._call("/actions/runs/{id}", id=run_id), RunPayload)
         )
-        return page.items[0]
+
+    async def pull_request_runs(self, number: int) -> list[ListedRun]:
+        """The runs of its latest commit, newest first."""
+        call = self._call("/pulls/{number}", needs=None, number=number)
+        try:
+            pull_request = await self._one(call, payloads.PullRequest)
+        except (MissingPermission, NotFound):  # runs name it too, unless it comes from a fork
+            newest = await self._runs({"per_page": PAGE_SIZE})
+            if runs := [each for each in newest.items if number in each.pull_requests]:
+                return runs
+            raise
+        query: Query = {"head_sha": pull_request.head_sha, "per_page": PAGE_SIZE}
+        return list((await self._runs(query)).items)
 
     async def jobs(
         self, run: Run, resume: Query | None = None, attempts: str = "latest"
@@ -84,6 +103,26 @@ class RepoReader:
             )
 
         return (await self._read(self._call("/actions/jobs/{id}", id=job_id), parse)).items[0]
+
+    async def failure_annotation(self, job_id: int) -> str | None:
+        """GitHub's reason for failing a job. A job's id is also its check run's."""
+        call = self._call("/check-runs/{id}/annotations", needs="checks: read", id=job_id)
+        annotations = (await self._caller.send(call)).parse(list[payloads.CheckAnnotation])
+        return next((a.message for a in annotations if a.annotation_level == "failure"), None)
+
+    async def fork_policy(self) -> ForkPolicy:
+        name = "workflows-private-repos" if self.repo.private else "contributor-approval"
+        call = self._call(f"/actions/permissions/fork-pr-{name}", needs="administration: read")
+        began = self._clock.now()
+        if self.repo.private:
+            private = await self._one(call, payloads.PrivateForkSettings)
+            return ForkPolicy(
+                private.require_approval_for_fork_pr_workflows,
+                began,
+                forks_run=private.run_workflows_from_fork_pull_requests,
+            )
+        setting = (await self._one(call, payloads.PublicForkSettings)).approval_policy
+        return ForkPolicy(setting == "all_external_contributors", began, setting)
 
     async def workflows(self) -> list[Workflow]:
         return await self._pages.whole(
@@ -106,6 +145,9 @@ class RepoReader:
             lambda reply: page_of(reply, Listing[RunPayload], self._listed),
         )
 
+    async def _one(self, call: Call, shape: type[T]) -> T:
+        return (await self._read(call, lambda reply: Page([reply.parse(shape)]))).items[0]
+
     async def _read(self, call: Call, parse: Callable[[Reply], Page[T]]) -> Page[T]:
         read_again = self._priority is not Priority.HISTORY
         return await self._pages.one(self._caller, call, parse, keep=read_again)
@@ -115,7 +157,7 @@ class RepoReader:
         tail: str,
         query: Query | None = None,
         /,
-        needs: str = "actions: read",
+        needs: str | None = "actions: read",
         **names: str | int,
     ) -> Call:
         path, names = "/repos/{owner}/{repo}" + tail, repo_names(self.repo) | names
@@ -123,8 +165,14 @@ class RepoReader:
 
     def _listed(self, payload: RunPayload) -> ListedRun:
         repo = payload.repository.to_repo(self._caller.id) if payload.repository else self.repo
-        created_at = payload.created_at.timestamp() if payload.created_at else 0.0
-        return ListedRun(payload.to_run(repo), repo, created_at)
+        return ListedRun(
+            payload.to_run(repo),
+            repo,
+            payloads.epoch(payload.created_at, 0),
+            payload.name,
+            payload.status if payload.status == "action_required" else payload.conclusion,
+            tuple(each.number for each in payload.pull_requests or ()),
+        )
 
 
 def _timestamp(epoch: float) -> str:

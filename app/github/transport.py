@@ -11,12 +11,13 @@ from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 from gidgethub import sansio
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 from yarl import URL
 
 from app.clock import Clock
 from app.github import errors
 from app.github.budget import HOUR, Budget, Priority
+from app.github.parsing import parse_leniently
 from app.github.payloads import Payload
 
 API_VERSION = "2022-11-28"
@@ -50,7 +51,7 @@ class Reply(NamedTuple):
 
     def parse(self, shape: type[T]) -> T:
         try:
-            return _adapter(shape).validate_json(self.body)  # type: ignore[arg-type,no-any-return]
+            return parse_leniently(shape, self.body)
         except ValidationError as error:
             first = error.errors()[0]  # not the input, which may hold a token
             detail = " ".join([*map(str, first["loc"]), first["msg"]])
@@ -174,8 +175,3 @@ def _proxy_for(api_url: str) -> str | None:
 @lru_cache(maxsize=4096)
 def _url(api_url: str, path: str, names: tuple[tuple[str, Any], ...]) -> URL:
     return URL(sansio.format_url(path, dict(names), base_url=api_url), encoded=True)
-
-
-@lru_cache
-def _adapter(shape: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(shape)

@@ -6,6 +6,8 @@ from enum import StrEnum
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
+from app.model.health import ErrorReport
+
 Scope = Literal["repo", "org"]
 
 
@@ -109,7 +111,7 @@ class RepoDirectory:
 
 class Certainty(StrEnum):
     COMPLETE = "complete"
-    AT_LEAST = "floor"  # a cap was hit: there are at least this many jobs
+    AT_LEAST = "floor"  # the API's word for it; a cap was hit, so there may be more jobs
     UNKNOWN = "unknown"  # the last read failed, or there has been none
 
 
@@ -119,4 +121,19 @@ class Coverage:
 
     certainty: Certainty = Certainty.UNKNOWN
     read_at: float = 0.0  # when the last good poll began
-    problem: str | None = None
+    error: ErrorReport | None = None  # of the last poll, if it failed
+
+    @property
+    def problem(self) -> str | None:
+        return self.error.sentence if self.error else None
+
+
+@dataclass(frozen=True, slots=True)
+class ForkPolicy:
+    """Whether GitHub makes a maintainer approve runs from forks of one repo."""
+
+    approves_all: bool  # False if it is weaker, or could not be read
+    read_at: float
+    setting: str | None = None  # GitHub's `approval_policy`; None for a private repo
+    forks_run: bool = True  # a private repo can turn their workflows off altogether
+    error: ErrorReport | None = None  # why it could not be read

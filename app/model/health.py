@@ -3,6 +3,29 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from app.model.job import Job
+
+
+class ErrorKind(StrEnum):
+    DOWN = "down"  # GitHub gives no usable answer
+    LIMITING = "limiting"  # a rate limit, or a spent quota
+    CREDENTIALS = "credentials"
+    PERMISSION = "permission"
+    DATABASE_FULL = "database-full"
+    DATABASE_DAMAGED = "database-damaged"
+    DATABASE = "database"  # any other failure of it
+    OTHER = "other"
+
+
+@dataclass(frozen=True, slots=True)
+class ErrorReport:
+    """The latest error of something that is failing now."""
+
+    kind: ErrorKind
+    sentence: str
+    since: float  # when errors of this kind began
+    retry_at: float | None = None  # no try before then; None while tries follow the usual back-off
+
 
 class WebhookState(StrEnum):
     OFF = "off"  # there is no secret, so polling is the only feed
@@ -35,6 +58,16 @@ class HistoryProgress:
     fraction: float = 1.0  # of the days wanted, over all those repos
 
 
+@dataclass(frozen=True, slots=True)
+class UnstartedJobs:
+    """Jobs of one account that failed in a row with no runner and no steps."""
+
+    count: int
+    since: float
+    latest: Job
+    annotation: str | None = None  # GitHub's reason for one of them, where the App may read it
+
+
 @dataclass(slots=True)
 class Health:
     webhooks: WebhookState = WebhookState.UNPROVEN
@@ -42,9 +75,15 @@ class Health:
     deliveries: int = 0  # correctly signed and stored
     unusable_deliveries: int = 0  # those among them that were unknown or lacked something
     refused_deliveries: int = 0  # unsigned, malformed or too large
+    wrong_signatures: int = 0  # those among them that claimed to be GitHub's
+    wrong_signatures_in_a_row: int = 0  # since the last good delivery, or a new secret
+    wrong_signature_at: float | None = None
     failed_deliveries: int = 0  # by GitHub's delivery log
     poll_only_jobs: int = 0  # new jobs that no webhook announced
     projections: dict[int, Projection] = field(default_factory=dict)  # by installation id
     history: HistoryProgress = HistoryProgress()
     cron_unreadable: list[str] = field(default_factory=list)  # accounts without `contents: read`
     problems: list[str] = field(default_factory=list)  # sentences; a repo's is in its coverage
+    # By installation id, with None for the list of installations. Each is also in `problems`.
+    listing_errors: dict[int | None, ErrorReport] = field(default_factory=dict)
+    unstarted: dict[int, UnstartedJobs] = field(default_factory=dict)  # by installation id

@@ -1,6 +1,6 @@
 """Jobs, which are the unit of demand, and the runs that they belong to."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -39,6 +39,8 @@ class Job:
     completed_at: float | None = None
     runner_name: str | None = None
     found_by: Feed = Feed.WEBHOOK
+    # GitHub failed it with no runner and no steps. This is not stored.
+    failed_unstarted: bool = field(default=False, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,10 +50,15 @@ class Run:
     id: int
     repo_id: int
     event: str
-    from_fork: bool
+    from_fork: bool  # or may be: see `origin_unknown`
     status: Status = Status.QUEUED
     attempt: int = 1
     updated_at: float = 0.0
+
+    @property
+    def origin_unknown(self) -> bool:
+        """Whether it counts as a fork's only because it does not say what set it off."""
+        return self.from_fork and self.event == "workflow_run"
 
 
 class StatusChange(NamedTuple):

@@ -12,8 +12,8 @@ Part           What a test does with it (each module says more)
 -------------  ----------------------------------------------------------------------------------
 sim            add_account, add_group, suspend, uninstall, select, accept, rename, transfer,
                rename_account, archive, set_private; tick; allow_loopback_webhooks (for manifests)
-sim.runs       create(fork=, held=), approve, release, cancel, rerun, stuck, startup_failure,
-               check_run, backdate; start(job) and finish(job) by hand; jobs, running, peak_running
+sim.runs       create(fork=, held=, unapproved=), approve, release, cancel, rerun, stuck, backdate,
+               startup_failure, check_run; start(job), finish(job); jobs, running, peak_running
 sim.runners    made, present, named; register, pretend, pretend_after, kill, freeze, vanish,
                self_update
 sim.releases   publish, deprecate, pad, interpreter, icu, unpack(folder), hand_register(...)

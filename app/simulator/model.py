@@ -37,6 +37,7 @@ class Account:
     groups: dict[int, SimRunnerGroup] = field(default_factory=dict, repr=False)
     runners: dict[int, SimRunner] = field(default_factory=dict, repr=False)
     installation: SimInstallation | None = field(default=None, repr=False)
+    billing_blocked: bool = False  # its jobs fail before they start
 
 
 @dataclass(eq=False)
@@ -83,6 +84,8 @@ class SimRepo:
     workflows: dict[str, str] = field(repr=False)  # file name -> text
     archived: bool = False
     fork: bool = False
+    approval_policy: str = "first_time_contributors"  # for forks' runs, while it is public
+    approves_private_forks: bool = False  # the same, while it is private
     runs: list[SimRun] = field(default_factory=list, repr=False)  # oldest first
     runs_by_status: dict[str, set[SimRun]] = field(
         default_factory=lambda: defaultdict(set), repr=False
@@ -182,6 +185,7 @@ class SimJob:
     outputs: dict[str, str] = field(default_factory=dict)  # also "started-hook", "completed-hook"
     exit_statuses: dict[str, int] = field(default_factory=dict)
     aborted: Abort | None = None
+    annotation: str | None = None
 
     @property
     def repo(self) -> SimRepo:

@@ -12,6 +12,7 @@ from app.simulator.timers import DAY
 from app.simulator.world import World
 
 HOSTED = re.compile(r"(ubuntu|windows|macos)-(latest|slim|\d).*", re.IGNORECASE)
+BILLING = "The job was not started because your account is locked due to a billing issue."
 
 
 def _names(spec: JobSpec) -> list[str]:
@@ -61,23 +62,29 @@ class Runs:
         event: str | None = None,
         fork: bool = False,
         held: bool = False,
+        unapproved: bool = False,
         workflow: str = "ci.yml",
         branch: str = "main",
     ) -> SimRun:
-        """Trigger a run. `held` keeps it `pending`, as a concurrency group does, until released."""
+        """Trigger a run. It has no jobs until `release` if it is `held` or `unapproved`.
+
+        The first is `pending`, as in a concurrency group; the second waits for a maintainer.
+        """
         if unknown := {need for spec in specs for need in spec.needs} - {s.name for s in specs}:
             raise ValueError(f"needs names no job of this run: {sorted(unknown)}")
         event = event or ("pull_request" if fork else "push")
         run = self._new_run(repo, specs, self._world.now(), event, workflow, branch)
         if fork:
             run.head_repo = self._world.fork(repo)
-        self.set_status(run, "pending" if held else "queued")
+        run.conclusion = "action_required" if unapproved else None
+        self.set_status(run, "completed" if unapproved else "pending" if held else "queued")
         self._announce_run(run, "requested")
-        if not held:
+        if run.status == "queued":
             self._advance(run)
         return run
 
     def release(self, run: SimRun) -> None:
+        run.conclusion = None
         self.set_status(run, "queued")
         self._advance(run)
 
@@ -254,7 +261,10 @@ class Runs:
 
     def _enqueue(self, job: SimJob) -> None:
         self._announce(job, "queued")
-        if len(job.labels) == 1 and HOSTED.fullmatch(job.labels[0]):
+        if job.repo.owner.billing_blocked:
+            job.annotation = BILLING
+            self._close(job, "failure")
+        elif len(job.labels) == 1 and HOSTED.fullmatch(job.labels[0]):
             self._world.timers.after(0, lambda: self._run_hosted(job))
         else:
             self._world.timers.after(DAY, lambda: self._expire(job))

@@ -256,7 +256,7 @@ class Shapes:
             if run.attempt > 1
             else None,
             **links(url, "artifacts cancel check_suite jobs logs rerun workflow"),
-            "pull_requests": [],
+            "pull_requests": self._pull_requests(run),
             "actor": sender,
             "triggering_actor": sender,
             "repository": self.minimal_repo(repo),
@@ -270,6 +270,25 @@ class Shapes:
                 "committer": author,
             },
         }
+
+    def pull_request(self, run: SimRun) -> Json:
+        """Each run of a `pull_request` event has one, with the run's number."""
+
+        def side(repo: SimRepo, ref: str, commit: str) -> Json:
+            named = {"id": repo.id, "name": repo.name, "url": self.minimal_repo(repo)["url"]}
+            return {"ref": ref, "sha": commit, "repo": named}
+
+        return {
+            "id": run.id,
+            "number": run.number,
+            "url": f"{self.api}/repos/{run.repo.full_name}/pulls/{run.number}",
+            "head": side(run.head_repo, run.branch, sha(run.id)),
+            "base": side(run.repo, "main", sha(run.repo.id)),
+        }
+
+    def _pull_requests(self, run: SimRun) -> list[Json]:
+        listed = run.event.startswith("pull_request") and run.head_repo is run.repo
+        return [self.pull_request(run)] if listed else []
 
     def job(self, job: SimJob) -> Json:
         run, repo = job.run, job.repo

@@ -13,7 +13,7 @@ from app.store.rows import as_json, replace_rows
 
 LONG_AGO = -1e9  # on the monotonic clock: before any read of this process
 
-_JOB_COLUMNS = [field.name for field in fields(Job) if field.name != "labels"]
+_JOB_COLUMNS = [field.name for field in fields(Job) if field.compare and field.name != "labels"]
 _job_values = attrgetter(*_JOB_COLUMNS)
 _run_values = attrgetter(*(field.name for field in fields(Run)))
 _JOBS = f"jobs ({', '.join(_JOB_COLUMNS)}, labels, timeline)"

@@ -79,7 +79,7 @@ async def test_a_job_cancelled_while_queued_never_ran(feeds, no_runner):
     await feeds.deliver(cancelled)
     stored = await feeds.demand.work.job(job.id)
     assert (stored.conclusion, stored.started_at, stored.runner_name) == ("cancelled", None, None)
-    assert not feeds.demand.work.jobs and feeds.demand.last_job_of("") is None
+    assert not feeds.demand.work.jobs and feeds.demand.work.last_finished_on("") is None
 
 
 @pytest.mark.parametrize("webhooks", [True, False])

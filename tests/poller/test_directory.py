@@ -27,7 +27,10 @@ async def test_the_directory_and_open_jobs_are_there_from_the_first_second(feeds
     await feeds.stop()
     feeds.sim.faults.fail(503)
     await feeds.start()
-    assert (feeds.demand.repos.directory, feeds.demand.work.jobs) == (before.directory, before.jobs)
+    assert (feeds.demand.repos.directory, feeds.demand.work.jobs) == (
+        before.repos.directory,
+        before.work.jobs,
+    )
     assert job.run.id in feeds.demand.work.runs and feeds.repo.id in feeds.demand.repos.coverage
     assert (
         not feeds.demand.repos.complete

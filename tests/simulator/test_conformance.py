@@ -4,17 +4,23 @@ from app.simulator import JobSpec
 from tests.support.openapi import conforming, description, payload_errors
 
 
-async def test_every_described_operation_is_served_as_described(sim, api, http, repo, installation):
+async def test_every_operation_that_we_use_is_served_as_described(
+    sim, api, http, repo, installation
+):
     sim.app.webhook_url, sim.webhooks.loss = "https://ci.example.com/webhook", 1
     run = sim.runs.create(repo, JobSpec(matrix=2), JobSpec("ship", environment="live"), fork=True)
     sim.runs.finish(run.jobs[0])
     sim.add_group("acme", "few", visibility="selected", repos=[repo])
+    run.jobs[0].annotation = "It failed."
+    sim.accept(installation, installation.permissions | {"checks": "read"})
+    api.token = sim.auth.issue(installation)
     values = {
         "owner": "acme",
         "org": "acme",
         "repo": "web",
         "run_id": run.id,
         "job_id": run.jobs[0].id,
+        "check_run_id": run.jobs[0].id,
         "attempt_number": 1,
         "installation_id": installation.id,
         "delivery_id": sim.webhooks.log[0].id,
@@ -25,16 +31,19 @@ async def test_every_described_operation_is_served_as_described(sim, api, http, 
     bodies = {
         "generate-jitconfig": {"name": "new", "runner_group_id": 1, "labels": ["x"]},
         "config": {"content_type": "form"},
+        "labels": {"labels": ["y"]},
     }
     paths = description()["paths"]
     described = {(method, path) for path in paths for method in paths[path]}
+    described -= {(m, path) for m, path in described if m in ("get", "put") and "/labels" in path}
     conversion = ("post", "/app-manifests/{code}/conversions")  # with the manifest's tests
 
     with conforming(sim, replies=True) as seen:
         for number, (method, path) in enumerate(sorted(described - {conversion})):
             target = repo if path.startswith("/repos") else repo.owner
-            runner = sim.runners.register(target, f"runner-{number}", ["x"])
-            body = None if method == "get" else bodies.get(path.rpartition("/")[2])
+            runner = sim.runners.register(target, f"runner-{number}", ["x"], ephemeral=False)
+            repo.private = not path.endswith("contributor-approval")
+            body = None if method in ("get", "delete") else bodies.get(path.rpartition("/")[2])
             await api(path.format(**values, runner_id=runner.id), method.upper(), json=body)
         await api("/repos/acme/web/contents/.github/workflows/missing.yml")
 

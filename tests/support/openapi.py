@@ -14,6 +14,8 @@ from openapi_schema_validator import OAS30Validator, oas30_format_checker
 
 from tests.support.needs import corpus
 
+NOT_IN_THE_CORPUS = {"/repos/{owner}/{repo}/pulls/{pull_number}"}
+
 
 def admitting_null(node):
     if node.get("nullable") and "enum" in node:
@@ -27,7 +29,13 @@ def description():
 
     Nullable enums leave null out, and an installation's account has to be a user and an enterprise.
     """
-    loaded = json.loads(corpus("github-openapi.json").read_text(), object_hook=admitting_null)
+    loaded, extra = (
+        json.loads(corpus(name).read_text(), object_hook=admitting_null)
+        for name in ("github-openapi.json", "github-openapi-extra.json")
+    )
+    loaded["paths"] |= extra["paths"]
+    for kind, components in extra["components"].items():
+        loaded["components"].setdefault(kind, {}).update(components)
     account = loaded["components"]["schemas"]["installation"]["properties"]["account"]
     account["anyOf"] = account.pop("allOf")
     return loaded
@@ -115,6 +123,8 @@ class Conformance:
         self.webhooks = set()
 
     def check_exchange(self, exchange):
+        if exchange.route in NOT_IN_THE_CORPUS:
+            return
         errors = request_errors(exchange) + (reply_errors(exchange) if self.replies else [])
         self.errors += [f"{exchange.method} {exchange.path}: {error}" for error in errors]
         if 200 <= exchange.status < 300:

@@ -113,8 +113,6 @@ async def test_without_a_secret_everything_is_refused(hook):
     [
         (b"", {}, 400),
         (b'{"workflow_job": ', {}, 400),
-        (b'{"a": "\xff"}', {}, 400),
-        (b'{"workflow_job": {"name": "\\ud800"}}', {}, 400),
         (b"[" * 100_000, {}, 400),
         (b"{", {"x_github_event": "star"}, 400),
         (b"{}", {"x_github_event": None}, 400),

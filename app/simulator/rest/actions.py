@@ -133,3 +133,23 @@ def list_pending_deployments(call: RestCall) -> list[Json]:
 def get_job(call: RestCall) -> Json:
     job = found(call.sim.runs.jobs.get(call.number("job_id")))
     return call.sim.shapes.job(found(job if job.repo is call.repo else None))
+
+
+@routes.on("GET", f"{REPO}/check-runs/{{check_run_id}}/annotations", "checks:read")
+def list_annotations(call: RestCall) -> list[Json]:
+    job = found(call.sim.runs.jobs.get(call.number("check_run_id")))
+    annotation = {
+        "path": ".github",
+        "annotation_level": "failure",
+        "message": found(job if job.repo is call.repo else None).annotation,
+        "blob_href": f"{call.sim.web_url}/{call.repo.full_name}/blob/{sha(job.run.id)}/.github",
+        **dict.fromkeys(["start_line", "end_line"], 1),
+        **dict.fromkeys(["start_column", "end_column", "title", "raw_details"]),
+    }
+    return [annotation] if job.annotation else []
+
+
+@routes.on("GET", f"{REPO}/pulls/{{pull_number}}", "contents:read")
+def get_pull_request(call: RestCall) -> Json:
+    runs = {run.number: run for run in call.repo.runs if run.event.startswith("pull_request")}
+    return call.sim.shapes.pull_request(found(runs.get(call.number("pull_number"))))

@@ -29,6 +29,25 @@ def list_workflows(call: RestCall) -> Json:
     return call.listing("workflows", files, lambda file: call.sim.shapes.workflow(call.repo, file))
 
 
+@routes.on("GET", f"{REPO}/actions/permissions/fork-pr-contributor-approval", "administration:read")
+def get_approval_policy(call: RestCall) -> Json:
+    return {"approval_policy": found(None if call.repo.private else call.repo).approval_policy}
+
+
+@routes.on(
+    "GET", f"{REPO}/actions/permissions/fork-pr-workflows-private-repos", "administration:read"
+)
+def get_private_fork_settings(call: RestCall) -> Json:
+    return {
+        "run_workflows_from_fork_pull_requests": True,
+        "require_approval_for_fork_pr_workflows": (
+            found(call.repo if call.repo.private else None).approves_private_forks
+        ),
+        "send_secrets_and_variables": False,
+        "send_write_tokens_to_workflows": False,
+    }
+
+
 def _entry(call: RestCall, file: str) -> Json:
     text, path = call.repo.workflows[file], f"{FOLDER}/{file}"
     url = f"{call.sim.api_url}/repos/{call.repo.full_name}/contents/{path}"

@@ -1,0 +1,30 @@
+"""Whether one caller's requests are failing now, for a reason that is not about their subject."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from app.clock import Clock
+from app.github.budget import Priority
+from app.github.errors import BadCredentials, RateLimited, Unavailable
+from app.model.health import ErrorKind, ErrorReport
+
+
+class LastCallError:
+    def __init__(self, clock: Clock) -> None:
+        self.report: ErrorReport | None = None
+        self._clock = clock
+
+    @contextmanager
+    def watching(self, priority: Priority) -> Iterator[None]:
+        try:
+            yield
+        except (Unavailable, RateLimited, BadCredentials) as error:
+            if priority is not Priority.HISTORY:  # no job waits for those reads
+                self.report = error.report(self._clock.now(), self.report)
+            raise
+        if self.report and not self._still_limited(self.report):
+            self.report = None
+
+    def _still_limited(self, report: ErrorReport) -> bool:
+        """Launches go on while the rest of the quota is kept for them."""
+        return report.kind is ErrorKind.LIMITING and self._clock.now() < (report.retry_at or 0)
