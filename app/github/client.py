@@ -33,7 +33,7 @@ class GitHub:
         self._pages = Pages()
 
     async def __aenter__(self) -> Self:
-        self._transport = Transport(self._clock)
+        self._transport = Transport(self._clock, lambda: self._settings.network)
         return self
 
     async def __aexit__(self, *exception: object) -> None:

@@ -1,13 +1,12 @@
 """One HTTP exchange with GitHub. Every way in which it can fail becomes a GitHubError."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
-from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 from gidgethub import sansio
@@ -19,6 +18,7 @@ from app.github import errors
 from app.github.budget import HOUR, Budget, Priority
 from app.github.parsing import parse_leniently
 from app.github.payloads import Payload
+from app.network import Network, client, failure_reason
 
 API_VERSION = "2022-11-28"
 TIMEOUT = aiohttp.ClientTimeout(total=20, sock_connect=5)  # GitHub itself gives up after 10 s
@@ -63,12 +63,11 @@ class _Complaint(Payload):
 
 
 class Transport:
-    def __init__(self, clock: Clock) -> None:
+    def __init__(self, clock: Clock, network: Callable[[], Network] = Network) -> None:
         self._clock = clock
-        self._session = aiohttp.ClientSession(timeout=TIMEOUT, cookie_jar=aiohttp.DummyCookieJar())
+        self._session = client(network, timeout=TIMEOUT)
         self._launches = asyncio.Semaphore(_LAUNCHES_AT_ONCE)
         self._reads = asyncio.Semaphore(_READS_AT_ONCE)
-        self._proxy_for = lru_cache(_proxy_for)
         self._epoch: float | None = None  # GitHub's time minus the monotonic clock
 
     async def close(self) -> None:
@@ -104,17 +103,14 @@ class Transport:
     ) -> tuple[aiohttp.ClientResponse, bytes]:
         try:
             async with self._session.request(
-                call.method,
-                call.url(api_url),
-                headers=headers,
-                json=call.body,
-                proxy=self._proxy_for(api_url),
+                call.method, call.url(api_url), headers=headers, json=call.body
             ) as response:
                 body = await response.read()
         except TimeoutError:
             raise errors.Unavailable(f"{api_url} did not answer in time.") from None
         except aiohttp.ClientError as error:
-            raise errors.Unavailable(f"{api_url} cannot be reached: {_reason(error)}.") from None
+            reason = failure_reason(error)
+            raise errors.Unavailable(f"{api_url} cannot be reached: {reason}.") from None
         if response.method != call.method:
             raise errors.GitHubError(f"{api_url} redirected a write; check `github.api_url`.")
         return response, body
@@ -151,25 +147,6 @@ def _error(status: int, headers: Mapping[str, str], body: bytes, budget: Budget)
     if status >= 500:
         return errors.Unavailable(said, status, budget.limited(retry_after) if retry_after else 0)
     return _ERRORS.get(status, errors.GitHubError)(said, status)
-
-
-def _reason(error: aiohttp.ClientError) -> str:
-    """Never a URL, since a proxy's may hold a password."""
-    match error:
-        case aiohttp.InvalidURL():
-            return "the proxy's address is not valid"
-        case aiohttp.ClientResponseError():
-            return error.message
-        case aiohttp.ClientConnectorError(os_error=ConnectionRefusedError()):
-            return f"{error.host}:{error.port} refused the connection"
-    return str(error)
-
-
-def _proxy_for(api_url: str) -> str | None:
-    """aiohttp's `trust_env` would look this up on every call, and send `.netrc` passwords too."""
-    url = URL(api_url)
-    proxy = None if proxy_bypass(f"{url.host}:{url.port}") else getproxies().get(url.scheme)
-    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
 
 
 @lru_cache(maxsize=4096)
