@@ -1,6 +1,7 @@
 """`state_dir`: private to its user, and used by one daemon at a time."""
 
 import fcntl
+import logging
 import os
 import secrets
 from collections.abc import Iterator
@@ -9,7 +10,9 @@ from pathlib import Path
 
 from app.settings import SettingsError
 
-_LOCK = "lock"
+log = logging.getLogger(__name__)
+
+_LOCK, _URL = "lock", "url"
 
 
 @contextmanager
@@ -47,12 +50,25 @@ def is_claimed(state_dir: Path) -> bool:
 @contextmanager
 def advertised(state_dir: Path, url: str) -> Iterator[None]:
     """Tell the command line where the daemon listens."""
-    path = state_dir / "url"
-    _write(path, url)
+    path = state_dir / _URL
+    path.unlink(missing_ok=True)
+    try:
+        _write(path, url)
+    except SettingsError as error:
+        try:
+            path.symlink_to(url)  # a short link needs no block of a full disk
+        except OSError:
+            log.warning("commands cannot find this daemon: %s", error)
     try:
         yield
     finally:
         path.unlink(missing_ok=True)
+
+
+def advertised_url(state_dir: Path) -> str:
+    """Raises FileNotFoundError if no daemon has left one."""
+    path = state_dir / _URL
+    return os.readlink(path) if path.is_symlink() else path.read_text().strip()  # noqa: PTH115
 
 
 def install_id(state_dir: Path) -> str:
@@ -71,4 +87,6 @@ def _write(path: Path, text: str) -> None:
             os.fsync(file.fileno())
         draft.replace(path)
     except OSError as error:
+        with suppress(OSError):
+            draft.unlink()
         raise SettingsError(f"state_dir: cannot write {path}: {error.strerror}") from None

@@ -1,7 +1,5 @@
 """`POST /webhook`. The signature is checked first, and a 2xx means that the event is on disk."""
 
-import logging
-
 from aiohttp import web
 
 from app.clock import Clock
@@ -12,8 +10,6 @@ from webhooks.body import BodyReader, json_of
 from webhooks.events import BrokenJson, Events
 from webhooks.recording import Spool
 
-log = logging.getLogger(__name__)
-
 
 class Receiver:
     def __init__(self, demand: Demand, settings: LiveSettings, clock: Clock) -> None:
@@ -23,7 +19,6 @@ class Receiver:
         self._bodies = BodyReader()
         self._events = Events(demand, clock)
         self._spool = Spool(settings.current.state_dir)
-        self._store_error = ""
         self._secret = settings.credentials.webhook_secret
         settings.changed.connect(self._follow_secret)
 
@@ -37,12 +32,8 @@ class Receiver:
                 self._health.wrong_signatures_in_a_row += 1
                 self._health.wrong_signature_at = self._clock.now()
             return web.Response(status=refusal.status, text=refusal.text)
-        except StoreError as error:
-            if str(error) != self._store_error:
-                log.error("deliveries are failing until the database can be written: %s", error)
-            self._store_error = str(error)
+        except StoreError:
             return web.Response(status=503, text="The delivery could not be stored.")
-        self._store_error = ""
         self._health.last_delivery_at = self._clock.now()
         self._health.deliveries += 1
         self._health.unusable_deliveries += not usable

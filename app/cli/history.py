@@ -3,7 +3,8 @@
 import csv
 import sys
 import time
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any, TextIO
@@ -34,14 +35,27 @@ def export(
     if file:
         _check_free(file, database, force)
     try:
-        with file.open("w", encoding="utf-8", newline="") if file else nullcontext() as opened:
-            jobs = _write_trace(database, since, opened or sys.stdout)
+        with _output(file) if file else nullcontext(sys.stdout) as output:
+            jobs = _write_trace(database, since, output)
     except BrokenPipeError:
         raise
     except OSError as error:
         raise Failure(f"cannot write {file or 'the trace'}: {error.strerror}") from None
     if file:
         say(f"Wrote {counted(jobs, 'job')} to {file}.")
+
+
+@contextmanager
+def _output(file: Path) -> Iterator[TextIO]:
+    """An earlier export outlasts one that fails. A pipe or a device is written directly."""
+    from app.store.backup import replacing
+
+    is_stream = file.exists() and not file.is_file()
+    with (
+        nullcontext(file) if is_stream else replacing(file) as path,
+        path.open("w", encoding="utf-8", newline="") as output,
+    ):
+        yield output
 
 
 def _write_trace(database: Path, since: float, output: TextIO) -> int:
@@ -69,11 +83,13 @@ def backup(
     force: Force = False,
 ) -> None:
     """Copy the database as it is at one instant, while the daemon runs or not."""
-    from app.store.history import back_up
+    from app.store.backup import back_up
 
     database = _database(ctx)
     _check_free(file, database, force)
     try:
+        if file.exists() and not file.is_file():
+            raise Failure(f"{file} is not a regular file; name another.")
         back_up(database, file)
     except OSError as error:
         raise Failure(f"cannot write {file}: {error.strerror}") from None

@@ -36,6 +36,8 @@ def _track(owner, method):
 
 
 _track(aiosqlite.Connection, "_execute")
+_track(aiosqlite.Connection, "_connect")
+_track(aiosqlite.Connection, "close")
 _track(asyncio.BaseEventLoop, "run_in_executor")
 
 

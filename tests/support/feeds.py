@@ -58,7 +58,9 @@ class Feeds:
         (self.folder / "state").mkdir(exist_ok=True)
         self.settings = LiveSettings(self._write_config(), {})
         enter = self._parts.enter_async_context
-        self.database = await enter(Database.open(self.folder / "state" / "stablehand.db"))
+        self.database = await enter(
+            Database.open(self.folder / "state" / "stablehand.db", self.clock)
+        )
         self.demand = await Demand.open(self.database, self.clock)
         self.github = await enter(GitHub(self.settings, self.clock))
         self.http = await enter(aiohttp.ClientSession())
