@@ -62,8 +62,11 @@ class Access:
     def role_of(self, token: str) -> Role | None:
         return next((role for role, own in self._tokens.items() if same(token, own)), None)
 
-    def new_session(self, role: Role) -> str:
-        claim = f"{role}.{int(self._clock.now()) + SESSION_LIFE}.{secrets.token_hex(8)}"
+    def new_session(self, role: Role, replaces: Caller | None = None) -> str:
+        """Forms that the browser has open in other tabs stay good, unless its role changes."""
+        browser = _browser_of(replaces.claim) if replaces and replaces.role is role else ""
+        expiry = int(self._clock.now()) + SESSION_LIFE
+        claim = f"{role}.{expiry}.{secrets.token_hex(8)}.{browser or secrets.token_hex(8)}"
         return f"{claim}.{self._sign(role, f'session {claim}')}"
 
     def caller_of(self, session: str) -> Caller | None:
@@ -72,7 +75,7 @@ class Access:
             if same(signature, self._sign(role, f"session {claim}")):
                 ended = claim in self.signed_out.get(role, ())
                 if claim.startswith(f"{role}.") and self._is_current(claim) and not ended:
-                    return Caller(role, self._sign(role, f"csrf {claim}"), claim)
+                    return Caller(role, self._sign(role, f"csrf {_browser_of(claim)}"), claim)
                 break
         return None
 
@@ -105,6 +108,10 @@ CALLER = web.RequestKey("caller", Caller)
 def same(given: str, expected: str) -> bool:
     """Compare in constant time."""
     return hmac.compare_digest(_bytes(given), _bytes(expected))
+
+
+def _browser_of(claim: str) -> str:
+    return claim.rpartition(".")[2]
 
 
 def _bytes(text: str) -> bytes:

@@ -1,11 +1,13 @@
 """Signing a browser in, by a single-use link or by either token, and out again."""
 
 import re
+from contextlib import suppress
 
 from aiohttp import web
 
+from app.store.database import StoreError
 from app.store.settings import Facts
-from app.web.access import ACCESS, CALLER, SESSION_LIFE, Role
+from app.web.access import ACCESS, CALLER, SESSION_LIFE, Caller, Role
 from app.web.guard import check_csrf, public
 from app.web.inputs import form_of, proxied_https
 from app.web.render import page, prefix_of, redirect
@@ -34,7 +36,7 @@ async def follow_link(request: web.Request) -> web.Response:
     if "code" not in request.query:
         return sign_in_form(request, "/", status=200)
     if next := request.app[ACCESS].redeem(request.query["code"]):
-        return _start_session(request, Role.OPERATOR, next)
+        return await _start_session(request, Role.OPERATOR, next)
     if CALLER in request:
         return redirect(request, "/")
     return sign_in_form(request, "/", "That link has been used, or has expired.")
@@ -46,7 +48,7 @@ async def sign_in(request: web.Request) -> web.Response:
     form = await form_of(request)
     next = form.get("next", "/")
     if role := request.app[ACCESS].role_of(form.get("token", "").strip()):
-        return _start_session(request, role, next)
+        return await _start_session(request, role, next)
     return sign_in_form(request, next, "That is not one of this daemon's tokens.")
 
 
@@ -57,8 +59,7 @@ async def sign_out(request: web.Request) -> web.Response:
     access, caller = request.app[ACCESS], request.get(CALLER)
     if caller and caller.claim:
         await check_csrf(request, caller)
-        access.end_session(caller)
-        await Facts(request.app[SERVICES].database).put(_SIGNED_OUT, access.signed_out)
+        await _end_session(request, caller)
         response.del_cookie(access.cookie_name, path=prefix_of(request) or "/")
     return response
 
@@ -67,12 +68,21 @@ async def recall_sign_outs(app: web.Application) -> None:
     app[ACCESS].signed_out = await Facts(app[SERVICES].database).get(_SIGNED_OUT) or {}
 
 
-def _start_session(request: web.Request, role: Role, next: str) -> web.Response:
+async def _end_session(request: web.Request, caller: Caller) -> None:
     access = request.app[ACCESS]
+    access.end_session(caller)
+    await Facts(request.app[SERVICES].database).put(_SIGNED_OUT, access.signed_out)
+
+
+async def _start_session(request: web.Request, role: Role, next: str) -> web.Response:
+    access = request.app[ACCESS]
+    if (former := request.get(CALLER)) and former.claim:
+        with suppress(StoreError):  # the operator must get in to see that the disk is full
+            await _end_session(request, former)
     response = redirect(request, next if re.fullmatch(LOCAL_PATH, next) else "/")
     response.set_cookie(
         access.cookie_name,
-        access.new_session(role),
+        access.new_session(role, former),
         max_age=SESSION_LIFE,
         path=prefix_of(request) or "/",
         secure=_over_https(request),

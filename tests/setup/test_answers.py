@@ -21,10 +21,10 @@ def answers(**typed):
 @pytest.mark.parametrize(
     ("typed", "beyond_reading"),
     [
-        ({"kind": "org"}, {"organization_self_hosted_runners": "write"}),
+        ({"kind": "org", "account": "a" * 39}, {"organization_self_hosted_runners": "write"}),
         ({"kind": "repo", "webhook_url": "ci.example.com"}, {"administration": "write"}),
         (
-            {"kind": "personal", "read_workflows": "on", "account": "a" * 39},
+            {"kind": "personal", "read_workflows": "on"},
             {"administration": "write", "contents": "read"},
         ),
     ],
@@ -55,8 +55,8 @@ def test_answers_are_read_as_people_type_them():
 @pytest.mark.parametrize(
     ("typed", "words"),
     [
-        ({"account": "acme inc"}, "Account: write its name"),
-        ({"account": "acme/web"}, "Account: write its name"),
+        ({"account": "acme inc"}, "Organization: write its name"),
+        ({"account": "acme/web"}, "Organization: write its name"),
         ({"github_url": "ftp://x"}, "GitHub address"),
         ({"github_url": "https://x; script-src *"}, "GitHub address"),
         ({"webhook_url": "http://192.168.1.4:8470"}, "GitHub cannot reach"),

@@ -47,7 +47,7 @@ async def test_set_up_leads_from_an_empty_folder_to_a_finished_job(blank, page):
     link = await eventually(lambda: re.search(r"http://\S+/sign-in\S+", blank.log))
     assert "does not exist yet" in blank.log and (await blank.cli("open", "--print")).stdout
     await page.goto(link[0])
-    await page.get_by_label("Organization or account").fill("acme")
+    await page.get_by_label("Name of the organization").fill("acme")
     await page.get_by_label("Public webhook address").fill(blank.url)
     await page.get_by_label("GitHub address").fill(blank.sim.web_url)
     await button("Continue").click()
@@ -79,17 +79,18 @@ async def test_set_up_leads_from_an_empty_folder_to_a_finished_job(blank, page):
 
     await page.get_by_role("link", name="Settings", exact=True).click()
     row = page.locator('[id="hosts.local.ceiling"]')
-    from_file = await row.get_by_role("textbox").input_value()
+    default = await row.get_by_role("textbox").input_value()
     await row.get_by_role("textbox").fill("777")
     await button("Save hosts.local.ceiling").click()
-    await expect(row).to_contain_text(f"hides {from_file} from the file")
+    await expect(row).to_contain_text("stored")
     assert (await blank.get("/api/v1/hosts"))["hosts"][0]["ceiling"] == 777
     await button("Reset hosts.local.ceiling").click()
-    await expect(row.get_by_role("textbox")).to_have_value(from_file)
+    await expect(row.get_by_role("textbox")).to_have_value(default)
 
     await page.goto(f"{blank.url}/setup")
     await expect(page).to_have_url(f"{blank.url}/")
     config = tomllib.loads(blank.config_path.read_text())
+    assert stat.S_IMODE(blank.config_path.stat().st_mode) == 0o600
     assert config["pools"]["default"]["scope"] == "org"
     for secret in blank.state_dir.glob("app-*"):
         assert stat.S_IMODE(secret.stat().st_mode) == 0o600

@@ -13,16 +13,26 @@ from pathlib import Path
 import aiohttp
 import pytest
 from aiohttp import web
+from cryptography.hazmat.primitives.asymmetric import rsa
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from app.clock import Clock
 from app.daemon import running
 from app.settings import ProcessHost
 from app.settings.live import LiveSettings
 from app.simulator import Simulator
-from app.web.setup import job_user
+from app.web.setup import existing, job_user
 from tests.support.needs import need
+from tests.support.waiting import eventually
 
 HOST = {"choice": "trust", "own_root": "runners", "label": "build", "ceiling": "2"}
+ORG = {"actions": "read", "organization_self_hosted_runners": "write"}
+REPO = {"actions": "read", "administration": "write"}
+
+
+def another_key():
+    key = rsa.generate_private_key(65537, 2048)
+    return key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()).decode()
 
 
 class Visitor:
@@ -152,12 +162,117 @@ async def test_an_existing_app_is_tried_before_it_is_saved(visitor):
     app = visitor.sim.create_app()
     form = {"app_id": app.id, "private_key": app.pem.replace("\n", "\r\n"), "webhook_secret": "s3"}
     assert "whole .pem file" in await visitor.go("/setup/existing", form | {"private_key": "x"})
-    refusal = await visitor.go("/setup/existing", form | {"app_id": app.id + 1})
-    assert "GitHub answered" in refusal and app.pem.split("\n")[1] not in refusal
+    for change, words in [
+        ({"app_id": app.id + 1}, f"App ID: {visitor.sim.web_url} has no App"),
+        ({"app_id": "Iv23liAbCd"}, "App ID: that is the Client ID"),
+        ({"private_key": another_key()}, f"Private key: it is not a key of App {app.id}"),
+    ]:
+        refusal = await visitor.go("/setup/existing", form | change)
+        assert words in refusal and "web token" not in refusal
+        assert (form | change)["private_key"] in refusal and 'value="s3"' in refusal
     assert visitor.path.read_text() == visitor.original
 
     assert "Install the App" in await visitor.go("/setup/existing", form)
     assert visitor.settings.credentials.webhook_secret == b"s3"
+    assert "The webhook secret is unproved" in await visitor.go("/setup")
+
+
+async def test_a_webhook_secret_is_proved_by_a_redelivery(visitor, monkeypatch):
+    monkeypatch.setattr(existing, "PROOF_INTERVAL", 0.05)
+    monkeypatch.setattr(existing, "PROOF_ATTEMPTS", 1000)
+    app = visitor.sim.create_app(webhook_url=f"{visitor.url}/webhook", webhook_secret="right")
+    visitor.sim.webhooks.ping()
+    await eventually(lambda: visitor.sim.webhooks.log)
+    form = {"app_id": app.id, "private_key": app.pem, "webhook_secret": "wrong"}
+    assert "this is not the App's secret" in await visitor.go("/setup/existing", form)
+    proved = await visitor.go("/setup/webhook", {"webhook_secret": " right\n"})
+    assert "the webhook secret is right" in proved and "Test it again" not in proved
+
+
+@pytest.mark.parametrize(
+    ("permissions", "accounts", "pool"),
+    [
+        (ORG, ["acme"], {"scope": "org"}),
+        (ORG, ["acme", "me"], {"scope": "org", "repos": ["acme/*"]}),
+        (ORG | REPO, ["acme", "me"], {"scope": "repo"}),
+        (ORG, ["me"], None),
+    ],
+)
+async def test_the_scope_is_one_that_the_app_may_use(visitor, permissions, accounts, pool):
+    app = visitor.sim.create_app(permissions=permissions)
+    visitor.sim.add_account("me", user=True)
+    for account in accounts:
+        visitor.sim.install(account)
+    await visitor.go("/setup/existing", {"app_id": app.id, "private_key": app.pem})
+    said = await visitor.go("/setup/host", HOST)
+    if pool:
+        assert visitor.config["pools"]["default"] == {"labels": ["build"], **pool}
+    else:
+        assert "cannot register runners on me" in said and "pools" not in visitor.config
+
+
+async def test_an_app_that_cannot_register_runners_is_not_saved(visitor):
+    app = visitor.sim.create_app(permissions={"actions": "read"})
+    said = await visitor.go("/setup/existing", {"app_id": app.id, "private_key": app.pem})
+    assert "needs permission to write" in said and visitor.path.read_text() == visitor.original
+
+
+async def test_an_app_under_the_wrong_owner_can_be_left_at_the_last_step(visitor):
+    await visitor.up_to_the_host()
+    assert "Use a different App" in await visitor.go("/setup/host", HOST)
+    first = visitor.sim.app
+    assert f'apps/{first.slug}"' in await visitor.go("/setup/different")
+    assert "still exists on GitHub" in await visitor.go("/setup/different", {})
+    assert visitor.path.read_text().strip() == visitor.original.strip()
+
+    visitor.sim.add_repo("right/api")
+    await visitor.go(await visitor.confirm_on_github(account="right", kind="repo"))
+    visitor.sim.install("right")
+    assert 'value="build"' in await visitor.go("/setup")
+    await visitor.go("/setup/host", HOST)
+    assert visitor.config["github"]["app_id"] == visitor.sim.app.id != first.id
+    assert visitor.config["pools"]["default"]["scope"] == "repo"
+
+
+async def test_a_personal_app_does_not_name_the_organization_typed_before(visitor):
+    await visitor.go("/setup/github", {"account": "acme", "kind": "personal"})
+    assert visitor.at == "/setup/create" and "acme" not in visitor.html
+
+
+async def test_the_github_address_outlasts_a_mistake(visitor):
+    visitor.path.write_text(visitor.original.partition("[github]")[0])
+    await visitor.start()
+    form = {"account": "a b", "kind": "org", "github_url": visitor.sim.web_url}
+    await visitor.go("/setup/github", form)
+    for path in ("/setup", "/setup/existing"):
+        assert f'value="{visitor.sim.web_url}"' in await visitor.go(path)
+
+
+async def test_a_suspended_installation_is_not_told_to_install(visitor):
+    await visitor.go(await visitor.confirm_on_github())
+    installation = visitor.sim.install("acme")
+    visitor.sim.suspend(installation)
+    said = await visitor.go("/setup/host", HOST)
+    assert f"/organizations/acme/settings/installations/{installation.id}" in said
+    assert "Install on" not in said and "hosts" not in visitor.config
+
+
+async def test_going_back_changes_what_set_up_wrote_and_nothing_else(visitor):
+    await visitor.up_to_the_host()
+    assert 'href="/setup/host">Back' in await visitor.go("/setup/host", HOST)
+    visitor.path.write_text(visitor.path.read_text() + "max = 3  # mine too\n")
+    assert 'value="build"' in await visitor.go("/setup/host")
+    await visitor.go("/setup/host", HOST | {"label": "gpu linux", "ceiling": ""})
+    assert "ceiling" not in visitor.config["hosts"]["local"]
+    assert visitor.settings.current.pools["default"].labels == ("gpu", "linux")
+    assert "max = 3  # mine too" in visitor.path.read_text()
+
+
+async def test_a_second_tab_is_told_that_its_answers_were_not_used(visitor):
+    back = await visitor.confirm_on_github()
+    await visitor.go(back)
+    assert "not saved" in await visitor.go("/setup/github", {"account": "other", "kind": "org"})
+    assert "already has an App" in await visitor.go(back)
 
 
 async def test_a_read_only_config_is_announced_and_its_text_shown(visitor):
@@ -187,13 +302,14 @@ async def test_a_wrong_host_is_refused_with_the_answers_kept(visitor):
         ({"own_root": "state/runners"}, "keep it apart"),
         ({"own_root": "stablehand.toml/runners"}, "cannot write to"),
         ({"own_root": ""}, "Folder for runners"),
-        ({"ceiling": "0"}, "ceiling"),
+        ({"ceiling": "0"}, "Jobs at once"),
         ({"ceiling": "many"}, "Jobs at once"),
         ({"choice": "docker"}, "no longer answers"),
         ({"choice": "user", "run_as": "a b", "shared_root": "runners"}, "User for jobs"),
     ]:
         assert words in await visitor.go("/setup/host", HOST | {"label": '"><b>'} | change)
         assert visitor.status == 400 and 'value="&#34;&gt;&lt;b&gt;"' in visitor.html
+    assert "Label: fill it in" in await visitor.go("/setup/host", HOST | {"label": " , "})
     assert visitor.path.read_text() == before
 
 

@@ -107,6 +107,15 @@ async def test_a_session_changes_nothing_without_its_own_csrf_token(shared):
     assert (await shared.get("/api/v1/settings/poll.interval"))["source"] == "file"
 
 
+async def test_signing_in_again_ends_the_old_session_and_spares_open_forms(shared):
+    old = await Visitor.sign_in(shared)
+    open_form = {"csrf": await old.csrf()}
+    again = await old.request("POST", "/sign-in", data={"token": shared.token})
+    new = Visitor(shared, *again.cookies.values())
+    assert (await old.request("GET", "/")).status == 401
+    assert (await new.request("POST", "/sign-out", data=open_form)).status == 303
+
+
 async def test_signing_out_ends_that_session_alone(shared):
     visitor, other = await Visitor.sign_in(shared), await Visitor.sign_in(shared)
     reply = await visitor.request("POST", "/sign-out", data={"csrf": await visitor.csrf()})

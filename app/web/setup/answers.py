@@ -4,7 +4,15 @@ import ipaddress
 import re
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 from yarl import URL
 
 from app.model.directory import Scope
@@ -15,6 +23,7 @@ Choice = Literal["docker", "kubernetes", "user", "trust"]
 
 _FIELD_NAMES = {
     "github_url": "GitHub address",
+    "account": "Organization",
     "app_id": "App ID",
     "ceiling": "Jobs at once",
     "run_as": "User for jobs",
@@ -25,7 +34,7 @@ class Form(BaseModel):
     model_config = ConfigDict(frozen=True, str_strip_whitespace=True, hide_input_in_errors=True)
 
 
-class _OnGitHub(Form):
+class OnGitHub(Form):
     github_url: WebUrl
 
     @field_validator("github_url", mode="before")
@@ -37,15 +46,17 @@ class _OnGitHub(Form):
         return str(url.origin())
 
 
-class AppAnswers(_OnGitHub):
-    account: str
+class AppAnswers(OnGitHub):
     kind: Literal["org", "repo", "personal"]  # which runners; the first two are an organization's
+    account: str = Field("", validate_default=True)  # the organization
     webhook_url: str = ""  # empty for polling only
     read_workflows: bool = False
 
     @field_validator("account")
     @classmethod
-    def _login(cls, typed: str) -> str:
+    def _login(cls, typed: str, info: ValidationInfo) -> str:
+        if info.data.get("kind") == "personal":
+            return ""  # GitHub gives the App to whoever is signed in
         login = re.sub(r"^@|^(https?://)?[\w-]+\.[\w.-]+/(orgs/)?|/$", "", typed)
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,38}", login):
             raise ValueError("write its name as it stands in GitHub's addresses, like acme")
@@ -77,21 +88,37 @@ class AppAnswers(_OnGitHub):
         return "org" if self.kind == "org" else "repo"
 
 
-class ExistingApp(_OnGitHub):
+class ExistingApp(OnGitHub):
     app_id: int
     private_key: str
     webhook_secret: str = ""
+
+    @field_validator("app_id", mode="before")
+    @classmethod
+    def _not_the_client_id(cls, typed: object) -> object:
+        if str(typed).strip().startswith("Iv"):
+            raise ValueError("that is the Client ID; the App ID is the number above it")
+        return typed
 
 
 class HostAnswers(Form):
     choice: Choice
     label: str
-    ceiling: Limit
+    ceiling: Limit | None = None
     run_as: UserName | Literal[""] = ""
     shared_root: str = ""
     own_root: str = ""
     namespace: str = ""
     runner_dirs: list[str] = []
+
+    @field_validator("ceiling", mode="before")
+    @classmethod
+    def _blank_is_none(cls, typed: object) -> object:
+        return None if typed == "" else typed
+
+    @property
+    def labels(self) -> list[str]:
+        return self.label.replace(",", " ").split()
 
 
 def complaint(error: ValidationError) -> str:

@@ -13,16 +13,15 @@ from pydantic import ValidationError
 from app.github.errors import GitHubError
 from app.model.units import counted
 from app.settings import ProcessHost, Settings, SettingsError
-from app.settings.hosts import default_ceiling
 from app.status.doctor.hosts import unfit_for_jobs
 from app.web.inputs import form_of
-from app.web.render import page, redirect
+from app.web.render import redirect
 from app.web.services import Services
 from app.web.setup import files, job_user, tables
 from app.web.setup.answers import HostAnswers, complaint
 from app.web.setup.machine import Machine, survey
-from app.web.setup.progress import SetupProgress, advance
-from app.web.setup.stage import Stage, configure, during
+from app.web.setup.progress import SetupProgress, advance, step_page
+from app.web.setup.stage import Stage, configure, during, elsewhere, stage_of
 from app.web.views.jobs import Jobs
 
 routes = web.RouteTableDef()
@@ -31,51 +30,60 @@ _JOBS_SHOWN = 8
 
 
 @routes.get("/setup/host")
-@during(Stage.HOST)
+@during(Stage.HOST, Stage.NOTHING)
 async def questions(
     request: web.Request, services: Services, progress: SetupProgress
 ) -> web.Response:
+    if not _may_answer(services, progress):
+        return elsewhere(request)
     machine = await survey()
     defaults = HostAnswers(
         choice=machine.best_choice,
         label="stablehand",
-        ceiling=default_ceiling(),
         run_as="stablehand-job",
         shared_root=machine.shared_root,
         own_root=machine.own_root,
         namespace="stablehand-runners",
     )
-    return _form_page(request, services, machine, (progress.host or defaults).model_dump())
+    return await _form_page(request, machine, (progress.host or defaults).model_dump())
 
 
 @routes.post("/setup/host")
-@during(Stage.HOST)
-async def answer(
-    request: web.Request, services: Services, _progress: SetupProgress
-) -> web.Response:
+@during(Stage.HOST, Stage.NOTHING)
+async def answer(request: web.Request, services: Services, progress: SetupProgress) -> web.Response:
+    if not _may_answer(services, progress):
+        return elsewhere(request)
     form: dict[str, Any] = await form_of(request)
     form["runner_dirs"] = [d for d in (await request.post()).getall("runner_dirs", []) if d]
     machine = await survey()
     try:
         answers = HostAnswers.model_validate(form)
         await advance(services, host=answers, paste_host=None)
-        if not (installations := await services.github.installations()):
+        installations = [
+            each for each in await services.github.installations() if not each.suspended
+        ]
+        if not installations:
             return redirect(request, "/setup")
-        sections = tables.for_host(answers, machine, tables.scope_for(installations))
+        ours = tables.for_host(answers, machine, installations)
+        sections = tables.replacing(progress.written, ours)
         settings = files.check(services.settings.layers, sections)
         if unready := await _unready(settings):
-            return _form_page(request, services, machine, form, unready=unready)
-        await advance(services, paste_host=configure(services.settings, sections))
+            return await _form_page(request, machine, form, unready=unready)
+        if paste := configure(services.settings, sections):
+            await advance(services, paste_host=paste)
+        else:
+            app_keys = {"github": progress.written.get("github", [])}
+            await advance(services, written=app_keys | tables.keys_of(ours))
     except (ValidationError, SettingsError, GitHubError) as error:
         problem = complaint(error) if isinstance(error, ValidationError) else str(error)
-        return _form_page(request, services, machine, form, problem)
+        return await _form_page(request, machine, form, problem)
     return redirect(request, "/setup")
 
 
 @routes.get("/setup/live")
 @during(Stage.NOTHING)
 async def dry_run(
-    request: web.Request, services: Services, _progress: SetupProgress
+    request: web.Request, services: Services, progress: SetupProgress
 ) -> web.Response:
     jobs = await Jobs.settled(services)
     demand, plan = services.demand, services.scaler.plan
@@ -84,9 +92,10 @@ async def dry_run(
         _JOBS_SHOWN, ours, key=lambda job: (not plan.waits[job.id].pool, job.queued_at, job.id)
     )
     hosts = services.scaler.snapshot.hosts
-    return page(
+    return await step_page(
         request,
         "setup_live.html",
+        can_go_back=progress.wrote_host,
         runs_on=runs_on(services.settings.current),
         verdict=_verdict(services),
         waiting=[view for view in map(jobs.view, shown) if view.cause],
@@ -111,6 +120,11 @@ async def finish(
 ) -> web.Response:
     await SetupProgress(done=True).save(services)
     return redirect(request, "/", "Set-up is done. To go live, change autoscale under Settings.")
+
+
+def _may_answer(services: Services, progress: SetupProgress) -> bool:
+    """Set-up changes a host that it wrote, and nobody else's."""
+    return progress.wrote_host or stage_of(services) is Stage.HOST
 
 
 def runs_on(settings: Settings) -> str | None:
@@ -151,15 +165,14 @@ async def _unready(settings: Settings) -> _Unready | None:
     return _Unready(problems, await asyncio.to_thread(job_user.commands, host))
 
 
-def _form_page(
+async def _form_page(
     request: web.Request,
-    services: Services,
     machine: Machine,
     form: Mapping[str, object],
     problem: str | None = None,
     unready: _Unready | None = None,
 ) -> web.Response:
-    return page(
+    return await step_page(
         request,
         "setup_host.html",
         status=400 if problem or unready else 200,
@@ -168,6 +181,4 @@ def _form_page(
         unready=unready,
         machine=machine,
         own_user=job_user.daemon_user(),
-        config_path=services.settings.path,
-        unwritable=files.why_unwritable(services.settings.path),
     )

@@ -1,6 +1,7 @@
 """The App that set-up asks GitHub to create: app-manifest.json, narrowed by the user's answers."""
 
 import json
+import secrets
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,9 @@ def manifest_for(answers: AppAnswers, origin: str) -> dict[str, Any]:
     """`origin` is where the user's browser reaches this daemon."""
     manifest: dict[str, Any] = json.loads(_FULL_MANIFEST.read_text("utf-8"))
     # Names are unique across GitHub, so the plain one is taken.
-    manifest["name"] = f"{manifest['name']} {answers.account}"[:MAX_NAME_LENGTH]
+    manifest["name"] = f"{manifest['name']} {answers.account or secrets.token_hex(3)}"[
+        :MAX_NAME_LENGTH
+    ]
     for key in ("url", "redirect_url", "setup_url"):
         manifest[key] = origin + URL(manifest[key]).path
     unneeded = [name for scope, name in RUNNER_PERMISSION.items() if scope != answers.scope]

@@ -1,12 +1,15 @@
 """How far set-up has come. The step follows from the settings and from GitHub; only the user's
 answers are kept, in the database, so that set-up can be left and resumed."""
 
-from typing import Self
+from typing import Any, Self
 
+from aiohttp import web
 from pydantic import BaseModel
 
 from app.store.settings import Facts
-from app.web.services import Services
+from app.web.render import page
+from app.web.services import SERVICES, Services
+from app.web.setup import files
 from app.web.setup.answers import AppAnswers, HostAnswers
 
 _FACT = "setup"
@@ -19,14 +22,27 @@ class Paste(BaseModel):
     reason: str
 
 
+class AppLink(BaseModel):
+    name: str
+    url: str | None = None
+
+
 class SetupProgress(BaseModel):
     under_way: bool = False
     done: bool = False
+    github_url: str | None = None
     app: AppAnswers | None = None
     state: str | None = None  # ties GitHub's reply to the request that we made
     host: HostAnswers | None = None
     paste_app: Paste | None = None
     paste_host: Paste | None = None
+    written: dict[str, list[str]] = {}  # the keys that we put in the config, by table
+    former_app: AppLink | None = None
+    unproved_secret: str | None = None  # why
+
+    @property
+    def wrote_host(self) -> bool:
+        return any(table.startswith("hosts.") for table in self.written)
 
     @classmethod
     async def load(cls, services: Services) -> Self:
@@ -39,6 +55,23 @@ class SetupProgress(BaseModel):
 async def advance(services: Services, **changes: object) -> None:
     progress = await SetupProgress.load(services)
     await progress.model_copy(update={**changes, "under_way": True, "done": False}).save(services)
+
+
+async def step_page(request: web.Request, template: str, **context: Any) -> web.Response:
+    """A page with what the frame of every step shows."""
+    services = request.app[SERVICES]
+    progress, path = await SetupProgress.load(services), services.settings.path
+    proved = services.demand.feeds.health.deliveries > 0
+    frame: dict[str, Any] = {
+        "problem": None,
+        "config_path": path,
+        "unwritable": files.why_unwritable(path),
+        "has_app": services.settings.current.github.app_id is not None,
+        "former_app": progress.former_app,
+        "unproved_secret": None if proved else progress.unproved_secret,
+        "path": request.path,
+    }
+    return page(request, template, **frame | context)
 
 
 async def is_open(services: Services) -> bool:

@@ -3,9 +3,9 @@
 from aiohttp import web
 
 from app.github.errors import GitHubError
-from app.web.render import page, redirect
+from app.web.render import redirect
 from app.web.services import Services
-from app.web.setup.progress import Paste, SetupProgress
+from app.web.setup.progress import Paste, SetupProgress, step_page
 from app.web.setup.stage import Stage, during, stage_of
 
 routes = web.RouteTableDef()
@@ -19,12 +19,12 @@ async def resume(request: web.Request, services: Services, progress: SetupProgre
     stage = stage_of(services)
     if stage is Stage.APP:
         if progress.paste_app:
-            return _paste_page(request, services, progress.paste_app, step=2)
+            return await _paste_page(request, services, progress.paste_app, step=2)
         return redirect(request, "/setup/create" if progress.app else "/setup/github")
     if waiting := await _install_page(request, services, progress):
         return waiting
     if stage is Stage.HOST and progress.paste_host:
-        return _paste_page(request, services, progress.paste_host, step=3)
+        return await _paste_page(request, services, progress.paste_host, step=3)
     return redirect(request, "/setup/host" if stage is Stage.HOST else "/setup/live")
 
 
@@ -33,28 +33,26 @@ async def _install_page(
 ) -> web.Response | None:
     """None once GitHub confirms an installation."""
     try:
-        if any(not each.suspended for each in await services.github.installations()):
+        installations = await services.github.installations()
+        if any(not each.suspended for each in installations):
             services.demand.requests.directory(None)
             return None
         app, problem = await services.github.app(), None
     except GitHubError as error:
-        app, problem = None, str(error)
-    return page(
+        installations, app, problem = [], None, str(error)
+    return await step_page(
         request,
         "setup_install.html",
         app=app,
         problem=problem,
+        suspended=next(iter(installations), None),
+        github_url=services.settings.current.github.url,
         is_org=not progress.app or progress.app.kind != "personal",
-        config_path=services.settings.path,
     )
 
 
-def _paste_page(request: web.Request, services: Services, paste: Paste, step: int) -> web.Response:
-    return page(
-        request,
-        "setup_paste.html",
-        paste=paste,
-        step=step,
-        config_path=services.settings.path,
-        problems=services.settings.problems,
-    )
+async def _paste_page(
+    request: web.Request, services: Services, paste: Paste, step: int
+) -> web.Response:
+    problems = services.settings.problems
+    return await step_page(request, "setup_paste.html", paste=paste, step=step, problems=problems)

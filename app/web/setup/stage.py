@@ -41,7 +41,7 @@ def during(*stages: Stage) -> Callable[[Step], Handler]:
             if not await is_open(services):
                 return redirect(request, "/")
             if stage_of(services) not in stages:
-                return redirect(request, "/setup")
+                return elsewhere(request)
             return await step(request, services, await SetupProgress.load(services))
 
         return operator_only(handler)
@@ -49,12 +49,18 @@ def during(*stages: Stage) -> Callable[[Step], Handler]:
     return decorate
 
 
+def elsewhere(request: web.Request) -> web.Response:
+    """Go to the step that set-up has come to, and say so if that leaves a form unused."""
+    unused = "Those answers were not saved: set-up has moved on, perhaps in another tab."
+    return redirect(request, "/setup", unused if request.method == "POST" else None, ok=False)
+
+
 def configure(settings: LiveSettings, tables: list[Table]) -> Paste | None:
     """Put `tables` in force, or else return them to be pasted. Invalid ones raise SettingsError."""
     settings.reload()  # the file may have been edited a moment ago
     files.check(settings.layers, tables)
     try:
-        files.add(settings.path, tables)
+        files.edit(settings.path, tables)
     except NotWritten as refusal:
         return Paste(text=files.to_paste(settings.layers, tables), reason=str(refusal))
     settings.reload()

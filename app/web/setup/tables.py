@@ -1,6 +1,7 @@
 """The sections that set-up adds to the config file."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from app.model.directory import RUNNER_PERMISSION, Installation, Scope
@@ -10,6 +11,9 @@ from app.web.setup.files import Entry, Table
 from app.web.setup.machine import Machine
 
 HOST = "local"
+APP_KEYS = ("app_id", "private_key_file", "webhook_secret_file")
+
+Written = Mapping[str, Sequence[str]]  # keys, by table
 
 
 def secret_files(settings: Settings, app_id: int) -> tuple[Path, Path]:
@@ -23,34 +27,73 @@ def for_app(settings: Settings, github_url: str, app_id: int, has_secret: bool) 
     entries += [Entry("app_id", app_id), Entry("private_key_file", str(key_file))]
     if has_secret:
         entries.append(Entry("webhook_secret_file", str(secret_file)))
-    return Table("github", "The GitHub App that Stablehand acts as.", entries)
+    return Table("github", entries, "the App that Stablehand acts as")
 
 
-def for_host(answers: HostAnswers, machine: Machine, scope: Scope) -> list[Table]:
+def without_app(written: Written) -> list[Table]:
+    """The pool goes too, since its scope was chosen for this App."""
+    keys = (*APP_KEYS, *written.get("github", ()))
+    return [Table("github", [Entry(key, None) for key in keys]), *replacing(written, [])]
+
+
+def for_host(
+    answers: HostAnswers, machine: Machine, installations: Sequence[Installation]
+) -> list[Table]:
     name = "cluster" if answers.choice == "kubernetes" else HOST
-    entries = [*_backend(answers, machine), Entry("ceiling", answers.ceiling, "jobs at once")]
+    entries = _backend(answers, machine)
+    if answers.ceiling:
+        entries.append(Entry("ceiling", answers.ceiling, "jobs at once"))
     folders = list(dict.fromkeys(filter(None, answers.runner_dirs)))
     adoption = [Entry("runner_dirs", folders, "adopted")]
     if folders and answers.choice in ("user", "trust"):
         entries, folders = entries + adoption, []
-    tables = [Table(f"hosts.{name}", "A host is a place where runners run.", entries)]
-    pool = [
-        Entry("labels", answers.label.replace(",", " ").split(), "plus self-hosted, OS and CPU"),
-        Entry("scope", scope, "where runners are registered: org or repo"),
-    ]
+    tables = [Table(f"hosts.{name}", entries, "a place where runners run")]
+    labels = _filled(answers.labels, "Label")
+    pool = [Entry("labels", labels, "plus self-hosted, OS and CPU"), *_reach(installations)]
     if folders:
-        tables.append(Table("hosts.adopted", "Runners that were registered by hand.", adoption))
+        tables.append(Table("hosts.adopted", adoption, "runners that were registered by hand"))
         pool.append(Entry("hosts", [name]))
-    comment = "A pool is a label set. This one serves private repos, and no forks."
-    return [*tables, Table("pools.default", comment, pool)]
+    return [*tables, Table("pools.default", pool, "a label set; for private repos, and no forks")]
 
 
-def scope_for(installations: Iterable[Installation]) -> Scope:
-    """From what was really granted, which also answers for an App made by hand."""
-    granted = [
-        each.is_org and each.may(RUNNER_PERMISSION["org"], "write") for each in installations
-    ]
-    return "org" if all(granted) else "repo"
+def keys_of(tables: Iterable[Table]) -> dict[str, list[str]]:
+    return {table.name: [entry.key for entry in table.entries or ()] for table in tables}
+
+
+def replacing(written: Written, tables: Sequence[Table]) -> list[Table]:
+    """`tables`, in place of the hosts and the pool that earlier answers made."""
+    keys = keys_of(tables)
+    gone = [Table(name, None) for name in written if name != "github" and name not in keys]
+
+    def cleared(table: Table) -> Table:
+        stale = (key for key in written.get(table.name, ()) if key not in keys[table.name])
+        return replace(
+            table, entries=[*(Entry(key, None) for key in stale), *(table.entries or ())]
+        )
+
+    return [*gone, *map(cleared, tables)]
+
+
+def _reach(installations: Sequence[Installation]) -> list[Entry]:
+    """The scope that most installations have granted, and only their repos."""
+
+    def granting(scope: Scope) -> list[Installation]:
+        able = (each for each in installations if each.is_org or scope == "repo")
+        return [each for each in able if each.may(RUNNER_PERMISSION[scope], "write")]
+
+    scope: Scope = "org" if len(granting("org")) >= len(granting("repo")) else "repo"
+    if not (served := granting(scope)):
+        first = installations[0]
+        needed = "Self-hosted runners or Administration" if first.is_org else "Administration"
+        raise SettingsError(
+            f"The App cannot register runners on {first.account}. Give it permission to write "
+            f"{needed}, and accept the change there."
+        )
+    entries = [Entry("scope", scope, "where runners are registered: org or repo")]
+    if len(served) < len(installations):
+        repos = [f"{each.account}/*" for each in served]
+        entries.append(Entry("repos", repos, "where the App may register them"))
+    return entries
 
 
 def _backend(answers: HostAnswers, machine: Machine) -> list[Entry]:
@@ -59,6 +102,7 @@ def _backend(answers: HostAnswers, machine: Machine) -> list[Entry]:
             raise SettingsError("The container engine no longer answers.")
         return [Entry("backend", "docker", "a container per job"), Entry("url", machine.engine_url)]
     if answers.choice == "kubernetes":
+        _filled(answers.ceiling, "Jobs at once")
         namespace = Entry("namespace", _filled(answers.namespace, "Namespace"))
         return [Entry("backend", "kubernetes", "a Pod per job"), namespace]
     if answers.choice == "user":
@@ -69,7 +113,7 @@ def _backend(answers: HostAnswers, machine: Machine) -> list[Entry]:
     return [Entry("backend", "process"), Entry("root", _filled(root, "Folder for runners")), trust]
 
 
-def _filled(text: str, field: str) -> str:
-    if not text:
+def _filled(answer: object, field: str) -> object:
+    if not answer:
         raise SettingsError(f"{field}: fill it in.")
-    return text
+    return answer
