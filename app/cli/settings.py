@@ -71,6 +71,6 @@ def _row(row: dict[str, Any]) -> tuple[object, ...]:
     from app.settings.describe import as_text
 
     notes = [f"hides {as_text(v) or 'none'} from the {layer}" for layer, v in row["hides"].items()]
-    if not row["editable"]:
+    if row["change"] != "live":
         notes.append(row["change"])
     return row["key"], as_text(row["value"]) or None, row["source"], "; ".join(notes)

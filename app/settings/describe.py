@@ -1,11 +1,12 @@
 """Every setting as a row: its value, where that came from, and whether it can be edited."""
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import JsonValue
+from pydantic import JsonValue, TypeAdapter
 from pydantic.fields import FieldInfo
 from pydantic_core import from_json, to_jsonable_python
 
@@ -14,6 +15,7 @@ from app.settings.layers import Layers, find
 from app.settings.tree import Settings
 
 _HIDDEN = "(hidden)"
+_WORD = re.compile(r"""[^\s,"'\[\]{}]+""")
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,16 @@ def change_of(field: FieldInfo) -> Change:
     return next((mark for mark in field.metadata if isinstance(mark, Change)), Change.FILE)
 
 
+def default_of(field: FieldInfo) -> JsonValue:
+    """As it is written. None if there is none, or it depends on the machine or another setting."""
+    fixed = not (field.is_required() or field.default_factory)
+    if not fixed or field.default in (None, ()) or isinstance(field.default, Section):
+        return None
+    adapter: TypeAdapter[Any] = TypeAdapter(field.rebuild_annotation())
+    default: JsonValue = adapter.dump_python(field.default, mode="json")
+    return default
+
+
 def leaves(
     section: Section, prefix: tuple[str, ...] = ()
 ) -> Iterator[tuple[tuple[str, ...], FieldInfo, Any]]:
@@ -71,17 +83,17 @@ def as_text(value: JsonValue) -> str:
     """As a form field or a table shows it. `from_text` reads it back."""
     if value in (None, [], {}):
         return ""
-    if isinstance(value, list) and all(isinstance(item, str) for item in value):
+    if isinstance(value, list) and all(isinstance(w, str) and _WORD.fullmatch(w) for w in value):
         return ", ".join(map(str, value))
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def from_text(key: str, text: str, present: JsonValue) -> Any:
-    """The settings read numbers, switches and lists of words from text themselves."""
+    """The settings read numbers and switches from text themselves."""
     text = text.strip()
     if isinstance(present, list):
-        if not text:
-            return []
+        if not re.search(r"""["'\[{]""", text):
+            return text.replace(",", " ").split()
     elif text.lower() in ("", "none", "null"):
         return None
     try:

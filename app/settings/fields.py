@@ -10,17 +10,17 @@ from pydantic import (
     AfterValidator,
     BaseModel,
     BeforeValidator,
-    ByteSize,
     ConfigDict,
     Field,
     PlainSerializer,
-    TypeAdapter,
     ValidationInfo,
+    WithJsonSchema,
 )
 from yarl import URL
 
 from app.model.labels import distinct
-from app.model.units import duration_text, size_text
+from app.settings.quantities import exact_duration, exact_size, parse_size
+from app.settings.quantities import parse_duration as parse_duration
 
 
 class SettingsError(Exception):
@@ -58,26 +58,15 @@ T = TypeVar("T")
 Live = Annotated[T, Change.LIVE]
 StartUp = Annotated[T, Change.START_UP]
 
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
-_LONGEST = 3650 * _SECONDS["d"]
-_TERM = r"(\d{1,9}(?:\.\d+)?)\s*(ms|[smhdw])\s*"
+
+class _Split(BeforeValidator):
+    def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> dict[str, Any]:
+        return {"anyOf": [handler(schema), {"type": "string"}]}
 
 
-def parse_duration(value: object) -> float:
-    text = str(value).strip().lower()
-    if text != "0" and not re.fullmatch(f"(?:{_TERM})+", text):
-        raise ValueError(f'{value!r} is not a duration; write it like "15s", "10m" or "1h30m"')
-    seconds = sum(float(count) * _SECONDS[unit] for count, unit in re.findall(_TERM, text))
-    if seconds > _LONGEST:
-        raise ValueError(f"must be {duration_text(_LONGEST)} at most")
-    return seconds
-
-
-def _parse_size(value: object) -> int:
-    text = str(value).strip()
-    if text != "0" and not re.fullmatch(r"(?i)\d{1,15}(\.\d+)?\s*(b|[kmgt](i?b)?)", text):
-        raise ValueError(f'{value!r} is not a size; write it like "500MB" or "10GB"')
-    return int(TypeAdapter(ByteSize).validate_python(text))
+def _written_like(example: str) -> WithJsonSchema:
+    """Text, or a bare 0."""
+    return WithJsonSchema({"anyOf": [{"type": "string"}, {"const": 0}], "examples": [example]})
 
 
 def _split(value: object) -> object:
@@ -171,21 +160,30 @@ def _lower(value: Any) -> Any:
 
 
 Choice = Annotated[T, BeforeValidator(_lower)]
-Words = Annotated[tuple[T, ...], BeforeValidator(_split)]
+Words = Annotated[tuple[T, ...], _Split(_split)]
+# A field cannot narrow these bounds with `Field(le=...)`, since theirs win. Give it a type instead.
 Count = Annotated[int, Field(ge=0, le=1_000_000), BeforeValidator(_not_a_switch)]
 Limit = Annotated[int, Field(ge=1, le=1_000_000), BeforeValidator(_not_a_switch)]
 Amount = Annotated[float, Field(ge=0.001, le=1_000_000), BeforeValidator(_not_a_switch)]
+Share = Annotated[float, Field(ge=0.001, le=1), BeforeValidator(_not_a_switch)]
 Duration = Annotated[
-    float, BeforeValidator(parse_duration), PlainSerializer(lambda s: duration_text(s, parts=4))
+    float, BeforeValidator(parse_duration), PlainSerializer(exact_duration), _written_like("10m")
 ]
-Size = Annotated[int, BeforeValidator(_parse_size), PlainSerializer(size_text)]
+Size = Annotated[
+    int, BeforeValidator(parse_size), PlainSerializer(exact_size), _written_like("10GB")
+]
 LabelList = Annotated[Words[Annotated[str, AfterValidator(_check_label)]], AfterValidator(distinct)]
 # Links are kept, since Kubernetes and secret managers replace a file by repointing its link.
 WatchedPath = Annotated[Path, BeforeValidator(_check_path), AfterValidator(_anchor)]
 FilePath = Annotated[WatchedPath, AfterValidator(_real)]
 RunnerPath = Annotated[FilePath, AfterValidator(_check_no_spaces)]
 WebUrl = Annotated[str, AfterValidator(_check_url)]
-ListenAddress = Annotated[Address, BeforeValidator(_parse_address), PlainSerializer(str)]
+ListenAddress = Annotated[
+    Address,
+    BeforeValidator(_parse_address),
+    PlainSerializer(str),
+    WithJsonSchema({"type": "string"}),
+]
 UserName = Annotated[str, matching(r"[A-Za-z_][A-Za-z0-9_.-]*", "write a user name, like ci")]
 Environment = dict[
     Annotated[str, matching(r"[A-Za-z_][A-Za-z0-9_]*", "this is not a variable's name")],

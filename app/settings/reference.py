@@ -3,10 +3,9 @@
 import json
 from collections.abc import Iterator
 
-from pydantic import TypeAdapter
 from pydantic.fields import FieldInfo
 
-from app.settings.describe import change_of
+from app.settings.describe import change_of, default_of
 from app.settings.fields import Section
 from app.settings.hosts import BaseHost, DockerHost, KubernetesHost, ProcessHost
 from app.settings.network import NetworkSettings
@@ -28,16 +27,19 @@ A setting comes from the first of these that has it:
 | The default | below |
 
 Only a **live** setting can be stored. Whatever can run code or widen trust is **file only**, which
-includes the environment. The file is reloaded when it changes; an invalid edit is reported, and the
-old settings stay. **Start-up only** settings need a restart. A stored value that the file comes to
-contradict is set aside, and reported.
+includes the environment. **Start-up only** settings need a restart. [The config file](config.md)
+covers reloading, checking it in CI, and stored values that disagree with it.
 
 A variable that looks like a mistyped setting is refused, and any other unknown one is logged. To
 add a host or pool beside those of the file, give its `BACKEND` or `LABELS`. Empty counts as unset.
 
-Durations are written `15s`, `1h30m` or `3d`, up to ten years, and sizes `500MB` or `10GiB`. A bare
-number is refused, except 0. Relative paths start at the config file. Labels and repo names match in
-any letter case.
+Durations are written `15s`, `1h30m`, `5 min` or `90 days`, up to ten years, and sizes `500MB` or
+`10GiB`. A bare number is refused, except 0. Relative paths start at the config file. Labels and
+repo names match in any letter case.
+
+On the page and in `settings set`, commas or spaces separate the words of a list; write
+`["two words"]` to keep a space. On the page, an empty box means none, or resets a setting that
+needs a value.
 """
 
 SECTIONS: list[tuple[str, type[Section]]] = [
@@ -78,10 +80,8 @@ def _default(field: FieldInfo) -> str:
     """One that depends on the machine or on another setting is in the description."""
     if field.is_required():
         return "required"
-    if field.default_factory or field.default in (None, ()):
-        return ""
-    value = TypeAdapter(field.rebuild_annotation()).dump_python(field.default, mode="json")
-    return f"`{json.dumps(value)}`"
+    default = default_of(field)
+    return "" if default is None else f"`{json.dumps(default)}`"
 
 
 if __name__ == "__main__":

@@ -12,7 +12,6 @@ from app.model.host import Platform
 from app.model.labels import Labels, distinct
 from app.settings.fields import (
     Address,
-    Amount,
     Choice,
     Duration,
     FilePath,
@@ -21,6 +20,7 @@ from app.settings.fields import (
     Live,
     RunnerPath,
     Section,
+    Share,
     Size,
     StartUp,
     WatchedPath,
@@ -83,7 +83,7 @@ class Poll(Section):
     """For repos with open or recent work. It stretches to fit the budget."""
     idle_interval: Live[Interval] = 60
     """For all other repos. It stretches too."""
-    budget_share: Live[Amount] = Field(0.5, le=1)
+    budget_share: Live[Share] = 0.5
     """The share of each installation's hourly quota that polling may use."""
 
 

@@ -18,6 +18,8 @@ _PLAINER = {
 
 def reason(error: ErrorDetails) -> str:
     """It follows the name of the setting or the field."""
+    if error["input"] is None:
+        return "needs a value"
     message = error["msg"].removeprefix("Value error, ").replace("Input should", "should")
     if error["type"] == "literal_error":
         return f"{message}, not {error['input']!a:.40}"

@@ -96,6 +96,7 @@ def test_a_file_as_people_save_it_means_the_same(path, saved):
         ("labels =", 'scope = "org."\nlabels =', "should be 'repo' or 'org', not 'org.'"),
         ("[hosts.local]", '[poll]\ninterval = "10ms"\n[hosts.local]', "poll.interval: must be 1s"),
         ("[hosts.local]", '[hosts.far]\nbackend = "kubernetes"\n[hosts.local]', "set `ceiling`"),
+        ("[hosts.local]", "[poll]\nbudget_share = 50\n[hosts.local]", "less than or equal to 1"),
         ("[hosts.local]", "[[hosts]]", "hosts: should be a table"),
         (
             "[hosts.local]",

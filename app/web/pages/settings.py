@@ -8,12 +8,12 @@ from aiohttp import web
 
 from app.settings import SettingsError
 from app.settings.describe import as_text, from_text
+from app.settings.live import LiveSettings
 from app.web import actions
 from app.web.inputs import form_of
 from app.web.render import page, redirect
 from app.web.services import SERVICES
 from app.web.views.settings import choices
-from app.web.views.status import problems
 
 routes = web.RouteTableDef()
 
@@ -34,7 +34,7 @@ async def change(request: web.Request) -> web.Response:
     services, form = request.app[SERVICES], await form_of(request)
     key, text = form.get("key", ""), form.get("value", "")
     try:
-        if "reset" in form:
+        if "reset" in form or (not text.strip() and _needs_a_value(services.settings, key)):
             message = await actions.reset_setting(services, key)
         else:
             value = from_text(key, text, services.settings.row(key).value)
@@ -42,6 +42,14 @@ async def change(request: web.Request) -> web.Response:
     except SettingsError as error:
         return _settings_page(request, Rejected(key, text, str(error)))
     return redirect(request, f"/settings#{quote(key)}", message)
+
+
+def _needs_a_value(settings: LiveSettings, key: str) -> bool:
+    try:
+        settings.preview({key: from_text(key, "", settings.row(key).value)})
+    except SettingsError:
+        return True
+    return False
 
 
 def _settings_page(request: web.Request, rejected: Rejected | None = None) -> web.Response:
@@ -59,7 +67,8 @@ def _settings_page(request: web.Request, rejected: Rejected | None = None) -> we
         choices=choices(services.settings.current),
         as_text=as_text,
         path=services.settings.path,
-        problems=problems(services),
+        problems=services.settings.problems,
         set_aside=services.settings.set_aside,
+        may_store=services.settings.current.stored_settings,
         rejected=rejected,
     )
