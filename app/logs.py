@@ -1,12 +1,20 @@
-"""One line per event, as text or JSON. Strangers' text stays inert, and tokens never appear."""
+"""One line per event, as text or JSON. Strangers' text stays inert, and secrets never appear."""
 
 import json
 import logging
+import os
 import re
 import sys
 from datetime import UTC, datetime
+from io import TextIOWrapper
+from logging.handlers import RotatingFileHandler
+from pathlib import Path
+from typing import cast
 
-_TOKENS = re.compile(r"\b(gh[opsur]_|eyJ)[\w.=-]{16,}")
+MAX_LOG_SIZE, OLD_LOGS = 10 * 10**6, 3
+
+# GitHub's tokens, and the login in a URL.
+_SECRETS = re.compile(r"\b(gh[opsur]_|eyJ)[\w.=-]{16,}|(?<=://)[^\s/@:]*:[^\s/]*(?=@)")
 
 
 def inert(value: object) -> str:
@@ -22,7 +30,7 @@ class _Lines(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         at = datetime.fromtimestamp(record.created, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         level = record.levelname.lower()
-        message = _TOKENS.sub("[hidden]", super().format(record))
+        message = _SECRETS.sub("[hidden]", super().format(record))
         if self._as_json:
             return json.dumps(
                 {"time": at, "level": level, "logger": record.name, "message": message}
@@ -30,8 +38,31 @@ class _Lines(logging.Formatter):
         return f"{at} {level:<7} {inert(message)}"
 
 
-def set_up_logging(log_format: str, level: int = logging.INFO) -> None:
-    handler = logging.StreamHandler(sys.stderr)
+class LogFile(RotatingFileHandler):
+    """Takes over standard output and error too, whose file launchd would let grow for ever."""
+
+    def __init__(self, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        super().__init__(path, maxBytes=MAX_LOG_SIZE, backupCount=OLD_LOGS, encoding="utf-8")
+        if path.stat().st_size >= MAX_LOG_SIZE:  # a daemon that cannot start logs no record
+            self.doRollover()
+        self._capture()
+
+    def doRollover(self) -> None:
+        super().doRollover()
+        self._capture()
+
+    def _capture(self) -> None:
+        descriptor = cast(TextIOWrapper, self.stream).fileno()
+        os.fchmod(descriptor, 0o600)  # it gets the link that signs a browser in
+        for standard in (1, 2):
+            os.dup2(descriptor, standard)
+
+
+def set_up_logging(
+    log_format: str, level: int = logging.INFO, handler: logging.Handler | None = None
+) -> None:
+    handler = handler or logging.StreamHandler(sys.stderr)
     handler.setFormatter(_Lines(as_json=log_format == "json"))
     logging.basicConfig(level=level, handlers=[handler], force=True)
     # A full disk under the log must not fill the terminal with tracebacks instead.

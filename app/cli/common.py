@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 from urllib.parse import quote, urlencode, urlsplit
 
 import typer
@@ -14,8 +14,10 @@ from app.logs import inert
 
 if TYPE_CHECKING:
     from app.settings import Settings
+    from app.settings.layers import Layers
 
 CONFIG_RECORD = "config-path"  # in state_dir
+_LAYERS = "stablehand.layers"
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
@@ -48,15 +50,46 @@ def last_served(absent: Path) -> Path | None:
     """The config that a daemon last had in the `state_dir` that applies without a file."""
     from app.settings.layers import Layers
 
-    record = Layers.read(absent, os.environ).resolve().state_dir / CONFIG_RECORD
-    return Path(record.read_text("utf-8")) if record.exists() else None
+    return _config_served_in(Layers.read(absent, os.environ).resolve().state_dir)
+
+
+def _config_served_in(state_dir: Path) -> Path | None:
+    record = state_dir / CONFIG_RECORD
+    return Path(text) if record.exists() and (text := record.read_text("utf-8")) else None
 
 
 def load_settings(ctx: typer.Context) -> "Settings":
-    """From the file and the environment. Stored settings are the daemon's to give."""
+    return load_layers(ctx).resolve()
+
+
+def load_layers(ctx: typer.Context) -> "Layers":
+    """The file and the environment or, if they have a mistake, what a running daemon goes by."""
+    from app.settings import SettingsError
     from app.settings.layers import Layers
 
-    return Layers.read(config_path(ctx), os.environ).resolve()
+    if _LAYERS not in ctx.meta:
+        try:
+            layers = Layers.read(config_path(ctx), os.environ)
+            layers.resolve()
+        except SettingsError as mistake:
+            try:
+                layers = _layers_of_daemon(ctx)
+            except (Failure, SettingsError, OSError):
+                raise mistake from None
+            print(f"stablehand: going by the daemon's settings. {inert(mistake)}", file=sys.stderr)
+        ctx.meta[_LAYERS] = layers
+    return cast("Layers", ctx.meta[_LAYERS])
+
+
+def _layers_of_daemon(ctx: typer.Context) -> "Layers":
+    from app.settings.salvage import as_listed, whereabouts
+
+    path = config_path(ctx)
+    layers = whereabouts(path, os.environ)
+    settings = layers.resolve()
+    if _config_served_in(settings.state_dir) not in (None, path.resolve()):
+        raise NotRunning
+    return as_listed(layers, Api(ctx, settings=settings).get("/settings")["settings"])
 
 
 class Api:
@@ -66,18 +99,25 @@ class Api:
     goes to the daemon's own address alone.
     """
 
-    def __init__(self, ctx: typer.Context, timeout: float = 60) -> None:
-        from app.statedir import is_claimed
+    def __init__(
+        self, ctx: typer.Context, timeout: float = 60, settings: "Settings | None" = None
+    ) -> None:
+        from app.statedir import advertised_url, is_claimed
 
-        self.settings = load_settings(ctx)
+        self.settings = settings or load_settings(ctx)
         self._timeout = timeout
         path = config_path(ctx)
         self._not_running = NotRunning(
             f"not running for {path}{'' if path.exists() else ', which does not exist'}. "
             "Start it with `stablehand serve`, or name its config file with --config."
         )
-        self.url = self._read(self.settings.state_dir / "url")
-        self._token = self._read(self.settings.token_file)
+        try:
+            self.url = advertised_url(self.settings.state_dir)
+            self._token = self.settings.token_file.read_text("utf-8-sig").strip()
+        except FileNotFoundError:
+            raise self._not_running from None
+        except PermissionError as error:
+            raise Failure(f"cannot read {error.filename}; run this as the daemon's user.") from None
         # A killed daemon leaves its address behind, and by now a job could be listening there.
         if not is_claimed(self.settings.state_dir):
             raise self._not_running
@@ -93,14 +133,6 @@ class Api:
 
     def delete(self, path: str) -> Any:
         return self._call("DELETE", path)
-
-    def _read(self, path: Path) -> str:
-        try:
-            return path.read_text("utf-8-sig").strip()
-        except FileNotFoundError:
-            raise self._not_running from None
-        except PermissionError:
-            raise Failure(f"cannot read {path}; run this as the daemon's user.") from None
 
     def _call(self, method: str, path: str, body: object = None) -> Any:
         status, content = self._exchange(method, f"/api/v1{path}", body)

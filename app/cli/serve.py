@@ -3,20 +3,32 @@
 import gc
 import logging
 import os
+import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from app.cli.common import CONFIG_RECORD, Failure, last_served, named_config, say
+from app.logs import LogFile, set_up_logging
 
 if TYPE_CHECKING:
     import asyncio
 
+    from app.daemon import Daemon
 
-def serve(ctx: typer.Context) -> None:
-    """Run the daemon. Stopping it leaves running jobs alone."""
+
+def serve(
+    ctx: typer.Context,
+    log_file: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write all output here, and rotate it.")
+    ] = None,
+) -> None:
+    """Run the daemon. SIGHUP reloads its config. Stopping it leaves running jobs alone."""
+    signal.signal(signal.SIGHUP, lambda *_: None)  # until there is a config to reload
+    handler = LogFile(log_file) if log_file else None
     path = named_config(ctx)
     if ctx.obj and not path.exists():
         _refuse_if_mistyped(path)
@@ -25,7 +37,7 @@ def serve(ctx: typer.Context) -> None:
     sys.setswitchinterval(0.0005)  # a webhook gets its turn soon while a thread plans
     import asyncio
 
-    asyncio.run(_serve(path))
+    asyncio.run(_serve(path, handler))
 
 
 def _refuse_if_mistyped(path: Path) -> None:
@@ -41,16 +53,20 @@ def _refuse_if_mistyped(path: Path) -> None:
         )
 
 
-async def _serve(path: Path) -> None:
-    from app.logs import set_up_logging
+async def _serve(path: Path, handler: logging.Handler | None) -> None:
+    import asyncio
+
+    from app.settings.inherited import raise_open_files_limit
     from app.settings.layers import ignored_variables
     from app.settings.live import LiveSettings
 
+    raise_open_files_limit()
     settings = LiveSettings(path, os.environ)
-    set_up_logging(settings.current.log_format)
+    set_up_logging(settings.current.log_format, handler=handler)
     for variable in ignored_variables(os.environ):
         logging.getLogger(__name__).warning("%s is not a setting, and is ignored", variable)
     stop = stop_signal()
+    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, settings.reload_or_report)
 
     from app.clock import Clock
     from app.daemon import running
@@ -58,25 +74,30 @@ async def _serve(path: Path) -> None:
 
     async with running(settings, Clock()) as daemon:
         gc.freeze()  # so that no collection has to walk the libraries again
-        (settings.current.state_dir / CONFIG_RECORD).write_text(str(path.resolve()), "utf-8")
-        say(
-            f"Stablehand is listening on {daemon.url}, with autoscale {settings.current.autoscale}."
-        )
-        if await is_open(daemon.services):
-            absent = "" if path.exists() else ", which does not exist yet"
-            say(f"The config file is {path}{absent}.")
-            say("Open this link to set it up. It works once.")
-            say(f"  {daemon.sign_in_link('/setup')}")
-        else:
-            say("Run `stablehand open` to see the status page.")
-        print(end="", flush=True)
+        with suppress(OSError):  # the daemon must start on a full disk
+            (settings.current.state_dir / CONFIG_RECORD).write_text(str(path.resolve()), "utf-8")
+        in_set_up = await is_open(daemon.services)
+        with suppress(OSError):
+            _greet(daemon, in_set_up)
         await stop.wait()
+
+
+def _greet(daemon: "Daemon", in_set_up: bool) -> None:
+    settings = daemon.services.settings
+    say(f"Stablehand is listening on {daemon.url}, with autoscale {settings.current.autoscale}.")
+    if in_set_up:
+        absent = "" if settings.path.exists() else ", which does not exist yet"
+        say(f"The config file is {settings.path}{absent}.")
+        say("Open this link to set it up. It works once.")
+        say(f"  {daemon.sign_in_link('/setup')}")
+    else:
+        say("Run `stablehand open` to see the status page.")
+    print(end="", flush=True)
 
 
 def stop_signal() -> "asyncio.Event":
     """Set by Ctrl-C, by a closed terminal, or by a service manager."""
     import asyncio
-    import signal
 
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):

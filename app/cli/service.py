@@ -2,7 +2,6 @@
 
 import getpass
 import os
-import re
 import shlex
 import shutil
 import subprocess
@@ -15,7 +14,7 @@ from typing import Annotated
 import typer
 
 from app.cli import units
-from app.cli.common import Failure, config_path, load_settings, say
+from app.cli.common import Failure, config_path, say
 
 commands = typer.Typer(help="Run the daemon under systemd or launchd.", no_args_is_help=True)
 
@@ -25,9 +24,7 @@ SystemOption = Annotated[
 ]
 
 _UNIT = "stablehand.service"
-_KEPT = re.compile(
-    r"PATH|LANG|XDG_STATE_HOME|KUBECONFIG|SSL_CERT_\w+|STABLEHAND_\w+|(?i:\w+_proxy)"
-)
+_OWN_PATHS = ("XDG_STATE_HOME", "KUBECONFIG", "DOCKER_CONFIG")  # which jobs do not get
 
 
 @dataclass(frozen=True)
@@ -54,14 +51,18 @@ def install(
         bool, typer.Option("--print", help="Print the file and install nothing.")
     ] = False,
 ) -> None:
-    """Install and start the service, with this config file and this shell's PATH."""
-    load_settings(ctx)  # a wrong setting is easier to see here than in the service's log
+    """Install and start the service, with this config file and this shell's variables."""
+    from app.settings.live import LiveSettings
+
+    # A wrong setting is easier to see here than in the service's log.
+    settings = LiveSettings(config_path(ctx), os.environ)
+    environment = _environment(has_proxy_file=bool(settings.network.proxy))
     manager = _manager(system)
     command = [_program(), "--config", str(config_path(ctx)), "serve"]
     if sys.platform == "darwin":
-        text = units.launchd_agent(command, _environment(), _launchd_log())
+        text = units.launchd_agent(command, environment, _launchd_log())
     else:
-        text = units.systemd_unit(command, _environment(), getpass.getuser() if system else None)
+        text = units.systemd_unit(command, environment, getpass.getuser() if system else None)
     if only_print:
         print(text, end="")
         return
@@ -133,11 +134,22 @@ def _program() -> str:
     return found or str(Path(sys.argv[0]).absolute())
 
 
-def _environment() -> dict[str, str]:
-    """What the daemon goes by, unless it may be a secret: any user can read a unit."""
-    kept = {name: text for name, text in os.environ.items() if _KEPT.fullmatch(name)}
-    for name, text in kept.items():
-        has_password = name.lower().endswith("_proxy") and "@" in text
-        if has_password or "__ENV" in name.upper():
-            raise Failure(f"other users could read {name} in a service's file; unset it first.")
-    return kept
+def _environment(has_proxy_file: bool) -> dict[str, str]:
+    """What the daemon and its jobs go by, unless it may be a secret: any user can read a unit."""
+    from app.settings.inherited import from_anywhere, passed_variables, withheld_proxies
+    from app.settings.layers import PREFIX, is_secret_variable
+
+    if (proxies := withheld_proxies(os.environ)) and not has_proxy_file:
+        raise Failure(
+            f"other users could read the password of {proxies[0]} in a service's file. Save its "
+            "value in a file of mode 600, name that as `proxy_file` under [network], and try again."
+        )
+    settings = {name: text for name, text in os.environ.items() if name.startswith(PREFIX)}
+    for name, text in settings.items():
+        if is_secret_variable(name, text):
+            raise Failure(
+                f"other users could read {name} in a service's file; "
+                "move it to the config file, and unset it."
+            )
+    paths = {name: from_anywhere(os.environ[name]) for name in _OWN_PATHS if os.getenv(name)}
+    return passed_variables(os.environ) | paths | settings

@@ -14,6 +14,7 @@ After=network-online.target
 
 [Service]
 {settings}
+ExecReload=kill -HUP $MAINPID
 Restart=always
 RestartSec=5
 # Runners outlive the daemon, which adopts them when it returns.
@@ -44,7 +45,7 @@ def systemd_unit(command: Sequence[str], environment: Mapping[str, str], user: s
 def launchd_agent(command: Sequence[str], environment: Mapping[str, str], log: Path) -> str:
     agent = {
         "Label": LAUNCHD_LABEL,
-        "ProgramArguments": list(command),
+        "ProgramArguments": [*command, "--log-file", str(log)],
         "EnvironmentVariables": dict(environment),
         "RunAtLoad": True,
         "KeepAlive": True,

@@ -30,7 +30,7 @@ def passed_variables(environ: Mapping[str, str]) -> dict[str, str]:
     """Empty counts as unset, and a proxy with a password is withheld."""
     withheld = withheld_proxies(environ)
     return {
-        name: _from_anywhere(text) if name in _CA_PATHS else text
+        name: from_anywhere(text) if name in _CA_PATHS else text
         for name in PASSED_VARIABLES
         if (text := environ.get(name, "").strip()) and name not in withheld
     }
@@ -50,7 +50,7 @@ def raise_open_files_limit() -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
-def _from_anywhere(paths: str) -> str:
+def from_anywhere(paths: str) -> str:
     """Jobs and services run in another folder, and no service manager expands `~`."""
     whole = (os.path.abspath(os.path.expanduser(path)) for path in paths.split(":") if path)  # noqa: PTH100, PTH111
     return ":".join(whole)

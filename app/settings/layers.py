@@ -49,6 +49,20 @@ class Layers:
         return replace(self, stored=stored)
 
     def resolve(self) -> Settings:
+        try:
+            return self._validate()
+        except ValidationError as error:
+            raise SettingsError(self._worded(error)[0]) from None
+
+    def mistakes(self) -> list[str]:
+        """A line for each. Rules that span settings are checked once those are right."""
+        try:
+            self._validate()
+        except ValidationError as error:
+            return self._worded(error)
+        return []
+
+    def _validate(self) -> Settings:
         tree = _merged(self.file, self.environment)
         for key, value in self.stored.items():
             path = key.split(".")
@@ -56,11 +70,11 @@ class Layers:
             if path[0] not in _NAMED_SECTIONS or find(tree, path[:2]) is not None:
                 tree = _merged(tree, _nested(path, value))
         context = {"base": self.base, "secret_config": _has_secret(self.file) and self.path}
-        try:
-            return Settings.model_validate(tree, context=context)
-        except ValidationError as error:
-            first = error.errors()[0]
-            raise SettingsError(_one_line(first) + self._blame(first)) from None
+        return Settings.model_validate(tree, context=context)
+
+    def _worded(self, error: ValidationError) -> list[str]:
+        causes = (each for each in error.errors() if each["type"] != "default_factory_not_called")
+        return [_one_line(each) + self._blame(each) for each in causes]
 
     def _blame(self, error: ErrorDetails) -> str:
         """The file is where people look first."""
@@ -73,6 +87,10 @@ def find(tree: Any, path: Iterable[str]) -> Any:
     for name in path:
         tree = tree.get(name) if isinstance(tree, dict) else None
     return tree
+
+
+def is_secret_variable(variable: str, text: str) -> bool:
+    return _has_secret(_read_environment({variable: text}, {}))
 
 
 def _has_secret(tree: Tree, above: tuple[str, ...] = ()) -> bool:

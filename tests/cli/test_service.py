@@ -54,7 +54,7 @@ def test_systemd_accepts_the_unit_and_finds_its_program(tmp_path):
 def test_an_agent_spares_jobs_and_runs_them_at_normal_priority():
     text = launchd_agent(["/a&b/stablehand", AWKWARD], {"PATH": "/opt/<x>"}, Path("/log"))
     agent = plistlib.loads(text.encode())
-    assert agent["ProgramArguments"] == ["/a&b/stablehand", AWKWARD]
+    assert agent["ProgramArguments"] == ["/a&b/stablehand", AWKWARD, "--log-file", "/log"]
     assert agent["EnvironmentVariables"] == {"PATH": "/opt/<x>"}
     assert agent["AbandonProcessGroup"] and agent["ProcessType"] == "Interactive"
 
@@ -91,6 +91,23 @@ def test_print_installs_nothing(cli, calls):
 def test_a_service_manager_that_fails_is_reported(cli, calls, monkeypatch):
     monkeypatch.setenv("EXIT", "1")
     assert "failed" in cli("service", "install").failure
+
+
+def test_the_service_gets_the_variables_that_jobs_get(cli, calls, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    for name, text in {"TZ": "Asia/Tokyo", "LC_ALL": "C", "NODE_EXTRA_CA_CERTS": "ca.pem"}.items():
+        monkeypatch.setenv(name, text)
+    unit = cli("service", "install", "--print").out
+    assert all(part in unit for part in ("Asia/Tokyo", "LC_ALL", f"{tmp_path}/ca.pem"))
+
+
+def test_a_proxy_with_a_password_is_installed_by_way_of_its_file(cli, calls, monkeypatch):
+    monkeypatch.setenv("https_proxy", "me:hunter2@127.0.0.1:9")
+    assert "`proxy_file` under [network]" in cli("service", "install").failure
+    cli.config.with_name("proxy").write_text(os.environ["https_proxy"])
+    cli.config.write_text('state_dir = "state"\n[network]\nproxy_file = "proxy"\n')
+    printed = cli("service", "install", "--print")
+    assert printed.code == 0 and "hunter2" not in printed.out
 
 
 @pytest.mark.parametrize("name", ["STABLEHAND_HOSTS__LOCAL__ENV__NPM_TOKEN", "https_proxy"])
