@@ -2,28 +2,33 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Coroutine, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any, Protocol
 
 from app import statedir
+from app.backends.registry import open_backend
 from app.capacity.advisor import Advisor
+from app.capacity.sampler import keep_sampling
 from app.clock import Clock
 from app.demand import Demand
 from app.github.client import GitHub
+from app.job_hooks.outside import outside_jobs
 from app.job_hooks.service import AdmissionService
 from app.listening import bind, local_url, serving, webhook_only
-from app.model.runner import State
-from app.scaler.parts import Basics, Parts
-from app.scaler.sampler import keep_sampling
+from app.retry import RetryQueue
+from app.scaler.hosts.hosts import Hosts
 from app.scaler.scaler import Scaler
-from app.settings import DockerHost
 from app.settings.live import LiveSettings
-from app.store.database import FILE_NAME, Database
+from app.status.journal import Journal
+from app.store.database import FILE_NAME, Database, StoreError
+from app.store.fleet import Fleet
 from app.store.retention import keep_pruned
 from app.store.settings import StoredSettings
 from app.store.supply import SupplyStore
+from app.tasks import background
 from app.web.access import Access
 from app.web.render import compile_templates
 from app.web.server import build_app
@@ -64,7 +69,9 @@ async def running(
         second = config.webhook_listen
         tunnel = stack.enter_context(bind("webhook_listen", second)) if second else None
         access = Access.open(config.token_file, clock)
-        database = await stack.enter_async_context(Database.open(config.state_dir / FILE_NAME))
+        database = await stack.enter_async_context(
+            Database.open(config.state_dir / FILE_NAME, clock)
+        )
         await settings.attach(StoredSettings(database))
         demand = await Demand.open(database, clock)
         github = await stack.enter_async_context(GitHub(settings, clock))
@@ -72,9 +79,9 @@ async def running(
         stack.enter_context(statedir.advertised(config.state_dir, url))
         install_id = statedir.install_id(config.state_dir)
 
-        tasks = await stack.enter_async_context(_background())
-        basics = Basics(settings, clock, demand, SupplyStore(database), github)
-        services = _start(await Parts.open(basics, install_id, tasks), database, tasks)
+        tasks = await stack.enter_async_context(background())
+        services = await _start(settings, clock, database, demand, github, install_id, tasks)
+        stack.push_async_callback(_save, services)
         services = replace(services, notice=notice)
         receive = Receiver(demand, settings, clock).handle
         await stack.enter_async_context(serving(build_app(services, access, receive), listener))
@@ -83,13 +90,32 @@ async def running(
         yield Daemon(url, access, services)
 
 
-def _start(parts: Parts, database: Database, tasks: asyncio.TaskGroup) -> Services:
-    settings, clock, github = parts.settings, parts.clock, parts.github
-    demand, supply = parts.demand, parts.store
+async def _start(
+    settings: LiveSettings,
+    clock: Clock,
+    database: Database,
+    demand: Demand,
+    github: GitHub,
+    install_id: str,
+    tasks: asyncio.TaskGroup,
+) -> Services:
+    queue, supply = RetryQueue(tasks, clock), SupplyStore(database)
+    await supply.load_growth()
+    hosts = Hosts(open_backend, install_id, tasks, clock)
+    hosts.drained |= await supply.drained_hosts()
+    fleet = await Fleet.open(database, install_id)
     advisor = Advisor(database, demand, settings, clock)
-    scaler = Scaler(parts, advisor)
-    admission = AdmissionService(database, settings, clock, scaler.runner_folders)
-    scaler.changed.connect(lambda: admission.set_outside_jobs(_local_containers(scaler, settings)))
+    scaler = Scaler(fleet, hosts, supply, demand, github, advisor.advise, settings, queue, clock)
+    journal = Journal(supply, demand, queue, clock)
+    admission = AdmissionService(database, settings, clock, partial(_runner_folders, hosts))
+
+    def planned() -> None:
+        journal.plan_made(scaler.plan, scaler.snapshot, settings.current.autoscale)
+        admission.set_outside_jobs(outside_jobs(scaler.snapshot.runners, settings.current))
+
+    advisor.changed.connect(scaler.wake.set)
+    scaler.changed.connect(planned)
+    scaler.runners.listeners.append(journal.runner_event)
     loops: dict[str, Loop] = {
         "scaler": scaler,
         "poller": Poller(github, demand, settings, clock),
@@ -107,7 +133,17 @@ def _start(parts: Parts, database: Database, tasks: asyncio.TaskGroup) -> Servic
     )
     stalled = partial(_stalled, loops, clock)
     return Services(
-        settings, clock, database, demand, supply, github, scaler, admission, advisor, stalled
+        settings,
+        clock,
+        database,
+        demand,
+        supply,
+        github,
+        scaler,
+        journal,
+        admission,
+        advisor,
+        stalled,
     )
 
 
@@ -129,23 +165,15 @@ def _retention_cutoff(settings: LiveSettings, clock: Clock, github: GitHub) -> f
     return clock.now() - settings.current.history.retention
 
 
-def _local_containers(scaler: Scaler, settings: LiveSettings) -> int:
-    """They share this machine's limit, but cannot take the job hooks' slots."""
-    hosts = settings.current.hosts
-    local = {name for name, host in hosts.items() if isinstance(host, DockerHost) and host.is_local}
-    return sum(r.host in local and r.state is not State.GONE for r in scaler.snapshot.runners)
+async def _runner_folders(hosts: Hosts) -> list[Path]:
+    """Of persistent and adopted runners."""
+    monitors = hosts.monitors.values()
+    ours = [one.folder for monitor in monitors for one in monitor.instances.values()]
+    adopted = [one.folder for monitor in monitors for one in monitor.adoptions.runners]
+    return [Path(folder) for folder in (*ours, *adopted) if folder]
 
 
-class _Stop(Exception):
-    pass
-
-
-@asynccontextmanager
-async def _background() -> AsyncIterator[asyncio.TaskGroup]:
-    """A task group that cancels its tasks at the end, rather than wait for them."""
-    try:
-        async with asyncio.TaskGroup() as tasks:
-            yield tasks
-            raise _Stop
-    except* _Stop:
-        pass
+async def _save(services: Services) -> None:
+    with suppress(StoreError):
+        await services.scaler.runners.fleet.flush()
+        await services.journal.save()

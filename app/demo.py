@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-import tomli_w
+import tomlkit
 
 from app.capacity.demo import seed_demo_history
 from app.clock import Clock
@@ -70,7 +70,7 @@ def _configure(folder: Path, sim: Simulator, port: int) -> Path:
         "pools": {"build": {"labels": ["build"]}, "gpu": {"labels": ["gpu"], "max": 1}},
     }
     path = folder / "stablehand.toml"
-    path.write_text(tomli_w.dumps(config))
+    path.write_text(tomlkit.dumps(config))
     return path
 
 

@@ -1,25 +1,20 @@
-"""What every backend does: start a finished launch spec, list, stop. It decides nothing."""
+"""What backends have in common. `app.scaler.hosts.backend` has the calls that they answer."""
 
+import asyncio
 import logging
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractAsyncContextManager, contextmanager
-from dataclasses import dataclass, field
-from enum import StrEnum
+from collections.abc import Coroutine, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Protocol
+from typing import Any, TypeVar
 
-from app.model.host import HostReport, Platform
-from app.model.labels import Labels
-from app.retry import RetryableError
-from app.settings import Settings
+from app.model.instance import Adoptions, RunnerLogs
+from app.scaler.hosts.backend import Backend, BackendError, HostConfig
 
 log = logging.getLogger(__name__)
 
-GUARD = "guard.sh"  # in `Context.hooks_dir`
+GUARD = "guard.sh"  # in `BackendContext.hooks_dir`
 
-
-class BackendError(RetryableError):
-    """A sentence for the operator, in the engine's own words where it gave any."""
+T = TypeVar("T")
 
 
 @contextmanager
@@ -34,85 +29,50 @@ def contained(complaint: str) -> Iterator[None]:
         raise BackendError(f"{complaint} ({type(error).__name__}: {error})") from error
 
 
-class Phase(StrEnum):
-    STARTING = "starting"
-    LISTENING = "listening"
-    WORKING = "working"  # it has a job, as far as this host can tell
-    EXITED = "exited"
-
-
-@dataclass(frozen=True, slots=True)
-class Instance:
-    """A runner's process, container or Pod."""
-
-    name: str
-    phase: Phase
-    took_job: bool = False  # since it was last started
-    exit_code: int | None = None  # the listener's own; None if it runs, or if nobody saw it end
-    output: str = ""  # its last lines, once it has exited
-    problem: str | None = None  # why it is not starting
-
-
-@dataclass(frozen=True, slots=True)
-class Release:
-    """A version of the Actions runner, as GitHub lists it for one platform."""
-
-    version: str
-    platform: Platform
-    url: str
-    sha256: str | None
-    token: str | None = field(default=None, repr=False)
-
-
-@dataclass(frozen=True, slots=True)
-class Registration:
-    """What `config.sh` needs to register a persistent runner."""
-
-    url: str
-    token: str = field(repr=False)
-    labels: Labels
-    group: str | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class LaunchSpec:
-    """With neither `jit_config` nor `registration`, it restarts a persistent runner."""
-
-    name: str
-    env: Mapping[str, str] = field(repr=False)  # the settings' `env`, and the guard's rules
-    jit_config: str | None = field(default=None, repr=False)
-    registration: Registration | None = None
-    cache_key: str | None = None  # names the tool cache that it may share; None for none
-
-
-@dataclass(frozen=True, slots=True)
 class BackendContext:
-    """What a backend is built from."""
+    """What the parts of one backend share."""
 
-    host: str
-    settings: Callable[[], Settings]  # those in force
-    install_id: str  # marks what this installation made; nothing else is touched
-    hooks_dir: Path  # holds the guard, and the scripts that it calls
-    changed: Callable[[], None]  # call when `instances` or `report` would now say something new
+    def __init__(self, config: HostConfig, tasks: asyncio.TaskGroup, hooks_dir: Path) -> None:
+        self.config = config
+        self.host = config.name
+        self.install_id = config.install_id
+        self.hooks_dir = hooks_dir  # holds the guard, and the scripts that it calls
+        self.news = asyncio.Event()
+        self._tasks = tasks
+
+    def changed(self) -> None:
+        self.news.set()
+
+    def spawn(self, work: Coroutine[Any, Any, T], name: str) -> asyncio.Task[T]:
+        """It ends with the backend. If it fails, so does the daemon."""
+        return self._tasks.create_task(work, name=f"{name} on {self.host}")
 
 
-class Backend(AbstractAsyncContextManager["Backend"], Protocol):
-    """Entering never fails because an engine is down, and leaving stops no runner.
+class BaseBackend(Backend):
+    """With the answers of a host that has only one-job runners."""
 
-    Methods raise `BackendError` and nothing else, and may be called side by side.
-    """
+    def __init__(self, context: BackendContext) -> None:
+        self._context = context
 
-    async def report(self) -> HostReport:
-        """Raises while the host cannot be reached or used."""
+    async def configure(self, config: HostConfig) -> None:
+        self._context.config = config
 
-    async def prepare(self, release: Release) -> None:
-        """Get the package or image ready, so that later starts use it. Quick when it is ready."""
+    async def changed(self) -> None:
+        await self._context.news.wait()
+        self._context.news.clear()
 
-    async def start(self, spec: LaunchSpec) -> None:
-        """Returns once the runner is launched, without waiting for it to listen."""
+    async def logs(self, name: str) -> RunnerLogs:
+        found = (each for each in await self.instances() if each.name == name)
+        return next((RunnerLogs(each.exit_code, each.output) for each in found), RunnerLogs())
 
-    async def instances(self) -> list[Instance]:
-        """All of this installation's on this host, exited ones too. Raises rather than guess."""
+    async def halt(self, name: str) -> None:
+        raise BackendError("persistent runners need a process host")
 
-    async def stop(self, name: str) -> None:
-        """End it if it runs, and remove all that it left. Fine if there is no such thing."""
+    async def adopted(self) -> Adoptions:
+        return Adoptions()
+
+    async def kill_adopted(self, folder: str) -> None:
+        raise BackendError("adopted runners need a process host")
+
+    async def aclose(self) -> None:
+        """Let go of connections and the like. No runner is stopped."""

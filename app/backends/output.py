@@ -1,9 +1,9 @@
 """What a listener's output says about it. Patterns are anchored, since strangers name the jobs."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from app.backends.base import Phase
+from app.model.instance import Phase
 
 TAIL_LINES = 40
 TAIL_CHARACTERS = 4000
@@ -23,14 +23,16 @@ class Progress:
     listened: bool = False
     took_job: bool = False
     in_job: bool = False  # may stay set after a cancelled job, whose last line can be missing
+    jobs: int = 0
 
     def after(self, lines: str) -> "Progress":
         progress = self
         for status in _STATUS.finditer(_plain(lines)):
             if status["listening"]:  # it repeats when the session restarts, even during a job
-                progress = Progress(True, progress.took_job, progress.in_job)
+                progress = replace(progress, listened=True)
             else:
-                progress = Progress(True, True, in_job=bool(status["running"]))
+                began = bool(status["running"])
+                progress = Progress(True, True, in_job=began, jobs=progress.jobs + began)
         return progress
 
     @property

@@ -1,24 +1,36 @@
-"""Picks a host's backend, importing an engine's client library only when a host needs it."""
+"""Opens a host's backend, importing an engine's client library only when a host needs it."""
 
-from app.backends.base import Backend, BackendContext, BackendError
+import pkgutil
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from pathlib import Path
+
+import hooks
+from app.backends.base import BackendContext
+from app.scaler.hosts.backend import Backend, BackendError, HostConfig
+from app.tasks import background
+
+BACKENDS = {
+    "process": "app.backends.process:ProcessBackend",
+    "docker": "app.backends.container.docker:DockerBackend",
+    "kubernetes": "app.backends.container.kubernetes:KubernetesBackend",
+}
 
 
-def backend_for(context: BackendContext) -> Backend:
-    kind = context.settings().hosts[context.host].backend
-    if kind == "process":
-        from app.backends.process import ProcessBackend
-
-        return ProcessBackend(context)
+@asynccontextmanager
+async def open_backend(
+    config: HostConfig, hooks_dir: Path = hooks.FOLDER
+) -> AsyncIterator[Backend]:
+    kind = config.host.backend
     try:
-        if kind == "docker":
-            from app.backends.container.docker import DockerBackend
-
-            return DockerBackend(context)
-        from app.backends.container.kubernetes import KubernetesBackend
-
-        return KubernetesBackend(context)
+        backend_class = pkgutil.resolve_name(BACKENDS[kind])
     except ModuleNotFoundError as error:
         raise BackendError(
-            f"hosts.{context.host}: the {kind} backend needs {error.name}; "
+            f"hosts.{config.name}: the {kind} backend needs {error.name}; "
             f"install Stablehand with its `{kind}` extra, as stablehand[{kind}]"
         ) from None
+    async with (
+        background() as tasks,
+        aclosing(backend_class(BackendContext(config, tasks, hooks_dir))) as backend,
+    ):
+        yield backend

@@ -6,7 +6,8 @@ the hour has changed, and seldom enough to cost about a hundredth of one core.
 
 import asyncio
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import replace
 
 from app.capacity.advice import Advice
 from app.capacity.child import ChildFailed, in_child
@@ -18,7 +19,7 @@ from app.capacity.work import HOUR, hour_of
 from app.clock import Clock, Signal
 from app.demand import Demand
 from app.model.host import HostState
-from app.planner.snapshot import Snapshot, Warm
+from app.planner.snapshot import Snapshot
 from app.settings import Settings
 from app.settings.live import LiveSettings
 from app.store import history
@@ -59,9 +60,11 @@ class Advisor:
         self._wake = asyncio.Event()
         settings.changed.connect(self._wake.set)
 
-    def warm(self, snapshot: Snapshot, settings: Settings) -> Sequence[Warm]:
+    def advise(self, snapshot: Snapshot, settings: Settings) -> Snapshot:
+        """The snapshot, with what history says of sizes and coming bursts."""
         self._hosts = snapshot.hosts
-        return self.prewarmer.sweep(self.advice.windows, self.score, snapshot, settings)
+        warm = self.prewarmer.sweep(self.advice.windows, self.score, snapshot, settings)
+        return replace(snapshot, wants=self.wants, warm=warm)
 
     async def prune(self, before: float, limit: int) -> int:
         """The gate's scores stay, however short the retention."""

@@ -12,7 +12,8 @@ from app.capacity.sizing import runners as sizing
 from app.capacity.sizing.ceiling import slots, suggest
 from app.capacity.work import DAY, Line
 from app.model.directory import Repo, Target
-from app.model.runner import Kind, Runner, State
+from app.model.runner import Runner, State
+from app.model.spec import Kind
 from app.model.units import counted
 from app.planner.limits.pools import supplies
 from app.planner.snapshot import Snapshot

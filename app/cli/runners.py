@@ -1,5 +1,6 @@
-"""`stablehand runners`: see them, and change them by hand. No command here ends a job."""
+"""`stablehand runners`: see them, and change them by hand."""
 
+import sys
 import time
 from typing import Annotated, Any
 
@@ -24,6 +25,10 @@ def list_runners(ctx: typer.Context, as_json: JsonOption = False) -> None:
         return
     columns = ("runner", "kind", "pool", "host", "target", "state", "for", "job")
     show_table(columns, map(_row, reply["runners"]), "No runners.")
+    for runner in reply["runners"]:
+        if runner["error"]:
+            wait = duration_text(round(runner["next_try_at"] - time.time()))
+            say(f"! {runner['key']}: {runner['error']} Next try in {wait}.")
 
 
 lists_by_default(commands, list_runners)
@@ -51,9 +56,21 @@ def add(
 
 
 @commands.command()
-def remove(ctx: typer.Context, runner: RunnerArgument) -> None:
+def remove(
+    ctx: typer.Context,
+    runner: RunnerArgument,
+    force: Annotated[
+        bool, typer.Option("--force", help="End it now, and fail its job. On a terminal it asks.")
+    ] = False,
+) -> None:
     """Remove a runner, once it has no job."""
-    say(Api(ctx).delete(f"/runners/{segment(runner)}")["message"])
+    api = Api(ctx)
+    for found in api.get("/runners")["runners"] if force else ():
+        if runner in (found["key"], found["name"]) and found["job_id"]:
+            say(f"This fails job {found['job_id']}, {found['job']}, of {found['target']}.")
+            if sys.stdin.isatty():
+                typer.confirm("Go on?", abort=True)
+    say(api.delete(f"/runners/{segment(runner)}{'?force=true' if force else ''}")["message"])
 
 
 @commands.command()

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Verb = Literal["launch", "retire", "refuse", "fail", "drain", "resume"]
+Verb = Literal["launch", "retire", "restart", "refuse", "fail", "drain", "resume"]
 
 
 @dataclass(frozen=True, slots=True)

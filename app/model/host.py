@@ -21,6 +21,7 @@ class Reading:
     memory_free_percent: float | None = None
     swapins_per_s: float | None = None  # pages
     swap_used: int | None = None  # bytes; shown, but never gated on, since it only accumulates
+    memory_bytes: int | None = None  # all that the machine has
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +30,15 @@ class Platform:
 
     os: str = "Linux"  # or macOS
     arch: str = "X64"  # or ARM64, ARM
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    """Something on a host that needs a person, though launches go on."""
+
+    key: str
+    summary: str
+    next_step: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +51,7 @@ class HostReport:
     runner_size: int = 0  # bytes of disk that one more runner takes
     preparing: str | None = None  # progress of a download or pull that launches must wait for
     blocked: str | None = None  # why nothing more can start here, in the engine's own words
+    notices: tuple[Notice, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +59,6 @@ class HostState:
     report: HostReport = field(default_factory=HostReport)
     heartbeat_at: float | None = None  # the last time that it answered
     problem: str | None = None  # why it did not answer the last time
+    lists_runners: bool = False  # despite any problem
     drained: bool = False
     untried: bool = False  # no runner has been seen to work here since the daemon started
-    strays: int = 0  # runners of ours that still run there, though their rows were lost

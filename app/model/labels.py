@@ -6,6 +6,7 @@ from functools import lru_cache
 
 Labels = tuple[str, ...]
 
+_DEFAULTS = {"self-hosted", "linux", "macos", "windows", "x64", "arm", "arm64"}
 _HOSTED_IMAGE = re.compile(r"(ubuntu|windows|macos)-(latest|slim|\d[\d.]*)(-[\w-]+)?")
 
 
@@ -26,6 +27,11 @@ def fits(job_labels: Labels, runner_labels: Labels) -> bool:
 def github_hosted(labels: Labels) -> bool:
     """Whether these labels name one of GitHub's own images."""
     return len(labels) == 1 and bool(_HOSTED_IMAGE.fullmatch(labels[0].casefold()))
+
+
+def read_only(labels: Labels) -> Labels:
+    """GitHub's default labels, which cannot be taken off a runner."""
+    return tuple(label for label in labels if label.casefold() in _DEFAULTS)
 
 
 def distinct(labels: Iterable[str]) -> Labels:

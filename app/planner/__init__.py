@@ -14,7 +14,7 @@ from app.planner.limits.pools import PoolLimits
 from app.planner.minimums import minimums_of
 from app.planner.placement import Placer
 from app.planner.result import Plan
-from app.planner.retirement import idle_too_long, must_go, unused_persistent
+from app.planner.retirement import idle_too_long, stalled, unused_persistent
 from app.planner.routing.cover import cover
 from app.planner.routing.job_groups import group_jobs
 from app.planner.routing.supply import Supply
@@ -34,15 +34,14 @@ def plan(snapshot: Snapshot, settings: Settings) -> Plan:
     hosts = host_usage.loads()
     minimums = minimums_of(snapshot, settings, router, timers)
 
-    retirements = must_go(snapshot, router.catalog)
-    supply = Supply(snapshot, hosts, leaving={retire.runner.name for retire in retirements})
+    supply = Supply(snapshot, hosts)
     groups, withholdings = split_withheld(
         group_jobs(snapshot, router, supply), snapshot, supply, timers
     )
     covering = cover(groups, snapshot, supply)
-    retirements += idle_too_long(snapshot, settings, supply, groups, covering, minimums, timers)
+    retirements = idle_too_long(snapshot, settings, supply, groups, covering, minimums, timers)
 
-    live, pacer = settings.autoscale == "live", Pacer(snapshot.state, timers)
+    live, pacer = settings.autoscale == "live", Pacer(snapshot, timers)
     growth = Growth(snapshot, PoolLimits(snapshot, host_usage, timers), pacer, groups)
     placer = Placer(growth, settings.autoscale)
     placer.share_out([group for group in groups if not group.withheld])
@@ -52,10 +51,11 @@ def plan(snapshot: Snapshot, settings: Settings) -> Plan:
     warm_deficits = placer.keep_warm(minimums, router.catalog)
     retirements += unused_persistent(snapshot, settings, minimums, pacer, timers)
 
-    state = pacer.state() if live else snapshot.state
+    state = pacer.state() if live else pacer.before
     return Plan(
         launches=placer.launches,
         retirements=retirements,
+        restarts=stalled(groups, supply, timers),
         deficits=deficits_of(groups) + warm_deficits,
         waits=explain(groups, supply, router.catalog),
         hosts=hosts,

@@ -9,7 +9,8 @@ from app.model.directory import Target
 from app.model.job import Status
 from app.model.labels import Labels, folded, github_hosted, routable
 from app.model.reason import Reason, because
-from app.model.runner import Kind, Runner, State
+from app.model.runner import Runner, State, Wanted
+from app.model.spec import Kind
 from app.planner.result import Cause, Deficit, Wait
 from app.planner.routing.job_groups import JobGroup
 from app.planner.routing.matching import Catalog
@@ -98,7 +99,7 @@ def _out_of_service(standing: list[Runner], supply: Supply, group: JobGroup) -> 
 
 
 def _is_up(runner: Runner, supply: Supply) -> bool:
-    return (runner.state is State.BUSY and not runner.leaving) or runner.key in supply.ready
+    return (runner.state is State.BUSY and runner.in_service) or runner.key in supply.ready
 
 
 def _why_down(runner: Runner) -> Reason:
@@ -109,6 +110,10 @@ def _why_down(runner: Runner) -> Reason:
         return because("adopted-offline", runner=runner.name, folder=runner.folder)
     if runner.leaving:
         return because("runner-leaving", runner=runner.name)
+    if runner.paused:
+        return because("runner-paused", runner=runner.name, pool=runner.pool)
+    if runner.outdated or runner.wanted is Wanted.RESTARTED:
+        return because("runner-renewing", runner=runner.name)
     if unregistered:
         return because("runner-unregistered", runner=runner.name)
     return because("runner-offline", runner=runner.name, host=runner.host)

@@ -3,7 +3,8 @@
 from collections.abc import Collection, Iterable, Mapping
 
 from app.model.reason import because
-from app.model.runner import Kind, Runner, State
+from app.model.runner import Runner, State
+from app.model.spec import Kind
 from app.planner.limits.growth import Growth
 from app.planner.result import Retire
 from app.planner.routing.job_groups import JobGroup

@@ -73,6 +73,7 @@ class HostLoad(NamedTuple):
 class Plan:
     launches: Sequence[Launch] = ()
     retirements: Sequence[Retire] = ()
+    restarts: Sequence[Runner] = ()
     deficits: Sequence[Deficit] = ()
     waits: Mapping[int, Wait] = field(default_factory=dict)  # by job id
     hosts: Mapping[str, HostLoad] = field(default_factory=dict)

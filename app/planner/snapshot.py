@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from app.model.directory import Coverage, RepoDirectory, RunnerGroup, Target
 from app.model.host import HostState
+from app.model.instance import Activity
 from app.model.job import Job, Run
 from app.model.labels import Labels
 from app.model.reason import Reason
@@ -21,6 +22,10 @@ class Backoff(NamedTuple):
     error: Reason
     output: str = ""  # the runner's last words
     since: float = 0.0  # when the first of the failed launches began
+
+    def shifted(self, seconds: float) -> "Backoff":
+        failed_at, until, since = (at + seconds for at in (self.failed_at, self.until, self.since))
+        return self._replace(failed_at=failed_at, until=until, since=since)
 
 
 class Withholding(NamedTuple):
@@ -54,6 +59,7 @@ class PlannerState:
         """For a clock that has jumped. Withheld jobs are found again."""
         return PlannerState(
             served_at={target: at + seconds for target, at in self.served_at.items()},
+            grown_at={key: at + seconds for key, at in self.grown_at.items()},
             swept_at=self.swept_at and self.swept_at + seconds,
         )
 
@@ -67,6 +73,7 @@ class Snapshot:
     runs: Mapping[int, Run] = field(default_factory=dict)
     coverage: Mapping[int, Coverage] = field(default_factory=dict)  # of watched repos, by id
     runners: Sequence[Runner] = ()
+    activity: Mapping[str, Activity] = field(default_factory=dict)  # by runner key
     state: PlannerState = field(default_factory=PlannerState)
     # By pool and host, or by pool and target when it is GitHub that refuses.
     backoffs: Mapping[tuple[str, str | Target], Backoff] = field(default_factory=dict)

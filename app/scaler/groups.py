@@ -1,54 +1,57 @@
 """The runner groups of each organization, which decide whom its runners serve."""
 
+import math
 from functools import partial
 
+from app.clock import Clock
+from app.demand import Demand
+from app.github.client import GitHub
 from app.github.errors import GitHubError
-from app.model.directory import RUNNER_PERMISSION, Installation, RunnerGroup
+from app.model.directory import RUNNER_PERMISSION, RunnerGroup
 from app.model.reason import Reason, because
 from app.planner.routing.trust import group_of
-from app.scaler.parts import Parts
-from app.settings import Pool
+from app.retry import RetryQueue, Task
+from app.settings.live import LiveSettings
 
 REFRESH_INTERVAL = 60.0
 
 
-class Groups:
-    def __init__(self, parts: Parts) -> None:
-        self._parts = parts
+class RunnerGroups:
+    def __init__(self, github: GitHub, demand: Demand, settings: LiveSettings, clock: Clock):
+        self._github = github
+        self._demand = demand
+        self._settings = settings
+        self._clock = clock
         self._groups: dict[int, list[RunnerGroup] | Reason] = {}  # by installation; or the error
         self._read_at: dict[int, float] = {}
 
-    def of(self, name: str, pool: Pool, installation_id: int) -> RunnerGroup | Reason | None:
-        """The pool's group, or why it has none, or None until that is known."""
-        groups = self._groups.get(installation_id)
-        return group_of(name, pool, groups) if isinstance(groups, list) else groups
-
     def by_pool(self) -> dict[tuple[str, int], RunnerGroup | Reason]:
+        """Each pool's group in each installation, or why it has none. Absent until read."""
         return {
-            (name, installation_id): group
-            for name, pool in self._parts.settings.current.pools.items()
-            for installation_id in self._groups
-            if pool.scope == "org" and (group := self.of(name, pool, installation_id))
+            (name, id): group_of(name, pool, groups) if isinstance(groups, list) else groups
+            for name, pool in self._settings.current.pools.items()
+            for id, groups in self._groups.items()
+            if pool.scope == "org"
         }
 
-    def keep_fresh(self) -> None:
-        parts = self._parts
-        if not any(pool.scope == "org" for pool in parts.settings.current.pools.values()):
-            return
-        for org in parts.demand.repos.directory.installations.values():
-            allowed = org.is_org and not org.suspended and org.may(RUNNER_PERMISSION["org"], "read")
-            read_at = self._read_at.get(org.id, float("-inf"))
-            if allowed and parts.clock.monotonic() >= read_at + REFRESH_INTERVAL:
-                doing = f"Reading the runner groups of {org.account}"
-                parts.chores.start(("groups", org.id), doing, partial(self._read, org))
+    def keep_fresh(self, queue: RetryQueue) -> None:
+        if any(pool.scope == "org" for pool in self._settings.current.pools.values()):
+            for id, org in self._demand.repos.directory.installations.items():
+                if self._clock.monotonic() >= self._read_at.get(id, -math.inf) + REFRESH_INTERVAL:
+                    doing = f"reading the runner groups of {org.account}"
+                    queue.ensure(Task(("groups", id), doing, partial(self._read, id), 15))
 
-    async def _read(self, org: Installation) -> None:
+    async def _read(self, id: int) -> None:
+        org = self._demand.repos.directory.installations.get(id)
+        if not (org and org.is_org and org.may(RUNNER_PERMISSION["org"], "read")) or org.suspended:
+            return
         try:
-            self._groups[org.id] = await self._parts.github.runner_groups(org)
+            self._groups[id] = await self._github.runner_groups(org)
+            self._read_at[id] = self._clock.monotonic()
         except GitHubError as error:
-            if not isinstance(self._groups.get(org.id), list):
-                self._groups[org.id] = because(
-                    "groups-unreadable", account=org.account, error=str(error)
-                )
+            if not isinstance(self._groups.get(id), list):
+                reason = because("groups-unreadable", account=org.account, error=str(error))
+                self._groups[id] = reason
             raise
-        self._read_at[org.id] = self._parts.clock.monotonic()
+        finally:
+            self._demand.changed.send()

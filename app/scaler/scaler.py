@@ -1,172 +1,222 @@
-"""The loop: on each change and on a timer, look, plan and act. Nothing slow happens in it."""
+"""The loop: on each change and on a timer, reconcile, plan and act. Nothing slow happens in it."""
 
 import asyncio
 import logging
-from collections import Counter
-from pathlib import Path
+from collections.abc import Callable
 
-from app.backends.base import BackendError
-from app.capacity.advisor import Advisor
-from app.clock import Signal
-from app.model.runner import Kind
+from app.clock import Clock, Signal
+from app.demand import Demand
+from app.github.client import GitHub
+from app.model.reason import Reason, because
+from app.model.runner import Event, Runner, Wanted
+from app.model.spec import Kind
 from app.planner import Plan, Snapshot, plan
 from app.planner.snapshot import PlannerState
-from app.scaler.adoption import Adoption
-from app.scaler.audit import Auditor
-from app.scaler.groups import Groups
-from app.scaler.journal import Journal
-from app.scaler.launcher import Launcher
-from app.scaler.manual import Controls
-from app.scaler.package import Packages
-from app.scaler.pairing import Pairing
-from app.scaler.parts import Parts
-from app.scaler.snapshot import Snapshots
-from app.scaler.strays import Strays
-from app.scaler.supervisor import Supervisor
+from app.planner.spec import spec_for
+from app.retry import RetryQueue, Task
+from app.scaler.controls import Controls
+from app.scaler.groups import RunnerGroups
+from app.scaler.hosts.hosts import Hosts
+from app.scaler.hosts.packages import Packages
+from app.scaler.runners.controller import RunnerController
+from app.scaler.runners.registrations import Registrations
+from app.scaler.runners.steps import Steps
+from app.scaler.snapshot import activity_of, host_state, without_a_package
 from app.settings import Settings
+from app.settings.live import LiveSettings
+from app.store.fleet import Fleet
+from app.store.supply import SupplyStore
 
 log = logging.getLogger(__name__)
 
 TICK = 5.0
-BUSY_TICK = 1.0  # while there are runners, whose deadlines and retries need a look
+BUSY_TICK = 1.0  # while there are runners whose deadlines and retries need a look
 LARGE_QUEUE = 500  # planned in a thread, so that webhooks are answered meanwhile
 REST_FACTOR = 7  # planning takes at most an eighth of the time, however fast changes come
 LONGEST_REST = 2.0  # after a pass that a frozen or swapping machine made slow
 CLOCK_JUMP = 5.0
+SKEW_NOISE = 2.0  # it is measured in whole seconds, across the network
+WEBHOOK_PATIENCE = 1.0  # before the poller is asked which job a runner took
+
+Advise = Callable[[Snapshot, Settings], Snapshot]  # adds what history says
 
 
 class Scaler:
-    def __init__(self, parts: Parts, advisor: Advisor) -> None:
-        self._parts = parts
-        self._memory = PlannerState()
-        self._groups = Groups(parts)
-        self._packages = Packages(parts)
-        self._auditor = Auditor(parts)
-        self._adoption = Adoption(parts, self._auditor)
-        self._launcher = Launcher(parts, self._groups)
-        self._supervisor = Supervisor(parts, self._launcher, self._packages)
-        self._strays = Strays(parts)
-        self._pairing = Pairing(parts)
-        self._snapshots = Snapshots(parts, self._groups, self._packages, self._adoption, advisor)
-        self._journal = Journal()
+    def __init__(
+        self,
+        fleet: Fleet,
+        hosts: Hosts,
+        store: SupplyStore,
+        demand: Demand,
+        github: GitHub,
+        advise: Advise,
+        settings: LiveSettings,
+        queue: RetryQueue,
+        clock: Clock,
+    ) -> None:
+        self.hosts = hosts
+        self.wake = asyncio.Event()  # set to have another plan made
+        self._store = store
+        self._demand = demand
+        self._github = github
+        self._advise = advise
+        self._settings = settings
+        self._queue = queue
+        self._clock = clock
+        self._groups = RunnerGroups(github, demand, settings, clock)
+        self._packages = Packages(github, demand, hosts, settings, clock)
+        self._registrations = Registrations(github, demand, fleet, hosts, clock)
+        steps = Steps(github, hosts, demand, self._groups, clock)
+        self.runners = RunnerController(
+            fleet, steps, self._registrations, hosts, demand, settings, queue, clock
+        )
+        self.controls = Controls(
+            self.runners, hosts, self._packages, self._look, store, settings, clock
+        )
+        self._state = PlannerState(grown_at=store.grown_at)
+        self._asked: set[tuple[str, float | None]] = set()  # runners, and when they took a job
         self._planned = asyncio.Event()
-        self._clock_offset = parts.clock.now() - parts.clock.monotonic()
-        self.controls = Controls(parts, self._launcher, self._packages, self._auditor, self._look)
+        self._clock_offset = clock.now() - clock.monotonic()
         self.changed = Signal()
-        self.progress_at = parts.clock.monotonic()
-        self.snapshot = self._look()
-        self.plan = Plan()
-        for source in (parts.demand, parts.settings, advisor):
-            source.changed.connect(parts.wake.set)
+        self.progress_at = clock.monotonic()
+        self.snapshot, self.plan = self._look(), Plan()
+        self.runners.listeners.append(self._on_event)
+        for signal in (demand.changed, settings.changed, hosts.looked, self.runners.changed):
+            signal.connect(self.wake.set)
 
     @property
-    def launches(self) -> Counter[tuple[str, str, str]]:
-        return self._launcher.counts
-
-    @property
-    def problems(self) -> list[str]:
-        return [*self._packages.problems.values(), *self._adoption.problems]
-
-    async def runner_folders(self) -> list[Path]:
-        """Of persistent and adopted runners."""
-        backends = self._parts.hosts.process_backends()
-        try:
-            return [folder for backend in backends for folder in await backend.runner_folders()]
-        except BackendError as error:
-            raise OSError(str(error)) from error
+    def problems(self) -> list[Reason]:
+        problems = list(self._packages.problems.values())
+        for host, monitor in self.hosts.monitors.items():
+            problems += (because("error", error=text) for text in monitor.adoptions.problems)
+            for one in self.runners.unplaced.get(host, ()):
+                problems.append(because("unplaced", folder=one.folder, url=one.github_url))
+        return problems
 
     async def settled(self) -> None:
         """Wait for the plan to catch up with the store, unless the queue is too large for that."""
-        if self._parts.wake.is_set() and len(self._parts.demand.work.jobs) < LARGE_QUEUE:
+        if self.wake.is_set() and len(self._demand.work.jobs) < LARGE_QUEUE:
             await self._planned.wait()
 
     async def run(self) -> None:
-        clock = self._parts.clock
         while True:
-            began = clock.monotonic()
+            began = self._clock.monotonic()
             await self._pass()
-            self.progress_at = clock.monotonic()
-            await clock.sleep(min((self.progress_at - began) * REST_FACTOR, LONGEST_REST))
-            await clock.wait(self._parts.wake, self._time_to_next_pass())
+            self.progress_at = self._clock.monotonic()
+            await self._clock.sleep(min((self.progress_at - began) * REST_FACTOR, LONGEST_REST))
+            await self._clock.wait(self.wake, self._time_to_next_pass())
 
     async def _pass(self) -> None:
-        parts = self._parts
-        settings = parts.settings.current
-        self._catch_up(settings)
-        snapshot = self._look()
+        self._follow_the_clock()
+        self._follow_hosts()
+        self.runners.reconcile_all()
+        self._ask_for_unknown_jobs()
+        snapshot, settings = self._look(), self._settings.current
         if len(snapshot.jobs) < LARGE_QUEUE:
             result = plan(snapshot, settings)
         else:
             result = await asyncio.to_thread(plan, snapshot, settings)
-        if settings is parts.settings.current and not self._overtaken(snapshot):
+        if settings is self._settings.current and not self._overtaken(snapshot):
             self._carry_out(result, snapshot, settings)
         self.snapshot, self.plan = snapshot, result
-        self._start_chores(settings)
+        self._keep_fresh()
         self._planned.set()
         self._planned.clear()
         self.changed.send()
 
-    def _catch_up(self, settings: Settings) -> None:
-        parts = self._parts
-        self._follow_the_clock()
-        occupied = {r.host for r in parts.fleet.runners.values() if r.kind is not Kind.ADOPTED}
-        parts.hosts.follow(settings, occupied)
-        self._supervisor.tend()
-        self._strays.sweep()
-        self._adoption.follow()
-        self._pairing.ask()
+    def _follow_hosts(self) -> None:
+        runners = self.runners.fleet.runners.values()
+        occupied = {runner.host for runner in runners if runner.kind is not Kind.ADOPTED}
+        self.hosts.follow(self._settings.current, occupied)
 
     def _look(self) -> Snapshot:
-        return self._snapshots.take(self._memory)
+        """All that a plan depends on, as copies that stay still while it is made."""
+        self._follow_hosts()
+        settings, demand, runners = self._settings.current, self._demand, self.runners
+        now, skew = self._clock.now(), self._github.clock_skew or 0.0
+        hosts = {
+            name: host_state(
+                m, self.hosts.is_drained(name), runners.unplaced.get(name, ()), settings
+            )
+            for name, m in self.hosts.monitors.items()
+        }
+        unfetched = without_a_package(self._packages.problems, hosts, settings, now)
+        snapshot = Snapshot(
+            now=now,
+            directory=demand.repos.directory,
+            hosts=hosts,
+            jobs=list(demand.work.jobs.values()),
+            runs=dict(demand.work.runs),
+            coverage=dict(demand.repos.coverage),
+            runners=list(runners.fleet.runners.values()),
+            activity=activity_of(runners.fleet.runners.values(), self.hosts.monitors),
+            state=self._state,
+            backoffs=runners.backoffs.current | unfetched,
+            runner_groups=self._groups.by_pool(),
+            clock_skew=skew if abs(skew) > SKEW_NOISE else 0.0,
+        )
+        return self._advise(snapshot, settings)
 
     def _overtaken(self, snapshot: Snapshot) -> bool:
         """Whether a person has added a runner or drained a host while a thread planned."""
-        added = self._parts.fleet.runners.keys() - {runner.key for runner in snapshot.runners}
+        added = self.runners.fleet.runners.keys() - {runner.key for runner in snapshot.runners}
         in_use = {name for name, host in snapshot.hosts.items() if not host.drained}
-        return bool(added or in_use & self._parts.hosts.drained)
+        return bool(added or in_use & self.hosts.drained)
 
     def _carry_out(self, result: Plan, snapshot: Snapshot, settings: Settings) -> None:
-        live, fleet = settings.autoscale == "live", self._parts.fleet
-        self._memory = result.state
-        for launch in result.launches if live else ():
-            self._launcher.begin(launch, settings)
-        for runner, reason in result.retirements:
-            if live or runner.kind is Kind.EPHEMERAL:  # leaving `live` does not stop clean-up
-                self._supervisor.retire(runner, reason)
-        heard = all(host.heartbeat_at or host.problem for host in snapshot.hosts.values())
-        if settings.autoscale != "off" and heard:
-            for decision in self._journal.news(result, snapshot.directory, snapshot.now, not live):
-                fleet.note(decision)
-        if live and result.launches:
-            self._parts.wake.set()
+        live, self._state = settings.autoscale == "live", result.state
+        for pool, host, target, labels, reason in result.launches if live else ():
+            spec = spec_for(pool, host, target, labels, settings)
+            self.runners.launch(pool, host, spec, reason, snapshot.now, by_hand=False)
+            self.wake.set()
+        # Leaving `live` does not stop the clean-up of one-job runners.
+        wishes = [(*r, Wanted.RETIRED) for r in result.retirements if live or not r[0].is_standing]
+        wishes += [(runner, because("no-jobs"), Wanted.RESTARTED) for runner in result.restarts]
+        for runner, reason, wanted in wishes:
+            if self.runners.fleet.runners.get(runner.key) == runner:  # else it has moved on
+                self.runners.want(runner.key, wanted, reason)
 
-    def _start_chores(self, settings: Settings) -> None:
-        parts = self._parts
-        if parts.github.configured:
-            self._groups.keep_fresh()
-            self._auditor.keep_fresh()
-            if settings.autoscale == "live":
-                self._packages.keep_fresh()
-        parts.backoffs.forget_old(parts.clock.now())
-        if not parts.fleet.saved:
-            parts.chores.start("flush", "Saving the runners", parts.fleet.flush)
+    def _keep_fresh(self) -> None:
+        if self._github.configured:
+            for source in (self._groups, self._registrations, self._packages):
+                source.keep_fresh(self._queue)
+        if self.runners.fleet.unsaved or self._state.grown_at != self._store.grown_at:
+            self._queue.ensure(Task("save", "saving the runners", self._save, longest_retry=15))
+
+    async def _save(self) -> None:
+        await self._store.save_growth(self._state.grown_at)
+        await self.runners.fleet.flush()
+
+    def _on_event(self, runner: Runner, event: Event) -> None:
+        if event.reason.code == "deprecated":
+            self._packages.expire(runner.host)
+
+    def _ask_for_unknown_jobs(self) -> None:
+        """Have the poller look, once for each job that a runner took and no webhook told of."""
+        patience = WEBHOOK_PATIENCE if self._settings.credentials.webhook_secret else 0
+        overdue = {
+            (runner.key, runner.last_job_at): runner.target
+            for runner in self.runners.fleet.runners.values()
+            if runner.job_is_unknown and self._clock.now() >= (runner.last_job_at or 0) + patience
+        }
+        for target in {overdue[key] for key in overdue.keys() - self._asked}:
+            for repo in self._demand.repos.directory.repos_of(target):
+                if target.scope == "repo" or repo.id in self._demand.work.by_repo:
+                    self._demand.requests.poll(repo.id)
+        self._asked = set(overdue)
 
     def _time_to_next_pass(self) -> float:
-        ours = any(r.kind is Kind.EPHEMERAL for r in self.snapshot.runners)
-        tick = BUSY_TICK if ours else TICK
-        review_at = self.plan.review_at
-        return tick if review_at is None else min(tick, max(0, review_at - self._parts.clock.now()))
+        settled = all(r.is_standing and not r.failures for r in self.snapshot.runners)
+        tick, review_at = TICK if settled else BUSY_TICK, self.plan.review_at
+        return tick if review_at is None else min(tick, max(0, review_at - self._clock.now()))
 
     def _follow_the_clock(self) -> None:
         """When the wall clock jumps, move every timer with it, so that none fires or stalls."""
-        parts = self._parts
-        offset = parts.clock.now() - parts.clock.monotonic()
+        offset = self._clock.now() - self._clock.monotonic()
         jump, self._clock_offset = offset - self._clock_offset, offset
-        if abs(jump) < CLOCK_JUMP:
-            return
-        log.warning("the clock jumped by %+.0f s", jump)
-        parts.backoffs.shift(jump)
-        parts.fleet.shift(jump)
-        self._memory = self._memory.shifted(jump)
-        for link in parts.hosts.links.values():
-            link.shift(jump)
+        if abs(jump) >= CLOCK_JUMP:
+            log.warning("the clock jumped by %+.0f s", jump)
+            self._state = self._state.shifted(jump)
+            self.runners.shift(jump)
+            for monitor in self.hosts.monitors.values():
+                monitor.shift(jump)

@@ -1,6 +1,5 @@
 """`[pools.NAME]`: a label set, the repos that it serves and the hosts that it may use."""
 
-import hashlib
 import re
 from datetime import datetime, time, timedelta
 from functools import cached_property
@@ -10,6 +9,7 @@ from zoneinfo import ZoneInfo
 from pydantic import AfterValidator, Field, model_validator
 
 from app.model.directory import Scope
+from app.model.spec import Trust
 from app.settings.fields import (
     Choice,
     Count,
@@ -127,12 +127,8 @@ class Pool(Section):
         return self.lifecycle == "persistent"
 
     @cached_property
-    def recipe(self) -> str:
-        """A digest of what a runner is given at its start, which tells when one is outdated."""
-        given = (self.repos, self.events, self.allow_public, self.allow_forks, self.env)
-        return hashlib.sha256(repr((given, self.scope, self.runner_group)).encode()).hexdigest()[
-            :12
-        ]
+    def trust(self) -> Trust:
+        return Trust(self.repos, self.events, self.allow_public, self.allow_forks)
 
     @cached_property
     def _repo_pattern(self) -> re.Pattern[str]:

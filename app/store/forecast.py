@@ -4,7 +4,8 @@ import json
 import sqlite3
 from collections.abc import Mapping, Sequence
 
-from app.model.runner import Kind, State
+from app.model.runner import State
+from app.model.spec import Kind
 from app.store.database import Database
 
 Expected = tuple[int, str | None, int]  # a repo's id, a pool and a peak

@@ -1,10 +1,8 @@
-"""Long reads of the past, streamed on a connection of the caller's own, and backups."""
+"""Long reads of the past, streamed on a connection of the caller's own."""
 
 import json
 import sqlite3
-import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import closing
 from dataclasses import asdict
 from functools import lru_cache
 from pathlib import Path
@@ -13,7 +11,8 @@ from typing import Any, NamedTuple
 from app.model.directory import Repo, Target
 from app.model.job import Job
 from app.model.labels import Labels
-from app.model.runner import Kind, Runner, State
+from app.model.runner import Runner, State
+from app.model.spec import Kind, RunnerSpec
 from app.store.database import Database, reading
 
 Connection = sqlite3.Connection  # as `reading` gives it
@@ -88,11 +87,11 @@ def lasting_runners(connection: sqlite3.Connection) -> list[tuple[str, Runner]]:
 def _runner(row: sqlite3.Row) -> Runner:
     return Runner(
         name=row["name"],
-        kind=Kind(row["kind"]),
         pool=row["pool"],
         host=row["host"],
-        target=Target(row["scope"], row["target_id"]),
-        labels=_labels(row["labels"]),
+        spec=RunnerSpec(
+            Kind(row["kind"]), Target(row["scope"], row["target_id"]), _labels(row["labels"])
+        ),
         state=State(row["state"]),
         created_at=row["created_at"],
         state_since=row["state_since"],
@@ -140,14 +139,3 @@ async def import_history(
         )
         await connection.executemany("REPLACE INTO queue_samples VALUES (?, ?, ?)", queue)
         await connection.execute("REPLACE INTO second_runners VALUES (?, ?)", second_runner)
-
-
-def back_up(path: Path, destination: Path) -> None:
-    """A copy of one instant, which appears whole or not at all, for its owner's eyes only."""
-    with tempfile.TemporaryDirectory(dir=destination.parent, prefix=".stablehand-") as folder:
-        draft = Path(folder, "copy")
-        draft.touch(mode=0o600)
-        with reading(path) as source, closing(sqlite3.connect(draft)) as copy:
-            source.backup(copy)
-            copy.execute("PRAGMA journal_mode = DELETE")  # so that it is one file, even when read
-        draft.rename(destination)

@@ -1,6 +1,6 @@
 """A second copy of each persistent runner's row, in a file of its own.
 
-A runner without a row is a stray, and is removed with its folder. These copies keep a database that
+A runner without a row is removed with its folder. These copies keep a database that
 was restored, or begun afresh, from costing a fleet its caches.
 """
 
@@ -8,12 +8,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from pydantic import TypeAdapter, ValidationError
-
-from app.model.runner import Kind, Runner
+from app.model.runner import Runner
+from app.model.spec import Kind
 from app.store.database import StoreError
-
-_RUNNER = TypeAdapter(Runner)
+from app.store.runner_records import dump, parse
 
 
 class Spares:
@@ -23,8 +21,8 @@ class Spares:
 
     def load(self) -> Iterator[Runner]:
         for path in self._folder.glob("*.json"):
-            with suppress(OSError, ValidationError):  # the database has it too
-                runner = _RUNNER.validate_json(path.read_bytes())
+            with suppress(OSError, ValueError, KeyError, TypeError):  # the database has it too
+                runner = parse(path.read_text("utf-8"))
                 self._keys.add(runner.key)
                 yield runner
 
@@ -47,7 +45,7 @@ class Spares:
     def _save(self, key: str, runner: Runner | None) -> None:
         path, draft = self._folder / f"{key}.json", self._folder / "draft"
         if runner:
-            draft.write_bytes(_RUNNER.dump_json(runner))
+            draft.write_text(dump(runner), "utf-8")
             draft.replace(path)
             self._keys.add(key)
         else:

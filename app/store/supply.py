@@ -1,7 +1,5 @@
-"""Runners, drains, cooldowns, decisions and the samples of each minute."""
+"""Drains, cooldowns, decisions and the samples of each minute."""
 
-import asyncio
-import json
 import sqlite3
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, astuple
@@ -10,15 +8,8 @@ from typing import Any
 from app.model.decision import Decision
 from app.model.directory import Target
 from app.model.host import Reading
-from app.model.runner import Kind, Runner, State
 from app.store.database import Database
-from app.store.spares import Spares
 
-_PUT_RUNNER = """
-    REPLACE INTO runners VALUES (
-        :key, :name, :kind, :pool, :host, :scope, :target_id, :labels, :state, :created_at,
-        :state_since, :github_id, :job_id, :last_job_at, :draining, :leaving, :recipe, :folder
-    )"""
 _PUT_SAMPLE = """
     INSERT INTO host_samples VALUES (
         :host, :at, :jobs, :cores, :load, :free_disk, :pressure, :memory_free_percent,
@@ -28,39 +19,30 @@ _DECISION_COLUMNS = "at, verb, pool, host, target, reason, dry_run, by_hand"
 _AGEING = {"decisions": "at", "host_samples": "at", "queue_samples": "at", "growth": "grown_at"}
 
 
+Growth = Mapping[tuple[str, Target], float]  # when each paced pool last grew for a target
+
+
 class SupplyStore:
     def __init__(self, database: Database) -> None:
+        self.grown_at: Growth = {}  # as stored
         self._database = database
-        self._spares = Spares(database.path.with_name("persistent"))
 
-    async def runners(self) -> list[Runner]:
-        """A spare copy is written first, so it is never the older one."""
-        stored = map(_runner, await self._database.read("SELECT * FROM runners"))
-        return list({runner.key: runner for runner in (*stored, *self._spares.load())}.values())
-
-    async def growth(self) -> dict[tuple[str, Target], float]:
+    async def load_growth(self) -> None:
         rows = await self._database.read("SELECT pool, scope, target_id, grown_at FROM growth")
-        return {(pool, Target(scope, id)): at for pool, scope, id, at in rows}
+        self.grown_at = {(pool, Target(scope, id)): at for pool, scope, id, at in rows}
 
-    async def save(
-        self,
-        runners: Mapping[str, Runner | None],
-        decisions: Iterable[Decision],
-        growth: Mapping[tuple[str, Target], float],
-    ) -> None:
-        """One transaction. `runners` is by key, with None for each that is gone."""
-        if persistent := self._spares.among(runners):
-            await asyncio.to_thread(self._spares.save, persistent)
+    async def save_growth(self, grown_at: Growth) -> None:
+        if grown_at != self.grown_at:
+            rows = [(pool, *target, at) for (pool, target), at in grown_at.items()]
+            async with self._database.transaction() as db:
+                await db.execute("DELETE FROM growth")
+                await db.executemany("INSERT INTO growth VALUES (?, ?, ?, ?)", rows)
+            self.grown_at = grown_at
+
+    async def add_decisions(self, decisions: Iterable[Decision]) -> None:
+        sql = f"INSERT INTO decisions ({_DECISION_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
         async with self._database.transaction() as db:
-            if present := [_row(runner) for runner in runners.values() if runner]:
-                await db.executemany(_PUT_RUNNER, present)
-            if gone := [[key] for key, runner in runners.items() if runner is None]:
-                await db.executemany("DELETE FROM runners WHERE key = ?", gone)
-            if rows := [astuple(decision) for decision in decisions]:
-                sql = f"INSERT INTO decisions ({_DECISION_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
-                await db.executemany(sql, rows)
-            if grown := [(pool, *target, at) for (pool, target), at in growth.items()]:
-                await db.executemany("REPLACE INTO growth VALUES (?, ?, ?, ?)", grown)
+            await db.executemany(sql, [astuple(decision) for decision in decisions])
 
     async def decisions(self, limit: int) -> list[Decision]:
         """Newest first."""
@@ -98,21 +80,6 @@ class SupplyStore:
             sql = f"DELETE FROM {table} WHERE rowid IN ({old})"
             removed += await self._database.write(sql, [before, limit])
         return removed
-
-
-def _row(runner: Runner) -> dict[str, Any]:
-    scope, target_id = runner.target
-    stored = {"scope": scope, "target_id": target_id, "labels": json.dumps(runner.labels)}
-    return asdict(runner) | stored | {"key": runner.key}
-
-
-def _runner(row: sqlite3.Row) -> Runner:
-    fields = _with_flags(row, "draining", "leaving")
-    del fields["key"]
-    fields["target"] = Target(fields.pop("scope"), fields.pop("target_id"))
-    fields |= {"kind": Kind(row["kind"]), "state": State(row["state"])}
-    fields["labels"] = tuple(json.loads(row["labels"]))
-    return Runner(**fields)
 
 
 def _with_flags(row: sqlite3.Row, *flags: str) -> dict[str, Any]:

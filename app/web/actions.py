@@ -1,9 +1,15 @@
 """What a person can ask for, the same through a form as through the API."""
 
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Literal
+
 from pydantic import BaseModel, ConfigDict, JsonValue
 
+from app.model.reason import Reason
 from app.model.runner import Runner
 from app.settings.describe import as_text
+from app.status.wording import describe
 from app.web.services import Services
 
 
@@ -23,18 +29,20 @@ async def add_runner(services: Services, new: NewRunner) -> tuple[Runner, str]:
 
 async def change_runner(services: Services, key: str, verb: str) -> str:
     controls = services.scaler.controls
-    verbs = {
+    verbs: dict[str, Callable[[str], Awaitable[Reason]]] = {
         "drain": controls.drain_runner,
         "resume": controls.resume_runner,
         "remove": controls.remove_runner,
+        "kill": partial(controls.remove_runner, force=True),
     }
-    return await verbs[verb](key)
+    return describe(await verbs[verb](key))
 
 
 async def change_host(services: Services, name: str, verb: str) -> str:
-    controls = services.scaler.controls
-    verbs = {"drain": controls.drain_host, "resume": controls.resume_host}
-    return await verbs[verb](name)
+    change: Literal["drain", "resume"] = "drain" if verb == "drain" else "resume"
+    reason = await services.scaler.controls.change_host(name, change)
+    services.journal.host_changed(name, change, reason)
+    return describe(reason)
 
 
 async def store_setting(services: Services, key: str, value: JsonValue) -> str:

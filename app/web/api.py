@@ -84,10 +84,16 @@ async def add_runner(request: web.Request) -> web.Response:
     return json_reply({"message": message, "runner": fleet.runner_view(services, runner)}, 201)
 
 
+class Removal(BaseModel):
+    force: bool = False
+
+
 @routes.delete("/api/v1/runners/{key:[^/]+}")
 @routes.post("/api/v1/runners/{key:[^/]+}/{verb:drain|resume}")
 async def change_runner(request: web.Request) -> web.Response:
     key, verb = request.match_info["key"], request.match_info.get("verb", "remove")
+    if verb == "remove" and parsed(request.query, Removal).force:
+        verb = "kill"
     return json_reply({"message": await actions.change_runner(request.app[SERVICES], key, verb)})
 
 
@@ -107,7 +113,7 @@ async def change_host(request: web.Request) -> web.Response:
 @routes.get("/api/v1/decisions")
 async def decisions(request: web.Request) -> web.Response:
     limit = parsed(request.query, DecisionQuery).limit
-    return json_reply({"decisions": await request.app[SERVICES].supply.decisions(limit)})
+    return json_reply({"decisions": await request.app[SERVICES].journal.latest(limit)})
 
 
 @routes.get("/api/v1/github")

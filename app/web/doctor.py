@@ -3,9 +3,10 @@
 from aiohttp import web
 from pydantic import BaseModel
 
-from app.scaler.errors import Refused
+from app.scaler.controls import Refused
 from app.status import doctor
 from app.status.doctor import Finding
+from app.status.wording import describe, explain
 from app.web.inputs import json_of
 from app.web.render import json_reply, page
 from app.web.services import SERVICES, Services
@@ -32,12 +33,11 @@ async def doctor_api(request: web.Request) -> web.Response:
 async def try_launch(request: web.Request) -> web.Response:
     pool = (await json_of(request, _Launch)).pool
     try:
-        finding = Finding(
-            "launch", "ok", await request.app[SERVICES].scaler.controls.try_launch(pool)
-        )
+        worked = await request.app[SERVICES].scaler.controls.try_launch(pool)
+        finding = Finding("launch", "ok", describe(worked))
     except Refused as refusal:
         fix = "`stablehand hosts` shows each host's state, and a failed runner's last output."
-        finding = Finding("launch", "problem", str(refusal), fix)
+        finding = Finding("launch", "problem", explain(refusal.reason), fix)
     return json_reply({"findings": [finding]})
 
 

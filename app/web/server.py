@@ -8,9 +8,10 @@ from aiohttp.typedefs import Handler
 from cachetools import TTLCache
 from yarl import URL
 
-from app.scaler.errors import Refused, Unknown
+from app.scaler.controls import Refused, Unknown
 from app.settings import SettingsError
 from app.settings.live import UnknownSetting
+from app.status.wording import explain
 from app.store.database import StoreError
 from app.web import api, capacity, doctor, events, metrics, setup, signin
 from app.web.access import ACCESS, Access
@@ -87,10 +88,10 @@ async def _serve(request: web.Request, handler: Handler) -> web.StreamResponse:
         return response
     except (web.RequestPayloadError, ConnectionError):
         return _failure(request, 400, "The request's body could not be read.")
-    except (Unknown, UnknownSetting) as error:
+    except UnknownSetting as error:
         return _failure(request, 404, str(error))
     except Refused as error:
-        return _failure(request, 409, str(error))
+        return _failure(request, 404 if isinstance(error, Unknown) else 409, explain(error.reason))
     except SettingsError as error:
         return _failure(request, 400, str(error))
     except StoreError as error:

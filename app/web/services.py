@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from app.job_hooks.service import AdmissionService
     from app.scaler.scaler import Scaler
     from app.settings.live import LiveSettings
+    from app.status.journal import Journal
     from app.store.database import Database
     from app.store.supply import SupplyStore
 
@@ -33,6 +34,7 @@ class Services:
     supply: SupplyStore
     github: GitHub
     scaler: Scaler
+    journal: Journal
     admission: AdmissionService
     advisor: Advisor
     stalled: Callable[[], list[str]]  # names of the loops that have stopped making progress

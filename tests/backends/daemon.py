@@ -10,8 +10,9 @@ import pwd
 import signal
 import sys
 
-from app.backends.base import BackendContext, BackendError
-from app.backends.process import ProcessBackend
+import app.backends.process  # noqa: F401
+from app.backends.registry import open_backend
+from app.scaler.hosts.backend import BackendError, HostConfig
 
 STEPS = {"os.mkdir", "os.rename", "os.chmod", "os.remove", "os.rmdir", "subprocess.Popen"}
 
@@ -60,12 +61,11 @@ def _main(pipe, settings, install_id, hooks_dir, user):
         os.initgroups(user, account.pw_gid)
         os.setgid(account.pw_gid)
         os.setuid(account.pw_uid)
-    context = BackendContext("local", lambda: settings, install_id, hooks_dir, lambda: None)
-    asyncio.run(_serve(pipe, context))
+    asyncio.run(_serve(pipe, HostConfig.of("local", settings, install_id), hooks_dir))
 
 
-async def _serve(pipe, context):
-    async with ProcessBackend(context) as backend:
+async def _serve(pipe, config, hooks_dir):
+    async with open_backend(config, hooks_dir) as backend:
         backend.die_at_step = _die_at_step
         while True:
             method, arguments = await asyncio.to_thread(pipe.recv)

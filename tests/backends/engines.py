@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from app.backends.base import BackendContext, LaunchSpec, Release
 from app.backends.container.launch import LISTENER
-from app.backends.registry import backend_for
 from app.model.host import Platform
+from app.model.instance import LaunchSpec, Release
 from app.settings import Settings
+from tests.backends.wire import wired
 from tests.engines.apiserver import ApiServer
 from tests.engines.kubelet import Kubelet
 from tests.engines.podman import Podman
@@ -65,9 +65,7 @@ class Rig:
         self.settings = Settings.model_validate(tree)
 
     def backend(self, install_id="one", changed=lambda: None):
-        return backend_for(
-            BackendContext("engine", lambda: self.settings, install_id, HOOKS, changed)
-        )
+        return wired("engine", lambda: self.settings, install_id, HOOKS, changed)
 
     def spec(self, name, **env):
         return LaunchSpec(name, {"PUPPET": name, **env}, jit_config=f"jit-of-{name}")

@@ -18,12 +18,12 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 import hooks
-from app.backends.base import BackendContext, LaunchSpec, Phase, Release
 from app.backends.machine import this_platform
 from app.backends.process import sudo_rule
-from app.backends.registry import backend_for
+from app.model.instance import LaunchSpec, Phase, Release
 from app.settings import Settings
 from tests.backends.daemon import Daemon
+from tests.backends.wire import wired
 from tests.support.needs import need, program
 from tests.support.waiting import eventually
 
@@ -93,10 +93,7 @@ class ProcessRig:
     def backend(self, install_id="one", changed=lambda: None):
         if self.daemon_user:
             return self.daemon(install_id)
-        context = BackendContext(
-            "local", lambda: self._own(install_id), install_id, self.hooks, changed
-        )
-        return backend_for(context)
+        return wired("local", lambda: self._own(install_id), install_id, self.hooks, changed)
 
     def daemon(self, install_id="one"):
         return Daemon(self._own(install_id), install_id, self.hooks, self.daemon_user)

@@ -6,7 +6,8 @@ import secrets
 
 import pytest
 
-from app.backends.base import BackendError, Phase
+from app.model.instance import Phase
+from app.scaler.hosts.backend import BackendError
 from tests.backends.engines import ON_KUBERNETES, ON_PODMAN
 from tests.backends.processes import instance, reaches
 from tests.support.waiting import eventually

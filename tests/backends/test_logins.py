@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from app.backends.base import BackendError
 from app.backends.container.docker.logins import login_for
+from app.scaler.hosts.backend import BackendError
 
 HELPER = """#!/bin/sh
 read -r server

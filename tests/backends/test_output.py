@@ -1,5 +1,5 @@
-from app.backends.base import Phase
 from app.backends.output import Progress, tail
+from app.model.instance import Phase
 
 CONNECTED = "\n\x1b[32m√\x1b[0m Connected to GitHub\n\nCurrent runner version: '2.336.0'\n"
 LISTENING = "2026-01-02 03:04:05Z: Listening for Jobs\r\n"

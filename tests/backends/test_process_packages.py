@@ -9,8 +9,8 @@ from dataclasses import replace
 import pytest
 from aiohttp import web
 
-from app.backends.base import BackendError
 from app.backends.process import download
+from app.scaler.hosts.backend import BackendError
 from tests.backends.processes import PUPPET, archive_of, finish
 from tests.support.needs import program
 from tests.support.waiting import eventually

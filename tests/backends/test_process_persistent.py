@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from app.backends.base import BackendError, LaunchSpec, Phase, Registration, Release
 from app.backends.machine import runner_processes, this_platform
 from app.backends.process import foreign, runner
+from app.model.instance import LaunchSpec, Phase, Registration, Release
+from app.scaler.hosts.backend import BackendError
 from app.simulator import Simulator
 from tests.backends.processes import PUPPET, instance, reaches
 from tests.support.needs import need, program
@@ -36,7 +37,7 @@ def run_by_hand(rig, folder, name, verb, wrapper=()):
 async def test_registering_passes_the_token_in_the_environment_alone(process):
     async with process.prepared() as backend:
         await backend.start(process.spec("a", jit_config=None, registration=WEB))
-        (folder,) = await backend.runner_folders()
+        (folder,) = (Path(one.folder) for one in await backend.instances())
         assert "t0ken" not in await process.ask("a", "env")
     assert (folder / ".runner").read_text() == (
         f"t0ken --unattended --replace --url {WEB.url} --name a "
@@ -152,15 +153,15 @@ async def test_folders_are_adopted_as_people_have_them_and_a_bad_one_hides_no_ot
     literal = register_by_hand(process.folder / "old [2]")
     process.configure(trust_jobs=False, runner_dirs=[fleet / "*", literal, fleet / "typo"])
     async with process.backend() as backend:
-        found = await backend.adopted()
-        assert await backend.runner_folders() == [one.folder for one in found]
-    assert [(one.folder.name, one.name, one.github_id, one.github_url) for one in found] == [
+        adoptions = await backend.adopted()
+    found = adoptions.runners
+    assert [(Path(one.folder).name, one.name, one.github_id, one.github_url) for one in found] == [
         ("a", "mini", 7, WEB.url),
         ("b", "été", 8, WEB.url),
         ("c", "new", 9, WEB.url),
         ("old [2]", "mini", 7, WEB.url),
     ]
-    named = {Path(problem.partition(": ")[0]).name for problem in backend.adoption_problems}
+    named = {Path(problem.partition(": ")[0]).name for problem in adoptions.problems}
     assert named == {"no-url", "torn", "pipe", "typo"}
 
 
@@ -190,7 +191,7 @@ async def test_only_jobs_of_runners_that_are_neither_ours_nor_adopted_are_foreig
     async with process.prepared() as backend:
         await backend.start(process.spec("ours"))
         await process.start_worker("ours")
-        states = [(one.listening, one.working) for one in await backend.adopted()]
+        states = [(one.listening, one.working) for one in (await backend.adopted()).runners]
         assert states == [(True, True), (True, False), (False, False)]
         assert (await backend.report()).foreign_jobs == 1
         process.configure(count_foreign_jobs=False)

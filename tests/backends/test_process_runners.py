@@ -6,8 +6,9 @@ import subprocess
 import psutil
 import pytest
 
-from app.backends.base import BackendError, Phase
 from app.backends.process import runner, tools, transcript
+from app.model.instance import Phase
+from app.scaler.hosts.backend import BackendError
 from tests.backends.processes import STAMP, finish, instance, reaches
 from tests.support.waiting import eventually
 

@@ -6,8 +6,9 @@ import subprocess
 import psutil
 import pytest
 
-from app.backends.base import BackendError, Phase, Registration
 from app.backends.process import job_user_problems
+from app.model.instance import Phase, Registration
+from app.scaler.hosts.backend import BackendError, HostConfig
 from tests.backends.processes import finish, reaches, rig_for, sudoers
 from tests.support.needs import need, program
 from tests.support.waiting import eventually
@@ -156,7 +157,8 @@ async def test_an_unfit_user_or_root_is_named(root_daemon, users):
     async def problem(**host):
         root_daemon.configure(**host)
         settings = root_daemon.settings
-        return " ".join(await job_user_problems(settings, settings.hosts["local"]))
+        config = HostConfig.of("local", settings, "one")
+        return " ".join(await job_user_problems(config.secrets, config.host))
 
     above = root_daemon.root.parent
     assert await problem() == ""

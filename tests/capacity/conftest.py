@@ -2,7 +2,7 @@ import json
 from contextlib import AsyncExitStack
 
 import pytest
-import tomli_w
+import tomlkit
 
 from app.capacity.advisor import Advisor
 from app.demand import Demand
@@ -24,7 +24,7 @@ class Site:
         self.clock = VirtualClock(MONDAY)
         host = {"root": "runners", "trust_jobs": True, "ceiling": 1}
         config = {"state_dir": "state", "hosts": {"local": host}, "pools": {"ci": {}}}
-        self.config.write_text(tomli_w.dumps(config))
+        self.config.write_text(tomlkit.dumps(config))
 
     async def open(self, exits):
         (self.folder / "state").mkdir()
@@ -50,7 +50,7 @@ class Site:
     async def has_runner(self, name, created_at, kind="adopted"):
         await self.database.write(
             "INSERT INTO runners (key, name, kind, host, scope, target_id, labels, state, "
-            "created_at, state_since, draining, leaving, recipe) "
+            "created_at, state_since, draining, leaving, record) "
             "VALUES (?, ?, ?, 'local', 'repo', 1, '[\"self-hosted\"]', 'idle', ?, 0, 0, 0, '')",
             [name, name, kind, created_at],
         )

@@ -6,7 +6,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from app.advisor import service as advisor_module
+from app.capacity import advisor as advisor_module
 from app.capacity.child import ChildFailed, in_child
 from app.capacity.forecast.model import Score
 from app.capacity.work import DAY, HOUR, WEEK, Line

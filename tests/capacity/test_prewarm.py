@@ -8,7 +8,8 @@ from app.capacity.work import HOUR, Line
 from app.model.directory import Installation, Repo, RepoDirectory, Target
 from app.model.host import HostReport, HostState, Reading
 from app.model.job import Job, Status
-from app.model.runner import Kind, Runner, State
+from app.model.runner import Runner, State, Wanted
+from app.model.spec import Kind, RunnerSpec
 from app.planner import plan
 from app.planner.snapshot import PlannerState, Snapshot
 from app.status.wording import describe
@@ -16,7 +17,9 @@ from tests.capacity.builders import LINE, MONDAY, settings_with
 
 TARGET = Target("repo", 1)
 LABELS = ("self-hosted", "Linux", "X64")
-RUNNER = Runner("one", Kind.PERSISTENT, "ci", "local", TARGET, LABELS, State.IDLE, MONDAY, MONDAY)
+RUNNER = Runner(
+    "one", "ci", "local", RunnerSpec(Kind.PERSISTENT, TARGET, LABELS), State.IDLE, MONDAY, MONDAY
+)
 JOB = Job(1, 1, 1, "test", LABELS, Status.QUEUED, MONDAY)
 WINDOW = Prediction(MONDAY + 1800, LINE, peak=3, weeks=3)
 
@@ -87,7 +90,7 @@ GUARDS = {
     "No host has": Case(host=HostState(HostReport(reading=Reading(free_disk=1)))),
     "headroom": Case(host=HostState(drained=True)),
     "its first": Case(runners=()),
-    "no runner that stays": Case(runners=(replace(RUNNER, draining=True),)),
+    "no runner that stays": Case(runners=(replace(RUNNER, wanted=Wanted.DRAINED),)),
     "No pool may": Case(private=False),
 }
 

@@ -10,7 +10,8 @@ from app.capacity.whatif.backlog import Backlog
 from app.capacity.whatif.service import Trace
 from app.capacity.work import DAY, HOUR, Work
 from app.model.directory import Target
-from app.model.runner import Kind, Runner, State
+from app.model.runner import Runner, State
+from app.model.spec import Kind, RunnerSpec
 from tests.capacity.builders import MONDAY, outcome_of, settings_with, total, weekly_scores
 from tests.support.needs import corpus
 
@@ -24,7 +25,9 @@ def jobs(count, duration=100, at=0, repo="acme/app", labels=LABELS):
 
 def adopted(repo):
     target = Target("repo", 77)
-    return repo, Runner("mini", Kind.ADOPTED, None, "local", target, LABELS, State.BUSY, 0, 0)
+    return repo, Runner(
+        "mini", None, "local", RunnerSpec(Kind.ADOPTED, target, LABELS), State.BUSY, 0, 0
+    )
 
 
 @pytest.fixture(scope="module")

@@ -6,12 +6,15 @@ from app.capacity.forecast.prewarm import Prewarmer
 from app.capacity.report import report
 from app.capacity.work import DAY, HOUR, Line
 from app.model.directory import RepoDirectory, Target
-from app.model.runner import Kind, Runner, State
+from app.model.runner import Runner, State
+from app.model.spec import Kind, RunnerSpec
 from app.planner.snapshot import Snapshot
 from tests.capacity.builders import MONDAY, series_of, settings_with
 
 NOW = MONDAY + 2 * DAY
-ADOPTED = Runner("mini", Kind.ADOPTED, None, "local", Target("repo", 0), ("a",), State.IDLE, 0, 0)
+ADOPTED = Runner(
+    "mini", None, "local", RunnerSpec(Kind.ADOPTED, Target("repo", 0), ("a",)), State.IDLE, 0, 0
+)
 
 
 def report_on(at_once, pool=None, runners=()):

@@ -65,7 +65,7 @@ async def test_a_stalled_plan_shows_in_health_and_does_not_override_a_drain(hurr
         go_on.set()
         await hurried.until_cause(job, "host-down")
         await eventually(lambda: health_is(200))
-        assert "launch" not in [d.verb for d in await hurried.services.supply.decisions(9)]
+        assert "launch" not in [d.verb for d in await hurried.services.journal.latest(9)]
 
 
 async def test_a_runner_without_a_row_keeps_its_job_and_its_slot(hurried):

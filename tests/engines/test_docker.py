@@ -7,10 +7,11 @@ from dataclasses import replace
 import pytest
 from aiodocker import DockerError
 
-from app.backends.base import BackendError, Phase
 from app.backends.container.docker import configs, engine_at, images
 from app.backends.container.launch import LISTENER, OFFICIAL_IMAGE
 from app.model.host import Reading
+from app.model.instance import Phase
+from app.scaler.hosts.backend import BackendError
 from tests.backends.engines import HOOKS, ON_PODMAN, PUPPET
 from tests.engines.network import Relay, make_certificate, server_tls
 from tests.engines.registry import layer

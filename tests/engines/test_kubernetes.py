@@ -5,9 +5,10 @@ import tomllib
 
 import pytest
 
-from app.backends.base import BackendError, Instance, Phase
 from app.backends.container.kubernetes import backend as backend_module
 from app.backends.container.kubernetes import watch
+from app.model.instance import Instance, Phase
+from app.scaler.hosts.backend import BackendError
 from app.settings import Settings
 from tests.backends.engines import ON_KUBERNETES
 from tests.engines.apiserver import DEPLOY, NAMESPACE, RUNNERS, collection_of, shipped

@@ -8,7 +8,7 @@ import pytest
 import yaml
 from aiohttp import web
 
-from app.backends.base import BackendError
+from app.scaler.hosts.backend import BackendError
 from tests.backends.engines import Rig
 from tests.engines.network import make_certificate, server_tls
 

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from app.backends.base import BackendError
+from app.scaler.hosts.backend import BackendError
 from tests.support.waiting import eventually
 
 

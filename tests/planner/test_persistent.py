@@ -4,9 +4,9 @@ import pytest
 
 from app.model.directory import Certainty
 from app.model.job import Status
-from app.model.runner import State
+from app.model.runner import State, Wanted
 from app.planner.snapshot import PlannerState
-from app.status.wording import next_step
+from app.status.wording import describe, next_step
 from tests.planner.world import DAY, HOUR, ORG, World
 
 PERSISTENT = {"lifecycle": "persistent"}
@@ -157,8 +157,9 @@ def test_a_trimmed_repo_gets_a_first_runner_only_if_the_pool_says_so():
 def test_neither_an_ephemeral_runner_nor_a_leaving_one_is_a_repos_first():
     world = World(pools={"build": PERSISTENT, "lint": {"labels": ["lint"]}})
     world.runner(State.BUSY, "lint")
-    world.runner(State.BUSY, leaving=True)
-    assert (world.why(world.queue(ago=600)).cause, world.plan().launches) == ("unserved", [])
+    world.runner(State.BUSY, wanted=Wanted.REMOVED)
+    assert "is being removed" in describe(world.why(world.queue(ago=600)).reason)
+    assert world.plan().launches == []
 
 
 def test_a_runner_without_a_registration_is_kept_but_holds_no_place():

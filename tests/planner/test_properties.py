@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from app.model.job import Status
 from app.model.labels import fits
-from app.model.runner import Kind, State
+from app.model.runner import State, Wanted
+from app.model.spec import Kind
 from app.status.wording import describe, next_step
 from tests.planner.world import World
 
@@ -45,7 +46,11 @@ def worlds(draw, lifecycles=("ephemeral", "persistent"), states=tuple(State)):
         state, pool = draw(st.sampled_from(states)), draw(st.sampled_from([*named, None]))
         persistent = pool is None or named[pool]["lifecycle"] == "persistent"
         host = "local" if persistent else draw(st.sampled_from(list(hosts)))
-        fields = {"leaving": draw(RARELY)} if pool else {"labels": tuple(draw(LABELS))}
+        fields = (
+            {"wanted": Wanted.REMOVED if draw(RARELY) else Wanted.RUNNING}
+            if pool
+            else {"labels": tuple(draw(LABELS))}
+        )
         ago = draw(st.sampled_from([0, 30, 500, 10**6]))
         world.runner(state, pool, draw(REPOS), ago=ago, host=host, **fields)
     if states and draw(RARELY):
@@ -97,7 +102,7 @@ def no_job_counts_twice(world):
 def only_idle_runners_are_retired_and_each_once(world):
     retired = [retire.runner for retire in world.plan().retirements]
     assert all(runner.state is State.IDLE for runner in retired)
-    assert len(retired) == len(set(retired))
+    assert len(retired) == len({runner.key for runner in retired})
 
 
 def every_waiting_job_has_a_cause_evidence_and_a_next_step(world):

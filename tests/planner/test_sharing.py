@@ -5,6 +5,7 @@ import pytest
 from app.model.directory import Certainty
 from app.model.reason import because
 from app.model.runner import State
+from app.model.spec import Renewal
 from app.planner.snapshot import Warm
 from app.status.wording import describe
 from tests.planner.world import HOUR, World
@@ -92,30 +93,21 @@ def test_an_idle_runner_goes_only_when_its_queue_is_known_to_be_empty(certainty)
     assert bool(world.plan().retirements) == (certainty is Certainty.COMPLETE)
 
 
-def test_a_drain_retires_idle_runners_and_spares_busy_ones():
-    world = World()
-    idle = world.runner()
-    world.runner(State.BUSY)
-    world.hosts["local"] = replace(world.hosts["local"], drained=True)
-    assert [retire.runner for retire in world.plan().retirements] == [idle]
-
-
-@pytest.mark.parametrize(("leaving", "launches"), [(False, 0), (True, 1)])
-def test_runners_that_ended_with_their_host_do_not_use_up_their_pool(leaving, launches):
+@pytest.mark.parametrize(("job_ended_at", "launches"), [(None, 0), (1.0, 1)])
+def test_runners_that_ended_with_their_host_do_not_use_up_their_pool(job_ended_at, launches):
     far = {"backend": "kubernetes", "ceiling": 2}
     world = World(hosts={"far": far}, pools={"build": {"max": 1}})
-    world.runner(State.BUSY, host="far", leaving=leaving)
+    world.runner(State.BUSY, host="far", job_id=7, job_ended_at=job_ended_at)
     world.hosts["far"] = replace(world.hosts["far"], problem="It does not answer.")
     world.queue()
     assert len(world.plan().launches) == launches
 
 
-def test_an_idle_runner_with_outdated_trust_is_replaced():
+def test_an_outdated_runner_is_no_supply():
     world = World()
-    outdated = world.runner(recipe="looser")
+    world.runner(outdated=Renewal.REPLACE)
     world.queue()
-    result = world.plan()
-    assert ([r.runner for r in result.retirements], len(result.launches)) == ([outdated], 1)
+    assert len(world.plan().launches) == 1
 
 
 @pytest.mark.parametrize(("ceiling", "lasts"), [(8, 10), (8, 200), (30, 3)])

@@ -16,7 +16,8 @@ from app.model.directory import (
 from app.model.host import HostReport, HostState, Reading
 from app.model.job import Job, Run, Status
 from app.model.labels import fits
-from app.model.runner import Kind, Runner, State
+from app.model.runner import Runner, State
+from app.model.spec import Kind, RunnerSpec
 from app.planner import Snapshot, plan
 from app.planner.snapshot import PlannerState
 from app.settings import Settings
@@ -80,9 +81,9 @@ class World:
         labels = self.settings.labels_for(config, host, platform) if config else ()
         kind = Kind(config.lifecycle) if config else Kind.ADOPTED
         name, since = f"r{next(self._ids)}", self.now - ago
-        runner = replace(
-            Runner(name, kind, pool, host, target, labels, state, since, since), **fields
-        )
+        spec = RunnerSpec(kind, fields.pop("target", target), fields.pop("labels", labels))
+        runner = Runner(name, pool, host, spec, state, since, since)
+        runner = replace(runner, **fields)
         self.runners[name] = runner
         return runner
 
@@ -123,9 +124,8 @@ class World:
         self.state = result.state
         for pool, host, target, labels, _ in result.launches:
             kind, name = Kind(self.settings.pools[pool].lifecycle), f"r{next(self._ids)}"
-            runner = Runner(
-                name, kind, pool, host, target, labels, State.STARTING, self.now, self.now
-            )
+            spec = RunnerSpec(kind, target, labels)
+            runner = Runner(name, pool, host, spec, State.STARTING, self.now, self.now)
             self.runners[name] = runner
             self.launched.append(runner)
         for runner, _ in result.retirements:

@@ -4,16 +4,19 @@ from dataclasses import replace
 import pytest
 
 from app.model.decision import Decision
+from app.model.directory import Target
 from app.model.host import Reading
-from app.model.runner import Kind
-from app.scaler.fleet import Fleet
+from app.model.reason import because
+from app.model.runner import Event, Failure, Runner, State, Step
+from app.model.spec import Kind, RunnerSpec
 from app.store import retention
 from app.store.database import Database
+from app.store.fleet import Fleet
 from app.store.supply import SupplyStore
-from tests.scaler.test_lifecycle import RUNNER
 from tests.support.clock import VirtualClock
 
-STANDING = replace(RUNNER, name="sh-abc123-build-1", kind=Kind.PERSISTENT)
+SPEC = RunnerSpec(Kind.PERSISTENT, Target("repo", 1), ("build",))
+STANDING = Runner("sh-abc123-build-1", "build", "local", SPEC, State.IDLE, 0, 0)
 
 
 @pytest.fixture
@@ -22,25 +25,42 @@ async def database(tmp_path):
         yield database
 
 
+async def saved(database, *runners):
+    fleet = await Fleet.open(database, "abc123")
+    for runner in runners:
+        fleet.put(runner)
+    await fleet.flush()
+    return fleet
+
+
+async def test_a_runner_comes_back_whole_with_its_failures_and_events(database):
+    reason = because("with-last-words", what=because("exited-early", exit_code=1), words="Oh")
+    events = (Event(5.0, because("jobs-queued", jobs=2, repo="a/b", labels=("x",)), "launch"),)
+    runner = replace(STANDING, failures={Step.START: Failure(reason, 2, 9.0)}, events=events)
+    await saved(database, runner)
+    assert (await Fleet.open(database, "abc123")).runners == {runner.key: runner}
+
+
 async def test_a_restored_database_knows_the_persistent_runners_of_today(database, tmp_path):
-    store, removed = SupplyStore(database), replace(STANDING, name="sh-abc123-build-2")
-    used = replace(STANDING, last_job_at=500.0)
-    await store.save({r.key: r for r in (used, removed)}, [], {})
-    await store.save({removed.key: None}, [], {})
+    used, removed = replace(STANDING, last_job_at=500.0), replace(STANDING, name="sh-abc123-b-2")
+    fleet = await saved(database, used, removed)
+    fleet.drop(removed.key)
+    await fleet.flush()
     async with Database.open(tmp_path / "backup.db") as backup:
-        assert await SupplyStore(backup).runners() == [used]
+        assert (await Fleet.open(backup, "abc123")).runners == {used.key: used}
 
 
 async def test_a_copied_database_gives_another_installation_no_runners(database):
-    fleets = (Fleet(SupplyStore(database), id, [STANDING], {}) for id in ("abc123", "ffffff"))
-    assert [len(fleet.runners) for fleet in fleets] == [1, 0]
+    await saved(database, STANDING)
+    assert not (await Fleet.open(database, "ffffff")).runners
 
 
 async def test_old_rows_go_in_steps_and_only_while_the_date_is_trusted(database):
     store, clock, cutoff = SupplyStore(database), VirtualClock(), None
     times = [1.0] * (2 * retention.STEP_ROWS + 1) + [9.0]
     decisions = [Decision(at, "launch", None, None, None, "") for at in times]
-    await store.save({STANDING.key: STANDING}, decisions, {})
+    await saved(database, STANDING)
+    await store.add_decisions(decisions)
     for at in (1.0, 9.0):
         await store.add_samples(at, 0, 0, {"local": (0, Reading())})
 

@@ -22,7 +22,7 @@ from contextlib import AsyncExitStack, suppress
 
 import aiohttp
 import psutil
-import tomli_w
+import tomlkit
 
 from app.simulator import Simulator
 from tests.support.waiting import eventually
@@ -103,7 +103,7 @@ class Stable:
 
     def configure(self, **changes):
         self.config = merged(self.config, changes)
-        self.config_path.write_text(tomli_w.dumps(self.config))
+        self.config_path.write_text(tomlkit.dumps(self.config))
 
     async def start(self, **changes):
         """Start the daemon, or start it again, and wait until it answers."""

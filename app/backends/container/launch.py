@@ -3,7 +3,9 @@
 import hashlib
 import re
 
-from app.backends.base import GUARD, BackendContext, BackendError, LaunchSpec, contained
+from app.backends.base import GUARD, BackendContext, contained
+from app.model.instance import LaunchSpec
+from app.scaler.hosts.backend import BackendError
 
 OFFICIAL_IMAGE = "ghcr.io/actions/actions-runner"
 RUNNER_ROOT = "/home/runner"

@@ -5,8 +5,10 @@ import contextlib
 import time
 from collections.abc import AsyncGenerator, Callable, Collection
 
-from app.backends.base import BackendError, Instance, Phase
+from app.backends.base import BackendContext
 from app.backends.output import TAIL_CHARACTERS, Progress, tail
+from app.model.instance import Instance, Phase
+from app.scaler.hosts.backend import BackendError
 
 # Yields a log's text: all of it as it is written if asked to follow, or else its last lines.
 Reader = Callable[[bool], AsyncGenerator[str]]
@@ -17,9 +19,9 @@ RETRY_AFTER = 30.0  # seconds, for a log that could not be read
 
 
 class Tail:
-    def __init__(self, read: Reader, changed: Callable[[], None]) -> None:
+    def __init__(self, read: Reader, context: BackendContext) -> None:
         self._read = read
-        self._changed = changed
+        self._context = context
         self._progress = Progress()
         self._text = ""
         self._readable = True
@@ -36,7 +38,7 @@ class Tail:
                 await self._reopen()
         unheard = not self._readable and not self._progress.listened
         phase = Phase.LISTENING if unheard else self._progress.phase
-        return Instance(name, phase, self._progress.took_job)
+        return Instance(name, phase, self._progress.took_job, listened=self._progress.listened)
 
     async def ended(self, name: str, exit_code: int | None, epitaph: str = "") -> Instance:
         async with self._turn:
@@ -46,7 +48,8 @@ class Tail:
                 self._complete = True
         # With no log to go by, a clean exit is the sign of a job done.
         took_job = self._progress.took_job or (not self._readable and exit_code == 0)
-        return Instance(name, Phase.EXITED, took_job, exit_code, tail(f"{self._text}\n{epitaph}"))
+        output, listened = tail(f"{self._text}\n{epitaph}"), self._progress.listened
+        return Instance(name, Phase.EXITED, took_job, exit_code, output, listened=listened)
 
     def close(self) -> None:
         if self._follower:
@@ -57,7 +60,7 @@ class Tail:
         await self._catch_up()
         self._reopen_at = time.monotonic() + (REOPEN_AFTER if self._readable else RETRY_AFTER)
         if self._readable and not self._progress.took_job:
-            self._follower = asyncio.create_task(self._follow(), name="follow a runner's log")
+            self._follower = self._context.spawn(self._follow(), "follow a runner's log")
 
     async def _catch_up(self) -> None:
         try:
@@ -79,7 +82,7 @@ class Tail:
                     unfinished = rest[:TAIL_CHARACTERS]
                     before, self._progress = self._progress, self._progress.after(lines)
                     if self._progress.phase is not before.phase:
-                        self._changed()
+                        self._context.changed()
                     if self._progress.took_job:
                         return
 
@@ -87,13 +90,13 @@ class Tail:
 class Tails:
     """One for each container that exists."""
 
-    def __init__(self, changed: Callable[[], None]) -> None:
-        self._changed = changed
+    def __init__(self, context: BackendContext) -> None:
+        self._context = context
         self._tails: dict[str, Tail] = {}
 
     def of(self, container_id: str, read: Reader) -> Tail:
         if container_id not in self._tails:
-            self._tails[container_id] = Tail(read, self._changed)
+            self._tails[container_id] = Tail(read, self._context)
         return self._tails[container_id]
 
     def keep(self, container_ids: Collection[str]) -> None:

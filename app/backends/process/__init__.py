@@ -1,8 +1,7 @@
 """Runners as processes on this machine, each in a private copy of the runner package."""
 
-from app.backends.process.adoption import Adopted
 from app.backends.process.backend import ProcessBackend
 from app.backends.process.isolation import job_user_problems
 from app.backends.process.user import sudo_rule
 
-__all__ = ["Adopted", "ProcessBackend", "job_user_problems", "sudo_rule"]
+__all__ = ["ProcessBackend", "job_user_problems", "sudo_rule"]

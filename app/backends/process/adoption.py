@@ -1,25 +1,20 @@
-"""Reads the folders of hand-registered runners. It changes nothing, and trusts nothing in them."""
+"""Hand-registered runners. Their folders are never changed, and nothing in them is trusted."""
 
 import glob
 import json
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from contextlib import suppress
 from pathlib import Path
+
+import psutil
+
+from app.backends.machine import runner_processes
+from app.model.instance import Adopted
+from app.scaler.hosts.backend import BackendError
 
 MAX_FILE = 65536
 _FILES = (".runner_migrated", ".runner")  # in the order that the runner tries them
-
-
-@dataclass(frozen=True, slots=True)
-class Adopted:
-    folder: Path
-    name: str
-    github_id: int
-    github_url: str
-    created_at: float  # when it was registered
-    listening: bool = False
-    working: bool = False
 
 
 def read_folders(patterns: Iterable[Path]) -> tuple[list[Adopted], list[str]]:
@@ -38,6 +33,23 @@ def read_folders(patterns: Iterable[Path]) -> tuple[list[Adopted], list[str]]:
         except ValueError as error:
             problems.append(f"{folder}: {error}")
     return runners, problems
+
+
+def kill_runner_in(folder: Path) -> None:
+    """Its listener and worker, with the job's processes."""
+    try:
+        for found in runner_processes():
+            with suppress(psutil.NoSuchProcess):
+                if found.folder == folder:
+                    _kill_tree(psutil.Process(found.pid))
+    except psutil.AccessDenied:
+        raise BackendError(f"another user owns it; run `./svc.sh stop` in {folder}") from None
+
+
+def _kill_tree(root: psutil.Process) -> None:
+    for process in (root, *root.children(recursive=True)):
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
 
 
 def _matches(pattern: Path) -> list[Path]:
@@ -80,4 +92,4 @@ def _parse(path: Path) -> Adopted:
     number = int(str(fields["agentid"]))
     if not (name and url and (name + url).isprintable() and 0 < number < 2**63):
         raise ValueError(name)
-    return Adopted(path.parent, name, number, url, path.stat().st_mtime)
+    return Adopted(str(path.parent), name, number, url, path.stat().st_mtime)

@@ -8,19 +8,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Self
+from typing import cast
 
-from app.backends.base import (
-    BackendContext,
-    BackendError,
-    Instance,
-    LaunchSpec,
-    Registration,
-    Release,
-    contained,
-)
+from app.backends.base import BackendContext, BaseBackend, contained
 from app.backends.machine import Meter, runner_processes, this_platform
-from app.backends.process.adoption import Adopted, read_folders
+from app.backends.process.adoption import kill_runner_in, read_folders
 from app.backends.process.download import LISTENER
 from app.backends.process.environment import enforced, inherited
 from app.backends.process.foreign import ForeignJobs
@@ -32,6 +24,8 @@ from app.backends.process.tools import CACHE
 from app.backends.process.user import JobUser
 from app.backends.process.watch import Watch
 from app.model.host import HostReport
+from app.model.instance import Adoptions, Instance, LaunchSpec, Registration, Release
+from app.scaler.hosts.backend import BackendError
 from app.settings import ProcessHost
 
 log = logging.getLogger(__name__)
@@ -41,11 +35,10 @@ TIDY_INTERVAL = 3600
 _ORDERLY_EXITS = (0, 3, 4)
 
 
-class ProcessBackend:
+class ProcessBackend(BaseBackend):
     def __init__(self, context: BackendContext) -> None:
-        self.adoption_problems: list[str] = []  # as of the last call of `adopted`
-        self._context = context
-        self._state = context.settings().state_dir / "runners" / context.host
+        super().__init__(context)
+        self._state = context.config.state_dir / "runners" / context.host
         self._runners: dict[str, ManagedRunner] = {}
         self._loaded = False
         self._sites: dict[Layout, Site] = {}  # several, if `root` changes while runners live
@@ -54,22 +47,12 @@ class ProcessBackend:
         self._meter = Meter()
         self._foreign = ForeignJobs(context)
         self._watch = Watch(self._runners, context.changed)
-        self._tasks: list[asyncio.Task[None]] = []
-        self._last_host: ProcessHost = self._host
-
-    async def __aenter__(self) -> Self:
-        self._tasks = [
-            asyncio.create_task(self._watch.run(), name=f"watch {self._context.host}"),
-            asyncio.create_task(self._keep_tidy(), name=f"tidy {self._context.host}"),
-        ]
+        context.spawn(self._watch.run(), "watch runners")
+        context.spawn(self._keep_tidy(), "tidy")
         with contextlib.suppress(OSError):  # the next call will say so
             self._load()
-        return self
 
-    async def __aexit__(self, *_: object) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.wait(self._tasks)
+    async def aclose(self) -> None:
         for site in self._sites.values():
             with contextlib.suppress(OSError):
                 await site.copies.clear()
@@ -128,30 +111,30 @@ class ProcessBackend:
                     await self._remove(runner)
 
     async def halt(self, name: str) -> None:
-        """End a persistent runner's listener, and keep its folder."""
         with self._speaking():
             if runner := self._runners.get(name):
                 async with runner.turn:
                     await runner.end()
 
-    async def adopted(self) -> list[Adopted]:
+    async def adopted(self) -> Adoptions:
         with self._speaking():
             found, problems = await asyncio.to_thread(read_folders, self._host.runner_dirs)
-            self.adoption_problems = problems
             processes = await asyncio.to_thread(runner_processes) if found else []
-            seen = {(process.folder, process.is_worker) for process in processes}
-            return [
+            seen = {(str(process.folder), process.is_worker) for process in processes}
+            runners = (
                 replace(
                     one, listening=(one.folder, False) in seen, working=(one.folder, True) in seen
                 )
                 for one in found
-                if not one.folder.is_relative_to(self._layout.home)
-            ]
+                if not Path(one.folder).is_relative_to(self._layout.home)
+            )
+            return Adoptions(tuple(runners), tuple(problems))
 
-    async def runner_folders(self) -> list[Path]:
-        """Of the runners that listen all the time: persistent and adopted ones."""
-        adopted = [runner.folder for runner in await self.adopted()]
-        return [runner.folder for runner in self._runners.values() if runner.persistent] + adopted
+    async def kill_adopted(self, folder: str) -> None:
+        if all(one.folder != folder for one in (await self.adopted()).runners):
+            raise BackendError(f"{folder} holds no adopted runner")
+        with self._speaking():
+            await asyncio.to_thread(kill_runner_in, Path(folder))
 
     async def _start_new(self, spec: LaunchSpec, site: Site) -> None:
         if spec.name in self._runners:
@@ -248,14 +231,14 @@ class ProcessBackend:
     async def _usable_site(self) -> Site:
         if not self._runs_jobs:
             raise BackendError("set `run_as` or `trust_jobs` before this host starts runners")
-        await self._isolation.demand(self._context.settings(), self._host)
+        await self._isolation.demand(self._context.config.secrets, self._host)
         self._layout.build(self._context.hooks_dir)
         return await self._site(self._layout)
 
     async def _site(self, layout: Layout) -> Site:
         async with self._opening:
             if layout not in self._sites:
-                site = Site(layout, self._records, self._context.changed)
+                site = Site(layout, self._records, self._context)
                 await asyncio.to_thread(site.packages.load)
                 self._sites[layout] = site
             return self._sites[layout]
@@ -291,11 +274,7 @@ class ProcessBackend:
 
     @property
     def _host(self) -> ProcessHost:
-        """As last seen, if it has left the settings while its runners are still to be removed."""
-        host = self._context.settings().hosts.get(self._context.host)
-        if isinstance(host, ProcessHost):
-            self._last_host = host
-        return self._last_host
+        return cast("ProcessHost", self._context.config.host)
 
     @property
     def _runs_jobs(self) -> bool:

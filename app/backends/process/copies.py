@@ -5,10 +5,11 @@ import logging
 from dataclasses import dataclass
 from pathlib import Path
 
-from app.backends.base import BackendError
+from app.backends.base import BackendContext
 from app.backends.process.layout import RUNNER
 from app.backends.process.scratch import Scratch
 from app.backends.process.user import JobUser
+from app.scaler.hosts.backend import BackendError
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +24,8 @@ class Recipe:
 
 
 class Copies:
-    def __init__(self, scratch: Scratch) -> None:
+    def __init__(self, scratch: Scratch, context: BackendContext) -> None:
+        self._context = context
         self._scratch = scratch
         self._turns = asyncio.Semaphore(AT_ONCE)
         self._staged: tuple[Recipe, asyncio.Task[Path | None]] | None = None
@@ -37,7 +39,7 @@ class Copies:
         if self._staged and self._staged[0] != recipe:
             await self.clear()
         if not self._staged:
-            self._staged = recipe, asyncio.create_task(self._make_ahead(recipe), name="stage")
+            self._staged = recipe, self._context.spawn(self._make_ahead(recipe), "stage a copy")
 
     async def ready(self) -> None:
         if self._staged:

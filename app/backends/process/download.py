@@ -10,9 +10,10 @@ from pathlib import Path
 
 import aiohttp
 
-from app.backends.base import BackendError, Release
 from app.backends.process.user import run
+from app.model.instance import Release
 from app.model.units import size_text
+from app.scaler.hosts.backend import BackendError
 
 LISTENER = "bin/Runner.Listener"
 MAX_ARCHIVE = 2 * 10**9  # about ten times the real one

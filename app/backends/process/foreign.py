@@ -3,6 +3,7 @@
 import asyncio
 import math
 import time
+from pathlib import Path
 
 from app.backends.base import BackendContext
 from app.backends.machine import runner_processes
@@ -20,7 +21,7 @@ class ForeignJobs:
         self._counted_at = -math.inf
 
     async def count(self) -> int:
-        if not self._context.settings().hosts[self._context.host].count_foreign_jobs:
+        if not self._context.config.host.count_foreign_jobs:
             return 0
         if time.monotonic() - self._counted_at > LIFETIME:
             self._count = await asyncio.to_thread(self._scan)
@@ -30,9 +31,9 @@ class ForeignJobs:
     def _scan(self) -> int:
         # By folder, since a worker that starts a step briefly has a twin.
         busy = {process.folder for process in runner_processes() if process.is_worker}
-        for name, host in self._context.settings().hosts.items():
+        for name, host in self._context.config.neighbours.items():
             if busy and isinstance(host, ProcessHost):
                 home = Layout.of(host.root, name, self._context.install_id).home
                 busy = {folder for folder in busy if not folder.is_relative_to(home)}
-                busy -= {runner.folder for runner in read_folders(host.runner_dirs)[0]}
+                busy -= {Path(runner.folder) for runner in read_folders(host.runner_dirs)[0]}
         return len(busy)

@@ -8,16 +8,16 @@ from pathlib import Path
 
 import psutil
 
-from app.backends.base import BackendError
 from app.backends.process.user import JobUser, sudo_rule
-from app.settings import ProcessHost, Settings
+from app.scaler.hosts.backend import BackendError
+from app.settings import ProcessHost
 
 PASS_LIFETIME = 600
 FAILURE_LIFETIME = 5
 SUDO_TIMEOUT = 30
 
 
-async def job_user_problems(settings: Settings, host: ProcessHost) -> list[str]:
+async def job_user_problems(secrets: Sequence[Path], host: ProcessHost) -> list[str]:
     """A sentence for each, with its remedy. Without `run_as` there are none."""
     if not host.run_as:
         return []
@@ -30,7 +30,7 @@ async def job_user_problems(settings: Settings, host: ProcessHost) -> list[str]:
         return [f"`run_as` names {who}, who can read the App's key; name a separate user"]
     if user.needs_sudo and psutil.LINUX and not os.access("/proc/1/stat", os.R_OK):
         return [f"/proc hides the processes of {host.run_as}; turn off `hidepid` or `ProtectProc`"]
-    secrets, ancestors = _secrets(settings), _ancestors(host)
+    ancestors = _ancestors(host)
     paths = [*secrets, *ancestors]
     try:
         lines = await asyncio.wait_for(user.call("rights", *paths), SUDO_TIMEOUT)
@@ -49,22 +49,18 @@ class Isolation:
         self._good_until = 0.0
         self._problems: list[str] = []
 
-    async def demand(self, settings: Settings, host: ProcessHost) -> None:
+    async def demand(self, secrets: Sequence[Path], host: ProcessHost) -> None:
         if not host.run_as:
             return
         async with self._turn:
-            paths = (*_secrets(settings), *_ancestors(host))
+            paths = (*secrets, *_ancestors(host))
             facts = host.run_as, [(path, _ownership(path)) for path in paths]
             if facts != self._checked or time.monotonic() > self._good_until:
-                self._problems = await job_user_problems(settings, host)
+                self._problems = await job_user_problems(secrets, host)
                 lifetime = FAILURE_LIFETIME if self._problems else PASS_LIFETIME
                 self._checked, self._good_until = facts, time.monotonic() + lifetime
         if self._problems:
             raise BackendError("; ".join(self._problems))
-
-
-def _secrets(settings: Settings) -> list[Path]:
-    return [*settings.secret_paths, settings.token_file.with_name("read-token")]
 
 
 def _ancestors(host: ProcessHost) -> list[Path]:

@@ -7,7 +7,8 @@ or shut jobs out of it, without looking inside and without privileges.
 from dataclasses import dataclass
 from pathlib import Path
 
-from app.backends.base import GUARD, BackendError
+from app.backends.base import GUARD
+from app.scaler.hosts.backend import BackendError
 
 RUNNER = "runner"  # the folder in a runner's box
 

@@ -8,9 +8,10 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from app.backends.base import BackendError, Release
 from app.backends.process.download import checked_size, download, unpack
 from app.backends.process.scratch import Scratch
+from app.model.instance import Release
+from app.scaler.hosts.backend import BackendError
 
 log = logging.getLogger(__name__)
 

@@ -18,13 +18,14 @@ from pathlib import Path
 import psutil
 from pydantic import BaseModel
 
-from app.backends.base import BackendError, Instance, Phase
 from app.backends.machine import RunnerProcess, runner_processes
 from app.backends.machine.processes import start_time
 from app.backends.output import Progress
 from app.backends.process.layout import RUNNER, Layout
 from app.backends.process.transcript import Transcript
 from app.backends.process.user import JobUser, script
+from app.model.instance import Instance, Phase
+from app.scaler.hosts.backend import BackendError
 
 GRACE = 10  # for a listener to close its session
 UPDATE_WAIT = 60
@@ -92,17 +93,27 @@ class ManagedRunner:
 
     @property
     def instance(self) -> Instance:
+        folder = str(self.folder) if self.persistent else None
         if self.launching:
-            return Instance(self.name, Phase.STARTING)
-        progress = self._transcript.progress
-        took_job = progress.took_job or self._had_worker
-        if not self.running:
-            return Instance(self.name, Phase.EXITED, took_job, self.exit_code, self.last_lines)
+            return Instance(self.name, Phase.STARTING, folder=folder)
+        progress, exited = self._transcript.progress, not self.running
+        return Instance(
+            self.name,
+            Phase.EXITED if exited else self._live_phase(progress),
+            took_job=progress.took_job or self._had_worker,
+            exit_code=self.exit_code,
+            output=self.last_lines if exited else "",
+            listened=progress.listened,
+            jobs=progress.jobs,
+            folder=folder,
+        )
+
+    def _live_phase(self, progress: Progress) -> Phase:
         # A cancelled job's last line can be missing, and only a persistent runner lives on then.
         fresh = time.monotonic() - self._transcript.advanced_at < WORKER_DELAY
         if self._has_worker or (progress.in_job and (fresh or not self.persistent)):
-            return Instance(self.name, Phase.WORKING, took_job)
-        return Instance(self.name, Progress(progress.listened).phase, took_job)
+            return Phase.WORKING
+        return Phase.LISTENING if progress.listened else Phase.STARTING
 
     def save(self) -> None:
         self._files.mkdir(mode=0o700, exist_ok=True)

@@ -10,8 +10,8 @@ import secrets
 import shutil
 from pathlib import Path
 
-from app.backends.base import BackendError
 from app.backends.process.user import JobUser
+from app.scaler.hosts.backend import BackendError
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-from app.backends.base import BackendError, LaunchSpec
+from app.backends.base import BackendContext
 from app.backends.machine import runner_processes
 from app.backends.process.copies import Copies, Recipe
 from app.backends.process.layout import Layout
@@ -15,6 +15,8 @@ from app.backends.process.runner import LaunchRecord
 from app.backends.process.scratch import Scratch
 from app.backends.process.tools import ToolCaches
 from app.backends.process.user import JobUser
+from app.model.instance import LaunchSpec
+from app.scaler.hosts.backend import BackendError
 
 log = logging.getLogger(__name__)
 
@@ -24,13 +26,13 @@ class Site:
         self,
         layout: Layout,
         records: Callable[[], Collection[LaunchRecord]],
-        changed: Callable[[], None],
+        context: BackendContext,
     ) -> None:
         self.layout = layout
         self._records = records
         self._scratch = Scratch(layout.scratch)
-        self.packages = PackageCache(layout.packages, self._scratch, changed)
-        self.copies = Copies(self._scratch)
+        self.packages = PackageCache(layout.packages, self._scratch, context.changed)
+        self.copies = Copies(self._scratch, context)
         self._tools = ToolCaches(layout.tools, self._scratch, lambda: {r.tools for r in records()})
         self._last_keys: dict[Path, str | None] = {}
 

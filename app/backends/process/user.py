@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from app.backends.base import BackendError
 from app.backends.output import tail
+from app.scaler.hosts.backend import BackendError
 from app.settings import ProcessHost
 
 SHELL = ("/usr/bin/env", "-i", "/bin/sh", "-s")

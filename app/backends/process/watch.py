@@ -5,8 +5,8 @@ import contextlib
 import time
 from collections.abc import Callable, Mapping
 
-from app.backends.base import Phase
 from app.backends.process.runner import ManagedRunner
+from app.model.instance import Phase
 
 STARTING_INTERVAL = 0.05
 INTERVAL = 0.25  # each look costs two stat calls for a runner

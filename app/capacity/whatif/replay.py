@@ -19,7 +19,8 @@ from app.model.host import HostState
 from app.model.job import Job, Status
 from app.model.labels import Labels
 from app.model.reason import because
-from app.model.runner import Kind, Runner, State
+from app.model.runner import Runner, State
+from app.model.spec import Kind, RunnerSpec
 from app.planner import Plan, plan
 from app.planner.result import Cause, Launch
 from app.planner.snapshot import PlannerState, Snapshot
@@ -61,12 +62,12 @@ class _Replay:
     def _keep(self, runner: Runner, target_name: str) -> None:
         target = self.stage.directory.target_named(target_name)
         if target and runner.host in self.settings.hosts:
-            pool = self.settings.pools.get(runner.pool or "")
-            name, recipe = f"runner-{next(self.serial)}", pool.recipe if pool else ""
+            name, spec = (
+                f"runner-{next(self.serial)}",
+                RunnerSpec(runner.kind, target, runner.labels),
+            )
             self.runners[name] = Runner(
-                *(name, runner.kind, runner.pool, runner.host, target, runner.labels),
-                *(State.IDLE, self.now, self.now),
-                recipe=recipe,
+                name, runner.pool, runner.host, spec, State.IDLE, self.now, self.now
             )
             self.idle[name] = None
 
@@ -246,10 +247,9 @@ class _Replay:
 
     def _launch(self, launch: Launch) -> None:
         pool, name = self.settings.pools[launch.pool], f"runner-{next(self.serial)}"
+        spec = RunnerSpec(Kind(pool.lifecycle), launch.target, launch.labels)
         self.runners[name] = Runner(
-            *(name, Kind(pool.lifecycle), launch.pool, launch.host, launch.target, launch.labels),
-            *(State.STARTING, self.now, self.now),
-            recipe=pool.recipe,
+            name, launch.pool, launch.host, spec, State.STARTING, self.now, self.now
         )
         self._after(self.startup, partial(self._listen, name))
         if launch.target.scope == "repo":

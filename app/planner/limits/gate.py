@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from app.model.host import HostReport, HostState, Pressure, Reading
 from app.model.reason import Reason, because
-from app.model.runner import Kind, Runner, State
+from app.model.runner import Runner, State
+from app.model.spec import Kind
 from app.planner.result import HostLoad
 from app.planner.snapshot import Snapshot
 from app.settings import Host, Settings
@@ -88,6 +89,13 @@ def why_down(name: str, state: HostState, now: float) -> Reason | None:
     return because("silent") if now - state.heartbeat_at > HEARTBEAT_TIMEOUT else None
 
 
+def is_presumed_dead(runner: Runner, snapshot: Snapshot) -> bool:
+    """Its host is down and no job runs on it, so it must not keep work from other hosts."""
+    host = snapshot.hosts.get(runner.host)
+    unreachable = host is not None and host.problem is not None and not host.lists_runners
+    return unreachable and runner.kind is Kind.EPHEMERAL and runner.running_job_id is None
+
+
 class HostUsage:
     """The use of every host, kept up to date while a plan adds to it."""
 
@@ -106,10 +114,9 @@ class HostUsage:
             if host.count_foreign_jobs:
                 usage.jobs = max(usage.jobs, self.reports[name].foreign_jobs)
             self._usage[name] = usage
-        for name, state in states.items():
-            self._usage[name].jobs += state.strays
         for runner in snapshot.runners:
-            self.count(runner)
+            if not is_presumed_dead(runner, snapshot):
+                self.count(runner)
 
     def count(self, runner: Runner, sign: int = 1) -> None:
         usage = self._usage.get(runner.host)

@@ -6,8 +6,9 @@ from app.model.directory import Target
 from app.model.host import HostReport
 from app.model.labels import folded
 from app.model.reason import Reason, because
-from app.model.runner import Kind, Runner, State
-from app.planner.limits.gate import HostUsage, free_disk
+from app.model.runner import Runner, State
+from app.model.spec import Kind, RunnerSpec
+from app.planner.limits.gate import HostUsage, free_disk, is_presumed_dead
 from app.planner.result import Cause, Wait
 from app.planner.routing.matching import PoolCandidate
 from app.planner.snapshot import Backoff, Snapshot
@@ -40,17 +41,13 @@ class PoolLimits:
         self._by_target: dict[Target, list[Runner]] = {}
         self._unproven: list[Runner] = []
         self._answers: dict[object, str | Wait] = {}
-        self.runners = [runner for runner in snapshot.runners if self._holds_a_place(runner)]
+        self.runners = [
+            runner
+            for runner in snapshot.runners
+            if runner.state not in _HOLD_NO_PLACE and not is_presumed_dead(runner, snapshot)
+        ]
         for runner in self.runners:
             self._track(runner)
-
-    def _holds_a_place(self, runner: Runner) -> bool:
-        """One that only a dead host could finish removing must not keep its pool from the rest."""
-        if runner.leaving or runner.state is State.RETIRING:
-            host = self._snapshot.hosts.get(runner.host)
-            if host and host.problem:
-                return False
-        return runner.state not in _HOLD_NO_PLACE
 
     def is_up(self, host: str) -> bool:
         return host in self._host_usage.down and not self._host_usage.down[host]
@@ -70,14 +67,9 @@ class PoolLimits:
 
     def reserve(self, candidate: PoolCandidate, host: str, target: Target) -> None:
         """Count a runner that is only planned."""
-        kind, labels, now = (
-            Kind(candidate.pool.lifecycle),
-            candidate.labels_on[host],
-            self._snapshot.now,
-        )
-        self.add(
-            Runner("", kind, candidate.name, host, target, labels, State.REGISTERING, now, now)
-        )
+        spec = RunnerSpec(Kind(candidate.pool.lifecycle), target, candidate.labels_on[host])
+        now = self._snapshot.now
+        self.add(Runner("", candidate.name, host, spec, State.REGISTERING, now, now))
 
     def remove(self, runner: Runner) -> None:
         self._by_pool[runner.pool] -= 1

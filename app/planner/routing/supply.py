@@ -1,19 +1,18 @@
 """The runners that exist, looked up by the jobs that they fit."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from app.model.directory import Repo, Target
 from app.model.labels import Labels, fits
 from app.model.reason import Reason, because
-from app.model.runner import Kind, Runner, State
+from app.model.runner import Runner, State
+from app.model.spec import Kind
 from app.planner.result import HostLoad
 from app.planner.snapshot import Snapshot
 
 
 class Supply:
-    def __init__(
-        self, snapshot: Snapshot, hosts: Mapping[str, HostLoad], leaving: Collection[str]
-    ) -> None:
+    def __init__(self, snapshot: Snapshot, hosts: Mapping[str, HostLoad]) -> None:
         self.ready: dict[str, Runner] = {}  # those that can take a job, by key
         self.unlearned: list[Runner] = []  # took a job, but which one is not yet known
         self._hosts = hosts
@@ -25,7 +24,7 @@ class Supply:
                 self.unlearned.append(runner)
             if runner.state is not State.GONE:
                 self._by_target.setdefault(runner.target, []).append(runner)
-            if runner.can_take_a_job and runner.name not in leaving:
+            if runner.can_take_a_job:
                 host = hosts.get(runner.host)
                 if host and (not host.down or runner.kind is Kind.ADOPTED):
                     self.ready[runner.key] = runner

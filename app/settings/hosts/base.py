@@ -5,6 +5,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
+from app.model.spec import Build
 from app.settings.fields import (
     Amount,
     Count,
@@ -54,6 +55,20 @@ class BaseHost(Section):
     @property
     def runner_limit(self) -> int:
         return self.max_runners
+
+    @property
+    def address(self) -> object:
+        """Where it is. A host at another address has none of this one's runners."""
+        return type(self)
+
+    @property
+    def build(self) -> Build:
+        return Build()
+
+    @property
+    def runs_job_hooks(self) -> bool:
+        """Whether its jobs take the job hooks' slots."""
+        return False
 
     @model_validator(mode="after")
     def _remote_needs_a_ceiling(self) -> Self:

@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from app.model.spec import Build
 from app.settings.fields import (
     Amount,
     FilePath,
@@ -53,6 +54,14 @@ class DockerHost(BaseHost):
     @property
     def runner_limit(self) -> int:
         return min(self.max_runners, len(self.gpus)) if self.gpus else self.max_runners
+
+    @property
+    def address(self) -> object:
+        return self.url, self.tls_dir
+
+    @property
+    def build(self) -> Build:
+        return Build(image=self.image, cpus=self.cpus, memory=self.memory)
 
     @model_validator(mode="after")
     def _dind_has_its_own_network(self) -> Self:

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from app.model.spec import Build
 from app.settings.fields import (
     FilePath,
 )
@@ -23,3 +24,11 @@ class KubernetesHost(BaseHost):
     """The architecture of the nodes that Pods are placed on."""
     pod_template_file: FilePath | None = None
     """A Pod in YAML to start from, with a container named `runner`."""
+
+    @property
+    def address(self) -> object:
+        return self.kubeconfig, self.context, self.namespace
+
+    @property
+    def build(self) -> Build:
+        return Build(image=self.image)

@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from app.model.spec import Build
 from app.settings.fields import (
     FilePath,
     Live,
@@ -32,4 +33,12 @@ class ProcessHost(BaseHost):
 
     @property
     def is_local(self) -> bool:
+        return True
+
+    @property
+    def build(self) -> Build:
+        return Build(user=self.run_as)
+
+    @property
+    def runs_job_hooks(self) -> bool:
         return True

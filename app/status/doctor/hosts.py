@@ -8,14 +8,13 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-import hooks
-from app.backends.base import BackendContext, BackendError
 from app.backends.machine import this_platform
 from app.backends.process import job_user_problems
 from app.backends.process.adoption import read_folders
-from app.backends.registry import backend_for
+from app.backends.registry import open_backend
 from app.model.host import HostReport, HostState
 from app.model.units import counted, size_text
+from app.scaler.hosts.backend import BackendError, HostConfig
 from app.settings import DockerHost, ProcessHost, Settings
 from app.status.doctor.finding import Finding, Live, as_sentence
 
@@ -52,9 +51,9 @@ async def _state(settings: Settings, name: str, live: Live | None) -> HostState:
     if isinstance(settings.hosts[name], ProcessHost):
         return HostState(HostReport(this_platform()))
     # Under an id of its own, a backend sees and touches none of the daemon's runners.
-    context = BackendContext(name, lambda: settings, "doctor", hooks.FOLDER, lambda: None)
+    config = HostConfig.of(name, settings, "doctor")
     try:
-        async with backend_for(context) as backend:
+        async with open_backend(config) as backend:
             report = await backend.report()
     except BackendError as error:
         return HostState(problem=str(error))
@@ -107,7 +106,7 @@ async def unfit_for_jobs(settings: Settings, name: str, host: ProcessHost) -> li
     findings = _unwritable(check, host.root)
     if not host.run_as:
         return findings
-    for problem in await job_user_problems(settings, host):
+    for problem in await job_user_problems(HostConfig.of(name, settings, "").secrets, host):
         detail, _, fix = problem.rpartition("; ")
         fix = fix[0].upper() + fix[1:] if detail else "Create that user, or name another."
         findings.append(Finding(check, "problem", as_sentence(detail or problem), fix))

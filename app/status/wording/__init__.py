@@ -12,11 +12,11 @@ from typing import Any
 
 from app.model.reason import Reason
 from app.model.units import counted, duration_text, size_text
-from app.status.wording import decisions, hosts, waits
+from app.status.wording import decisions, hosts, runners, waits
 
 NOTHING_TO_DO = "Nothing to do."
 
-SENTENCES = {**waits.SENTENCES, **hosts.SENTENCES, **decisions.SENTENCES}
+SENTENCES = {**waits.SENTENCES, **hosts.SENTENCES, **decisions.SENTENCES, **runners.SENTENCES}
 NEXT_STEPS = {**waits.NEXT_STEPS, **hosts.NEXT_STEPS}
 
 _FORMATS: Mapping[str, Callable[[Any], str]] = {
@@ -41,7 +41,8 @@ def next_step(reason: Reason) -> str:
 
 
 def explain(reason: Reason) -> str:
-    return f"{describe(reason)} {next_step(reason)}"
+    """The sentence, and the next step if there is one."""
+    return f"{describe(reason)} {next_step(reason)}".removesuffix(f" {NOTHING_TO_DO}")
 
 
 class _Sentences(Formatter):

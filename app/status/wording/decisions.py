@@ -18,7 +18,4 @@ SENTENCES = {
     "slot-needed": "Its slot is needed by {repo}.",
     "passed-over": "It has had no job from the queue beside it, so another will try.",
     "surplus": "GitHub is holding the queued jobs, so one runner is enough for them.",
-    "host-drained": "Host {host} is drained.",
-    "pool-left-host": "Pool {pool} no longer runs on {host}.",
-    "settings-changed": "The settings of pool {pool} have changed.",
 }

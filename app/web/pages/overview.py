@@ -35,7 +35,7 @@ async def overview(request: web.Request) -> web.Response:
         longest=[job for job in oldest if job.cause not in (None, Cause.GITHUB_HOSTED)],
         fleet=fleet,
         day=await _last_day(services, Peak(fleet.queued, fleet.running)),
-        decisions=await services.supply.decisions(5),
+        decisions=await services.journal.latest(5),
         setting_up=setting_up,
         limits=services.settings.current.hosts,
         causes=CAUSES,

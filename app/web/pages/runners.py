@@ -2,7 +2,8 @@
 
 from aiohttp import web
 
-from app.scaler.errors import Refused
+from app.scaler.controls import Refused
+from app.status.wording import describe, explain
 from app.web import actions
 from app.web.guard import CSRF_FIELD
 from app.web.inputs import form_of, parsed
@@ -30,11 +31,11 @@ async def add_runner(request: web.Request) -> web.Response:
             request.app[SERVICES], parsed(typed, actions.NewRunner)
         )
     except Refused as refusal:
-        return await _runners_page(request, typed, str(refusal))
+        return await _runners_page(request, typed, explain(refusal.reason))
     return redirect(request, "/runners", message)
 
 
-@routes.post("/{what:runners}/{verb:drain|resume|remove}")
+@routes.post("/{what:runners}/{verb:drain|resume|remove|kill}")
 @routes.post("/{what:hosts}/{verb:drain|resume}")
 async def change(request: web.Request) -> web.Response:
     act = actions.change_host if request.match_info["what"] == "hosts" else actions.change_runner
@@ -42,14 +43,14 @@ async def change(request: web.Request) -> web.Response:
     try:
         message = await act(request.app[SERVICES], name, request.match_info["verb"])
     except Refused as refusal:
-        return redirect(request, "/runners", str(refusal), ok=False)
+        return redirect(request, "/runners", explain(refusal.reason), ok=False)
     return redirect(request, "/runners", message)
 
 
 @routes.get("/decisions")
 async def decisions(request: web.Request) -> web.Response:
     query = parsed(request.query, PageQuery)
-    latest = await request.app[SERVICES].supply.decisions(MAX_DECISIONS)
+    latest = await request.app[SERVICES].journal.latest(MAX_DECISIONS)
     paged = query.of(len(latest))
     return page(request, "decisions.html", decisions=latest[paged.rows], paged=paged)
 
@@ -69,7 +70,7 @@ async def _runners_page(
         hosts=fleet.hosts(services),
         limits=services.settings.current.hosts,
         failing=fleet.failing_launches(services),
-        problems=services.scaler.problems,
+        problems=list(map(describe, services.scaler.problems)),
         runners=[fleet.runner_view(services, runner) for runner in present[paged.rows]],
         paged=paged,
         pools=list(services.settings.current.pools),

@@ -5,13 +5,20 @@ from typing import Literal
 
 from app.model.host import HostState, Reading
 from app.model.labels import Labels
-from app.model.runner import Kind, Runner, State
+from app.model.runner import Failure, Runner, State, Step
+from app.model.spec import Kind, Renewal
 from app.planner.limits.gate import headroom
 from app.planner.result import HostLoad
 from app.status.wording import describe
 from app.web.services import Services
 
 Condition = Literal["ready", "full", "blocked", "preparing", "drained", "down"]
+
+
+@dataclass(frozen=True)
+class EventView:
+    at: float
+    text: str
 
 
 @dataclass(frozen=True)
@@ -30,6 +37,10 @@ class RunnerView:
     job_id: int | None
     job: str | None
     folder: str | None
+    outdated: Renewal | None  # what it needs, since its settings have changed
+    error: str | None  # of its latest step that keeps failing
+    next_try_at: float | None
+    events: list[EventView]
 
 
 @dataclass(frozen=True)
@@ -60,12 +71,15 @@ class FailingLaunch:
 
 
 def present_runners(services: Services) -> list[Runner]:
-    runners = (r for r in services.scaler.snapshot.runners if r.state is not State.GONE)
+    """Also those that are gone, while their removal keeps failing."""
+    runners = (
+        r for r in services.scaler.snapshot.runners if r.state is not State.GONE or _error(r)
+    )
     return sorted(runners, key=lambda runner: (runner.host, runner.created_at, runner.key))
 
 
 def runner_view(services: Services, runner: Runner) -> RunnerView:
-    job_id = runner.job_id if runner.state is State.BUSY else None  # else it is the last one
+    job_id, error = runner.running_job_id, _error(runner)
     job = services.demand.work.jobs.get(job_id or 0)
     return RunnerView(
         key=runner.key,
@@ -82,7 +96,22 @@ def runner_view(services: Services, runner: Runner) -> RunnerView:
         job_id=job_id,
         job=job.name if job else None,
         folder=runner.folder,
+        outdated=runner.outdated,
+        error=describe(error.reason) if error else None,
+        next_try_at=error.retry_at if error else None,
+        events=[EventView(event.at, describe(event.reason)) for event in runner.events],
     )
+
+
+def _error(runner: Runner) -> Failure | None:
+    """A failed launch is its pool's trouble, and GitHub lets go of a dead runner by itself."""
+    failures = [
+        failure
+        for step, failure in runner.failures.items()
+        if runner.state is not State.GONE
+        or not (step in (Step.REGISTER, Step.START) or failure.reason.code == "still-busy")
+    ]
+    return failures[-1] if failures else None
 
 
 def hosts(services: Services) -> list[HostView]:

@@ -9,6 +9,7 @@ from app.model.directory import Certainty
 from app.model.labels import github_hosted
 from app.model.runner import State
 from app.planner.result import Cause
+from app.status.wording import describe
 from app.store.overview import recent_waits
 from app.web.services import Services
 from app.web.verdict import Situation, Verdict, verdict
@@ -80,7 +81,7 @@ async def fleet_status(services: Services, jobs: Jobs) -> FleetStatus:
 
 
 def problems(services: Services) -> list[str]:
-    return [*services.settings.problems, *services.scaler.problems]
+    return [*services.settings.problems, *map(describe, services.scaler.problems)]
 
 
 async def _waits(services: Services) -> RecentWaits | None:

@@ -5,12 +5,12 @@ import contextlib
 import os
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Self, cast
+from typing import cast
 
 from aiodocker import Docker
 from aiodocker.containers import DockerContainer
 
-from app.backends.base import BackendContext, BackendError, Instance, LaunchSpec, Release
+from app.backends.base import BackendContext, BaseBackend
 from app.backends.container.docker import configs
 from app.backends.container.docker.containers import Containers
 from app.backends.container.docker.engine import SLOW, Engine
@@ -27,27 +27,26 @@ from app.backends.container.launch import (
 from app.backends.machine import Meter
 from app.backends.process.foreign import ForeignJobs
 from app.model.host import HostReport
+from app.model.instance import Instance, LaunchSpec, Release
+from app.scaler.hosts.backend import BackendError
 from app.settings.hosts import DockerHost
 
 
-class DockerBackend:
+class DockerBackend(BaseBackend):
     def __init__(self, context: BackendContext) -> None:
-        self._context = context
+        super().__init__(context)
         self._engine = Engine(self._host.url, self._host.tls_dir)
         self._containers = Containers(context, self._engine)
-        self._official_image = OfficialImage(self._engine, self._mark("runner"))
-        self._custom_image = Image(self._engine, self._mark("runner"))
-        self._dind_image = Image(self._engine, self._mark("dind"))
+        self._official_image = OfficialImage(context, self._engine, self._mark("runner"))
+        self._custom_image = Image(context, self._engine, self._mark("runner"))
+        self._dind_image = Image(context, self._engine, self._mark("dind"))
         self._official = OFFICIAL_IMAGE  # and its version, once GitHub has told it
         self._meter = Meter()
         self._foreign_jobs = ForeignJobs(context)
         self._launched: set[str] = set()
         self._choosing_gpu = asyncio.Lock()
 
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
+    async def aclose(self) -> None:
         self._containers.close()
         for image in (self._official_image, self._custom_image, self._dind_image):
             await image.close()
@@ -98,7 +97,7 @@ class DockerBackend:
 
     @property
     def _host(self) -> DockerHost:
-        return cast("DockerHost", self._context.settings().hosts[self._context.host])
+        return cast("DockerHost", self._context.config.host)
 
     def _mark(self, role: str) -> str:
         return f"localhost/stablehand/{object_name(self._context, role)}"

@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 from aiodocker import Docker, DockerError
 from aiodocker.containers import DockerContainer
 
-from app.backends.base import BackendContext, BackendError, Instance, Phase
+from app.backends.base import BackendContext
 from app.backends.container.docker.configs import GPU_LABEL, SIDECAR_LABEL
 from app.backends.container.docker.engine import QUICK, SLOW, Engine, unless_missing
 from app.backends.container.launch import (
@@ -22,6 +22,8 @@ from app.backends.container.launch import (
     STOP_GRACE,
 )
 from app.backends.container.tail import LAST_LINES, Tail, Tails
+from app.model.instance import Instance, Phase
+from app.scaler.hosts.backend import BackendError
 
 _HALF_REMOVED = re.compile(r'from store "?([0-9a-f]{64})"?: container not known')
 
@@ -48,7 +50,7 @@ class Containers:
     def __init__(self, context: BackendContext, engine: Engine) -> None:
         self._context = context
         self._engine = engine
-        self._tails = Tails(context.changed)
+        self._tails = Tails(context)
         self._waits: dict[str, asyncio.Task[None]] = {}
         self._removing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
@@ -111,7 +113,7 @@ class Containers:
         if container.ended:
             return await self._ended(container)
         if container.id not in self._waits:
-            wait = asyncio.create_task(self._tell_of_exit(container), name=f"wait for {name}")
+            wait = self._context.spawn(self._tell_of_exit(container), f"wait for {name}")
             self._waits[container.id] = wait
         instance = await self._tail(container).running(name)
         if sidecar and instance.phase is Phase.STARTING:  # it waits for its Docker daemon

@@ -10,8 +10,9 @@ from pathlib import Path
 import aiohttp
 from aiodocker import Docker, DockerError
 
-from app.backends.base import BackendError, contained
+from app.backends.base import contained
 from app.model.host import Platform
+from app.scaler.hosts.backend import BackendError
 
 QUICK = 10.0  # seconds, for a question
 SLOW = 120.0  # seconds, for making or removing a container

@@ -8,11 +8,12 @@ from typing import Any
 
 from aiodocker import Docker, DockerError
 
-from app.backends.base import BackendError
+from app.backends.base import BackendContext
 from app.backends.container.docker.engine import SLOW, Engine, unless_missing
 from app.backends.container.docker.logins import full_name, login_for
 from app.backends.container.launch import OFFICIAL_IMAGE
 from app.model.units import size_text
+from app.scaler.hosts.backend import BackendError
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +25,8 @@ STALLED_AFTER = 600.0  # Podman says nothing while it fetches a layer
 class Image:
     """What is pulled also gets a tag in the repository `mark`, which is how it is known later."""
 
-    def __init__(self, engine: Engine, mark: str) -> None:
+    def __init__(self, context: BackendContext, engine: Engine, mark: str) -> None:
+        self._context = context
         self._engine = engine
         self._mark = mark
         self.progress: str | None = None  # of the pull under way
@@ -53,7 +55,7 @@ class Image:
             due = age > RETRY_AFTER
         if due and wanted == self._prepared and not self.progress:
             self.progress = f"pulling {wanted}"
-            self._pull = asyncio.create_task(self._fetch(wanted), name=self.progress)
+            self._pull = self._context.spawn(self._fetch(wanted), self.progress)
         return usable
 
     async def close(self) -> None:

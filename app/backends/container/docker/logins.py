@@ -7,7 +7,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from app.backends.base import BackendError
+from app.scaler.hosts.backend import BackendError
 
 _HUB = "docker.io"
 _HUB_SERVER = "https://index.docker.io/v1/"  # as logins name it

@@ -7,9 +7,9 @@ import math
 import time
 from collections.abc import AsyncGenerator
 from http import HTTPStatus
-from typing import Self, cast
+from typing import cast
 
-from app.backends.base import BackendContext, BackendError, Instance, LaunchSpec, Phase, Release
+from app.backends.base import BackendContext, BaseBackend
 from app.backends.container.kubernetes.cluster import QUICK, ApiError, Cluster, Json
 from app.backends.container.kubernetes.manifests import TemplateError, pod_manifest, secret_manifest
 from app.backends.container.kubernetes.status import CONTAINER, Pod
@@ -26,6 +26,8 @@ from app.backends.container.launch import (
 )
 from app.backends.container.tail import LAST_LINES, Tails
 from app.model.host import HostReport, Platform
+from app.model.instance import Instance, LaunchSpec, Phase, Release
+from app.scaler.hosts.backend import BackendError
 from app.settings.hosts import KubernetesHost
 
 AT_ONCE = 8  # launches and removals; a burst then reuses connections, and no Secret is long late
@@ -35,27 +37,24 @@ LOG_TIMEOUT = 5.0  # short, since one unreachable node holds up the listing for 
 _TRIAL = LaunchSpec("stablehand-dry-run", {}, jit_config="none")
 
 
-class KubernetesBackend:
+class KubernetesBackend(BaseBackend):
     def __init__(self, context: BackendContext) -> None:
-        self._context = context
+        super().__init__(context)
         host = object_name(context, context.host)  # not every host name is a label's value
         self._labels = {INSTALL_LABEL: context.install_id, HOST_LABEL: host}
         selector = ",".join(f"{name}={value}" for name, value in self._labels.items())
         self._cluster = Cluster(self._host)
         self._watch = PodWatch(self._cluster, selector, context.changed)
-        self._tails = Tails(context.changed)
+        self._tails = Tails(context)
         self._writing = asyncio.Semaphore(AT_ONCE)
         self._version = "latest"
         self._refusal: str | None = None
         self._dry_run_at = -math.inf  # at first, and then only while Pods are refused
         self._has_secret: set[str] = set()  # Pod names; those being launched count
         self._deleted: set[str] = set()  # uids of Pods that are left to wind down
+        self._watching = context.spawn(self._watch.run(), "watch Pods")
 
-    async def __aenter__(self) -> Self:
-        self._watching = asyncio.create_task(self._watch.run(), name=f"watch {self._context.host}")
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
+    async def aclose(self) -> None:
         self._tails.keep(())
         self._watching.cancel()
         await asyncio.wait([self._watching])
@@ -104,7 +103,7 @@ class KubernetesBackend:
 
     @property
     def _host(self) -> KubernetesHost:
-        return cast("KubernetesHost", self._context.settings().hosts[self._context.host])
+        return cast("KubernetesHost", self._context.config.host)
 
     def _uid(self, pod: Json) -> str:
         with self._cluster.understood():

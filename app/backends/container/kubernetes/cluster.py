@@ -9,8 +9,9 @@ from typing import Any
 
 import aiohttp
 
-from app.backends.base import BackendError, contained
+from app.backends.base import contained
 from app.backends.container.kubernetes.library import ApiClient, Configuration, config
+from app.scaler.hosts.backend import BackendError
 from app.settings.hosts import KubernetesHost
 
 Json = dict[str, Any]

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import yaml
 
-from app.backends.base import BackendError
 from app.backends.container.kubernetes.cluster import Json
 from app.backends.container.kubernetes.status import CONTAINER
 from app.backends.container.launch import GUARD_DIR, LISTENER, RUNNER_ROOT
+from app.scaler.hosts.backend import BackendError
 from app.settings.hosts import KubernetesHost
 
 _GUARD_VOLUME = "stablehand-guard"

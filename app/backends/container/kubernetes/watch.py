@@ -4,9 +4,9 @@ import asyncio
 import json
 from collections.abc import Callable
 
-from app.backends.base import BackendError
 from app.backends.container.kubernetes.cluster import QUICK, SLOW, Cluster, Json
 from app.backends.container.kubernetes.status import Pod, read_pod
+from app.scaler.hosts.backend import BackendError
 
 WATCH_FOR = 60  # seconds; also how long a connection that died silently can go unnoticed
 RETRY_AFTER = 3.0

@@ -1,0 +1,79 @@
+"""All that a runner was made from, and what it takes to bring one up to date."""
+
+import hashlib
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+
+from app.model.directory import Target
+from app.model.labels import Labels, folded
+
+
+class Kind(StrEnum):
+    EPHEMERAL = "ephemeral"
+    PERSISTENT = "persistent"
+    ADOPTED = "adopted"  # registered by hand, and started by its own service
+
+
+class Renewal(StrEnum):
+    RESTART = "restart"
+    REPLACE = "replace"
+
+
+@dataclass(frozen=True, slots=True)
+class Trust:
+    """Whose jobs a runner may run."""
+
+    repos: tuple[str, ...] = ()
+    events: tuple[str, ...] | None = None
+    allow_public: bool = False
+    allow_forks: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Build:
+    """What its host makes a runner of."""
+
+    user: str | None = None
+    image: str | None = None
+    cpus: float | None = None
+    memory: int | None = None
+
+
+_NO_TRUST, _NO_BUILD = Trust(), Build()
+
+
+@dataclass(frozen=True)
+class RunnerSpec:
+    kind: Kind
+    target: Target
+    labels: Labels
+    group: str | None = None
+    trust: Trust = _NO_TRUST
+    build: Build = _NO_BUILD
+    env_hash: str = ""  # the values can be secrets
+    # Database format 5 kept this digest of a pool's settings in place of the last four fields.
+    format_5_hash: str | None = None
+
+    @cached_property
+    def restart_hash(self) -> str:
+        """Of what a listener reads when it starts."""
+        return digest(self.env_hash, sorted(self.trust.repos))
+
+    @cached_property
+    def replace_hash(self) -> str:
+        """Of what is fixed at registration, and of whose jobs may have left files on it."""
+        trust, scope = self.trust, self.target.scope
+        repos = sorted(trust.repos) if scope == "org" else None
+        jobs = (repos, trust.events and sorted(trust.events), trust.allow_public, trust.allow_forks)
+        group = self.group and self.group.casefold()
+        return digest(self.kind, scope, sorted(folded(self.labels)), group, jobs, self.build)
+
+    def renewal_for(self, desired: "RunnerSpec") -> Renewal | None:
+        if self.replace_hash != desired.replace_hash:
+            return Renewal.REPLACE
+        return Renewal.RESTART if self.restart_hash != desired.restart_hash else None
+
+
+def digest(*values: object) -> str:
+    return hashlib.sha256(repr(values).encode()).hexdigest()[:12]

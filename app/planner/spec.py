@@ -1,0 +1,57 @@
+"""The spec that the settings give a runner now."""
+
+from dataclasses import replace
+
+from app.model.directory import RepoDirectory, Target
+from app.model.host import HostState
+from app.model.labels import Labels
+from app.model.runner import Runner
+from app.model.spec import Kind, RunnerSpec, digest
+from app.settings import Settings
+
+
+def spec_for(
+    name: str, host: str, target: Target, labels: Labels, settings: Settings
+) -> RunnerSpec:
+    pool = settings.pools[name]
+    env = {**settings.hosts[host].env, **pool.env}
+    return RunnerSpec(
+        Kind(pool.lifecycle),
+        target._replace(scope=pool.scope),
+        labels,
+        pool.runner_group,
+        pool.trust,
+        settings.hosts[host].build,
+        env_hash=digest(sorted(env.items())),
+    )
+
+
+def desired_spec(
+    runner: Runner, settings: Settings, host: HostState, directory: RepoDirectory
+) -> RunnerSpec | None:
+    """None if the settings have no place for it. A rename alone takes no repo out of a pool."""
+    pool = settings.pools.get(runner.pool or "")
+    if pool is None or runner.host not in settings.hosts_of(pool):
+        return None
+    served = (pool.serves(repo.name) for repo in directory.repos_of(runner.target))
+    if runner.target.scope == "repo" and pool.repos != runner.spec.trust.repos and not any(served):
+        return None
+    labels = runner.labels  # until the host has told its platform
+    if host.heartbeat_at is not None:
+        labels = settings.labels_for(pool, runner.host, host.report.platform)
+    return spec_for(runner.pool or "", runner.host, runner.target, labels, settings)
+
+
+def completed_spec(runner: Runner, settings: Settings) -> RunnerSpec:
+    """Of a runner from database format 5. If its pool has changed, it is taken to trust nobody."""
+    old, pool = runner.spec, settings.pools.get(runner.pool or "")
+    if old.format_5_hash is None or pool is None or runner.host not in settings.hosts:
+        return old
+    spec = spec_for(runner.pool or "", runner.host, old.target, old.labels, settings)
+    spec = replace(spec, kind=old.kind, target=old.target)
+    given = (pool.repos, pool.events, pool.allow_public, pool.allow_forks, pool.env)
+    if old.format_5_hash == digest(given, pool.scope, pool.runner_group):
+        return spec
+    return replace(
+        spec, env_hash="", trust=replace(spec.trust, allow_public=False, allow_forks=False)
+    )

@@ -1,0 +1,1 @@
+"""Watching each host through its backend."""

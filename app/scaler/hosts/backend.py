@@ -1,0 +1,75 @@
+"""What the scaler asks of every backend. Each call takes and returns values, and nothing else."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol, Self
+
+from app.model.host import HostReport
+from app.model.instance import Adoptions, Instance, LaunchSpec, Release, RunnerLogs
+from app.retry import RetryableError
+from app.settings import Host, Settings
+
+
+class BackendError(RetryableError):
+    """A sentence for the operator, in the engine's own words where it gave any."""
+
+
+@dataclass(frozen=True)
+class HostConfig:
+    """Its paths are on the machine where the backend runs."""
+
+    name: str
+    install_id: str  # marks what this installation made; nothing else is touched
+    host: Host
+    state_dir: Path
+    secrets: tuple[Path, ...]  # what no job may reach
+    neighbours: Mapping[str, Host]  # every host on that machine
+
+    @classmethod
+    def of(cls, name: str, settings: Settings, install_id: str) -> Self:
+        secrets = (*settings.secret_paths, settings.token_file.with_name("read-token"))
+        local = {name: host for name, host in settings.hosts.items() if host.is_local}
+        return cls(name, install_id, settings.hosts[name], settings.state_dir, secrets, local)
+
+
+class Backend(Protocol):
+    """It decides nothing. Calls may overlap, and raise `BackendError` and nothing else."""
+
+    async def configure(self, config: HostConfig) -> None:
+        """The settings have changed, though not the host's address."""
+
+    async def changed(self) -> None:
+        """Returns once `instances` or `report` may have something new to say."""
+
+    async def report(self) -> HostReport:
+        """Raises while the host cannot be reached or used."""
+
+    async def prepare(self, release: Release) -> None:
+        """Get the package or image ready, so that later starts use it. Quick when it is ready."""
+
+    async def start(self, spec: LaunchSpec) -> None:
+        """Returns once the runner is launched, without waiting for it to listen."""
+
+    async def instances(self) -> list[Instance]:
+        """All of this installation's on this host, exited ones too. Raises rather than guess."""
+
+    async def logs(self, name: str) -> RunnerLogs:
+        """Of a runner that has not been stopped. Empty if there is no such thing."""
+
+    async def halt(self, name: str) -> None:
+        """End a persistent runner's listener, and keep its folder."""
+
+    async def stop(self, name: str) -> None:
+        """End it if it runs, and remove all that it left. Fine if there is no such thing."""
+
+    async def adopted(self) -> Adoptions:
+        """The hand-registered runners in the host's `runner_dirs`."""
+
+    async def kill_adopted(self, folder: str) -> None:
+        """End the processes of one of those."""
+
+
+# Entering never fails because an engine is down, and leaving stops no runner.
+OpenBackend = Callable[[HostConfig], AbstractAsyncContextManager[Backend]]

@@ -1,0 +1,116 @@
+"""Keeping an eye on one host, in a task of its own so that a slow host delays no other."""
+
+import asyncio
+import logging
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+from app.clock import Clock
+from app.model.host import HostState
+from app.model.instance import Adoptions, Instance
+from app.scaler.hosts.backend import Backend, BackendError, HostConfig, OpenBackend
+from app.settings import Host
+from app.tasks import background
+
+log = logging.getLogger(__name__)
+
+BUSY_INTERVAL = 2.0
+IDLE_INTERVAL = 5.0
+REPORT_INTERVAL = 1.0
+ANSWER_TIMEOUT = 30.0
+
+
+class HostMonitor:
+    def __init__(self, config: HostConfig, clock: Clock, looked: Callable[[], None]) -> None:
+        self.config = config  # the latest in which the host is at this address
+        self.state = HostState()
+        self.instances: dict[str, Instance] = {}
+        self.adoptions = Adoptions()
+        self.has_looked = False
+        self.has_listened = False  # any runner, ever
+        self.seen_since = math.inf  # when the present run of good looks began
+        self.changed_at: dict[str, float] = {}  # of runners acted on since the last look began
+        self.wake = asyncio.Event()
+        self._clock = clock
+        self._looked = looked
+        self._backend: Backend | None = None
+        self._configured = config
+        self._reported_at = -math.inf
+
+    @property
+    def host(self) -> Host:
+        return self.config.host
+
+    async def backend(self) -> Backend:
+        """With the settings of this moment."""
+        if self._backend is None:
+            raise BackendError(self.state.problem or f"Host {self.config.name} is not ready yet.")
+        if self._configured is not (config := self.config):
+            await self._backend.configure(config)
+            self._configured = config
+        return self._backend
+
+    @property
+    def is_listing(self) -> bool:
+        return self.seen_since < math.inf
+
+    def knows_about(self, name: str) -> bool:
+        """False while `instances` may be older than the last step taken for that runner."""
+        return self.is_listing and name not in self.changed_at
+
+    def shift(self, seconds: float) -> None:
+        self.seen_since += seconds
+        if heartbeat_at := self.state.heartbeat_at:
+            self.state = replace(self.state, heartbeat_at=heartbeat_at + seconds)
+
+    async def run(self, open_backend: OpenBackend) -> None:
+        try:
+            async with open_backend(self.config) as self._backend, background() as tasks:
+                tasks.create_task(self._listen(self._backend), name=f"news of {self.config.name}")
+                while True:
+                    await self._look()
+                    self._looked()
+                    pause = BUSY_INTERVAL if self.instances else IDLE_INTERVAL
+                    await self._clock.wait(self.wake, pause)
+        except BackendError as error:
+            self._set_problem(str(error))
+
+    async def report_now(self) -> None:
+        report = await (await self.backend()).report()
+        self._reported_at = self._clock.monotonic()
+        self._set_problem(None)
+        self.state = HostState(report, self._clock.now())
+
+    async def _listen(self, backend: Backend) -> None:
+        while True:
+            try:
+                await backend.changed()
+            except BackendError:  # the next look says why
+                await self._clock.sleep(BUSY_INTERVAL)
+            self.wake.set()
+
+    async def _look(self) -> None:
+        """Runners first: they still need looking after on a host that can start no more."""
+        began, listed = self._clock.monotonic(), False
+        try:
+            async with asyncio.timeout(ANSWER_TIMEOUT):
+                backend = await self.backend()
+                instances, self.adoptions = await backend.instances(), await backend.adopted()
+                self.instances = {instance.name: instance for instance in instances}
+                self.changed_at = {name: at for name, at in self.changed_at.items() if at >= began}
+                self.has_looked = listed = True
+                self.seen_since = min(self.seen_since, self._clock.now())
+                self.has_listened |= any(each.listened or each.took_job for each in instances)
+                if began - self._reported_at >= REPORT_INTERVAL:
+                    await self.report_now()
+        except (BackendError, TimeoutError) as error:
+            self.seen_since = self.seen_since if listed else math.inf
+            self._set_problem(str(error) or f"It did not answer within {ANSWER_TIMEOUT:.0f} s.")
+
+    def _set_problem(self, problem: str | None) -> None:
+        if problem and problem != self.state.problem:
+            log.warning("host %s is down: %s", self.config.name, problem)
+        elif self.state.problem and not problem:
+            log.info("host %s is back", self.config.name)
+        self.state = replace(self.state, problem=problem)

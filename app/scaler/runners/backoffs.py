@@ -1,0 +1,57 @@
+"""How long a pool's launches pause after failing. Every pause ends by itself."""
+
+from collections import Counter
+
+from app.model.directory import Target
+from app.model.runner import Failure, Runner, State, Step
+from app.model.spec import Kind
+from app.planner.snapshot import Backoff
+from app.scaler.runners.changes import LONGEST_RETRY, pause_after
+from app.scaler.runners.observe import has_worked
+
+FORGET_AFTER = 3600.0  # a failure that nothing has retried for so long says little about the next
+
+
+class Backoffs:
+    def __init__(self) -> None:
+        self.current: dict[tuple[str, str | Target], Backoff] = {}
+        self.launches: Counter[tuple[str, str, str]] = Counter()  # by pool, host and outcome
+
+    def follow(self, before: Runner, runner: Runner, now: float) -> None:
+        pool = runner.pool or ""
+        if before.state is State.REGISTERING and runner.state is State.STARTING:
+            self.launches[pool, runner.host, "started"] += 1
+            self.current.pop((pool, runner.target), None)
+        for step, pause in ((Step.REGISTER, self._github_failed), (Step.START, self._host_failed)):
+            failure, earlier = runner.failures.get(step), before.failures.get(step)
+            if failure and failure.count > (earlier.count if earlier else 0):
+                self.launches[pool, runner.host, "failed"] += 1
+                pause(runner, failure, now)
+        # A runner that was launched before those that failed says nothing about new launches.
+        backoff = self.current.get((pool, runner.host))
+        recent = backoff and (runner.created_at >= backoff.since or Step.START in before.failures)
+        if recent and has_worked(runner, now):
+            del self.current[pool, runner.host]
+
+    def forget_old(self, now: float) -> None:
+        self.current = {k: b for k, b in self.current.items() if now <= b.until + FORGET_AFTER}
+
+    def shift(self, seconds: float) -> None:
+        self.current = {key: backoff.shifted(seconds) for key, backoff in self.current.items()}
+
+    def _host_failed(self, runner: Runner, failure: Failure, now: float) -> None:
+        key = (runner.pool or "", runner.host)
+        count, since = 1, runner.created_at if runner.kind is Kind.EPHEMERAL else now
+        if earlier := self.current.get(key):
+            count, since = earlier.failures + 1, earlier.since
+        until = now + pause_after(count)
+        self.current[key] = Backoff(count, now, until, failure.reason, failure.output, since)
+
+    def _github_failed(self, runner: Runner, failure: Failure, now: float) -> None:
+        """Calls that were made side by side count as one failure."""
+        key = (runner.pool or "", runner.target)
+        earlier = self.current.get(key)
+        if earlier is None or now >= earlier.until:
+            count = earlier.failures + 1 if earlier else 1
+            until = now + pause_after(count, LONGEST_RETRY)
+            self.current[key] = Backoff(count, now, until, failure.reason)

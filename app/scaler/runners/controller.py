@@ -1,0 +1,228 @@
+"""Gives the reconciler what it needs to know of each runner, and starts the steps that it names."""
+
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
+
+from cachetools import LRUCache
+
+from app.clock import Clock, Signal
+from app.demand import Demand
+from app.github.errors import RunnerBusy
+from app.model.host import HostState
+from app.model.instance import Adopted
+from app.model.reason import Reason, because
+from app.model.runner import UNKNOWN_TARGET, Event, Runner, State, Step, Wanted
+from app.model.spec import Kind, RunnerSpec
+from app.planner.spec import completed_spec, desired_spec
+from app.retry import RetryQueue, Task
+from app.scaler.hosts.hosts import Hosts
+from app.scaler.runners import found
+from app.scaler.runners.backoffs import Backoffs
+from app.scaler.runners.changes import noted, shifted, wanting
+from app.scaler.runners.decide import next_to_renew, reconcile
+from app.scaler.runners.observe import RunnerObservation
+from app.scaler.runners.outcomes import Outcome, after_step
+from app.scaler.runners.registrations import Registrations
+from app.scaler.runners.steps import ON_HOST, Steps
+from app.settings import Settings
+from app.settings.live import LiveSettings
+from app.store.database import StoreError
+from app.store.fleet import Fleet
+
+
+class RunnerController:
+    def __init__(
+        self,
+        fleet: Fleet,
+        steps: Steps,
+        registrations: Registrations,
+        hosts: Hosts,
+        demand: Demand,
+        settings: LiveSettings,
+        queue: RetryQueue,
+        clock: Clock,
+    ) -> None:
+        self.fleet = fleet
+        self.backoffs = Backoffs()
+        self.changed = Signal()
+        self.listeners: list[Callable[[Runner, Event], None]] = []  # told of each new event
+        self.unplaced: dict[str, list[Adopted]] = {}  # by host: registered where the App is not
+        self.forgotten = LRUCache[str, Runner](256)  # the last rows of runners that are gone
+        self._steps = steps
+        self._registrations = registrations
+        self._hosts = hosts
+        self._demand = demand
+        self._settings = settings
+        self._queue = queue
+        self._clock = clock
+        self._launching: dict[str, bool] = {}  # by name: whether even without `live`
+        self._acting: set[str] = set()
+        self._listening: dict[str, bool] = {}  # of adopted runners, by key
+
+    def launch(
+        self, pool: str, host: str, spec: RunnerSpec, reason: Reason, at: float, by_hand: bool
+    ) -> Runner:
+        """The runner counts against every limit from this moment."""
+        runner = Runner(self.fleet.new_name(pool), pool, host, spec, State.REGISTERING, at, at)
+        self._launching[runner.name] = by_hand or reason.code == "successor"
+        self._reconcile(self._write(noted(runner, at, reason, "launch", by_hand)))
+        return self.fleet.runners[runner.key]
+
+    def want(self, key: str, wanted: Wanted, reason: Reason, by_hand: bool = False) -> None:
+        runner = wanting(self.fleet.runners[key], wanted, self._clock.now(), reason, by_hand)
+        self._write(replace(runner, stalls=runner.stalls + (wanted is Wanted.RESTARTED)))
+        self.changed.send()
+
+    async def remove_adopted(self, runner: Runner, force: bool) -> Reason:
+        if force:
+            await (await self._hosts.backend(runner.host)).kill_adopted(runner.folder or "")
+        code = "adopted-killed" if force else "adopted-deregistered"
+        try:
+            await self._steps.deregister(runner)
+        except RunnerBusy:
+            if not force:
+                raise
+            code = "adopted-killed-registered"
+        self._registrations.hurry(runner.target)
+        reason = because(code, runner=runner.name, folder=runner.folder)
+        if runner.key in self.fleet.runners:
+            self._write(
+                noted(self.fleet.runners[runner.key], self._clock.now(), reason, "retire", True)
+            )
+        return reason
+
+    def shift(self, seconds: float) -> None:
+        self.backoffs.shift(seconds)
+        for runner in list(self.fleet.runners.values()):
+            self.fleet.put(shifted(runner, seconds))
+
+    def reconcile_all(self) -> None:
+        self._recover()
+        ours = [runner for runner in self.fleet.runners.values() if runner.kind is not Kind.ADOPTED]
+        turns = next_to_renew(ours)
+        for runner in ours:
+            self._reconcile(runner, its_turn=runner.name in turns)
+        self._adopt([r for r in self.fleet.runners.values() if r.kind is Kind.ADOPTED])
+        self._registrations.news.clear()
+        self.backoffs.forget_old(self._clock.now())
+
+    def _reconcile(self, runner: Runner, its_turn: bool = False) -> None:
+        settings = self._settings.current
+        if runner.spec.format_5_hash is not None:
+            runner = replace(runner, spec=completed_spec(runner, settings))
+        seen = self._observation(runner, settings, its_turn)
+        if runner.target == UNKNOWN_TARGET and seen.job:
+            runner = found.placed(runner, seen.job, settings, self._demand.repos.directory)
+        runner, step = reconcile(runner, seen)
+        if step is Step.REPLACE and seen.desired:
+            reason, pool = because("successor", runner=runner.name), runner.pool or ""
+            successor = self.launch(pool, runner.host, seen.desired, reason, seen.now, False)
+            runner, step = replace(runner, successor=successor.name), None
+        self._write(runner)
+        if step:
+            self._acting.add(runner.key)
+            work = partial(self._take, step, runner, seen.desired, settings)
+            self._queue.add(Task(runner.key, f"{step} runner {runner.name}", work))
+
+    def _observation(self, runner: Runner, settings: Settings, its_turn: bool) -> RunnerObservation:
+        name, work, monitor = runner.name, self._demand.work, self._hosts.monitors.get(runner.host)
+        host, directory = monitor.state if monitor else HostState(), self._demand.repos.directory
+        seen = RunnerObservation(
+            now=self._clock.now(),
+            desired=desired_spec(runner, settings, host, directory),
+            drained=self._hosts.is_drained(runner.host),
+            listing=self._registrations.news.pop(name, None),
+            job=next(iter(work.running_on(name)), None),
+            finished_job=work.last_finished_on(name),
+            successor=self.fleet.runners.get(runner.successor or ""),
+            may_launch=name in self._launching
+            and (self._launching[name] or settings.autoscale == "live"),
+            registered=name in self._steps.registered,
+            acting=name in self._acting,
+            its_turn=its_turn,
+        )
+        if monitor is None:
+            return seen
+        return replace(
+            seen,
+            instance=monitor.instances.get(name),
+            looked=monitor.knows_about(name),
+            host_seen_since=monitor.seen_since,
+            start_timeout=monitor.host.start_timeout,
+            finish_timeout=monitor.host.finish_timeout,
+        )
+
+    async def _take(
+        self, step: Step, runner: Runner, desired: RunnerSpec | None, settings: Settings
+    ) -> None:
+        if step is Step.FORGET:
+            self.forgotten[runner.key] = runner
+            self.fleet.drop(runner.key)
+        else:
+            with self._hosts.changing(runner) if step in ON_HOST else nullcontext():
+                outcome = await self._store_intent(step)
+                outcome = outcome or await self._steps.take(step, runner, desired, settings)
+            self._write(
+                after_step(self.fleet.runners[runner.key], step, outcome, self._clock.now())
+            )
+        self._acting.discard(runner.key)
+        if step is Step.REGISTER:  # a job is waiting, so the start does not wait for a plan
+            self._reconcile(self.fleet.runners[runner.key])
+        self.changed.send()
+
+    async def _store_intent(self, step: Step) -> Outcome | None:
+        """Only a launch fails for want of it: removing runners is how a full disk gets room."""
+        try:
+            if step in (Step.REGISTER, Step.UNLABEL, Step.DEREGISTER):
+                await self.fleet.flush()
+        except StoreError as error:
+            return Outcome(because("unsaved", error=str(error))) if step is Step.REGISTER else None
+        return None
+
+    def _write(self, runner: Runner) -> Runner:
+        before = self.fleet.runners.get(runner.key)
+        self.backoffs.follow(before or runner, runner, self._clock.now())
+        if runner is not before and runner != before:
+            self.fleet.put(runner)
+            told = {id(event) for event in before.events} if before else set()
+            for event in (event for event in runner.events if id(event) not in told):
+                for listener in self.listeners:
+                    listener(runner, event)
+        if runner.state is not State.REGISTERING:
+            self._launching.pop(runner.name, None)
+            self._steps.registered.pop(runner.name, None)
+        return runner
+
+    def _recover(self) -> None:
+        for host, monitor in self._hosts.monitors.items():
+            for name, instance in monitor.instances.items():
+                if name not in self.fleet.runners and monitor.knows_about(name):
+                    pool = self.fleet.pool_of(name, self._settings.current.pools)
+                    self._write(found.recovered(instance, pool, host, self._clock.now()))
+
+    def _adopt(self, rows: Iterable[Runner]) -> None:
+        known, now = {runner.folder: runner for runner in rows}, self._clock.now()
+        directory, present, self.unplaced = self._demand.repos.directory, set(), {}
+        for host, monitor in self._hosts.monitors.items():
+            if not monitor.has_looked:
+                present |= {runner.key for runner in known.values() if runner.host == host}
+            for one in monitor.adoptions.runners:
+                if runner := found.adopted(one, host, known.get(one.folder), directory, now):
+                    present.add(runner.key)
+                    self._follow_adopted(runner, one)
+                else:
+                    self.unplaced.setdefault(host, []).append(one)
+        for key in {runner.key for runner in known.values()} - present:
+            self.fleet.drop(key)
+            self._listening.pop(key, None)
+
+    def _follow_adopted(self, runner: Runner, one: Adopted) -> None:
+        if self._listening.get(runner.key) != one.listening:
+            self._listening[runner.key] = one.listening
+            self._registrations.hurry(runner.target)
+        repos, jobs = self._demand.repos.directory.repos, self._demand.work.running_on(runner.name)
+        own = (j for j in jobs if j.repo_id in repos and runner.target in repos[j.repo_id].targets)
+        listing = self._registrations.news.get(runner.key)
+        self._write(found.observe_adopted(runner, one, listing, next(own, None), self._clock.now()))

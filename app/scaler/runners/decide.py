@@ -1,0 +1,122 @@
+"""The next step for a runner. Pure. One that may have a job is never given a step that stops it."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from app.model.runner import UNKNOWN_TARGET, Labelling, Presence, Runner, State, Step, Wanted
+from app.model.spec import Kind, Renewal
+from app.scaler.runners.changes import cleared
+from app.scaler.runners.observe import RunnerObservation, observe
+
+DISPATCH_DELAY = 2.0  # for a job that GitHub assigned just before it stopped offering any
+LATE_REGISTRATION = 15.0  # a call that failed may still take effect for this long
+UNLEARNED_LIMIT = 60.0  # after which a finished runner no longer stands for a queued job
+RECOVERY_GRACE = 60.0  # for the feeds to tell of the job of a runner whose row was lost
+_ON_THEIR_WAY = (State.REGISTERING, State.STARTING)
+
+
+def reconcile(runner: Runner, seen: RunnerObservation) -> tuple[Runner, Step | None]:
+    """The runner's new row, and the first step that it needs and is not waiting to retry."""
+    runner = observe(runner, seen)
+    if seen.acting:
+        return runner, None
+    steps = list(_steps(runner, seen))
+    if runner.failures and seen.looked:
+        runner = cleared(runner, *(set(Step) - {Step.REGISTER, Step.START, *steps}))
+    waiting = {step for step, failure in runner.failures.items() if seen.now < failure.retry_at}
+    step = next((step for step in steps if step not in waiting), None)
+    if step in (Step.UNLABEL, Step.RELABEL):
+        runner = replace(runner, labelling=Labelling.UNSURE)
+    return runner, step
+
+
+def next_to_renew(runners: Iterable[Runner]) -> set[str]:
+    """In each pool one outdated runner, idle if possible, and none while another is out."""
+    chosen: dict[str | None, Runner] = {}
+    blocked = set()
+    for runner in runners:
+        if runner.kind is not Kind.PERSISTENT or runner.paused or runner.draining:
+            continue
+        if runner.state in _ON_THEIR_WAY or (runner.outdated and _is_out(runner)):
+            blocked.add(runner.pool)
+        elif runner.outdated and runner.is_standing:
+            other = chosen.setdefault(runner.pool, runner)
+            chosen[runner.pool] = runner if other.state is State.BUSY else other
+    return {runner.name for pool, runner in chosen.items() if pool not in blocked}
+
+
+def _is_out(runner: Runner) -> bool:
+    unlabelled = runner.labelling is not Labelling.ON
+    return runner.is_standing and (unlabelled or runner.state is State.OFFLINE)
+
+
+def _steps(runner: Runner, seen: RunnerObservation) -> Iterator[Step]:
+    if runner.state is State.REGISTERING:
+        if seen.may_launch:
+            yield Step.START if seen.registered else Step.REGISTER
+        return
+    if runner.kind is Kind.PERSISTENT:
+        yield from _labelling(runner, seen)
+    if not seen.looked:
+        return
+    if runner.state is State.GONE:
+        yield from _cleaning_up(runner, seen)
+    elif runner.state is State.BUSY:
+        if runner.job_ended_at and seen.now >= runner.job_ended_at + seen.finish_timeout:
+            yield Step.CONFIRM
+    elif runner.state is State.RETIRING:
+        yield from _retiring(runner, seen.now)
+    elif runner.state is State.OFFLINE:
+        yield from _reviving(runner, seen.now)
+    elif runner.kind is Kind.PERSISTENT and _should_stop(runner, seen):
+        yield Step.HALT
+
+
+def _should_stop(runner: Runner, seen: RunnerObservation) -> bool:
+    renewing = runner.outdated is not None and (seen.its_turn or _is_out(runner))
+    return renewing or runner.paused or runner.wanted is not Wanted.RUNNING
+
+
+def _labelling(runner: Runner, seen: RunnerObservation) -> Iterator[Step]:
+    if runner.presence is Presence.ABSENT or runner.wanted in (Wanted.RETIRED, Wanted.KILLED):
+        return
+    if not _should_stop(runner, seen):
+        if runner.labelling is not Labelling.ON:
+            yield Step.RELABEL
+    elif runner.state in (State.IDLE, State.BUSY) and runner.labelling is not Labelling.OFF:
+        yield Step.UNLABEL
+
+
+def _reviving(runner: Runner, now: float) -> Iterator[Step]:
+    crash = runner.failures.get(Step.START)
+    if runner.paused or runner.wanted is not Wanted.RUNNING or runner.successor:
+        return
+    if runner.outdated is Renewal.REPLACE:
+        yield Step.REPLACE
+    elif runner.outdated or crash is None or now >= crash.retry_at:
+        yield Step.RESTART
+
+
+def _retiring(runner: Runner, now: float) -> Iterator[Step]:
+    """GitHub's word is not enough: it has been seen to delete a runner in mid-job."""
+    if runner.wanted is Wanted.KILLED:
+        yield Step.REMOVE
+    elif runner.target == UNKNOWN_TARGET and now < runner.created_at + RECOVERY_GRACE:
+        return
+    elif runner.presence is not Presence.ABSENT:
+        yield Step.DEREGISTER
+    elif now >= runner.presence_since + DISPATCH_DELAY:
+        yield Step.REMOVE
+
+
+def _cleaning_up(runner: Runner, seen: RunnerObservation) -> Iterator[Step]:
+    age = seen.now - runner.state_since
+    if seen.job and not (seen.instance or runner.cleaned or runner.wanted is Wanted.KILLED):
+        return  # its host may only have been renamed or moved
+    if not runner.cleaned:
+        yield Step.REMOVE
+    if runner.presence is not Presence.ABSENT:
+        if runner.github_id or runner.presence or age >= LATE_REGISTRATION:
+            yield Step.DEREGISTER
+    elif runner.cleaned and not (runner.job_is_unknown and age <= UNLEARNED_LIMIT):
+        yield Step.FORGET

@@ -1,0 +1,75 @@
+"""Rows for runners that a host shows, and that this daemon did not launch. Pure."""
+
+from dataclasses import replace
+
+from yarl import URL
+
+from app.model.directory import RepoDirectory
+from app.model.instance import Adopted, Instance
+from app.model.job import Job
+from app.model.reason import because
+from app.model.runner import UNKNOWN_TARGET, Presence, Runner, State, Wanted
+from app.model.spec import Kind, RunnerSpec
+from app.scaler.runners.changes import entered, listed_as, wanting
+from app.scaler.runners.observe import RunnerListing
+from app.settings import Settings
+
+
+def recovered(instance: Instance, pool: str | None, host: str, now: float) -> Runner:
+    """One of ours whose row was lost. What it was made from is unknown, so it has to go."""
+    spec = RunnerSpec(Kind.PERSISTENT if instance.folder else Kind.EPHEMERAL, UNKNOWN_TARGET, ())
+    runner = Runner(instance.name, pool, host, spec, State.RETIRING, now, now)
+    return wanting(runner, Wanted.REMOVED, now, because("recovered"))
+
+
+def placed(runner: Runner, job: Job, settings: Settings, directory: RepoDirectory) -> Runner:
+    """A recovered runner's job shows where it is registered."""
+    pool, repo = settings.pools.get(runner.pool or ""), directory.repos.get(job.repo_id)
+    target = repo.target(pool.scope) if pool and repo else runner.target
+    return replace(runner, spec=replace(runner.spec, target=target))
+
+
+def adopted(
+    found: Adopted, host: str, known: Runner | None, directory: RepoDirectory, now: float
+) -> Runner | None:
+    """None if the App is not installed where it is registered. A folder keeps the address of its
+    registration even after a rename, so a target that is known is kept."""
+    if known and (known.github_id, known.name) != (found.github_id, found.name):
+        known = None
+    target = known.target if known and directory.owner(known.target) else None
+    target = target or directory.target_named(
+        URL(found.github_url).path.strip("/").removesuffix(".git")
+    )
+    if known:
+        moved = target not in (None, known.target) or host != known.host
+        spec = replace(known.spec, target=target or known.target) if moved else known.spec
+        return replace(known, host=host, spec=spec) if moved else known
+    if target is None:
+        return None
+    runner = Runner(
+        found.name, None, host, RunnerSpec(Kind.ADOPTED, target, ()), State.OFFLINE, now, now
+    )
+    return replace(
+        runner, created_at=found.created_at, github_id=found.github_id, folder=found.folder
+    )
+
+
+def observe_adopted(
+    runner: Runner, found: Adopted, listing: RunnerListing | None, job: Job | None, now: float
+) -> Runner:
+    """It is shown and counted, but never started, stopped or reconfigured."""
+    if listing and (listed := listing.found):
+        runner = listed_as(runner, Presence.ONLINE if listed.online else Presence.OFFLINE, now)
+        runner = replace(runner, spec=replace(runner.spec, labels=listed.labels))
+    elif listing:
+        runner = listed_as(runner, Presence.ABSENT, now)
+    if found.working:
+        if runner.state is not State.BUSY:
+            runner = replace(runner, last_job_at=now, job_id=None)
+        if job and job.id != runner.job_id:
+            runner = replace(runner, job_id=job.id)
+        return entered(runner, State.BUSY, now)
+    if runner.presence is Presence.ABSENT:
+        return entered(runner, State.UNREGISTERED, now)
+    online = found.listening and runner.presence is not Presence.OFFLINE
+    return entered(runner, State.IDLE if online else State.OFFLINE, now)

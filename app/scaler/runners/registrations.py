@@ -1,0 +1,112 @@
+"""Reading GitHub's lists of runners, for the reconciler, and deleting our stray registrations.
+
+Nothing is concluded from a read that failed, and only this installation's names are removed.
+"""
+
+import logging
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
+
+from app.clock import Clock
+from app.demand import Demand
+from app.github.client import GitHub, Owner
+from app.github.errors import RunnerBusy
+from app.model.directory import RUNNER_PERMISSION, Target
+from app.model.runner import Runner, State
+from app.model.spec import Kind
+from app.retry import RetryQueue, Task
+from app.scaler.hosts.hosts import Hosts
+from app.scaler.runners.observe import RunnerListing
+from app.store.fleet import Fleet
+
+log = logging.getLogger(__name__)
+
+LINGERING_INTERVAL = 20.0  # while an ephemeral runner has been without a job for this long
+STANDING_INTERVAL = 120.0  # where there are persistent or adopted runners
+QUIET_INTERVAL = 600.0
+
+
+class Registrations:
+    def __init__(
+        self, github: GitHub, demand: Demand, fleet: Fleet, hosts: Hosts, clock: Clock
+    ) -> None:
+        self.news: dict[str, RunnerListing] = {}  # by runner key, until the reconciler takes it
+        self._github = github
+        self._demand = demand
+        self._fleet = fleet
+        self._hosts = hosts
+        self._clock = clock
+        self._searched: set[int] = set()
+        # What an earlier daemon left is checked at once.
+        self._read_at = {runner.target: -math.inf for runner in fleet.runners.values()}
+
+    def hurry(self, target: Target) -> None:
+        self._read_at[target] = -math.inf
+
+    def keep_fresh(self, queue: RetryQueue) -> None:
+        now, directory = self._clock.monotonic(), self._demand.repos.directory
+        by_target: dict[Target, list[Runner]] = defaultdict(list)
+        for runner in self._fleet.runners.values():
+            by_target[runner.target].append(runner)
+            self._read_at.setdefault(runner.target, now)
+        if any(map(self._is_orphaned, by_target)):  # look for its runners, once in each place
+            for id in directory.installations.keys() - self._searched:
+                self._searched.add(id)
+                self.hurry(Target("org", id))
+        for target, read_at in self._read_at.items():
+            if now >= read_at + _interval(by_target.get(target, ()), self._clock.now()):
+                doing = f"checking the runners of {directory.name_of(target)}"
+                queue.ensure(Task(("runners", target), doing, partial(self._read, target), 15))
+
+    def _is_orphaned(self, target: Target) -> bool:
+        """An organization is known by its installation, whose id a reinstall changes."""
+        return target.scope == "org" and target.id not in self._demand.repos.directory.installations
+
+    def _readable(self, target: Target) -> Owner | None:
+        directory = self._demand.repos.directory
+        installation = directory.installation_for(target)
+        if installation is None or (target.scope == "org" and not installation.is_org):
+            return None
+        allowed = installation.may(RUNNER_PERMISSION[target.scope], "read")
+        return directory.owner(target) if allowed else None
+
+    async def _read(self, target: Target) -> None:
+        self._read_at[target], runners = self._clock.monotonic(), self._fleet.runners
+        owner = self._readable(target)
+        strays = await self._compare(target, owner) if owner else 0
+        if not strays and all(runner.target != target for runner in runners.values()):
+            self._read_at.pop(target, None)
+
+    async def _compare(self, target: Target, owner: Owner) -> int:
+        runners, unsettled = self._fleet.runners, (State.REGISTERING, State.GONE)
+        expected = [r for r in runners.values() if r.target == target and r.state not in unsettled]
+        listed = await self._github.runners(owner)
+        for name in {runner.name for runner in expected} - {found.name for found in listed}:
+            listed += await self._github.runners(owner, name)  # a list can shift between its pages
+        self.news |= {runner.key: RunnerListing(target, None) for runner in expected}
+        for found in listed:
+            runner = runners.get(found.name) or runners.get(f"{found.name}@{target.id}")
+            if runner and (runner.kind is not Kind.ADOPTED or runner.github_id == found.id):
+                self.news[runner.key] = RunnerListing(target, found)
+        self._demand.changed.send()
+        strays = [found for found in listed if self._fleet.is_stray(found.name)]
+        for stray in strays:
+            if not stray.busy and not self._hosts.may_have(stray.name):
+                with suppress(RunnerBusy):
+                    await self._github.delete_runner(owner, stray.id)
+                    log.info("removed the stray registration %s", stray.name)
+        return len(strays)
+
+
+def _interval(runners: Iterable[Runner], now: float) -> float:
+    interval = QUIET_INTERVAL
+    for runner in runners:
+        if runner.kind is not Kind.EPHEMERAL:
+            down = runner.state is State.OFFLINE and now - runner.state_since < STANDING_INTERVAL
+            interval = min(interval, LINGERING_INTERVAL if down else STANDING_INTERVAL)
+        elif runner.can_take_a_job and now - runner.created_at >= LINGERING_INTERVAL:
+            return LINGERING_INTERVAL
+    return interval

@@ -1,0 +1,153 @@
+"""Carrying out one step, on a host or on GitHub. Each can be repeated after a crash."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import replace
+
+from app.clock import Clock
+from app.demand import Demand
+from app.github.budget import Priority
+from app.github.client import GitHub, Owner
+from app.github.errors import GitHubError, MissingPermission, NotFound, RunnerBusy
+from app.model.directory import RunnerGroup
+from app.model.instance import LaunchSpec, Registration
+from app.model.job import Status
+from app.model.labels import distinct, folded
+from app.model.reason import because
+from app.model.runner import Runner, State, Step
+from app.model.spec import Kind, RunnerSpec
+from app.planner.launch_spec import launch_spec
+from app.retry import RetryableError
+from app.scaler.groups import RunnerGroups
+from app.scaler.hosts.backend import Backend
+from app.scaler.hosts.hosts import Hosts
+from app.scaler.runners.decide import DISPATCH_DELAY
+from app.scaler.runners.observe import may_have_a_job
+from app.scaler.runners.outcomes import Outcome
+from app.settings import Settings
+
+REPO_GROUP_ID = 1  # GitHub demands a group id even where there are no groups
+ON_HOST = (Step.START, Step.RESTART, Step.HALT, Step.REMOVE)
+
+
+class Steps:
+    def __init__(
+        self, github: GitHub, hosts: Hosts, demand: Demand, groups: RunnerGroups, clock: Clock
+    ) -> None:
+        self.registered: dict[str, LaunchSpec] = {}  # by name; secret, and so never stored
+        self._github = github
+        self._hosts = hosts
+        self._demand = demand
+        self._groups = groups
+        self._clock = clock
+
+    async def take(
+        self, step: Step, runner: Runner, desired: RunnerSpec | None, settings: Settings
+    ) -> Outcome:
+        """`desired` is what `settings` give the runner."""
+        steps: dict[Step, Callable[[], Awaitable[Outcome | None]]] = {
+            Step.REGISTER: lambda: self._register(runner, settings),
+            Step.START: lambda: self._start(runner),
+            Step.RESTART: lambda: self._restart(runner, desired or runner.spec, settings),
+            Step.UNLABEL: lambda: self._unlabel(runner),
+            Step.RELABEL: lambda: self._relabel(runner),
+            Step.CONFIRM: lambda: self._confirm(runner),
+            Step.HALT: lambda: self._unless_busy(runner, lambda host: host.halt(runner.name)),
+            Step.REMOVE: lambda: self._unless_busy(runner, lambda host: host.stop(runner.name)),
+            Step.DEREGISTER: lambda: self.deregister(runner),
+        }
+        try:
+            return await steps[step]() or Outcome()
+        except RunnerBusy:
+            return Outcome(because("still-busy"))
+        except RetryableError as error:
+            return Outcome(because(f"cannot-{step}", error=str(error)))
+
+    async def deregister(self, runner: Runner) -> None:
+        """Where the App can no longer do it, GitHub forgets an offline runner by itself."""
+        if self._demand.repos.directory.installation_for(runner.target):
+            with suppress(NotFound, MissingPermission):
+                await self._github.delete_runner(*await self._registration(runner))
+
+    async def _register(self, runner: Runner, settings: Settings) -> Outcome:
+        directory, owner = self._demand.repos.directory, self._owner(runner)
+        spec, github_id = launch_spec(runner, settings, directory), None
+        group_name, group_id = None, REPO_GROUP_ID
+        if runner.target.scope == "org":
+            group = self._groups.by_pool().get((runner.pool or "", owner.id))
+            if not isinstance(group, RunnerGroup):
+                return Outcome(group or because("group-unread", pool=runner.pool))
+            group_name, group_id = group.name, group.id
+        if runner.kind is Kind.PERSISTENT:
+            url = f"{settings.github.url}/{directory.name_of(runner.target)}"
+            token = await self._github.registration_token(owner)
+            spec = replace(spec, registration=Registration(url, token, runner.labels, group_name))
+        else:
+            github_id, config = await self._github.register_jit(
+                owner, runner.name, runner.labels, group_id
+            )
+            spec = replace(spec, jit_config=config)
+        self.registered[runner.name] = spec
+        return Outcome(github_id=github_id)
+
+    async def _start(self, runner: Runner) -> None:
+        await (await self._hosts.backend(runner.host)).start(self.registered[runner.name])
+
+    async def _restart(self, runner: Runner, spec: RunnerSpec, settings: Settings) -> Outcome:
+        launch = launch_spec(replace(runner, spec=spec), settings, self._demand.repos.directory)
+        await (await self._hosts.backend(runner.host)).start(launch)
+        return Outcome(spec=spec)
+
+    async def _unlabel(self, runner: Runner) -> None:
+        await self._github.remove_labels(*await self._registration(runner))
+        await self._clock.sleep(DISPATCH_DELAY)
+
+    async def _relabel(self, runner: Runner) -> None:
+        owner, id = await self._registration(runner)
+        present = folded((await self._github.runner(owner, id)).labels)
+        wanted = distinct((*runner.labels, *runner.extra_labels))
+        if missing := [label for label in wanted if label.casefold() not in present]:
+            await self._github.add_labels(owner, id, missing)
+
+    async def _confirm(self, runner: Runner) -> Outcome:
+        """A job that GitHub has deleted, or given to another runner, is over for this one too."""
+        row = await self._demand.work.job(runner.job_id or 0)
+        repo = self._demand.repos.directory.repos.get(row.repo_id if row else runner.target.id)
+        at_work = False
+        with suppress(NotFound):
+            if repo and runner.job_id:
+                job = await self._github.reader(repo, Priority.RECHECK).job(runner.job_id)
+                at_work = job.status is Status.IN_PROGRESS and job.runner_name == runner.name
+        with suppress(NotFound):
+            if runner.kind is Kind.PERSISTENT and not at_work:  # it may be on its next job
+                at_work = (await self._github.runner(*await self._registration(runner))).busy
+        return Outcome(skipped=at_work)
+
+    async def _unless_busy(
+        self, runner: Runner, end: Callable[[Backend], Awaitable[None]]
+    ) -> Outcome:
+        """One last look. A host that has left the settings has nothing that we can remove."""
+        if runner.host not in self._hosts.monitors:
+            return Outcome()
+        backend = await self._hosts.backend(runner.host)
+        instances = [] if runner.state is State.GONE else await backend.instances()
+        instance = next((each for each in instances if each.name == runner.name), None)
+        job = next(iter(self._demand.work.running_on(runner.name)), None)
+        if may_have_a_job(runner, instance, job):
+            return Outcome(skipped=True)
+        await end(backend)
+        return Outcome()
+
+    async def _registration(self, runner: Runner) -> tuple[Owner, int]:
+        owner = self._owner(runner)
+        if runner.github_id:
+            return owner, runner.github_id
+        for found in await self._github.runners(owner, runner.name):
+            if found.name == runner.name:
+                return owner, found.id
+        raise NotFound(f"GitHub has no runner named {runner.name}.")
+
+    def _owner(self, runner: Runner) -> Owner:
+        if owner := self._demand.repos.directory.owner(runner.target):
+            return owner
+        raise GitHubError("The App is no longer installed there.")

@@ -1,0 +1,104 @@
+"""What happened to a runner, and the replies to what a person asks for."""
+
+SENTENCES = {
+    # Why it is started or stopped
+    "successor": "It takes the place of {runner}, whose settings have changed.",
+    "replaced": "{runner} has taken its place.",
+    "host-drained": "Host {host} is drained.",
+    "no-place": "Pool {pool} no longer has a place for it on {host}.",
+    "settings-changed": "The settings of pool {pool} have changed.",
+    "called-off": (
+        "It was not started, because autoscale is no longer live or the daemon was restarted."
+    ),
+    "recovered": (
+        "Its host shows it, but the database had no record of it. It goes once it has no job."
+    ),
+    "registration-vanished": "Its registration is gone.",
+    "unregistered": "Its registration is gone. Its folder stays until you remove it.",
+    "seen-offline": "It says that it listens, but GitHub sees it as offline.",
+    "no-jobs": "It listens, but GitHub gives it none of the queued jobs that fit it.",
+    "hung": "It is still on job {job}, which is over for GitHub.",
+    "took-job": "It took job {id}, {job}.",
+    "asked-to-go": "It was asked to go.",
+    "asked-to-drain": "It takes no more jobs.",
+    "asked-to-resume": "It takes jobs again.",
+    "forced-out": "It was ended by force.",
+    "trial-over": "It was only a trial.",
+    # Steps that worked
+    "did-start": "It was registered and started.",
+    "did-restart": "It was started again.",
+    "did-unlabel": "Its custom labels were taken off.",
+    "did-relabel": "Its labels were put back.",
+    "did-halt": "Its listener was stopped.",
+    "did-deregister": "It was deregistered.",
+    "did-remove": "It was removed from its host.",
+    # Steps that failed
+    "cannot-register": "{error}",
+    "cannot-start": "{error}",
+    "cannot-restart": "It could not be restarted: {error}",
+    "cannot-unlabel": "Its labels could not be taken off: {error}",
+    "cannot-relabel": "Its labels could not be put back: {error}",
+    "cannot-confirm": "GitHub could not be asked about its job: {error}",
+    "cannot-halt": "Its listener could not be stopped: {error}",
+    "cannot-deregister": "It could not be deregistered: {error}",
+    "cannot-remove": "It could not be removed from its host: {error}",
+    "still-busy": "GitHub will not deregister it yet, since it counts it as running a job.",
+    "unsaved": "The launch could not be written down first: {error}",
+    "successor-failed": "{runner}, which was to take its place, could not be started.",
+    "not-fetched": "The runner for host {host} was not fetched: {error}",
+    "deprecated": "GitHub refuses this version of the runner as deprecated.",
+    "never-listened": "The runner was not listening after {seconds:duration}.",
+    "ended-early": "The runner ended before taking a job.",
+    "exited-early": "The runner exited with code {exit_code} before taking a job.",
+    "ended": "It ended, and nobody saw how.",
+    "exited": "It exited with code {exit_code}.",
+    "died-in-job": "It died while it ran job {id}. {what}",
+    "out-of-memory": "{what} It ran out of memory.",
+    "disk-full": "{what} The disk was full.",
+    "reboot": "{what} Its machine was restarted.",
+    "with-problem": "{what} {problem}",
+    "with-last-words": "{what} It said: {words}",
+    "unplaced": (
+        "The runner in {folder} belongs to {url}, where the App is not installed. Its jobs count "
+        "towards the ceiling, but its queue is not watched."
+    ),
+    # Replies
+    "no-such-name": "There is no {what} {name}{hint}",
+    "no-such-target": "The App is not installed on {target}.",
+    "no-such-runner": "There is no runner {runner}.",
+    "name-not-unique": "That name is not unique. Use {keys:list}.",
+    "serves-nobody": "Pool {pool} may serve no repo that the App is installed on.",
+    "trial-worked": "Runner {runner} was listening on {host} after {seconds:.1f} s.",
+    "being-removed": "Runner {runner} is being removed now.",
+    "removed-after-job": "Runner {runner} is being removed once its job ends.",
+    "being-killed": "Runner {runner} is being ended now, which fails the job that it runs.",
+    "being-killed-with": "Runner {runner} is being ended now, which fails job {id}, {job}.",
+    "draining": "Runner {runner} stops listening once it has no job, and keeps its caches.",
+    "still-reachable": (
+        "{what} A job that asks only for {labels:code} can still reach a busy persistent runner, "
+        "which is stopped at its first idle moment."
+    ),
+    "resumed": "Runner {runner} takes jobs again.",
+    "resumed-paused": (
+        "Runner {runner} is resumed, but stays offline while its host is drained or its pool has "
+        "no place for it."
+    ),
+    "cannot-resume-leaving": "Runner {runner} is being removed. Add another instead.",
+    "cannot-resume-unregistered": "Runner {runner} is no longer registered. Add another instead.",
+    "host-draining": "Host {host} takes no new runners. Running jobs go on.",
+    "host-resumed": "Host {host} takes runners again.",
+    "not-ours": "Runner {runner} belongs to its own service: run `./svc.sh {verb}` in {folder}.",
+    "adopted-busy": "Runner {runner} is running a job. Ask again when that has ended.",
+    "adopted-deregistered": (
+        "Runner {runner} is deregistered, and will stop by itself. Its folder and service in "
+        "{folder} are yours to delete."
+    ),
+    "adopted-killed": (
+        "Runner {runner} is ended and deregistered. Its folder and service in {folder} are yours "
+        "to delete."
+    ),
+    "adopted-killed-registered": (
+        "Runner {runner} in {folder} is ended. GitHub keeps its registration until it notices, so "
+        "ask again in a quarter of an hour."
+    ),
+}

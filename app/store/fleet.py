@@ -1,0 +1,90 @@
+"""The rows of the runners that we answer for.
+
+Memory is current and the database follows it. Whoever must not act before a change is on disk
+awaits `flush`; everything else goes on, even while the disk is full.
+"""
+
+import asyncio
+import json
+import re
+import secrets
+from collections.abc import Iterable, Mapping
+from typing import Self
+
+from app.model.runner import Runner
+from app.model.spec import Kind
+from app.store.database import Database
+from app.store.runner_records import dump, parse
+from app.store.spares import Spares
+
+
+class Fleet:
+    @classmethod
+    async def open(cls, database: Database, install_id: str) -> Self:
+        """A spare copy is written first, so it is never the older one."""
+        spares = Spares(database.path.with_name("persistent"))
+        stored = [parse(record) for (record,) in await database.read("SELECT record FROM runners")]
+        return cls(database, spares, install_id, [*stored, *spares.load()])
+
+    def __init__(
+        self, database: Database, spares: Spares, install_id: str, runners: Iterable[Runner]
+    ) -> None:
+        self._database = database
+        self._spares = spares
+        self._prefix = f"sh-{install_id}-"
+        # A copy of another installation's database gives no say over its runners.
+        self.runners = {
+            runner.key: runner
+            for runner in runners
+            if runner.kind is Kind.ADOPTED or runner.name.startswith(self._prefix)
+        }
+        self.unsaved: set[str] = set()
+        self._flushing = asyncio.Lock()
+
+    def new_name(self, pool: str) -> str:
+        """Never reused, and valid for a container or a Pod too."""
+        return f"{self._stem(pool)}-{secrets.token_hex(4)}"
+
+    def pool_of(self, name: str, pools: Iterable[str]) -> str | None:
+        return next((pool for pool in pools if name.rpartition("-")[0] == self._stem(pool)), None)
+
+    def is_stray(self, name: str) -> bool:
+        """Made by this installation, yet not among its runners."""
+        return name.startswith(self._prefix) and name not in self.runners
+
+    def put(self, runner: Runner) -> None:
+        self.runners[runner.key] = runner
+        self.unsaved.add(runner.key)
+
+    def drop(self, key: str) -> None:
+        self.runners.pop(key, None)
+        self.unsaved.add(key)
+
+    async def flush(self) -> None:
+        """Launches that begin together share one transaction."""
+        async with self._flushing:
+            runners, self.unsaved = {key: self.runners.get(key) for key in self.unsaved}, set()
+            try:
+                if runners:
+                    await self._save(runners)
+            except BaseException:
+                self.unsaved.update(runners)
+                raise
+
+    async def _save(self, runners: Mapping[str, Runner | None]) -> None:
+        if persistent := self._spares.among(runners):
+            await asyncio.to_thread(self._spares.save, persistent)
+        async with self._database.transaction() as db:
+            if present := [_row(runner) for runner in runners.values() if runner]:
+                marks = ", ".join("?" * len(present[0]))
+                await db.executemany(f"REPLACE INTO runners VALUES ({marks})", present)
+            if gone := [[key] for key, runner in runners.items() if runner is None]:
+                await db.executemany("DELETE FROM runners WHERE key = ?", gone)
+
+    def _stem(self, pool: str) -> str:
+        return self._prefix + re.sub("[^a-z0-9]", "-", pool.lower())
+
+
+def _row(r: Runner) -> tuple[object, ...]:
+    what = (r.key, r.name, r.kind, r.pool, r.host, *r.target, json.dumps(r.labels))
+    return (*what, r.state, r.created_at, r.state_since, r.draining, r.leaving, dump(r))
