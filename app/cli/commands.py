@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from app.cli import (
+    config,
     demo,
     doctor,
     history,
@@ -64,6 +65,7 @@ cli.command()(status.status)
 cli.command()(status.why)
 cli.command()(doctor.doctor)
 cli.add_typer(settings.commands, name="settings")
+cli.add_typer(config.commands, name="config")
 cli.add_typer(runners.commands, name="runners")
 cli.add_typer(hosts.commands, name="hosts")
 cli.add_typer(hooks.commands, name="hooks")
