@@ -1,0 +1,35 @@
+// Saving one row loads the page anew, so what was typed in the others is carried over.
+
+const STORE = "stablehand-drafts";
+
+const editors = () => [...document.querySelectorAll("form.editor")];
+
+function isEdited({ elements: { value: field } }) {
+  return field.options ? !field.selectedOptions[0].defaultSelected : field.value !== field.defaultValue;
+}
+
+function markEdited() {
+  for (const form of editors()) {
+    const note = form.parentElement.querySelector(".unsaved");
+    if (note.hidden === isEdited(form)) note.hidden = !note.hidden;
+  }
+}
+
+document.addEventListener("submit", ({ target }) => {
+  const drafts = editors()
+    .filter((form) => form.elements.key.value !== target.elements.key?.value)
+    .filter((form) => isEdited(form) || form.elements.value.ariaInvalid)
+    .map(({ elements }) => [elements.key.value, elements.value.value]);
+  if (target.elements.key) sessionStorage.setItem(STORE, JSON.stringify(drafts));
+});
+
+const drafts = new Map(JSON.parse(sessionStorage.getItem(STORE)));
+sessionStorage.removeItem(STORE);
+for (const { elements } of editors()) {
+  if (drafts.has(elements.key.value)) elements.value.value = drafts.get(elements.key.value);
+}
+
+document.addEventListener("input", markEdited);
+// A live update puts the server's attributes back.
+new MutationObserver(markEdited).observe(document.body, { attributes: true, subtree: true });
+markEdited();
