@@ -19,7 +19,7 @@ class NotInForce:
     is_error: bool = False  # the next start would fail
 
 
-def not_loaded(path: Path, error: SettingsError) -> NotInForce:
+def not_loaded(path: Path, error: Exception) -> NotInForce:
     summary = f"The config file was not loaded, so the old settings stay. {error}"
     next_step = f"Correct {path}, or the file that it names. The daemon notices by itself."
     return NotInForce("config", summary, next_step, is_error=True)

@@ -119,12 +119,13 @@ class LiveSettings:
 
     def reload_or_report(self) -> None:
         try:
-            if self.layers.file and not self.path.exists():
+            # A failed deployment must not read as "remove every host".
+            if self.layers.file and not (self.path.exists() and self.path.stat().st_size):
                 self._stamps = _stamps_of(*self._stamps)
-                raise SettingsError(f"{self.path} is gone")
+                raise SettingsError(f"{self.path} is gone, or empty")
             self.reload()
             log.info("reloaded %s", self.path)
-        except SettingsError as error:
+        except (SettingsError, OSError) as error:
             self._load_failure = [not_loaded(self.path, error)]
             log.error("%s", self._load_failure[0].summary)
             self.changed.send()

@@ -27,9 +27,11 @@ def reason(error: ErrorDetails) -> str:
 
 
 def toml_reason(text: str, error: tomllib.TOMLDecodeError) -> str:
-    """Names a curly quote or a no-break space, which look right in an editor."""
+    """Names what comes along from a web page: a curly quote, a no-break space, a code fence."""
     if place := re.search(r"line (\d+), column (\d+)", str(error)):
         found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+        if found == "`":
+            return f"{error}: take out the backticks there"
         if not found.isascii():
             return f"{error}: retype the {unicodedata.name(found, 'character').lower()} there"
     return str(error)

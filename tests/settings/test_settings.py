@@ -89,6 +89,7 @@ def test_a_file_as_people_save_it_means_the_same(path, saved):
         ('["ui"]', '["ui,web"]', "without commas"),
         ('"ui"', "\u201cui\u201d", "line 9, column 11): retype the left double quotation mark"),
         ("ceiling = 3", "ceiling =\u00a03", "retype the no-break space"),
+        ("state_dir", "```toml\nstate_dir", "take out the backticks"),
         ("ceiling = 3", "max_load_per_core = true", "max_load_per_core: write a number"),
         ("ceiling = 3", 'start_timeout = "999999999w"', "start_timeout: must be 3650d at most"),
         ('"runners"', '"$HOME/runners"', "hosts.local.root: variables are not expanded"),
@@ -277,6 +278,13 @@ def test_a_config_is_a_secret_once_it_holds_one(path):
     path.write_text(path.read_text() + f'[hosts.box]\nbackend = "docker"\nvolumes = ["{path}:/c"]')
     with pytest.raises(SettingsError, match=r"hosts\.box\.volumes: jobs reach"):
         Layers.read(path, {}).resolve()
+
+
+async def test_a_config_that_was_emptied_removes_no_host(start, path):
+    settings = await start()
+    path.write_text("")
+    settings.reload_or_report()
+    assert "empty" in settings.problems[0] and "local" in settings.current.hosts
 
 
 class Hurried:
