@@ -31,6 +31,7 @@ __all__ = [
     "failure_reason",
     "job_environment",
     "load_network",
+    "proxy_for",
 ]
 
 _OWN_MACHINE = ("localhost", "127.0.0.1")
@@ -42,20 +43,36 @@ class InvalidProxy(aiohttp.ClientError):
 
 def client(network: Callable[[], Network], **options: Any) -> aiohttp.ClientSession:
     """A session that follows `network()` as it changes, and decides anew after each redirect."""
-    route = lru_cache(maxsize=64)(_route)
+    route = lru_cache(maxsize=64)(proxy_for)
 
     class Request(aiohttp.ClientRequest):
         def __init__(self, method: str, url: URL, **given: Any) -> None:
-            proxy, login, trust = route(network(), url.origin())
-            # The password goes in a header, since aiohttp's errors quote the proxy's URL.
+            proxy, login = route(network(), url.origin())
             carrier = "proxy_headers" if url.scheme == "https" else "headers"
             given[carrier] = CIMultiDict({**(given.get(carrier) or {}), **login})
-            given.update(proxy=proxy, ssl=trust)
+            given.update(proxy=proxy, ssl=_trust(network().ca))
             super().__init__(method, url, **given)
 
     return aiohttp.ClientSession(
         request_class=Request, cookie_jar=aiohttp.DummyCookieJar(), **options
     )
+
+
+def proxy_for(network: Network, origin: URL) -> tuple[URL | None, dict[str, str]]:
+    """The proxy and, apart from it, its login: aiohttp's errors quote the proxy's URL."""
+    text = network.proxy or getproxies().get(origin.scheme)
+    if not text or any(_covers(entry, origin) for entry in _exceptions(network)):
+        return None, {}
+    if not network.proxy and network.no_proxy is None and proxy_bypass(origin.host or ""):
+        return None, {}  # macOS keeps exceptions of its own
+    try:
+        proxy = parse_proxy(text)
+    except ValueError as error:
+        raise InvalidProxy(str(error)) from None
+    if not proxy.user:
+        return proxy, {}
+    login = aiohttp.encode_basic_auth(proxy.user, proxy.password or "")
+    return proxy.origin(), {"Proxy-Authorization": login}
 
 
 def failure_reason(error: Exception) -> str:
@@ -126,22 +143,6 @@ def applied_to_this_process(network: Network) -> Iterator[None]:
             NETRC=os.devnull,
         )
         yield
-
-
-def _route(network: Network, origin: URL) -> tuple[URL | None, dict[str, str], ssl.SSLContext]:
-    text, trust = network.proxy or getproxies().get(origin.scheme), _trust(network.ca)
-    if not text or any(_covers(entry, origin) for entry in _exceptions(network)):
-        return None, {}, trust
-    if not network.proxy and network.no_proxy is None and proxy_bypass(origin.host or ""):
-        return None, {}, trust  # macOS keeps exceptions of its own
-    try:
-        proxy = parse_proxy(text)
-    except ValueError as error:
-        raise InvalidProxy(str(error)) from None
-    if not proxy.user:
-        return proxy, {}, trust
-    login = aiohttp.encode_basic_auth(proxy.user, proxy.password or "")
-    return proxy.origin(), {"Proxy-Authorization": login}, trust
 
 
 @lru_cache(maxsize=2)
