@@ -266,6 +266,8 @@ async def test_going_back_changes_what_set_up_wrote_and_nothing_else(visitor):
     assert "ceiling" not in visitor.config["hosts"]["local"]
     assert visitor.settings.current.pools["default"].labels == ("gpu", "linux")
     assert "max = 3  # mine too" in visitor.path.read_text()
+    visitor.path.chmod(0o444)
+    assert "Change the host there" in await visitor.go("/setup/host", HOST)
 
 
 async def test_a_second_tab_is_told_that_its_answers_were_not_used(visitor):

@@ -120,6 +120,8 @@ async def _prove_and_go_on(request: web.Request, services: Services) -> web.Resp
 async def _doubt(services: Services) -> str | None:
     """GitHub cannot be asked for a secret or a ping, so it sends its newest delivery again."""
     github, health = services.github, services.demand.feeds.health
+    if not github.configured:  # its lines have yet to be pasted into the config
+        return "The webhook secret is unproved."
     if not await github.hook_config():
         return "The webhook secret is unproved, since the App's webhook is switched off."
     if "workflow_job" not in (await github.app()).events:

@@ -70,6 +70,8 @@ async def answer(request: web.Request, services: Services, progress: SetupProgre
         if unready := await _unready(settings):
             return await _form_page(request, machine, form, unready=unready)
         if paste := configure(services.settings, sections):
+            if progress.wrote_host:
+                raise SettingsError(f"{paste.reason} Change the host there.")
             await advance(services, paste_host=paste)
         else:
             app_keys = {"github": progress.written.get("github", [])}
