@@ -6,10 +6,15 @@ from app.github.budget import Priority
 from app.github.client import GitHub
 from app.github.reader import RepoReader
 from app.model.directory import Repo
+from app.model.health import WebhookState
 from app.model.membership import reachable
 from app.settings.live import LiveSettings
 from poller.interest import Interest
 from poller.reads import Reads
+
+HINT_INTERVAL = 2.0  # between looks at when an installation's repos were pushed to
+_HINTS_PER_SWEEP = 30  # so that a longer `idle_interval` calms these too
+_LISTING_PACE, _SHORTEST_GAP = 0.4, 0.6  # of polling's pace at most, and seconds
 
 
 class PollerContext:
@@ -21,6 +26,8 @@ class PollerContext:
         self.live = live
         self.clock = clock
         self.reads = reads
+        self.repo_pages: dict[int, int] = {}  # of its listing of repos, by installation id
+        self.pushed_at: dict[int, float] = {}  # by repo id
         self._interest = Interest(live.current, demand.repos.directory)
 
     @property
@@ -30,6 +37,25 @@ class PollerContext:
         if self._interest.settings is not settings or self._interest.directory is not directory:
             self._interest = Interest(settings, directory)
         return self._interest
+
+    @property
+    def follows_hints(self) -> bool:
+        """They add nothing to working webhooks, or to a sweep that is as quick as they are."""
+        healthy = self.demand.feeds.health.webhooks is WebhookState.HEALTHY
+        return not healthy and self.live.current.poll.idle_interval > HINT_INTERVAL
+
+    @property
+    def github_now(self) -> float:
+        """By the clock that dates runs and pushes."""
+        return self.clock.now() + (self.github.clock_skew or 0)
+
+    def page_gap(self, installation_id: int) -> float:
+        """Seconds between two pages of the listing that shows pushes, read round and round."""
+        interval = max(HINT_INTERVAL, self.live.current.poll.idle_interval / _HINTS_PER_SWEEP)
+        affordable = self.github.budget(installation_id).pace.reads_per_second * _LISTING_PACE
+        return max(
+            interval / self.repo_pages.get(installation_id, 1), 1 / affordable, _SHORTEST_GAP
+        )
 
     def repo(self, repo_id: int) -> Repo | None:
         """The repo under its present name, if it is within reach."""

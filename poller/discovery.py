@@ -13,6 +13,8 @@ from app.model import membership
 from app.model.directory import Installation
 from app.model.health import ErrorReport
 from poller.context import PollerContext
+from poller.polls import Polls
+from poller.pushes import Pushes
 from poller.reads import Read
 
 _SECONDS_PER_PAGE = 30.0  # between routine listings: any push changes a page, so few are free
@@ -20,8 +22,10 @@ _PROMPT_SECONDS_PER_PAGE = 1.0  # between listings that late webhooks keep askin
 
 
 class Discovery:
-    def __init__(self, context: PollerContext) -> None:
+    def __init__(self, context: PollerContext, pushes: Pushes, polls: Polls) -> None:
         self._context = context
+        self._pushes = pushes
+        self._polls = polls
         self._demand = context.demand
         self._clock = context.clock
         self._began_at: dict[int | None, float] = {}  # None stands for the list of installations
@@ -84,10 +88,13 @@ class Discovery:
         if id not in self._subjects():
             return
         with self._reading(id, f"The repos of {before.installations[id].account}"):
-            listed = await self._context.github.repos(id, Priority.RECHECK)
+            listed = await self._context.github.listed_repos(id, Priority.RECHECK)
+        self._context.repo_pages[id] = max(1, math.ceil(len(listed) / PAGE_SIZE))
         await self._demand.repos.revise(
-            lambda now: membership.repos_listed(now, before, id, listed)
+            lambda now: membership.repos_listed(now, before, id, [each.repo for each in listed])
         )
+        self._pushes.note(listed)
+        self._polls.read_likely_first()
         self._finished(id, len(listed))
 
     @contextmanager

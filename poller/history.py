@@ -48,8 +48,7 @@ class History:
 
     @property
     def _now(self) -> int:
-        """By GitHub's clock, which dates the runs."""
-        return int(self._context.clock.now() + (self._context.github.clock_skew or 0))
+        return int(self._context.github_now)
 
     def _is_wanted(self, repo_id: int) -> bool:
         return self._wanted > 0 and repo_id in self._context.interest.repo_ids

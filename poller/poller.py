@@ -13,12 +13,15 @@ from app.model.job import Status
 from app.settings.live import LiveSettings
 from poller.annotations import Annotations
 from poller.context import PollerContext
+from poller.cron_times import CronTimes
 from poller.deliveries import DeliveryLog, webhook_state
 from poller.discovery import Discovery
+from poller.follow_ups import FollowUps
 from poller.fork_policies import ForkPolicies
 from poller.history import History
 from poller.interest import Interest
 from poller.polls import Polls
+from poller.pushes import Pushes
 from poller.reads import Reads
 from poller.rechecks import Rechecks
 from poller.schedules import Schedules
@@ -66,7 +69,10 @@ class Dispatch:
         self._demand = context.demand
         self._rechecks = Rechecks(context)
         self._polls = Polls(context, self._rechecks)
-        self._discovery = Discovery(context)
+        self._follow_ups = FollowUps(context, self._rechecks)
+        self._pushes = Pushes(context, self._follow_ups)
+        self._cron_times = CronTimes(context, self._follow_ups)
+        self._discovery = Discovery(context, self._pushes, self._polls)
         self._deliveries = DeliveryLog(context)
         self._history = History(context)
         self._schedules = Schedules(context)
@@ -84,7 +90,8 @@ class Dispatch:
         if self._discovery.done != self._directory_read:
             self._directory_read = self._discovery.done
             self._demand.repos.watch(interest.repo_ids, self._directory_read)
-        self._run(requests)
+        self._read_by_id(requests)
+        self._poll(requests)
         if self._context.clock.monotonic() - self._reviewed_at >= _REVIEW_INTERVAL - 0.01:
             self._review()
         health = self._demand.feeds.health
@@ -101,6 +108,7 @@ class Dispatch:
             self._deliveries.plan()
             self._discovery.request(None)
             self._stale_jobs.plan()
+            self._cron_times.plan()
         self._demand.repos.watch(interest.repo_ids, self._directory_read)
         self._polls.watch()
         self._fork_policies.follow()
@@ -112,7 +120,7 @@ class Dispatch:
             self._schedules.plan(repo_id)
             self._history.plan(repo_id)
 
-    def _run(self, requests: PollRequests) -> None:
+    def _read_by_id(self, requests: PollRequests) -> None:
         for job_id in requests.runless:
             if job := self._demand.work.jobs.get(job_id):
                 self._rechecks.unblock(job)
@@ -126,8 +134,12 @@ class Dispatch:
             self._fork_policies.prompt(repo_id)
         for installation_id in requests.annotations:
             self._annotations.plan(installation_id)
+
+    def _poll(self, requests: PollRequests) -> None:
         for repo_id in requests.polls:
             self._polls.prompt(repo_id)
+        for repo_id, finished_run in requests.finished:
+            self._follow_ups.job_finished(repo_id, finished_run)
         for repo_id in requests.changed_repos:
             self._polls.note_change(repo_id)
 
@@ -147,3 +159,4 @@ class Dispatch:
         health.history = self._history.progress()
         health.cron_unreadable = self._schedules.unreadable
         self._polls.review()
+        self._pushes.watch()

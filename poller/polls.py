@@ -1,5 +1,6 @@
 """When each repo is polled, and how far its queue can then be trusted."""
 
+import heapq
 import math
 from collections import Counter
 from dataclasses import dataclass, field, replace
@@ -14,13 +15,14 @@ from app.model.merge import GATED
 from app.retry import RetryableError
 from app.store.database import StoreError
 from poller.context import PollerContext
-from poller.projection import THOROUGH_EVERY, Load, project
+from poller.projection import THOROUGH_EVERY, Load, Speed, project
 from poller.reads import Read
 from poller.rechecks import Rechecks
 from poller.rotation import Rotation
 from poller.walk import Walk
 
 _RECENT = 600.0  # a repo stays active this long after its work last changed
+_QUEUE_LIFETIME = 86400.0  # GitHub ends a job that has been queued this long
 _PROMPT_GAP = 1.0  # between polls of one repo, however often they are asked for
 _FEW_REPOS = 100  # with more, a thorough first sweep would take most of an hour's share
 
@@ -45,9 +47,26 @@ class Polls:
     def watch(self) -> None:
         """Follow a change of settings or repos."""
         repo_ids = self._context.interest.repo_ids
-        self._watched = {id: self._watched.get(id) or _State() for id in repo_ids}
+        in_order = sorted(repo_ids, key=self._last_sign_of_work, reverse=True)
+        self._watched = {id: self._watched.get(id) or _State() for id in in_order}
         self._project()
+        self.read_likely_first()
         self._plan_all()
+
+    def read_likely_first(self) -> None:
+        """Among the repos not polled yet, since the first sweep of many repos takes long."""
+        since = self._context.github_now - _QUEUE_LIFETIME
+        likely = heapq.nlargest(_FEW_REPOS, self._watched, key=self._last_sign_of_work)
+        for repo_id in likely:
+            unread = self._watched[repo_id].polled_at == -math.inf
+            if unread and self._last_sign_of_work(repo_id) > since:
+                self._plan(repo_id, Priority.ACTIVE, -math.inf)
+
+    def _last_sign_of_work(self, repo_id: int) -> float:
+        if repo_id in self._demand.work.by_repo:
+            return math.inf
+        pushed_at = self._context.pushed_at.get(repo_id, 0)
+        return max(pushed_at, self._demand.work.last_queued.get(repo_id, 0))
 
     def review(self) -> None:
         """Fit the intervals to the budget. Polls are brought forward if one has shortened."""
@@ -90,9 +109,16 @@ class Polls:
                 self._context.live.current.poll,
                 quotas[id].limit if id in quotas else None,
                 health.webhooks is WebhookState.HEALTHY,
+                self._speed(id),
             )
             for id in active.keys() | idle.keys()
         }
+
+    def _speed(self, installation_id: int) -> Speed:
+        context = self._context
+        pages = context.repo_pages.get(installation_id, 1)
+        push_interval = context.page_gap(installation_id) * pages if context.follows_hints else None
+        return Speed(context.github.budget(installation_id).sweep_pace, push_interval)
 
     def _plan_all(self) -> None:
         for repo_id in self._watched:

@@ -4,7 +4,8 @@ import math
 from typing import NamedTuple
 
 from app.github.auth import TOKEN_USE
-from app.github.budget import HOUR, READS_PER_MINUTE
+from app.github.budget import HOUR
+from app.github.pace import READS_PER_MINUTE
 from app.github.pages import PAGE_SIZE
 from app.github.reader import SEARCH_CAP
 from app.model.health import Projection
@@ -22,8 +23,9 @@ _WORST = (
     + CAPS[Listing.UNLISTED]
     + CAPS[Listing.STUCK]
 )
-_PACE = 0.95 * READS_PER_MINUTE / 60  # per second, leaving a little for re-reads
+_SWEEP_PART = 0.95  # of the pace, leaving a little for re-reads
 _ACTIVE_PART = 0.85  # of the pace, at most, while there are idle repos
+_ACTIVE_PART_WITH_HINTS = 0.5  # they find most of what is new in an active repo
 _IDLE_PART = 0.7  # of the allowance, at most: changes in active repos need the rest
 _SLOWER, _SLOWER_IDLE = 1.5, 4  # while webhooks prove healthy
 _TOKEN_LIFE = HOUR * TOKEN_USE
@@ -35,13 +37,26 @@ class Load(NamedTuple):
     runs: int  # whose jobs are read in one poll of each repo
 
 
-def project(load: Load, poll: Poll, limit: int | None, webhooks_healthy: bool) -> Projection:
+class Speed(NamedTuple):
+    reads: float  # a second, that are left for polls
+    push_interval: float | None = None
+
+
+_FULL_SPEED = Speed(READS_PER_MINUTE / 60)
+
+
+def project(
+    load: Load, poll: Poll, limit: int | None, webhooks_healthy: bool, speed: Speed = _FULL_SPEED
+) -> Projection:
+    pace = speed.reads * _SWEEP_PART
     asked = poll.interval * (_SLOWER if webhooks_healthy else 1)
     asked_idle = max(asked, poll.idle_interval * (_SLOWER_IDLE if webhooks_healthy else 1))
     allowance = None if limit is None else int(limit * poll.budget_share)
     active_cost, idle_cost = load.active * _LISTINGS + load.runs, load.idle * _LISTINGS
-    interval = max(asked, active_cost / (_PACE * (_ACTIVE_PART if load.idle else 1)))
-    idle_interval = max(asked_idle, interval, idle_cost / (_PACE - active_cost / interval + 1e-9))
+    active_part = _ACTIVE_PART_WITH_HINTS if speed.push_interval else _ACTIVE_PART
+    idle_part = min(1 - active_part, idle_cost / asked_idle / pace)
+    interval = max(asked, active_cost / (pace * (1 - idle_part)))
+    idle_interval = max(asked_idle, interval, idle_cost / (pace - active_cost / interval + 1e-9))
     if allowance is not None:
         for_active = allowance * (_ACTIVE_PART if load.idle else 1)
         interval = _affordable(load.active, load.runs, interval, for_active)
@@ -59,6 +74,7 @@ def project(load: Load, poll: Poll, limit: int | None, webhooks_healthy: bool) -
         worst_per_poll=(load.active + load.idle) * _WORST,
         steady_per_hour=math.ceil(charged),
         worst_per_hour=math.ceil(HOUR * (active_cost / interval + idle_cost / idle_interval)),
+        push_interval=speed.push_interval,
     )
 
 

@@ -19,6 +19,7 @@ from app.retry import RetryQueue, Task
 _AT_ONCE = {
     Priority.UNBLOCK: 16,
     Priority.RECHECK: 4,
+    Priority.HINT: 4,
     Priority.ACTIVE: 4,
     Priority.IDLE: 2,
     Priority.HISTORY: 1,

@@ -19,6 +19,7 @@ from poller.rotation import JOB_PAGES, Rotation, Visit
 LISTINGS = (Status.QUEUED, Status.IN_PROGRESS)
 RARE_LISTINGS = (Status.WAITING, Status.PENDING)  # they too can hold a queued job
 _UNSUPPORTED = (400, 404, 422)
+_NEW_FOR, _NEW_RUNS = 900.0, 10  # seconds, and how many are read outside the rotation at once
 
 
 class Walk:
@@ -29,6 +30,7 @@ class Walk:
         self._reader = reader
         self._repo_id = reader.repo.id
         self._listed: dict[int, ListedRun] = {}
+        self._failed: list[Run] = []  # lately, before any feed saw them
         self._incomplete = False
         self.visits = 0
 
@@ -42,8 +44,35 @@ class Walk:
         runs |= {id: each.run for id, each in self._listed.items()}
         visits, capped = rotation.choose(runs, began, thorough)
         self.visits = len(visits)
-        await self._visit_all(visits)
+        await self._visit_all(visits + self._failed_visits())
         return Certainty.AT_LEAST if capped or self._incomplete else Certainty.COMPLETE
+
+    async def new_runs(self) -> bool:
+        """Read only the jobs of runs that have just appeared, and say whether they had any."""
+        began = self._context.clock.monotonic()
+        self._add(await self._reader.newest_runs())
+        await self._note_listed(began)
+        known = self._demand.work.by_repo.get(self._repo_id, {})
+        new = [e.run for id, e in self._listed.items() if id not in known and self._is_new(e.run)]
+        visits = [Visit(run.id, run) for run in new[:_NEW_RUNS]]
+        await self._visit_all(visits + self._failed_visits())
+        return any(map(self._has_work, visits))
+
+    async def new_jobs(self, run: Run) -> bool:
+        """Read only the jobs of one run, and say whether it has any that we did not know."""
+        known = self._demand.work.jobs_of(self._repo_id, run.id)
+        read_at = self._context.clock.monotonic()
+        jobs = await self._jobs(run, Visit(run.id, run))
+        await self._demand.work.observe(Observation(Feed.POLL, jobs, read_at=read_at))
+        now_open = {job.id for job in self._demand.work.jobs_of(self._repo_id, run.id)}
+        return bool(now_open - {job.id for job in known})
+
+    def _is_new(self, run: Run) -> bool:
+        return self._context.github_now - run.updated_at < _NEW_FOR
+
+    def _failed_visits(self) -> list[Visit]:
+        """A job that GitHub fails before it starts is never in a listing of unfinished runs."""
+        return [Visit(run.id, run) for run in self._failed[:_NEW_RUNS]]
 
     async def _list(self, thorough: bool) -> None:
         if not self._reader.repo.has_workflows:
@@ -85,6 +114,12 @@ class Walk:
                 raise GitHubError(f"{self._reader.repo.name} now names another repo.")
             if each.run.status is not Status.COMPLETED:
                 self._listed[each.run.id] = each
+            elif (
+                each.conclusion == "failure"
+                and self._is_new(each.run)
+                and self._demand.work.run(each.run.id) is None
+            ):
+                self._failed.append(each.run)
         return len(page.items) + page.skipped
 
     async def _note_listed(self, read_at: float) -> None:

@@ -11,6 +11,7 @@ from app.model.merge import Recheck
 @dataclass(slots=True)
 class PollRequests:
     polls: set[int] = field(default_factory=set)  # repo ids
+    finished: set[tuple[int, int | None]] = field(default_factory=set)  # repo ids and run ids
     changed_repos: set[int] = field(default_factory=set)  # whose work changed
     jobs: dict[int, int] = field(default_factory=dict)  # to read by id, with their repo's id
     runs: dict[int, int] = field(default_factory=dict)  # likewise
@@ -27,6 +28,11 @@ class RequestQueue:
 
     def poll(self, repo_id: int) -> None:
         self._pending.polls.add(repo_id)
+        self.added.send()
+
+    def job_finished(self, repo_id: int, run_id: int | None = None) -> None:
+        """One of our runners has finished a job, so a job that `needs` it may be about to queue."""
+        self._pending.finished.add((repo_id, run_id))
         self.added.send()
 
     def job(self, job: Job) -> None:

@@ -27,8 +27,10 @@ class OpenWork:
         self.jobs: Mapping[int, Job] = self._mirror.jobs
         self.runs: Mapping[int, Run] = self._mirror.runs
         self.by_repo: Mapping[int, Mapping[int, set[int]]] = self._mirror.by_repo
+        self.last_queued: Mapping[int, float] = {}  # by repo id, as it was at the start
 
     async def load(self) -> None:
+        self.last_queued = await rows.last_queued(self._database)
         for record in await rows.open_jobs(self._database):
             self._mirror.put(record)
         self._mirror.runs.update((run.id, run) for run in await rows.open_runs(self._database))
@@ -40,6 +42,10 @@ class OpenWork:
     async def timeline(self, job_id: int) -> tuple[StatusChange, ...]:
         record = await self._record(job_id)
         return record.timeline if record else ()
+
+    def run(self, run_id: int) -> Run | None:
+        """If it has open jobs, or was seen lately."""
+        return self._mirror.run(run_id)[0]
 
     def known_since(self, job: Job) -> float:
         """When we learned the present status of an open job."""

@@ -84,7 +84,8 @@ class AsInstallation:
         """Wait until the budget has room at this priority."""
         self.budget.check(priority)
         while (delay := self.budget.delay(priority, self._share())) > 0.001:
-            await self._clock.sleep(min(max(delay, _SHORTEST_SLEEP), _LONGEST_SLEEP))
+            shortest = _SHORTEST_SLEEP if priority >= Priority.ACTIVE else 0
+            await self._clock.sleep(min(max(delay, shortest), _LONGEST_SLEEP))
             self.budget.check(priority)
 
     async def send(self, call: Call, etag: str | None = None) -> Reply:

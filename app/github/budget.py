@@ -15,10 +15,11 @@ from gidgethub.sansio import RateLimit
 
 from app.clock import Clock
 from app.github.errors import GitHubError, QuotaSpent, RateLimited, Unavailable
+from app.github.pace import Pace, TokenBucket
 
 HOUR = 3600
-READS_PER_MINUTE = 540  # polling's pace, over all endpoints
-_BURST = 150
+# Reads that follow hints get at most these parts, so that the sweep goes on whatever they do.
+_HINTS_PACE, _HINTS_SHARE, _HINTS_BURST = 0.7, 0.3, 100
 _POINTS_PER_MINUTE = 750  # for one endpoint; GitHub's secondary limit is 900
 _POINTS_PER_WRITE = 5
 _LARGEST_QUOTA = 15_000  # on github.com. A server that grants more gets a faster pace to match.
@@ -32,9 +33,10 @@ class Priority(IntEnum):
     LAUNCH = 0
     UNBLOCK = 1  # a read that a launch waits for
     RECHECK = 2
-    ACTIVE = 3
-    IDLE = 4
-    HISTORY = 5
+    HINT = 3  # looking for a job that a push, or the end of another job, makes likely
+    ACTIVE = 4
+    IDLE = 5
+    HISTORY = 6
 
     @property
     def is_polling(self) -> bool:
@@ -52,6 +54,7 @@ class _Leave(NamedTuple):
 _LEAVE = {
     Priority.UNBLOCK: _Leave(0.02),
     Priority.RECHECK: _Leave(0.10, 0.02, 0.0),
+    Priority.HINT: _Leave(0.12, 0.05, 0.1),
     Priority.ACTIVE: _Leave(0.12, 0.05, 0.3),
     Priority.IDLE: _Leave(0.20, 0.15, 0.6),
     Priority.HISTORY: _Leave(0.40, 0.35, 0.8),
@@ -74,8 +77,9 @@ class Budget:
         self._window = 0.0  # GitHub's reset time, which names the hour
         self._reset_at = 0.0
         self._polled = 0
-        self._burst = float(_BURST)
-        self._burst_at = clock.monotonic()
+        self.pace = Pace(clock)
+        self._hint_pace = Pace(clock, _HINTS_PACE)
+        self._hint_share = TokenBucket(clock, 1.0, _HINTS_BURST)  # its rate follows the quota
         self._slots = defaultdict[tuple[str, str], deque[float]](deque)  # the latest, by endpoint
         self._limited_until = 0.0
         self._limit_strikes = 0
@@ -96,6 +100,12 @@ class Budget:
         """Seconds until a spent quota is back, or 0."""
         spent = self._limit is not None and self._remaining <= 0
         return max(0, self._reset_at - self._clock.monotonic()) if spent else 0.0
+
+    @property
+    def sweep_pace(self) -> float:
+        """Reads a second that hints have left for polls lately."""
+        whole = self.pace.reads_per_second
+        return max(whole - self._hint_pace.used_per_second, whole * (1 - _HINTS_PACE))
 
     def check(self, priority: Priority) -> None:
         """Raise at once if a call must not be made for a while."""
@@ -121,12 +131,14 @@ class Budget:
         if not priority.is_polling:
             return 0.0
         now, leave = self._clock.monotonic(), _LEAVE[priority]
-        rate = READS_PER_MINUTE / 60
-        self._burst = min(_BURST, self._burst + (now - self._burst_at) * rate)
-        self._burst_at = now
-        pace = (1 + leave.burst * _BURST - self._burst) / rate
+        pace = self.pace.delay(leave.burst)
+        if priority is Priority.HINT:
+            pace = max(pace, self._hint_pace.delay())
         if self._limit is None:
             return pace
+        if priority is Priority.HINT:
+            self._hint_share.rate = self._limit * share * _HINTS_SHARE / HOUR
+            pace = max(pace, self._hint_share.delay(1))
         needed = (self._polled + 1) / (self._limit * share) + leave.share
         hour_left = self._reset_at - now
         accrued_in = hour_left - (1 - needed) / (1 - _HEAD_START) * HOUR
@@ -134,7 +146,8 @@ class Budget:
 
     def book(self, priority: Priority, method: str, path: str) -> float:
         """Count a call, and return how long it must wait to keep within its endpoint's points."""
-        self._burst -= priority.is_polling
+        for pace in self._paces(priority):
+            pace.book()
         if self._limit is None:
             return 0.0
         points = _POINTS_PER_MINUTE * max(1, self._limit // _LARGEST_QUOTA)
@@ -146,11 +159,20 @@ class Budget:
         return max(0, slots[-1] - now)
 
     def answered(
-        self, priority: Priority, status: int, headers: Mapping[str, str], github_now: float
+        self,
+        priority: Priority,
+        status: int,
+        headers: Mapping[str, str],
+        github_now: float,
+        took: float,
     ) -> None:
         self._read_quota(headers, github_now)
+        if self._limit is not None:  # a server without a quota does not limit time either
+            for pace in self._paces(priority):
+                pace.answered(took)
         if status != 304 and priority.is_polling:
             self._polled += 1
+            self._hint_share.take(priority is Priority.HINT)
         if status < 500:
             self._failing.clear()
             self._back_off = 0.0
@@ -181,6 +203,11 @@ class Budget:
             longer = min(_LONGEST_BACK_OFF, self._back_off * 2 or 1.0)
             self._failed_at, self._back_off = now, longer * random.uniform(0.75, 1)
             self._failure = error
+
+    def _paces(self, priority: Priority) -> list[Pace]:
+        if priority is Priority.HINT:
+            return [self.pace, self._hint_pace]
+        return [self.pace] if priority.is_polling else []
 
     def _read_quota(self, headers: Mapping[str, str], github_now: float) -> None:
         try:

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, Self
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 
@@ -12,9 +13,9 @@ from app.github import payloads
 from app.github.auth import AsApp, AsInstallation
 from app.github.budget import Budget, Priority, Quota
 from app.github.errors import GitHubError, NameTaken, NotFound, RunnerBusy
-from app.github.pages import PAGE_SIZE, Listing, Pages, page_of, readable
-from app.github.payloads import Delivery, Download, GroupPayload, Registered, RepoPayload
-from app.github.reader import RepoReader, repo_names
+from app.github.pages import PAGE_SIZE, Listing, Page, Pages, page_of, readable
+from app.github.payloads import Delivery, Download, GroupPayload, Registered
+from app.github.reader import Query, RepoReader, repo_names
 from app.github.transport import Call, Reply, Transport, headers_for
 from app.model.directory import RUNNER_PERMISSION, Installation, Repo, RunnerGroup
 from app.model.health import ErrorReport
@@ -22,6 +23,14 @@ from app.settings.credentials import Credentials
 from app.settings.live import LiveSettings
 
 Owner = Repo | Installation
+
+_REPOS = "/installation/repositories"
+
+
+class ListedRepo(NamedTuple):
+    id: int
+    repo: Repo
+    pushed_at: float
 
 
 class GitHub:
@@ -123,8 +132,18 @@ class GitHub:
         return self._noted(reply.parse(payloads.InstallationPayload))
 
     async def repos(self, installation_id: int, priority: Priority = Priority.LAUNCH) -> list[Repo]:
-        call = Call("GET", "/installation/repositories", priority=priority)
-        return await self._repos(installation_id, call)
+        return [each.repo for each in await self.listed_repos(installation_id, priority)]
+
+    async def listed_repos(self, installation_id: int, priority: Priority) -> list[ListedRepo]:
+        return await self._repos(installation_id, Call("GET", _REPOS, priority=priority))
+
+    async def repo_page(self, installation_id: int, resume: Query | None) -> Page[ListedRepo]:
+        call = Call("GET", _REPOS, query=resume or {"per_page": PAGE_SIZE}, priority=Priority.HINT)
+        caller = self._as_installation(installation_id)
+        return await self._pages.one(caller, call, partial(_repo_page, installation_id))
+
+    def budget(self, installation_id: int) -> Budget:
+        return self._as_installation(installation_id).budget
 
     def reader(self, repo: Repo, priority: Priority) -> RepoReader:
         return RepoReader(self._as_owner(repo), self._pages, self._clock, repo, priority)
@@ -205,15 +224,9 @@ class GitHub:
         allows_public = group.allows_public_repositories and group.visibility != "private"
         return RunnerGroup(group.id, group.name, allows_public, repo_ids)
 
-    async def _repos(self, installation_id: int, call: Call) -> list[Repo]:
-        def convert(repo: RepoPayload) -> Repo:
-            return repo.to_repo(installation_id)
-
-        return await self._pages.whole(
-            self._as_installation(installation_id),
-            call,
-            lambda reply: page_of(reply, Listing[RepoPayload], convert),
-        )
+    async def _repos(self, installation_id: int, call: Call) -> list[ListedRepo]:
+        caller = self._as_installation(installation_id)
+        return await self._pages.whole(caller, call, partial(_repo_page, installation_id))
 
     async def _send(
         self, owner: Owner, method: str, tail: str, body: Any = None, **names: int
@@ -249,6 +262,13 @@ class GitHub:
         if owner.installation_id is None:
             raise GitHubError(f"The App is not installed on {owner.name}.")
         return self._as_installation(owner.installation_id)
+
+
+def _repo_page(installation_id: int, reply: Reply) -> Page[ListedRepo]:
+    def convert(repo: payloads.ListedRepoPayload) -> ListedRepo:
+        return ListedRepo(repo.id, repo.to_repo(installation_id), payloads.epoch(repo.pushed_at, 0))
+
+    return page_of(reply, Listing[payloads.ListedRepoPayload], convert)
 
 
 def _app_and_key(credentials: Credentials) -> tuple[int, RSAPrivateKey]:

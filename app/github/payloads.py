@@ -32,6 +32,10 @@ class RepoPayload(Payload):
         return Repo(self.id, self.full_name, installation_id, self.private, self.archived)
 
 
+class ListedRepoPayload(RepoPayload):
+    pushed_at: datetime | None = None
+
+
 class InstallationPayload(Payload):
     id: Id
     account: str = Field(

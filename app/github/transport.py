@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
 from functools import lru_cache
+from time import perf_counter
 from typing import Any, NamedTuple, TypeVar
 
 import aiohttp
@@ -86,9 +87,13 @@ class Transport:
         async with self._reads if call.priority.is_polling else self._launches:
             budget.check(call.priority)
             try:
+                began = perf_counter()
                 response, body = await self._exchange(api_url, call, headers)
+                took = perf_counter() - began
                 self._note_date(response.headers)
-                budget.answered(call.priority, response.status, response.headers, self.github_now())
+                budget.answered(
+                    call.priority, response.status, response.headers, self.github_now(), took
+                )
                 if response.status >= 300 and response.status != 304:
                     raise _error(response.status, response.headers, body, budget)
             except errors.Unavailable as error:

@@ -49,6 +49,7 @@ class Projection:
     worst_per_poll: int  # the same if every repo hit every cap
     steady_per_hour: int  # requests charged to the quota if nothing changes: 304s are free
     worst_per_hour: int  # the same if every reply changed; the budget then slows polling
+    push_interval: float | None = None  # between looks for pushes to any repo; None while off
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,13 +13,15 @@ Part           What a test does with it (each module says more)
 sim            add_account, add_group, suspend, uninstall, select, accept, rename, transfer,
                rename_account, archive, set_private; tick; allow_loopback_webhooks (for manifests)
 sim.runs       create(fork=, held=, unapproved=), approve, release, cancel, rerun, stuck, backdate,
-               startup_failure, check_run; start(job), finish(job); jobs, running, peak_running
+               startup_failure, check_run; start(job), finish(job); jobs, running, peak_running;
+               push, with pushed_at_lag and run_lag; needs_lag
 sim.runners    made, present, named; register, pretend, pretend_after, kill, freeze, vanish,
                self_update
 sim.releases   publish, deprecate, pad, interpreter, icu, unpack(folder), hand_register(...)
 sim.webhooks   loss, unsent, repeat, delay, parallel; hold, take, deliver, drain; log
 sim.faults     fail, delay, stall, break_runners, clear; listing_lag, listing_loss, hide_busy
-sim.limits     hourly, points_per_minute, concurrent, registrations, status, enabled; spend, used
+sim.limits     hourly, points_per_minute, concurrent, registrations, status, enabled; spend, used;
+               reply_time, time_per_minute
 sim.traffic    log, total, by_status, by_route, by_installation, rate_limited, observers
 
 The truth is in plain objects (`model.py`): `job.status`, `.conclusion`, `.runner`, `.steps`,

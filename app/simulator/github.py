@@ -1,7 +1,8 @@
 """The simulator's parts, put together. Each is given only parts that were made before it."""
 
+import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from email.utils import formatdate
 from typing import Any
 
@@ -25,13 +26,15 @@ class SimGitHub(World):
         seed: int = 0,
         *,
         allow_loopback_webhooks: bool = False,
+        sleep: Callable[[float], Awaitable[None]] = asyncio.sleep,
     ) -> None:
         super().__init__(clock, seed)
+        self.sleep = sleep  # on `clock`
         self.auth = Auth(self)
         self.limits = RateLimits(self)
         self.faults = Faults(seed)
         self.traffic = Traffic()
-        self.runs = Runs(self)
+        self.runs = Runs(self, seed)
         self.runners = Runners(self, self.runs, self.faults)
         self.broker = Broker(self, self.auth, self.limits, self.faults, self.runners)
         self.releases = Releases(self, self.auth, self.faults, self.runners, self.broker)

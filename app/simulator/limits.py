@@ -1,7 +1,7 @@
-"""Rate limits: an installation's quota, points and requests at once, and new runners."""
+"""Rate limits: an installation's quota, points, time and requests at once, and new runners."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -26,6 +26,9 @@ class RateLimits:
         self.hourly: int | None = None  # None: by the size of the installation
         self.points_per_minute = 900  # for each endpoint; a read is 1 and a write 5
         self.concurrent = 100
+        self.reply_time = 0.0  # that each request takes, and is charged
+        self.time_per_minute = 90.0
+        self.peak_time_per_minute = 0.0
         self.registrations = 1500  # in five minutes, for each repo or organization
         self.retry_after = 60  # of a secondary limit that has no window of its own
         self.status = 403  # or 429
@@ -34,6 +37,7 @@ class RateLimits:
         self._windows: dict[tuple[SimInstallation | Target, str], QuotaWindow] = {}
         self._quotas: dict[SimInstallation, tuple[QuotaWindow, int]] = {}
         self._in_flight: Counter[SimInstallation | None] = Counter()
+        self._replies = defaultdict[SimInstallation, deque[float]](deque)  # in the last minute
 
     def used(self, installation: SimInstallation) -> int:
         """Requests billed in the current hour."""
@@ -65,6 +69,8 @@ class RateLimits:
         self._charge(minute, 1 if method == "GET" else 5, self.points_per_minute)
         if self._in_flight[installation] > self.concurrent:
             raise self.secondary()
+        if self.reply_time:
+            self._charge_time(self._replies[installation])
 
     def admit_runner(self, target: Target) -> None:
         if self.enabled:
@@ -89,6 +95,15 @@ class RateLimits:
         window.used += cost
         if window.used > limit:
             raise self.secondary(math.ceil(window.reset - self._world.now()))
+
+    def _charge_time(self, replies: deque[float]) -> None:
+        replies.append(now := self._world.now())
+        while replies[0] <= now - 60:
+            replies.popleft()
+        spent = len(replies) * self.reply_time
+        self.peak_time_per_minute = max(self.peak_time_per_minute, spent)
+        if spent > self.time_per_minute:
+            raise self.secondary()
 
     def _hour(self, installation: SimInstallation) -> QuotaWindow:
         return self._window(installation, "core", 3600)

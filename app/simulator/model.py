@@ -84,6 +84,7 @@ class SimRepo:
     workflows: dict[str, str] = field(repr=False)  # file name -> text
     archived: bool = False
     fork: bool = False
+    pushed_at: float | None = None
     approval_policy: str = "first_time_contributors"  # for forks' runs, while it is public
     approves_private_forks: bool = False  # the same, while it is private
     runs: list[SimRun] = field(default_factory=list, repr=False)  # oldest first

@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+import random
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -10,6 +11,8 @@ from app.simulator.backlog import SimBacklog
 from app.simulator.model import JobSpec, SimJob, SimRepo, SimRun, SimRunner
 from app.simulator.timers import DAY
 from app.simulator.world import World
+
+Lag = tuple[float, float]
 
 HOSTED = re.compile(r"(ubuntu|windows|macos)-(latest|slim|\d).*", re.IGNORECASE)
 BILLING = "The job was not started because your account is locked due to a billing issue."
@@ -40,7 +43,7 @@ def _notify(listeners: list[Callable[[SimJob], None]], job: SimJob) -> None:
 
 
 class Runs:
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: World, seed: int) -> None:
         self.by_id: dict[int, SimRun] = {}
         self.jobs: dict[int, SimJob] = {}
         self.running: set[SimJob] = set()  # on self-hosted runners, or started by hand
@@ -51,6 +54,11 @@ class Runs:
         self.on_queued: list[Callable[[SimJob], None]] = []
         self.on_started: list[Callable[[SimJob], None]] = []
         self.on_completed: list[Callable[[SimJob], None]] = []
+        # Ranges of seconds. GitHub promises none of them.
+        self.pushed_at_lag: Lag | None = (0.0, 0.0)  # None: `pushed_at` never moves
+        self.run_lag: Lag = (0.0, 0.0)  # from `push` to its run
+        self.needs_lag: Lag = (0.0, 0.0)  # from a job's end to the jobs that need it
+        self._random = random.Random(seed)
         self._world = world
         self._run_ids = itertools.count(33_000_000_001)
         self._job_ids = itertools.count(100_000_000_001)
@@ -82,6 +90,17 @@ class Runs:
         if run.status == "queued":
             self._advance(run)
         return run
+
+    def push(self, repo: SimRepo, *specs: JobSpec) -> None:
+        """Unlike `create`, it moves the repo's `pushed_at`, and its run comes later."""
+        now = self._world.now()
+
+        def show() -> None:
+            repo.pushed_at = max(now, repo.pushed_at or 0)
+
+        if self.pushed_at_lag:
+            self._after(self.pushed_at_lag, show)
+        self._after(self.run_lag, lambda: self.create(repo, *specs))
 
     def release(self, run: SimRun) -> None:
         run.conclusion = None
@@ -152,7 +171,7 @@ class Runs:
         self._close(job, conclusion)
         self.backlog.discard(job)
         _notify(self.on_completed, job)
-        self._advance(job.run)
+        self._after(self.needs_lag, lambda: self._advance(job.run))
 
     def stuck(self, repo: SimRepo, *, age: float = 0.0, status: str = "queued") -> SimRun:
         """A run that has no jobs and never ends."""
@@ -195,6 +214,12 @@ class Runs:
             run.repo.runs_by_status[run.status].discard(run)
         run.statuses.append((self._world.now() if at is None else at, status))
         run.repo.runs_by_status[status].add(run)
+
+    def _after(self, lag: Lag, callback: Callable[[], object]) -> None:
+        if seconds := self._random.uniform(*lag):
+            self._world.timers.after(seconds, callback)
+        else:
+            callback()
 
     def _new_run(
         self,

@@ -209,6 +209,7 @@ class Shapes:
             **self.minimal_repo(repo),
             **REPO_DETAILS,
             **dict.fromkeys(["clone_url", "git_url", "ssh_url", "svn_url"], git),
+            "pushed_at": iso_or_none(repo.pushed_at) or LONG_AGO,
             "archived": repo.archived,
             "visibility": "private" if repo.private else "public",
         }

@@ -35,6 +35,15 @@ async def jobs_by_id(database: Database, ids: Collection[int]) -> dict[int, JobR
     return {row["id"]: _record(row) for row in rows}
 
 
+async def last_queued(database: Database) -> dict[int, float]:
+    """When each repo last had a job, among the newest jobs."""
+    rows = await database.read(
+        "SELECT repo_id, max(queued_at) FROM "
+        "(SELECT repo_id, queued_at FROM jobs ORDER BY id DESC LIMIT 50000) GROUP BY repo_id"
+    )
+    return {row[0]: row[1] for row in rows}
+
+
 async def open_runs(database: Database) -> list[Run]:
     return [
         Run(id, repo_id, event, bool(from_fork), Status(status), *rest)

@@ -155,14 +155,14 @@ async def test_a_job_announced_after_its_repo_was_removed_is_closed(feeds):
 
 
 async def test_a_slow_listing_does_not_undo_a_newer_webhook(feeds):
-    listed, original = [], feeds.github.repos
+    listed, original = [], feeds.github.listed_repos
 
     async def slow(*arguments):
         listed.append(await original(*arguments))
         await feeds.clock.sleep(5)
         return listed[-1]
 
-    feeds.github.repos = slow
+    feeds.github.listed_repos = slow
     await feeds.clock.until(lambda: listed, 61)
     feeds.sim.set_private(feeds.repo, False)
     await feeds.deliver()

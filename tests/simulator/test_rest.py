@@ -211,3 +211,10 @@ async def test_only_filtered_listings_are_stale_or_partial(sim, api, repo, advan
     assert await statuses("?status=queued") == ["queued"]
     sim.faults.listing_loss = 1
     assert (await statuses("?status=queued"), await statuses("")) == ([], ["completed"])
+
+
+async def test_more_than_90_seconds_of_replies_in_a_minute_are_refused(sim, api, advance):
+    sim.limits.reply_time, sim.sleep = 30, lambda _: asyncio.sleep(0)
+    assert [(await api("/repos/acme/web")).status for _ in range(4)] == [200, 200, 200, 403]
+    advance(60)
+    assert (await api("/repos/acme/web")).status == 200

@@ -2,13 +2,14 @@
 
 import asyncio
 import json
+import math
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import cache
 from unittest.mock import patch
 
 import aiohttp
 import pytest
-import tomli_w
+import tomlkit
 from aiohttp import web
 
 from app.demand import Demand
@@ -18,6 +19,7 @@ from app.settings import credentials
 from app.settings.live import LiveSettings
 from app.simulator import Simulator
 from app.store.database import Database
+from poller import context
 from poller.poller import Poller
 from tests.support.clock import VirtualClock
 from webhooks.body import signature
@@ -131,7 +133,7 @@ class Feeds:
 
     def _write_config(self):
         path = self.folder / "stablehand.toml"
-        path.write_text(tomli_w.dumps(self.config))
+        path.write_text(tomlkit.dumps(self.config))
         return path
 
     async def _listen(self):
@@ -146,12 +148,18 @@ class Feeds:
 
 
 @asynccontextmanager
-async def open_feeds(folder):
+async def open_feeds(folder, hints=False):
+    """Without `hints`, the sweep has to find everything alone."""
     clock = VirtualClock()
-    async with Simulator(clock.now) as sim:
+    async with Simulator(clock.now, sleep=clock.sleep) as sim:
         feeds = Feeds(folder, clock, sim)
         try:
-            with patch.object(credentials, "parse_private_key", _parsed_once):
+            with (
+                patch.object(credentials, "parse_private_key", _parsed_once),
+                patch.object(
+                    context, "HINT_INTERVAL", context.HINT_INTERVAL if hints else math.inf
+                ),
+            ):
                 yield feeds
         finally:
             await feeds.stop()

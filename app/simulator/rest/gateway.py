@@ -54,6 +54,8 @@ class Gateway:
             response.headers.update(self._bill(route, call, response.status))
         dropped = failure in {"dropped", "lost-reply"}
         self._record(route, request, call, 0 if dropped else response.status, data)
+        if sim.limits.reply_time:
+            await sim.sleep(sim.limits.reply_time)
         if dropped and request.transport:
             request.transport.abort()
         return response
