@@ -13,6 +13,7 @@ import tomlkit
 from aiohttp import web
 
 from app.demand import Demand
+from app.github import transport
 from app.github.client import GitHub
 from app.model.job import Status
 from app.settings import credentials
@@ -156,6 +157,7 @@ async def open_feeds(folder, hints=False):
         try:
             with (
                 patch.object(credentials, "parse_private_key", _parsed_once),
+                patch.object(transport, "perf_counter", clock.monotonic),
                 patch.object(
                     context, "HINT_INTERVAL", context.HINT_INTERVAL if hints else math.inf
                 ),
