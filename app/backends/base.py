@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Coroutine, Iterator
+from collections.abc import Coroutine, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
@@ -27,6 +27,25 @@ def contained(complaint: str) -> Iterator[None]:
     except Exception as error:
         log.debug("%s", complaint, exc_info=True)
         raise BackendError(f"{complaint} ({type(error).__name__}: {error})") from error
+
+
+def guarded(env: Mapping[str, str], files: str, refusal: str, **hooks: str) -> dict[str, str]:
+    """`env` with what no setting overrides. A hook that it names runs after ours.
+
+    `files` is the folder of `LaunchSpec.files`, `refusal` is the file that the guard writes its
+    reason to, and `hooks` are our scripts for `started` and, if there is one, `completed`.
+    """
+    ours = {
+        "STABLEHAND_GUARD_FILES": files,
+        "STABLEHAND_GUARD_REFUSAL": refusal,
+        "ACTIONS_RUNNER_RETURN_VERSION_DEPRECATED_EXIT_CODE": "1",
+    }
+    for moment, script in hooks.items():
+        variable = f"ACTIONS_RUNNER_HOOK_JOB_{moment.upper()}"
+        ours[variable] = script
+        if env.get(variable):
+            ours[f"STABLEHAND_NEXT_JOB_{moment.upper()}"] = env[variable]
+    return {**env, **ours}
 
 
 class BackendContext:

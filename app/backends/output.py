@@ -1,17 +1,30 @@
 """What a listener's output says about it. Patterns are anchored, since strangers name the jobs."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from app.model.instance import Phase
 
 TAIL_LINES = 40
 TAIL_CHARACTERS = 4000
+DIAG_FILES = 4  # the newest of `_diag/*.log`
+DIAG_BYTES = 32_000  # of the end of each
+SENTENCE_CHARACTERS = 300
 
 _STATUS = re.compile(
     r"^\d{4}-\d\d-\d\d \d\d:\d\d:\d\dZ: "
     r"(?:(?P<listening>Listening for Jobs)|(?P<running>Running job: )|Job .* completed with)",
     re.MULTILINE,
+)
+_CRASH = re.compile(
+    r"^(?:Process terminated|Unhandled exception|Fatal error|Stack overflow|Out of memory)\..*",
+    re.MULTILINE,
+)
+_ABOVE_A_TRACE = re.compile(r"^\S.*(?=\n +at \S)", re.MULTILINE)
+_NO_ICU = (
+    "Couldn't find a valid ICU package. Install it where the runner runs: `libicu-dev` on Debian "
+    "and Ubuntu, `libicu` on Fedora and RHEL."
 )
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -47,6 +60,25 @@ def tail(output: str) -> str:
     """The last lines, without colours or control characters, to show to the operator."""
     lines = [line for line in _plain(output[-TAIL_CHARACTERS:]).split("\n") if line.strip()]
     return "\n".join(lines[-TAIL_LINES:])
+
+
+def crash_cause(output: str) -> str | None:
+    """The listener prints it first, so a stack trace can push it out of the `tail`."""
+    text = _plain(output)
+    if not (found := _CRASH.search(text) or _ABOVE_A_TRACE.search(text)):
+        return None
+    return _NO_ICU if "valid ICU package" in found[0] else found[0][:SENTENCE_CHARACTERS]
+
+
+def refusal(recorded: str) -> str | None:
+    """The guard's reason, from a file that a job can write too."""
+    return _plain(recorded).strip().partition("\n")[0][:SENTENCE_CHARACTERS] or None
+
+
+def diagnostics(files: Mapping[str, str]) -> str:
+    """The end of each of the newest files in `_diag`, under its name."""
+    newest = sorted(files, key=lambda name: name.partition("_")[2])[-DIAG_FILES:]
+    return _plain("\n".join(f"==> {name} <==\n{files[name][-DIAG_BYTES:]}" for name in newest))
 
 
 def _plain(text: str) -> str:

@@ -6,6 +6,7 @@ from enum import StrEnum
 
 from app.model.host import Platform
 from app.model.labels import Labels
+from app.model.spec import Build
 
 
 class Phase(StrEnum):
@@ -109,4 +110,7 @@ class LaunchSpec:
     env: Mapping[str, str] = field(repr=False)  # the settings' `env`, and the guard's rules
     jit_config: str | None = field(default=None, repr=False)
     registration: Registration | None = None
-    cache_key: str | None = None  # names the tool cache that it may share; None for none
+    files: Mapping[str, str] = field(default_factory=dict)  # text for the guard, by file name
+    build: Build = field(default_factory=Build)  # its pool's image and limits, else its host's
+    cache_key: str | None = None  # runners with one key may share what is kept; None gets nothing
+    workspace_key: str | None = None  # runners with one key get one path, where it is free
