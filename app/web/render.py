@@ -1,5 +1,6 @@
 """Turns templates into pages. All text is escaped, and every link honours `public_url`'s path."""
 
+import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import partial
@@ -11,11 +12,13 @@ from cachetools import TTLCache
 from pydantic_core import to_json
 from yarl import URL
 
+from app.logs import inert
 from app.model.units import counted, duration_text, size_text
 from app.web.access import CALLER
 from app.web.services import SERVICES
 
 REFRESH_HEADER = "X-Stablehand-Refresh"  # set when a page updates itself
+_BEYOND_PLAIN_TEXT = re.compile(r"[^\t\n\r -~\xa0]+")
 
 
 class Flash(NamedTuple):
@@ -59,7 +62,7 @@ def content_policy(form_action: Sequence[str] = ()) -> str:
 
 
 def prefix_of(request: web.Request) -> str:
-    return URL(request.app[SERVICES].settings.current.public_url or "").raw_path.rstrip("/")
+    return request.app[SERVICES].prefix
 
 
 def url_for(request: web.Request, path: str, **query: str | int | None) -> str:
@@ -91,12 +94,17 @@ def page(
         }
     )
     return web.Response(
-        body=html.encode(errors="replace"),
+        body=spelled_out(html).encode(),
         status=status,
         content_type="text/html",
         charset="utf-8",
         headers={"Content-Security-Policy": content_policy(form_action)},
     )
+
+
+def spelled_out(html: str) -> str:
+    """As in the terminal, so that no escape or right-to-left mark can disguise a name."""
+    return _BEYOND_PLAIN_TEXT.sub(lambda found: inert(found[0]), html)
 
 
 def redirect(

@@ -6,24 +6,28 @@ from importlib.resources import files
 from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
 from cachetools import TTLCache
-from yarl import URL
 
 from app.scaler.controls import Refused, Unknown
 from app.settings import SettingsError
 from app.settings.live import UnknownSetting
 from app.status.wording import explain
 from app.store.database import StoreError
-from app.web import api, capacity, doctor, events, metrics, setup, signin
+from app.web import capacity, doctor, events, metrics, setup, signin
 from app.web.access import ACCESS, Access
+from app.web.api import health, jobs
+from app.web.api import runners as runners_api
+from app.web.api import settings as settings_api
 from app.web.guard import admit, public
 from app.web.pages import github, overview, queue, runners, settings
-from app.web.render import FLASHES, content_policy, json_reply, page, prefix_of
+from app.web.prefix import PrefixedRoutes, without_prefix
+from app.web.render import FLASHES, content_policy, json_reply, page
 from app.web.services import SERVICES, Services
 
 log = logging.getLogger(__name__)
 
 _PAGES = (overview, queue, runners, capacity, github, doctor, settings, setup)
-MODULES = (*_PAGES, signin, api, metrics, events)
+_API = (health, jobs, runners_api, settings_api)
+MODULES = (*_PAGES, *_API, signin, metrics, events)
 MAX_BODY = 64 * 1024  # unless a handler `accepts` more, or reads the stream as /webhook does
 
 _FOR_PROGRAMS = ("/api/", "/metrics", "/healthz", "/webhook", "/events")
@@ -60,6 +64,7 @@ def build_app(services: Services, access: Access, webhook_handler: Handler) -> w
         app.router.add_get(f"/static/{asset.name}", _asset(asset.name, asset.read_bytes()))
     for module in MODULES:
         app.add_routes(module.routes)
+    app.router.register_resource(PrefixedRoutes(app))
     return app
 
 
@@ -73,9 +78,7 @@ def _asset(name: str, body: bytes) -> Handler:
 
 @web.middleware
 async def _serve(request: web.Request, handler: Handler) -> web.StreamResponse:
-    if request.match_info.http_exception:
-        request = await _without_prefix(request)
-        handler = request.match_info.handler
+    request = without_prefix(request)
     try:
         return await handler(await admit(request))
     except web.HTTPError as error:
@@ -97,20 +100,6 @@ async def _serve(request: web.Request, handler: Handler) -> web.StreamResponse:
     except StoreError as error:
         log.error("cannot answer a request: %s", error)
         return _failure(request, 503, f"The database is not available. {error}")
-
-
-async def _without_prefix(request: web.Request) -> web.Request:
-    """Route `public_url`'s path too, so that it works whether or not a proxy strips it."""
-    prefix = prefix_of(request)
-    if not prefix or not f"{request.rel_url.raw_path}/".startswith(f"{prefix}/"):
-        return request
-    path = request.rel_url.raw_path.removeprefix(prefix) or "/"
-    query = request.rel_url.raw_query_string
-    inner = request.clone(rel_url=URL.build(path=path, query_string=query, encoded=True))
-    # aiohttp has no public way to route again; its own path middleware does the same.
-    inner._match_info = await request.app.router.resolve(inner)
-    inner.match_info.add_app(request.app)
-    return inner
 
 
 def _failure(request: web.Request, status: int, sentence: str) -> web.Response:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from aiohttp import web
+from yarl import URL
 
 if TYPE_CHECKING:
     from app.capacity.advisor import Advisor
@@ -39,6 +40,11 @@ class Services:
     advisor: Advisor
     stalled: Callable[[], list[str]]  # names of the loops that have stopped making progress
     notice: str | None = None  # a banner on every page
+
+    @property
+    def prefix(self) -> str:
+        """The path of `public_url`, with which every link starts."""
+        return URL(self.settings.current.public_url or "").raw_path.rstrip("/")
 
     async def settled(self) -> None:
         """Wait until the plan covers every job and action that has been acknowledged."""

@@ -22,7 +22,7 @@ async def until_shown(visitor, path, words):
 
 async def test_strangers_text_stays_text_and_secrets_stay_out(stable):
     await stable.start(autoscale="dry-run", pools={"build": {"env": {"KEY": "a-job-secret"}}})
-    specs = JobSpec(MARKUP, [MARKUP]), JobSpec("fits", ["build"])
+    specs = JobSpec(MARKUP, [MARKUP]), JobSpec("\x1b[2J\u202egnp.exe é", ["build"])
     run = stable.sim.runs.create(stable.repo, *specs, branch=MARKUP, workflow=MARKUP)
     job = await stable.until_cause(run.jobs[0], "label-mismatch")
     # GitHub allows no such repo name and the feeds refuse one, but the pages do not rely on that.
@@ -39,6 +39,8 @@ async def test_strangers_text_stays_text_and_secrets_stay_out(stable):
         assert not {"marquee", "b"} & {tag for tag, _ in page.tags}, path
         assert not page.values("onx")
         assert MARKUP in page.text or path not in with_the_job
+        assert not {"\x1b", "\u202e"} & set(page.text + "".join(page.values("aria-label")))
+    assert r"\x1b[2J\u202egnp.exe é" in (await visitor.read("/queue")).text
 
     secrets = [stable.token, read_token(stable), stable.app.webhook_secret, "a-job-secret"]
     secrets.append(stable.app.pem.splitlines()[1])

@@ -1,0 +1,31 @@
+"""Who is told of problems, and when."""
+
+from typing import Annotated
+
+from pydantic import BeforeValidator
+
+from app.settings.fields import Duration, Live, Section, matching
+
+_Receiver = Annotated[
+    str,
+    matching(r"\s*[A-Za-z][\w+.-]*://.*\s*", "write an Apprise URL, like ntfy://example.com/ci"),
+]
+
+
+def _listed(value: object) -> object:
+    """One URL may stand alone. It is not split, since a URL can hold commas."""
+    return [value] if isinstance(value, str) else value
+
+
+class AlertSettings(Section):
+    urls: Annotated[tuple[_Receiver, ...], BeforeValidator(_listed)] = ()
+    """The Apprise URLs of those who are told."""
+    after: Live[Duration] = 120
+    """How long a problem lasts before it is sent."""
+    wait_over: Live[Duration] = 1800
+    """A job that waits this long is a problem."""
+    heartbeat_url: (
+        Annotated[str, matching(r"https?://\S+", "write a web address, like https://example.com")]
+        | None
+    ) = None
+    """Fetched every minute while the daemon is healthy."""

@@ -1,0 +1,1 @@
+"""The JSON API. Actions reply `{message}`, and failures `{error}`."""

@@ -1,0 +1,45 @@
+"""The queue, and why a job waits."""
+
+from aiohttp import web
+
+from app.web.inputs import parsed
+from app.web.render import json_reply
+from app.web.services import SERVICES
+from app.web.views import feeds
+from app.web.views.jobs import ID, JobQuery, Jobs
+
+routes = web.RouteTableDef()
+
+
+@routes.get("/api/v1/demand")
+async def demand(request: web.Request) -> web.Response:
+    services = request.app[SERVICES]
+    query = parsed(request.query, JobQuery)
+    jobs = await Jobs.settled(services)
+    found = await jobs.unfinished(query)
+    paged = query.of(len(found))
+    return json_reply(
+        {
+            "queued": services.scaler.plan.queued,
+            "complete": services.demand.repos.complete,
+            "certainty": feeds.certainty(services),
+            "total": paged.total,
+            "page": paged.page,
+            "next_page": paged.next_page,
+            "jobs": [jobs.view(job) for job in found[paged.rows]],
+        }
+    )
+
+
+@routes.get(f"/api/v1/jobs/{{id:{ID}}}")
+async def job(request: web.Request) -> web.Response:
+    services = request.app[SERVICES]
+    view = await (await Jobs.settled(services)).get(int(request.match_info["id"]))
+    timeline = [step._asdict() for step in await services.demand.work.timeline(view.id)]
+    return json_reply({**vars(view), "timeline": timeline})
+
+
+@routes.get("/api/v1/why")
+async def why(request: web.Request) -> web.Response:
+    jobs = await Jobs.settled(request.app[SERVICES])
+    return json_reply({"jobs": await jobs.find(request.query.get("q", ""))})

@@ -1,0 +1,68 @@
+"""Runners and hosts, and the record of what was decided about them."""
+
+from aiohttp import web
+from pydantic import BaseModel, Field
+
+from app.web import actions
+from app.web.inputs import json_of, parsed
+from app.web.render import json_reply
+from app.web.services import SERVICES
+from app.web.views import fleet
+
+routes = web.RouteTableDef()
+
+
+class DecisionQuery(BaseModel):
+    limit: int = Field(100, ge=1, le=1000)
+
+
+@routes.get("/api/v1/runners")
+async def runners(request: web.Request) -> web.Response:
+    services = request.app[SERVICES]
+    await services.settled()
+    views = [fleet.runner_view(services, runner) for runner in fleet.present_runners(services)]
+    return json_reply({"runners": views})
+
+
+@routes.post("/api/v1/runners")
+async def add_runner(request: web.Request) -> web.Response:
+    services = request.app[SERVICES]
+    runner, message = await actions.add_runner(services, await json_of(request, actions.NewRunner))
+    return json_reply({"message": message, "runner": fleet.runner_view(services, runner)}, 201)
+
+
+class Removal(BaseModel):
+    force: bool = False
+
+
+@routes.delete("/api/v1/runners/{key:[^/]+}")
+@routes.post("/api/v1/runners/{key:[^/]+}/{verb:drain|resume}")
+async def change_runner(request: web.Request) -> web.Response:
+    key, verb = request.match_info["key"], request.match_info.get("verb", "remove")
+    if verb == "remove" and parsed(request.query, Removal).force:
+        verb = "kill"
+    return json_reply({"message": await actions.change_runner(request.app[SERVICES], key, verb)})
+
+
+@routes.get("/api/v1/hosts")
+async def hosts(request: web.Request) -> web.Response:
+    services = request.app[SERVICES]
+    await services.settled()
+    return json_reply({"hosts": fleet.hosts(services), "failing": fleet.failing_launches(services)})
+
+
+@routes.post("/api/v1/hosts/{name}/{verb:drain|resume}")
+async def change_host(request: web.Request) -> web.Response:
+    name, verb = request.match_info["name"], request.match_info["verb"]
+    return json_reply({"message": await actions.change_host(request.app[SERVICES], name, verb)})
+
+
+@routes.get("/api/v1/decisions")
+async def decisions(request: web.Request) -> web.Response:
+    limit = parsed(request.query, DecisionQuery).limit
+    return json_reply({"decisions": await request.app[SERVICES].journal.latest(limit)})
+
+
+@routes.get("/api/v1/admission")
+async def admission(request: web.Request) -> web.Response:
+    return json_reply(await request.app[SERVICES].admission.report())
