@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from pydantic.fields import FieldInfo
 
+from app.settings.alerts import AlertSettings
 from app.settings.describe import change_of, default_of
 from app.settings.fields import Section
 from app.settings.hosts import BaseHost, DockerHost, KubernetesHost, ProcessHost
@@ -55,6 +56,7 @@ SECTIONS: list[tuple[str, type[Section]]] = [
     ("`[[pools.NAME.schedule]]`", Window),
     ("`[admission]`", Admission),
     ("`[prewarm]`", Prewarm),
+    ("`[alerts]`", AlertSettings),
     ("`[history]`", HistorySettings),
 ]
 

@@ -10,6 +10,7 @@ from yarl import URL
 
 from app.model.host import Platform
 from app.model.labels import Labels, distinct
+from app.settings.alerts import AlertSettings
 from app.settings.fields import (
     Address,
     Choice,
@@ -148,6 +149,7 @@ class Settings(Section):
     pools: dict[Name, Pool] = Field(default_factory=dict)
     admission: Admission = Admission()
     prewarm: Prewarm = Prewarm()
+    alerts: AlertSettings = AlertSettings()
     history: HistorySettings = HistorySettings()
     _secret_config: Path | None = PrivateAttr(None)  # the config file, if it holds a secret
 

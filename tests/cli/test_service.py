@@ -110,7 +110,9 @@ def test_a_proxy_with_a_password_is_installed_by_way_of_its_file(cli, calls, mon
     assert printed.code == 0 and "hunter2" not in printed.out
 
 
-@pytest.mark.parametrize("name", ["STABLEHAND_HOSTS__LOCAL__ENV__NPM_TOKEN", "https_proxy"])
+@pytest.mark.parametrize(
+    "name", ["STABLEHAND_HOSTS__LOCAL__ENV__NPM_TOKEN", "STABLEHAND_ALERTS__URLS", "https_proxy"]
+)
 def test_secrets_are_not_copied_into_a_file_that_others_can_read(cli, calls, monkeypatch, name):
     monkeypatch.setenv(name, "http://me:hunter2@127.0.0.1:9")
     assert name in cli("service", "install").failure

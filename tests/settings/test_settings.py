@@ -280,6 +280,12 @@ def test_a_config_is_a_secret_once_it_holds_one(path):
         Layers.read(path, {}).resolve()
 
 
+def test_alert_urls_are_secrets(path):
+    path.write_text(CLEAN + '[alerts]\nurls = ["json://me:hunter2@127.0.0.1/"]')
+    settings = LiveSettings(path, {})
+    assert path in settings.current.secret_paths and "hunter2" not in repr(settings.rows())
+
+
 async def test_a_config_that_was_emptied_removes_no_host(start, path):
     settings = await start()
     path.write_text("")
