@@ -52,6 +52,7 @@ class HostReport:
     preparing: str | None = None  # progress of a download or pull that launches must wait for
     blocked: str | None = None  # why nothing more can start here, in the engine's own words
     notices: tuple[Notice, ...] = ()
+    caches: frozenset[str] = frozenset()  # each `LaunchSpec.cache_key` that has files kept here
 
 
 @dataclass(frozen=True, slots=True)

@@ -38,6 +38,7 @@ class Build:
     image: str | None = None
     cpus: float | None = None
     memory: int | None = None
+    gpus: int | None = None  # None: one, if its host lists any
 
 
 _NO_TRUST, _NO_BUILD = Trust(), Build()
@@ -51,8 +52,9 @@ class RunnerSpec:
     group: str | None = None
     trust: Trust = _NO_TRUST
     build: Build = _NO_BUILD
+    narrowed: bool = False  # it has only some of its pool's labels, to keep larger jobs off it
     env_hash: str = ""  # the values can be secrets
-    # Database format 5 kept this digest of a pool's settings in place of the last four fields.
+    # Database format 5 kept this digest of a pool's settings in place of the fields after `labels`.
     format_5_hash: str | None = None
 
     @cached_property

@@ -9,6 +9,7 @@ from app.model.directory import Target
 from app.model.labels import Labels
 from app.model.reason import Reason
 from app.model.runner import Runner
+from app.model.size import JobSize
 from app.planner.snapshot import PlannerState
 
 
@@ -28,6 +29,7 @@ class Cause(StrEnum):
     GATED = "gated"
     GITHUB_HOLDING = "github-holding"
     GITHUB_HOSTED = "github-hosted"
+    HELD = "held"  # by a job hook, which the planner does not see
     UNKNOWN = "unknown"
 
 
@@ -59,6 +61,15 @@ class Deficit(NamedTuple):
     why: Wait
 
 
+class Estimate(NamedTuple):
+    """When a queued job is expected to start. The times are None where history does not tell."""
+
+    position: int  # 1 for the next to start among jobs that wait for the same machines
+    starts_at: float | None = None
+    earliest: float | None = None
+    latest: float | None = None
+
+
 class HostLoad(NamedTuple):
     """A host as the gate saw it, before the plan's own launches."""
 
@@ -67,6 +78,11 @@ class HostLoad(NamedTuple):
     runners: int
     down: Reason | None  # why it takes no runner at all: drained, or not answering
     shortages: tuple[Reason, ...]  # every reason why one more runner would not be admitted
+    ceiling_is_hard: bool = True  # else it is how many jobs of unknown size fit
+    cpus: float = 0.0  # charged on its machine
+    memory_bytes: int = 0
+    total_cpus: float | None = None  # None where unmeasured
+    total_memory_bytes: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +92,7 @@ class Plan:
     restarts: Sequence[Runner] = ()
     deficits: Sequence[Deficit] = ()
     waits: Mapping[int, Wait] = field(default_factory=dict)  # by job id
+    sizes: Mapping[int, JobSize] = field(default_factory=dict)  # of jobs that are ours, by id
     hosts: Mapping[str, HostLoad] = field(default_factory=dict)
     queued: int = 0  # queued jobs that a pool or an adopted runner matches
     state: PlannerState = field(default_factory=PlannerState)  # for the next snapshot

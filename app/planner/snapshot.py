@@ -4,13 +4,14 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from app.model.directory import Coverage, RepoDirectory, RunnerGroup, Target
+from app.model.directory import Coverage, ForkPolicy, RepoDirectory, RunnerGroup, Target
 from app.model.host import HostState
 from app.model.instance import Activity
 from app.model.job import Job, Run
 from app.model.labels import Labels
 from app.model.reason import Reason
 from app.model.runner import Runner
+from app.model.size import JobKind, Profile
 
 
 class Backoff(NamedTuple):
@@ -42,6 +43,15 @@ class Warm(NamedTuple):
     target: Target
     runners: int
     reason: Reason
+
+
+class ForeignRunner(NamedTuple):
+    """Registered on GitHub, and neither started nor adopted by us."""
+
+    name: str
+    labels: Labels
+    online: bool
+    busy: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,6 +91,9 @@ class Snapshot:
     runner_groups: Mapping[tuple[str, int], RunnerGroup | Reason] = field(default_factory=dict)
     wants: Mapping[tuple[str, int], int] = field(default_factory=dict)  # by pool and repo id
     warm: Sequence[Warm] = ()
+    profiles: Mapping[JobKind, Profile] = field(default_factory=dict)
+    fork_policies: Mapping[int, ForkPolicy] = field(default_factory=dict)  # by repo id
+    foreign_runners: Mapping[Target, Sequence[ForeignRunner]] = field(default_factory=dict)
     clock_skew: float = 0.0  # GitHub's time, which dates jobs, minus ours
 
     def queued_at(self, job: Job) -> float:

@@ -1,13 +1,23 @@
 """The spec that the settings give a runner now."""
 
 from dataclasses import replace
+from typing import Any
 
 from app.model.directory import RepoDirectory, Target
 from app.model.host import HostState
 from app.model.labels import Labels
 from app.model.runner import Runner
-from app.model.spec import Kind, RunnerSpec, digest
-from app.settings import Settings
+from app.model.spec import Build, Kind, RunnerSpec, digest
+from app.settings import Host, Pool, ProcessHost, Settings
+
+
+def build_of(pool: Pool, host: Host) -> Build:
+    """A process is made the same whatever its size, so a new size costs it no workspace."""
+    if isinstance(host, ProcessHost):
+        return host.build
+    given = {"image": pool.image, "cpus": pool.cpus, "memory": pool.memory, "gpus": pool.gpus}
+    overrides: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
+    return replace(host.build, **overrides)
 
 
 def spec_for(
@@ -21,7 +31,7 @@ def spec_for(
         labels,
         pool.runner_group,
         pool.trust,
-        settings.hosts[host].build,
+        build_of(pool, settings.hosts[host]),
         env_hash=digest(sorted(env.items())),
     )
 

@@ -2,7 +2,7 @@
 
 import re
 from datetime import datetime, time, timedelta
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Annotated, Any, Literal, Self, get_args
 from zoneinfo import ZoneInfo
 
@@ -11,6 +11,7 @@ from pydantic import AfterValidator, Field, model_validator
 from app.model.directory import Scope
 from app.model.spec import Trust
 from app.settings.fields import (
+    Amount,
     Choice,
     Count,
     Duration,
@@ -19,13 +20,14 @@ from app.settings.fields import (
     Limit,
     Live,
     Section,
+    Size,
     Words,
     matching,
 )
 
 Weekday = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
 WEEKDAYS: tuple[Weekday, ...] = get_args(Weekday)
-_Event = Annotated[str, matching("[a-z_]+", "write an event's name, like pull_request")]
+EventName = Choice[Annotated[str, matching("[a-z_]+", "write an event's name, like pull_request")]]
 
 
 class Window(Section):
@@ -57,9 +59,35 @@ class Window(Section):
 
 
 def _check_repo_pattern(pattern: str) -> str:
-    if not re.fullmatch(r"\*|[\w.*-]+/[\w.*-]+", pattern):
-        raise ValueError(f'{pattern!r} is not a repo; write "owner/name" or "owner/*"')
+    if not re.fullmatch(r"\*|!?[\w.*-]+/[\w.*-]+", pattern):
+        raise ValueError(
+            f'{pattern!r} is not a repo; write "owner/name", "owner/*" or "!owner/name"'
+        )
     return pattern
+
+
+def _from_every_repo(patterns: tuple[str, ...]) -> tuple[str, ...]:
+    only_exclusions = patterns and all(pattern.startswith("!") for pattern in patterns)
+    return ("*", *patterns) if only_exclusions else patterns
+
+
+RepoPatterns = Annotated[
+    Words[Choice[Annotated[str, AfterValidator(_check_repo_pattern)]]],
+    AfterValidator(_from_every_repo),
+]
+
+
+@lru_cache(maxsize=1024)
+def _compiled(patterns: tuple[str, ...]) -> re.Pattern[str]:
+    wildcards = [re.escape(pattern).replace(r"\*", ".*") for pattern in patterns]
+    excluded = "".join(f"(?!{each[1:]}$)" for each in wildcards if each.startswith("!"))
+    included = "|".join(each for each in wildcards if not each.startswith("!")) or ".*"
+    return re.compile(f"{excluded}(?:{included})", re.IGNORECASE)
+
+
+def matches(patterns: tuple[str, ...], name: str) -> bool:
+    """`*` is a wildcard, and a pattern that starts with `!` excludes, wherever it stands."""
+    return bool(_compiled(patterns).fullmatch(name))
 
 
 def _by_lifecycle(ephemeral: object, persistent: object) -> Any:
@@ -73,14 +101,14 @@ def _by_lifecycle(ephemeral: object, persistent: object) -> Any:
 class Pool(Section):
     hosts: Words[str] | None = None
     """The hosts that it may use, filled in this order. By default every host."""
+    placement: Live[Choice[Literal["fill", "spread"]]] = "fill"
+    """`fill` uses the first host with room, and `spread` the one that is least in use."""
     labels: Live[LabelList] = ()
     """Labels of its runners."""
     default_labels: Live[bool] = True
     """Add `self-hosted`, the OS and the architecture."""
-    repos: Words[Choice[Annotated[str, AfterValidator(_check_repo_pattern)]]] = Field(
-        ("*",), min_length=1
-    )
-    """The repos that it serves; `*` is a wildcard."""
+    repos: RepoPatterns = Field(("*",), min_length=1)
+    """The repos that it serves. `*` is a wildcard, and `!owner/name` leaves one out."""
     scope: Choice[Scope] = "repo"
     """Where runners are registered: `repo` or `org`."""
     runner_group: str | None = None
@@ -89,6 +117,14 @@ class Pool(Section):
     """`ephemeral` runners take one job. `persistent` ones stay, and keep their caches."""
     env: Environment = Field(default_factory=dict)
     """Variables given to jobs, over the host's."""
+    cpus: Live[Amount | None] = None
+    """CPUs that each job is charged, and its limit in a container. By default they are learned."""
+    memory: Live[Annotated[Size, Field(gt=0)] | None] = None
+    """The same for memory."""
+    image: str | None = None
+    """The image of its containers, in place of the host's."""
+    gpus: Count | None = None
+    """GPUs for each container. By default one on a host that lists any."""
     min: Live[Count] = 0
     """Runners kept, busy or not, per organization or per repo named without a wildcard."""
     schedule: Live[tuple[Window, ...]] = ()
@@ -119,7 +155,7 @@ class Pool(Section):
     """Serve public repos."""
     allow_forks: bool = False
     """Serve runs of code from forks."""
-    events: Annotated[Words[Choice[_Event]], Field(min_length=1)] | None = None
+    events: Annotated[Words[EventName], Field(min_length=1)] | None = None
     """Serve only runs of these events. By default any."""
 
     @property
@@ -130,13 +166,19 @@ class Pool(Section):
     def trust(self) -> Trust:
         return Trust(self.repos, self.events, self.allow_public, self.allow_forks)
 
-    @cached_property
-    def _repo_pattern(self) -> re.Pattern[str]:
-        patterns = (re.escape(pattern).replace(r"\*", ".*") for pattern in self.repos)
-        return re.compile("|".join(patterns), re.IGNORECASE)
+    @property
+    def fork_trust(self) -> int:
+        """Higher for a pool that serves more runs from forks."""
+        return (False, "approved", True).index(self.allow_forks)
+
+    @property
+    def named_repos(self) -> list[str]:
+        """Those that it serves and names without a wildcard, in lower case."""
+        plain = (repo for repo in self.repos if "*" not in repo and not repo.startswith("!"))
+        return [repo for repo in plain if self.serves(repo)]
 
     def serves(self, repo_name: str) -> bool:
-        return bool(self._repo_pattern.fullmatch(repo_name))
+        return matches(self.repos, repo_name)
 
     def min_at(self, now: float) -> int:
         return max((w.min for w in self.schedule if w.is_open(now)), default=self.min)
@@ -148,7 +190,7 @@ class Pool(Section):
             raise ValueError("`max_per_repo` cannot hold for organization runners; use `max`")
         if self.scope == "repo" and self.runner_group:
             raise ValueError('`runner_group` needs scope = "org"')
-        if self.scope == "repo" and highest_min and all("*" in repo for repo in self.repos):
+        if self.scope == "repo" and highest_min and not self.named_repos:
             raise ValueError("`min` needs a repo that `repos` names without a wildcard")
         for name, limit in (("max", self.max), ("max_per_repo", self.max_per_repo)):
             if limit is not None and highest_min > limit and name in self.model_fields_set:

@@ -1,7 +1,7 @@
 """The settings that every host has."""
 
 import os
-from typing import Self
+from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
@@ -11,27 +11,47 @@ from app.settings.fields import (
     Count,
     Duration,
     Environment,
+    FilePath,
     LabelList,
     Limit,
     Live,
     Section,
     Size,
+    matching,
 )
 
+THIS_MACHINE = ""
+_Destination = Annotated[
+    str, matching(r"(ssh://)?\w[\w.@:%\[\]-]*", "write it as for ssh, like ci@mini2.local")
+]
 
-def default_ceiling() -> int:
-    return max(2, (os.cpu_count() or 1) // 4)
+
+def default_ceiling(cores: float | None = None) -> int:
+    """How many jobs of unknown size run at once. By default of this machine."""
+    return max(2, int(cores or os.cpu_count() or 1) // 4)
 
 
 class BaseHost(Section):
+    ssh: _Destination | None = None
+    """The machine that it is on, as `ssh` takes it. For process and Docker hosts."""
+    ssh_config_file: FilePath | None = None
+    """Used in place of the user's own SSH config."""
+    agent_command: str = Field("stablehand agent", min_length=1)
+    """What `ssh` runs on that machine."""
     labels: Live[LabelList] = ()
     """Put on every runner here, so that a job can name its machine."""
     env: Environment = Field(default_factory=dict)
     """Variables given to jobs."""
-    ceiling: Live[Limit] = Field(default_factory=default_ceiling)
+    ceiling: Live[Limit] = Field(default_factory=lambda: default_ceiling())
     """Jobs at once. By default a quarter of the cores, 2 at least. Required on a remote host."""
+    total_cpus: Live[Amount | None] = None
+    """What the CPUs of its machine's jobs may add up to. By default all that it has."""
+    total_memory: Live[Annotated[Size, Field(gt=0)] | None] = None
+    """The same for memory. By default all but a tenth, or all but 1GB if that is less."""
+    overtake_limit: Live[Duration] = 300
+    """Smaller jobs may pass one that does not fit, until it has waited this long."""
     max_runners: Live[Limit] = 32
-    """Runners that may exist, busy or not."""
+    """Runners that may exist, busy or not. Adopted ones do not count."""
     max_load_per_core: Live[Amount] = 4.0
     """Nothing more starts above this one-minute load per core."""
     min_free_disk: Live[Size] = 10 * 10**9
@@ -45,12 +65,22 @@ class BaseHost(Section):
     finish_timeout: Live[Duration] = Field(120, gt=0)
     """A runner that is still on a job this long after GitHub completed it is stopped."""
     count_foreign_jobs: Live[bool] = True
-    """Count jobs of this machine's other Actions runners towards `ceiling`."""
+    """Count jobs of this machine's other Actions runners against its room."""
 
     @property
     def is_local(self) -> bool:
         """Whether its jobs run on the daemon's own machine."""
         return False
+
+    @property
+    def machine(self) -> str | None:
+        """Equal for hosts that share CPUs and memory. None where those cannot be measured."""
+        return self.ssh or (THIS_MACHINE if self.is_local else None)
+
+    @property
+    def gpu_count(self) -> int | None:
+        """How many GPUs it hands out. None where that is not ours to count."""
+        return None
 
     @property
     def runner_limit(self) -> int:
@@ -72,6 +102,6 @@ class BaseHost(Section):
 
     @model_validator(mode="after")
     def _remote_needs_a_ceiling(self) -> Self:
-        if not self.is_local and "ceiling" not in self.model_fields_set:
+        if self.machine is None and "ceiling" not in self.model_fields_set:
             raise ValueError("set `ceiling`: a remote host's cores cannot be counted from here")
         return self
