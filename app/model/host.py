@@ -32,6 +32,9 @@ class Platform:
     arch: str = "X64"  # or ARM64, ARM
 
 
+PLATFORMS = [Platform(os, arch) for os in ("Linux", "macOS") for arch in ("X64", "ARM64", "ARM")]
+
+
 @dataclass(frozen=True, slots=True)
 class Notice:
     """Something on a host that needs a person, though launches go on."""

@@ -4,6 +4,7 @@ import hashlib
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
+from typing import Literal
 
 from app.model.directory import Target
 from app.model.labels import Labels, folded
@@ -27,7 +28,8 @@ class Trust:
     repos: tuple[str, ...] = ()
     events: tuple[str, ...] | None = None
     allow_public: bool = False
-    allow_forks: bool = False
+    allow_forks: bool | Literal["approved"] = False
+    approved_repos: tuple[int, ...] = ()  # where a maintainer approves each run from a fork
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +62,7 @@ class RunnerSpec:
     @cached_property
     def restart_hash(self) -> str:
         """Of what a listener reads when it starts."""
-        return digest(self.env_hash, sorted(self.trust.repos))
+        return digest(self.env_hash, sorted(self.trust.repos), self.trust.approved_repos)
 
     @cached_property
     def replace_hash(self) -> str:

@@ -1,14 +1,17 @@
 """The spec that the settings give a runner now."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from app.model.directory import RepoDirectory, Target
-from app.model.host import HostState
-from app.model.labels import Labels
+from app.model.directory import ForkPolicy, RepoDirectory, Target
+from app.model.host import PLATFORMS, HostState
+from app.model.labels import Labels, folded
 from app.model.runner import Runner
 from app.model.spec import Build, Kind, RunnerSpec, digest
 from app.settings import Host, Pool, ProcessHost, Settings
+
+Policies = Mapping[int, ForkPolicy]
 
 
 def build_of(pool: Pool, host: Host) -> Build:
@@ -20,24 +23,45 @@ def build_of(pool: Pool, host: Host) -> Build:
     return replace(host.build, **overrides)
 
 
+def approved_repos(
+    target: Target, directory: RepoDirectory, policies: Policies, before: tuple[int, ...] = ()
+) -> tuple[int, ...]:
+    """A policy that has not been read since the daemon started counts as it did `before`."""
+    ids = sorted(repo.id for repo in directory.repos_of(target)) if policies or before else ()
+    return tuple(
+        id for id in ids if (policies[id].approves_all if id in policies else id in before)
+    )
+
+
 def spec_for(
-    name: str, host: str, target: Target, labels: Labels, settings: Settings
+    name: str,
+    host: str,
+    target: Target,
+    labels: Labels,
+    settings: Settings,
+    approved: tuple[int, ...] = (),
 ) -> RunnerSpec:
     pool = settings.pools[name]
     env = {**settings.hosts[host].env, **pool.env}
+    whole = (settings.labels_for(pool, host, platform) for platform in PLATFORMS)
     return RunnerSpec(
         Kind(pool.lifecycle),
         target._replace(scope=pool.scope),
         labels,
         pool.runner_group,
-        pool.trust,
+        replace(pool.trust, approved_repos=approved if pool.fork_trust == 1 else ()),
         build_of(pool, settings.hosts[host]),
+        narrowed=not pool.persistent and all(folded(labels) != folded(each) for each in whole),
         env_hash=digest(sorted(env.items())),
     )
 
 
 def desired_spec(
-    runner: Runner, settings: Settings, host: HostState, directory: RepoDirectory
+    runner: Runner,
+    settings: Settings,
+    host: HostState,
+    directory: RepoDirectory,
+    policies: Policies | None = None,
 ) -> RunnerSpec | None:
     """None if the settings have no place for it. A rename alone takes no repo out of a pool."""
     pool = settings.pools.get(runner.pool or "")
@@ -49,7 +73,11 @@ def desired_spec(
     labels = runner.labels  # until the host has told its platform
     if host.heartbeat_at is not None:
         labels = settings.labels_for(pool, runner.host, host.report.platform)
-    return spec_for(runner.pool or "", runner.host, runner.target, labels, settings)
+    if runner.spec.narrowed and folded(runner.labels) <= folded(labels):
+        labels = runner.labels
+    before = runner.spec.trust.approved_repos
+    approved = approved_repos(runner.target, directory, policies or {}, before)
+    return spec_for(runner.pool or "", runner.host, runner.target, labels, settings, approved)
 
 
 def completed_spec(runner: Runner, settings: Settings) -> RunnerSpec:

@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache
 from typing import Annotated, Any, Literal, Self, get_args
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from app.model.directory import Scope
 from app.model.spec import Trust
@@ -30,12 +30,19 @@ WEEKDAYS: tuple[Weekday, ...] = get_args(Weekday)
 EventName = Choice[Annotated[str, matching("[a-z_]+", "write an event's name, like pull_request")]]
 
 
+def _two_digit_hour(value: object) -> object:
+    return re.sub(r"^(\d):", r"0\1:", value.strip()) if isinstance(value, str) else value
+
+
+_TimeOfDay = Annotated[time, BeforeValidator(_two_digit_hour)]
+
+
 class Window(Section):
     days: Words[Choice[Weekday]] = WEEKDAYS
     """The days on which the window opens."""
-    start: time
+    start: _TimeOfDay
     """When it opens."""
-    end: time
+    end: _TimeOfDay
     """When it closes; at or before `start` means on the next day."""
     timezone: ZoneInfo = ZoneInfo("UTC")
     """The zone of these times, such as `Europe/Berlin`."""
@@ -190,7 +197,7 @@ class Pool(Section):
             raise ValueError("`max_per_repo` cannot hold for organization runners; use `max`")
         if self.scope == "repo" and self.runner_group:
             raise ValueError('`runner_group` needs scope = "org"')
-        if self.scope == "repo" and highest_min and not self.named_repos:
+        if self.scope == "repo" and self.min and not self.named_repos:
             raise ValueError("`min` needs a repo that `repos` names without a wildcard")
         for name, limit in (("max", self.max), ("max_per_repo", self.max_per_repo)):
             if limit is not None and highest_min > limit and name in self.model_fields_set:

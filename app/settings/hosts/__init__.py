@@ -4,12 +4,21 @@ from typing import Annotated, Any
 
 from pydantic import Discriminator, Tag
 
-from app.settings.hosts.base import BaseHost, default_ceiling
+from app.settings.hosts.base import THIS_MACHINE, BaseHost, default_ceiling, equal_shares
 from app.settings.hosts.docker import DockerHost
 from app.settings.hosts.kubernetes import KubernetesHost
 from app.settings.hosts.process import ProcessHost
 
-__all__ = ["BaseHost", "DockerHost", "Host", "KubernetesHost", "ProcessHost", "default_ceiling"]
+__all__ = [
+    "THIS_MACHINE",
+    "BaseHost",
+    "DockerHost",
+    "Host",
+    "KubernetesHost",
+    "ProcessHost",
+    "default_ceiling",
+    "equal_shares",
+]
 
 
 def _backend_of(host: Any) -> Any:

@@ -1,6 +1,7 @@
 """The settings that every host has."""
 
 import os
+from collections.abc import Collection
 from typing import Annotated, Self
 
 from pydantic import Field, model_validator
@@ -105,3 +106,9 @@ class BaseHost(Section):
         if self.machine is None and "ceiling" not in self.model_fields_set:
             raise ValueError("set `ceiling`: a remote host's cores cannot be counted from here")
         return self
+
+
+def equal_shares(hosts: Collection[BaseHost], cores: float | None = None) -> int:
+    """Into how many parts the machine of these hosts is cut, for jobs of unknown size."""
+    cores = min((host.total_cpus for host in hosts if host.total_cpus), default=cores)
+    return max([default_ceiling(cores), *(host.ceiling or host.gpu_count or 0 for host in hosts)])

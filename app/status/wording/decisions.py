@@ -7,6 +7,10 @@ SENTENCES = {
         "Forecast: {peak:#job} at once in {repo} from {start:weekday}, going by {basis}. This "
         "makes {runners:#runner}, with {lacking} still lacking."
     ),
+    "schedule": (
+        "The pool's schedule keeps runners warm until {until:weekday}, and {repo} is among its "
+        "busiest repos at this time."
+    ),
     "asked-for": "It was asked for.",
     "forced": "Forced past the gate. {blocker}",
     "error": "{error}",
