@@ -11,6 +11,7 @@ from app.settings.fields import Section
 from app.settings.hosts import BaseHost, DockerHost, KubernetesHost, ProcessHost
 from app.settings.network import NetworkSettings
 from app.settings.pools import Pool, Window
+from app.settings.priorities import Priority
 from app.settings.tree import Admission, GitHubSettings, HistorySettings, Poll, Prewarm, Settings
 
 INTRODUCTION = """\
@@ -54,11 +55,17 @@ SECTIONS: list[tuple[str, type[Section]]] = [
     ("`[hosts.NAME]`, Kubernetes", KubernetesHost),
     ("`[pools.NAME]`", Pool),
     ("`[[pools.NAME.schedule]]`", Window),
+    ("`[[priorities]]`", Priority),
     ("`[admission]`", Admission),
     ("`[prewarm]`", Prewarm),
     ("`[alerts]`", AlertSettings),
     ("`[history]`", HistorySettings),
 ]
+# An item of a list changes as the list does.
+_LISTS: dict[type[Section], FieldInfo] = {
+    Window: Pool.model_fields["schedule"],
+    Priority: Settings.model_fields["priorities"],
+}
 
 
 def reference() -> str:
@@ -74,7 +81,7 @@ def _rows(section: type[Section]) -> Iterator[str]:
     inherited = BaseHost.model_fields if BaseHost in section.__bases__ else {}
     for name, field in section.model_fields.items():
         if field.description and name not in inherited:
-            change = change_of(Pool.model_fields["schedule"] if section is Window else field)
+            change = change_of(_LISTS.get(section, field))
             yield f"| `{name}` | {_default(field)} | {change.value} | {field.description} |"
 
 

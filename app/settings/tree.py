@@ -28,9 +28,17 @@ from app.settings.fields import (
     WebUrl,
     matching,
 )
-from app.settings.hosts import DockerHost, Host, KubernetesHost, ProcessHost, default_ceiling
+from app.settings.hosts import (
+    THIS_MACHINE,
+    DockerHost,
+    Host,
+    KubernetesHost,
+    ProcessHost,
+    equal_shares,
+)
 from app.settings.network import NetworkSettings
 from app.settings.pools import Pool
+from app.settings.priorities import Priority
 
 MAX_LABELS = 100  # GitHub's limit for one runner
 
@@ -147,6 +155,8 @@ class Settings(Section):
     poll: Poll = Poll()
     hosts: dict[Name, Host] = Field(default_factory=dict)
     pools: dict[Name, Pool] = Field(default_factory=dict)
+    priorities: Live[tuple[Priority, ...]] = ()
+    """Rules that put some jobs ahead of others. The first that matches counts."""
     admission: Admission = Admission()
     prewarm: Prewarm = Prewarm()
     alerts: AlertSettings = AlertSettings()
@@ -171,14 +181,18 @@ class Settings(Section):
         return distinct((*defaults, *pool.labels, *self.hosts[host].labels))
 
     def ceiling_of(self, host: str) -> int:
-        return self.local_ceiling if self.hosts[host].is_local else self.hosts[host].ceiling
+        """How many jobs of unknown size it runs at once."""
+        return self.hosts[host].ceiling or equal_shares(self._hosts_on(self.hosts[host].machine))
 
     @property
     def local_ceiling(self) -> int:
-        """Hosts on this machine share one limit: the lowest that any of them sets."""
-        local = [host for host in self.hosts.values() if host.is_local]
-        ceilings = [host.ceiling for host in local if "ceiling" in host.model_fields_set]
-        return min(ceilings) if ceilings else default_ceiling()
+        """The same for all the hosts on this machine together."""
+        local = self._hosts_on(THIS_MACHINE)
+        shares = equal_shares(local)
+        return min(shares, sum(host.ceiling or shares for host in local)) or shares
+
+    def _hosts_on(self, machine: str | None) -> list[Host]:
+        return [host for host in self.hosts.values() if host.machine == machine]
 
     @property
     def admission_dir(self) -> Path | None:
