@@ -1,0 +1,32 @@
+"""Which of the caches that a host keeps between jobs must go. The least recently used go first."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+UNUSED_LIFETIME = 14 * 86400
+HEADROOM = 1.2  # caches give way a little above the disk floor, so that it never blocks a job
+
+
+@dataclass(frozen=True, slots=True)
+class KeptCache:
+    name: str
+    size: int  # bytes, when its last job ended
+    used_at: float
+    in_use: bool = False
+
+
+def disk_shortfall(free: int | None, floor: int, runner_size: int = 0) -> int:
+    """How many more bytes should be free for the next runner to start."""
+    return 0 if free is None else max(0, int(floor * HEADROOM) + runner_size - free)
+
+
+def evictions(caches: Iterable[KeptCache], budget: int, shortfall: int, now: float) -> list[str]:
+    """Their names. One that alone exceeds the budget goes first, lest it push out all the rest."""
+    ordered = sorted(caches, key=lambda cache: (cache.size <= budget, cache.used_at))
+    excess = max(shortfall, sum(cache.size for cache in ordered) - budget)
+    evicted = []
+    for cache in ordered:
+        if not cache.in_use and (excess > 0 or now - cache.used_at > UNUSED_LIFETIME):
+            evicted.append(cache.name)
+            excess -= cache.size
+    return evicted
