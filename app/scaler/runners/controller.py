@@ -1,5 +1,6 @@
 """Gives the reconciler what it needs to know of each runner, and starts the steps that it names."""
 
+import math
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import replace
@@ -7,6 +8,7 @@ from functools import partial
 
 from cachetools import LRUCache
 
+from app.model.directory import Certainty
 from app.clock import Clock, Signal
 from app.demand import Demand
 from app.github.errors import RunnerBusy
@@ -136,6 +138,7 @@ class RunnerController:
             listing=self._registrations.news.pop(name, None),
             job=next(iter(work.running_on(name)), None),
             finished_job=work.last_finished_on(name),
+            jobs_read_at=self._jobs_read_at(runner),
             successor=self.fleet.runners.get(runner.successor or ""),
             may_launch=name in self._launching
             and (self._launching[name] or settings.autoscale == "live"),
@@ -153,6 +156,13 @@ class RunnerController:
             start_timeout=monitor.host.start_timeout,
             finish_timeout=monitor.host.finish_timeout,
         )
+
+    def _jobs_read_at(self, runner: Runner) -> float:
+        repos = self._demand.repos
+        asked = repos.directory.repos_of(runner.target) if runner.job_is_unknown else ()
+        polls = [repos.coverage[repo.id] for repo in asked if repo.id in repos.coverage]
+        whole = polls and all(poll.certainty is Certainty.COMPLETE for poll in polls)
+        return min(poll.read_at for poll in polls) if whole else -math.inf
 
     async def _take(
         self, step: Step, runner: Runner, desired: RunnerSpec | None, settings: Settings

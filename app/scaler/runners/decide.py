@@ -13,6 +13,7 @@ LATE_REGISTRATION = 15.0  # a call that failed may still take effect for this lo
 UNLEARNED_LIMIT = 60.0  # after which a finished runner no longer stands for a queued job
 RECOVERY_GRACE = 60.0  # for the feeds to tell of the job of a runner whose row was lost
 _ON_THEIR_WAY = (State.REGISTERING, State.STARTING)
+_RUNNING = (State.STARTING, State.IDLE, State.BUSY)
 
 
 def reconcile(runner: Runner, seen: RunnerObservation) -> tuple[Runner, Step | None]:
@@ -22,7 +23,8 @@ def reconcile(runner: Runner, seen: RunnerObservation) -> tuple[Runner, Step | N
         return runner, None
     steps = list(_steps(runner, seen))
     if runner.failures and seen.looked:
-        runner = cleared(runner, *(set(Step) - {Step.REGISTER, Step.START, *steps}))
+        needed = {Step.REGISTER, Step.START, *steps, Step.REPLACE if runner.successor else None}
+        runner = cleared(runner, *(set(Step) - needed))
     waiting = {step for step, failure in runner.failures.items() if seen.now < failure.retry_at}
     step = next((step for step in steps if step not in waiting), None)
     if step in (Step.UNLABEL, Step.RELABEL):
@@ -68,7 +70,7 @@ def _steps(runner: Runner, seen: RunnerObservation) -> Iterator[Step]:
         yield from _retiring(runner, seen.now)
     elif runner.state is State.OFFLINE:
         yield from _reviving(runner, seen.now)
-    elif runner.kind is Kind.PERSISTENT and _should_stop(runner, seen):
+    elif runner.kind is Kind.PERSISTENT and runner.state in _RUNNING and _should_stop(runner, seen):
         yield Step.HALT
 
 
@@ -83,7 +85,7 @@ def _labelling(runner: Runner, seen: RunnerObservation) -> Iterator[Step]:
     if not _should_stop(runner, seen):
         if runner.labelling is not Labelling.ON:
             yield Step.RELABEL
-    elif runner.state in (State.IDLE, State.BUSY) and runner.labelling is not Labelling.OFF:
+    elif runner.state in _RUNNING and runner.labelling is not Labelling.OFF:
         yield Step.UNLABEL
 
 

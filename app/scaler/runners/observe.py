@@ -1,5 +1,6 @@
 """Bringing a runner's row up to date with the settings, GitHub, its host and its job. Pure."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -36,6 +37,7 @@ class RunnerObservation:
     listing: RunnerListing | None = None  # only when GitHub has just been asked
     job: Job | None = None  # whose row says that it runs here
     finished_job: Job | None = None
+    jobs_read_at: float = -math.inf  # when every job that it could have was last read
     successor: Runner | None = None
     may_launch: bool = False  # this daemon began its launch, and may go on
     registered: bool = False  # and holds what starting it needs
@@ -244,7 +246,9 @@ def _follow_job(runner: Runner, seen: RunnerObservation) -> Runner:
         if recent or runner.kind is Kind.EPHEMERAL:
             runner = replace(runner, job_id=finished.id)
             runner = noted(runner, seen.now, because("took-job", job=finished.name, id=finished.id))
-    if not job and runner.job_id and runner.job_ended_at is None:
+    # If a whole reading of the jobs gives it none, its job ended before we learned of it.
+    missed = runner.job_is_unknown and seen.jobs_read_at > (runner.last_job_at or 0) + START_SLACK
+    if not job and (runner.job_id or missed) and runner.job_ended_at is None:
         return replace(runner, job_ended_at=seen.now)
     return runner
 

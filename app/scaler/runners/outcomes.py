@@ -54,7 +54,7 @@ def _done(runner: Runner, step: Step, outcome: Outcome, now: float) -> Runner:
 def _hung(runner: Runner, now: float) -> Runner:
     if runner.job_ended_at is None or runner.state is not State.BUSY:
         return runner  # it has moved on while GitHub was asked
-    runner, reason = replace(runner, job_is_over=True), because("hung", job=runner.job_id)
+    runner, reason = replace(runner, job_is_over=True), because("hung")
     if runner.wanted is not Wanted.RUNNING:
         return noted(runner, now, reason)
     wanted = Wanted.REMOVED if runner.kind is Kind.EPHEMERAL else Wanted.RESTARTED

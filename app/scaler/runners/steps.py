@@ -110,7 +110,8 @@ class Steps:
             await self._github.add_labels(owner, id, missing)
 
     async def _confirm(self, runner: Runner) -> Outcome:
-        """A job that GitHub has deleted, or given to another runner, is over for this one too."""
+        """A job that GitHub has deleted, or given to another runner, is over for this one too. A
+        persistent runner may be on its next job, so GitHub is also asked whether it is busy."""
         row = await self._demand.work.job(runner.job_id or 0)
         repo = self._demand.repos.directory.repos.get(row.repo_id if row else runner.target.id)
         at_work = False
@@ -119,7 +120,7 @@ class Steps:
                 job = await self._github.reader(repo, Priority.RECHECK).job(runner.job_id)
                 at_work = job.status is Status.IN_PROGRESS and job.runner_name == runner.name
         with suppress(NotFound):
-            if runner.kind is Kind.PERSISTENT and not at_work:  # it may be on its next job
+            if not at_work and (runner.kind is Kind.PERSISTENT or not runner.job_id):
                 at_work = (await self._github.runner(*await self._registration(runner))).busy
         return Outcome(skipped=at_work)
 

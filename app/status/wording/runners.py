@@ -17,7 +17,7 @@ SENTENCES = {
     "unregistered": "Its registration is gone. Its folder stays until you remove it.",
     "seen-offline": "It says that it listens, but GitHub sees it as offline.",
     "no-jobs": "It listens, but GitHub gives it none of the queued jobs that fit it.",
-    "hung": "It is still on job {job}, which is over for GitHub.",
+    "hung": "It is still on a job that is over for GitHub.",
     "took-job": "It took job {id}, {job}.",
     "asked-to-go": "It was asked to go.",
     "asked-to-drain": "It takes no more jobs.",

@@ -1,0 +1,171 @@
+"""Any order of events: no busy runner is stopped, none is leaked, and every one converges."""
+
+import random
+from dataclasses import replace
+
+import pytest
+
+from app.model.runner import State, Step, Wanted
+from app.model.spec import Kind, Trust
+from tests.scaler.world import World
+
+SEEDS = 150
+EVENTS = 250
+
+
+def change_settings(world, chance):
+    changes = [
+        {"env_hash": chance.choice("ab")},
+        {"labels": chance.choice([("build",), ("build", "gpu")])},
+        {"trust": Trust(allow_forks=chance.random() < 0.5)},
+        {"kind": chance.choice([Kind.PERSISTENT, Kind.EPHEMERAL])},
+    ]
+    world.desired = replace(world.desired, **chance.choices(changes, [4, 3, 3, 1])[0])
+
+
+def ask(world, name, chance):
+    """As the planner and a person can."""
+    row, wanted = world.rows.get(name), chance.choice(list(Wanted))
+    by_planner = wanted in (Wanted.RETIRED, Wanted.RESTARTED)
+    persistent_only = wanted in (Wanted.RESTARTED, Wanted.DRAINED, Wanted.RUNNING)
+    if row is None or (persistent_only and row.kind is Kind.EPHEMERAL):
+        return
+    if not by_planner or (row.state is State.IDLE and row.in_service):
+        world.want(name, wanted)
+
+
+def something_happens(world, chance):
+    name = chance.choice([*(world.rows or world.truth)])
+    stepping = chance.choice([*world.under_way, None])
+    truth = world.truth[name]
+    events = [
+        (30, world.reconcile),
+        (15, world.look),
+        (25, lambda: stepping and world.finish_step(stepping)),
+        (3, lambda: stepping and world.finish_step(stepping, chance.random() < 0.5, False)),
+        (10, lambda: world.wait(chance.choice([0.5, 1, 2, 20, 130]))),
+        (10, lambda: world.listen(name)),
+        (6, lambda: world.give_job(name)),
+        (4, lambda: world.end_job(name, hangs=chance.random() < 0.3)),
+        (4, world.read_jobs),
+        (2, world.read_registrations),
+        (1, lambda: len(world.rows) < 4 and world.in_settings and world.launch()),
+        (1, lambda: change_settings(world, chance)),
+        (1, lambda: ask(world, name, chance)),
+        (0.6, lambda: world.exit(name, chance.choice([0, 1, None]))),
+        (0.6, lambda: setattr(world, "stored", dict(world.rows))),
+        (0.5, world.crash),
+        (0.4, lambda: setattr(world, "drained", chance.random() < 0.5)),
+        (0.2, lambda: setattr(world, "in_settings", chance.random() < 0.6)),
+        (0.3, lambda: setattr(truth, "online", False)),
+        (0.2, lambda: truth.job or truth.instance is None or setattr(truth, "registered", False)),
+        (0.2, lambda: world.jump(chance.choice([-86400, 86400]))),
+    ]
+    weights, actions = zip(*events, strict=True)
+    chance.choices(actions, weights)[0]()
+
+
+def assert_converged(world):
+    for name, truth in world.truth.items():
+        row = world.rows.get(name)
+        if row is None:
+            assert truth.instance is None and not truth.registered, f"{name} was leaked"
+            continue
+        assert not row.leaving and not row.failures.keys() - {Step.START}, row
+        if row.kind is Kind.PERSISTENT and not truth.registered:
+            assert row.state is State.UNREGISTERED, row
+        elif world.drained or not world.in_settings or row.draining:
+            assert (row.kind, row.state, truth.runs) == (Kind.PERSISTENT, State.OFFLINE, False)
+        else:
+            assert row.can_take_a_job and row.state is State.IDLE, row
+            assert truth.started_with == world.desired, row
+            assert truth.registered and truth.labelled and truth.online and not truth.hung, row
+
+
+@pytest.mark.parametrize("kind", [Kind.EPHEMERAL, Kind.PERSISTENT])
+def test_any_order_of_events_kills_no_job_leaks_nothing_and_converges(kind):
+    steps = set()
+    for seed in range(SEEDS):
+        chance, world = random.Random(seed), World(kind)
+        world.launch(), world.launch()
+        try:
+            for _ in range(EVENTS):
+                something_happens(world, chance)
+            world.settle()
+            assert_converged(world)
+        except AssertionError as error:
+            error.add_note(f"seed {seed}")
+            raise
+        steps |= world.steps_taken
+    assert steps == set(Step) - {Step.REPLACE, Step.FORGET} or kind is Kind.EPHEMERAL
+
+
+def serving(kind, count):
+    world = World(kind)
+    for _ in range(count):
+        world.launch()
+    world.settle(200)
+    return world
+
+
+@pytest.mark.parametrize("change", [{"env_hash": "new"}, {"labels": ("new",)}])
+def test_outdated_runners_are_renewed_one_at_a_time(change):
+    world = serving(Kind.PERSISTENT, 4)
+    before, world.desired = set(world.rows), replace(world.desired, **change)
+    for _ in range(200):
+        world.settle(2, step=2)
+        assert sum(t.online and t.labelled and t.registered for t in world.truth.values()) >= 3
+    assert_converged(world)
+    assert (len(world.rows), len(before & set(world.rows))) == (4, 0 if "labels" in change else 4)
+
+
+def test_a_runner_stays_until_its_successor_is_registered():
+    world = serving(Kind.PERSISTENT, 1)
+    [old], world.desired = world.rows, replace(world.desired, labels=("new",))
+    for _ in range(100):
+        world.wait(3), world.look(), world.reconcile()
+        for name, (step, *_) in list(world.under_way.items()):
+            world.finish_step(name, takes_effect=step is not Step.REGISTER)
+    assert world.truth[old].instance and Step.REPLACE in world.rows[old].failures
+    assert len(world.truth) < 15
+    world.settle()
+    assert_converged(world)
+    assert old not in world.rows and len(world.rows) == 1
+
+
+def test_a_launch_is_called_off_when_its_pool_changes():
+    world = World(Kind.EPHEMERAL)
+    name = world.launch()
+    world.reconcile()
+    world.desired = replace(world.desired, trust=Trust(events=("push",)))
+    world.settle(200)
+    assert world.truth[name].started_with is None
+    assert not world.rows and not world.truth[name].registered
+
+
+@pytest.mark.parametrize(
+    ("listened", "code", "watched", "is_failure"),
+    [
+        (True, 0, True, False),  # its job was cancelled at hand-over
+        (True, None, False, False),  # a reboot
+        (False, 137, False, False),
+        (False, 0, True, True),
+        (True, 1, True, True),
+        (True, 7, False, True),
+    ],
+)
+def test_only_a_runner_that_could_not_work_counts_as_a_failed_launch(
+    listened, code, watched, is_failure
+):
+    world = World(Kind.EPHEMERAL)
+    name = world.launch()
+    for _ in ("register", "start"):
+        world.reconcile(), world.finish_step(name)
+    if listened:
+        world.listen(name)
+    if not watched:
+        world.stored = dict(world.rows)
+        world.crash()
+    world.exit(name, code)
+    world.wait(1), world.look(), world.reconcile()
+    assert (world.rows[name].state, bool(world.rows[name].failures)) == (State.GONE, is_failure)
