@@ -23,6 +23,7 @@ from app.scaler.hosts.hosts import Hosts
 from app.scaler.scaler import Scaler
 from app.settings.live import LiveSettings
 from app.status.journal import Journal
+from app.status.runner_logs import Logbook
 from app.store.database import FILE_NAME, Database, StoreError
 from app.store.fleet import Fleet
 from app.store.retention import keep_pruned
@@ -105,7 +106,10 @@ async def _start(
     hosts.drained |= await supply.drained_hosts()
     fleet = await Fleet.open(database, install_id)
     advisor = Advisor(database, demand, settings, clock)
-    scaler = Scaler(fleet, hosts, supply, demand, github, advisor.advise, settings, queue, clock)
+    logbook = Logbook(fleet, hosts, settings)
+    scaler = Scaler(
+        fleet, hosts, supply, demand, github, advisor.advise, logbook.keep, settings, queue, clock
+    )
     journal = Journal(supply, demand, queue, clock)
     admission = AdmissionService(database, settings, clock, partial(_runner_folders, hosts))
 
@@ -129,7 +133,8 @@ async def _start(
     tasks.create_task(_warm_up(clock), name="templates")
     cutoff = partial(_retention_cutoff, settings, clock, github)
     tasks.create_task(
-        keep_pruned([demand.work, supply, admission, advisor], clock, cutoff), name="pruner"
+        keep_pruned([demand.work, supply, admission, advisor, logbook], clock, cutoff),
+        name="pruner",
     )
     stalled = partial(_stalled, loops, clock)
     return Services(

@@ -76,6 +76,7 @@ class Controls:
         finally:
             if runner.key in self._rows and not self._rows[runner.key].leaving:
                 await self._want(runner, Wanted.REMOVED, because("trial-over"))
+        self._runners.trial_worked(runner)
         took = self._clock.monotonic() - began
         return because("trial-worked", runner=runner.name, host=runner.host, seconds=took)
 

@@ -16,11 +16,12 @@ from app.planner.spec import spec_for
 from app.retry import RetryQueue, Task
 from app.scaler.controls import Controls
 from app.scaler.groups import RunnerGroups
+from app.scaler.hints import RunnerHints
 from app.scaler.hosts.hosts import Hosts
 from app.scaler.hosts.packages import Packages
 from app.scaler.runners.controller import RunnerController
 from app.scaler.runners.registrations import Registrations
-from app.scaler.runners.steps import Steps
+from app.scaler.runners.steps import KeepLogs, Steps
 from app.scaler.snapshot import activity_of, host_state, without_a_package
 from app.settings import Settings
 from app.settings.live import LiveSettings
@@ -36,7 +37,6 @@ REST_FACTOR = 7  # planning takes at most an eighth of the time, however fast ch
 LONGEST_REST = 2.0  # after a pass that a frozen or swapping machine made slow
 CLOCK_JUMP = 5.0
 SKEW_NOISE = 2.0  # it is measured in whole seconds, across the network
-WEBHOOK_PATIENCE = 1.0  # before the poller is asked which job a runner took
 
 Advise = Callable[[Snapshot, Settings], Snapshot]  # adds what history says
 
@@ -50,6 +50,7 @@ class Scaler:
         demand: Demand,
         github: GitHub,
         advise: Advise,
+        keep_logs: KeepLogs,
         settings: LiveSettings,
         queue: RetryQueue,
         clock: Clock,
@@ -66,7 +67,7 @@ class Scaler:
         self._groups = RunnerGroups(github, demand, settings, clock)
         self._packages = Packages(github, demand, hosts, settings, clock)
         self._registrations = Registrations(github, demand, fleet, hosts, clock)
-        steps = Steps(github, hosts, demand, self._groups, clock)
+        steps = Steps(github, hosts, demand, self._groups, keep_logs, clock)
         self.runners = RunnerController(
             fleet, steps, self._registrations, hosts, demand, settings, queue, clock
         )
@@ -74,7 +75,7 @@ class Scaler:
             self.runners, hosts, self._packages, self._look, store, settings, clock
         )
         self._state = PlannerState(grown_at=store.grown_at)
-        self._asked: set[tuple[str, float | None]] = set()  # runners, and when they took a job
+        self._hints = RunnerHints(demand, settings, clock)
         self._planned = asyncio.Event()
         self._clock_offset = clock.now() - clock.monotonic()
         self.changed = Signal()
@@ -110,7 +111,7 @@ class Scaler:
         self._follow_the_clock()
         self._follow_hosts()
         self.runners.reconcile_all()
-        self._ask_for_unknown_jobs()
+        self._hints.follow(self.runners.fleet.runners.values())
         snapshot, settings = self._look(), self._settings.current
         if len(snapshot.jobs) < LARGE_QUEUE:
             result = plan(snapshot, settings)
@@ -127,7 +128,7 @@ class Scaler:
     def _follow_hosts(self) -> None:
         runners = self.runners.fleet.runners.values()
         occupied = {runner.host for runner in runners if runner.kind is not Kind.ADOPTED}
-        self.hosts.follow(self._settings.current, occupied)
+        self.hosts.follow(self._settings.current, self._settings.network, occupied)
 
     def _look(self) -> Snapshot:
         """All that a plan depends on, as copies that stay still while it is made."""
@@ -190,20 +191,6 @@ class Scaler:
     def _on_event(self, runner: Runner, event: Event) -> None:
         if event.reason.code == "deprecated":
             self._packages.expire(runner.host)
-
-    def _ask_for_unknown_jobs(self) -> None:
-        """Have the poller look, once for each job that a runner took and no webhook told of."""
-        patience = WEBHOOK_PATIENCE if self._settings.credentials.webhook_secret else 0
-        overdue = {
-            (runner.key, runner.last_job_at): runner.target
-            for runner in self.runners.fleet.runners.values()
-            if runner.job_is_unknown and self._clock.now() >= (runner.last_job_at or 0) + patience
-        }
-        for target in {overdue[key] for key in overdue.keys() - self._asked}:
-            for repo in self._demand.repos.directory.repos_of(target):
-                if target.scope == "repo" or repo.id in self._demand.work.by_repo:
-                    self._demand.requests.poll(repo.id)
-        self._asked = set(overdue)
 
     def _time_to_next_pass(self) -> float:
         settled = all(r.is_standing and not r.failures for r in self.snapshot.runners)

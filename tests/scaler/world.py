@@ -19,7 +19,7 @@ from app.scaler.runners.decide import DISPATCH_DELAY, next_to_renew, reconcile
 from app.scaler.runners.found import recovered
 from app.scaler.runners.observe import RunnerListing, RunnerObservation, may_have_a_job
 from app.scaler.runners.outcomes import Outcome, after_step
-from app.scaler.runners.steps import ON_HOST
+from app.scaler.runners.steps import ON_GITHUB, ON_HOST
 
 TARGET = Target("repo", 1)
 WHY = because("asked-for")
@@ -104,7 +104,7 @@ class World:
             if step:
                 self.under_way[name] = step, self.desired, None
                 self.stale |= {name} if step in ON_HOST else set()
-            if step in (Step.REGISTER, Step.UNLABEL, Step.DEREGISTER):
+            if step in ON_GITHUB:
                 self.stored = dict(self.rows)
 
     def _observation(self, row, its_turn):

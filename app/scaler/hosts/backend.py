@@ -10,6 +10,9 @@ from app.model.host import HostReport
 from app.model.instance import Adoptions, Instance, LaunchSpec, Release, RunnerLogs
 from app.retry import RetryableError
 from app.settings import Host, Settings
+from app.settings.network import Network
+
+_FROM_ENVIRONMENT = Network()
 
 
 class BackendError(RetryableError):
@@ -26,12 +29,17 @@ class HostConfig:
     state_dir: Path
     secrets: tuple[Path, ...]  # what no job may reach
     neighbours: Mapping[str, Host]  # every host on that machine
+    network: Network = _FROM_ENVIRONMENT  # for downloads and jobs
 
     @classmethod
-    def of(cls, name: str, settings: Settings, install_id: str) -> Self:
+    def of(
+        cls, name: str, settings: Settings, install_id: str, network: Network = _FROM_ENVIRONMENT
+    ) -> Self:
         secrets = (*settings.secret_paths, settings.token_file.with_name("read-token"))
         local = {name: host for name, host in settings.hosts.items() if host.is_local}
-        return cls(name, install_id, settings.hosts[name], settings.state_dir, secrets, local)
+        return cls(
+            name, install_id, settings.hosts[name], settings.state_dir, secrets, local, network
+        )
 
 
 class Backend(Protocol):

@@ -10,6 +10,7 @@ from app.model.runner import Runner
 from app.scaler.hosts.backend import Backend, BackendError, HostConfig, OpenBackend
 from app.scaler.hosts.monitor import HostMonitor
 from app.settings import Settings
+from app.settings.network import Network
 
 
 class Hosts:
@@ -25,20 +26,17 @@ class Hosts:
         self._clock = clock
         self._watching: dict[str, asyncio.Task[None]] = {}
         self._winding_down: set[str] = set()
-        self._followed: Settings | None = None
+        self._followed: tuple[Settings | None, Network | None] = None, None
 
-    def follow(self, settings: Settings, occupied: Collection[str]) -> None:
+    def follow(self, settings: Settings, network: Network, occupied: Collection[str]) -> None:
         """A moved or removed host keeps its old monitor while that can wind down its runners."""
-        changed, self._followed, self._winding_down = (
-            settings is not self._followed,
-            settings,
-            set(),
-        )
+        changed = settings is not self._followed[0] or network != self._followed[1]
+        self._followed, self._winding_down = (settings, network), set()
         for name, monitor in list(self.monitors.items()):
             host = settings.hosts.get(name)
             if host and host.address == monitor.host.address:
                 if changed:
-                    monitor.config = HostConfig.of(name, settings, self._install_id)
+                    monitor.config = HostConfig.of(name, settings, self._install_id, network)
                     monitor.wake.set()
             elif name in occupied and not monitor.state.problem:
                 self._winding_down.add(name)
@@ -46,7 +44,7 @@ class Hosts:
                 self._watching.pop(name).cancel()
                 del self.monitors[name]
         for name in settings.hosts.keys() - self.monitors.keys():
-            config = HostConfig.of(name, settings, self._install_id)
+            config = HostConfig.of(name, settings, self._install_id, network)
             monitor = self.monitors[name] = HostMonitor(config, self._clock, self.looked.send)
             watching = monitor.run(self._open_backend)
             self._watching[name] = self._tasks.create_task(watching, name=f"host {name}")

@@ -8,10 +8,10 @@ from functools import partial
 
 from cachetools import LRUCache
 
-from app.model.directory import Certainty
 from app.clock import Clock, Signal
 from app.demand import Demand
 from app.github.errors import RunnerBusy
+from app.model.directory import Certainty
 from app.model.host import HostState
 from app.model.instance import Adopted
 from app.model.reason import Reason, because
@@ -22,12 +22,12 @@ from app.retry import RetryQueue, Task
 from app.scaler.hosts.hosts import Hosts
 from app.scaler.runners import found
 from app.scaler.runners.backoffs import Backoffs
-from app.scaler.runners.changes import noted, shifted, wanting
+from app.scaler.runners.changes import cleared, noted, shifted, wanting
 from app.scaler.runners.decide import next_to_renew, reconcile
 from app.scaler.runners.observe import RunnerObservation
 from app.scaler.runners.outcomes import Outcome, after_step
 from app.scaler.runners.registrations import Registrations
-from app.scaler.runners.steps import ON_HOST, Steps
+from app.scaler.runners.steps import ON_GITHUB, ON_HOST, Steps
 from app.settings import Settings
 from app.settings.live import LiveSettings
 from app.store.database import StoreError
@@ -94,6 +94,14 @@ class RunnerController:
                 noted(self.fleet.runners[runner.key], self._clock.now(), reason, "retire", True)
             )
         return reason
+
+    def trial_worked(self, trial: Runner) -> None:
+        """Its pool's pauses end, and those of its pool's runners that keep crashing."""
+        self.backoffs.current.pop((trial.pool or "", trial.host), None)
+        for runner in list(self.fleet.runners.values()):
+            if (runner.pool, runner.host, runner.state) == (trial.pool, trial.host, State.OFFLINE):
+                self._write(cleared(runner, *Step))
+        self.changed.send()
 
     def shift(self, seconds: float) -> None:
         self.backoffs.shift(seconds)
@@ -168,6 +176,7 @@ class RunnerController:
         self, step: Step, runner: Runner, desired: RunnerSpec | None, settings: Settings
     ) -> None:
         if step is Step.FORGET:
+            await self._steps.keep_logs(runner, None)
             self.forgotten[runner.key] = runner
             self.fleet.drop(runner.key)
         else:
@@ -185,7 +194,7 @@ class RunnerController:
     async def _store_intent(self, step: Step) -> Outcome | None:
         """Only a launch fails for want of it: removing runners is how a full disk gets room."""
         try:
-            if step in (Step.REGISTER, Step.UNLABEL, Step.DEREGISTER):
+            if step in ON_GITHUB:
                 await self.fleet.flush()
         except StoreError as error:
             return Outcome(because("unsaved", error=str(error))) if step is Step.REGISTER else None

@@ -10,7 +10,7 @@ from app.github.budget import Priority
 from app.github.client import GitHub, Owner
 from app.github.errors import GitHubError, MissingPermission, NotFound, RunnerBusy
 from app.model.directory import RunnerGroup
-from app.model.instance import LaunchSpec, Registration
+from app.model.instance import LaunchSpec, Registration, RunnerLogs
 from app.model.job import Status
 from app.model.labels import distinct, folded
 from app.model.reason import because
@@ -19,7 +19,7 @@ from app.model.spec import Kind, RunnerSpec
 from app.planner.launch_spec import launch_spec
 from app.retry import RetryableError
 from app.scaler.groups import RunnerGroups
-from app.scaler.hosts.backend import Backend
+from app.scaler.hosts.backend import BackendError
 from app.scaler.hosts.hosts import Hosts
 from app.scaler.runners.decide import DISPATCH_DELAY
 from app.scaler.runners.observe import may_have_a_job
@@ -28,13 +28,24 @@ from app.settings import Settings
 
 REPO_GROUP_ID = 1  # GitHub demands a group id even where there are no groups
 ON_HOST = (Step.START, Step.RESTART, Step.HALT, Step.REMOVE)
+ON_GITHUB = (Step.REGISTER, Step.UNLABEL, Step.RELABEL, Step.DEREGISTER)  # stored beforehand
+
+# Given a runner's logs just before they are removed, and None when its last event is known.
+KeepLogs = Callable[[Runner, RunnerLogs | None], Awaitable[None]]
 
 
 class Steps:
     def __init__(
-        self, github: GitHub, hosts: Hosts, demand: Demand, groups: RunnerGroups, clock: Clock
+        self,
+        github: GitHub,
+        hosts: Hosts,
+        demand: Demand,
+        groups: RunnerGroups,
+        keep_logs: KeepLogs,
+        clock: Clock,
     ) -> None:
         self.registered: dict[str, LaunchSpec] = {}  # by name; secret, and so never stored
+        self.keep_logs = keep_logs
         self._github = github
         self._hosts = hosts
         self._demand = demand
@@ -52,8 +63,8 @@ class Steps:
             Step.UNLABEL: lambda: self._unlabel(runner),
             Step.RELABEL: lambda: self._relabel(runner),
             Step.CONFIRM: lambda: self._confirm(runner),
-            Step.HALT: lambda: self._unless_busy(runner, lambda host: host.halt(runner.name)),
-            Step.REMOVE: lambda: self._unless_busy(runner, lambda host: host.stop(runner.name)),
+            Step.HALT: lambda: self._end(runner, for_good=False),
+            Step.REMOVE: lambda: self._end(runner, for_good=True),
             Step.DEREGISTER: lambda: self.deregister(runner),
         }
         try:
@@ -124,19 +135,20 @@ class Steps:
                 at_work = (await self._github.runner(*await self._registration(runner))).busy
         return Outcome(skipped=at_work)
 
-    async def _unless_busy(
-        self, runner: Runner, end: Callable[[Backend], Awaitable[None]]
-    ) -> Outcome:
+    async def _end(self, runner: Runner, *, for_good: bool) -> Outcome:
         """One last look. A host that has left the settings has nothing that we can remove."""
         if runner.host not in self._hosts.monitors:
             return Outcome()
         backend = await self._hosts.backend(runner.host)
+        with suppress(BackendError):
+            if for_good:
+                await self.keep_logs(runner, await backend.logs(runner.name))
         instances = [] if runner.state is State.GONE else await backend.instances()
         instance = next((each for each in instances if each.name == runner.name), None)
         job = next(iter(self._demand.work.running_on(runner.name)), None)
         if may_have_a_job(runner, instance, job):
             return Outcome(skipped=True)
-        await end(backend)
+        await (backend.stop if for_good else backend.halt)(runner.name)
         return Outcome()
 
     async def _registration(self, runner: Runner) -> tuple[Owner, int]:

@@ -1,0 +1,65 @@
+"""What happened to a runner: its events, its exit status and its output, also once it is gone."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from dataclasses import asdict
+
+from app.model.instance import RunnerLogs
+from app.model.runner import Runner
+from app.scaler.hosts.backend import BackendError
+from app.scaler.hosts.hosts import Hosts
+from app.settings.live import LiveSettings
+from app.status.wording import describe
+from app.store.fleet import Fleet
+from app.store.runner_logs import LogEvent, RunnerLog, RunnerLogFiles
+
+log = logging.getLogger(__name__)
+
+
+class Logbook:
+    def __init__(self, fleet: Fleet, hosts: Hosts, settings: LiveSettings) -> None:
+        self._fleet = fleet
+        self._hosts = hosts
+        self._settings = settings
+        self._files = RunnerLogFiles(settings.current.state_dir / "runner-logs")
+
+    async def read(self, name: str) -> RunnerLog | None:
+        """`name` may also be the key of an adopted runner."""
+        runners = self._fleet.runners
+        runner = runners.get(name) or next((r for r in runners.values() if r.name == name), None)
+        if runner is None:
+            return await asyncio.to_thread(self._files.read, name)
+        logs = None
+        with suppress(BackendError):  # its events are still worth showing
+            logs = await (await self._hosts.backend(runner.host)).logs(runner.name)
+        return await asyncio.to_thread(self._log_of, runner, logs)
+
+    async def keep(self, runner: Runner, logs: RunnerLogs | None) -> None:
+        """A log that cannot be kept must not stop a removal, which may be what frees the disk."""
+
+        def write() -> None:
+            self._files.write(runner.name, self._log_of(runner, logs), self._budget)
+
+        try:
+            await asyncio.to_thread(write)
+        except OSError as error:
+            log.warning("the log of runner %s was not kept: %s", runner.name, error)
+
+    async def prune(self, before: float, limit: int) -> int:
+        with suppress(OSError):  # the next write says so
+            await asyncio.to_thread(self._files.prune, self._budget, before)
+        return 0
+
+    @property
+    def _budget(self) -> int:
+        return self._settings.current.history.runner_logs
+
+    def _log_of(self, runner: Runner, logs: RunnerLogs | None) -> RunnerLog:
+        """What was kept stands, once the host has nothing more."""
+        if logs is None or logs == RunnerLogs():
+            found = self._files.read(runner.name) or RunnerLog()
+        else:
+            found = RunnerLog(**asdict(logs))
+        found.events = [LogEvent(at=e.at, text=describe(e.reason)) for e in runner.events]
+        return found
