@@ -146,6 +146,7 @@ async def _start(
         github,
         scaler,
         journal,
+        logbook,
         admission,
         advisor,
         stalled,

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from datetime import UTC, datetime
 from typing import Annotated, Any
 
 import typer
@@ -9,7 +10,7 @@ import typer
 from app.cli.common import Api, JsonOption, lists_by_default, say, segment, show_json, show_table
 from app.model.units import duration_text
 
-commands = typer.Typer(help="List, add, remove, drain and resume runners.")
+commands = typer.Typer(help="List, add, remove, drain and resume runners, and read their logs.")
 
 RunnerArgument = Annotated[
     str, typer.Argument(metavar="RUNNER", help="The runner, as `runners list` names it.")
@@ -83,6 +84,20 @@ def drain(ctx: typer.Context, runner: RunnerArgument) -> None:
 def resume(ctx: typer.Context, runner: RunnerArgument) -> None:
     """Let a drained runner take jobs again."""
     say(Api(ctx).post(f"/runners/{segment(runner)}/resume")["message"])
+
+
+@commands.command()
+def logs(ctx: typer.Context, runner: RunnerArgument, as_json: JsonOption = False) -> None:
+    """Show what happened to a runner, also one that is gone. This can hold secrets."""
+    log = Api(ctx).get(f"/runners/{segment(runner)}/log")
+    if as_json:
+        show_json(log)
+        return
+    for event in log["events"]:
+        say(f"{datetime.fromtimestamp(event['at'], UTC):%Y-%m-%d %H:%M:%S}Z  {event['text']}")
+    for title, text in (("Output", log["output"]), ("_diag", log["diagnostics"])):
+        if text:
+            say("", f"{title}:", *text.splitlines())
 
 
 def _row(runner: dict[str, Any]) -> tuple[object, ...]:

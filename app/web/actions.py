@@ -1,5 +1,6 @@
 """What a person can ask for, the same through a form as through the API."""
 
+import re
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Literal
@@ -23,8 +24,20 @@ class NewRunner(BaseModel):
 
 
 async def add_runner(services: Services, new: NewRunner) -> tuple[Runner, str]:
-    runner = await services.scaler.controls.add_runner(new.pool, new.target, new.host, new.force)
+    target = _target_in(new.target, services.settings.current.github.url)
+    runner = await services.scaler.controls.add_runner(new.pool, target, new.host, new.force)
     return runner, f"Runner {runner.name} is starting on {runner.host}."
+
+
+def _target_in(text: str, github_url: str) -> str:
+    """`owner/name` or an organization, also out of the address of any of its pages or its clone."""
+    site = re.escape(github_url.partition("://")[2])
+    address = re.match(rf"(?i)(?:\w+://)?(?:git@|www\.)?{site}[/:]([^?#]*)", text.strip())
+    if address is None:
+        return text
+    parts = address[1].strip("/").split("/")
+    parts = parts[1:2] if parts[0] in ("orgs", "organizations") else parts[:2]
+    return "/".join(parts).removesuffix(".git")
 
 
 async def change_runner(services: Services, key: str, verb: str) -> str:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from app.scaler.scaler import Scaler
     from app.settings.live import LiveSettings
     from app.status.journal import Journal
+    from app.status.runner_logs import Logbook
     from app.store.database import Database
     from app.store.supply import SupplyStore
 
@@ -36,6 +37,7 @@ class Services:
     github: GitHub
     scaler: Scaler
     journal: Journal
+    logbook: Logbook
     admission: AdmissionService
     advisor: Advisor
     stalled: Callable[[], list[str]]  # names of the loops that have stopped making progress

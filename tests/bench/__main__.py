@@ -5,13 +5,14 @@ import os
 import platform
 import sys
 
-from tests.bench import launches, planning, scale, webhooks, whatif
+from tests.bench import launches, planning, polling, scale, webhooks, whatif
 
 BENCHMARKS = {
     "launch": launches.one_job,
     "matrix": launches.matrix,
     "package": launches.large_package,
     "webhooks": webhooks.throughput,
+    "polling": polling.without_webhooks,
     "plan": planning.one_plan,
     "idle": scale.idle,
     "scale": scale.large_history,

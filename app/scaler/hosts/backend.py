@@ -29,6 +29,7 @@ class HostConfig:
     state_dir: Path
     secrets: tuple[Path, ...]  # what no job may reach
     neighbours: Mapping[str, Host]  # every host on that machine
+    images: tuple[str | None, ...] = (None,)  # of the pools that use it; None is GitHub's runner
     network: Network = _FROM_ENVIRONMENT  # for downloads and jobs
 
     @classmethod
@@ -37,8 +38,18 @@ class HostConfig:
     ) -> Self:
         secrets = (*settings.secret_paths, settings.token_file.with_name("read-token"))
         local = {name: host for name, host in settings.hosts.items() if host.is_local}
+        host = settings.hosts[name]
+        pools = (pool for pool in settings.pools.values() if name in settings.hosts_of(pool))
+        images = dict.fromkeys(pool.image or host.build.image for pool in pools)
         return cls(
-            name, install_id, settings.hosts[name], settings.state_dir, secrets, local, network
+            name,
+            install_id,
+            host,
+            settings.state_dir,
+            secrets,
+            neighbours=local,
+            images=tuple(images) or (host.build.image,),
+            network=network,
         )
 
 
@@ -53,6 +64,10 @@ class Backend(Protocol):
 
     async def report(self) -> HostReport:
         """Raises while the host cannot be reached or used."""
+
+    async def pull_images(self) -> None:
+        """Begin to get the images that need no `Release`. `report` tells how that goes."""
+        return
 
     async def prepare(self, release: Release) -> None:
         """Get the package or image ready, so that later starts use it. Quick when it is ready."""

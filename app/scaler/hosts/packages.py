@@ -45,10 +45,12 @@ class Packages:
 
     async def refresh(self, host: str) -> None:
         monitor = self._monitors[host]
-        purpose = monitor, monitor.host.build.image
+        purpose = monitor, monitor.config.images
         try:
-            release = await self._release(host)
-            await (await monitor.backend()).prepare(release)
+            backend = await monitor.backend()
+            await backend.pull_images()
+            if None in monitor.config.images:
+                await backend.prepare(await self._release(host))
         except RetryableError as error:
             self._attempts[host] += 1
             self.problems[host] = because("not-fetched", host=host, error=str(error))
@@ -69,7 +71,7 @@ class Packages:
         at, purpose = self._fetched.get(host, (0.0, None))
         # A host that is preparing after a fetch has since lost its package or image.
         interval = LOST_INTERVAL if monitor.state.report.preparing else REFRESH_INTERVAL
-        other = purpose != (monitor, monitor.host.build.image)
+        other = purpose != (monitor, monitor.config.images)
         return (other or self._clock.monotonic() >= at + interval) and any(self._owners(host))
 
     async def _release(self, host: str) -> Release:

@@ -4,10 +4,12 @@ from aiohttp import web
 from pydantic import BaseModel, Field
 
 from app.web import actions
+from app.web.guard import operator_only
 from app.web.inputs import json_of, parsed
 from app.web.render import json_reply
 from app.web.services import SERVICES
 from app.web.views import fleet
+from app.web.views.runners import log_of, present_runners, runner_view
 
 routes = web.RouteTableDef()
 
@@ -20,7 +22,7 @@ class DecisionQuery(BaseModel):
 async def runners(request: web.Request) -> web.Response:
     services = request.app[SERVICES]
     await services.settled()
-    views = [fleet.runner_view(services, runner) for runner in fleet.present_runners(services)]
+    views = [runner_view(services, runner) for runner in present_runners(services)]
     return json_reply({"runners": views})
 
 
@@ -28,7 +30,7 @@ async def runners(request: web.Request) -> web.Response:
 async def add_runner(request: web.Request) -> web.Response:
     services = request.app[SERVICES]
     runner, message = await actions.add_runner(services, await json_of(request, actions.NewRunner))
-    return json_reply({"message": message, "runner": fleet.runner_view(services, runner)}, 201)
+    return json_reply({"message": message, "runner": runner_view(services, runner)}, 201)
 
 
 class Removal(BaseModel):
@@ -42,6 +44,12 @@ async def change_runner(request: web.Request) -> web.Response:
     if verb == "remove" and parsed(request.query, Removal).force:
         verb = "kill"
     return json_reply({"message": await actions.change_runner(request.app[SERVICES], key, verb)})
+
+
+@routes.get("/api/v1/runners/{name:[^/]+}/log")
+@operator_only
+async def runner_log(request: web.Request) -> web.Response:
+    return json_reply(await log_of(request.app[SERVICES], request.match_info["name"]))
 
 
 @routes.get("/api/v1/hosts")

@@ -1,18 +1,28 @@
 """Hosts, runners and admission control, and the record of what the scaler decided."""
 
-from aiohttp import web
+import asyncio
+import secrets
 
+from aiohttp import web
+from cachetools import LRUCache
+
+from app.model.runner import Runner
 from app.scaler.controls import Refused
 from app.status.wording import describe, explain
 from app.web import actions
-from app.web.guard import CSRF_FIELD
+from app.web.guard import CSRF_FIELD, operator_only
 from app.web.inputs import form_of, parsed
 from app.web.paging import PageQuery
 from app.web.render import page, redirect
 from app.web.services import SERVICES
 from app.web.views import fleet
+from app.web.views.runners import log_of, present_runners, runner_view
 
 MAX_DECISIONS = 1000
+_FORCE = 'Tick "Even if the host has no room" to add it all the same.'
+
+# By the id of the form that asked, so that a double click adds one runner.
+_additions = LRUCache[str, asyncio.Task[tuple[Runner, str]]](100)
 
 routes = web.RouteTableDef()
 
@@ -26,13 +36,26 @@ async def runners(request: web.Request) -> web.Response:
 async def add_runner(request: web.Request) -> web.Response:
     typed = await form_of(request)
     typed.pop(CSRF_FIELD, None)
+    form_id = typed.pop("form_id", None) or secrets.token_hex(8)
+    if form_id not in _additions:
+        adding = actions.add_runner(request.app[SERVICES], parsed(typed, actions.NewRunner))
+        _additions[form_id] = asyncio.create_task(adding, name="add a runner")
     try:
-        _, message = await actions.add_runner(
-            request.app[SERVICES], parsed(typed, actions.NewRunner)
-        )
+        _, message = await asyncio.shield(_additions[form_id])
     except Refused as refusal:
-        return await _runners_page(request, typed, explain(refusal.reason))
+        reason = refusal.reason
+        text = f"{describe(reason)} {_FORCE}" if reason.code == "needs-force" else explain(reason)
+        return await _runners_page(request, typed, text)
     return redirect(request, "/runners", message)
+
+
+@routes.get("/runners/{name}/log")
+@operator_only
+async def runner_log(request: web.Request) -> web.Response:
+    name = request.match_info["name"]
+    return page(
+        request, "runner_log.html", name=name, log=await log_of(request.app[SERVICES], name)
+    )
 
 
 @routes.post("/{what:runners}/{verb:drain|resume|remove|kill}")
@@ -61,7 +84,7 @@ async def _runners_page(
     services = request.app[SERVICES]
     await services.settled()
     admission = await services.admission.report()
-    present = fleet.present_runners(services)
+    present = present_runners(services)
     paged = parsed(request.query, PageQuery).of(len(present))
     return page(
         request,
@@ -71,10 +94,11 @@ async def _runners_page(
         limits=services.settings.current.hosts,
         failing=fleet.failing_launches(services),
         problems=list(map(describe, services.scaler.problems)),
-        runners=[fleet.runner_view(services, runner) for runner in present[paged.rows]],
+        runners=[runner_view(services, runner) for runner in present[paged.rows]],
         paged=paged,
         pools=list(services.settings.current.pools),
         admission=admission,
         typed=typed,
         refusal=refusal,
+        form_id=secrets.token_hex(8),
     )

@@ -1,0 +1,85 @@
+"""Runners, as the latest plan saw them."""
+
+from dataclasses import dataclass
+
+from aiohttp import web
+
+from app.model.labels import Labels
+from app.model.runner import Failure, Runner, State, Step
+from app.model.spec import Kind, Renewal
+from app.status.wording import describe
+from app.store.runner_logs import RunnerLog
+from app.web.services import Services
+
+
+@dataclass(frozen=True)
+class RunnerRow:
+    key: str
+    name: str
+    kind: Kind
+    pool: str | None
+    host: str
+    target: str
+    state: State
+    state_since: float
+    labels: Labels
+    draining: bool
+    leaving: bool
+    job_id: int | None
+    job: str | None
+    folder: str | None
+    outdated: Renewal | None  # what it needs, since its settings have changed
+    error: str | None  # of its latest step that keeps failing
+    next_try_at: float | None
+
+
+def present_runners(services: Services) -> list[Runner]:
+    """Also those that are gone, while their removal keeps failing."""
+    runners = (
+        r for r in services.scaler.snapshot.runners if r.state is not State.GONE or _error(r)
+    )
+    return sorted(runners, key=lambda runner: (runner.host, runner.created_at, runner.key))
+
+
+def runner_view(services: Services, runner: Runner) -> RunnerRow:
+    job_id, error = runner.running_job_id, _error(runner)
+    job = services.demand.work.jobs.get(job_id or 0)
+    return RunnerRow(
+        key=runner.key,
+        name=runner.name,
+        kind=runner.kind,
+        pool=runner.pool,
+        host=runner.host,
+        target=services.demand.repos.directory.name_of(runner.target),
+        state=runner.state,
+        state_since=runner.state_since,
+        labels=runner.labels,
+        draining=runner.draining,
+        leaving=runner.leaving,
+        job_id=job_id,
+        job=job.name if job else None,
+        folder=runner.folder,
+        outdated=runner.outdated,
+        error=describe(error.reason) if error else None,
+        next_try_at=error.retry_at if error else None,
+    )
+
+
+def _error(runner: Runner) -> Failure | None:
+    """A failed launch is its pool's trouble, and GitHub lets go of a dead runner by itself."""
+    failures = [
+        failure
+        for step, failure in runner.failures.items()
+        if runner.state is not State.GONE
+        or not (step in (Step.REGISTER, Step.START) or failure.reason.code == "still-busy")
+    ]
+    return failures[-1] if failures else None
+
+
+async def log_of(services: Services, name: str) -> RunnerLog:
+    if found := await services.logbook.read(name):
+        return found
+    raise web.HTTPNotFound(
+        text=f"There is no log of runner {name}. It is not one of Stablehand's, or its log has "
+        "made way for newer ones; see history.runner_logs."
+    )
