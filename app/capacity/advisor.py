@@ -13,7 +13,9 @@ from app.capacity.advice import Advice
 from app.capacity.child import ChildFailed, in_child
 from app.capacity.forecast.model import SCORED_PERIOD, Score, expected_by_hour
 from app.capacity.forecast.prewarm import Prewarmer
+from app.capacity.learner import SizeLearner
 from app.capacity.study import Study
+from app.capacity.usage.recorder import UsageRecorder
 from app.capacity.whatif.service import Replays, platforms
 from app.capacity.work import HOUR, hour_of
 from app.clock import Clock, Signal
@@ -26,6 +28,8 @@ from app.store import history
 from app.store.database import Database, StoreError
 from app.store.forecast import ForecastStore
 from app.store.settings import Facts
+from app.store.sizes import SizeStore
+from app.store.usage import UsageStore
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +52,8 @@ class Advisor:
         self.changed = Signal()
         self.prewarmer = Prewarmer()
         self.replays = Replays(self.changed)
+        self.usage = UsageRecorder(UsageStore(database), demand)
+        self.sizes = SizeLearner(SizeStore(database), self.usage, demand, clock, self.changed)
         self.progress_at = clock.monotonic()
         self._path = database.path
         self._facts = Facts(database)
@@ -60,15 +66,23 @@ class Advisor:
         self._wake = asyncio.Event()
         settings.changed.connect(self._wake.set)
 
+    async def load(self) -> None:
+        """What was learned before, so that the first plan has it."""
+        kept = await self._facts.get(_WANTS) or []
+        self.wants = {(pool, repo_id): want for pool, repo_id, want in kept}
+        await self.sizes.load()
+
     def advise(self, snapshot: Snapshot, settings: Settings) -> Snapshot:
         """The snapshot, with what history says of sizes and coming bursts."""
         self._hosts = snapshot.hosts
+        self.sizes.observe(snapshot)
         warm = self.prewarmer.sweep(self.advice.windows, self.score, snapshot, settings)
-        return replace(snapshot, wants=self.wants, warm=warm)
+        return replace(snapshot, wants=self.wants, warm=warm, profiles=self.sizes.profiles)
 
     async def prune(self, before: float, limit: int) -> int:
-        """The gate's scores stay, however short the retention."""
-        return await self._forecasts.prune(min(before, self._clock.now() - SCORED_PERIOD), limit)
+        """Sizes and the forecast's scores stay for four weeks, however short the retention."""
+        before = min(before, self._clock.now() - SCORED_PERIOD)
+        return await self._forecasts.prune(before, limit) + await self.sizes.prune(before, limit)
 
     async def run(self) -> None:
         due, seen = 0.0, None
@@ -106,9 +120,6 @@ class Advisor:
 
     async def refresh(self) -> None:
         """Bring the advice up to date, unless it already is."""
-        if self.advice.at is None:
-            kept = await self._facts.get(_WANTS) or []
-            self.wants = {(pool, repo_id): want for pool, repo_id, want in kept}
         if await self._forecasts.note_second_runners():
             self._studied = None
         crons = await self._demand.backfills.cron_lines()

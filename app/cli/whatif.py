@@ -61,8 +61,8 @@ def _question(
     from app.capacity.whatif.proposal import parse_changes, parse_startup, proposed, running_nothing
     from app.capacity.whatif.service import Stored, Trace, WhatIf
     from app.capacity.work import DAY
+    from app.settings.conflicts import with_valid
     from app.settings.layers import Layers
-    from app.settings.live import with_valid
     from app.status.wording import explain
     from app.store.database import FILE_NAME
     from app.store.history import stored_settings

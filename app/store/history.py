@@ -17,12 +17,6 @@ from app.store.database import Database, reading
 
 Connection = sqlite3.Connection  # as `reading` gives it
 
-# A result that a re-run carried over started before it was queued.
-_RAN = """
-    status = 'completed' AND conclusion IS NOT 'skipped'
-    AND started_at >= queued_at AND completed_at >= started_at
-"""
-
 
 class PastJob(NamedTuple):
     repo_id: int
@@ -32,27 +26,33 @@ class PastJob(NamedTuple):
     duration: float
     run_id: int
     name: str
+    workflow: str | None
+    conclusion: str | None
+    pool: str | None
+    host: str | None
+    cpu_s: float | None
+    peak_memory: int | None
 
 
 @lru_cache(maxsize=4096)
-def _labels(text: str) -> Labels:
+def labels_from(text: str) -> Labels:
     return tuple(json.loads(text))
 
 
 def past_jobs(connection: sqlite3.Connection, since: float = 0) -> Iterator[PastJob]:
     """The jobs that really ran, in the order in which they were queued."""
     rows = connection.execute(
-        f"""
-        SELECT repo_id, labels, queued_at, started_at - queued_at, completed_at - started_at,
-            run_id, name
-        FROM jobs NOT INDEXED
-        WHERE {_RAN} AND queued_at >= ? AND repo_id IN (SELECT id FROM repos)
+        """
+        SELECT repo_id, labels, queued_at, wait_s, duration_s, run_id, name, workflow, conclusion,
+            pool, host, cpu_s, peak_memory_bytes
+        FROM finished_jobs
+        WHERE ran AND queued_at >= ? AND +repo_id IN (SELECT id FROM repos)
         ORDER BY queued_at, id
         """,
         [since],
     )
     for repo_id, labels, *rest in rows:
-        yield PastJob(repo_id, _labels(labels), *rest)
+        yield PastJob(repo_id, labels_from(labels), *rest)
 
 
 def repo_names(connection: sqlite3.Connection) -> dict[int, str]:
@@ -90,7 +90,7 @@ def _runner(row: sqlite3.Row) -> Runner:
         pool=row["pool"],
         host=row["host"],
         spec=RunnerSpec(
-            Kind(row["kind"]), Target(row["scope"], row["target_id"]), _labels(row["labels"])
+            Kind(row["kind"]), Target(row["scope"], row["target_id"]), labels_from(row["labels"])
         ),
         state=State(row["state"]),
         created_at=row["created_at"],

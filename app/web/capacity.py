@@ -76,19 +76,9 @@ class Ceiling(BaseModel):
 
 @routes.post("/capacity/ceiling")
 async def apply_ceiling(request: web.Request) -> web.Response:
-    """Hosts on this machine share the lowest of their ceilings, so a raise covers them all."""
-    settings = request.app[SERVICES].settings
     form = parsed(await form_of(request), Ceiling)
-    hosts = settings.current.hosts
-    lower = [
-        name
-        for name, host in hosts.items()
-        if host.is_local and "ceiling" in host.model_fields_set and host.ceiling < form.ceiling
-    ]
-    shared = lower if form.host in hosts and hosts[form.host].is_local else []
     try:
-        for name in dict.fromkeys([form.host, *shared]):
-            await settings.store(f"hosts.{name}.ceiling", form.ceiling)
+        await request.app[SERVICES].settings.store(f"hosts.{form.host}.ceiling", form.ceiling)
     except SettingsError as error:
         return redirect(request, "/capacity", str(error), ok=False)
     return redirect(request, "/capacity", f"The ceiling of {form.host} is now {form.ceiling}.")

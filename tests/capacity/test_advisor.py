@@ -29,7 +29,7 @@ def studies(monkeypatch):
 
 
 def children():
-    return [p for p in psutil.Process().children() if "advisor.child" in " ".join(p.cmdline())]
+    return [p for p in psutil.Process().children() if "capacity.child" in " ".join(p.cmdline())]
 
 
 async def test_history_becomes_advice_and_no_process_is_left(site):
@@ -66,6 +66,7 @@ async def test_a_failed_reading_is_reported_and_the_wants_from_before_a_restart_
     await site.advisor().refresh()
     await site.database.write("ALTER TABLE forecasts RENAME TO away")
     advisor = site.advisor()
+    await advisor.load()
     task = asyncio.create_task(advisor.run())
     await site.clock.advance(20)
     assert "could not be read" in advisor.problem

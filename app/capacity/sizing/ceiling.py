@@ -37,13 +37,17 @@ class Suggestion(NamedTuple):
 
 
 def slots(hosts: Iterable[str], settings: Settings) -> int:
-    """How many ephemeral runners these hosts hold at once. Local ones share a ceiling."""
-    machines: dict[str | None, int] = defaultdict(int)
+    """How many jobs of unknown size these hosts run at once. Those on one machine share it."""
+    shared: dict[str | None, int] = defaultdict(int)
+    limited = 0
     for name in hosts:
         host = settings.hosts[name]
-        machine = None if host.is_local else name
-        machines[machine] = min(machines[machine] + host.runner_limit, settings.ceiling_of(name))
-    return sum(machines.values())
+        jobs = min(host.max_runners, settings.ceiling_of(name))
+        if "ceiling" in host.model_fields_set:
+            limited += jobs
+        else:
+            shared[host.machine] = max(shared[host.machine], jobs)
+    return limited + sum(shared.values())
 
 
 def load_levels(samples: Iterable[Sample]) -> list[Level]:

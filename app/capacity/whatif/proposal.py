@@ -6,8 +6,8 @@ from typing import Any
 
 from app.capacity.work import HOUR
 from app.settings import Settings, SettingsError
-from app.settings.fields import parse_duration
 from app.settings.layers import Layers, did_you_mean, parse_text
+from app.settings.quantities import parse_duration
 
 # A new name is meant only when this comes with it. Otherwise it is a typing error.
 _MAKES_NEW = {"hosts": "backend", "pools": "labels"}

@@ -63,7 +63,7 @@ class Scenario:
         self._catalog = Catalog(self.settings, {h: HostState(r) for h, r in self.reports.items()})
 
         names = dict.fromkeys(job.repo for job in work)
-        named = [repo for pool in pools.values() for repo in pool.repos if "*" not in repo]
+        named = [repo for pool in pools.values() for repo in pool.named_repos]
         self.directory = _directory([*names, *(name for name, _ in fleet.kept), *named])
         ids = {repo.name.casefold(): repo.id for repo in self.directory.repos.values()}
         self.repo_ids = {name: ids[name.casefold()] for name in names}

@@ -1,0 +1,95 @@
+"""Keeps each kind of job's profile in step with its stored runs, and raises it as a job grows."""
+
+import asyncio
+import logging
+from collections.abc import Mapping
+
+from app.capacity.sizing.profiles import RUNS_READ, PastRun, profile_of, raised
+from app.capacity.usage.recorder import UsageRecorder
+from app.clock import Clock, Signal
+from app.demand import Demand
+from app.demand.mirror import Batch
+from app.model.job import Status
+from app.model.size import JobKind, Profile, kind_of
+from app.planner.snapshot import Snapshot
+from app.store.database import StoreError
+from app.store.sizes import SizeStore
+
+log = logging.getLogger(__name__)
+
+SAVE_INTERVAL = 15.0  # for the figures of running jobs; a job's end is saved at once
+PAUSE = 0.25  # so that jobs which end together share a write
+KINDS_AT_ONCE = 200
+
+
+class SizeLearner:
+    def __init__(
+        self, store: SizeStore, usage: UsageRecorder, demand: Demand, clock: Clock, changed: Signal
+    ) -> None:
+        # Replaced, never changed, because a plan may be reading it in a thread.
+        self.profiles: Mapping[JobKind, Profile] = {}
+        self.progress_at = clock.monotonic()
+        self._store = store
+        self._usage = usage
+        self._demand = demand
+        self._clock = clock
+        self._changed = changed
+        self._stale: set[JobKind] = set()
+        self._wake = asyncio.Event()
+        demand.work.on_commit(self._on_commit)
+
+    async def load(self) -> None:
+        self.profiles = await self._store.load()
+        self._stale |= set(map(kind_of, self._demand.work.jobs.values())) - self.profiles.keys()
+
+    def observe(self, snapshot: Snapshot) -> None:
+        self._usage.observe(snapshot)
+        for job_id, used in self._usage.unsaved.items():
+            if (job := self._demand.work.jobs.get(job_id)) is None:
+                self._wake.set()
+            elif used.peak_memory_bytes:
+                known = self.profiles.get(kind_of(job), Profile())
+                if (new := raised(known, used.peak_memory_bytes, used.out_of_memory)) != known:
+                    self.profiles = {**self.profiles, kind_of(job): new}
+
+    async def run(self) -> None:
+        while True:
+            self.progress_at = self._clock.monotonic()
+            try:
+                await self.save()
+            except StoreError as error:
+                log.warning("what jobs used was not stored: %s", error)
+                await self._clock.sleep(SAVE_INTERVAL)
+            await self._clock.sleep(PAUSE)
+            if not self._stale:
+                await self._clock.wait(self._wake, SAVE_INTERVAL)
+
+    async def save(self) -> None:
+        """Store what jobs have used, and learn anew the kinds that have news."""
+        if saved := await self._usage.save():
+            self._stale |= await self._store.kinds_of(saved)
+        kinds = [self._stale.pop() for _ in range(min(len(self._stale), KINDS_AT_ONCE))]
+        try:
+            learned = {kind: await self._learn(kind) for kind in kinds}
+            if learned:
+                await self._store.put(learned, self._clock.now())
+        except BaseException:
+            self._stale.update(kinds)
+            raise
+        if (profiles := {**self.profiles, **learned}) != self.profiles:
+            self.profiles = profiles
+            self._changed.send()
+
+    async def prune(self, before: float, limit: int) -> int:
+        if gone := set(await self._store.prune(before, limit)):
+            self.profiles = {kind: p for kind, p in self.profiles.items() if kind not in gone}
+        return len(gone)
+
+    async def _learn(self, kind: JobKind) -> Profile:
+        return profile_of([PastRun(*run) for run in await self._store.latest_runs(kind, RUNS_READ)])
+
+    def _on_commit(self, batch: Batch) -> None:
+        for job, *_ in batch.records.values():
+            if job.status is Status.COMPLETED or kind_of(job) not in self.profiles:
+                self._stale.add(kind_of(job))
+                self._wake.set()

@@ -1,0 +1,1 @@
+"""What jobs used: recorded one by one, and added up by month."""

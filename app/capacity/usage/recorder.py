@@ -1,0 +1,88 @@
+"""Credits what hosts measure of runners to the jobs that GitHub says those runners took.
+
+The two arrive in any order: a short job's runner is often gone before its job is known.
+"""
+
+from dataclasses import dataclass
+
+from app.demand import Demand
+from app.model.instance import Activity
+from app.model.job import Job
+from app.model.runner import Runner
+from app.planner.snapshot import Snapshot
+from app.store.usage import JobUsage, UsageStore
+
+
+@dataclass
+class _Watch:
+    """One runner since it last took a job."""
+
+    runner: Runner
+    activity: Activity
+    recorded: tuple[int, JobUsage] | None = None
+
+    def see(self, runner: Runner, activity: Activity | None) -> None:
+        self.runner = runner
+        if activity and not self._is_of_the_next_job(activity):
+            self.activity = activity
+
+    def _is_of_the_next_job(self, activity: Activity) -> bool:
+        """A host can start counting afresh before anything else shows that a new job began."""
+        is_over = self.runner.job_ended_at is not None
+        return is_over and (activity.cpu_s or 0) < (self.activity.cpu_s or 0)
+
+    @property
+    def usage(self) -> JobUsage:
+        runner, used = self.runner, self.activity
+        figures = (used.cpu_s, used.peak_memory_bytes, used.out_of_memory, used.refusal)
+        return JobUsage(runner.pool, runner.host, *figures)
+
+
+class UsageRecorder:
+    def __init__(self, store: UsageStore, demand: Demand) -> None:
+        self.unsaved: dict[int, JobUsage] = {}  # by job id
+        self._store = store
+        self._demand = demand
+        self._watches: dict[str, _Watch] = {}  # by runner key
+        demand.work.on_start(self._place)
+
+    async def of(self, job_id: int) -> JobUsage | None:
+        """So far, for a job that runs. None if it ran on no runner that we know."""
+        return self.unsaved.get(job_id) or await self._store.get(job_id)
+
+    def observe(self, snapshot: Snapshot) -> None:
+        earlier, self._watches = self._watches, {}
+        for runner in snapshot.runners:
+            watch = earlier.pop(runner.key, None)
+            if watch is None or watch.runner.last_job_at not in (None, runner.last_job_at):
+                watch = _Watch(runner, Activity())
+            self._watches[runner.key] = watch
+            watch.see(runner, snapshot.activity.get(runner.key) if runner.last_job_at else None)
+            self._record(watch, runner.job_id)
+        for watch in earlier.values():  # forgotten in the very pass that learned its job
+            job = self._demand.work.last_finished_on(watch.runner.name)
+            if job and not watch.recorded and self._could_take(watch.runner, job):
+                self._record(watch, job.id)
+
+    async def save(self) -> list[int]:
+        """Returns the ids of the jobs that it saved."""
+        saving = dict(self.unsaved)
+        if saving:
+            await self._store.put(saving)
+        self.unsaved = {id: new for id, new in self.unsaved.items() if saving.get(id) is not new}
+        return list(saving)
+
+    def _record(self, watch: _Watch, job_id: int | None) -> None:
+        if job_id and (job_id, usage := watch.usage) != watch.recorded:
+            watch.recorded, self.unsaved[job_id] = (job_id, usage), usage
+
+    def _place(self, job: Job) -> None:
+        """Even a job that came and went between two looks at its host has a pool and a host."""
+        for watch in self._watches.values():
+            runner = watch.runner
+            if runner.name == job.runner_name and self._could_take(runner, job):
+                self.unsaved.setdefault(job.id, JobUsage(runner.pool, runner.host))
+
+    def _could_take(self, runner: Runner, job: Job) -> bool:
+        repo = self._demand.repos.directory.repos.get(job.repo_id)
+        return repo is not None and runner.target in repo.targets

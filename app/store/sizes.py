@@ -1,0 +1,69 @@
+"""The latest runs of each kind of job, and what was learned from them."""
+
+import json
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from app.model.size import JobKind, Profile
+from app.store.database import Database
+
+_OF_KIND = "repo_id = :repo_id AND workflow IS :workflow AND name = :name"
+_USED = "cpu_s, peak_memory_bytes, out_of_memory"
+
+
+class SizeStore:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def load(self) -> dict[JobKind, Profile]:
+        rows = await self._database.read("SELECT repo_id, workflow, name, profile FROM job_sizes")
+        return {
+            JobKind(repo_id, workflow or None, name): Profile(**json.loads(profile))
+            for repo_id, workflow, name, profile in rows
+        }
+
+    async def put(self, profiles: Mapping[JobKind, Profile], now: float) -> None:
+        rows = [
+            (kind.repo_id, kind.workflow or "", kind.name, json.dumps(profile._asdict()), now)
+            for kind, profile in profiles.items()
+        ]
+        async with self._database.transaction() as connection:
+            await connection.executemany("REPLACE INTO job_sizes VALUES (?, ?, ?, ?, ?)", rows)
+
+    async def kinds_of(self, job_ids: Collection[int]) -> set[JobKind]:
+        rows = await self._database.read(
+            "SELECT repo_id, workflow, name FROM jobs WHERE id IN (SELECT value FROM json_each(?))",
+            [json.dumps(list(job_ids))],
+        )
+        return {JobKind(*row) for row in rows}
+
+    async def latest_runs(self, kind: JobKind, limit: int) -> list[tuple[Any, ...]]:
+        """Conclusion, duration, CPU seconds, peak memory and a kill for memory; newest first.
+
+        Runs that are still going come before those. One that the guard refused is left out.
+        """
+        rows = await self._database.read(
+            f"""
+            SELECT NULL, NULL, {_USED} FROM jobs JOIN job_usage ON job_id = id
+            WHERE {_OF_KIND} AND completed_at IS NULL
+            UNION ALL SELECT * FROM (
+                SELECT conclusion, duration_s, {_USED} FROM finished_jobs
+                WHERE {_OF_KIND} AND ran AND refusal IS NULL
+                ORDER BY completed_at DESC LIMIT :limit
+            )
+            """,
+            {**kind._asdict(), "limit": limit},
+        )
+        return list(map(tuple, rows))
+
+    async def prune(self, before: float, limit: int) -> list[JobKind]:
+        """Returns the kinds that it forgot."""
+        async with self._database.transaction() as connection:
+            rows = await connection.execute_fetchall(
+                "SELECT rowid, repo_id, workflow, name FROM job_sizes WHERE learned_at < ? LIMIT ?",
+                [before, limit],
+            )
+            await connection.executemany(
+                "DELETE FROM job_sizes WHERE rowid = ?", [row[:1] for row in rows]
+            )
+        return [JobKind(repo_id, workflow or None, name) for _, repo_id, workflow, name in rows]
