@@ -3,6 +3,7 @@
 import asyncio
 import hmac
 import re
+from contextlib import nullcontext
 from urllib.parse import parse_qs
 
 from aiohttp import web
@@ -33,7 +34,8 @@ class BodyReader:
             raise _unsigned()
         digest = hmac.new(secret, digestmod="sha256")
         try:
-            async with asyncio.timeout(READ_TIMEOUT):
+            # Most bodies have arrived whole by now, and a timer costs more than reading them.
+            async with nullcontext() if request.content.is_eof() else asyncio.timeout(READ_TIMEOUT):
                 chunks = await self._read(request, digest)
         except TimeoutError:
             raise web.HTTPRequestTimeout(text="The body did not arrive in time.") from None

@@ -7,6 +7,7 @@ import asyncio
 import fcntl
 import json
 import logging
+import os
 import shutil
 import time
 from collections.abc import Iterator, Mapping
@@ -31,12 +32,14 @@ class Spool:
         self._lease = _lease(state_dir)
 
     async def offer(self, kind: str, headers: Mapping[str, str], body: bytes) -> None:
+        if not os.access(self._lease, os.F_OK):  # far cheaper than a `stat` that raises
+            return
         try:
             if time.time() - self._lease.stat().st_mtime < _LEASE_SECONDS:
                 path = self._lease.with_name(f"{time.time_ns()}-{kind[:40]}.part")
                 await asyncio.to_thread(_save, path, headers, body)
         except FileNotFoundError:
-            pass  # nobody is recording
+            pass  # the recorder has just ended
         except OSError as error:
             log.warning("a delivery was not recorded: %s", error)
 

@@ -1,6 +1,6 @@
 """Open work in memory, and the batch of changes that joins it only once it is committed."""
 
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +18,8 @@ from app.model.merge import (
 )
 from app.store.jobs import LONG_AGO, JobRecord
 
+_FINISHED_KEPT = 20_000
+
 
 class Mirror:
     def __init__(self) -> None:
@@ -27,13 +29,19 @@ class Mirror:
         self.by_repo: dict[int, dict[int, set[int]]] = {}  # job ids, by repo id and run id
         # A run is often announced before its first job, and a job's news can outlast its run.
         self.recent_runs = FIFOCache[int, tuple[Run, float]](10_000)
-        self.finished = FIFOCache[int, bool](20_000)  # spares a look-up per job and poll
+        self.finished = OrderedDict[int, None]()  # the latest; spares a look-up per job and poll
+        self.stored_up_to = 0  # no job with a higher id is in the database alone
         self.by_runner: dict[str, set[int]] = {}  # ids of jobs in progress, by runner name
         self.finished_on = FIFOCache[str, Job](5_000)  # each runner's latest
 
     def run(self, run_id: int) -> tuple[Run | None, float]:
         """The run, and when it last changed."""
         return self.recent_runs.get(run_id) or (self.runs.get(run_id), LONG_AGO)
+
+    def may_be_stored(self, job_id: int) -> bool:
+        """Whether only the database can say what is known of this job."""
+        in_memory = job_id in self.jobs or job_id in self.finished
+        return job_id <= self.stored_up_to and not in_memory
 
     def job_ids(self, repo_id: int, run_id: int) -> set[int]:
         return self.by_repo.get(repo_id, {}).get(run_id, set())
@@ -44,8 +52,12 @@ class Mirror:
         if job.status is not Status.COMPLETED:
             self.records[job.id], self.jobs[job.id] = record, job
             self.by_repo.setdefault(job.repo_id, {}).setdefault(job.run_id, set()).add(job.id)
-        elif job.conclusion not in PRESUMED:
-            self.finished[job.id] = True
+        elif job.conclusion in PRESUMED:
+            self.stored_up_to = max(self.stored_up_to, job.id)
+        else:
+            self.finished[job.id] = None
+            if len(self.finished) > _FINISHED_KEPT:
+                self.stored_up_to = max(self.stored_up_to, self.finished.popitem(last=False)[0])
         if job.runner_name and job.status is Status.IN_PROGRESS:
             self.by_runner.setdefault(job.runner_name, set()).add(job.id)
         elif job.runner_name and job.status is Status.COMPLETED:

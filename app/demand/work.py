@@ -31,6 +31,7 @@ class OpenWork:
 
     async def load(self) -> None:
         self.last_queued = await rows.last_queued(self._database)
+        self._mirror.stored_up_to = await rows.highest_job_id(self._database)
         for record in await rows.open_jobs(self._database):
             self._mirror.put(record)
         self._mirror.runs.update((run.id, run) for run in await rows.open_runs(self._database))
@@ -114,7 +115,7 @@ class OpenWork:
 
     async def _commit(self, observations: list[Observation]) -> None:
         seen = {job.id for observation in observations for job in observation.jobs}
-        unknown = [id for id in seen if id not in self.jobs and id not in self._mirror.finished]
+        unknown = list(filter(self._mirror.may_be_stored, seen))
         finished = await rows.jobs_by_id(self._database, unknown) if unknown else {}
         batch = Batch(self._mirror, finished, self._clock.now(), self._clock.monotonic())
         for observation in observations:

@@ -71,8 +71,13 @@ class JobPayload(Payload):
     def to_job(self, repo_id: int, feed: Feed, now: float, attempt: int = 1) -> Job:
         status = _status(self.status, self.conclusion)
         finished = status is Status.COMPLETED
-        queued_at = epoch(self.created_at or self.started_at, now)
-        ran = status is Status.IN_PROGRESS or (finished and self._ran())
+        created, completed = epoch(self.created_at, 0), epoch(self.completed_at, 0)
+        started = epoch(self.started_at, 0)
+        queued_at = created or started or now
+        # A re-run lists the jobs that had passed again, under new ids but with their old times.
+        carried = started < created >= completed
+        had_runner = bool(self.runner_id or self.runner_name) and self.conclusion != "skipped"
+        ran = status is Status.IN_PROGRESS or (finished and had_runner and not carried)
         return Job(
             id=self.id,
             repo_id=repo_id,
@@ -85,8 +90,8 @@ class JobPayload(Payload):
             workflow=self.workflow_name,
             branch=self.head_branch,
             conclusion=self.conclusion if finished else None,
-            started_at=max(queued_at, epoch(self.started_at, now)) if ran else None,
-            completed_at=epoch(self.completed_at, now) if finished else None,
+            started_at=max(queued_at, started or now) if ran else None,
+            completed_at=completed or now if finished else None,
             runner_name=self.runner_name or None if ran else None,
             found_by=feed,
             failed_unstarted=self.conclusion == "failure" and self._never_began(),
@@ -95,13 +100,6 @@ class JobPayload(Payload):
     def _never_began(self) -> bool:
         """Another tool's check run has no runner or steps either, but it has no labels."""
         return bool(self.labels) and not (self.runner_id or self.runner_name or self.steps)
-
-    def _ran(self) -> bool:
-        """A re-run lists the jobs that had passed again, under new ids but with their old times."""
-        created = epoch(self.created_at, 0)
-        carried = epoch(self.started_at, 0) < created >= epoch(self.completed_at, 0)
-        had_runner = bool(self.runner_id or self.runner_name)
-        return had_runner and not carried and self.conclusion != "skipped"
 
 
 class PullRequestNumber(Payload):

@@ -146,13 +146,13 @@ def _moved(stored: Job, seen: Job, now: float) -> Job:
     queued_at = stored.queued_at
     if stored.status in GATED and (seen.status is Status.QUEUED or seen.started_at):
         queued_at = seen.started_at or now  # time behind a gate is not a wait for a runner
-    job = replace(
-        seen,
-        labels=seen.labels or stored.labels,
-        queued_at=queued_at,
-        run_attempt=max(seen.run_attempt, stored.run_attempt),  # older payloads leave it out
-        found_by=stored.found_by,
-    )
+    labels = seen.labels or stored.labels
+    attempt = max(seen.run_attempt, stored.run_attempt)  # older payloads leave it out
+    job, kept = seen, (labels, queued_at, attempt, stored.found_by)
+    if kept != (seen.labels, seen.queued_at, seen.run_attempt, seen.found_by):
+        job = replace(
+            seen, labels=labels, queued_at=queued_at, run_attempt=attempt, found_by=stored.found_by
+        )
     if seen.status is Status.COMPLETED and seen.conclusion not in PRESUMED:
         return _filled_in(job, stored)
     return job

@@ -97,9 +97,9 @@ class Database:
         """Committed, and on disk, when the block ends."""
         async with self._writing:
             with self._noting_failure():
-                if (writer := self._writer) is None:
-                    raise DiskFull(self.path)
+                writer = self._writable()
                 try:
+                    await writer.execute("BEGIN IMMEDIATE")
                     yield writer
                     await writer.commit()
                 except BaseException:
@@ -108,13 +108,19 @@ class Database:
 
     async def write(self, sql: str, parameters: Parameters = ()) -> int:
         """Commit one statement, and return how many rows it changed."""
-        async with self.transaction() as connection:
-            return (await connection.execute(sql, parameters)).rowcount
+        async with self._writing:
+            with self._noting_failure():
+                return (await self._writable().execute(sql, parameters)).rowcount
 
     async def read(self, sql: str, parameters: Parameters = ()) -> list[sqlite3.Row]:
         """For quick queries, which share a connection. Long ones use `reading`."""
         with self._noting_failure():
             return list(await self._reader.execute_fetchall(sql, parameters))
+
+    def _writable(self) -> aiosqlite.Connection:
+        if self._writer is None:
+            raise DiskFull(self.path)
+        return self._writer
 
     async def _connect(self) -> None:
         with as_store_error(self.path):
@@ -166,10 +172,9 @@ class Database:
             await asyncio.to_thread(verify, self.path)
             await self.read("PRAGMA shrink_memory")  # drops the damaged pages that it has cached
         async with self.transaction() as connection:
-            await connection.executescript(
-                f"PRAGMA shrink_memory; BEGIN IMMEDIATE; "
-                f"CREATE TABLE probe AS SELECT zeroblob({_ROOM // 4}); DROP TABLE probe;"
-            )
+            await connection.execute("PRAGMA shrink_memory")
+            await connection.execute(f"CREATE TABLE probe AS SELECT zeroblob({_ROOM // 4})")
+            await connection.execute("DROP TABLE probe")
 
 
 @contextmanager
@@ -274,7 +279,7 @@ def _check_version(connection: sqlite3.Connection, path: Path) -> int:
 
 @asynccontextmanager
 async def _connection(path: Path, mode: str) -> AsyncIterator[aiosqlite.Connection]:
-    async with aiosqlite.connect(_uri(path, mode), uri=True, isolation_level="IMMEDIATE") as db:
+    async with aiosqlite.connect(_uri(path, mode), uri=True, isolation_level=None) as db:
         db.row_factory = sqlite3.Row
         await db.execute_fetchall("PRAGMA user_version")  # opens the shared-memory file now
         yield db

@@ -9,14 +9,17 @@ from typing import Any, NamedTuple
 
 from app.model.job import Feed, Job, Run, Status, StatusChange
 from app.store.database import Database
-from app.store.rows import as_json, replace_rows
+from app.store.rows import ROWS_AT_ONCE, as_json, replace_rows, replacing_rows
 
 LONG_AGO = -1e9  # on the monotonic clock: before any read of this process
 
-_JOB_COLUMNS = [field.name for field in fields(Job) if field.compare and field.name != "labels"]
+_CONVERTED = ("status", "found_by", "labels")
+_JOB_COLUMNS = [
+    field.name for field in fields(Job) if field.compare and field.name not in _CONVERTED
+]
 _job_values = attrgetter(*_JOB_COLUMNS)
 _run_values = attrgetter(*(field.name for field in fields(Run)))
-_JOBS = f"jobs ({', '.join(_JOB_COLUMNS)}, labels, timeline)"
+_JOBS = f"jobs ({', '.join([*_JOB_COLUMNS, *_CONVERTED])}, timeline)"
 _IDS = "(SELECT value FROM json_each(?))"
 
 
@@ -33,6 +36,10 @@ async def open_jobs(database: Database) -> list[JobRecord]:
 async def jobs_by_id(database: Database, ids: Collection[int]) -> dict[int, JobRecord]:
     rows = await database.read(f"SELECT * FROM jobs WHERE id IN {_IDS}", [as_json(list(ids))])
     return {row["id"]: _record(row) for row in rows}
+
+
+async def highest_job_id(database: Database) -> int:
+    return int((await database.read("SELECT coalesce(max(id), 0) FROM jobs"))[0][0])
 
 
 async def last_queued(database: Database) -> dict[int, float]:
@@ -56,8 +63,12 @@ async def open_runs(database: Database) -> list[Run]:
 async def save_work(
     database: Database, records: Collection[JobRecord], runs: list[Run], closed_runs: list[int]
 ) -> None:
+    jobs = list(map(_job_row, records))
+    if not (runs or closed_runs) and len(jobs) <= ROWS_AT_ONCE:
+        await database.write(*replacing_rows(_JOBS, jobs))  # one trip to the thread, not three
+        return
     async with database.transaction() as connection:
-        await replace_rows(connection, _JOBS, list(map(_job_row, records)))
+        await replace_rows(connection, _JOBS, jobs)
         await replace_rows(connection, "runs", list(map(_run_values, runs)))
         if closed_runs:
             await connection.execute(f"DELETE FROM runs WHERE id IN {_IDS}", [as_json(closed_runs)])
@@ -71,7 +82,16 @@ async def prune(database: Database, before: float, limit: int) -> int:
 
 
 def _job_row(record: JobRecord) -> tuple[Any, ...]:
-    return (*_job_values(record.job), as_json(record.job.labels), as_json(record.timeline))
+    """Enums go as plain text: SQLite's module and JSON encoders are both slow with subclasses."""
+    job = record.job
+    steps = ",".join([f'["{status}",{at!r},"{feed}"]' for status, at, feed in record.timeline])
+    return (
+        *_job_values(job),
+        str(job.status),
+        str(job.found_by),
+        as_json(job.labels),
+        f"[{steps}]",
+    )
 
 
 def _record(row: sqlite3.Row) -> JobRecord:

@@ -7,15 +7,18 @@ from typing import Any
 from aiosqlite import Connection
 from pydantic_core import to_json
 
-_ROWS_AT_ONCE = 500
+ROWS_AT_ONCE = 500
+
+
+def replacing_rows(table: str, rows: Sequence[Sequence[Any]]) -> tuple[str, list[Any]]:
+    """Many rows to a statement: `executemany` would queue for the GIL again after each one."""
+    values = ", ".join([f"({', '.join('?' * len(rows[0]))})"] * len(rows))
+    return f"REPLACE INTO {table} VALUES {values}", list(chain(*rows))
 
 
 async def replace_rows(connection: Connection, table: str, rows: Sequence[Sequence[Any]]) -> None:
-    """Many rows to a statement: `executemany` would queue for the GIL again after each one."""
-    for start in range(0, len(rows), _ROWS_AT_ONCE):
-        some = rows[start : start + _ROWS_AT_ONCE]
-        values = ", ".join([f"({', '.join('?' * len(some[0]))})"] * len(some))
-        await connection.execute(f"REPLACE INTO {table} VALUES {values}", list(chain(*some)))
+    for start in range(0, len(rows), ROWS_AT_ONCE):
+        await connection.execute(*replacing_rows(table, rows[start : start + ROWS_AT_ONCE]))
 
 
 def as_json(value: object) -> str:

@@ -1,10 +1,11 @@
-"""Deliveries stored per second. Each is a different queued job, which is the costliest kind."""
+"""Deliveries stored per second, for runs of 40 jobs that are each queued, started and completed."""
 
 import asyncio
 import gc
 import sys
 import time
 
+import psutil
 from yarl import URL
 
 from app.simulator import JobSpec
@@ -33,6 +34,16 @@ def queued_jobs(sim, repos, count, matrix=250):
     sim.webhooks.hold = True
     for number in range(count // matrix):
         sim.runs.create(repos[number % len(repos)], JobSpec("t", ["build"], None, matrix=matrix))
+    return [as_request(d) for d in sim.webhooks.take() if d.event == "workflow_job"]
+
+
+def whole_runs(sim, repo, runs, matrix=40):
+    sim.webhooks.hold = True
+    for _ in range(runs):
+        jobs = sim.runs.create(repo, JobSpec("t", ["build"], None, matrix=matrix)).jobs
+        for step in (sim.runs.start, sim.runs.finish):
+            for job in jobs:
+                step(job)
     return [as_request(d) for d in sim.webhooks.take() if d.event == "workflow_job"]
 
 
@@ -69,13 +80,21 @@ async def send_all(port, requests, connections=CONNECTIONS, pause=0.0):
     return len(times) / (time.perf_counter() - began), times
 
 
-async def bare_rate(requests):
+async def timed(server, port, requests):
+    """The rate, each answer's time, and the server's CPU seconds for one request."""
+    process = psutil.Process(server.pid)
+    before = sum(process.cpu_times()[:2])
+    rate, times = await send_all(port, requests)
+    return rate, times, (sum(process.cpu_times()[:2]) - before) / len(requests)
+
+
+async def bare_handler(requests):
     port = free_port()
     command = (sys.executable, "-uc", BARE_SERVER, str(port))
     server = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE)
     await server.stdout.readline()
     try:
-        return (await send_all(port, requests * 3))[0]
+        return await timed(server, port, requests * 3)
     finally:
         server.terminate()
         await server.wait()
@@ -86,14 +105,20 @@ async def throughput():
         await stable.start()
         stable.sim.queue(stable.repo, ["build"], duration=None)
         await stable.until_runners(1, "busy")
-        requests = queued_jobs(stable.sim, [stable.repo], 20_000)
-        # Holding the poller's listings back leaves every job new to the daemon when it is sent.
-        stable.sim.faults.listing_loss = 1.0
-        rate, times = await send_all(URL(stable.url).port, requests)
-        assert (await stable.get("/api/v1/demand"))["total"] == len(requests) + 1
+        requests = whole_runs(stable.sim, stable.repo, 200)
+        # Holding the poller back leaves every delivery news to the daemon when it is sent.
+        stable.sim.faults.stall(path="/actions/runs$|/jobs$")
+        rate, times, cpu = await timed(stable.process, URL(stable.url).port, requests)
+        assert (await stable.get("/api/v1/demand"))["total"] == 1
+        last = await stable.get(f"/api/v1/jobs/{max(stable.sim.runs.jobs)}")
+        assert last["status"] == "completed"
         await stable.kill()
-        bare = await bare_rate(requests)
-    measured = f"{rate:,.0f} a second, {rate / bare:.0%} of the baseline; {spread(times)}"
-    met = rate >= bare / 4 and percentile(times, 0.99) <= 0.05
-    figure = "Signed 8 KB deliveries stored, 32 connections, scaler on"
-    show(figure, measured, ">= 25%, p99 <= 50 ms", met, f"a bare handler, {bare:,.0f} a second")
+        bare, _, bare_cpu = await bare_handler(requests)
+    show(
+        "Signed 8 KB deliveries stored, 32 connections, scaler on",
+        f"{rate:,.0f} a second, {rate / bare:.0%} of the baseline; {spread(times)}; "
+        f"{cpu * 1e6:.0f} µs of CPU each",
+        ">= 40%, p99 <= 50 ms",
+        rate >= 0.4 * bare and percentile(times, 0.99) <= 0.05,
+        f"a bare handler, {bare:,.0f} a second; {bare_cpu * 1e6:.0f} µs of CPU each",
+    )
