@@ -73,6 +73,7 @@ class RunnerGroup:
 class RepoDirectory:
     installations: Mapping[int, Installation] = field(default_factory=dict)
     repos: Mapping[int, Repo] = field(default_factory=dict)
+    former_names: Mapping[str, int] = field(default_factory=dict)  # repo ids, by casefolded name
 
     def installation_of(self, repo: Repo) -> Installation | None:
         return self.installations.get(repo.installation_id or 0)
@@ -101,7 +102,8 @@ class RepoDirectory:
         for installation in self.installations.values():
             if installation.is_org and installation.account.casefold() == wanted:
                 return Target("org", installation.id)
-        return None
+        renamed = self.repos.get(self.former_names.get(wanted, 0))
+        return Target("repo", renamed.id) if renamed and renamed.installation_id else None
 
     def repos_of(self, target: Target) -> list[Repo]:
         if target.scope == "repo":

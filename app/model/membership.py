@@ -27,7 +27,14 @@ def without_installation(directory: RepoDirectory, installation_id: int) -> Repo
 
 
 def with_repos(directory: RepoDirectory, repos: Iterable[Repo]) -> RepoDirectory:
-    return replace(directory, repos={**directory.repos, **{repo.id: repo for repo in repos}})
+    """As on GitHub, a former name leads to its repo until another repo takes it."""
+    new = {repo.id: repo for repo in repos}
+    had = {directory.repos[id].name.casefold(): id for id in new if id in directory.repos}
+    taken = {repo.name.casefold() for repo in new.values()}
+    former = {
+        name: id for name, id in {**directory.former_names, **had}.items() if name not in taken
+    }
+    return replace(directory, repos={**directory.repos, **new}, former_names=former)
 
 
 def without_repos(

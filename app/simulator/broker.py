@@ -39,7 +39,7 @@ class Broker:
         self._limits = limits
         self._faults = faults
         self._runners = runners
-        self._address = ""
+        self.address = ""
         self._connections: dict[asyncio.StreamWriter, asyncio.Task[object] | None] = {}
 
     def routes(self) -> list[web.RouteDef]:
@@ -49,7 +49,7 @@ class Broker:
     async def serving(self) -> AsyncIterator[None]:
         """Listeners exit when this ends, so none outlives its simulator."""
         server = await asyncio.start_server(self._serve, "127.0.0.1", 0, limit=LONGEST_LINE)
-        self._address = f"tcp://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        self.address = f"tcp://127.0.0.1:{server.sockets[0].getsockname()[1]}"
         try:
             yield
         finally:
@@ -79,7 +79,7 @@ class Broker:
             "workFolder": work_folder,
             "ephemeral": runner.ephemeral,
             "useV2Flow": True,
-            "serverUrlV2": self._address,
+            "serverUrlV2": self.address,
         }
 
     async def _configure(self, request: web.Request) -> web.Response:

@@ -11,6 +11,7 @@ from app.store.rows import as_json, replace_rows
 async def load_directory(database: Database) -> RepoDirectory:
     installations = await database.read("SELECT * FROM installations")
     repos = await database.read("SELECT * FROM repos")
+    former_names = await database.read("SELECT * FROM former_repo_names")
     return RepoDirectory(
         {
             id: Installation(id, account, bool(is_org), json.loads(permissions), bool(suspended))
@@ -20,6 +21,7 @@ async def load_directory(database: Database) -> RepoDirectory:
             id: Repo(id, name, installation_id, *map(bool, flags))
             for id, name, installation_id, *flags in repos
         },
+        {row["name"]: row["repo_id"] for row in former_names},
     )
 
 
@@ -34,3 +36,6 @@ async def save_directory(database: Database, old: RepoDirectory, new: RepoDirect
         if new.installations != old.installations:
             await connection.execute("DELETE FROM installations")
             await replace_rows(connection, "installations", installations)
+        if new.former_names != old.former_names:
+            await connection.execute("DELETE FROM former_repo_names")
+            await replace_rows(connection, "former_repo_names", list(new.former_names.items()))
