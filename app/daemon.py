@@ -106,6 +106,7 @@ async def _start(
     hosts.drained |= await supply.drained_hosts()
     fleet = await Fleet.open(database, install_id)
     advisor = Advisor(database, demand, settings, clock)
+    await advisor.load()
     logbook = Logbook(fleet, hosts, settings)
     scaler = Scaler(
         fleet, hosts, supply, demand, github, advisor.advise, logbook.keep, settings, queue, clock
@@ -125,6 +126,7 @@ async def _start(
         "poller": Poller(github, demand, settings, clock),
         "admission": admission,
         "advisor": advisor,
+        "sizes": advisor.sizes,
     }
     for name, loop in loops.items():
         tasks.create_task(loop.run(), name=name)
@@ -183,3 +185,4 @@ async def _save(services: Services) -> None:
     with suppress(StoreError):
         await services.scaler.runners.fleet.flush()
         await services.journal.save()
+        await services.advisor.sizes.save()

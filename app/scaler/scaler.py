@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from app.clock import Clock, Signal
 from app.demand import Demand
@@ -11,6 +11,7 @@ from app.model.reason import Reason, because
 from app.model.runner import Event, Runner, Wanted
 from app.model.spec import Kind
 from app.planner import Plan, Snapshot, plan
+from app.planner.result import Estimate
 from app.planner.snapshot import PlannerState
 from app.planner.spec import spec_for
 from app.retry import RetryQueue, Task
@@ -22,7 +23,7 @@ from app.scaler.hosts.packages import Packages
 from app.scaler.runners.controller import RunnerController
 from app.scaler.runners.registrations import Registrations
 from app.scaler.runners.steps import KeepLogs, Steps
-from app.scaler.snapshot import activity_of, host_state, without_a_package
+from app.scaler.snapshot import activity_of, host_state, unmatched_targets, without_a_package
 from app.settings import Settings
 from app.settings.live import LiveSettings
 from app.store.fleet import Fleet
@@ -81,6 +82,7 @@ class Scaler:
         self.changed = Signal()
         self.progress_at = clock.monotonic()
         self.snapshot, self.plan = self._look(), Plan()
+        self.estimates: Mapping[int, Estimate] = {}  # by job id
         self.runners.listeners.append(self._on_event)
         for signal in (demand.changed, settings.changed, hosts.looked, self.runners.changed):
             signal.connect(self.wake.set)
@@ -153,6 +155,8 @@ class Scaler:
             activity=activity_of(runners.fleet.runners.values(), self.hosts.monitors),
             state=self._state,
             backoffs=runners.backoffs.current | unfetched,
+            foreign_runners=dict(self._registrations.foreign),
+            fork_policies=dict(demand.repos.fork_policies),
             runner_groups=self._groups.by_pool(),
             clock_skew=skew if abs(skew) > SKEW_NOISE else 0.0,
         )
@@ -178,6 +182,7 @@ class Scaler:
                 self.runners.want(runner.key, wanted, reason)
 
     def _keep_fresh(self) -> None:
+        self._registrations.in_question = unmatched_targets(self.plan, self.snapshot)
         if self._github.configured:
             for source in (self._groups, self._registrations, self._packages):
                 source.keep_fresh(self._queue)

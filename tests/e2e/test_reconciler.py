@@ -53,11 +53,11 @@ async def test_a_frozen_runner_is_stopped_once_github_confirms_its_job_is_over(
         sim.runs.complete(job, "success")
         outage = sim.faults.fail(503, path=f"jobs/{job.id}")
         await hurried.clock.until(lambda: outage.struck, within=200, step=10)
-        assert frozen.is_running()
+        assert frozen in hurried.listeners()
         outage.clear()
         later = sim.queue(hurried.repo, ["build"])
         await hurried.clock.until(lambda: later.conclusion, within=120)
-        assert (later.conclusion, frozen.is_running()) == ("success", False)
+        assert (later.conclusion, frozen in hurried.listeners()) == ("success", False)
         assert "over for GitHub" in await events_of(hurried, job.runner.name)
 
 
@@ -210,6 +210,7 @@ async def test_a_runner_that_is_newer_than_a_restored_backup_is_shown_and_counte
     shutil.copy(backup, hurried.state_dir / "stablehand.db")
     async with hurried.running():
         await hurried.until_cause(sim.queue(hurried.repo, ["build"]), "pool-limit")
+        await eventually(lambda: hurried.services.scaler.snapshot.runners[0].job_id)
         [shown] = await hurried.until_runners(1, "busy")
         assert (shown["name"], shown["pool"]) == (running.runner.name, "build")
         assert (shown["target"], shown["job_id"]) == ("acme/web", running.id)
@@ -283,3 +284,16 @@ async def test_the_add_form_takes_a_url_and_a_double_click_adds_one(hurried):
             await hurried.request("POST", "/runners", data=form | {"form_id": "b"})
         ).text()
         assert "to add it all the same" in refusal and "--force" not in refusal
+
+
+async def test_the_planner_is_told_of_runners_that_are_not_ours(hurried):
+    sim = hurried.sim
+    sim.runners.pretend(sim.runners.register(hurried.repo, "theirs", ["gpu"], ephemeral=False))
+    async with hurried.running():
+        _, waiting = (sim.queue(hurried.repo, ["gpu"], duration=None) for _ in range(2))
+
+        async def named():
+            reply = await hurried.request("GET", f"/api/v1/jobs/{waiting.id}")
+            return "theirs" in ((await reply.json()).get("detail") or "")
+
+        await eventually(named)

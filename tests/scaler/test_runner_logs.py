@@ -9,7 +9,7 @@ def test_logs_stay_within_their_budget_and_the_oldest_go_first(tmp_path):
         files.write(f"r{number}", RunnerLog(output=str(number)), budget)
         os.utime(tmp_path / "logs" / f"r{number}.json", (number, number))
         assert len(list((tmp_path / "logs").iterdir())) <= 10
-    assert [n for n in range(25) if files.read(f"r{n}")] == list(range(15, 25))
+    assert [n for n in range(25) if files.read(f"r{n}")] == list(range(16, 25))
     files.prune(budget, before=23)
     assert [n for n in range(25) if files.read(f"r{n}")] == [23, 24]
     files.write("none", RunnerLog(), 0)

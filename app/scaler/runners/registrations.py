@@ -6,7 +6,7 @@ Nothing is concluded from a read that failed, and only this installation's names
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import partial
 
@@ -17,6 +17,7 @@ from app.github.errors import RunnerBusy
 from app.model.directory import RUNNER_PERMISSION, Target
 from app.model.runner import Runner, State
 from app.model.spec import Kind
+from app.planner.snapshot import ForeignRunner
 from app.retry import RetryQueue, Task
 from app.scaler.hosts.hosts import Hosts
 from app.scaler.runners.observe import RunnerListing
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 
 LINGERING_INTERVAL = 20.0  # while an ephemeral runner has been without a job for this long
 STANDING_INTERVAL = 120.0  # where there are persistent or adopted runners
+QUESTION_INTERVAL = 60.0
 QUIET_INTERVAL = 600.0
 
 
@@ -34,6 +36,8 @@ class Registrations:
         self, github: GitHub, demand: Demand, fleet: Fleet, hosts: Hosts, clock: Clock
     ) -> None:
         self.news: dict[str, RunnerListing] = {}  # by runner key, until the reconciler takes it
+        self.foreign: dict[Target, list[ForeignRunner]] = {}  # neither ours nor adopted
+        self.in_question: Collection[Target] = ()  # where jobs wait that none of ours fits
         self._github = github
         self._demand = demand
         self._fleet = fleet
@@ -56,8 +60,10 @@ class Registrations:
             for id in directory.installations.keys() - self._searched:
                 self._searched.add(id)
                 self.hurry(Target("org", id))
+        self._read_at = dict.fromkeys(self.in_question, -math.inf) | self._read_at
         for target, read_at in self._read_at.items():
-            if now >= read_at + _interval(by_target.get(target, ()), self._clock.now()):
+            longest = QUESTION_INTERVAL if target in self.in_question else QUIET_INTERVAL
+            if now >= read_at + _interval(by_target.get(target, ()), self._clock.now(), longest):
                 doing = f"checking the runners of {directory.name_of(target)}"
                 queue.ensure(Task(("runners", target), doing, partial(self._read, target), 15))
 
@@ -77,8 +83,10 @@ class Registrations:
         self._read_at[target], runners = self._clock.monotonic(), self._fleet.runners
         owner = self._readable(target)
         strays = await self._compare(target, owner) if owner else 0
-        if not strays and all(runner.target != target for runner in runners.values()):
+        used = target in self.in_question or any(r.target == target for r in runners.values())
+        if not strays and not used:
             self._read_at.pop(target, None)
+            self.foreign.pop(target, None)
 
     async def _compare(self, target: Target, owner: Owner) -> int:
         runners, unsettled = self._fleet.runners, (State.REGISTERING, State.GONE)
@@ -87,10 +95,14 @@ class Registrations:
         for name in {runner.name for runner in expected} - {found.name for found in listed}:
             listed += await self._github.runners(owner, name)  # a list can shift between its pages
         self.news |= {runner.key: RunnerListing(target, None) for runner in expected}
+        foreign = []
         for found in listed:
             runner = runners.get(found.name) or runners.get(f"{found.name}@{target.id}")
             if runner and (runner.kind is not Kind.ADOPTED or runner.github_id == found.id):
                 self.news[runner.key] = RunnerListing(target, found)
+            elif not self._fleet.is_stray(found.name):
+                foreign.append(ForeignRunner(found.name, found.labels, found.online, found.busy))
+        self.foreign[target] = foreign
         self._demand.changed.send()
         strays = [found for found in listed if self._fleet.is_stray(found.name)]
         for stray in strays:
@@ -101,8 +113,7 @@ class Registrations:
         return len(strays)
 
 
-def _interval(runners: Iterable[Runner], now: float) -> float:
-    interval = QUIET_INTERVAL
+def _interval(runners: Iterable[Runner], now: float, interval: float) -> float:
     for runner in runners:
         if runner.kind is not Kind.EPHEMERAL:
             down = runner.state is State.OFFLINE and now - runner.state_since < STANDING_INTERVAL

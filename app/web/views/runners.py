@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from aiohttp import web
 
 from app.model.labels import Labels
-from app.model.runner import Failure, Runner, State, Step
+from app.model.runner import UNKNOWN_TARGET, Failure, Runner, State, Step
 from app.model.spec import Kind, Renewal
 from app.status.wording import describe
 from app.store.runner_logs import RunnerLog
@@ -42,6 +42,7 @@ def present_runners(services: Services) -> list[Runner]:
 
 
 def runner_view(services: Services, runner: Runner) -> RunnerRow:
+    directory = services.demand.repos.directory
     job_id, error = runner.running_job_id, _error(runner)
     job = services.demand.work.jobs.get(job_id or 0)
     return RunnerRow(
@@ -50,7 +51,7 @@ def runner_view(services: Services, runner: Runner) -> RunnerRow:
         kind=runner.kind,
         pool=runner.pool,
         host=runner.host,
-        target=services.demand.repos.directory.name_of(runner.target),
+        target="unknown" if runner.target == UNKNOWN_TARGET else directory.name_of(runner.target),
         state=runner.state,
         state_since=runner.state_since,
         labels=runner.labels,
