@@ -69,7 +69,8 @@ continue_with() {
     case $1 in
     '') ;;
     *.js)
-        for node in "${STABLEHAND_RUNNER_DIR-}"/externals/node[0-9][0-9]/bin/node; do :; done
+        programs=$(use_system_tools && find_worker && printf %s "${worker_path%/*}") || true
+        for node in "$programs"/../externals/node[0-9][0-9]/bin/node; do :; done
         exec "$node" "$1"
         ;;
     *.ps1) exec pwsh -command ". '$1'" ;;

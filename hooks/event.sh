@@ -81,7 +81,8 @@ event_facts() {
         event = ENVIRON["GITHUB_EVENT_NAME"]
         if (event ~ /^pull_request/ || field["pull_request"] == "{")
             return origin_of("pull_request.head.repo")
-        if (event == "workflow_run" || field["workflow_run"] == "{")
+        # A deployment names the run that made it, but need not say where that run came from.
+        if (event == "workflow_run" || "workflow_run.head_repository" in field)
             return origin_of("workflow_run.head_repository")
         return "own"
     }

@@ -13,7 +13,7 @@ from app.cli.common import (
     Api,
     Failure,
     JsonOption,
-    config_path,
+    load_layers,
     load_settings,
     say,
     show_json,
@@ -153,11 +153,10 @@ def _daemon_answers(ctx: typer.Context) -> bool:
 
 
 def _with_stored(ctx: typer.Context, settings: "Settings") -> "Settings":
-    from app.settings.layers import Layers
+    from app.settings.conflicts import with_valid
     from app.store.admission import stored_limits
 
-    layers = Layers.read(config_path(ctx), os.environ)
-    return layers.with_stored(stored_limits(settings.state_dir)).resolve()
+    return with_valid(load_layers(ctx), stored_limits(settings.state_dir))[0].resolve()
 
 
 @contextlib.contextmanager

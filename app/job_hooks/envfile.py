@@ -3,7 +3,6 @@ user's own lines are never edited: without it, the file is what it was."""
 
 import re
 from collections.abc import Mapping
-from pathlib import Path
 
 from app.job_hooks.folder import Folder
 
@@ -40,7 +39,7 @@ def last_inherited(text: str | None) -> dict[str, str]:
     return {name: kept[_INHERITED + name] for name, *_ in HOOKS if _INHERITED + name in kept}
 
 
-def with_hooks(text: str | None, runner: Path, shared: Folder, inherited: Mapping[str, str]) -> str:
+def with_hooks(text: str | None, shared: Folder, inherited: Mapping[str, str]) -> str:
     """`inherited` is the environment that the runner is started in."""
     theirs = without_hooks(text)
     added = _ours(shared)
@@ -50,8 +49,6 @@ def with_hooks(text: str | None, runner: Path, shared: Folder, inherited: Mappin
             added[successor] = hook
         if inherited.get(name):
             added[_INHERITED + name] = inherited[name]
-    if any(hook.endswith(".js") for hook in added.values()):
-        added["STABLEHAND_RUNNER_DIR"] = str(runner)  # where the runner's own node is
     unfinished = bool(theirs) and not (theirs or "").endswith("\n")
     note = _NEW_FILE if theirs is None else _NEW_BREAK if unfinished else ""
     block = [_BEGIN + note, *(f"{key}={value}" for key, value in added.items()), _END]

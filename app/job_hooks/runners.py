@@ -77,7 +77,7 @@ def install(runner: Path, shared: Folder, inherited: Mapping[str, str] | None) -
         raise AdmissionError(obstacle)
     text = _read_env(runner)
     inherited = envfile.last_inherited(text) if inherited is None else inherited
-    return _write_env(runner, text, envfile.with_hooks(text, runner, shared, inherited))
+    return _write_env(runner, text, envfile.with_hooks(text, shared, inherited))
 
 
 def uninstall(runner: Path) -> bool:

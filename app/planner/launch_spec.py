@@ -1,34 +1,87 @@
-"""What a runner is started with: its environment, the guard's rules, and its tool cache. Pure."""
+"""What a runner is started with: its environment, the guard's rules, and what it may keep. Pure."""
 
-from app.model.directory import RepoDirectory
+from collections import defaultdict
+
+from app.model.directory import RepoDirectory, RunnerGroup
 from app.model.instance import LaunchSpec
 from app.model.runner import Runner
-from app.model.spec import Kind
+from app.model.spec import Kind, RunnerSpec
+from app.planner.renames import excluded_ids, included_ids
 from app.settings import Settings
+from app.settings.pools import matches
+
+_RULES = {True: "allow", False: "refuse", "approved": "approved"}
 
 
-def launch_spec(runner: Runner, settings: Settings, directory: RepoDirectory) -> LaunchSpec:
+def launch_spec(
+    runner: Runner, settings: Settings, directory: RepoDirectory, group: RunnerGroup | None = None
+) -> LaunchSpec:
     """Trust comes from the runner's own spec, never from its pool's settings of today."""
-    host, pool = settings.hosts[runner.host], settings.pools[runner.pool or ""]
-    env = {**host.env, **pool.env, **_guard_rules(runner, directory)}
+    name, spec = runner.pool or "", runner.spec
+    host = settings.hosts[runner.host]
+    env = {**host.env, **settings.pools[name].env, **_guard_rules(spec, directory)}
     if host.runs_job_hooks:
         env["STABLEHAND_ADMISSION_DIR"] = str(settings.admission_dir)
-    return LaunchSpec(runner.name, env, cache_key=_cache_key(runner, directory))
+    return LaunchSpec(
+        runner.name,
+        env,
+        files={"repos": _repo_list(spec, directory, group)},
+        build=spec.build,
+        cache_key=cache_key(name, spec, directory),
+        workspace_key=_repo_key(name, spec),
+    )
 
 
-def _guard_rules(runner: Runner, directory: RepoDirectory) -> dict[str, str]:
-    repos, trust = directory.repos_of(runner.target), runner.spec.trust
+def cache_key(pool: str, spec: RunnerSpec, directory: RepoDirectory) -> str | None:
+    """Only where every job that can take the runner is one private repo's own code."""
+    repo = directory.repos.get(spec.target.id) if spec.target.scope == "repo" else None
+    trusted = repo is not None and repo.private and not spec.trust.allow_forks
+    return _repo_key(pool, spec) if trusted and spec.kind is Kind.EPHEMERAL else None
+
+
+def _repo_key(pool: str, spec: RunnerSpec) -> str | None:
+    return f"{pool}/{spec.target.id}" if spec.target.scope == "repo" else None
+
+
+def _guard_rules(spec: RunnerSpec, directory: RepoDirectory) -> dict[str, str]:
+    """As hooks/guard.sh describes them."""
+    trust = spec.trust
     return {
-        "STABLEHAND_GUARD_REPOS": " ".join(trust.repos),
+        "STABLEHAND_GUARD_REPOS": " ".join(_patterns(spec, directory)),
         "STABLEHAND_GUARD_EVENTS": " ".join(trust.events or ["*"]),
-        "STABLEHAND_GUARD_PUBLIC": "allow" if trust.allow_public else "refuse",
-        "STABLEHAND_GUARD_FORKS": "allow" if trust.allow_forks else "refuse",
-        "STABLEHAND_GUARD_PRIVATE_REPOS": " ".join(str(repo.id) for repo in repos if repo.private),
+        "STABLEHAND_GUARD_PUBLIC": _RULES[trust.allow_public],
+        "STABLEHAND_GUARD_FORKS": _RULES[trust.allow_forks],
     }
 
 
-def _cache_key(runner: Runner, directory: RepoDirectory) -> str | None:
-    """Only where every job that can take the runner is one private repo's own code."""
-    repo = directory.repos.get(runner.target.id) if runner.target.scope == "repo" else None
-    trusted = repo is not None and repo.private and not runner.spec.trust.allow_forks
-    return f"repo-{runner.target.id}" if trusted and runner.kind is Kind.EPHEMERAL else None
+def _patterns(spec: RunnerSpec, directory: RepoDirectory) -> list[str]:
+    """For repos that are created or renamed later. GitHub gives a runner only the jobs of its own
+    repo or organization, so the owner is left out: it can be renamed too."""
+    owner = directory.name_of(spec.target).partition("/")[0]
+    patterns = []
+    for entry in spec.trust.repos:
+        sign = "!" if entry.startswith("!") else ""
+        written, _, name = entry.removeprefix("!").partition("/")
+        patterns.append(f"{sign}*/{name or '*'}" if matches((written,), owner) else entry)
+    return patterns
+
+
+def _repo_list(spec: RunnerSpec, directory: RepoDirectory, group: RunnerGroup | None) -> str:
+    trust = spec.trust
+    included, excluded = included_ids(trust.repos, directory), excluded_ids(trust.repos, directory)
+    exclusions = tuple(entry[1:] for entry in trust.repos if entry.startswith("!"))
+    words: dict[int | str, list[str]] = defaultdict(list)
+    for repo in directory.repos_of(spec.target):
+        if spec.target.scope == "repo":
+            words[repo.id].append("served")
+        elif repo.id in excluded or (exclusions and matches(exclusions, repo.name)):
+            words[repo.id].append("excluded")
+        elif repo.id in included or matches(trust.repos, repo.name):
+            words[repo.id].append("served")
+        if repo.private:
+            words[repo.id].append("private")
+    for repo_id in trust.approved_repos:
+        words[repo_id].append("approved")
+    if group and not group.allows_public:
+        words["*"].append("private")  # which covers repos that do not exist yet
+    return "".join(f"{repo_id} {' '.join(each)}\n" for repo_id, each in words.items())

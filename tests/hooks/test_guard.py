@@ -31,7 +31,34 @@ def pull(head, text="", repo=REPO):
     return {"pull_request": request | {"body": text}, "repository": repo}
 
 
-async def guarded(machine, payload=PUSH, event="push", **env):
+# Of each event's payload, the parts that speak of runs, pull requests or other repos.
+_LINKS = {"pull_requests": [{"head": {"repo": {"id": 2}}, "base": {"repo": {"id": 1}}}]}
+_DEPLOYMENT = {"deployment": {"payload": pull(FORK)}, "workflow_run": {"id": 7} | _LINKS}
+_PLAIN_EVENTS = """branch_protection_rule create delete discussion discussion_comment gollum
+image_version issues label milestone page_build public push registry_package release schedule status
+watch"""
+OWN_EVENTS = {
+    **{event: {} for event in _PLAIN_EVENTS.split()},
+    **{event: pull(REPO) for event in PULL_EVENTS},
+    "check_run": {"check_run": {"check_suite": _LINKS} | _LINKS},
+    "check_suite": {"check_suite": _LINKS},
+    "deployment": _DEPLOYMENT,
+    "deployment_status": _DEPLOYMENT | {"check_run": {"id": 8}, "workflow": None},
+    "fork": {"forkee": FORK},
+    "issue_comment": {"issue": {"pull_request": {"merged_at": None}}},
+    "merge_group": {"merge_group": {"head_ref": "refs/heads/gh-readonly-queue/main/pr-1"}},
+    "repository_dispatch": {"client_payload": pull(FORK)},
+    "workflow_dispatch": {"inputs": {"pull_request": "12", "workflow_run": "7"}},
+    "workflow_run": {"workflow_run": {"head_repository": REPO, "repository": REPO} | _LINKS},
+}
+
+
+async def guarded(machine, payload=PUSH, event="push", repos="", **env):
+    (machine.path / "repos").write_text(repos)
+    env = {
+        "STABLEHAND_GUARD_FILES": str(machine.path),
+        "STABLEHAND_GUARD_REFUSAL": str(machine.path / "refusal"),
+    } | env
     path = machine.path / "event.json"
     path.write_text(payload if isinstance(payload, str) else json.dumps(payload, indent=2))
     env = RULES | {"GITHUB_EVENT_NAME": event, "GITHUB_EVENT_PATH": str(path)} | env
@@ -64,6 +91,33 @@ async def test_a_refused_job_is_told_why_and_its_worker_is_dead_before_the_guard
     assert await job.status() is None
     assert "comes from a fork" in job.log[0]
     assert await job.process.wait() == -9
+    assert (machine.path / "refusal").read_text().startswith("it comes from a fork")
+    assert await verdict(machine) == "allowed"
+    assert (machine.path / "refusal").read_text() == ""
+
+
+async def test_a_reason_that_cannot_be_recorded_changes_no_verdict(machine):
+    nowhere = {"STABLEHAND_GUARD_REFUSAL": str(machine.path / "no/such")}
+    assert await verdict(machine, **nowhere) == "allowed"
+    assert "from a fork" in await verdict(machine, pull(FORK), "pull_request", **nowhere)
+
+
+@pytest.mark.parametrize("admission", [False, True])
+async def test_the_operators_hook_runs_once_after_the_guard_and_its_status_counts(
+    machine, admission
+):
+    machine.publish()
+    (own := machine.path / "own.sh").write_text('ls -A "$TMPDIR"; echo mine; exit 3')
+    (machine.path / "tmp/left-over").mkdir(parents=True)
+    job = await guarded(
+        machine,
+        STABLEHAND_NEXT_JOB_STARTED=str(own),
+        STABLEHAND_ADMISSION_DIR=str(machine.folder.path) if admission else None,
+        STABLEHAND_RENEW_TMPDIR="1",
+        TMPDIR=str(machine.path / "tmp"),
+    )
+    await job.status()
+    assert job.log == ["mine", "exit 3"]
 
 
 async def test_a_refusing_guard_cannot_be_signalled_into_returning(machine):
@@ -92,6 +146,18 @@ async def test_a_run_that_follows_a_forks_run_is_a_forks(machine):
     assert "from a fork" in await verdict(machine, after(None), "workflow_run")
 
 
+def test_every_event_that_can_start_a_workflow_passes_for_a_repos_own_code(tmp_path):
+    for event, payload in OWN_EVENTS.items():
+        (tmp_path / "event.json").write_text(json.dumps(payload | PUSH))
+        assert facts(tmp_path / "event.json", event) == "private own", event
+
+
+async def test_a_deployment_is_a_forks_only_if_it_says_so(machine):
+    assert await verdict(machine, OWN_EVENTS["deployment"] | PUSH, "deployment") == "allowed"
+    forked = {"workflow_run": {"head_repository": FORK}} | PUSH
+    assert "from a fork" in await verdict(machine, forked, "deployment_status")
+
+
 async def test_a_repo_that_is_itself_a_fork_runs_its_own_pull_requests(machine):
     assert await verdict(machine, pull(FORK, repo=FORK), "pull_request") == "allowed"
 
@@ -110,14 +176,16 @@ async def test_an_internal_repo_is_not_public(machine):
 
 async def test_a_bare_schedule_event_runs_only_for_a_repo_known_to_be_private(machine):
     cron = {"schedule": "0 3 * * *"}, "schedule"
-    assert await verdict(machine, *cron, STABLEHAND_GUARD_PRIVATE_REPOS="5 1") == "allowed"
-    assert "is private" in await verdict(machine, *cron, STABLEHAND_GUARD_PRIVATE_REPOS="11")
+    assert await verdict(machine, *cron, repos="5 private\n1 served private\n") == "allowed"
+    before_upgrade = {"STABLEHAND_GUARD_FILES": None, "STABLEHAND_GUARD_PRIVATE_REPOS": "5 1"}
+    assert await verdict(machine, *cron, **before_upgrade) == "allowed"
+    assert "is private" in await verdict(machine, *cron, repos="11 private\n1 served\n")
     assert "is private" in await verdict(machine, *cron)
 
 
 async def test_the_event_outranks_what_was_known_at_launch(machine):
     public = {"repository": REPO | {"private": False, "visibility": "public"}}
-    assert "is public" in await verdict(machine, public, STABLEHAND_GUARD_PRIVATE_REPOS="1")
+    assert "is public" in await verdict(machine, public, repos="1 private\n")
 
 
 @pytest.mark.parametrize(

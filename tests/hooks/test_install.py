@@ -123,7 +123,6 @@ def test_a_hook_added_after_ours_displaces_it_until_the_next_install(fleet):
     assert not fleet.status(fleet.one)["installed"]
     fleet("install")
     assert fleet.status(fleet.one)["own_hooks"] == ["/opt/later.js"]
-    assert env_of(fleet.one)["STABLEHAND_RUNNER_DIR"] == str(fleet.one)
 
 
 def test_a_hook_from_the_runners_service_is_chained_and_remembered(fleet):

@@ -246,12 +246,13 @@ async def test_the_users_own_hook_runs_as_before_and_its_failure_counts(machine,
 
 
 async def test_a_javascript_hook_runs_on_the_runners_newest_node(machine):
+    job = await machine.job(STABLEHAND_NEXT_JOB_STARTED="/own.js")
     for version in ("node20", "node24", "node24_alpine"):
-        (node := machine.path / "externals" / version / "bin/node").parent.mkdir(parents=True)
+        (node := job.root / "externals" / version / "bin/node").parent.mkdir(parents=True)
         node.write_text(f'#!/bin/sh\necho {version} "$1"\n')
         node.chmod(0o755)
-    own = {"STABLEHAND_NEXT_JOB_STARTED": "/own.js", "STABLEHAND_RUNNER_DIR": str(machine.path)}
-    assert (await machine.running(**own)).log[0] == "node24 /own.js"
+    await job.run()
+    assert job.log == ["node24 /own.js", "exit 0"]
 
 
 async def test_different_users_share_the_slots_and_can_change_nothing_else(open_path):
