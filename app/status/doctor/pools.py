@@ -100,4 +100,4 @@ def _admits_more(lax: Pool, strict: Pool, repos: list[Repo]) -> bool:
     if not strict.allow_public and not any(repo.private for repo in repos):
         return False  # it registers no runner within their reach
     events = strict.events is not None and not set(lax.events or ["*"]) <= set(strict.events)
-    return events or lax.allow_forks > strict.allow_forks
+    return events or lax.fork_trust > strict.fork_trust

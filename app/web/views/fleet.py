@@ -149,7 +149,7 @@ def _host_view(services: Services, name: str, load: HostLoad) -> HostView:
         jobs=load.jobs,
         ceiling=load.ceiling,
         runners=load.runners,
-        max_runners=host.runner_limit,
+        max_runners=host.max_runners,
         drained=state.drained,
         refusals=tuple(map(describe, load.shortages)),
         heartbeat_at=state.heartbeat_at,
