@@ -12,7 +12,6 @@ from app.model.spec import Kind
 from app.planner.by_hand import launch_by_hand, served_targets
 from app.planner.result import Wait
 from app.planner.snapshot import Snapshot
-from app.planner.spec import spec_for
 from app.retry import RetryableError
 from app.scaler.hosts.hosts import Hosts
 from app.scaler.hosts.packages import Packages
@@ -132,9 +131,7 @@ class Controls:
             elif self._hosts.monitors[launch.host].state.report.preparing:
                 await self._prepare(launch.host)
             else:
-                spec = spec_for(pool, launch.host, target, launch.labels, settings)
-                now = snapshot.now
-                return self._runners.launch(pool, launch.host, spec, launch.reason, now, True)
+                return self._runners.launch(launch, snapshot.now, by_hand=True)
 
     async def _prepare(self, host: str) -> None:
         monitor = self._hosts.monitors[host]

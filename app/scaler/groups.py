@@ -9,6 +9,7 @@ from app.github.client import GitHub
 from app.github.errors import GitHubError
 from app.model.directory import RUNNER_PERMISSION, RunnerGroup
 from app.model.reason import Reason, because
+from app.model.runner import Runner
 from app.planner.routing.trust import group_of
 from app.retry import RetryQueue, Task
 from app.settings.live import LiveSettings
@@ -33,6 +34,13 @@ class RunnerGroups:
             for id, groups in self._groups.items()
             if pool.scope == "org"
         }
+
+    def of(self, runner: Runner) -> RunnerGroup | Reason | None:
+        """None for a repo's runner."""
+        if runner.target.scope == "repo":
+            return None
+        unread = because("group-unread", pool=runner.pool)
+        return self.by_pool().get((runner.pool or "", runner.target.id), unread)
 
     def keep_fresh(self, queue: RetryQueue) -> None:
         if any(pool.scope == "org" for pool in self._settings.current.pools.values()):

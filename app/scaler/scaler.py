@@ -13,7 +13,6 @@ from app.model.spec import Kind
 from app.planner import Plan, Snapshot, plan
 from app.planner.result import Estimate
 from app.planner.snapshot import PlannerState
-from app.planner.spec import spec_for
 from app.retry import RetryQueue, Task
 from app.scaler.controls import Controls
 from app.scaler.groups import RunnerGroups
@@ -170,9 +169,8 @@ class Scaler:
 
     def _carry_out(self, result: Plan, snapshot: Snapshot, settings: Settings) -> None:
         live, self._state = settings.autoscale == "live", result.state
-        for pool, host, target, labels, reason in result.launches if live else ():
-            spec = spec_for(pool, host, target, labels, settings)
-            self.runners.launch(pool, host, spec, reason, snapshot.now, by_hand=False)
+        for launch in result.launches if live else ():
+            self.runners.launch(launch, snapshot.now)
             self.wake.set()
         # Leaving `live` does not stop the clean-up of one-job runners.
         wishes = [(*r, Wanted.RETIRED) for r in result.retirements if live or not r[0].is_standing]

@@ -17,7 +17,8 @@ from app.model.instance import Adopted
 from app.model.reason import Reason, because
 from app.model.runner import UNKNOWN_TARGET, Event, Runner, State, Step, Wanted
 from app.model.spec import Kind, RunnerSpec
-from app.planner.spec import completed_spec, desired_spec
+from app.planner.result import Launch
+from app.planner.spec import approved_repos, completed_spec, desired_spec, spec_for
 from app.retry import RetryQueue, Task
 from app.scaler.hosts.hosts import Hosts
 from app.scaler.runners import found
@@ -63,13 +64,14 @@ class RunnerController:
         self._acting: set[str] = set()
         self._listening: dict[str, bool] = {}  # of adopted runners, by key
 
-    def launch(
-        self, pool: str, host: str, spec: RunnerSpec, reason: Reason, at: float, by_hand: bool
-    ) -> Runner:
+    def launch(self, launch: Launch, at: float, by_hand: bool = False) -> Runner:
         """The runner counts against every limit from this moment."""
+        pool, host, target, repos = launch.pool, launch.host, launch.target, self._demand.repos
+        approved = approved_repos(target, repos.directory, repos.fork_policies)
+        spec = spec_for(pool, host, target, launch.labels, self._settings.current, approved)
         runner = Runner(self.fleet.new_name(pool), pool, host, spec, State.REGISTERING, at, at)
-        self._launching[runner.name] = by_hand or reason.code == "successor"
-        self._reconcile(self._write(noted(runner, at, reason, "launch", by_hand)))
+        self._launching[runner.name] = by_hand or launch.reason.code == "successor"
+        self._reconcile(self._write(noted(runner, at, launch.reason, "launch", by_hand)))
         return self.fleet.runners[runner.key]
 
     def want(self, key: str, wanted: Wanted, reason: Reason, by_hand: bool = False) -> None:
@@ -128,7 +130,9 @@ class RunnerController:
         runner, step = reconcile(runner, seen)
         if step is Step.REPLACE and seen.desired:
             reason, pool = because("successor", runner=runner.name), runner.pool or ""
-            successor = self.launch(pool, runner.host, seen.desired, reason, seen.now, False)
+            successor = self.launch(
+                Launch(pool, runner.host, runner.target, seen.desired.labels, reason), seen.now
+            )
             runner, step = replace(runner, successor=successor.name), None
         self._write(runner)
         if step:
@@ -138,10 +142,10 @@ class RunnerController:
 
     def _observation(self, runner: Runner, settings: Settings, its_turn: bool) -> RunnerObservation:
         name, work, monitor = runner.name, self._demand.work, self._hosts.monitors.get(runner.host)
-        host, directory = monitor.state if monitor else HostState(), self._demand.repos.directory
+        host, repos = monitor.state if monitor else HostState(), self._demand.repos
         seen = RunnerObservation(
             now=self._clock.now(),
-            desired=desired_spec(runner, settings, host, directory),
+            desired=desired_spec(runner, settings, host, repos.directory, repos.fork_policies),
             drained=self._hosts.is_drained(runner.host),
             listing=self._registrations.news.pop(name, None),
             job=next(iter(work.running_on(name)), None),

@@ -9,11 +9,10 @@ from app.demand import Demand
 from app.github.budget import Priority
 from app.github.client import GitHub, Owner
 from app.github.errors import GitHubError, MissingPermission, NotFound, RunnerBusy
-from app.model.directory import RunnerGroup
 from app.model.instance import LaunchSpec, Registration, RunnerLogs
 from app.model.job import Status
 from app.model.labels import distinct, folded
-from app.model.reason import because
+from app.model.reason import Reason, because
 from app.model.runner import Runner, State, Step
 from app.model.spec import Kind, RunnerSpec
 from app.planner.launch_spec import launch_spec
@@ -82,13 +81,11 @@ class Steps:
 
     async def _register(self, runner: Runner, settings: Settings) -> Outcome:
         directory, owner = self._demand.repos.directory, self._owner(runner)
-        spec, github_id = launch_spec(runner, settings, directory), None
-        group_name, group_id = None, REPO_GROUP_ID
-        if runner.target.scope == "org":
-            group = self._groups.by_pool().get((runner.pool or "", owner.id))
-            if not isinstance(group, RunnerGroup):
-                return Outcome(group or because("group-unread", pool=runner.pool))
-            group_name, group_id = group.name, group.id
+        group, github_id = self._groups.of(runner), None
+        if isinstance(group, Reason):
+            return Outcome(group)
+        spec = launch_spec(runner, settings, directory, group)
+        group_name, group_id = (group.name, group.id) if group else (None, REPO_GROUP_ID)
         if runner.kind is Kind.PERSISTENT:
             url = f"{settings.github.url}/{directory.name_of(runner.target)}"
             token = await self._github.registration_token(owner)
@@ -105,7 +102,9 @@ class Steps:
         await (await self._hosts.backend(runner.host)).start(self.registered[runner.name])
 
     async def _restart(self, runner: Runner, spec: RunnerSpec, settings: Settings) -> Outcome:
-        launch = launch_spec(replace(runner, spec=spec), settings, self._demand.repos.directory)
+        group, directory = self._groups.of(runner), self._demand.repos.directory
+        known = None if isinstance(group, Reason) else group
+        launch = launch_spec(replace(runner, spec=spec), settings, directory, known)
         await (await self._hosts.backend(runner.host)).start(launch)
         return Outcome(spec=spec)
 
