@@ -22,8 +22,6 @@ from app.settings.layers import Layers, did_you_mean
 from app.settings.network import load_network
 from app.settings.tree import Settings
 
-__all__ = ["Keeper", "LiveSettings", "UnknownSetting", "with_valid"]
-
 log = logging.getLogger(__name__)
 
 WATCH_INTERVAL = 1.0
