@@ -10,7 +10,7 @@ from app.github.pages import PAGE_SIZE
 from app.github.reader import SEARCH_CAP
 from app.model.health import Projection
 from app.settings.tree import Poll
-from poller.rotation import CAPS, JOB_PAGES, Listing
+from poller.rotation import CAPS, JOB_PAGES, RunKind
 from poller.walk import LISTINGS, RARE_LISTINGS
 
 THOROUGH_EVERY = 5  # polls
@@ -20,8 +20,8 @@ _WORST = (
     (len(LISTINGS) + len(RARE_LISTINGS)) * SEARCH_CAP // PAGE_SIZE
     + 1
     + sum(CAPS.values()) * JOB_PAGES
-    + CAPS[Listing.UNLISTED]
-    + CAPS[Listing.STUCK]
+    + CAPS[RunKind.UNLISTED]
+    + CAPS[RunKind.STUCK]
 )
 _SWEEP_PART = 0.95  # of the pace, leaving a little for re-reads
 _ACTIVE_PART = 0.85  # of the pace, at most, while there are idle repos

@@ -18,7 +18,7 @@ _STUCK_AFTER = 60.0  # before a run without work begins to back off
 _LONGEST_BACK_OFF = 1800.0
 
 
-class Listing(Enum):
+class RunKind(Enum):
     QUEUED = auto()
     IN_PROGRESS = auto()
     HELD = auto()  # waiting or pending
@@ -27,13 +27,13 @@ class Listing(Enum):
 
 
 CAPS = {
-    Listing.QUEUED: 50,
-    Listing.IN_PROGRESS: 30,
-    Listing.HELD: 20,
-    Listing.UNLISTED: 30,
-    Listing.STUCK: 10,
+    RunKind.QUEUED: 50,
+    RunKind.IN_PROGRESS: 30,
+    RunKind.HELD: 20,
+    RunKind.UNLISTED: 30,
+    RunKind.STUCK: 10,
 }
-_KINDS = {Status.QUEUED: Listing.QUEUED, Status.IN_PROGRESS: Listing.IN_PROGRESS}
+_KINDS = {Status.QUEUED: RunKind.QUEUED, Status.IN_PROGRESS: RunKind.IN_PROGRESS}
 
 
 @dataclass(slots=True)
@@ -45,13 +45,13 @@ class Visit:
     resume: Query | None = None  # the page of jobs at which a capped read stopped
 
     @property
-    def kind(self) -> Listing:
+    def kind(self) -> RunKind:
         if self.empty_since is not None and self.read_at - self.empty_since > _STUCK_AFTER:
-            return Listing.STUCK
-        return _KINDS.get(self.listed.status, Listing.HELD) if self.listed else Listing.UNLISTED
+            return RunKind.STUCK
+        return _KINDS.get(self.listed.status, RunKind.HELD) if self.listed else RunKind.UNLISTED
 
     def is_due(self, now: float) -> bool:
-        if self.empty_since is None or self.kind is not Listing.STUCK:
+        if self.empty_since is None or self.kind is not RunKind.STUCK:
             return True
         return now - self.read_at >= min((self.read_at - self.empty_since) / 2, _LONGEST_BACK_OFF)
 
@@ -78,9 +78,9 @@ class Rotation:
             visit = self._visit(run_id, listed)
             if visit.is_due(now):
                 due[visit.kind].append(visit)
-        chosen = [v for kind in Listing for v in sorted(due[kind], key=_urgency)[: CAPS[kind]]]
+        chosen = [v for kind in RunKind for v in sorted(due[kind], key=_urgency)[: CAPS[kind]]]
         return chosen, any(
-            len(due[kind]) > CAPS[kind] for kind in Listing if kind is not Listing.STUCK
+            len(due[kind]) > CAPS[kind] for kind in RunKind if kind is not RunKind.STUCK
         )
 
     def _visit(self, run_id: int, listed: Run | None) -> Visit:

@@ -25,7 +25,7 @@ class BrokenJson(Exception):
     pass
 
 
-class Event(Payload):
+class WebhookEvent(Payload):
     installation: Reference | None = None
 
     @property
@@ -34,11 +34,11 @@ class Event(Payload):
         return self.installation.id or None if self.installation else None
 
 
-class AnyEvent(Event):
+class AnyEvent(WebhookEvent):
     repository: Reference | None = None
 
 
-class RepoEvent(Event):
+class RepoEvent(WebhookEvent):
     action: str = ""
     repository: RepoPayload
 

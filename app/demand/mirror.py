@@ -29,7 +29,8 @@ class Mirror:
         self.by_repo: dict[int, dict[int, set[int]]] = {}  # job ids, by repo id and run id
         # A run is often announced before its first job, and a job's news can outlast its run.
         self.recent_runs = FIFOCache[int, tuple[Run, float]](10_000)
-        self.finished = OrderedDict[int, None]()  # the latest; spares a look-up per job and poll
+        # The latest, which spares a look-up per job and poll. None where GitHub's word is final.
+        self.finished = OrderedDict[int, JobRecord | None]()
         self.stored_up_to = 0  # no job with a higher id is in the database alone
         self.by_runner: dict[str, set[int]] = {}  # ids of jobs in progress, by runner name
         self.finished_on = FIFOCache[str, Job](5_000)  # each runner's latest
@@ -37,6 +38,9 @@ class Mirror:
     def run(self, run_id: int) -> tuple[Run | None, float]:
         """The run, and when it last changed."""
         return self.recent_runs.get(run_id) or (self.runs.get(run_id), LONG_AGO)
+
+    def is_final(self, job_id: int) -> bool:
+        return job_id in self.finished and self.finished[job_id] is None
 
     def may_be_stored(self, job_id: int) -> bool:
         """Whether only the database can say what is known of this job."""
@@ -52,10 +56,10 @@ class Mirror:
         if job.status is not Status.COMPLETED:
             self.records[job.id], self.jobs[job.id] = record, job
             self.by_repo.setdefault(job.repo_id, {}).setdefault(job.run_id, set()).add(job.id)
-        elif job.conclusion in PRESUMED:
-            self.stored_up_to = max(self.stored_up_to, job.id)
+            self.finished.pop(job.id, None)
         else:
-            self.finished[job.id] = None
+            presumed = job.conclusion in PRESUMED
+            self.finished[job.id] = JobRecord(job, record.timeline) if presumed else None
             if len(self.finished) > _FINISHED_KEPT:
                 self.stored_up_to = max(self.stored_up_to, self.finished.popitem(last=False)[0])
         if job.runner_name and job.status is Status.IN_PROGRESS:
@@ -76,7 +80,7 @@ class Mirror:
 class Batch:
     def __init__(self, mirror: Mirror, finished: dict[int, JobRecord], now: float, tick: float):
         self._mirror = mirror
-        self._finished = finished  # the rows of those jobs in the batch that are not open
+        self._finished = finished  # the rows of those jobs in the batch that are not in memory
         self._now = now
         self._tick = tick
         self.runs: dict[int, Run] = {}
@@ -91,7 +95,7 @@ class Batch:
         for run in observation.runs:
             self._add_run(run, observation)
         for job in observation.jobs:
-            if job.id not in self._mirror.finished:
+            if not self._mirror.is_final(job.id):
                 self._add_job(job, observation)
         for run in observation.runs:
             for job in self._open_jobs(run.repo_id, run.id):
@@ -129,6 +133,7 @@ class Batch:
         return (
             self.records.get(job_id)
             or self._mirror.records.get(job_id)
+            or self._mirror.finished.get(job_id)
             or self._finished.get(job_id)
         )
 

@@ -66,7 +66,7 @@ class JobPayload(Payload):
     completed_at: datetime | None = None
     runner_id: int | None = None
     runner_name: str | None = None
-    steps: list[Any] | None = None
+    first_step: str | None = Field(None, validation_alias=AliasPath("steps", 0, "status"))
 
     def to_job(self, repo_id: int, feed: Feed, now: float, attempt: int = 1) -> Job:
         status = _status(self.status, self.conclusion)
@@ -99,7 +99,7 @@ class JobPayload(Payload):
 
     def _never_began(self) -> bool:
         """Another tool's check run has no runner or steps either, but it has no labels."""
-        return bool(self.labels) and not (self.runner_id or self.runner_name or self.steps)
+        return bool(self.labels) and not (self.runner_id or self.runner_name or self.first_step)
 
 
 class PullRequestNumber(Payload):
@@ -209,6 +209,7 @@ class Delivery(Payload):
 
     id: int
     guid: str
+    delivered_at: datetime
     status: str
     status_code: int
     event: str

@@ -190,6 +190,17 @@ def reading(path: Path) -> Iterator[sqlite3.Connection]:
         yield connection
 
 
+@contextmanager
+def reading_upgraded(path: Path) -> Iterator[sqlite3.Connection]:
+    """As `reading`. A file of an older format is left as it is, and read from a migrated copy."""
+    with reading(path) as connection:
+        if _check_version(connection, path) == _migrations()[-1][0]:
+            yield connection
+            return
+    with as_store_error(path), closing(_copy_in_memory(path)) as copy:
+        yield copy
+
+
 def verify(path: Path) -> None:
     """Read-only, because closing a writable connection would checkpoint into the file."""
     with reading(path) as connection:

@@ -44,6 +44,8 @@ def whole_runs(sim, repo, runs, matrix=40):
         for step in (sim.runs.start, sim.runs.finish):
             for job in jobs:
                 step(job)
+        sim.runs.set_status(jobs[0].run, "in_progress")  # as it reads while its jobs arrive
+    sim.webhooks.hold = False
     return [as_request(d) for d in sim.webhooks.take() if d.event == "workflow_job"]
 
 
@@ -102,15 +104,16 @@ async def bare_handler(requests):
 
 async def throughput():
     async with scratch_stable() as stable:
+        requests = whole_runs(stable.sim, stable.repo, 200)
+        last_id = max(stable.sim.runs.jobs)
+        # Holding the poller's listings back leaves every delivery news to the daemon.
+        stable.sim.faults.stall(path="/actions/runs$")
         await stable.start()
         stable.sim.queue(stable.repo, ["build"], duration=None)
         await stable.until_runners(1, "busy")
-        requests = whole_runs(stable.sim, stable.repo, 200)
-        # Holding the poller back leaves every delivery news to the daemon when it is sent.
-        stable.sim.faults.stall(path="/actions/runs$|/jobs$")
         rate, times, cpu = await timed(stable.process, URL(stable.url).port, requests)
         assert (await stable.get("/api/v1/demand"))["total"] == 1
-        last = await stable.get(f"/api/v1/jobs/{max(stable.sim.runs.jobs)}")
+        last = await stable.get(f"/api/v1/jobs/{last_id}")
         assert last["status"] == "completed"
         await stable.kill()
         bare, _, bare_cpu = await bare_handler(requests)

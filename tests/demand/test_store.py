@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from app.demand import mirror
 from app.model.job import Feed, Job, Run, Status
 from app.model.merge import Observation, Presumed
 
@@ -79,3 +80,14 @@ async def test_news_of_nothing_writes_nothing_and_wakes_nobody(rig):
     rig.demand.changed.connect(lambda: woken.append(True))
     await rig.demand.work.observe(Observation(Feed.POLL, jobs, runs, rig.clock.monotonic()))
     assert not woken
+
+
+async def test_a_finished_job_that_memory_has_dropped_stays_finished(rig, monkeypatch):
+    monkeypatch.setattr(mirror, "_FINISHED_KEPT", 1)
+    await webhook(rig, *(job("completed", id, completed_at=200.0) for id in (1, 2)))
+    await webhook(rig, job("queued", 1), job("queued", 2), job("queued", 3))
+    assert rig.demand.work.jobs.keys() == {3}
+    await rig.stop()
+    await rig.start(poller=False)
+    await webhook(rig, job("queued", 2))
+    assert rig.demand.work.jobs.keys() == {3}
