@@ -19,7 +19,7 @@ def demo(
 
     from app.cli.serve import stop_signal
     from app.demo import run_demo
-    from app.settings.fields import parse_duration
+    from app.settings.quantities import parse_duration
 
     try:
         seconds = None if length is None else parse_duration(length)

@@ -47,9 +47,15 @@ def with_valid(layers: Layers, stored: Mapping[str, Any]) -> tuple[Layers, list[
     return layers.with_stored(valid), contradicted
 
 
-def hidden_by_stored(settings: Settings, layers: Layers) -> Iterator[NotInForce]:
-    """Values are compared as the settings read them, so `60s` does not hide `1m`."""
-    hiding = [row for row in describe(settings, layers) if row.source == "stored" and row.hides]
+def hidden_by_stored(
+    settings: Settings, layers: Layers, overridden: Mapping[str, str]
+) -> Iterator[NotInForce]:
+    """`overridden` has what each value hid when it was stored, which was meant. Values are compared
+    as the settings read them, so `60s` does not hide `1m`."""
+    stored_rows = (row for row in describe(settings, layers) if row.source == "stored")
+    hiding = [
+        row for row in stored_rows if row.hides and overridden.get(row.key) != repr(row.hides)
+    ]
     if not hiding:
         return
     below = layers.with_stored({})

@@ -19,8 +19,7 @@ from pydantic import (
 from yarl import URL
 
 from app.model.labels import distinct
-from app.settings.quantities import exact_duration, exact_size, parse_size
-from app.settings.quantities import parse_duration as parse_duration
+from app.settings.quantities import exact_duration, exact_size, parse_duration, parse_size
 
 
 class SettingsError(Exception):

@@ -37,7 +37,8 @@ class Keeper(Protocol):
     """Where stored settings are kept."""
 
     async def load(self) -> dict[str, Any]: ...
-    async def put(self, key: str, value: Any) -> None: ...
+    async def load_overridden(self) -> dict[str, str]: ...
+    async def store(self, key: str, value: Any, overridden: Mapping[str, str]) -> None: ...
     async def delete(self, key: str) -> None: ...
 
 
@@ -52,12 +53,13 @@ class LiveSettings:
         self._load_failure: list[NotInForce] = []
         self._conflicts: list[NotInForce] = []
         self._stored: dict[str, Any] = {}
+        self._overridden: dict[str, str] = {}  # what each stored value hid when it was stored
         self._editing = asyncio.Lock()
 
     async def attach(self, keeper: Keeper) -> None:
         """Add the stored layer, which can be read only once `state_dir` is known."""
         self._keeper = keeper
-        self._stored = await keeper.load()
+        self._stored, self._overridden = await keeper.load(), await keeper.load_overridden()
         self._apply(self.layers)
 
     @property
@@ -93,8 +95,11 @@ class LiveSettings:
             self.preview({key: value})
             if not self.current.stored_settings:
                 raise SettingsError(f"`stored_settings` is false: set {key} in {self.path}")
-            await self._keeper.put(key, value)
-            self._stored[key] = value
+            layers = self.layers.with_stored({**self.layers.stored, key: value})
+            hides = next(row.hides for row in describe(layers.resolve(), layers) if row.key == key)
+            overridden = self._overridden | {key: repr(hides)}
+            await self._keeper.store(key, value, overridden)
+            self._stored[key], self._overridden = value, overridden
             self._apply(self.layers)
         log.info("%s is now %r", key, value)
 
@@ -159,7 +164,7 @@ class LiveSettings:
         settings = self.layers.resolve()
         self._conflicts = [
             *contradicted,
-            *hidden_by_stored(settings, self.layers),
+            *hidden_by_stored(settings, self.layers, self._overridden),
             *awaiting_restart(self.current, settings),
         ]
         self.current = settings.model_copy(update=start_up_values(self.current))

@@ -1,9 +1,12 @@
 """Settings edited on the page or the command line, and the few facts that the daemon keeps."""
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
 from app.store.database import Database
+
+_OVERRIDDEN = "settings.overridden"
 
 
 class _JsonTable:
@@ -29,9 +32,16 @@ class _JsonTable:
         await self._database.write(f"DELETE FROM {self.table} WHERE key = ?", [key])
 
 
+class Facts(_JsonTable):
+    table = "facts"
+
+
 class StoredSettings(_JsonTable):
     table = "settings"
 
+    async def load_overridden(self) -> dict[str, str]:
+        return dict(await Facts(self._database).get(_OVERRIDDEN) or {})
 
-class Facts(_JsonTable):
-    table = "facts"
+    async def store(self, key: str, value: Any, overridden: Mapping[str, str]) -> None:
+        await Facts(self._database).put(_OVERRIDDEN, overridden)
+        await self.put(key, value)

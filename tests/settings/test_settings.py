@@ -255,6 +255,16 @@ async def test_a_stored_value_that_hides_a_later_edit_names_both(start, path):
     assert settings.problems == []
 
 
+async def test_overriding_the_file_on_purpose_is_no_problem_until_the_file_changes(start, path):
+    await (await start()).store("hosts.local.ceiling", 5)
+    assert (await start()).problems == []
+    path.write_text(CLEAN.replace("ceiling = 3", "ceiling = 4"))
+    settings = await start()
+    assert "hides `4`" in settings.problems[0]
+    await settings.store("hosts.local.ceiling", 5)
+    assert settings.problems == []
+
+
 async def test_without_stored_settings_the_file_alone_decides(start, path):
     await (await start()).store("hosts.local.ceiling", 5)
     path.write_text("stored_settings = false\n" + CLEAN)
