@@ -22,12 +22,14 @@ from app.retry import RetryQueue
 from app.scaler.hosts.hosts import Hosts
 from app.scaler.scaler import Scaler
 from app.settings.live import LiveSettings
+from app.status.alerts.alerter import Alerter
 from app.status.journal import Journal
+from app.status.monitor import Monitor
 from app.status.runner_logs import Logbook
 from app.store.database import FILE_NAME, Database, StoreError
 from app.store.fleet import Fleet
 from app.store.retention import keep_pruned
-from app.store.settings import StoredSettings
+from app.store.settings import Facts, StoredSettings
 from app.store.supply import SupplyStore
 from app.tasks import background
 from app.web.access import Access
@@ -81,7 +83,7 @@ async def running(
         install_id = statedir.install_id(config.state_dir)
 
         tasks = await stack.enter_async_context(background())
-        services = await _start(settings, clock, database, demand, github, install_id, tasks)
+        services = await _start(settings, clock, database, demand, github, install_id, url, tasks)
         stack.push_async_callback(_save, services)
         services = replace(services, notice=notice)
         receive = Receiver(demand, settings, clock).handle
@@ -98,6 +100,7 @@ async def _start(
     demand: Demand,
     github: GitHub,
     install_id: str,
+    url: str,
     tasks: asyncio.TaskGroup,
 ) -> Services:
     queue, supply = RetryQueue(tasks, clock), SupplyStore(database)
@@ -138,7 +141,12 @@ async def _start(
         keep_pruned([demand.work, supply, admission, advisor, logbook], clock, cutoff),
         name="pruner",
     )
-    stalled = partial(_stalled, loops, clock)
+    stalled, alerts = (
+        partial(_stalled, loops, clock),
+        Alerter(settings, Facts(database), url, clock),
+    )
+    monitor = Monitor(settings, database, demand, github, scaler, alerts, dict, stalled, clock)
+    tasks.create_task(monitor.run(), name="monitor")
     return Services(
         settings,
         clock,
@@ -151,6 +159,7 @@ async def _start(
         logbook,
         admission,
         advisor,
+        monitor,
         stalled,
     )
 

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from app.cli import (
+    alerts,
     config,
     demo,
     doctor,
@@ -64,6 +65,8 @@ cli.command("open")(status.open_page)
 cli.command()(status.status)
 cli.command()(status.why)
 cli.command()(doctor.doctor)
+cli.command("try")(doctor.try_now)
+cli.add_typer(alerts.commands, name="alerts")
 cli.add_typer(settings.commands, name="settings")
 cli.add_typer(config.commands, name="config")
 cli.add_typer(runners.commands, name="runners")

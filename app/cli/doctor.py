@@ -10,7 +10,7 @@ from app.cli.common import Api, Failure, JsonOption, NotRunning, config_path, sa
 from app.logs import inert
 
 if TYPE_CHECKING:
-    from app.status.doctor import Finding
+    from app.status.doctor.finding import Finding
 
 _LAUNCH_TIMEOUT = 1800  # the runner package or image may have to be fetched first
 _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
@@ -28,7 +28,7 @@ def doctor(
     as_json: JsonOption = False,
 ) -> None:
     """Check the installation, and say how to fix what is wrong."""
-    from app.status.doctor import summary
+    from app.status.doctor.finding import summary
 
     tried = _launch(ctx, pool) if launch or pool else []
     findings = _examine(ctx) + tried
@@ -41,10 +41,24 @@ def doctor(
     raise typer.Exit(0 if healthy else 1)
 
 
+def try_now(
+    ctx: typer.Context,
+    pool: Annotated[
+        str | None, typer.Argument(metavar="[POOL]", help="By default, those that fail to start.")
+    ] = None,
+) -> None:
+    """Start one runner now, and end its pool's pause if that works."""
+    problems = [] if pool else Api(ctx).get("/problems")["problems"]
+    failing = dict.fromkeys(each["retry_pool"] for each in problems if each["retry_pool"])
+    findings = [found for name in failing or [pool] for found in _launch(ctx, name)]
+    _show(findings)
+    raise typer.Exit(any(finding.is_fault for finding in findings))
+
+
 def _examine(ctx: typer.Context) -> list["Finding"]:
     import asyncio
 
-    from app.status.doctor import Finding
+    from app.status.doctor.finding import Finding
 
     try:
         return [Finding(**found) for found in Api(ctx, timeout=120).get("/doctor")["findings"]]
@@ -60,12 +74,13 @@ async def _examine_alone(ctx: typer.Context) -> list["Finding"]:
     from app.clock import Clock
     from app.github.client import GitHub
     from app.settings.live import LiveSettings
-    from app.status.doctor import Finding, examine
+    from app.status.doctor.alone import examine
+    from app.status.doctor.finding import Finding
     from app.store.database import FILE_NAME, StoreError, verify
 
     settings = LiveSettings(config_path(ctx), os.environ)
-    async with GitHub(settings, Clock()) as github:
-        findings = await examine(settings.current, github, live=None)
+    async with GitHub(settings, clock := Clock()) as github:
+        findings = await examine(settings.current, github, clock)
     try:
         if (database := settings.current.state_dir / FILE_NAME).exists():
             verify(database)
@@ -77,7 +92,7 @@ async def _examine_alone(ctx: typer.Context) -> list["Finding"]:
 
 
 def _launch(ctx: typer.Context, pool: str | None) -> list["Finding"]:
-    from app.status.doctor import Finding
+    from app.status.doctor.finding import Finding
 
     api = Api(ctx, timeout=_LAUNCH_TIMEOUT)
     if not (pool := pool or next(iter(api.settings.pools), None)):
@@ -91,5 +106,6 @@ def _show(findings: list["Finding"]) -> None:
     for finding in findings:
         level = typer.style(f"{finding.level:<7}", fg=_COLOURS.get(finding.level))
         typer.echo(f"{level}  {finding.check:<{width}}  {inert(finding.detail)}")
+        say(*(f"{'':<{width + 9}}  | {line}" for line in finding.output.splitlines()))
         if finding.fix:
             say(f"{'':<{width + 9}}  Fix: {finding.fix}")

@@ -44,7 +44,18 @@ def resume(ctx: typer.Context, host: HostArgument) -> None:
 
 
 def show_hosts(hosts: Sequence[dict[str, Any]]) -> None:
-    columns = ("host", "backend", "state", "jobs", "runners", "load", "memory", "free disk")
+    columns = (
+        "host",
+        "backend",
+        "state",
+        "jobs",
+        "cpus",
+        "memory",
+        "runners",
+        "load",
+        "pressure",
+        "free disk",
+    )
     show_table(columns, map(_row, hosts), "No host is configured.")
     for host in hosts:
         reasons = dict.fromkeys(filter(None, host["refusals"] or [host["detail"]]))
@@ -54,11 +65,14 @@ def show_hosts(hosts: Sequence[dict[str, Any]]) -> None:
 def _row(host: dict[str, Any]) -> tuple[object, ...]:
     reading = host["reading"]
     load, disk = reading["load"], reading["free_disk"]
+    cpus, memory = host["total_cpus"], host["total_memory_bytes"]
     return (
         host["name"],
         host["backend"],
         host["state"],
-        f"{host['jobs']}/{host['ceiling']}",
+        f"{host['jobs']}/{host['ceiling']}" if host["ceiling_is_hard"] else host["jobs"],
+        cpus and f"{round(host['cpus'], 1):g}/{round(cpus, 1):g}",
+        memory and f"{size_text(host['memory_bytes'])}/{size_text(memory)}",
         f"{host['runners']}/{host['max_runners']}",
         "unmeasured" if load is None else f"{load:.1f}",
         reading["pressure"] or "unmeasured",

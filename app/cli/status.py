@@ -11,6 +11,7 @@ import typer
 from app.cli.common import Api, JsonOption, say, show_json, show_table
 from app.cli.hosts import show_hosts
 from app.model.units import duration_text
+from app.status.figures import eta_text, job_size_text, usage_text
 
 _LONGEST_WAITING = 10
 
@@ -22,15 +23,21 @@ def status(ctx: typer.Context, as_json: JsonOption = False) -> None:
     if as_json:
         show_json(report)
         return
-    verdict = report["verdict"]
+    verdict, problems = report["verdict"], report["problems"]
     say(verdict["sentence"], *filter(None, [verdict["next_step"]]), "")
+    for problem in problems:
+        if problem["key"] != verdict["problem"]:
+            say(
+                f"{problem['level'].capitalize()}: {problem['summary']}",
+                f"  {problem['next_step']}",
+                "",
+            )
     _show_facts(_figures(report))
-    say(*(f"! {problem}" for problem in report["problems"] if problem != verdict["next_step"]))
     if report["hosts"]:
         say("")
         show_hosts(report["hosts"])
-    jobs = api.get("/demand", per_page=_LONGEST_WAITING)["jobs"]
-    if waiting := [job for job in jobs if job["cause"]]:
+    waiting = api.get("/demand", per_page=_LONGEST_WAITING, standing="waiting")["jobs"]
+    if waiting:
         say("")
         show_table(
             ("job", "waited", "cause", "repo", "name"),
@@ -41,7 +48,10 @@ def status(ctx: typer.Context, as_json: JsonOption = False) -> None:
 def why(
     ctx: typer.Context,
     job: Annotated[
-        str, typer.Argument(metavar="JOB", help="A job's id, or the address of a job or run.")
+        str,
+        typer.Argument(
+            metavar="JOB", help="A job's id, or the address of a job, a run or a pull request."
+        ),
     ],
     as_json: JsonOption = False,
 ) -> None:
@@ -50,9 +60,13 @@ def why(
     if as_json:
         show_json(reply)
         return
-    for number, found in enumerate(reply["jobs"]):
-        say(*[""] * bool(number), f"{found['repo']}: {found['name']} (job {found['id']})")
-        _show_facts(_explanation(found), indent="  ")
+    entries = [
+        *((f"{j['repo']}: {j['name']} (job {j['id']})", _explanation(j)) for j in reply["jobs"]),
+        *((f"{r['repo']}: {r['workflow']} (run {r['id']})", _advice(r)) for r in reply["runs"]),
+    ]
+    for number, (heading, facts) in enumerate(entries):
+        say(*[""] * bool(number), heading)
+        _show_facts(facts, indent="  ")
 
 
 def open_page(
@@ -84,8 +98,10 @@ def _figures(report: dict[str, Any]) -> dict[str, object]:
     waits = report["waits"]
     return {
         "Autoscale": report["autoscale"],
-        "Queued": f"{report['queued']}{recheck.get(report['certainty'], '')}",
+        "Waiting": f"{report['waiting']}{recheck.get(report['certainty'], '')}",
+        "Queued": f"{report['queued']} of those, for our runners",
         "Running": report["running"],
+        "Runner died": report["lost"] or None,
         "Runners": _tally(report["runners"]) or "none",
         "Causes": _tally(report["causes"]),
         "Waits, 24 h": ", ".join(
@@ -98,12 +114,23 @@ def _explanation(job: dict[str, Any]) -> dict[str, object]:
     return {
         "Status": ", ".join(filter(None, [job["status"], job["conclusion"]])),
         "Waited": _waited(job),
+        "Held": duration_text(round(job["held_s"])) if job["held_s"] else None,
+        "Place": job["position"],
+        "Starts": job["eta_range_s"] and eta_text(job["eta_range_s"]),
+        "Size": job["size"] and job_size_text(**job["size"]),
+        "Used": job["usage"] and usage_text(**job["usage"]),
         "Labels": ", ".join(job["labels"]) or "none",
         "Pool": job["pool"],
         "Runner": job["runner"],
-        "Cause": job["cause"] and f"{job['cause']}: {job['detail']}",
-        "Next step": job["next_step"],
-        "Link": job["url"],
+        **_advice(job),
+    }
+
+
+def _advice(subject: dict[str, Any]) -> dict[str, object]:
+    return {
+        "Cause": ": ".join(filter(None, [subject["cause"], subject["detail"]])),
+        "Next step": subject["next_step"],
+        "Link": subject["url"],
     }
 
 

@@ -1,1 +1,1 @@
-"""Problems, causes in words, the verdict and doctor."""
+"""Problems, causes in words, the verdict, doctor and alerts."""

@@ -19,7 +19,7 @@ class Peak(NamedTuple):
 async def recent_waits(database: Database, since: float) -> list[float]:
     """How long the self-hosted jobs that finished last had waited for their runner."""
     rows = await database.read(
-        """SELECT labels, started_at - queued_at FROM jobs
+        """SELECT labels, wait_s FROM finished_jobs
            WHERE completed_at >= ? ORDER BY completed_at DESC LIMIT ?""",
         (since, MAX_WAITS),
     )

@@ -1,7 +1,7 @@
 """`/metrics` and `/healthz`. Labels name pools, hosts and installations, never repos or jobs."""
 
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from aiohttp import web
@@ -15,11 +15,14 @@ from app.model.job import Job
 from app.model.labels import github_hosted
 from app.model.runner import State
 from app.planner.result import Cause
+from app.status.problem import Problem
+from app.status.queue import Tally
 from app.web.guard import public
 from app.web.render import json_reply
 from app.web.services import SERVICES, Services
 from app.web.views import feeds, fleet
 from app.web.views.jobs import Jobs
+from app.web.views.runners import present_runners
 
 WAIT_BUCKETS = (1, 2, 5, 10, 20, 30, 60, 120, 300, 600, 1800, 3600, 4 * 3600)
 NO_POOL = ""
@@ -45,7 +48,10 @@ class Metrics:
 
     async def scrape(self) -> "Scrape":
         services = self._services
-        families = [family async for family in _queue(services, await Jobs.settled(services))]
+        by_pool = await (await Jobs.settled(services)).queued_by_pool()
+        assessment = services.monitor.assess()
+        families = list(_problems(assessment.problems))
+        families += _queue(services, assessment.situation.queue, by_pool)
         for pool in services.settings.current.pools:
             self._waits.labels(pool)  # a series that starts at zero shows its first increase
         families += self._waits.collect()
@@ -73,12 +79,30 @@ async def metrics(request: web.Request) -> web.Response:
 @routes.get("/healthz")
 @public
 async def healthz(request: web.Request) -> web.Response:
-    stalled = request.app[SERVICES].stalled()
-    return json_reply({"ok": not stalled, "stalled": stalled}, 503 if stalled else 200)
+    """Anybody may ask, so it gives keys and counts, and no problem's words."""
+    services = request.app[SERVICES]
+    failing = [problem.key for problem in services.monitor.breakdowns()]
+    reply = {"ok": not failing, "stalled": services.stalled(), "failing": failing}
+    return json_reply(
+        {**reply, "problems": len(services.monitor.problems)}, 503 if failing else 200
+    )
 
 
-async def _queue(services: Services, jobs: Jobs) -> AsyncIterator[Metric]:
-    waiting, by_pool, now = await jobs.waiting(), await jobs.queued_by_pool(), services.clock.now()
+def _problems(problems: Sequence[Problem]) -> Iterator[Metric]:
+    levels = Counter({("error",): 0, ("warning",): 0})
+    levels.update((problem.level,) for problem in problems)
+    yield _family("problems", "Things that need a person.", ["level"], levels)
+    yield _family(
+        "problem_since_timestamp_seconds",
+        "When each problem began.",
+        ["key", "level"],
+        {(problem.key, problem.level): problem.since for problem in problems},
+    )
+
+
+def _queue(services: Services, tally: Tally, by_pool: Counter[str | None]) -> Iterator[Metric]:
+    waiting, now = tally.causes, services.clock.now()
+    yield _family("running_jobs", "Jobs that are running, on any runner.", [], {(): tally.running})
     yield _family(
         "queued_jobs", "Queued jobs that our runners match.", [], {(): services.scaler.plan.queued}
     )
@@ -101,7 +125,7 @@ async def _queue(services: Services, jobs: Jobs) -> AsyncIterator[Metric]:
         "longest_wait_seconds",
         "The age of the oldest waiting job, by cause.",
         ["cause"],
-        {(c,): max(0, now - waiting[c].since) if c in waiting else 0 for c in Cause},
+        {(c,): max(0, now - waiting[c].oldest.queued_at) if c in waiting else 0 for c in Cause},
     )
 
 
@@ -109,7 +133,7 @@ def _runners(services: Services) -> Iterator[Metric]:
     settings = services.settings.current
     places = [(name, h) for name, pool in settings.pools.items() for h in settings.hosts_of(pool)]
     states = Counter({(*at, s.value): 0 for at in places for s in State if s is not State.GONE})
-    states.update((r.pool or NO_POOL, r.host, r.state) for r in fleet.present_runners(services))
+    states.update((r.pool or NO_POOL, r.host, r.state) for r in present_runners(services))
     launches = Counter({(*at, end): 0 for at in places for end in ("started", "failed")})
     launches.update(services.scaler.runners.backoffs.launches)
     yield _family("runners", "Runners by state.", ["pool", "host", "state"], states)
@@ -124,6 +148,13 @@ def _hosts(services: Services) -> Iterator[Metric]:
         "has_room": ("1 if one more runner would be admitted.", lambda h: h.state == "ready"),
         "jobs": ("Jobs running on its machine.", lambda h: h.jobs),
         "ceiling": ("Jobs allowed at once.", lambda h: h.ceiling),
+        "charged_cpus": ("CPUs that its jobs and runners are charged.", lambda h: h.cpus),
+        "total_cpus": ("CPUs that charges may add up to.", lambda h: h.total_cpus),
+        "charged_memory_bytes": ("Memory that they are charged.", lambda h: h.memory_bytes),
+        "total_memory_bytes": (
+            "Memory that charges may add up to.",
+            lambda h: h.total_memory_bytes,
+        ),
         "cores": ("Its cores.", lambda h: h.reading.cores),
         "load": ("Its one-minute load.", lambda h: h.reading.load),
         "free_disk_bytes": ("Free disk where runners work.", lambda h: h.reading.free_disk),

@@ -34,3 +34,8 @@ class PageQuery(BaseModel):
 
     def of(self, total: int) -> Pagination:
         return Pagination(self.page, self.per_page, total)
+
+    def within(self, total: int) -> Pagination:
+        """For a list that may shrink while a person looks at its last page."""
+        last_page = max(1, -(-total // self.per_page))
+        return Pagination(min(self.page, last_page), self.per_page, total)

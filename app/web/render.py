@@ -14,6 +14,8 @@ from yarl import URL
 
 from app.logs import inert
 from app.model.units import counted, duration_text, size_text
+from app.status.causes import CAUSES
+from app.status.figures import cpus_text, eta_text, job_size_text, usage_text
 from app.web.access import CALLER
 from app.web.services import SERVICES
 
@@ -38,7 +40,10 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
+_templates.globals |= {"causes": CAUSES, "job_size": job_size_text, "job_usage": usage_text}
 _templates.filters |= {
+    "cpus": cpus_text,
+    "eta": eta_text,
     "counted": counted,
     "duration": duration_text,
     "number": "{:,.0f}".format,
@@ -81,20 +86,22 @@ def page(
 ) -> web.Response:
     """`form_action` names other sites that the page's forms may be sent or redirected to."""
     services = request.app[SERVICES]
-    html = _templates.get_template(template).render(
-        {
+    html = rendered(
+        template,
+        **{
             "url": partial(url_for, request),
             "with_query": request.rel_url.update_query,
+            "here": request.path,
             "viewer": request.get(CALLER),
             "flash": _take_flash(request),
             "notice": services.notice,
             "autoscale": services.settings.current.autoscale,
             "now": services.clock.now(),
             **context,
-        }
+        },
     )
     return web.Response(
-        body=spelled_out(html).encode(),
+        body=html.encode(),
         status=status,
         content_type="text/html",
         charset="utf-8",
@@ -102,8 +109,9 @@ def page(
     )
 
 
-def spelled_out(html: str) -> str:
-    """As in the terminal, so that no escape or right-to-left mark can disguise a name."""
+def rendered(template: str, /, **context: Any) -> str:
+    """Control characters are spelled out as in the terminal, so that none can disguise a name."""
+    html = _templates.get_template(template).render(context)
     return _BEYOND_PLAIN_TEXT.sub(lambda found: inert(found[0]), html)
 
 

@@ -12,13 +12,13 @@ from app.settings import SettingsError
 from app.settings.live import UnknownSetting
 from app.status.wording import explain
 from app.store.database import StoreError
-from app.web import capacity, doctor, events, metrics, setup, signin
+from app.web import capacity, events, metrics, setup, signin
 from app.web.access import ACCESS, Access
 from app.web.api import health, jobs
 from app.web.api import runners as runners_api
 from app.web.api import settings as settings_api
 from app.web.guard import admit, public
-from app.web.pages import github, overview, queue, runners, settings
+from app.web.pages import doctor, github, overview, queue, runners, settings
 from app.web.prefix import PrefixedRoutes, without_prefix
 from app.web.render import FLASHES, content_policy, json_reply, page
 from app.web.services import SERVICES, Services
@@ -47,7 +47,7 @@ def build_app(services: Services, access: Access, webhook_handler: Handler) -> w
     app[FLASHES] = TTLCache(100, 60, timer=services.clock.monotonic)
     app[events.STREAMS] = streams = events.Streams(services.clock)
     sources = services.demand, services.scaler, services.settings
-    for part in (*sources, services.admission, services.advisor):
+    for part in (*sources, services.admission, services.advisor, services.monitor):
         part.changed.connect(streams.notify)
     app[metrics.METRICS] = metrics.Metrics(services)
     services.demand.work.on_start(app[metrics.METRICS].count_start)

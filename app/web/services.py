@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from app.scaler.scaler import Scaler
     from app.settings.live import LiveSettings
     from app.status.journal import Journal
+    from app.status.monitor import Monitor
     from app.status.runner_logs import Logbook
     from app.store.database import Database
     from app.store.supply import SupplyStore
@@ -40,6 +41,7 @@ class Services:
     logbook: Logbook
     admission: AdmissionService
     advisor: Advisor
+    monitor: Monitor
     stalled: Callable[[], list[str]]  # names of the loops that have stopped making progress
     notice: str | None = None  # a banner on every page
 

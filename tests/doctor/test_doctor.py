@@ -1,7 +1,9 @@
 """`stablehand doctor` with the daemon down, against the simulator."""
 
 import asyncio
+import tempfile
 import time
+from pathlib import Path
 
 import pytest
 
@@ -56,7 +58,7 @@ async def test_a_sound_installation_passes_and_nothing_is_changed(sim, doctor, t
     passed = {found["check"] for found in findings if found["level"] == "ok"}
     assert passed >= {"credentials", "clock", "webhook", "API budget", "pool build", "paths"}
     assert "not running" in said(findings, "warning", "daemon")
-    assert "can read the App's key" in said(findings, "warning", "host local")
+    assert "can read the App's key" in said(findings, "note", "host local")
     assert not (tmp_path / "state").exists() and not (tmp_path / "runners").exists()
 
 
@@ -87,7 +89,7 @@ async def test_a_wrong_clock_is_found(sim, doctor, monkeypatch):
 async def test_permissions_are_held_against_each_pool(sim, doctor):
     sim.install("acme", permissions=READS | {"organization_self_hosted_runners": "write"})
     findings = await doctor(HOST + POOL + '[pools.wide]\nscope = "org"\nlabels = ["wide"]\n')
-    assert "`administration: write`" in said(findings, "problem", "pool build")
+    assert "`administration: write`" in said(findings, "problem", "installation")
     assert "can serve 1 repo" in said(findings, "ok", "pool wide")
 
 
@@ -116,7 +118,7 @@ async def test_a_pool_that_can_serve_nothing_is_found(sim, doctor):
 @pytest.mark.parametrize(
     ("other", "level", "words"),
     [
-        ('labels = ["BUILD"]', "warning", "the same labels"),
+        ('labels = ["BUILD"]', "note", "the same labels"),
         ("allow_forks = true", "warning", "fails the jobs that it does not allow"),
         ('labels = ["build", "gpu"]', "note", "Jobs for pool build can also take"),
     ],
@@ -145,14 +147,30 @@ async def test_a_budget_that_is_nearly_spent_is_found(sim, doctor):
 async def test_bad_paths_and_a_damaged_database_are_found(sim, doctor, tmp_path):
     sim.install("acme")
     (tmp_path / "state").mkdir()
-    (tmp_path / "state").chmod(0o755)
     (tmp_path / "state/stablehand.db").write_text("not a database, but long enough to tell" * 9)
     (tmp_path / "runners").touch()
     findings = await doctor(f'{HOST}runner_dirs = ["old-runner"]\n{POOL}')
-    assert f"chmod o= {tmp_path}/state" in said(findings, "warning", "paths")
     assert "cannot write to" in said(findings, "problem", "host local")
     assert "no registered runner" in said(findings, "warning", "host local")
     assert "is damaged" in said(findings, "problem", "database")
+
+
+async def test_a_secret_is_reported_only_where_every_user_can_get_at_it(sim, doctor):
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        secret = Path(folder, "secret").resolve()
+        secret.write_text("x")
+        secret.chmod(0o644)
+        named = f'webhook_secret_file = "{secret}"'
+        assert not said(await doctor(github=named), "warning", "paths")
+        secret.parent.chmod(0o755)
+        assert f"chmod o= {secret}" in said(await doctor(github=named), "warning", "paths")
+
+
+async def test_an_outage_is_not_blamed_on_the_credentials(sim, doctor):
+    sim.faults.fail(503)
+    findings = await doctor()
+    assert "GitHub is down" in said(findings, "problem", "github")
+    assert not said(findings, "problem", "credentials")
 
 
 async def test_engines_that_do_not_answer_are_found(sim, doctor, tmp_path):
@@ -163,7 +181,7 @@ async def test_engines_that_do_not_answer_are_found(sim, doctor, tmp_path):
         f'[hosts.cluster]\nbackend = "kubernetes"\nkubeconfig = "none.yaml"\nceiling = 9\n{POOL}'
     )
     assert "unreachable" in said(findings, "problem", "host box")
-    assert "engine's socket" in said(findings, "warning", "host box")
+    assert "engine's socket" in said(findings, "note", "host box")
     assert "hosts.cluster.namespace" in said(findings, "problem", "host cluster")
 
 

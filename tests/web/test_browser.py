@@ -25,7 +25,7 @@ async def test_a_day_at_the_page(stable, page):
 
 
 async def sees_the_queue_change_without_losing_what_is_typed(stable, page):
-    field = page.get_by_placeholder("Paste a job or run URL")
+    field = page.get_by_placeholder("Paste a job, run or PR URL")
     await field.press_sequentially("half-typ")
     first = stable.sim.queue(stable.repo, ["build"], name="<b>first</b>")
     second = stable.sim.queue(stable.repo, ["build"], name="second")

@@ -88,7 +88,7 @@ async def test_runners_and_hosts_are_run_by_forms_without_javascript(stable):
     assert "being removed" in (await visitor.submit("/runners/remove", name=first["key"])).text
     await stable.call("DELETE", f"/api/v1/runners/{second['key']}")
     await stable.until_runners(0)
-    assert "no runner" in (await visitor.submit("/runners/remove", name=first["key"])).text
+    assert "no runner" in (await visitor.submit("/runners/remove", name="nobody")).text
     assert "Drained" in (await visitor.submit("/hosts/drain", name="local")).text
     assert "by hand" in (await visitor.read("/decisions")).text
 
@@ -99,8 +99,8 @@ async def test_trouble_reaches_the_page_with_its_evidence(stable):
     await until_shown(visitor, "/", "All is well")
 
     outage = stable.sim.faults.fail(503)
-    page = await until_shown(visitor, "/", "GitHub cannot be read.")
-    assert "QueuedUnknown" in page.text
+    page = await until_shown(visitor, "/", "GitHub is down")
+    assert "WaitingUnknown" in page.text
     assert (await stable.get("/healthz"))["ok"]
     outage.clear()
 
@@ -109,7 +109,7 @@ async def test_trouble_reaches_the_page_with_its_evidence(stable):
     page = await until_shown(visitor, "/runners", "The runner's last output")
     failing = (await stable.get("/api/v1/hosts"))["failing"]
     assert " ".join("".join(launch["output"] for launch in failing).split()) in page.text
-    await until_shown(visitor, "/", "Runners of pool build fail to start.")
+    await until_shown(visitor, "/", "Runners of pool build fail to start on local.")
 
     stable.sim.accept(stable.installation, {"actions": "read", "metadata": "read"})
     await until_shown(visitor, "/github", "Missing permissions: administration: write")

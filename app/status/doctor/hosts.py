@@ -5,7 +5,7 @@ import grp
 import os
 import pwd
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from app.backends.machine import this_platform
@@ -15,8 +15,9 @@ from app.backends.registry import open_backend
 from app.model.host import HostReport, HostState
 from app.model.units import counted, size_text
 from app.scaler.hosts.backend import BackendError, HostConfig
-from app.settings import DockerHost, ProcessHost, Settings
-from app.status.doctor.finding import Finding, Live, as_sentence
+from app.settings import DockerHost, Host, ProcessHost, Settings
+from app.status.doctor.finding import Finding
+from app.status.problem import as_sentence
 
 _ROOT_GROUPS = {"docker", "lxd"}  # a member can mount any folder into a container
 _FIXES = {
@@ -27,27 +28,34 @@ _FIXES = {
 
 
 async def examine(
-    settings: Settings, live: Live | None
-) -> tuple[list[Finding], dict[str, HostState]]:
-    asked = (_state(settings, name, live) for name in settings.hosts)
-    states = dict(zip(settings.hosts, await asyncio.gather(*asked), strict=True))
+    settings: Settings, states: Mapping[str, HostState], alone: bool
+) -> list[Finding]:
+    """Unless `alone`, a daemon is watching each host's state, disk and adopted runners."""
     findings = list(_own_paths(settings))
     for name, host in settings.hosts.items():
         found = []
         if isinstance(host, ProcessHost):
-            found += await _process_host(settings, name, host)
+            found += await _process_host(settings, name, host, alone)
         elif isinstance(host, DockerHost):
             found += _engine_socket(name, host)
-        # The daemon's complaint about a process host repeats what was just found, without the fix.
-        if not isinstance(host, ProcessHost) or all(each.level != "problem" for each in found):
-            found.insert(0, _standing(name, host.backend, states[name]))
+        standing = _standing(name, host, states.get(name) or HostState())
+        if (alone or not standing.is_fault) and all(each.level != "problem" for each in found):
+            found.insert(0, standing)
         findings += found
-    return findings, states
+    return findings
 
 
-async def _state(settings: Settings, name: str, live: Live | None) -> HostState:
-    if live:
-        return live.hosts.get(name, HostState())
+def fix_for(name: str, host: Host) -> str:
+    """For a host that does not answer."""
+    return _FIXES[host.backend].format(name=name)
+
+
+async def ask(settings: Settings) -> dict[str, HostState]:
+    states = await asyncio.gather(*(_state(settings, name) for name in settings.hosts))
+    return dict(zip(settings.hosts, states, strict=True))
+
+
+async def _state(settings: Settings, name: str) -> HostState:
     if isinstance(settings.hosts[name], ProcessHost):
         return HostState(HostReport(this_platform()))
     # Under an id of its own, a backend sees and touches none of the daemon's runners.
@@ -60,12 +68,12 @@ async def _state(settings: Settings, name: str, live: Live | None) -> HostState:
     return HostState(HostReport(report.platform, blocked=report.blocked))
 
 
-def _standing(name: str, backend: str, state: HostState) -> Finding:
-    check = f"host {name}"
+def _standing(name: str, host: Host, state: HostState) -> Finding:
+    check, backend = f"host {name}", host.backend
     blocked = state.report.blocked
     # A cluster that blocks may be refusing our Role. An engine has only run out of something.
     if trouble := state.problem or (backend == "kubernetes" and blocked):
-        return Finding(check, "problem", as_sentence(trouble), _FIXES[backend].format(name=name))
+        return Finding(check, "problem", as_sentence(trouble), fix_for(name, host))
     if blocked:
         return Finding(check, "warning", as_sentence(blocked), "Launches resume once that is over.")
     if state.drained:
@@ -79,17 +87,27 @@ def _standing(name: str, backend: str, state: HostState) -> Finding:
 def _own_paths(settings: Settings) -> Iterator[Finding]:
     findings = list(_unwritable("paths", settings.state_dir))
     for path in settings.secret_paths:
-        if os.access(path, os.F_OK) and path.stat().st_mode & 0o007:
+        if _is_open_to_all(path):
             detail = f"Every user of this machine has access to {path}."
             findings.append(Finding("paths", "warning", detail, f"Run `chmod o= {path}`."))
     yield from findings or [Finding("paths", "ok", f"State is private, in {settings.state_dir}.")]
 
 
-async def _process_host(settings: Settings, name: str, host: ProcessHost) -> list[Finding]:
-    findings = await asyncio.to_thread(lambda: list(_adopted(name, host)))
+def _is_open_to_all(path: Path) -> bool:
+    try:
+        can_enter = all(folder.stat().st_mode & 0o001 for folder in path.parents)
+        return can_enter and bool(path.stat().st_mode & 0o007)
+    except OSError:
+        return False
+
+
+async def _process_host(
+    settings: Settings, name: str, host: ProcessHost, alone: bool
+) -> list[Finding]:
+    findings = await asyncio.to_thread(lambda: list(_adopted(name, host))) if alone else []
     if any(name in settings.hosts_of(pool) for pool in settings.pools.values()):
         findings += await unfit_for_jobs(settings, name, host) or [_trust(name, host)]
-        findings += _short_of_disk(name, host)
+        findings += _short_of_disk(name, host) if alone else []
     return findings
 
 
@@ -97,7 +115,7 @@ def _trust(name: str, host: ProcessHost) -> Finding:
     if host.run_as:
         return Finding(f"host {name}", "ok", f"Jobs run as {host.run_as}, who reaches no secret.")
     detail = "Jobs run as the daemon's user, and can read the App's key."
-    return Finding(f"host {name}", "warning", detail, "Set `run_as` to a separate user.")
+    return Finding(f"host {name}", "note", detail, "Set `run_as` to a separate user.")
 
 
 async def unfit_for_jobs(settings: Settings, name: str, host: ProcessHost) -> list[Finding]:
@@ -138,7 +156,7 @@ def _engine_socket(name: str, host: DockerHost) -> Iterator[Finding]:
     for volume in host.volumes:
         if volume.partition(":")[0].endswith(("docker.sock", "podman.sock")):
             detail = f"Jobs get the engine's socket ({volume}), and so control of its machine."
-            yield Finding(f"host {name}", "warning", detail, "Remove it from `volumes`.")
+            yield Finding(f"host {name}", "note", detail, "Remove it from `volumes`.")
 
 
 def _unwritable(check: str, folder: Path) -> list[Finding]:

@@ -1,55 +1,61 @@
 """Checks of pools, by the planner's own rules: whom each can serve, and which get in one another's
 way. No I/O."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from itertools import permutations
 
 from app.model.directory import Repo
-from app.model.host import HostState
 from app.model.labels import folded
 from app.model.units import counted
+from app.planner.renames import OutdatedLine, outdated_lines
 from app.planner.result import Wait
 from app.planner.routing.matching import Catalog, PoolCandidate
-from app.planner.routing.trust import Router, group_of
+from app.planner.routing.trust import Router
 from app.planner.snapshot import Snapshot
 from app.settings import Pool, Settings
-from app.status.doctor.finding import Finding, Reach
+from app.status.doctor.finding import Finding
 from app.status.wording import describe, next_step
 
+# The installation's own check says these, or they pass by themselves.
+_SAID_ELSEWHERE = ("suspended", "lacks-permission", "group-unread")
 
-def examine(
-    settings: Settings, reach: Reach | None, hosts: Mapping[str, HostState]
-) -> Iterator[Finding]:
+
+def examine(settings: Settings, snapshot: Snapshot) -> Iterator[Finding]:
     if not settings.pools:
         fix = "Add a [pools.NAME] section to the config file."
         yield Finding("pools", "note", "There is no pool, so no runner is started.", fix)
     elif settings.autoscale != "live":
         detail = f"Autoscale is {settings.autoscale}, so no runner is started."
         yield Finding("pools", "note", detail, "Run `stablehand settings set autoscale live`.")
-    if reach is None or not reach.directory.installations:
+    if not any(not each.suspended for each in snapshot.directory.installations.values()):
         return
-    groups = {
-        (name, installation_id): group_of(name, pool, known)
-        for name, pool in settings.pools.items()
-        for installation_id, known in reach.groups.items()
-    }
-    router = Router(Snapshot(0, reach.directory, hosts, runner_groups=groups), settings)
-    repos = [repo for repo in reach.directory.repos.values() if not repo.archived]
-    for candidate in router.catalog.candidates.values():
-        yield from _usability(
-            candidate, router, [r for r in repos if candidate.pool.serves(r.name)]
-        )
+    router = Router(snapshot, settings)
+    repos = [r for r in snapshot.directory.repos.values() if r.installation_id and not r.archived]
+    outdated = outdated_lines(settings, snapshot.directory)
+    for name, candidate in router.catalog.candidates.items():
+        served = [repo for repo in repos if candidate.pool.serves(repo.name)]
+        renames = [line for line in outdated if line.pool == name]
+        yield from _usability(candidate, router, served, renames)
     yield from _overlaps(router.catalog, repos)
 
 
-def _usability(candidate: PoolCandidate, router: Router, repos: list[Repo]) -> Iterator[Finding]:
+def _usability(
+    candidate: PoolCandidate, router: Router, repos: list[Repo], renames: list[OutdatedLine]
+) -> Iterator[Finding]:
     check, pool = f"pool {candidate.name}", candidate.pool
     if pool.max == 0:
-        yield Finding(check, "warning", "Its `max` is 0.", f"Raise pools.{candidate.name}.max.")
-    if unmatched := _unmatched(pool, repos):
+        yield Finding(check, "note", "Its `max` is 0.", f"Raise pools.{candidate.name}.max.")
+    for line in renames:
+        detail = (
+            f"`{line.pattern}` in its `repos` is out of date. That is now called {line.repo.name}."
+        )
+        fix = f"Write `{line.replacement}` in its place, in pools.{candidate.name}.repos."
+        yield Finding(check, "warning", detail, fix)
+    renamed = {line.pattern for line in renames}
+    if unmatched := [each for each in _unmatched(pool, repos) if each not in renamed]:
         detail = f"The App reaches no repo like {', '.join(unmatched)}."
         fix = f"Give the App access on GitHub, or correct pools.{candidate.name}.repos."
-        yield Finding(check, "warning" if repos else "problem", detail, fix)
+        yield Finding(check, "warning" if repos else "problem", detail, fix, "repos")
     blockers = {repo: router.repo_blocker(candidate, repo) for repo in repos}
     served = [repo for repo, blocker in blockers.items() if blocker is None]
     if served:
@@ -60,14 +66,15 @@ def _usability(candidate: PoolCandidate, router: Router, repos: list[Repo]) -> I
     }
     by_fix: dict[str, list[Wait]] = {}
     for blocker in filter(None, (meant or blockers).values()):
-        by_fix.setdefault(next_step(blocker.reason), []).append(blocker)
+        if blocker.reason.code not in _SAID_ELSEWHERE:
+            by_fix.setdefault(next_step(blocker.reason), []).append(blocker)
     for fix, waits in by_fix.items():
         detail = f"{describe(waits[0].reason)} This keeps out {counted(len(waits), 'repo')}."
         yield Finding(check, "warning" if served else "problem", detail, fix)
 
 
 def _unmatched(pool: Pool, repos: list[Repo]) -> list[str]:
-    narrowed = ((pattern, Pool(repos=(pattern,))) for pattern in pool.repos)
+    narrowed = ((pattern, Pool(repos=(pattern,))) for pattern in pool.repos if pattern[0] != "!")
     return [pattern for pattern, one in narrowed if not any(one.serves(r.name) for r in repos)]
 
 
@@ -88,7 +95,7 @@ def _overlaps(catalog: Catalog, repos: list[Repo]) -> Iterator[Finding]:
             yield Finding("overlap", "note", detail, fix)
         elif narrow.name < wide.name and not _admits_more(wide.pool, narrow.pool, shared):
             detail = f"Pools {narrow.name} and {wide.name} offer the same labels to the same repos."
-            yield Finding("overlap", "warning", detail, fix)
+            yield Finding("overlap", "note", detail, fix)
 
 
 def _within(narrow: PoolCandidate, wide: PoolCandidate) -> bool:

@@ -1,52 +1,25 @@
-"""Checks of GitHub's side: credentials, clock, installations, webhook and request budget."""
+"""Checks of GitHub's side: the clock, installations and the request budget. No I/O."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping
 
 from app.github.budget import Quota
-from app.github.client import GitHub
-from app.github.errors import BadCredentials, GitHubError
 from app.github.payloads import App
-from app.model.directory import RUNNER_PERMISSION, Installation, Repo, RepoDirectory, RunnerGroup
+from app.model.directory import RUNNER_PERMISSION, Installation, RepoDirectory
 from app.model.health import Projection
 from app.model.units import counted, duration_text
 from app.settings import Settings
-from app.status.doctor import webhook
-from app.status.doctor.finding import Finding, Live, Reach
+from app.status.doctor.finding import Finding
 
 MAX_SKEW = 10.0
 LOW_QUOTA = 0.2
 
 
-async def examine(
-    settings: Settings, github: GitHub, live: Live | None
-) -> tuple[list[Finding], Reach | None]:
-    if not github.configured:
-        fix = "Run `stablehand serve`, and follow the link that it prints."
-        return [Finding("credentials", "problem", "No GitHub App is set up.", fix)], None
-    try:
-        app, installations = await github.app(), await github.installations()
-    except GitHubError as error:
-        return [_not_accepted(error), *_clock(github.clock_skew)], None
-    accepted = f"GitHub accepts the key of {app.name} (App {app.id})."
-    findings, reach = await _installations(settings, github, app, installations)
-    return [
-        Finding("credentials", "ok", accepted),
-        *_clock(github.clock_skew),
-        *findings,
-        await webhook.examine(settings, github, app),
-        *_budgets(reach.directory, github.quotas, live.projections if live else {}),
-    ], reach
+def accepted(app: App) -> Finding:
+    return Finding("credentials", "ok", f"GitHub accepts the key of {app.name} (App {app.id}).")
 
 
-def _not_accepted(error: GitHubError) -> Finding:
-    if isinstance(error, BadCredentials):
-        fix = "The App's settings page on GitHub shows its id, and makes a new key."
-    else:
-        fix = "Check `github.url`, and this machine's network, proxy and trusted certificates."
-    return Finding("credentials", "problem", str(error), fix)
-
-
-def _clock(skew: float | None) -> Iterator[Finding]:
+def clock(skew: float | None) -> Iterator[Finding]:
     if skew is None:
         return
     if abs(skew) <= MAX_SKEW:
@@ -54,47 +27,42 @@ def _clock(skew: float | None) -> Iterator[Finding]:
     else:
         way = "behind" if skew > 0 else "ahead of"
         detail = f"The clock is {duration_text(abs(skew))} {way} GitHub's, so waits read wrong."
-        yield Finding("clock", "warning", detail, "Turn on time synchronization (NTP).")
+        yield Finding("clock", "warning", detail, "Turn on time synchronization (NTP).", "skew")
 
 
-async def _installations(
-    settings: Settings, github: GitHub, app: App, installations: Sequence[Installation]
-) -> tuple[list[Finding], Reach]:
-    findings = []
-    repos: dict[int, Repo] = {}
-    groups: dict[int, list[RunnerGroup]] = {}
-    has_org_pool = any(pool.scope == "org" for pool in settings.pools.values())
-    for each in installations:
-        try:
-            reached = [] if each.suspended else await github.repos(each.id)
-            repos |= {repo.id: repo for repo in reached}
-            if has_org_pool and reached and each.may(RUNNER_PERMISSION["org"], "write"):
-                groups[each.id] = await github.runner_groups(each)
-            findings.append(_installation(each, len(reached)))
-        except GitHubError as error:
-            findings.append(Finding("installation", "problem", f"{each.account}: {error}", _LATER))
-    if not installations:
-        fix = f"Install it at {app.html_url}/installations/new"
-        findings.append(Finding("installation", "problem", "The App is installed nowhere.", fix))
-    return findings, Reach(RepoDirectory({each.id: each for each in installations}, repos), groups)
+def installations(settings: Settings, directory: RepoDirectory) -> Iterator[Finding]:
+    repos = Counter(repo.installation_id for repo in directory.repos.values())
+    for each in directory.installations.values():
+        account = each.account
+        if each.suspended:
+            detail, fix = f"The App is suspended on {account}.", "Unsuspend it on GitHub."
+            yield Finding("installation", "problem", detail, fix, f"suspended:{account}")
+        elif missing := missing_permissions(settings, directory, each):
+            names = " and ".join(f"`{name}`" for name in missing)
+            detail = f"The App lacks {names} on {account}."
+            fix = "Add that to the App's permissions, then accept it on the installation."
+            yield Finding("installation", "problem", detail, fix, f"permissions:{account}")
+        else:
+            detail = f"On {account}, with {counted(repos[each.id], 'repo')}."
+            yield Finding("installation", "ok", detail)
 
 
-_LATER = "If this lasts, look at the App's installation on GitHub."
+def missing_permissions(
+    settings: Settings, directory: RepoDirectory, installation: Installation
+) -> list[str]:
+    """Of those that reading jobs and the pools that serve its repos need."""
+    missing = set() if installation.may("actions", "read") else {"actions: read"}
+    repos = directory.repos.values()
+    for pool in settings.pools.values():
+        needed = RUNNER_PERMISSION[pool.scope]
+        if installation.may(needed, "write") or (pool.scope == "org" and not installation.is_org):
+            continue
+        if any(r.installation_id == installation.id and pool.serves(r.name) for r in repos):
+            missing.add(f"{needed}: write")
+    return sorted(missing)
 
 
-def _installation(installation: Installation, repos: int) -> Finding:
-    account = installation.account
-    if installation.suspended:
-        detail, fix = f"The App is suspended on {account}.", "Unsuspend it on GitHub."
-    elif not installation.may("actions", "read"):
-        detail = f"The App lacks `actions: read` on {account}, so it sees no jobs."
-        fix = "Add that permission to the App, and accept it on the installation."
-    else:
-        return Finding("installation", "ok", f"On {account}, with {counted(repos, 'repo')}.")
-    return Finding("installation", "problem", detail, fix)
-
-
-def _budgets(
+def budgets(
     directory: RepoDirectory, quotas: Mapping[int, Quota], projections: Mapping[int, Projection]
 ) -> Iterator[Finding]:
     for id, installation in directory.installations.items():
@@ -106,10 +74,10 @@ def budget(account: str, quota: Quota, projection: Projection | None) -> Finding
     left = f"{account} has {quota.remaining:,} of {quota.limit:,} requests left this hour."
     if quota.remaining < quota.limit * LOW_QUOTA:
         fix = "Lower `poll.budget_share`, and let no other program use this App."
-        return Finding("API budget", "warning", left, fix)
+        return Finding("API budget", "warning", left, fix, account)
     if projection and projection.stretched:
         wait = duration_text(max(projection.interval, projection.idle_interval))
         detail = f"{left} To stay within its share, polling can take {wait} to find a job."
         fix = "Receive webhooks, raise `poll.budget_share`, or narrow the pools' `repos`."
-        return Finding("API budget", "warning", detail, fix)
+        return Finding("API budget", "note", detail, fix)
     return Finding("API budget", "ok", left)

@@ -9,6 +9,7 @@ from app.settings import Settings
 from app.status.doctor.finding import Finding
 
 _CHECK = "webhook"
+_IN_A_ROW = 3
 _WRONG_PATH = "The webhook's address must end in /webhook, and lead to this daemon."
 _FIXES = {
     401: "Put the App's webhook secret in `github.webhook_secret_file`.",
@@ -19,24 +20,28 @@ _FIXES = {
 _UNREACHABLE = "Check that the daemon runs, and that your tunnel or proxy leads to it."
 
 
-async def examine(settings: Settings, github: GitHub, app: App) -> Finding:
+async def examine(settings: Settings, github: GitHub, app: App, since: float = 0) -> Finding:
+    """Deliveries before `since` say nothing: no daemon may have been there to take them."""
     has_secret = settings.github.webhook_secret_file is not None
     try:
         hook = await github.hook_config()
         deliveries = await github.deliveries() if hook and has_secret else []
     except GitHubError as error:
-        return Finding(_CHECK, "warning", f"The delivery log is unread. {error}", "Try again.")
+        return Finding(_CHECK, "note", f"The delivery log is unread. {error}", "Try again.")
     if not hook and not has_secret:
         return Finding(_CHECK, "ok", "There is none, so jobs are found by polling.")
     if not hook:
         fix = "Switch it on in the App's settings on GitHub."
-        return Finding(_CHECK, "warning", "The App's webhook is off, so only polling works.", fix)
+        return Finding(
+            _CHECK, "warning", "The App's webhook is off, so only polling works.", fix, "off"
+        )
     if not has_secret:
-        return Finding(_CHECK, "warning", "With no secret, every delivery is refused.", _FIXES[401])
+        detail = "With no secret, every delivery is refused."
+        return Finding(_CHECK, "warning", detail, _FIXES[401], "no-secret")
     if "workflow_job" not in app.events:
         fix = "Subscribe to Workflow job and Workflow run in the App's settings on GitHub."
-        return Finding(_CHECK, "problem", "The App is not told of jobs.", fix)
-    return _judged(deliveries)
+        return Finding(_CHECK, "problem", "The App is not told of jobs.", fix, "events")
+    return _judged([each for each in deliveries if each.delivered_at.timestamp() >= since])
 
 
 def _judged(deliveries: Sequence[Delivery]) -> Finding:
@@ -49,5 +54,7 @@ def _judged(deliveries: Sequence[Delivery]) -> Finding:
     record = f"Of the last {len(deliveries)}, {failed or 'none'} failed."
     if not latest.failed:
         return Finding(_CHECK, "ok", f"The latest delivery arrived. {record}")
-    detail = f"The latest delivery failed: {latest.status}. {record}"
-    return Finding(_CHECK, "problem", detail, _FIXES.get(latest.status_code, _UNREACHABLE))
+    detail = f"The latest webhook delivery failed: {latest.status}. {record}"
+    fix = _FIXES.get(latest.status_code, _UNREACHABLE)
+    lasting = all(each.failed for each in deliveries[:_IN_A_ROW])
+    return Finding(_CHECK, "problem" if lasting else "note", detail, fix, "undelivered")

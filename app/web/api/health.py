@@ -1,11 +1,11 @@
-"""How things stand: the verdict, the problems, and the doctor's checks."""
+"""How things stand: the verdict, the problems, the doctor's checks, and trials."""
 
 from aiohttp import web
 
+from app.web.inputs import json_of
 from app.web.render import json_reply
 from app.web.services import SERVICES
-from app.web.views import feeds
-from app.web.views.jobs import Jobs
+from app.web.views import doctor, feeds
 from app.web.views.status import fleet_status
 
 routes = web.RouteTableDef()
@@ -13,10 +13,33 @@ routes = web.RouteTableDef()
 
 @routes.get("/api/v1/status")
 async def status(request: web.Request) -> web.Response:
+    return json_reply(await fleet_status(request.app[SERVICES]))
+
+
+@routes.get("/api/v1/problems")
+async def problems(request: web.Request) -> web.Response:
     services = request.app[SERVICES]
-    return json_reply(await fleet_status(services, await Jobs.settled(services)))
+    await services.settled()
+    return json_reply({"problems": services.monitor.assess().problems})
 
 
 @routes.get("/api/v1/github")
 async def github(request: web.Request) -> web.Response:
     return json_reply(feeds.github_view(request.app[SERVICES]))
+
+
+@routes.get("/api/v1/doctor")
+async def examine(request: web.Request) -> web.Response:
+    _, findings = await doctor.examine(request.app[SERVICES])
+    return json_reply({"findings": findings})
+
+
+@routes.post("/api/v1/doctor/launch")
+async def try_launch(request: web.Request) -> web.Response:
+    pool = (await json_of(request, doctor.TrialLaunch)).pool
+    return json_reply({"findings": [await doctor.try_launch(request.app[SERVICES], pool)]})
+
+
+@routes.post("/api/v1/alerts/test")
+async def test_alerts(request: web.Request) -> web.Response:
+    return json_reply({"receivers": await doctor.test_alerts(request.app[SERVICES])})

@@ -2,11 +2,13 @@
 
 from aiohttp import web
 
+from app.status.references import ID
 from app.web.inputs import parsed
 from app.web.render import json_reply
 from app.web.services import SERVICES
 from app.web.views import feeds
-from app.web.views.jobs import ID, JobQuery, Jobs
+from app.web.views.jobs import JobQuery, Jobs
+from app.web.views.lookup import look_up
 
 routes = web.RouteTableDef()
 
@@ -26,7 +28,7 @@ async def demand(request: web.Request) -> web.Response:
             "total": paged.total,
             "page": paged.page,
             "next_page": paged.next_page,
-            "jobs": [jobs.view(job) for job in found[paged.rows]],
+            "jobs": await jobs.views(found[paged.rows]),
         }
     )
 
@@ -41,5 +43,5 @@ async def job(request: web.Request) -> web.Response:
 
 @routes.get("/api/v1/why")
 async def why(request: web.Request) -> web.Response:
-    jobs = await Jobs.settled(request.app[SERVICES])
-    return json_reply({"jobs": await jobs.find(request.query.get("q", ""))})
+    found = await look_up(request.app[SERVICES], request.query.get("q", ""))
+    return json_reply({"jobs": found.jobs, "runs": found.runs})

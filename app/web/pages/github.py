@@ -14,5 +14,5 @@ routes = web.RouteTableDef()
 @routes.get("/github")
 async def github(request: web.Request) -> web.Response:
     view = github_view(request.app[SERVICES])
-    paged = parsed(request.query, PageQuery).of(len(view.repos))
+    paged = parsed(request.query, PageQuery).within(len(view.repos))
     return page(request, "github.html", github=view, paged=paged)

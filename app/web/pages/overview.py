@@ -1,16 +1,19 @@
 """The front page: the verdict, the figures behind it, and the jobs that have waited longest."""
 
+from contextlib import suppress
+
 from aiohttp import web
 
+from app.model.runner import State
 from app.model.units import duration_text
 from app.planner.result import Cause
+from app.store.database import StoreError
 from app.store.overview import Peak, queue_peaks
 from app.web import setup
 from app.web.access import CALLER
 from app.web.charts import Chart, Series, chart
 from app.web.render import page, redirect
 from app.web.services import SERVICES, Services
-from app.web.verdict import CAUSES
 from app.web.views.jobs import JobQuery, Jobs
 from app.web.views.status import DAY, fleet_status
 
@@ -26,19 +29,21 @@ async def overview(request: web.Request) -> web.Response:
     setting_up = request[CALLER].may_change and await setup.is_open(services)
     if setting_up and not services.github.configured:
         return redirect(request, "/setup")
-    jobs = await Jobs.settled(services)
-    oldest = [jobs.view(job) for job in (await jobs.unfinished(JobQuery()))[:LONGEST]]
-    fleet = await fleet_status(services, jobs)
+    fleet, jobs = await fleet_status(services), Jobs(services)
+    oldest = map(jobs.view, (await jobs.unfinished(JobQuery(standing="waiting")))[:LONGEST])
+    day, decisions = None, []
+    with suppress(StoreError):  # this is the page that says what is wrong with the database
+        day = await _last_day(services, Peak(fleet.queued, fleet.runners.get(State.BUSY, 0)))
+        decisions = await services.journal.latest(5)
     return page(
         request,
         "overview.html",
-        longest=[job for job in oldest if job.cause not in (None, Cause.GITHUB_HOSTED)],
+        longest=[job for job in oldest if job.cause is not Cause.GITHUB_HOSTED],
         fleet=fleet,
-        day=await _last_day(services, Peak(fleet.queued, fleet.running)),
-        decisions=await services.journal.latest(5),
+        day=day,
+        decisions=decisions,
         setting_up=setting_up,
         limits=services.settings.current.hosts,
-        causes=CAUSES,
     )
 
 
@@ -49,10 +54,12 @@ async def _last_day(services: Services, present: Peak) -> Chart:
     peaks[count - 1] = Peak(*map(max, present, peaks.get(count - 1, present)))
     slots = [peaks.get(slot) for slot in range(count)]
     return chart(
-        "Peak jobs in the last 24 hours",
+        "Peaks in the last 24 hours",
         [
-            Series("Queued", [peak.queued if peak else None for peak in slots], "muted"),
-            Series("Running", [peak.running if peak else None for peak in slots]),
+            Series(
+                "Queued for our runners", [peak.queued if peak else None for peak in slots], "muted"
+            ),
+            Series("Busy runners", [peak.running if peak else None for peak in slots]),
         ],
         [*(f"{duration_text(back * STEP)} ago" for back in range(count - 1, 0, -1)), "Now"],
         [

@@ -2,13 +2,13 @@
 
 from aiohttp import web
 
-from app.model.merge import UNSTARTED
+from app.status.references import ID
 from app.web.inputs import parsed
 from app.web.render import page, redirect
 from app.web.services import SERVICES
-from app.web.verdict import CAUSES
 from app.web.views import feeds
-from app.web.views.jobs import ID, JobQuery, Jobs
+from app.web.views.jobs import JobQuery, Jobs
+from app.web.views.lookup import look_up
 
 routes = web.RouteTableDef()
 
@@ -18,31 +18,28 @@ async def queue(request: web.Request) -> web.Response:
     services = request.app[SERVICES]
     query = parsed(request.query, JobQuery)
     jobs = await Jobs.settled(services)
+    if query.status is None and query.standing is None:
+        query.standing = "waiting"
     found = await jobs.unfinished(query)
-    if query.status is None:
-        found = [job for job in found if job.status in UNSTARTED]
-    paged = query.of(len(found))
+    paged = query.within(len(found))
     return page(
         request,
         "queue.html",
-        jobs=[jobs.view(job) for job in found[paged.rows]],
+        jobs=await jobs.views(found[paged.rows]),
         paged=paged,
         filters=query,
-        waiting=await jobs.waiting(),
-        running=sum(job.status not in UNSTARTED for job in services.demand.work.jobs.values()),
+        tally=await jobs.tally(query.repo, query.pool),
         certainty=feeds.certainty(services),
         pools=list(services.settings.current.pools),
-        causes=CAUSES,
     )
 
 
 @routes.get("/why")
 async def why(request: web.Request) -> web.Response:
-    jobs = await Jobs.settled(request.app[SERVICES])
-    found = await jobs.find(request.query.get("q", ""))
-    if len(found) == 1:
-        return redirect(request, f"/jobs/{found[0].id}")
-    return page(request, "run.html", jobs=found, causes=CAUSES)
+    found = await look_up(request.app[SERVICES], request.query.get("q", ""))
+    if len(found.jobs) == 1 and not found.runs:
+        return redirect(request, f"/jobs/{found.jobs[0].id}")
+    return page(request, "run.html", **vars(found))
 
 
 @routes.get(f"/jobs/{{id:{ID}}}")
@@ -50,4 +47,4 @@ async def job(request: web.Request) -> web.Response:
     services = request.app[SERVICES]
     view = await (await Jobs.settled(services)).get(int(request.match_info["id"]))
     timeline = await services.demand.work.timeline(view.id)
-    return page(request, "job.html", job=view, timeline=timeline, causes=CAUSES)
+    return page(request, "job.html", job=view, timeline=timeline)

@@ -1,17 +1,16 @@
 """Installations, their permissions and quotas, and the health of the webhook and the poller."""
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
-from urllib.parse import quote
 
 from app.github.budget import Quota
-from app.model.directory import RUNNER_PERMISSION, Certainty, Installation
+from app.model.directory import Certainty
 from app.model.health import HistoryProgress, Projection, WebhookState
-from app.model.units import counted
-from app.status.doctor.finding import as_sentence
+from app.status.doctor.remote import missing_permissions
+from app.status.links import installation_url
+from app.status.problem import Problem
+from app.status.verdict import Verdict, of_problem
 from app.web.services import Services
-from app.web.verdict import Level, Verdict
 
 _LEAST_KNOWN_FIRST = (Certainty.UNKNOWN, Certainty.AT_LEAST, Certainty.COMPLETE)
 
@@ -53,7 +52,8 @@ class RepoPoll:
 class GitHubView:
     url: str
     app_id: int | None
-    findings: list[Verdict]
+    problems: list[Problem]  # those that concern GitHub
+    findings: list[Verdict]  # the same, as verdicts
     webhooks: WebhooksView
     installations: list[InstallationView]
     history: HistoryProgress
@@ -62,10 +62,12 @@ class GitHubView:
 
 def github_view(services: Services) -> GitHubView:
     github, health = services.settings.current.github, services.demand.feeds.health
+    problems = [each for each in services.monitor.assess().problems if each.path == "/github"]
     return GitHubView(
         url=github.url,
         app_id=github.app_id,
-        findings=findings(services),
+        findings=[of_problem(problem) for problem in problems],
+        problems=problems,
         webhooks=WebhooksView(
             health.webhooks,
             health.last_delivery_at,
@@ -90,7 +92,7 @@ def certainty(services: Services) -> Certainty:
 
 
 def installations(services: Services) -> list[InstallationView]:
-    demand, quotas = services.demand, services.github.quotas
+    demand, quotas, settings = services.demand, services.github.quotas, services.settings.current
     repos = (demand.repos.directory.repos.get(id) for id in demand.repos.coverage)
     watched = Counter(repo.installation_id for repo in repos if repo)
     return [
@@ -99,67 +101,13 @@ def installations(services: Services) -> list[InstallationView]:
             account=installation.account,
             suspended=installation.suspended,
             repos=watched[id],
-            missing_permissions=_missing_permissions(services, installation),
+            missing_permissions=missing_permissions(settings, demand.repos.directory, installation),
             quota=quotas.get(id),
             projection=demand.feeds.health.projections.get(id),
-            url=_settings_url(services, installation),
+            url=installation_url(settings, installation),
         )
         for id, installation in sorted(demand.repos.directory.installations.items())
     ]
-
-
-def findings(services: Services) -> list[Verdict]:
-    """What is wrong between us and GitHub, the worst first."""
-    if not services.github.configured:
-        return []
-    return [*_reading_findings(services), *_access_findings(services)]
-
-
-def _reading_findings(services: Services) -> Iterator[Verdict]:
-    demand = services.demand
-    errors = [coverage.problem for coverage in demand.repos.coverage.values() if coverage.problem]
-    if errors and len(errors) == len(demand.repos.coverage):
-        step = f"Run `stablehand doctor` for the fix. The cause: {as_sentence(errors[0])}"
-        yield Verdict("bad", "GitHub cannot be read.", step, "/github")
-    elif errors:
-        sentence = f"{counted(len(errors), 'repo')} cannot be read, so jobs may be missed."
-        yield Verdict("warn", sentence, as_sentence(errors[0]), "/github")
-    for problem in demand.feeds.health.problems:
-        what, _, more = problem.partition(". ")
-        if errors and more == errors[0]:
-            continue  # one outage, said once
-        level: Level = "warn" if demand.repos.coverage else "bad"
-        yield Verdict(level, as_sentence(what), more or "Check the App on GitHub.", "/github")
-
-
-def _access_findings(services: Services) -> Iterator[Verdict]:
-    views = installations(services)
-    if not views and services.demand.repos.complete:
-        step = "Install it on your organization or account, from its settings on GitHub."
-        yield Verdict("warn", "The App is not installed anywhere.", step, "/github")
-    for view in views:
-        if view.missing_permissions:
-            names = " and ".join(f"`{name}`" for name in view.missing_permissions)
-            step = f"Add {names} to the App, then accept the change on the installation."
-            yield Verdict("warn", f"The App lacks a permission on {view.account}.", step, "/github")
-
-
-def _missing_permissions(services: Services, installation: Installation) -> list[str]:
-    """Of those that reading jobs and the pools that serve its repos need."""
-    missing = set() if installation.may("actions", "read") else {"actions: read"}
-    repos = services.demand.repos.directory.repos.values()
-    for pool in services.settings.current.pools.values():
-        needed = RUNNER_PERMISSION[pool.scope]
-        if installation.may(needed, "write") or (pool.scope == "org" and not installation.is_org):
-            continue
-        if any(r.installation_id == installation.id and pool.serves(r.name) for r in repos):
-            missing.add(f"{needed}: write")
-    return sorted(missing)
-
-
-def _settings_url(services: Services, installation: Installation) -> str:
-    owner = f"/organizations/{quote(installation.account, '')}" if installation.is_org else ""
-    return f"{services.settings.current.github.url}{owner}/settings/installations/{installation.id}"
 
 
 def _polls(services: Services) -> list[RepoPoll]:

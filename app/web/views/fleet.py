@@ -1,46 +1,13 @@
-"""Runners, hosts and failing launches, as the latest plan saw them."""
+"""Hosts and failing launches, as the latest plan saw them."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 from app.model.host import HostState, Reading
-from app.model.labels import Labels
-from app.model.runner import Failure, Runner, State, Step
-from app.model.spec import Kind, Renewal
 from app.planner.limits.gate import headroom
 from app.planner.result import HostLoad
+from app.status.hosts import Condition, condition
 from app.status.wording import describe
 from app.web.services import Services
-
-Condition = Literal["ready", "full", "blocked", "preparing", "drained", "down"]
-
-
-@dataclass(frozen=True)
-class EventView:
-    at: float
-    text: str
-
-
-@dataclass(frozen=True)
-class RunnerView:
-    key: str
-    name: str
-    kind: Kind
-    pool: str | None
-    host: str
-    target: str
-    state: State
-    state_since: float
-    labels: Labels
-    draining: bool
-    leaving: bool
-    job_id: int | None
-    job: str | None
-    folder: str | None
-    outdated: Renewal | None  # what it needs, since its settings have changed
-    error: str | None  # of its latest step that keeps failing
-    next_try_at: float | None
-    events: list[EventView]
 
 
 @dataclass(frozen=True)
@@ -51,6 +18,11 @@ class HostView:
     detail: str | None  # why it is down, or what it prepares
     jobs: int
     ceiling: int
+    ceiling_is_hard: bool  # or else it is how many jobs of unknown size fit
+    cpus: float  # charged on its machine, like the memory
+    total_cpus: float | None
+    memory_bytes: int
+    total_memory_bytes: int | None
     runners: int
     max_runners: int
     drained: bool
@@ -68,50 +40,6 @@ class FailingLaunch:
     until: float
     error: str
     output: str
-
-
-def present_runners(services: Services) -> list[Runner]:
-    """Also those that are gone, while their removal keeps failing."""
-    runners = (
-        r for r in services.scaler.snapshot.runners if r.state is not State.GONE or _error(r)
-    )
-    return sorted(runners, key=lambda runner: (runner.host, runner.created_at, runner.key))
-
-
-def runner_view(services: Services, runner: Runner) -> RunnerView:
-    job_id, error = runner.running_job_id, _error(runner)
-    job = services.demand.work.jobs.get(job_id or 0)
-    return RunnerView(
-        key=runner.key,
-        name=runner.name,
-        kind=runner.kind,
-        pool=runner.pool,
-        host=runner.host,
-        target=services.demand.repos.directory.name_of(runner.target),
-        state=runner.state,
-        state_since=runner.state_since,
-        labels=runner.labels,
-        draining=runner.draining,
-        leaving=runner.leaving,
-        job_id=job_id,
-        job=job.name if job else None,
-        folder=runner.folder,
-        outdated=runner.outdated,
-        error=describe(error.reason) if error else None,
-        next_try_at=error.retry_at if error else None,
-        events=[EventView(event.at, describe(event.reason)) for event in runner.events],
-    )
-
-
-def _error(runner: Runner) -> Failure | None:
-    """A failed launch is its pool's trouble, and GitHub lets go of a dead runner by itself."""
-    failures = [
-        failure
-        for step, failure in runner.failures.items()
-        if runner.state is not State.GONE
-        or not (step in (Step.REGISTER, Step.START) or failure.reason.code == "still-busy")
-    ]
-    return failures[-1] if failures else None
 
 
 def hosts(services: Services) -> list[HostView]:
@@ -140,14 +68,19 @@ def failing_launches(services: Services) -> list[FailingLaunch]:
 def _host_view(services: Services, name: str, load: HostLoad) -> HostView:
     host = services.settings.current.hosts[name]
     state = services.scaler.snapshot.hosts.get(name) or HostState()
-    condition, detail = _condition(state, load)
+    word, detail = condition(state, load)
     return HostView(
         name=name,
         backend=host.backend,
-        state=condition,
+        state=word,
         detail=detail,
         jobs=load.jobs,
         ceiling=load.ceiling,
+        ceiling_is_hard=load.ceiling_is_hard,
+        cpus=load.cpus,
+        total_cpus=load.total_cpus,
+        memory_bytes=load.memory_bytes,
+        total_memory_bytes=load.total_memory_bytes,
         runners=load.runners,
         max_runners=host.max_runners,
         drained=state.drained,
@@ -155,15 +88,3 @@ def _host_view(services: Services, name: str, load: HostLoad) -> HostView:
         heartbeat_at=state.heartbeat_at,
         reading=state.report.reading,
     )
-
-
-def _condition(state: HostState, load: HostLoad) -> tuple[Condition, str | None]:
-    if state.drained:
-        return "drained", None
-    if load.down:
-        return "down" if state.problem or state.heartbeat_at else "preparing", describe(load.down)
-    if state.report.preparing:
-        return "preparing", state.report.preparing
-    if load.shortages:
-        return "full" if load.jobs or load.runners else "blocked", None
-    return "ready", None

@@ -1,30 +1,38 @@
 """Jobs, each with the latest plan's reason for its wait."""
 
 import asyncio
-import re
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
-from urllib.parse import quote
+from typing import Literal, Self
 
 from aiohttp import web
 
 from app.model.job import Feed, Job, Status
 from app.model.labels import Labels
-from app.model.merge import UNSTARTED
-from app.model.reason import because
-from app.planner.result import Cause, Wait
+from app.model.size import SizeSource
+from app.planner.result import Cause
 from app.planner.routing.matching import Catalog
+from app.status.links import job_url
+from app.status.outcomes import misfortune
+from app.status.queue import Standing, Tally
 from app.status.wording import describe, next_step
-from app.store.overview import job_ids_of_run
+from app.store.usage import JobUsage, UsageStore
 from app.web.paging import PageQuery
 from app.web.services import Services
 
-ID = r"[0-9]{1,18}"  # fits SQLite's integers
 
-_UNPLANNED = Wait(Cause.UNKNOWN, because("not-planned"))
-_JOB_URL = re.compile(rf"(?:(?:[0-9]|/actions)/jobs?/|(?<!/actions)/runs/|check_run_id=)({ID})\b")
-_RUN_URL = re.compile(rf"/actions/runs/({ID})\b")
+@dataclass(frozen=True)
+class SizeView:
+    cpus: float | None
+    memory_bytes: int | None
+    source: SizeSource
+
+
+@dataclass(frozen=True)
+class UsageView:
+    cpu_s: float | None
+    peak_memory_bytes: int | None
 
 
 @dataclass(frozen=True)
@@ -36,28 +44,27 @@ class JobView:
     branch: str | None
     run_id: int
     labels: Labels
-    status: Status
+    status: Status  # GitHub's word
+    standing: Standing  # ours
     conclusion: str | None
     pool: str | None
-    cause: Cause | None  # None, like the next two, for a job that runs or has finished
-    detail: str | None
+    cause: Cause | None  # None for a job that does not wait
+    detail: str | None  # of its cause, or of what befell it on its runner
     next_step: str | None
+    position: int | None
+    eta_s: float | None
+    eta_range_s: tuple[float, float] | None
+    size: SizeView | None
+    usage: UsageView | None
     queued_at: float
     started_at: float | None
     completed_at: float | None
-    waited_s: float
+    waited_s: float  # with the time for which a job hook held it
+    held_s: float
     runner: str | None
+    host: str | None  # if the runner is one that we know
     found_by: Feed
     url: str | None
-
-
-@dataclass(slots=True)
-class Waiting:
-    """The jobs that wait for one cause."""
-
-    jobs: int
-    since: float  # of the oldest, like the reason
-    why: Wait
 
 
 class JobQuery(PageQuery):
@@ -65,6 +72,7 @@ class JobQuery(PageQuery):
     pool: str | None = None
     cause: Cause | None = None
     status: Status | None = None
+    standing: Literal["waiting", "running", "lost"] | None = None
 
 
 class Jobs:
@@ -73,11 +81,11 @@ class Jobs:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._now = services.clock.now()
-        self._repos = services.demand.repos.directory.repos
-        self._waits = services.scaler.plan.waits
+        self._directory = services.demand.repos.directory
+        self._states = services.monitor.job_states()
         snapshot = services.scaler.snapshot
         self._catalog = Catalog(services.settings.current, snapshot.hosts)
-        self._pools = {runner.name: runner.pool for runner in snapshot.runners}
+        self._runners = {runner.name: runner for runner in snapshot.runners}
 
     @classmethod
     async def settled(cls, services: Services) -> Self:
@@ -85,65 +93,45 @@ class Jobs:
         return cls(services)
 
     async def unfinished(self, query: JobQuery) -> list[Job]:
-        """Queued, then gated, then GitHub's own, then running; the oldest first in each."""
-        return await asyncio.to_thread(self._select, self._copy(), query)
+        """Queued or held, then gated, then GitHub's own, then running; the oldest first in each."""
+        jobs = self._copy()
+        return await asyncio.to_thread(lambda: sorted(self._select(jobs, query), key=self.rank))
 
-    async def waiting(self) -> dict[Cause, Waiting]:
-        return await asyncio.to_thread(self._by_cause, self._copy())
+    async def tally(self, repo: str = "", pool: str | None = None) -> Tally:
+        jobs, query = self._copy(), JobQuery(repo=repo, pool=pool)
+        return await asyncio.to_thread(lambda: self._states.tally(self._select(jobs, query)))
 
     async def queued_by_pool(self) -> Counter[str | None]:
         queued = (job for job in self._copy() if job.status is Status.QUEUED)
         return await asyncio.to_thread(lambda: Counter(map(self.pool_of, queued)))
 
-    def _copy(self) -> list[Job]:
-        return list(self._services.demand.work.jobs.values())
-
-    def _select(self, jobs: list[Job], query: JobQuery) -> list[Job]:
-        if query.repo:
-            repo_ids = self._repos_named(query.repo.casefold())
-            jobs = [job for job in jobs if job.repo_id in repo_ids]
-        if query.status:
-            jobs = [job for job in jobs if job.status is query.status]
-        if query.cause:
-            jobs = [job for job in jobs if (why := self._why(job)) and why.cause is query.cause]
-        if query.pool:
-            jobs = [job for job in jobs if self.pool_of(job) == query.pool]
-        return sorted(jobs, key=self._rank)
-
-    def _by_cause(self, jobs: list[Job]) -> dict[Cause, Waiting]:
-        found: dict[Cause, Waiting] = {}
-        for job in jobs:
-            if why := self._why(job):
-                group = found.get(why.cause) or Waiting(0, job.queued_at, why)
-                group.jobs += 1
-                if job.queued_at < group.since:
-                    group.since, group.why = job.queued_at, why
-                found[why.cause] = group
-        return {cause: found[cause] for cause in Cause if cause in found}
-
     async def get(self, job_id: int) -> JobView:
         if job := await self._services.demand.work.job(job_id):
-            return self.view(job)
+            return await self.detailed(job)
         raise web.HTTPNotFound(text=f"Stablehand has not seen job {job_id}.")
 
-    async def find(self, text: str) -> list[JobView]:
-        """The job or the jobs of the run that an id or a pasted address names."""
-        job_id, run_id = ids_in(text)
-        demand = self._services.demand
-        if job_id is not None and (job := await demand.work.job(job_id)):
-            return [self.view(job)]
-        ids = [] if run_id is None else await job_ids_of_run(self._services.database, run_id)
-        if jobs := [job for id in ids if (job := await demand.work.job(id))]:
-            return [self.view(job) for job in sorted(jobs, key=self._rank)]
-        what = f"run {run_id}" if job_id is None else f"job {job_id}"
-        raise web.HTTPNotFound(
-            text=f"Stablehand has not seen {what}. Check that the App is installed on its repo; "
-            "a job behind `needs:` appears only once it is released."
-        )
+    async def views(self, jobs: list[Job]) -> list[JobView]:
+        return [await self.detailed(job) for job in jobs]
 
-    def view(self, job: Job) -> JobView:
-        why, repo = self._why(job), self._repos.get(job.repo_id)
-        site = self._services.settings.current.github.url
+    async def detailed(self, job: Job) -> JobView:
+        """With what is stored of its time on a runner."""
+        if job.started_at is None:
+            return self.view(job)
+        usage = await self._services.advisor.usage.of(job.id)
+        return self.view(job, usage, await UsageStore(self._services.database).held_s(job.id))
+
+    def view(self, job: Job, usage: JobUsage | None = None, held_s: float = 0.0) -> JobView:
+        scaler, repo = self._services.scaler, self._directory.repos.get(job.repo_id)
+        why, runner = self._states.wait_of(job), self._runners.get(job.runner_name or "")
+        if why:
+            said = describe(why.reason), next_step(why.reason)
+            held_s = max(0, self._now - job.started_at) if job.started_at else 0
+        waited = (job.started_at or job.completed_at or self._now) - job.queued_at
+        detail, step = said if why else misfortune(job, self._states.death_of(job), usage)
+        size, estimate = scaler.plan.sizes.get(job.id), why and scaler.estimates.get(job.id)
+        times = (estimate.starts_at, estimate.earliest, estimate.latest) if estimate else ()
+        eta = [max(0.0, at - self._now) for at in times if at is not None]
+        measured = usage and (usage.cpu_s, usage.peak_memory_bytes) != (None, None)
         return JobView(
             id=job.id,
             repo=repo.name if repo else f"repo {job.repo_id}",
@@ -153,54 +141,62 @@ class Jobs:
             run_id=job.run_id,
             labels=job.labels,
             status=job.status,
+            standing=self._states.standing_of(job),
             conclusion=job.conclusion,
-            pool=self.pool_of(job),
+            pool=usage.pool if usage else self.pool_of(job),
             cause=why.cause if why else None,
-            detail=describe(why.reason) if why else None,
-            next_step=next_step(why.reason) if why else None,
+            detail=detail,
+            next_step=step,
+            position=estimate.position if estimate else None,
+            eta_s=eta[0] if eta else None,
+            eta_range_s=(min(eta), max(eta)) if eta else None,
+            size=size and SizeView(size.cpus or None, size.memory_bytes or None, size.source),
+            usage=UsageView(usage.cpu_s, usage.peak_memory_bytes) if usage and measured else None,
             queued_at=job.queued_at,
             started_at=job.started_at,
             completed_at=job.completed_at,
-            waited_s=max(0, (job.started_at or job.completed_at or self._now) - job.queued_at),
+            waited_s=max(0, waited) + held_s,
+            held_s=held_s,
             runner=job.runner_name,
+            host=usage.host if usage else runner.host if runner else None,
             found_by=job.found_by,
-            url=f"{site}/{quote(repo.name)}/actions/runs/{job.run_id}/job/{job.id}"
-            if repo
-            else None,
+            url=job_url(self._services.settings.current, self._directory, job),
         )
 
-    def _why(self, job: Job) -> Wait | None:
-        return self._waits.get(job.id, _UNPLANNED) if job.status in UNSTARTED else None
-
     def pool_of(self, job: Job) -> str | None:
-        if why := self._why(job):
+        if job.runner_name in self._runners and job.started_at:
+            return self._runners[job.runner_name].pool
+        if why := self._states.wait_of(job):
             return why.pool
-        if job.runner_name in self._pools:
-            return self._pools[job.runner_name]
-        repo = self._repos.get(job.repo_id)
+        repo = self._directory.repos.get(job.repo_id)
         candidates = self._catalog.fitting(job.labels)
         return next((o.name for o in candidates if repo and o.pool.serves(repo.name)), None)
 
-    def _rank(self, job: Job) -> tuple[int, float, int]:
-        why = self._why(job)
+    def rank(self, job: Job) -> tuple[int, float, int]:
+        why = self._states.wait_of(job)
         if why is None:
             group = 4 if job.status is Status.COMPLETED else 3
         else:
-            group = 2 if why.cause is Cause.GITHUB_HOSTED else job.status is not Status.QUEUED
+            group = {Cause.GATED: 1, Cause.GITHUB_HOSTED: 2}.get(why.cause, 0)
         return group, job.queued_at, job.id
 
+    def _copy(self) -> list[Job]:
+        return list(self._services.demand.work.jobs.values())
+
+    def _select(self, jobs: list[Job], query: JobQuery) -> list[Job]:
+        states, repo_ids = self._states, self._repos_named(query.repo.casefold())
+        filters: list[tuple[object, Callable[[Job], object]]] = [
+            (query.repo, lambda job: job.repo_id in repo_ids),
+            (query.status, lambda job: job.status is query.status),
+            (query.standing, lambda job: states.standing_of(job) == query.standing),
+            (query.cause, lambda job: (why := states.wait_of(job)) and why.cause is query.cause),
+            (query.pool, lambda job: self.pool_of(job) == query.pool),
+        ]
+        for given, keeps in filters:
+            jobs = list(filter(keeps, jobs)) if given else jobs
+        return jobs
+
     def _repos_named(self, text: str) -> set[int]:
-        names = {id: repo.name.casefold() for id, repo in self._repos.items()}
+        names = {id: repo.name.casefold() for id, repo in self._directory.repos.items() if text}
         whole = {id for id, name in names.items() if name == text}
         return whole or {id for id, name in names.items() if text in name}
-
-
-def ids_in(text: str) -> tuple[int | None, int | None]:
-    """The job id and the run id that `text` may stand for."""
-    if bare := re.fullmatch(rf"#?({ID})", text.strip()):
-        return int(bare[1]), int(bare[1])
-    if job := _JOB_URL.search(text):
-        return int(job[1]), None
-    if run := _RUN_URL.search(text):
-        return None, int(run[1])
-    raise web.HTTPBadRequest(text="Give a job's id, or the address of a job or a run on GitHub.")

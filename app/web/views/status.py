@@ -9,12 +9,13 @@ from app.model.directory import Certainty
 from app.model.labels import github_hosted
 from app.model.runner import State
 from app.planner.result import Cause
-from app.status.wording import describe
+from app.status.problem import Problem
+from app.status.verdict import Verdict
+from app.store.database import StoreError
 from app.store.overview import recent_waits
 from app.web.services import Services
-from app.web.verdict import Situation, Verdict, verdict
 from app.web.views import feeds, fleet
-from app.web.views.jobs import Jobs
+from app.web.views.runners import present_runners
 
 DAY = 86400
 
@@ -32,65 +33,55 @@ class RecentWaits:
 @dataclass(frozen=True)
 class FleetStatus:
     verdict: Verdict
+    problems: Sequence[Problem]
     autoscale: str
-    queued: int
+    waiting: int
+    queued: int  # those among them that our runners match, and that have no runner yet
     complete: bool
     certainty: Certainty
     running: int
+    lost: int
     runners: Mapping[State, int]
     causes: Mapping[Cause, int]
     waits: RecentWaits | None
     hosts: Sequence[fleet.HostView]
-    problems: Sequence[str]
     planned_at: float
 
 
-async def fleet_status(services: Services, jobs: Jobs) -> FleetStatus:
-    waiting = await jobs.waiting()
-    settings = services.settings.current
-    runners = Counter(runner.state for runner in fleet.present_runners(services))
-    situation = Situation(
-        now=services.clock.now(),
-        autoscale=settings.autoscale,
-        has_app=services.github.configured,
-        has_pools=bool(settings.pools),
-        has_runners=bool(runners),
-        certainty=feeds.certainty(services),
-        running=runners[State.BUSY],
-        waiting=waiting,
-        hosts=fleet.hosts(services),
-        failing=fleet.failing_launches(services),
-        stalled=services.stalled(),
-        problems=problems(services),
-        github=feeds.findings(services),
-    )
+async def fleet_status(services: Services) -> FleetStatus:
+    waits = await _waits(services)
+    await services.settled()
+    assessment = services.monitor.assess()
+    queue = assessment.situation.queue
     return FleetStatus(
-        verdict=verdict(situation),
-        autoscale=settings.autoscale,
+        verdict=assessment.verdict,
+        problems=assessment.problems,
+        autoscale=services.settings.current.autoscale,
+        waiting=queue.waiting,
         queued=services.scaler.plan.queued,
         complete=services.demand.repos.complete,
-        certainty=situation.certainty,
-        running=situation.running,
-        runners=dict(runners),
-        causes={cause: group.jobs for cause, group in situation.waiting.items()},
-        hosts=situation.hosts,
-        problems=situation.problems,
+        certainty=feeds.certainty(services),
+        running=queue.running,
+        lost=queue.lost,
+        runners=Counter(runner.state for runner in present_runners(services)),
+        causes={cause: group.jobs for cause, group in queue.causes.items()},
+        waits=waits,
+        hosts=fleet.hosts(services),
         planned_at=services.scaler.snapshot.now,
-        waits=await _waits(services),
     )
-
-
-def problems(services: Services) -> list[str]:
-    return [*services.settings.problems, *map(describe, services.scaler.problems)]
 
 
 async def _waits(services: Services) -> RecentWaits | None:
+    states = services.monitor.job_states()
     running = [
         job.started_at - job.queued_at
         for job in services.demand.work.jobs.values()
-        if job.started_at and not github_hosted(job.labels)
+        if job.started_at and not github_hosted(job.labels) and not states.wait_of(job)
     ]
-    finished = await recent_waits(services.database, services.clock.now() - DAY)
+    try:
+        finished = await recent_waits(services.database, services.clock.now() - DAY)
+    except StoreError:  # the status must get through, since it says what is wrong
+        return None
     waits = sorted(max(0, wait) for wait in running + finished)
     if not waits:
         return None

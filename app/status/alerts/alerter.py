@@ -1,0 +1,156 @@
+"""Keeps an outbox for each receiver. What was sent, and what is still to be, outlasts a restart."""
+
+import asyncio
+import hashlib
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Any
+
+import aiohttp
+
+from app.clock import Clock
+from app.model.health import ErrorReport
+from app.network import client, failure_reason
+from app.retry import RetryQueue, Task
+from app.settings.live import LiveSettings
+from app.status.alerts import messages
+from app.status.alerts.messages import Message
+from app.status.alerts.policy import Episode, advance
+from app.status.alerts.sender import NotDelivered, send
+from app.status.problem import Problem
+from app.store.database import StoreError
+from app.store.settings import Facts
+
+MAX_OUTBOX = 20  # the oldest give way
+FIRST_RETRY, LONGEST_RETRY = 5.0, 300.0
+LONGEST_STEP = 30.0  # of the time between two looks; a machine that slept saw nothing meanwhile
+HEARTBEAT = "heartbeat"
+HEARTBEAT_INTERVAL = 60.0
+
+
+@dataclass(frozen=True)
+class Trial:
+    sent: bool
+    outcome: str
+
+
+class Alerter:
+    _queue: RetryQueue
+
+    def __init__(self, settings: LiveSettings, facts: Facts, url: str, clock: Clock) -> None:
+        self.errors: dict[str, ErrorReport] = {}  # by receiver's id, or `HEARTBEAT`
+        self._settings = settings
+        self._facts = facts
+        self._local_url = url
+        self._clock = clock
+        self._episodes: dict[str, Episode] = {}
+        self._outboxes: dict[str, list[Message]] = {}  # by receiver's id
+        self._saved: object = None
+        self._looked_at = clock.monotonic()
+
+    async def start(self, tasks: asyncio.TaskGroup, is_healthy: Callable[[], bool]) -> None:
+        self._queue = RetryQueue(tasks, self._clock)
+        with suppress(StoreError):
+            state = await self._facts.get("alerts") or {"announced": {}, "outboxes": {}}
+            for key, (headline, since) in state["announced"].items():
+                self._episodes[key] = Episode(headline, since, announced=True)
+            for id, outbox in state["outboxes"].items():
+                self._outboxes[id] = [Message(**message) for message in outbox]
+        self._saved = self._state()
+        tasks.create_task(self._keep_beating(is_healthy), name="heartbeat")
+
+    async def follow(self, problems: Sequence[Problem], starting_up: bool) -> None:
+        now, receivers = self._clock.monotonic(), self._receivers()
+        elapsed, self._looked_at = min(now - self._looked_at, LONGEST_STEP), now
+        after = self._settings.current.alerts.after
+        news = advance(self._episodes, problems, elapsed, after, starting_up)
+        self._episodes = news.episodes if receivers else {}
+        new = [messages.begun(news.begun, self._base_url)] if news.begun else []
+        new += [messages.cleared(news.cleared, self._base_url)] if news.cleared else []
+        self._outboxes = {id: [*self._outboxes.get(id, ()), *new][-MAX_OUTBOX:] for id in receivers}
+        self.errors = {id: e for id, e in self.errors.items() if id in (*receivers, HEARTBEAT)}
+        await self._save()
+        for id in filter(self._outboxes.get, receivers):
+            work = partial(self._empty_outbox, id)
+            self._queue.ensure(Task(id, "sending an alert", work, LONGEST_RETRY))
+
+    async def send_trial(self) -> list[Trial]:
+        async def to(id: str) -> Trial:
+            name = self._name_of(id)
+            try:
+                await self._send(id, messages.trial(self._base_url))
+            except NotDelivered as error:
+                return Trial(False, f"It was not sent to {name}. {error}")
+            self.errors.pop(id, None)
+            return Trial(True, f"It was sent to {name}.")
+
+        return list(await asyncio.gather(*map(to, self._receivers())))
+
+    async def _empty_outbox(self, id: str) -> None:
+        while id in self._receivers() and (outbox := self._outboxes.get(id)):
+            message, name = outbox[0], self._name_of(id)
+            try:
+                await self._send(id, message)
+            except NotDelivered as error:
+                self._failed(id, f"Alerts do not reach {name}. {error}")
+                error.retry_in = FIRST_RETRY
+                raise
+            self.errors.pop(id, None)
+            with suppress(KeyError, ValueError):  # its receiver has gone, or it has given way
+                self._outboxes[id].remove(message)
+            await self._save()
+
+    async def _send(self, id: str, message: Message) -> None:
+        await send(self._receivers()[id], message, self._settings.network)
+
+    async def _keep_beating(self, is_healthy: Callable[[], bool]) -> None:
+        while True:
+            url = self._settings.current.alerts.heartbeat_url
+            if url is None:
+                self.errors.pop(HEARTBEAT, None)
+            elif is_healthy():
+                await self._beat(url)
+            await self._clock.sleep(HEARTBEAT_INTERVAL if url else FIRST_RETRY)
+
+    async def _beat(self, url: str) -> None:
+        timeout = aiohttp.ClientTimeout(total=20)
+        try:
+            async with (
+                client(lambda: self._settings.network, timeout=timeout) as session,
+                session.get(url, raise_for_status=True),
+            ):
+                self.errors.pop(HEARTBEAT, None)
+        except (aiohttp.ClientError, TimeoutError) as error:
+            self._failed(HEARTBEAT, f"The heartbeat is not heard: {failure_reason(error)}.")
+
+    def _failed(self, id: str, sentence: str) -> None:
+        self.errors[id] = NotDelivered(sentence).report(self._clock.now(), self.errors.get(id))
+
+    def _receivers(self) -> dict[str, str]:
+        """By an id that gives the secret away neither in the database nor in a problem's key."""
+        urls = (url.strip() for url in self._settings.current.alerts.urls)
+        return {hashlib.sha256(url.encode()).hexdigest()[:8]: url for url in urls}
+
+    def _name_of(self, id: str) -> str:
+        receivers = self._receivers()
+        return f"receiver {list(receivers).index(id) + 1} ({receivers[id].partition(':')[0]})"
+
+    @property
+    def _base_url(self) -> str:
+        return self._settings.current.public_url or self._local_url
+
+    def _state(self) -> dict[str, Any]:
+        episodes = self._episodes.items()
+        return {
+            "announced": {key: [e.headline, e.since] for key, e in episodes if e.announced},
+            "outboxes": {id: list(map(asdict, box)) for id, box in self._outboxes.items() if box},
+        }
+
+    async def _save(self) -> None:
+        """A full disk is news too, so messages go out whether or not this works."""
+        if (state := self._state()) != self._saved:
+            with suppress(StoreError):
+                await self._facts.put("alerts", state)
+                self._saved = state

@@ -1,0 +1,82 @@
+"""When a problem is announced, and when it is called over. Pure.
+
+A problem that comes and goes is one episode, until it has stayed away for `after`. Each time that
+it returns soon after being called over, it must stay away twice as long.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from app.status.problem import Problem
+
+REMEMBER = 3600.0  # that a problem has cleared; also the longest that it must stay away
+SHORTEST_QUIET = 5.0
+
+
+@dataclass(frozen=True, slots=True)
+class Episode:
+    headline: str
+    since: float
+    lasted: float = 0.0  # seconds on the list
+    absent: float = 0.0  # seconds since it last was
+    announced: bool = False
+    relapses: int = 0
+
+
+class News(NamedTuple):
+    episodes: dict[str, Episode]
+    begun: list[Problem]
+    cleared: list[Episode]
+
+
+def advance(
+    episodes: Mapping[str, Episode],
+    problems: Sequence[Problem],
+    elapsed: float,
+    after: float,
+    starting_up: bool = False,
+) -> News:
+    """Whatever is halfway there goes along with what is due, so that one fault is one message."""
+    present = {problem.key: problem for problem in problems}
+    away = 0.0 if starting_up else elapsed  # it may only not have been found again yet
+    now = {key: replace(each, absent=each.absent + away) for key, each in episodes.items()}
+    now |= {key: _seen(episodes.get(key), each, elapsed, after) for key, each in present.items()}
+
+    def ripeness(problem: Problem) -> float:
+        return 1.0 if problem.overdue or not after else now[problem.key].lasted / after
+
+    def quietness(key: str) -> float:
+        return now[key].absent / _quiet_time(now[key], after)
+
+    new = [problem for problem in problems if not now[problem.key].announced]
+    begun = [each for each in new if ripeness(each) >= 0.5] if _is_due(map(ripeness, new)) else []
+    gone = [key for key, each in now.items() if each.announced and key not in present]
+    over = [key for key in gone if quietness(key) >= 0.5] if _is_due(map(quietness, gone)) else []
+    cleared = [now[key] for key in over]
+    now |= {each.key: replace(now[each.key], announced=True) for each in begun}
+    for key in over:
+        now[key] = replace(now[key], announced=False, lasted=0.0, relapses=now[key].relapses + 1)
+    kept = {key: each for key, each in now.items() if each.announced or each.absent < REMEMBER}
+    return News(kept, begun, cleared)
+
+
+def _seen(episode: Episode | None, problem: Problem, elapsed: float, after: float) -> Episode:
+    fresh = Episode(problem.headline, problem.since or 0.0)
+    if episode is None:
+        return fresh
+    if not episode.announced and episode.absent >= max(after, SHORTEST_QUIET):
+        return replace(fresh, relapses=episode.relapses)
+    if episode.announced:
+        return replace(episode, absent=0.0)
+    since = episode.since if episode.lasted else fresh.since
+    return replace(fresh, since=since, lasted=episode.lasted + elapsed, relapses=episode.relapses)
+
+
+def _quiet_time(episode: Episode, after: float) -> float:
+    base = max(after, SHORTEST_QUIET)
+    return max(base, min(base * 2.0 ** min(episode.relapses, 20), REMEMBER))
+
+
+def _is_due(fractions: Iterable[float]) -> bool:
+    return any(fraction >= 1 for fraction in fractions)

@@ -1,0 +1,70 @@
+"""Delivers one message through Apprise, in a process of its own.
+
+That keeps Apprise's hundred plugins out of the daemon's memory, lets a receiver that hangs be cut
+off, and gives its HTTP library the proxy and CA of `[network]`. The URL is a secret: it goes by
+standard input, and no error holds more of it than its scheme.
+"""
+
+import asyncio
+import json
+import sys
+from contextlib import suppress
+from dataclasses import asdict
+
+from app.network import Network, applied_to_this_process
+from app.retry import RetryableError
+from app.status.alerts.messages import Message
+
+TIMEOUT = 60.0
+REFUSED, NOT_UNDERSTOOD = 3, 4
+_REASONS = {
+    REFUSED: "It could not be reached, or refused the message.",
+    NOT_UNDERSTOOD: "Apprise does not understand its URL.",
+}
+
+
+class NotDelivered(RetryableError):
+    pass
+
+
+async def send(url: str, message: Message, network: Network) -> None:
+    order = {"url": url, "message": asdict(message), "network": asdict(network)}
+    try:
+        child = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", __name__),
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.DEVNULL,
+            stderr=asyncio.subprocess.DEVNULL,
+        )
+    except OSError as error:
+        raise NotDelivered(f"The sender could not be started: {error.strerror}.") from None
+    try:
+        await asyncio.wait_for(child.communicate(json.dumps(order).encode()), TIMEOUT)
+    except TimeoutError:
+        raise NotDelivered(f"It did not answer within {TIMEOUT:.0f} s.") from None
+    finally:
+        with suppress(ProcessLookupError):
+            child.kill()
+        await child.wait()
+    if code := child.returncode:
+        raise NotDelivered(_REASONS.get(code, f"The sender exited with code {code}."))
+
+
+def main() -> int:
+    order = json.load(sys.stdin)
+    message, given = Message(**order["message"]), order["network"]
+    no_proxy = None if given["no_proxy"] is None else tuple(given["no_proxy"])
+    with applied_to_this_process(Network(**given | {"no_proxy": no_proxy})):
+        import apprise
+
+        asset = apprise.AppriseAsset(app_id="Stablehand", app_desc="Stablehand")
+        receivers = apprise.Apprise(asset=asset)
+        if not receivers.add(order["url"]):
+            return NOT_UNDERSTOOD
+        text = apprise.NotifyFormat.TEXT
+        sent = receivers.notify(message.body, message.title, message.kind, body_format=text)
+    return 0 if sent else REFUSED
+
+
+if __name__ == "__main__":
+    sys.exit(main())

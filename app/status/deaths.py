@@ -1,0 +1,48 @@
+"""Runners that died in mid-job. GitHub goes on calling such a job running for many minutes."""
+
+from dataclasses import dataclass
+
+from cachetools import FIFOCache
+
+from app.model.reason import Reason
+from app.model.runner import Event, Runner, State
+
+Place = tuple[str, str]  # a pool and a host
+
+
+@dataclass(frozen=True, slots=True)
+class Death:
+    at: float
+    runner: str
+    reason: Reason
+
+
+class Deaths:
+    def __init__(self) -> None:
+        self.by_job = FIFOCache[int, Death](1000)
+        self.in_a_row: dict[Place, list[Death]] = {}  # since a job last ended in good order there
+
+    def follow(self, runner: Runner, event: Event) -> None:
+        reason = event.reason
+        if reason.code == "died-in-job":
+            death = self.by_job[reason.values["id"]] = Death(event.at, runner.name, reason)
+            self.in_a_row.setdefault(_place(runner), []).append(death)
+        elif reason.code == "exited" and reason.values["exit_code"] == 0:
+            self._job_ended(runner)
+
+    def look_at(self, runner: Runner) -> None:
+        """A persistent runner does not exit after its job."""
+        if runner.state is State.IDLE and runner.job_id not in self.by_job:
+            self._job_ended(runner)
+
+    def forget_before(self, time: float) -> None:
+        self.in_a_row = {at: row for at, row in self.in_a_row.items() if row[-1].at >= time}
+
+    def _job_ended(self, runner: Runner) -> None:
+        row = self.in_a_row.get(_place(runner))
+        if row and (runner.last_job_at or 0) > row[-1].at:
+            del self.in_a_row[_place(runner)]
+
+
+def _place(runner: Runner) -> Place:
+    return runner.pool or "", runner.host

@@ -1,0 +1,120 @@
+"""The daemon's own doctor: the checks that take time, made again whenever they may have changed."""
+
+import asyncio
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from app.clock import Clock
+from app.demand import Demand
+from app.github.client import GitHub
+from app.github.errors import GitHubError
+from app.model.directory import RepoDirectory
+from app.scaler.scaler import Scaler
+from app.settings.live import LiveSettings
+from app.status.doctor import forks, hosts, pools, remote, webhook
+from app.status.doctor.finding import Finding
+from app.status.problem import Problem
+
+TICK = 2.0
+INTERVAL = 600.0
+FAULT_INTERVAL = 30.0  # so that a repair is seen soon
+ANSWER_TIMEOUT = 10.0
+
+
+class Rounds:
+    def __init__(
+        self, settings: LiveSettings, demand: Demand, github: GitHub, scaler: Scaler, clock: Clock
+    ) -> None:
+        self._settings = settings
+        self._demand = demand
+        self._github = github
+        self._scaler = scaler
+        self._clock = clock
+        self._started_at = clock.now()
+        self._local: list[Finding] | None = None
+        self._remote: list[Finding] = []
+
+    @property
+    def findings(self) -> list[Finding] | None:
+        return None if self._local is None else [*self._remote, *self._local]
+
+    async def check_now(self) -> None:
+        await asyncio.gather(self._check_local(), self._check_remote())
+
+    def report(self, problems: Sequence[Problem]) -> list[Finding]:
+        """The problems, and then what was found of everything that has none."""
+        directory, health = self._demand.repos.directory, self._demand.feeds.health
+        found = [
+            Finding("daemon", "ok", "It is running."),
+            *remote.clock(self._github.clock_skew),
+            *remote.installations(self._settings.current, directory),
+            *remote.budgets(directory, self._github.quotas, health.projections),
+            *(self.findings or ()),
+        ]
+        troubled = {problem.subject for problem in problems}
+        rest = [each for each in found if not each.is_fault and each.check not in troubled]
+        return [*map(Finding.of, problems), *rest]
+
+    async def run(self) -> None:
+        await asyncio.gather(self._keep_local_fresh(), self._keep_remote_fresh())
+
+    async def _keep_local_fresh(self) -> None:
+        checked, checked_at = None, -math.inf
+        while True:
+            inputs = self._inputs()
+            if inputs != checked or self._is_due(checked_at, self._local or ()):
+                checked, checked_at = inputs, self._clock.monotonic()
+                await self._check_local()
+            await self._clock.sleep(TICK)
+
+    async def _keep_remote_fresh(self) -> None:
+        checked_at = self._clock.monotonic() - INTERVAL + FAULT_INTERVAL  # the queue comes first
+        while True:
+            await self._clock.sleep(TICK)
+            if self._is_due(checked_at, self._remote):
+                checked_at = self._clock.monotonic()
+                await self._check_remote()
+
+    def _is_due(self, checked_at: float, findings: Sequence[Finding]) -> bool:
+        interval = FAULT_INTERVAL if any(each.is_fault for each in findings) else INTERVAL
+        return self._clock.monotonic() - checked_at >= interval
+
+    def _inputs(self) -> object:
+        snapshot = self._scaler.snapshot
+        return (
+            self._settings.current,
+            self._directory(),
+            snapshot.runner_groups,
+            {name: (host.problem, host.report.platform) for name, host in snapshot.hosts.items()},
+            {id: replace(p, read_at=0) for id, p in self._demand.repos.fork_policies.items()},
+        )
+
+    def _directory(self) -> RepoDirectory:
+        """Empty until it has been read, so that no pool is said to lack repos meanwhile."""
+        repos = self._demand.repos
+        return repos.directory if repos.complete or repos.coverage else RepoDirectory()
+
+    async def _check_local(self) -> None:
+        settings, policies = self._settings.current, dict(self._demand.repos.fork_policies)
+        snapshot = replace(self._scaler.snapshot, directory=self._directory())
+        of_pools = await asyncio.to_thread(
+            lambda: [
+                *pools.examine(settings, snapshot),
+                *forks.examine(settings, snapshot.directory, policies),
+            ]
+        )
+        self._local = [*of_pools, *await hosts.examine(settings, snapshot.hosts, alone=False)]
+
+    async def _check_remote(self) -> None:
+        if not self._github.configured:
+            return
+        since = self._started_at + (self._github.clock_skew or 0)
+        try:
+            async with asyncio.timeout(ANSWER_TIMEOUT):
+                app = await self._github.app()
+                hook = await webhook.examine(self._settings.current, self._github, app, since)
+            self._remote = [remote.accepted(app), hook]
+        except (GitHubError, TimeoutError) as error:  # if it lasts, it is a problem of its own
+            detail = f"GitHub could not be asked just now. {error}".strip()
+            self._remote = [Finding("github", "note", detail, "Look again in a moment.")]

@@ -1,0 +1,43 @@
+"""Sizes and estimates as people read them, the same on a page as in the terminal."""
+
+from collections.abc import Sequence
+
+from app.model.units import duration_text, size_text
+
+_SOURCES = {
+    "pool": "set by its pool",
+    "host": "set by its host",
+    "learned": "learned from earlier runs",
+    "share": "an equal share of the host",
+}
+
+
+def cpus_text(cpus: float) -> str:
+    figure = f"{round(cpus, 2):g}"
+    return f"{figure} {'CPU' if figure == '1' else 'CPUs'}"
+
+
+def eta_text(range_s: Sequence[float]) -> str:
+    """No finer than an estimate deserves."""
+    low, high = (_roughly(seconds) for seconds in range_s)
+    if range_s[1] < 60 or range_s[0] < 30:
+        return "within a minute" if range_s[1] < 60 else f"within {high}"
+    return f"in about {high}" if low == high else f"in {low} to {high}"
+
+
+def job_size_text(cpus: float | None, memory_bytes: int | None, source: str) -> str:
+    figures = [cpus and cpus_text(cpus), memory_bytes and size_text(memory_bytes)]
+    known = " and ".join(str(figure) for figure in figures if figure)
+    return f"{known}, {_SOURCES[source]}" if known else ""
+
+
+def usage_text(cpu_s: float | None, peak_memory_bytes: int | None) -> str:
+    figures = [] if cpu_s is None else [f"{duration_text(cpu_s)} of CPU time"]
+    if peak_memory_bytes is not None:
+        figures.append(f"{size_text(peak_memory_bytes)} of memory at its peak")
+    return ", and ".join(figures)
+
+
+def _roughly(seconds: float) -> str:
+    step = 60 if seconds < 3600 else 600
+    return duration_text(max(1, round(seconds / step)) * step)

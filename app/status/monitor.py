@@ -1,0 +1,143 @@
+"""Gathers the facts, and remembers since when each problem has been on the list."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from app.clock import Clock, Signal
+from app.demand import Demand
+from app.github.client import GitHub
+from app.planner.limits.gate import headroom
+from app.planner.result import Wait
+from app.scaler.scaler import Scaler
+from app.settings.live import LiveSettings
+from app.status.alerts.alerter import Alerter
+from app.status.deaths import Deaths
+from app.status.doctor.rounds import Rounds
+from app.status.problem import Problem
+from app.status.problems import problems
+from app.status.problems.daemon import breakdowns
+from app.status.queue import JobStates
+from app.status.situation import Situation
+from app.status.verdict import Verdict, verdict
+from app.store.database import Database, StoreError
+from app.store.settings import Facts
+
+log = logging.getLogger(__name__)
+
+INTERVAL = 2.0
+DEATHS_LAST = 3600.0
+START_UP = 60.0  # how long after a restart a problem may take to show again
+
+
+@dataclass(frozen=True)
+class Assessment:
+    situation: Situation
+    problems: list[Problem]
+    verdict: Verdict
+
+
+class Monitor:
+    def __init__(
+        self,
+        settings: LiveSettings,
+        database: Database,
+        demand: Demand,
+        github: GitHub,
+        scaler: Scaler,
+        alerts: Alerter,
+        holds: Callable[[], Mapping[int, Wait]],
+        stalled: Callable[[], list[str]],
+        clock: Clock,
+    ) -> None:
+        self.problems: list[Problem] = []  # as last assessed
+        self.changed = Signal()
+        self.doctor = Rounds(settings, demand, github, scaler, clock)
+        self.alerts = alerts
+        self._settings = settings
+        self._database = database
+        self._demand = demand
+        self._github = github
+        self._scaler = scaler
+        self._holds = holds
+        self._stalled = stalled
+        self._clock = clock
+        self._since: dict[str, float] = {}
+        self._since_before: dict[str, float] = {}  # as the previous daemon left them
+        self._deaths = Deaths()
+        for runner in scaler.snapshot.runners:
+            for event in runner.events:
+                self._deaths.follow(runner, event)
+        scaler.runners.listeners.append(self._deaths.follow)
+
+    def job_states(self) -> JobStates:
+        return JobStates(self._scaler.plan.waits, self._holds(), dict(self._deaths.by_job))
+
+    def breakdowns(self) -> list[Problem]:
+        return list(breakdowns(self._stalled(), self._database.error))
+
+    def assess(self) -> Assessment:
+        situation = self._gather()
+        found = [self._dated(problem, situation.now) for problem in problems(situation)]
+        before, self.problems = {problem.key: problem for problem in self.problems}, found
+        self._since = {problem.key: problem.since or situation.now for problem in found}
+        if before.keys() != self._since.keys():
+            self._log_changes(before)
+            self.changed.send()
+        return Assessment(situation, found, verdict(situation, found))
+
+    async def run(self) -> None:
+        facts, began = Facts(self._database), self._clock.monotonic()
+        with suppress(StoreError):
+            self._since_before = await facts.get("problems") or {}
+        saved = self._since_before
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self.doctor.run(), name="doctor")
+            await self.alerts.start(tasks, lambda: not self.breakdowns())
+            while True:
+                starting_up = self._clock.monotonic() - began < START_UP
+                self._since_before = self._since_before if starting_up else {}
+                await self.alerts.follow(self.assess().problems, starting_up)
+                if (since := self._since_before | self._since) != saved:
+                    with suppress(StoreError):
+                        await facts.put("problems", since)
+                        saved = since
+                await self._clock.sleep(INTERVAL)
+
+    def _dated(self, problem: Problem, now: float) -> Problem:
+        earlier = self._since_before.pop(problem.key, None) or self._since.get(problem.key)
+        return replace(problem, since=earlier or problem.since or now)
+
+    def _log_changes(self, before: Mapping[str, Problem]) -> None:
+        for problem in self.problems:
+            if problem.key not in before:
+                log.warning("problem %s: %s", problem.key, problem.summary)
+        for key in before.keys() - self._since.keys():
+            log.info("problem %s has cleared", key)
+
+    def _gather(self) -> Situation:
+        settings, demand, now = self._settings.current, self._demand, self._clock.now()
+        planned, repos = self._scaler.snapshot, demand.repos
+        self._deaths.forget_before(now - DEATHS_LAST)
+        for runner in planned.runners if self._deaths.in_a_row else ():
+            self._deaths.look_at(runner)
+        return Situation(
+            settings,
+            replace(planned, now=now, directory=repos.directory, coverage=repos.coverage),
+            queue=self.job_states().tally(demand.work.jobs.values()),
+            complete=repos.complete,
+            loads=headroom(planned, settings),
+            deaths=self._deaths.in_a_row,
+            supply_problems=self._scaler.problems,
+            has_app=self._github.configured,
+            feeds=demand.feeds.health,
+            github_errors=self._github.errors,
+            quotas=self._github.quotas,
+            stalled=self._stalled(),
+            database_error=self._database.error,
+            not_in_force=self._settings.not_in_force,
+            findings=self.doctor.findings,
+            alert_errors=self.alerts.errors,
+        )

@@ -1,0 +1,61 @@
+"""Problems of the daemon itself: its loops, its database, its settings and its alerts."""
+
+from collections.abc import Iterator, Sequence
+
+from app.model.health import ErrorKind, ErrorReport
+from app.status.problem import Problem, error, problem, severity, warning
+from app.status.situation import Situation
+
+_DATABASE = {
+    ErrorKind.DATABASE_FULL: (
+        "The database's disk is full.",
+        "Free some space there. The daemon notices by itself.",
+    ),
+    ErrorKind.DATABASE_DAMAGED: (
+        "The database is damaged.",
+        "Stop the daemon, and restore a backup. docs/operations.md has the steps.",
+    ),
+    ErrorKind.DATABASE: (
+        "The database cannot be used.",
+        "Check the file's disk and permissions. The daemon notices a repair by itself.",
+    ),
+}
+
+
+def breakdowns(stalled: Sequence[str], database: ErrorReport | None) -> Iterator[Problem]:
+    """What keeps the daemon from working at all. These fail `/healthz`."""
+    if database:
+        headline, step = _DATABASE[database.kind]
+        summary = f"{headline} {database.sentence}"
+        yield error("database", "failing", summary, step, "/doctor", since=database.since)
+    if stalled:
+        summary = f"Stablehand is stuck: no progress in {', '.join(stalled)}."
+        step = "Read the log, then restart it. Running jobs are spared."
+        yield error("daemon", "stalled", summary, step, "/doctor")
+
+
+def problems(situation: Situation) -> Iterator[Problem]:
+    for each in situation.not_in_force:
+        level = severity(each.is_error)
+        yield problem(level, "settings", each.key, each.summary, each.next_step, "/settings")
+    yield from _unfinished_set_up(situation)
+    for receiver, report in situation.alert_errors.items():
+        step = "Check that it is up, and its address under [alerts]. It is retried by itself."
+        yield warning("alerts", receiver, report.sentence, step, "/doctor", since=report.since)
+
+
+def _unfinished_set_up(situation: Situation) -> Iterator[Problem]:
+    settings = situation.settings
+    if not situation.has_app:
+        summary = "Stablehand is not connected to GitHub."
+        step = "Run `stablehand open`, and create its App."
+        yield error("credentials", "none", summary, step, "/setup")
+    if not settings.pools and not situation.snapshot.runners:
+        summary = "There is no pool, so no runner can start."
+        step = "Add a host and a pool to the config file."
+        yield warning("pools", "none", summary, step, "/settings")
+    if settings.pools and settings.autoscale != "live":
+        mode = "This is a dry run" if settings.autoscale == "dry-run" else "Autoscaling is off"
+        summary = f"{mode}, so no runner will start."
+        step = "Run `stablehand settings set autoscale live` when you are ready."
+        yield warning("pools", "not-live", summary, step, "/settings#autoscale")

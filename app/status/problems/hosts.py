@@ -1,0 +1,104 @@
+"""Problems of hosts, and what the doctor found."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from zlib import crc32
+
+from app.model.host import HostState
+from app.model.units import counted
+from app.planner.result import Cause
+from app.status.doctor.hosts import fix_for
+from app.status.hosts import condition
+from app.status.problem import Problem, as_sentence, error, problem, severity, warning
+from app.status.situation import Situation
+from app.status.wording import describe, next_step
+
+PAGE = "/runners"
+NAMED = 3  # folders in one summary
+
+_OUT_OF_SPACE = ("disk", "engine-full")  # these do not pass when a job ends
+
+
+def problems(situation: Situation, can_register: bool) -> Iterator[Problem]:
+    yield from _hosts(situation)
+    yield from _drained_pools(situation)
+    if can_register:
+        yield from _unfetched(situation)
+    yield from _unadopted(situation)
+    yield from _doctors_findings(situation)
+
+
+def _hosts(situation: Situation) -> Iterator[Problem]:
+    for name, load in situation.loads.items():
+        state, subject = situation.snapshot.hosts.get(name) or HostState(), f"host {name}"
+        word, detail = condition(state, load)
+        lasting = [each for each in load.shortages if each.code in _OUT_OF_SPACE]
+        shortages = load.shortages if word == "blocked" else lasting
+        if word == "down":
+            found = (f for f in situation.findings or () if f.check == subject)
+            fixes = [finding.fix for finding in found if finding.level == "problem"]
+            step = fixes[0] if fixes else fix_for(name, situation.settings.hosts[name])
+            summary = f"Host {name} is down. {_opening(detail or '')}"
+            yield error(subject, "down", summary, step, PAGE)
+        elif word in ("blocked", "full") and shortages and _is_used(situation, name):
+            summary = (
+                f"Host {name} can start no runner. {_opening('; '.join(map(describe, shortages)))}"
+            )
+            yield problem(
+                severity(lasting), subject, "blocked", summary, next_step(shortages[0]), PAGE
+            )
+        for notice in state.report.notices:
+            topic = f"notice:{crc32(notice.key.encode(errors='replace')):08x}"
+            summary = f"Host {name}: {notice.summary}"
+            yield warning(subject, topic, summary, notice.next_step, PAGE)
+
+
+def _is_used(situation: Situation, host: str) -> bool:
+    settings = situation.settings
+    return any(host in settings.hosts_of(pool) for pool in settings.pools.values())
+
+
+def _drained_pools(situation: Situation) -> Iterator[Problem]:
+    settings = situation.settings
+    drained = {name for name, host in situation.snapshot.hosts.items() if host.drained}
+    stranded = defaultdict(list)
+    for name, pool in settings.pools.items():
+        if drained.issuperset(hosts := settings.hosts_of(pool)):
+            stranded[hosts[0]].append(name)
+    level = severity(Cause.HOST_DOWN in situation.queue.causes)
+    for host, pools in stranded.items():
+        summary = f"Host {host} is drained. No other can start a runner for {', '.join(pools)}."
+        step = f"Run `stablehand hosts resume {host}`."
+        yield problem(level, f"host {host}", "drained", summary, step, PAGE)
+
+
+def _unfetched(situation: Situation) -> Iterator[Problem]:
+    for reason in situation.supply_problems:
+        if reason.code == "not-fetched":
+            host = reason.values["host"]
+            has_none = situation.snapshot.hosts.get(host, HostState()).report.preparing
+            summary = f"The runner for host {host} was not fetched. {reason.values['error']}"
+            step = "It is retried by itself. Check the network, and the host's image if it has one."
+            level = severity(has_none)
+            yield problem(level, f"host {host}", "package", summary, step, PAGE)
+
+
+def _unadopted(situation: Situation) -> Iterator[Problem]:
+    reasons = [each for each in situation.supply_problems if each.code != "not-fetched"]
+    if reasons:
+        summary = f"{counted(len(reasons), 'runner folder')} cannot be adopted."
+        summary += "".join(f" {as_sentence(describe(each))}" for each in reasons[:NAMED])
+        step = "Correct `runner_dirs`, let the daemon read the folder, or install the App there."
+        yield warning("runners", "unadopted", summary, step, PAGE)
+
+
+def _doctors_findings(situation: Situation) -> Iterator[Problem]:
+    down = {f"host {name}" for name, host in situation.snapshot.hosts.items() if host.problem}
+    for finding in situation.findings or ():
+        if finding.is_fault and finding.check not in ("webhook", *down):
+            yield finding.as_problem("/doctor")
+
+
+def _opening(clause: str) -> str:
+    """A clause from a backend may start with a name or a path, which must keep its case."""
+    return as_sentence(clause if clause[:1].isupper() else f"The cause: {clause}")

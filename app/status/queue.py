@@ -1,0 +1,75 @@
+"""Which unfinished jobs wait, run, or have lost their runner. Every page counts them here."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from app.model.job import Job, Status
+from app.model.merge import UNSTARTED
+from app.model.reason import because
+from app.planner.result import Cause, Wait
+from app.status.deaths import Death
+
+Standing = Literal["waiting", "running", "lost", "finished"]
+
+_UNPLANNED = Wait(Cause.UNKNOWN, because("not-planned"))
+
+
+@dataclass(slots=True)
+class Waiting:
+    """The jobs that wait for one cause."""
+
+    jobs: int
+    oldest: Job
+    why: Wait  # of the oldest
+
+
+@dataclass(frozen=True, slots=True)
+class Tally:
+    causes: Mapping[Cause, Waiting] = field(default_factory=dict)
+    running: int = 0
+    lost: int = 0
+
+    @property
+    def waiting(self) -> int:
+        return sum(group.jobs for group in self.causes.values())
+
+
+@dataclass(frozen=True, slots=True)
+class JobStates:
+    """GitHub calls a job in progress also while a hook holds it, and after its runner has died."""
+
+    waits: Mapping[int, Wait]  # by job id, like the next two
+    holds: Mapping[int, Wait]
+    deaths: Mapping[int, Death]
+
+    def wait_of(self, job: Job) -> Wait | None:
+        if job.status in UNSTARTED:
+            return self.waits.get(job.id, _UNPLANNED)
+        return self.holds.get(job.id) if job.status is Status.IN_PROGRESS else None
+
+    def death_of(self, job: Job) -> Death | None:
+        """GitHub may since have given the job to another runner."""
+        death = self.deaths.get(job.id)
+        return death if death and death.runner == job.runner_name else None
+
+    def standing_of(self, job: Job) -> Standing:
+        if job.status is Status.COMPLETED:
+            return "finished"
+        return "waiting" if self.wait_of(job) else "lost" if self.death_of(job) else "running"
+
+    def tally(self, jobs: Iterable[Job]) -> Tally:
+        found: dict[Cause, Waiting] = {}
+        running = lost = 0
+        for job in jobs:
+            if why := self.wait_of(job):
+                group = found.get(why.cause) or Waiting(0, job, why)
+                group.jobs += 1
+                if job.queued_at < group.oldest.queued_at:
+                    group.oldest, group.why = job, why
+                found[why.cause] = group
+            elif self.death_of(job):
+                lost += 1
+            else:
+                running += 1
+        return Tally({cause: found[cause] for cause in Cause if cause in found}, running, lost)

@@ -1,0 +1,39 @@
+"""Every problem and every check, with buttons that try a launch and the alerts."""
+
+from aiohttp import web
+
+from app.status.doctor.finding import summary
+from app.web.inputs import form_of, parsed
+from app.web.render import page, redirect
+from app.web.services import SERVICES
+from app.web.views import doctor
+
+routes = web.RouteTableDef()
+
+
+@routes.get("/doctor")
+async def examine(request: web.Request) -> web.Response:
+    services = request.app[SERVICES]
+    problems, findings = await doctor.examine(services)
+    return page(
+        request,
+        "doctor.html",
+        problems=problems,
+        findings=findings,
+        summary=summary(findings),
+        alerts=services.settings.current.alerts,
+    )
+
+
+@routes.post("/doctor/launch")
+async def try_launch(request: web.Request) -> web.Response:
+    pool = parsed(await form_of(request), doctor.TrialLaunch).pool
+    finding = await doctor.try_launch(request.app[SERVICES], pool)
+    return redirect(request, "/", finding.detail, ok=not finding.is_fault)
+
+
+@routes.post("/alerts/test")
+async def test_alerts(request: web.Request) -> web.Response:
+    trials = await doctor.test_alerts(request.app[SERVICES])
+    message = " ".join(trial.outcome for trial in trials)
+    return redirect(request, "/doctor", message, ok=all(trial.sent for trial in trials))
