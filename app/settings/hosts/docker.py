@@ -52,8 +52,8 @@ class DockerHost(BaseHost):
         return self.url.startswith("unix://")
 
     @property
-    def runner_limit(self) -> int:
-        return min(self.max_runners, len(self.gpus)) if self.gpus else self.max_runners
+    def gpu_count(self) -> int:
+        return len(self.gpus)
 
     @property
     def address(self) -> object:
