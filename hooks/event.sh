@@ -82,7 +82,7 @@ event_facts() {
         if (event ~ /^pull_request/ || field["pull_request"] == "{")
             return origin_of("pull_request.head.repo")
         # A deployment names the run that made it, but need not say where that run came from.
-        if (event == "workflow_run" || "workflow_run.head_repository" in field)
+        if (event == "workflow_run" || ("workflow_run.head_repository" in field))
             return origin_of("workflow_run.head_repository")
         return "own"
     }

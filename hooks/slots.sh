@@ -1,42 +1,47 @@
 # shellcheck shell=sh
-# Admission control: first come, first served, and never more jobs than the limit.
+# Admission control: a job takes a slot, or is held until the machine has room for it.
 #
-# There is no lock for a crash to leave behind. This is Lamport's bakery, kept in the names of empty
-# files in slots/, each of which counts only while the process that it names is alive:
+# All state is in the names of empty files in slots/, and a file counts only while the process that
+# it names is alive. So there is no lock for a crash to leave behind.
 #
-#   door.0.PID.BIRTH                  a hook that is drawing its number
-#   line.NUMBER.PID.BIRTH             a hook that waits
-#   slot.SINCE.PID.BIRTH.KIND.HOOK    a job that runs; PID is its owner
+#   line.PLACE.PID.BIRTH.SINCE.CPUS.MEMORY.PRIORITY   a hook that waits
+#   slot.SINCE.PID.BIRTH.KIND.HOOK.CPUS.MEMORY        a job that runs; PID is its owner
+#   expired.SINCE...                                  the same, once it no longer counts
 #
-# A hook makes its next file before it removes the last, and the others look in that same order,
-# so nobody is overlooked. Jobs can write there too: no file is opened, and no name is trusted.
+# A hook makes its slot and then checks again that there is room. Of two that do so together, at
+# least one sees the other and steps back. Jobs can write there too: no name is trusted.
 
 # shellcheck source=hooks/common.sh
 . "${here:?}/common.sh"
+# shellcheck source=hooks/job.sh
+. "$here/job.sh"
+# shellcheck source=hooks/queue.sh
+. "$here/queue.sh"
 
 folder=${STABLEHAND_ADMISSION_DIR-}
-running=0 ahead=0 held=''
+ticket='' slot='' dead='' question='' reason='' told=''
 
 admit() {
     read_limits || return 0
-    prepare || return
+    prepare && claim=$(size_and_priority "$folder") || return
     arrived=$now
+    trap 'rm -f "$ticket"' EXIT
+    join_line || return
     if [ "$mode" = enforce ]; then
-        trap 'rm -f "$door" "${ticket-}"' EXIT
-        join_line && wait_for_turn
+        wait_for_turn
     else
-        count_running
-        if has_room; then take_slot admitted; else take_slot would_hold; fi
+        look && make_slot || return
+        if may_start; then start admitted; else start would_hold; fi
     fi
 }
 
 release() {
     read_limits || return 0
     prepare || return
-    for entry in slot.*."$owner.$owner_birth".*; do
+    for entry in slot.*."$owner.$owner_birth".* expired.*."$owner.$owner_birth".*; do
         parse "$entry" || continue
         # Recorded first, so that the log never shows the next job starting before this one ends.
-        record released "$entry" "$owner_kind" 0 $((now - number)) "$job"
+        record released "slot.${entry#*.}" "$owner_kind" 0 $((now - number)) "$job"
         rm -f "$entry"
         return
     done
@@ -45,11 +50,23 @@ release() {
 # Fails while admission control is off.
 read_limits() {
     mode=off
-    [ -n "$folder" ] && [ -f "$folder/limits" ] &&
-        IFS=' =' read -r _ mode _ limit _ max_wait _ slot_ttl <"$folder/limits" &&
-        { [ "$mode" = enforce ] || [ "$mode" = observe ]; } &&
+    [ -n "$folder" ] && [ -f "$folder/limits" ] || return
+    {
+        IFS=' =' read -r _ mode _ limit _ max_wait _ slot_ttl
+        IFS=' =' read -r _ is_hard _ ceiling _ overtake_limit _ top_priority
+    } <"$folder/limits"
+    { [ "$mode" = enforce ] || [ "$mode" = observe ]; } &&
         is_number "$limit" && is_number "$max_wait" && is_number "$slot_ttl"
 }
+
+# What only the daemon knows. Its count of jobs that cannot take slots lapses if it dies.
+read_machine() {
+    total_cpus=0 total_memory=0 expiry=
+    [ ! -f "$folder/sizes" ] || IFS=' =' read -r _ total_cpus _ total_memory <"$folder/sizes"
+    [ ! -f "$folder/outside" ] ||
+        IFS=' =' read -r _ outside_jobs _ outside_cpus _ outside_memory _ expiry <"$folder/outside"
+    is_number "$expiry" && [ "$now" -le "$expiry" ] || outside_jobs=0 outside_cpus=0 outside_memory=0
+} 2>/dev/null
 
 prepare() {
     use_system_tools
@@ -63,29 +80,29 @@ prepare() {
 }
 
 join_line() {
-    inspect $$ || return
-    door=door.0.$$.$birth
-    true >"$door" || return
     place=1
     for entry in line.*; do
         parse "$entry" && [ "$number" -ge "$place" ] && place=$((number + 1))
     done
-    ticket=line.$place.${door#door.0.}
-    true >"$ticket" && rm -f "$door"
+    inspect $$ && ticket=line.$place.$$.$birth.$arrived.$claim && true >"$ticket"
 }
 
 wait_for_turn() {
-    until is_our_turn; do
-        # One look can catch a neighbour between two files, and count it twice.
-        if [ -z "${looked-}" ]; then looked=yes && nap 0.05 && continue; fi
-        [ -n "$held" ] || announce_hold
-        nap "0.$((ahead < 7 ? ahead + 2 : 9))" || return
+    while look || return; do
+        if may_start; then
+            make_slot && look || return
+            may_start && break
+            rm -f "$slot"
+        fi
+        explain_hold
+        if [ -n "$told" ]; then nap "0.$((ahead < 7 ? ahead + 2 : 9))"; else nap 0.05; fi || return
         before=$now
         now=$(date +%s) || return
         if ! read_limits; then
             return 0
         elif [ "$mode" = observe ]; then
-            break
+            make_slot && start admitted
+            return
         elif ! kill -0 $$ 2>/dev/null || ! is_alive "$owner" "$owner_birth"; then
             leave_line abandoned
             return
@@ -93,78 +110,95 @@ wait_for_turn() {
             leave_line cancelled
             return
         elif [ $((now - arrived)) -gt "$max_wait" ]; then
-            count_running
-            take_slot timed_out
+            make_slot && start timed_out
             return
         fi
     done
-    take_slot admitted
+    start admitted
 }
 
 # A newcomer need not queue if there is room for all before it too. Held jobs go one by one.
-is_our_turn() {
-    count_ahead
-    [ -z "$held" ] || [ "$ahead" -eq 0 ] || return
-    count_running
-    has_room
+may_start() {
+    [ "$verdict" = start ] || { [ "$verdict" = next ] && [ -z "$told" ]; }
 }
 
-has_room() {
-    [ $((running + ahead)) -lt "$limit" ]
-}
-
-# One live hook ahead is reason enough to wait, so the rest are not examined.
-count_ahead() {
-    ahead=0
-    for entry in door.* line.*; do
-        parse "$entry" || continue
-        [ "$number" -lt "$place" ] || { [ "$number" -eq "$place" ] && [ "$pid" -lt $$ ]; } ||
-            continue
-        if [ "$ahead" -gt 0 ] || is_alive "$pid" "$born"; then
-            ahead=$((ahead + 1))
-        else
-            rm -f "$entry" 2>/dev/null
-        fi
-    done
-}
-
-count_running() {
-    running=$(jobs_outside)
-    for entry in slot.*; do
-        parse "$entry" || continue
-        if ! is_alive "$pid" "$born"; then
-            reclaim reaped
-        elif [ $((now - number)) -gt "$slot_ttl" ]; then
-            reclaim expired
-        else
-            running=$((running + 1))
-        fi
-    done
-}
-
-# Jobs in containers cannot take slots. The daemon counts them, and its word lapses if it dies.
-jobs_outside() {
-    if [ -f "$folder/outside" ] && IFS=' =' read -r _ count _ expiry <"$folder/outside" &&
-        is_number "$count" && is_number "$expiry" && [ "$now" -le "$expiry" ]; then
-        echo "$count"
-    else
-        echo 0
+# Sets `verdict`, `running`, `ahead`, `needs` and `free`.
+# shellcheck disable=SC2086 # split into words on purpose
+look() {
+    read_machine
+    list_entries
+    set -- -v "limit=$limit" -v "is_hard=$is_hard" -v "ceiling=$ceiling" \
+        -v "overtake_limit=$overtake_limit" -v "top_priority=$top_priority" \
+        -v "total_cpus=$total_cpus" -v "total_memory=$total_memory" -v "outside_jobs=$outside_jobs" \
+        -v "outside_cpus=$outside_cpus" -v "outside_memory=$outside_memory"
+    # Most looks find nothing new, and then start no program.
+    if [ "$question" != "$((now / 3)) $* $entries" ]; then
+        question="$((now / 3)) $* $entries"
+        answer=$(decide "$ticket" "$entries" -v "now=$now" "$@") || return
     fi
+    set -- $answer
+    verdict=$1 running=$2 ahead=$3 needs=$4 free=$5
+    shift 5
+    # Only waiters that are in the way are examined: without /proc, each costs a process.
+    for entry; do
+        parse "$entry" && is_alive "$pid" "$born" && continue
+        rm -f "$entry" 2>/dev/null
+        dead="$dead $entry "
+        look
+        return
+    done
 }
 
-announce_hold() {
-    held=yes
-    record held "$ticket" "$owner_kind" 0 0 "$job"
-    echo "Stablehand is holding this job: this machine runs $limit at once, with $running running" \
-        "and $ahead ahead in line. It starts when a slot is free, or after ${max_wait}s."
+# A hook makes its slot before it leaves the line, so in this order nobody is overlooked.
+list_entries() {
+    entries=
+    for entry in line.*; do
+        case $dead in *" $entry "*) continue ;; esac
+        parse "$entry" && entries="$entries $entry"
+    done
+    for entry in slot.*; do
+        if [ "$entry" = "$slot" ] || ! parse "$entry"; then
+            continue
+        elif ! is_alive "$pid" "$born"; then
+            rm "$entry" && record_end reaped
+        elif [ $((now - number)) -gt "$slot_ttl" ]; then
+            mv -f "$entry" "expired.${entry#slot.}" && record_end expired
+        else
+            entries="$entries $entry"
+        fi
+    done
+    for entry in expired.*; do
+        parse "$entry" && ! is_alive "$pid" "$born" && rm -f "$entry"
+    done
+} 2>/dev/null
+
+# Tells each new reason, once two looks agree: one can catch a neighbour between its two files.
+explain_hold() {
+    last_reason=$reason
+    case $verdict in
+    jobs) reason="this machine runs $needs at once, with $free running" ;;
+    memory) reason="it needs $(thousandths "$needs") GB, and $(thousandths "$free") GB is free" ;;
+    cpus) reason="it needs $(thousandths "$needs") CPUs, and $(thousandths "$free") are free" ;;
+    *) reason="the free room goes to jobs before it" ;;
+    esac
+    reason="$reason; $ahead ahead in line"
+    [ "$reason" = "$last_reason" ] && [ "$reason" != "$told" ] || return 0
+    [ -n "$told" ] || record held "$ticket" "$owner_kind" 0 0 "$job"
+    told=$reason
+    echo "Stablehand is holding this job: $reason." \
+        "It starts when there is room, or in $((arrived + max_wait - now))s."
+}
+
+thousandths() {
+    printf %d.%d $((($1 + 50) / 1000)) $((($1 + 50) % 1000 / 100))
 }
 
 # The runner does not signal a hook when its job is cancelled, but the worker's own log tells.
 is_cancelled() {
     [ "$owner_kind" = worker ] || return
-    for diary in "${worker_path%/*}"/../_diag/Worker_*.log; do :; done
-    [ -f "$diary" ] &&
-        grep -qs '^\[[^]]* INFO Worker] Cancellation/Shutdown message received' "$diary"
+    for worker_log in "${worker_path%/*}"/../_diag/Worker_*.log; do :; done
+    [ -f "$worker_log" ] &&
+        grep -qs '^\[[^]]* INFO Worker] Cancellation/Shutdown message received' "$worker_log"
 }
 
 leave_line() {
@@ -172,20 +206,25 @@ leave_line() {
     [ "$1" = abandoned ] || echo "Stablehand: the job was cancelled while it was held."
 }
 
-take_slot() {
-    slot=slot.$now.$owner.$owner_birth.$owner_kind.$$
-    true >"$slot" || return
-    record "$1" "$slot" "$owner_kind" $((now - arrived)) 0 "$job"
-    case $1:$held in
-    would_hold:*) echo "Stablehand would hold this job: $running running, of $limit at most." ;;
-    timed_out:*) echo "Stablehand: no slot came free in ${max_wait}s, so the job starts anyway." ;;
-    *:yes) echo "Stablehand: the job starts after being held for $((now - arrived))s." ;;
+make_slot() {
+    slot=slot.$now.$owner.$owner_birth.$owner_kind.$$.${claim%.*}
+    true >"$slot"
+}
+
+# start DECISION
+start() {
+    waited=0
+    [ -z "$told" ] || waited=$((now - arrived))
+    record "$1" "$slot" "$owner_kind" "$waited" 0 "$job"
+    case $1:$told in
+    would_hold:*) echo "Stablehand would hold this job: it has no room beside $running running." ;;
+    timed_out:*) echo "Stablehand: no room came free in ${max_wait}s, so the job starts anyway." ;;
+    *:?*) echo "Stablehand: the job starts after being held for ${waited}s." ;;
     esac
 }
 
-# Frees the slot that was parsed last. Of several hooks that try, one succeeds and records it.
-reclaim() {
-    rm "$entry" 2>/dev/null || return
+# For another job's slot, the one parsed last. Of several hooks, only the one that moved it gets here.
+record_end() {
     case $entry in *.worker.*) kind=worker ;; *) kind=fallback ;; esac
     record "$1" "$entry" "$kind" 0 $((now - number)) ''
 }
@@ -196,23 +235,6 @@ record() {
     printf '{"at":%s,"decision":"%s","entry":"%s","owner_kind":"%s","waited_s":%s,"ran_s":%s%s}\n' \
         "$now" "$1" "$2" "$3" $(($4 > 0 ? $4 : 0)) $(($5 > 0 ? $5 : 0)) "$6" \
         2>/dev/null >>../admission.ndjson || true
-}
-
-# The job's names, as further members of a JSON object.
-describe_job() {
-    awk '
-    function member(name, variable,    text) {
-        text = substr(ENVIRON[variable], 1, 140)
-        gsub(/[\001-\037\177]/, " ", text)
-        gsub(/["\\]/, "_", text)
-        printf ",\"%s\":\"%s\"", name, text
-    }
-    BEGIN {
-        member("runner", "RUNNER_NAME")
-        member("repo", "GITHUB_REPOSITORY")
-        member("run_id", "GITHUB_RUN_ID")
-        member("job", "GITHUB_JOB")
-    }'
 }
 
 # Sets `number`, `pid` and `born` from a name in slots/, or fails if no hook would have made it.

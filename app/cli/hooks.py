@@ -21,7 +21,8 @@ from app.cli.common import (
 )
 
 if TYPE_CHECKING:
-    from app.job_hooks.folder import AdmissionLimits, Folder
+    from app.job_hooks.folder import Folder
+    from app.job_hooks.policy import AdmissionLimits
     from app.settings import Settings
 
 commands = typer.Typer(
@@ -131,6 +132,7 @@ def _apply(change: Callable[[Path], str], runners: list[Path]) -> None:
 def _publish(ctx: typer.Context, settings: "Settings") -> "Folder":
     from app.job_hooks.files import AdmissionError
     from app.job_hooks.folder import NO_FOLDER, Folder
+    from app.job_hooks.policy import settings_files
 
     shared = Folder.of(settings)
     if shared is None:
@@ -139,7 +141,8 @@ def _publish(ctx: typer.Context, settings: "Settings") -> "Folder":
     if not (shared.limits() and _daemon_answers(ctx)):
         try:
             with _as_owner_of(settings.state_dir):
-                shared.publish(_with_stored(ctx, settings))
+                settings = _with_stored(ctx, settings)
+                shared.publish(settings_files(settings), settings.admission.mode != "off")
         except AdmissionError as error:
             raise Failure(str(error)) from None
     return shared
@@ -186,8 +189,9 @@ def _describe(limits: "AdmissionLimits | None") -> str:
         return "The hooks have no limits to read yet, so they would hold no job."
     if limits.mode == "off":
         return "Admission control is off. Set `admission.mode` to observe or enforce to use it."
-    jobs = counted(limits.limit, "job")
+    jobs = counted(limits.most_jobs or limits.limit, "job")
+    jobs += " at once" if limits.most_jobs else " at once, or as many as fit by size"
     if limits.mode == "observe":
-        return f"Admission control observes: it logs what a limit of {jobs} at once would hold."
+        return f"Admission control only observes. Its limit would be {jobs}."
     wait = duration_text(limits.max_wait)
-    return f"Admission control enforces {jobs} at once, and holds a job for {wait} at most."
+    return f"Admission control enforces {jobs}, and holds a job for {wait} at most."

@@ -3,48 +3,26 @@ else, and even that only while admission control is on."""
 
 import contextlib
 import os
-import re
 import stat
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
 
+import psutil
+
 import hooks
 from app.job_hooks.files import AdmissionError, read_regular, replace_file
+from app.job_hooks.policy import AdmissionLimits
+from app.job_hooks.queue import SlotFile
 from app.settings import Settings
 
 LOG_NAME = "admission.ndjson"
 NO_FOLDER = "The hooks have no folder: set `admission.dir`, or add a process host."
-_ENTRY = re.compile(r"(line|slot)\.([0-9]{1,15})\.([1-9][0-9]{0,8})\.[A-Za-z0-9.:-]+")
-
-
-@dataclass(frozen=True, slots=True)
-class SlotFile:
-    """A file in `slots/`, as hooks/slots.sh names them."""
-
-    name: str
-    has_slot: bool
-    number: int  # its place in line, or when it got its slot
-    pid: int
-
-
-@dataclass(frozen=True, slots=True)
-class AdmissionLimits:
-    """In the order in which hooks/slots.sh reads them."""
-
-    mode: str
-    limit: int
-    max_wait: int
-    slot_ttl: int
-
-    @classmethod
-    def of(cls, settings: Settings) -> Self:
-        admission = settings.admission
-        limit = admission.max_concurrent or settings.local_ceiling
-        return cls(admission.mode, limit, round(admission.max_wait), round(admission.slot_ttl))
 
 
 class Folder:
+    """Its methods take and return plain values, so the caller need not be on this machine."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.scripts = path / "hooks"
@@ -58,16 +36,12 @@ class Folder:
     def limits(self) -> AdmissionLimits | None:
         """What the hooks see, if anything."""
         try:
-            words = read_regular(self.path / "limits").decode().split()
-            mode, limit, max_wait, slot_ttl = (word.partition("=")[2] for word in words)
-            return AdmissionLimits(mode, int(limit), int(max_wait), int(slot_ttl))
+            return AdmissionLimits.parse(read_regular(self.path / "limits").decode())
         except (OSError, ValueError):
             return None
 
-    def publish(self, settings: Settings) -> None:
-        """Bring the scripts and the limits up to date. What is already right is not rewritten."""
-        limits = AdmissionLimits.of(settings)
-        is_on = limits.mode != "off"
+    def publish(self, files: Mapping[str, str], is_on: bool) -> None:
+        """Bring the scripts and `files` up to date. What is already right is not rewritten."""
         # The folder may be one that the user made, so its mode changes no more than it must.
         _set_mode(self.path, (_own_directory(self.path) | 0o011) & ~0o022)
         _own_directory(self.scripts)
@@ -77,22 +51,19 @@ class Folder:
         # Not sticky, since any user's hook must be able to reap any other's slot.
         _set_mode(self.slots, 0o777 if is_on else 0o755)
         self._keep_log(0o622 if is_on else 0o600)
-        line = " ".join(f"{key}={value}" for key, value in asdict(limits).items())
-        _keep(self.path / "limits", f"{line}\n".encode())
+        for name, text in files.items():
+            _keep(self.path / name, text.encode(errors="replace"))
         if not is_on:
             self._clear_slots()
 
-    def publish_outside_jobs(self, count: int, expiry: float) -> None:
-        if count:
-            _keep(self.path / "outside", f"jobs={count} until={expiry:.0f}\n".encode())
-        else:
-            (self.path / "outside").unlink(missing_ok=True)
-
     def entries(self) -> list[SlotFile]:
-        """In order of arrival. Only names are read, so it does not matter what the files are."""
-        matches = filter(None, (_ENTRY.fullmatch(path.name) for path in self.slots.glob("*")))
-        found = [SlotFile(m[0], m[1] == "slot", int(m[2]), int(m[3])) for m in matches]
-        return sorted(found, key=lambda entry: (entry.number, entry.pid))
+        """Only names are read, so it does not matter what the files are."""
+        found = filter(None, (SlotFile.parse(path.name) for path in self.slots.glob("*")))
+        return sorted(found, key=lambda entry: (entry.place, entry.since, entry.pid))
+
+    def live_entries(self) -> list[SlotFile]:
+        """A dead job's file stays until a hook comes across it."""
+        return list(filter(_is_alive, self.entries()))
 
     def rotate_log(self) -> None:
         """There is a log at every moment, since the hooks could not make one."""
@@ -112,6 +83,16 @@ class Folder:
         for entry in self.entries():
             with contextlib.suppress(OSError):
                 (self.slots / entry.name).unlink()
+
+
+def _is_alive(entry: SlotFile) -> bool:
+    try:
+        process = psutil.Process(entry.pid)
+        # The name is in whole seconds, and so is the boot time that start times are counted from.
+        is_reused = bool(entry.since) and process.create_time() > entry.since + 3
+        return process.status() != psutil.STATUS_ZOMBIE and not is_reused
+    except psutil.Error:
+        return psutil.pid_exists(entry.pid)
 
 
 def _own_directory(path: Path) -> int:

@@ -1,9 +1,57 @@
-"""Jobs that share this machine's limit, but cannot take the job hooks' slots."""
+"""What uses this machine beyond the job hooks' slots: containers, and jobs over their size."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
+from app.job_hooks.policy import AdmissionLimits, Amounts
+from app.model.instance import Activity
 from app.model.runner import Runner, State
+from app.planner.result import Plan
+from app.planner.snapshot import Snapshot
 from app.settings import Settings
+
+_STEP = 100  # megabytes; memory in use never stays the same, and each change is a write
+
+
+class OutsideUse(NamedTuple):
+    jobs: int = 0
+    millicpus: int = 0
+    megabytes: int = 0
+
+    def text(self, expiry: float) -> str:
+        return (
+            f"jobs={self.jobs} cpus={self.millicpus} memory={self.megabytes} until={expiry:.0f}\n"
+        )
+
+
+def machine_total(plan: Plan, settings: Settings) -> Amounts | None:
+    """None until a host on this machine has been measured."""
+    loads = (plan.hosts.get(name) for name, host in settings.hosts.items() if host.is_local)
+    measured = (
+        Amounts.of(load.total_cpus, load.total_memory_bytes)
+        for load in loads
+        if load and load.total_cpus and load.total_memory_bytes
+    )
+    return max(measured, default=None)
+
+
+def outside_use(plan: Plan, snapshot: Snapshot, settings: Settings) -> OutsideUse:
+    total, limit = machine_total(plan, settings) or Amounts(), AdmissionLimits.of(settings).limit
+    share = Amounts(total.millicpus // limit, total.megabytes // limit)
+    jobs = millicpus = megabytes = 0
+    for runner in snapshot.runners:
+        host = settings.hosts.get(runner.host)
+        if runner.state is not State.BUSY or host is None or not host.is_local:
+            continue
+        known = plan.sizes.get(runner.job_id or 0)
+        size = Amounts.of(known.cpus, known.memory_bytes) if known else share
+        in_use = Amounts.of(0, snapshot.activity.get(runner.key, Activity()).memory_bytes or 0)
+        megabytes += max(0, in_use.megabytes - size.megabytes) // _STEP * _STEP
+        if not host.runs_job_hooks:
+            jobs += 1
+            megabytes += size.megabytes
+            millicpus += 0 if size.millicpus < share.millicpus / 2 else size.millicpus
+    return OutsideUse(jobs, millicpus, megabytes)
 
 
 def outside_jobs(runners: Iterable[Runner], settings: Settings) -> int:

@@ -16,26 +16,31 @@ class HookCount:
 
 
 @dataclass(frozen=True, slots=True)
-class Occupant:
+class HookedJob:
     """A job that is held, or that has a slot."""
 
     since: float
     runner: str
     repo: str
     run_id: str
-    job: str
+    job: str  # its key in the workflow file
+    job_id: int | None  # once GitHub has said which job it is
+    name: str | None
+    reason: str | None = None  # why it is held now
+    expired: bool = False  # it still runs, but no longer counts
 
 
 @dataclass(frozen=True, slots=True)
 class AdmissionReport:
     mode: str
     limit: int
+    by_size: bool  # more jobs than `limit` may run, if they fit
     hooks: HookCount
-    waiting: list[Occupant]  # next in line first
-    running: list[Occupant]
+    waiting: list[HookedJob]  # next in line first
+    running: list[HookedJob]
     outside_jobs: int  # in local containers: they count towards the limit, but take no slot
     problem: str | None
     # The rest covers the last 24 hours.
-    held_s: float
+    held_s: float  # holds that go on are included
     counts: dict[str, int]  # by decision
     decisions: list[HookDecision]  # the newest, first; `counts` has them all

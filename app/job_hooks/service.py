@@ -1,21 +1,27 @@
-"""Keeps the hooks' folder in step with the settings, and the table in step with their log."""
+"""Keeps the hooks' folder in step with the settings and the sizes, and follows what they do."""
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-import psutil
-
 from app.clock import Clock, Signal
-from app.job_hooks import tail
+from app.job_hooks import queue, tail
 from app.job_hooks.files import AdmissionError, explain
-from app.job_hooks.folder import NO_FOLDER, AdmissionLimits, Folder, SlotFile
-from app.job_hooks.report import AdmissionReport, HookCount, Occupant
+from app.job_hooks.folder import NO_FOLDER, Folder
+from app.job_hooks.matching import JobMatcher
+from app.job_hooks.outside import OutsideUse, machine_total, outside_use
+from app.job_hooks.policy import AdmissionLimits, Amounts, settings_files, sizes_file
+from app.job_hooks.report import AdmissionReport, HookCount, HookedJob
 from app.job_hooks.runners import count_hooks
-from app.settings import Settings
+from app.model.hold import Hold
+from app.model.reason import Reason
+from app.model.size import JobKind, Profile
+from app.planner.result import Plan
+from app.planner.snapshot import Snapshot
 from app.settings.live import LiveSettings
+from app.status.wording import describe
 from app.store.admission import AdmissionStore, HookDecision
 from app.store.database import Database, StoreError
 
@@ -23,7 +29,7 @@ log = logging.getLogger(__name__)
 
 TAIL_INTERVAL = 1.0
 UPKEEP_INTERVAL = 20.0
-OUTSIDE_JOBS_LIFE = 3 * UPKEEP_INTERVAL  # how long the hooks believe a daemon that has died
+OUTSIDE_LIFE = 3 * UPKEEP_INTERVAL  # how long the hooks believe a daemon that has died
 ROTATE_AT = 4 * 2**20
 REPORT_WINDOW = 86400
 REPORT_DECISIONS = 200
@@ -39,51 +45,69 @@ class AdmissionService:
     ) -> None:
         self.changed = Signal()
         self.progress_at = clock.monotonic()
+        self.holds: Mapping[int, Hold] = {}  # by job id
+        self.problem: str | None = None  # why the folder or the log cannot be kept
         self._store = AdmissionStore(database)
+        self._matcher = JobMatcher(database, clock)
         self._settings = settings
         self._clock = clock
         self._runner_folders = runner_folders
         self._cursors: dict[Path, tail.Cursor] = {}
-        self._outside_jobs = 0
+        self._outside = OutsideUse()
+        self._total: Amounts | None = None
+        self._profiles: Mapping[JobKind, Profile] = {}
+        self._is_published = False
         self._hooks = HookCount()
-        self._problem: str | None = None
         self._upkeep_at = clock.monotonic()
         self._wake = asyncio.Event()
         settings.changed.connect(self._bring_upkeep_forward)
 
+    def plan_made(self, plan: Plan, snapshot: Snapshot) -> None:
+        """Takes over what the planner knows of this machine and of jobs' sizes."""
+        settings, self._matcher.skew = self._settings.current, snapshot.clock_skew
+        if settings.admission.mode == "off":
+            return
+        total = machine_total(plan, settings) or self._total
+        news = (outside_use(plan, snapshot, settings), total, snapshot.profiles)
+        if news != (self._outside, self._total, self._profiles):
+            self._outside, self._total, self._profiles = news
+            self._is_published = False
+
     def set_outside_jobs(self, count: int) -> None:
-        """How many jobs run in containers on this machine, where they cannot take slots."""
-        if count != self._outside_jobs:
-            self._outside_jobs = count
-            self._bring_upkeep_forward()
+        self._outside, self._is_published = OutsideUse(count), False
 
     async def run(self) -> None:
         while True:
             self.progress_at = self._clock.monotonic()
-            if self.progress_at >= self._upkeep_at:
-                self._upkeep_at = self.progress_at + UPKEEP_INTERVAL
-                await self._attempt(self._publish, self._read_log, self._count_hooks)
-            elif self._problem is None:
-                await self._attempt(self._read_log)
             is_on = self._settings.current.admission.mode != "off"
+            follow = (self._read_log, self._find_holds, self._matcher.store_recent_holds)
+            if self.progress_at >= self._upkeep_at:
+                self._upkeep_at, self._is_published = self.progress_at + UPKEEP_INTERVAL, False
+                await self._attempt(
+                    self._publish, *follow, self._matcher.catch_up, self._count_hooks
+                )
+            elif self.problem is None:
+                await self._attempt(self._publish, *follow)
             await self._clock.wait(self._wake, TAIL_INTERVAL if is_on else UPKEEP_INTERVAL)
 
     async def report(self) -> AdmissionReport:
-        settings, since = self._settings.current, self._clock.now() - REPORT_WINDOW
-        folder = Folder.of(settings)
-        entries = await asyncio.to_thread(folder.entries) if folder else []
+        limits, now = AdmissionLimits.of(self._settings.current), self._clock.now()
+        since = now - REPORT_WINDOW
+        held, started = await self._jobs()
         counts, held_s = await self._store.totals(since)
+        decisions = await self._store.latest(since, REPORT_DECISIONS, self._matcher.skew)
         return AdmissionReport(
-            mode=settings.admission.mode,
-            limit=AdmissionLimits.of(settings).limit,
+            mode=limits.mode,
+            limit=limits.most_jobs or limits.limit,
+            by_size=self._total is not None and limits.most_jobs is None,
             hooks=self._hooks,
-            waiting=await self._occupants([entry for entry in entries if not entry.has_slot]),
-            running=await self._occupants([entry for entry in entries if entry.has_slot]),
-            outside_jobs=self._outside_jobs,
-            problem=self._problem,
-            held_s=held_s,
+            waiting=[replace(job, reason=describe(reason)) for job, reason in held],
+            running=started,
+            outside_jobs=self._outside.jobs,
+            problem=self.problem,
+            held_s=held_s + sum(max(0, now - job.since) for job, _ in held),
             counts=counts,
-            decisions=await self._named(await self._store.latest(since, REPORT_DECISIONS)),
+            decisions=await self._named(decisions),
         )
 
     async def prune(self, before: float, limit: int) -> int:
@@ -100,14 +124,29 @@ class AdmissionService:
                 await step()
             except (OSError, AdmissionError, StoreError) as error:
                 problem = problem or explain(error)
-        if problem != self._problem:
-            self._problem = problem
+        if problem != self.problem:
+            self.problem = problem
             log.warning("admission control: %s", problem or "working again")
             self.changed.send()
 
     async def _publish(self) -> None:
-        expiry = self._clock.now() + OUTSIDE_JOBS_LIFE
-        await asyncio.to_thread(_publish, self._settings.current, self._outside_jobs, expiry)
+        if self._is_published:
+            return
+        self._is_published = True
+        settings = self._settings.current
+        folder, limits = Folder.of(settings), AdmissionLimits.of(settings)
+        is_on = limits.mode != "off"
+        if folder is None and is_on:
+            raise AdmissionError(NO_FOLDER)
+        if folder is None or not (is_on or await asyncio.to_thread(folder.path.exists)):
+            return
+        files = settings_files(settings)
+        if is_on:
+            files["outside"] = self._outside.text(self._clock.now() + OUTSIDE_LIFE)
+        if is_on and self._total:
+            known = (self._total, limits.limit, self._profiles, await self._store.keys())
+            files["sizes"] = await asyncio.to_thread(sizes_file, *known)
+        await asyncio.to_thread(folder.publish, files, is_on)
 
     async def _read_log(self) -> None:
         while folder := Folder.of(self._settings.current):
@@ -116,6 +155,7 @@ class AdmissionService:
                 tail.read_batch, folder.log, self._cursors, self._clock.now()
             )
             if batch.decisions and await self._store.add(batch.decisions):
+                self._matcher.note_line(min(line.at for line in batch.decisions.values()))
                 self.changed.send()
             self._cursors = batch.cursors
             if not batch.has_more:
@@ -130,38 +170,42 @@ class AdmissionService:
             self._hooks = count
             self.changed.send()
 
-    async def _occupants(self, entries: list[SlotFile]) -> list[Occupant]:
-        origins = await self._store.origins(entry.name for entry in entries)
-        return [
-            Occupant(origin.at, origin.runner, origin.repo, origin.run_id, origin.job)
-            for entry in entries
-            if (origin := origins.get(entry.name)) and _has_lived_since(entry.pid, origin.at)
-        ]
+    async def _find_holds(self) -> None:
+        held, _ = await self._jobs()
+        holds = {
+            job.job_id: Hold(job.since, position, reason)
+            for position, (job, reason) in enumerate(held, 1)
+            if job.job_id
+        }
+        if holds != self.holds:
+            self.holds = holds
+            self.changed.send()
+
+    async def _jobs(self) -> tuple[list[tuple[HookedJob, Reason]], list[HookedJob]]:
+        """Those that are held, the next first, and those that have started."""
+        settings = self._settings.current
+        folder, limits = Folder.of(settings), AdmissionLimits.of(settings)
+        if not (files := await asyncio.to_thread(folder.live_entries) if folder else []):
+            return [], []
+        origins = await self._store.origins((file.logged_as for file in files), self._matcher.skew)
+        jobs = {
+            file: HookedJob(
+                o.at, o.runner, o.repo, o.run_id, o.job, o.job_id, o.name, expired=file.is_expired
+            )
+            for file in files
+            if (o := origins.get(file.logged_as))
+        }
+        line = queue.waiting(files, limits, self._total, self._outside, self._clock.now())
+        held = [(jobs[file], reason) for file, reason in line.items() if file in jobs]
+        return held, [job for file, job in jobs.items() if not file.is_waiting]
 
     async def _named(self, decisions: list[HookDecision]) -> list[HookDecision]:
         """A hook that reaps a slot does not know whose it was, but the log does."""
-        origins = await self._store.origins(d.entry for d in decisions if d.entry and not d.repo)
+        nameless = (d.entry for d in decisions if d.entry and not d.repo)
+        origins = await self._store.origins(nameless, self._matcher.skew)
         return [
-            replace(d, runner=o.runner, repo=o.repo, run_id=o.run_id, job=o.job)
-            if (o := origins.get(d.entry))
+            replace(o, at=d.at, decision=d.decision, waited_s=d.waited_s, ran_s=d.ran_s)
+            if not d.repo and (o := origins.get(d.entry))
             else d
             for d in decisions
         ]
-
-
-def _publish(settings: Settings, outside_jobs: int, expiry: float) -> None:
-    folder, is_on = Folder.of(settings), settings.admission.mode != "off"
-    if folder is None and is_on:
-        raise AdmissionError(NO_FOLDER)
-    if folder and (is_on or folder.path.exists()):
-        folder.publish(settings)
-        folder.publish_outside_jobs(outside_jobs if is_on else 0, expiry)
-
-
-def _has_lived_since(pid: int, moment: float) -> bool:
-    try:
-        process = psutil.Process(pid)
-        # The log is in whole seconds, and so is the boot time that start times are counted from.
-        return process.status() != psutil.STATUS_ZOMBIE and process.create_time() < moment + 3
-    except psutil.Error:
-        return psutil.pid_exists(pid)

@@ -18,10 +18,14 @@ def launch_spec(
 ) -> LaunchSpec:
     """Trust comes from the runner's own spec, never from its pool's settings of today."""
     name, spec = runner.pool or "", runner.spec
-    host = settings.hosts[runner.host]
-    env = {**host.env, **settings.pools[name].env, **_guard_rules(spec, directory)}
+    host, pool = settings.hosts[runner.host], settings.pools[name]
+    env = {**host.env, **pool.env, **_guard_rules(spec, directory)}
     if host.runs_job_hooks:
         env["STABLEHAND_ADMISSION_DIR"] = str(settings.admission_dir)
+        if pool.cpus:
+            env["STABLEHAND_POOL_MILLICPUS"] = f"{pool.cpus * 1000:.0f}"
+        if pool.memory:
+            env["STABLEHAND_POOL_MEGABYTES"] = f"{pool.memory / 10**6:.0f}"
     return LaunchSpec(
         runner.name,
         env,

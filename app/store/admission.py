@@ -2,13 +2,29 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from app.model.labels import Labels
+from app.model.size import JobKind
 from app.store.database import FILE_NAME, Database, reading
 
 _COLUMNS = "at, decision, entry, owner_kind, waited_s, ran_s, runner, repo, run_id, job"
+_logged = attrgetter(*_COLUMNS.split(", "))
+
+# A hook is not told its job's id. It is the last job of that run which that runner took before the
+# hook began. `:skew` is GitHub's clock minus ours, and both count whole seconds.
+_LINES = """
+    (SELECT rowid AS position, *, at - waited_s - ran_s + :skew AS began FROM admission_log) AS line
+    LEFT JOIN jobs ON jobs.id = (
+        SELECT id FROM jobs
+        WHERE run_id = CAST(line.run_id AS INTEGER) AND runner_name = line.runner
+            AND started_at <= began + 2 AND coalesce(completed_at, began) >= began - 2
+        ORDER BY started_at DESC, id DESC LIMIT 1
+    )"""
+_WITH_JOB = ", ".join([*(f"line.{c}" for c in _COLUMNS.split(", ")), "jobs.id", "jobs.name"])
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,7 +38,17 @@ class HookDecision:
     runner: str = ""
     repo: str = ""
     run_id: str = ""
-    job: str = ""
+    job: str = ""  # its key in the workflow file, which the legs of a matrix share
+    job_id: int | None = None  # once GitHub has said which job it is
+    name: str | None = None
+
+
+class JobKey(NamedTuple):
+    """What the hooks call a kind of job, and the labels that it last asked for."""
+
+    kind: JobKind
+    key: str
+    labels: Labels
 
 
 def stored_limits(state_dir: Path) -> dict[str, Any]:
@@ -31,7 +57,8 @@ def stored_limits(state_dir: Path) -> dict[str, Any]:
         return {}
     with reading(state_dir / FILE_NAME) as connection:
         rows = connection.execute(
-            "SELECT key, value FROM settings WHERE key LIKE 'admission.%' OR key LIKE '%.ceiling'"
+            "SELECT key, value FROM settings WHERE key LIKE 'admission.%' "
+            "OR key LIKE 'priorities%' OR key LIKE '%.ceiling' OR key LIKE '%.overtake_limit'"
         )
         return {key: json.loads(value) for key, value in rows}
 
@@ -45,15 +72,15 @@ class AdmissionStore:
         async with self._database.transaction() as connection:
             cursor = await connection.executemany(
                 f"INSERT OR IGNORE INTO admission_log (digest, {_COLUMNS}) VALUES (?{', ?' * 10})",
-                ((digest, *astuple(decision)) for digest, decision in by_digest.items()),
+                ((digest, *_logged(decision)) for digest, decision in by_digest.items()),
             )
             return cursor.rowcount
 
-    async def latest(self, since: float, limit: int) -> list[HookDecision]:
+    async def latest(self, since: float, limit: int, skew: float) -> list[HookDecision]:
         rows = await self._database.read(
-            f"SELECT {_COLUMNS} FROM admission_log WHERE at >= ? "
-            "ORDER BY at DESC, rowid DESC LIMIT ?",
-            [since, limit],
+            f"SELECT {_WITH_JOB} FROM {_LINES} WHERE at >= :since "
+            "ORDER BY at DESC, position DESC LIMIT :limit",
+            {"since": since, "limit": limit, "skew": skew},
         )
         return [HookDecision(*row) for row in rows]
 
@@ -66,16 +93,42 @@ class AdmissionStore:
         )
         return {row[0]: row[1] for row in rows}, sum(row[2] for row in rows)
 
-    async def origins(self, entries: Iterable[str]) -> dict[str, HookDecision]:
-        """The first decision about each entry, which names its job. Oldest first."""
+    async def origins(self, entries: Iterable[str], skew: float) -> dict[str, HookDecision]:
+        """The first decision about each entry, which names its job."""
         rows = await self._database.read(
-            f"SELECT {_COLUMNS}, min(rowid) FROM admission_log "
-            "WHERE entry IN (SELECT value FROM json_each(?)) GROUP BY entry ORDER BY min(rowid)",
-            [json.dumps(list(entries))],
+            f"SELECT {_WITH_JOB} FROM {_LINES} "
+            "WHERE entry IN (SELECT value FROM json_each(:entries)) ORDER BY position DESC",
+            {"entries": json.dumps(list(entries)), "skew": skew},
         )
-        return {row["entry"]: HookDecision(*row[:-1]) for row in rows}
+        return {row["entry"]: HookDecision(*row) for row in rows}
+
+    async def held_seconds(self, since: float, skew: float) -> dict[int, float]:
+        """By job id, for the jobs that were admitted or gave up since then."""
+        rows = await self._database.read(
+            f"SELECT jobs.id, max(waited_s) FROM {_LINES} WHERE at >= :since AND jobs.id NOT NULL "
+            "AND decision NOT IN ('held', 'released') GROUP BY jobs.id",
+            {"since": since, "skew": skew},
+        )
+        return {row[0]: row[1] for row in rows}
+
+    async def learn_keys(self, since: float, skew: float) -> None:
+        """Only from finished jobs: one that seems to run may be the runner's previous."""
+        await self._database.write(
+            "REPLACE INTO job_keys SELECT repo_id, coalesce(workflow, ''), name, job, labels, at "
+            f"FROM {_LINES} WHERE at >= :since AND decision = 'released' AND completed_at NOT NULL "
+            "ORDER BY at",
+            {"since": since, "skew": skew},
+        )
+
+    async def keys(self) -> list[JobKey]:
+        rows = await self._database.read("SELECT * FROM job_keys")
+        return [
+            JobKey(JobKind(repo_id, workflow or None, name), key, tuple(json.loads(labels)))
+            for repo_id, workflow, name, key, labels, _ in rows
+        ]
 
     async def prune(self, before: float, limit: int) -> int:
+        await self._database.write("DELETE FROM job_keys WHERE seen_at < ?", [before])
         return await self._database.write(
             "DELETE FROM admission_log WHERE rowid IN "
             "(SELECT rowid FROM admission_log WHERE at < ? LIMIT ?)",

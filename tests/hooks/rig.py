@@ -10,6 +10,7 @@ from pathlib import Path
 
 import hooks
 from app.job_hooks.folder import Folder
+from app.job_hooks.policy import settings_files
 from app.settings import Settings
 from tests.support.needs import program
 from tests.support.waiting import eventually
@@ -70,9 +71,12 @@ class Machine:
         elif shell == "no-proc":  # as on macOS, where processes are known through ps
             self._edit_scripts("/proc/", "/no-proc/")
 
-    def publish(self, mode="enforce", limit=1, **more):
-        admission = {"mode": mode, "max_concurrent": limit, **more}
-        self.folder.publish(Settings.model_validate({"admission": admission}))
+    def publish(self, mode="enforce", limit=1, files=None, priorities=(), **more):
+        """With no limit, it is that of a machine with 8 CPUs and no ceiling."""
+        values = {"admission": {"mode": mode, "max_concurrent": limit, **more}}
+        values["hosts"] = {"local": {"root": "/srv/runners", "total_cpus": 8}}
+        settings = Settings.model_validate(values | {"priorities": priorities})
+        self.folder.publish(settings_files(settings) | (files or {}), mode != "off")
 
     async def job(self, name="job", user=None, **env):
         root = self.path / f"runner-{len(self.jobs)}"
@@ -83,6 +87,8 @@ class Machine:
             "PATH": os.environ["PATH"],
             "STABLEHAND_ADMISSION_DIR": str(self.folder.path),
             "GITHUB_REPOSITORY": "acme/web",
+            "GITHUB_REPOSITORY_ID": "1",
+            "GITHUB_WORKFLOW": "CI",
             "GITHUB_RUN_ID": "7",
             "GITHUB_JOB": name,
             "RUNNER_NAME": root.name,
@@ -108,6 +114,11 @@ class Machine:
     async def holding(self, name="waiter", **options):
         return await (await self.job(name, **options)).held()
 
+    def age_slots(self, seconds):
+        for path in self.folder.slots.glob("slot.*"):
+            _, since, rest = path.name.split(".", 2)
+            path.rename(path.with_name(f"slot.{int(since) - seconds}.{rest}"))
+
     def lines(self):
         return [json.loads(line) for line in self.folder.log.read_text().splitlines()]
 
@@ -124,7 +135,7 @@ class Machine:
     def _use_busybox_tools(self):
         tools = self.path / "tools"
         tools.mkdir()
-        for tool in ("awk", "date", "grep", "rm", "sleep", "tr"):
+        for tool in ("awk", "date", "grep", "mv", "rm", "sleep", "tr"):
             (tools / tool).symlink_to(program("busybox"))
         self._edit_scripts("PATH=/usr/bin", f"PATH={tools}:/usr/bin")
 

@@ -4,7 +4,7 @@ import json
 import os
 import stat
 import time
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import pytest
 
@@ -13,9 +13,21 @@ from app.job_hooks import service as service_module
 from app.job_hooks import tail
 from app.job_hooks.runners import install
 from app.job_hooks.service import AdmissionService
+from app.model.directory import RepoDirectory, Target
+from app.model.hold import Hold
+from app.model.instance import Activity
+from app.model.job import Job, Status
+from app.model.reason import because
+from app.model.runner import Runner, State
+from app.model.size import JobKind, Profile
+from app.model.spec import Kind, RunnerSpec
+from app.planner.result import HostLoad, Plan
+from app.planner.snapshot import Snapshot
 from app.settings.live import LiveSettings
 from app.store.database import Database
+from app.store.jobs import JobRecord, save_work
 from app.store.settings import StoredSettings
+from app.store.usage import UsageStore
 from tests.support.waiting import eventually
 
 
@@ -55,6 +67,8 @@ class Daemon:
 async def daemon(tmp_path):
     (config := tmp_path / "stablehand.toml").write_text(
         'state_dir = "state"\n[hosts.local]\nroot = "root"\nceiling = 1\n'
+        '[hosts.engine]\nbackend = "docker"\nceiling = 1\n'
+        '[hosts.cluster]\nbackend = "kubernetes"\nceiling = 9\n'
         '[admission]\nmode = "enforce"\ndir = "admission"\n'
     )
     settings = LiveSettings(config, {})
@@ -122,13 +136,105 @@ async def test_an_edited_limit_frees_a_held_job(daemon, machine):
         assert await waiter.status() == 0
 
 
-async def test_jobs_in_containers_hold_others_while_they_run(daemon, machine):
+def planned(service, *runners, profiles=None, activity=None):
+    load = HostLoad(0, 1, 0, None, (), total_cpus=8, total_memory_bytes=16 * 10**9)
+    snapshot = Snapshot(
+        0, RepoDirectory(), {}, runners=runners, activity=activity or {}, profiles=profiles or {}
+    )
+    service.plan_made(Plan(hosts={"local": load}), snapshot)
+
+
+def runner(host, state):
+    return Runner("r", "ci", host, RunnerSpec(Kind.EPHEMERAL, Target("repo", 1), ()), state, 0, 0)
+
+
+async def tell_of(daemon, id, runner_name, name, started_at, completed_at=None):
+    """As GitHub does, some time after the hook has run."""
+    status = Status.COMPLETED if completed_at else Status.IN_PROGRESS
+    job = Job(id, 1, 7, name, ("x",), status, started_at, workflow="CI", runner_name=runner_name)
+    job = replace(job, started_at=started_at, completed_at=completed_at)
+    await save_work(daemon.database, [JobRecord(job, ())], [], [])
+
+
+async def test_a_busy_container_holds_others_and_an_idle_one_does_not(daemon, machine):
+    await daemon.settings.store("admission.max_concurrent", 1)
     async with daemon.running() as service:
-        service.set_outside_jobs(1)
-        await eventually((machine.folder.path / "outside").exists)
+        planned(service, runner("engine", State.BUSY))
+        await eventually(lambda: "jobs=1" in (machine.folder.path / "outside").read_text())
         waiter = await machine.holding()
-        service.set_outside_jobs(0)
+        others = runner("cluster", State.BUSY), runner("local", State.BUSY)
+        planned(service, *(runner("engine", s) for s in State if s is not State.BUSY), *others)
         assert await waiter.status() == 0
+
+
+async def test_a_job_that_outgrows_its_size_is_charged_what_it_uses(daemon, machine):
+    await daemon.settings.store("admission.max_concurrent", 2)
+    async with daemon.running() as service:
+        await machine.running()
+        planned(service, runner("local", State.BUSY), activity={"r": Activity(memory_bytes=10**10)})
+        await eventually(lambda: "memory=2000" in (machine.folder.path / "outside").read_text())
+        assert "needs 8.0 GB, and 6.0 GB is free" in (await machine.holding()).log[0]
+
+
+async def test_held_jobs_are_known_by_id_with_their_present_reason(daemon, machine):
+    async with daemon.running() as service:
+        await machine.running("test")
+        legs = [await machine.holding("test") for _ in range(2)]
+        for id, leg in enumerate(legs, 1):
+            await tell_of(daemon, id, leg.root.name, f"test ({id})", time.time() - 60)
+        await eventually(lambda: len(service.holds) == 2)
+        assert [service.holds[id].position for id in (1, 2)] == [1, 2]
+        report = await service.report()
+        assert [job.name for job in report.waiting] == ["test (1)", "test (2)"]
+        assert "runs 1 job at once, with 1 running" in report.waiting[1].reason
+        assert (await service.report()).held_s > report.held_s > 0
+
+        await daemon.settings.store("admission.max_concurrent", 2)
+        now = Hold(report.waiting[1].since, 1, because("held-for-jobs", limit=2, running=2))
+        await eventually(lambda: service.holds == {2: now})
+        while "runs 2 at once, with 2 running; 0 ahead" not in await legs[1].next_line():
+            assert legs[1].log[-1]
+
+
+async def test_held_time_goes_to_the_right_one_of_a_runners_jobs(daemon, machine):
+    def held_s(id, seconds):
+        async def check():
+            return await UsageStore(daemon.database).held_s(id) == seconds
+
+        return eventually(check)
+
+    now, ours = int(time.time()), {"runner": "mini", "run_id": "7"}
+    await tell_of(daemon, 1, "mini", "first", now - 900)
+    await tell_of(daemon, 3, "other", "elsewhere", now - 250)
+    async with daemon.running():
+        append(machine, line("a", age=890, **ours), line("b", age=4, waited_s=240, **ours))
+        await held_s(1, 240)  # until GitHub tells of the second
+        await tell_of(daemon, 1, "mini", "first", now - 900, now - 252)
+        await tell_of(daemon, 2, "mini", "second", now - 250, now)
+        await held_s(2, 240)
+        await held_s(1, 0)
+        await held_s(3, 0)
+
+
+async def test_a_job_with_a_display_name_gets_its_size_once_the_hooks_have_seen_it(daemon, machine):
+    now, sizes = int(time.time()), machine.folder.path / "sizes"
+    await tell_of(daemon, 1, "mini", "Check the style", now - 30, now - 5)
+    async with daemon.running() as service:
+        planned(service, profiles={JobKind(1, "CI", "Check the style"): Profile(0.5, 2 * 10**8)})
+        append(machine, line("lint", "released", age=6, ran_s=20, runner="mini", run_id="7"))
+        await eventually(lambda: sizes.exists() and "lint" in sizes.read_text())
+        await machine.running("lint")
+        assert machine.folder.entries()[0].size == (500, 200)
+
+
+async def test_a_job_whose_slot_expired_is_still_reported(daemon, machine):
+    async with daemon.running() as service:
+        await machine.running("long")
+        (slot,) = machine.folder.slots.iterdir()
+        slot.rename(slot.with_name(slot.name.replace("slot.", "expired.")))
+        await machine.running("next")
+        report = await reports(service, lambda report: len(report.running) == 2)
+        assert {job.job: job.expired for job in report.running} == {"long": True, "next": False}
 
 
 async def test_time_held_sums_the_last_days_waits_and_nothing_else(daemon, machine):

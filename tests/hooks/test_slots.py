@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 import hooks
+from app.job_hooks.outside import OutsideUse
 from tests.hooks.rig import SHELLS, Machine
 from tests.support.waiting import eventually
 
@@ -52,7 +53,7 @@ async def test_forty_at_once_never_exceed_three_and_all_get_in_in_order(machine)
     await eventually(lambda: len(changes) >= 3 and len(machine.folder.entries()) == 40, 120)
     await eventually(lambda: len({line["job"] for line in machine.lines()}) == 40, 120)
     job_of = {line["entry"]: line["job"] for line in machine.lines()}
-    in_line = [job_of[entry.name] for entry in machine.folder.entries() if not entry.has_slot]
+    in_line = [job_of[entry.name] for entry in machine.folder.entries() if entry.is_waiting]
     all_arrived.set()
     await working
     assert max(accumulate(changes)) == 3
@@ -90,13 +91,14 @@ async def test_a_slot_is_not_kept_by_another_process_with_its_owners_pid(machine
     assert machine.story() == ["reaped", "admitted holder"]
 
 
-async def test_a_slot_expires_after_slot_ttl(machine):
-    machine.publish(slot_ttl="1s")
+async def test_a_slot_expires_after_slot_ttl_and_its_job_is_still_released(machine):
+    machine.publish(slot_ttl="1m")
     holder = await machine.running()
+    machine.age_slots(100)
     await machine.running("next")
     await holder.complete()
-    (expired,) = (line for line in machine.lines() if line["decision"] == "expired")
-    assert expired["ran_s"] > 1
+    assert machine.story() == ["admitted holder", "expired", "admitted next", "released holder"]
+    assert machine.lines()[1]["ran_s"] >= 100
     assert len(machine.folder.entries()) == 1
 
 
@@ -105,7 +107,7 @@ async def test_a_held_job_starts_after_max_wait_and_then_counts(machine):
     holder = await machine.running()
     late = await machine.holding("late")
     assert await late.status() == 0
-    assert "starts anyway" in late.log[1]
+    assert "starts anyway" in late.log[-2]
     assert machine.lines()[-1]["decision"] == "timed_out"
     assert machine.lines()[-1]["waited_s"] > 1
     await holder.complete()
@@ -139,13 +141,12 @@ async def test_a_held_job_leaves_when_it_is_cancelled_and_not_before(machine):
     assert {"cancelled cancelled", "admitted kept"} <= set(machine.story())
 
 
-async def test_hooks_killed_in_the_line_or_at_its_door_block_nobody(machine):
+async def test_a_hook_that_is_killed_in_the_line_blocks_nobody(machine):
     machine.publish()
     holder = await machine.running()
     killed = await machine.holding("killed")
     waiter = await machine.holding()
     await killed.end()
-    (machine.folder.slots / f"door.0.{killed.process.pid}.gone").touch()
     await holder.complete()
     assert await waiter.status() == 0
     assert len(list(machine.folder.slots.iterdir())) == 1
@@ -178,10 +179,9 @@ async def test_changed_limits_reach_a_job_that_is_already_held(machine, change):
 
 
 async def test_jobs_in_containers_take_room_until_the_daemons_word_lapses(machine):
-    machine.publish(limit=2)
-    machine.folder.publish_outside_jobs(2, time.time() + 600)
+    machine.publish(limit=2, files={"outside": OutsideUse(2).text(time.time() + 600)})
     waiter = await machine.holding()
-    machine.folder.publish_outside_jobs(2, time.time() - 5)
+    machine.publish(limit=2, files={"outside": OutsideUse(2).text(time.time() - 5)})
     assert await waiter.status() == 0
 
 
@@ -196,10 +196,10 @@ async def test_when_off_the_hooks_do_and_say_nothing(machine, state):
     assert job.log == ["exit 0", "exit 0"]
 
 
-@pytest.mark.parametrize("victim", ["limits", "slots", "admission.ndjson"])
+@pytest.mark.parametrize("victim", ["limits", "sizes", "priorities", "slots", "admission.ndjson"])
 @pytest.mark.parametrize("damage", [lambda path: None, os.mkfifo, lambda p: p.write_text("x=\0")])
 async def test_no_fault_fails_a_job(machine, victim, damage):
-    machine.publish()
+    machine.publish(files={"sizes": ""})
     path = machine.folder.path / victim
     path.rename(machine.path / "moved")
     damage(path)

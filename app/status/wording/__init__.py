@@ -12,12 +12,18 @@ from typing import Any
 
 from app.model.reason import Reason
 from app.model.units import counted, duration_text, size_text
-from app.status.wording import decisions, hosts, runners, waits
+from app.status.wording import decisions, holds, hosts, runners, waits
 
 NOTHING_TO_DO = "Nothing to do."
 
-SENTENCES = {**waits.SENTENCES, **hosts.SENTENCES, **decisions.SENTENCES, **runners.SENTENCES}
-NEXT_STEPS = {**waits.NEXT_STEPS, **hosts.NEXT_STEPS}
+SENTENCES = {
+    **waits.SENTENCES,
+    **hosts.SENTENCES,
+    **holds.SENTENCES,
+    **decisions.SENTENCES,
+    **runners.SENTENCES,
+}
+NEXT_STEPS = {**waits.NEXT_STEPS, **hosts.NEXT_STEPS, **holds.NEXT_STEPS}
 
 _FORMATS: Mapping[str, Callable[[Any], str]] = {
     "duration": duration_text,
