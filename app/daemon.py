@@ -33,6 +33,7 @@ from app.store.settings import Facts, StoredSettings
 from app.store.supply import SupplyStore
 from app.tasks import background
 from app.web.access import Access
+from app.web.pages.public import PublicQueue
 from app.web.render import compile_templates
 from app.web.server import build_app
 from app.web.services import Services
@@ -87,9 +88,11 @@ async def running(
         stack.push_async_callback(_save, services)
         services = replace(services, notice=notice)
         receive = Receiver(demand, settings, clock).handle
-        await stack.enter_async_context(serving(build_app(services, access, receive), listener))
+        public = PublicQueue(services)
+        app = public.serve_on(build_app(services, access, receive))
+        await stack.enter_async_context(serving(app, listener))
         if tunnel:
-            await stack.enter_async_context(serving(webhook_only(receive), tunnel))
+            await stack.enter_async_context(serving(public.serve_on(webhook_only(receive)), tunnel))
         yield Daemon(url, access, services)
 
 
@@ -141,10 +144,8 @@ async def _start(
         keep_pruned([demand.work, supply, admission, advisor, logbook], clock, cutoff),
         name="pruner",
     )
-    stalled, alerts = (
-        partial(_stalled, loops, clock),
-        Alerter(settings, Facts(database), url, clock),
-    )
+    stalled = partial(_stalled, loops, clock)
+    alerts = Alerter(settings, Facts(database), url, clock)
     monitor = Monitor(settings, database, demand, github, scaler, alerts, dict, stalled, clock)
     tasks.create_task(monitor.run(), name="monitor")
     return Services(

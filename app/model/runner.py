@@ -60,7 +60,7 @@ class Presence(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Failure:
+class StepFailure:
     reason: Reason
     count: int  # in a row
     retry_at: float
@@ -108,7 +108,7 @@ class Runner:
     stalls: int = 0  # restarts for getting no job, since it last had one
 
     cleaned: bool = False  # nothing of it is left on its host
-    failures: Mapping[Step, Failure] = field(default_factory=dict)  # the latest last
+    failures: Mapping[Step, StepFailure] = field(default_factory=dict)  # the latest last
     events: tuple[Event, ...] = ()
 
     @property

@@ -7,7 +7,7 @@ from app.model.decision import Decision
 from app.model.directory import Target
 from app.model.host import Reading
 from app.model.reason import because
-from app.model.runner import Event, Failure, Runner, State, Step
+from app.model.runner import Event, Runner, State, Step, StepFailure
 from app.model.spec import Kind, RunnerSpec
 from app.store import retention
 from app.store.database import Database
@@ -36,7 +36,7 @@ async def saved(database, *runners):
 async def test_a_runner_comes_back_whole_with_its_failures_and_events(database):
     reason = because("with-last-words", what=because("exited-early", exit_code=1), words="Oh")
     events = (Event(5.0, because("jobs-queued", jobs=2, repo="a/b", labels=("x",)), "launch"),)
-    runner = replace(STANDING, failures={Step.START: Failure(reason, 2, 9.0)}, events=events)
+    runner = replace(STANDING, failures={Step.START: StepFailure(reason, 2, 9.0)}, events=events)
     await saved(database, runner)
     assert (await Fleet.open(database, "abc123")).runners == {runner.key: runner}
 

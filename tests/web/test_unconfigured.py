@@ -1,36 +1,29 @@
 """A daemon in this process, with nothing configured."""
 
-from dataclasses import replace
-
 import pytest
-from aiohttp.test_utils import TestClient, TestServer
+from aiohttp import ClientSession
 
 from app.clock import Clock
 from app.daemon import running
 from app.settings.live import LiveSettings
-from app.web.server import build_app
 from tests.support.web import PAGES
 
 
 @pytest.fixture
-def stalled():
-    return []
-
-
-@pytest.fixture
-async def get(tmp_path, stalled):
+async def get(tmp_path):
     config = tmp_path / "stablehand.toml"
     config.write_text('state_dir = "state"\nlisten = "127.0.0.1:0"\n')
-    async with running(LiveSettings(config, {}), Clock()) as daemon:
-        app = build_app(replace(daemon.services, stalled=stalled.copy), daemon.access, None)
-        async with TestClient(TestServer(app)) as client:
+    async with (
+        running(LiveSettings(config, {}), Clock()) as daemon,
+        ClientSession(daemon.url) as client,
+    ):
 
-            def get(path, token_file="read-token"):
-                token = (tmp_path / "state" / token_file).read_text().strip()
-                headers = {"Authorization": f"Bearer {token}"}
-                return client.get(path, headers=headers, allow_redirects=False)
+        def get(path, token_file="read-token"):
+            token = (tmp_path / "state" / token_file).read_text().strip()
+            headers = {"Authorization": f"Bearer {token}"}
+            return client.get(path, headers=headers, allow_redirects=False)
 
-            yield get
+        yield get
 
 
 async def test_the_operator_is_led_to_set_up_and_every_page_still_works(get):
@@ -40,9 +33,10 @@ async def test_the_operator_is_led_to_set_up_and_every_page_still_works(get):
         assert (await get(path)).status == 200
 
 
-async def test_a_stalled_loop_fails_the_health_check_and_leads_the_page(get, stalled):
+async def test_a_stalled_loop_fails_the_health_check_and_leads_the_page(get, monkeypatch):
     assert (await get("/healthz")).status == 200
-    stalled.append("poller")
+    monkeypatch.setattr("app.daemon.STALLED_AFTER", -1)
     reply = await get("/healthz")
-    assert (reply.status, await reply.json()) == (503, {"ok": False, "stalled": ["poller"]})
-    assert "no progress in poller" in await (await get("/")).text()
+    assert (reply.status, (await reply.json())["failing"]) == (503, ["daemon:stalled"])
+    assert "poller" in (await reply.json())["stalled"]
+    assert "Stablehand is stuck: no progress in" in await (await get("/")).text()

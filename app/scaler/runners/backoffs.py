@@ -3,7 +3,7 @@
 from collections import Counter
 
 from app.model.directory import Target
-from app.model.runner import Failure, Runner, State, Step
+from app.model.runner import Runner, State, Step, StepFailure
 from app.model.spec import Kind
 from app.planner.snapshot import Backoff
 from app.scaler.runners.changes import LONGEST_RETRY, pause_after
@@ -39,7 +39,7 @@ class Backoffs:
     def shift(self, seconds: float) -> None:
         self.current = {key: backoff.shifted(seconds) for key, backoff in self.current.items()}
 
-    def _host_failed(self, runner: Runner, failure: Failure, now: float) -> None:
+    def _host_failed(self, runner: Runner, failure: StepFailure, now: float) -> None:
         key = (runner.pool or "", runner.host)
         count, since = 1, runner.created_at if runner.kind is Kind.EPHEMERAL else now
         if earlier := self.current.get(key):
@@ -47,7 +47,7 @@ class Backoffs:
         until = now + pause_after(count)
         self.current[key] = Backoff(count, now, until, failure.reason, failure.output, since)
 
-    def _github_failed(self, runner: Runner, failure: Failure, now: float) -> None:
+    def _github_failed(self, runner: Runner, failure: StepFailure, now: float) -> None:
         """Calls that were made side by side count as one failure."""
         key = (runner.pool or "", runner.target)
         earlier = self.current.get(key)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from app.model.decision import Verb
 from app.model.reason import Reason
-from app.model.runner import Event, Failure, Presence, Runner, State, Step, Wanted
+from app.model.runner import Event, Presence, Runner, State, Step, StepFailure, Wanted
 
 MAX_EVENTS = 20
 LONGEST_PAUSE = 300.0
@@ -47,7 +47,7 @@ def failed(runner: Runner, step: Step, now: float, reason: Reason, output: str =
     earlier, launch = runner.failures.get(step), step in (Step.REGISTER, Step.START)
     count = earlier.count + 1 if earlier else 1
     pause = pause_after(count, LONGEST_PAUSE if launch or step is Step.REPLACE else LONGEST_RETRY)
-    failure = Failure(reason, count, now + pause, output)
+    failure = StepFailure(reason, count, now + pause, output)
     runner = replace(runner, failures={**cleared(runner, step).failures, step: failure})
     repeated = earlier is not None and earlier.reason == reason and not launch
     return runner if repeated else noted(runner, now, reason, "fail")

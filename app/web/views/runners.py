@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from aiohttp import web
 
 from app.model.labels import Labels
-from app.model.runner import UNKNOWN_TARGET, Failure, Runner, State, Step
+from app.model.runner import UNKNOWN_TARGET, Runner, State, Step, StepFailure
 from app.model.spec import Kind, Renewal
 from app.status.wording import describe
 from app.store.runner_logs import RunnerLog
@@ -66,7 +66,7 @@ def runner_view(services: Services, runner: Runner) -> RunnerRow:
     )
 
 
-def _error(runner: Runner) -> Failure | None:
+def _error(runner: Runner) -> StepFailure | None:
     """A failed launch is its pool's trouble, and GitHub lets go of a dead runner by itself."""
     failures = [
         failure
