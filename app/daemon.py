@@ -15,7 +15,6 @@ from app.capacity.sampler import keep_sampling
 from app.clock import Clock
 from app.demand import Demand
 from app.github.client import GitHub
-from app.job_hooks.outside import outside_jobs
 from app.job_hooks.service import AdmissionService
 from app.listening import bind, local_url, serving, webhook_only
 from app.retry import RetryQueue
@@ -122,7 +121,7 @@ async def _start(
 
     def planned() -> None:
         journal.plan_made(scaler.plan, scaler.snapshot, settings.current.autoscale)
-        admission.set_outside_jobs(outside_jobs(scaler.snapshot.runners, settings.current))
+        admission.plan_made(scaler.plan, scaler.snapshot)
 
     advisor.changed.connect(scaler.wake.set)
     scaler.changed.connect(planned)

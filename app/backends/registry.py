@@ -14,6 +14,7 @@ BACKENDS = {
     "process": "app.backends.process:ProcessBackend",
     "docker": "app.backends.container.docker:DockerBackend",
     "kubernetes": "app.backends.container.kubernetes:KubernetesBackend",
+    "ssh": "app.backends.ssh.backend:SshBackend",  # any of those, on another machine
 }
 
 
@@ -21,7 +22,7 @@ BACKENDS = {
 async def open_backend(
     config: HostConfig, hooks_dir: Path = hooks.FOLDER
 ) -> AsyncIterator[Backend]:
-    kind = config.host.backend
+    kind = "ssh" if config.host.ssh else config.host.backend
     try:
         backend_class = pkgutil.resolve_name(BACKENDS[kind])
     except ModuleNotFoundError as error:

@@ -27,7 +27,7 @@ def host_state(
     if settings.autoscale != "live" or not in_use:
         report = replace(report, preparing=None)  # nothing is being fetched
     # A cluster may take minutes to add nodes, and must see all the Pods to add enough.
-    untried = monitor.host.is_local and not monitor.has_listened
+    untried = monitor.host.machine is not None and not monitor.has_listened
     return replace(
         monitor.state,
         report=report,

@@ -120,6 +120,11 @@ def _real(path: Path) -> Path:
         raise ValueError(f"{path}: {error}") from None
 
 
+def _on_its_host(path: Path, info: ValidationInfo) -> Path:
+    """A path on another machine stays as it was written, for the agent there to resolve."""
+    return path if info.data.get("ssh") else _real(_anchor(path, info))
+
+
 def _check_no_spaces(path: Path) -> Path:
     if re.search(r"\s", str(path)):
         raise ValueError(f"{str(path)!r} has a space, and the Actions runner cannot work there")
@@ -175,7 +180,8 @@ LabelList = Annotated[Words[Annotated[str, AfterValidator(_check_label)]], After
 # Links are kept, since Kubernetes and secret managers replace a file by repointing its link.
 WatchedPath = Annotated[Path, BeforeValidator(_check_path), AfterValidator(_anchor)]
 FilePath = Annotated[WatchedPath, AfterValidator(_real)]
-RunnerPath = Annotated[FilePath, AfterValidator(_check_no_spaces)]
+HostPath = Annotated[Path, BeforeValidator(_check_path), AfterValidator(_on_its_host)]
+RunnerPath = Annotated[HostPath, AfterValidator(_check_no_spaces)]
 WebUrl = Annotated[str, AfterValidator(_check_url)]
 ListenAddress = Annotated[
     Address,

@@ -196,7 +196,7 @@ class Settings(Section):
 
     @property
     def admission_dir(self) -> Path | None:
-        roots = (host.root for host in self.hosts.values() if isinstance(host, ProcessHost))
+        roots = (h.root for h in self._hosts_on(THIS_MACHINE) if isinstance(h, ProcessHost))
         return self.admission.dir or next((root / "admission" for root in roots), None)
 
     @property
@@ -237,7 +237,7 @@ class Settings(Section):
     def _jobs_stay_clear_of_secrets(self) -> Self:
         reachable = [("admission.dir", self.admission.dir)] if self.admission.dir else []
         for name, host in self.hosts.items():
-            if isinstance(host, ProcessHost):
+            if isinstance(host, ProcessHost) and host.is_local:
                 reachable.append((f"hosts.{name}.root", host.root))
             elif isinstance(host, DockerHost) and host.is_local:
                 sources = (Path(volume.partition(":")[0]) for volume in host.volumes)

@@ -10,6 +10,7 @@ from app.model.host import HostReport
 from app.model.instance import Adoptions, Instance, LaunchSpec, Release, RunnerLogs
 from app.retry import RetryableError
 from app.settings import Host, Settings
+from app.settings.hosts import THIS_MACHINE
 from app.settings.network import Network
 
 _FROM_ENVIRONMENT = Network()
@@ -37,8 +38,8 @@ class HostConfig:
         cls, name: str, settings: Settings, install_id: str, network: Network = _FROM_ENVIRONMENT
     ) -> Self:
         secrets = (*settings.secret_paths, settings.token_file.with_name("read-token"))
-        local = {name: host for name, host in settings.hosts.items() if host.is_local}
         host = settings.hosts[name]
+        machine = host.machine or THIS_MACHINE
         pools = (pool for pool in settings.pools.values() if name in settings.hosts_of(pool))
         images = dict.fromkeys(pool.image or host.build.image for pool in pools)
         return cls(
@@ -47,7 +48,7 @@ class HostConfig:
             host,
             settings.state_dir,
             secrets,
-            neighbours=local,
+            neighbours={n: each for n, each in settings.hosts.items() if each.machine == machine},
             images=tuple(images) or (host.build.image,),
             network=network,
         )

@@ -226,13 +226,16 @@ class RunnerController:
                     self._write(found.recovered(instance, pool, host, self._clock.now()))
 
     def _adopt(self, rows: Iterable[Runner]) -> None:
-        known, now = {runner.folder: runner for runner in rows}, self._clock.now()
+        monitors, now = self._hosts.monitors, self._clock.now()
+        # The rows of a host that has been renamed go to whichever host has their folders.
+        known = {(r.host if r.host in monitors else None, r.folder): r for r in rows}
         directory, present, self.unplaced = self._demand.repos.directory, set(), {}
-        for host, monitor in self._hosts.monitors.items():
+        for host, monitor in monitors.items():
             if not monitor.has_looked:
                 present |= {runner.key for runner in known.values() if runner.host == host}
             for one in monitor.adoptions.runners:
-                if runner := found.adopted(one, host, known.get(one.folder), directory, now):
+                row = known.get((host, one.folder)) or known.get((None, one.folder))
+                if runner := found.adopted(one, host, row, directory, now):
                     present.add(runner.key)
                     self._follow_adopted(runner, one)
                 else:

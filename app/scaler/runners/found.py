@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-from yarl import URL
-
 from app.model.directory import RepoDirectory
 from app.model.instance import Adopted, Instance
 from app.model.job import Job
@@ -38,7 +36,7 @@ def adopted(
         known = None
     target = known.target if known and directory.owner(known.target) else None
     target = target or directory.target_named(
-        URL(found.github_url).path.strip("/").removesuffix(".git")
+        found.github_url.split("/", 3)[-1].strip("/").removesuffix(".git")
     )
     if known:
         moved = target not in (None, known.target) or host != known.host
