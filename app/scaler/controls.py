@@ -86,6 +86,8 @@ class Controls:
             return await self._remove_adopted(runner, force)
         if force:
             await self._want(runner, Wanted.KILLED, because("forced-out"))
+            if self._hosts.monitor_of(self._rows.get(runner.key, runner)) is None:
+                return because("given-up", runner=name, host=runner.host)
             jobs = (job for job in self._snapshot().jobs if job.id == runner.running_job_id)
             if job := next(jobs, None):
                 return because("being-killed-with", runner=name, id=job.id, job=job.name)

@@ -7,6 +7,8 @@ import signal
 
 import pytest
 
+from app.backends.process import ProcessBackend
+from app.scaler.hosts.backend import BackendError
 from app.simulator import JobSpec
 from tests.e2e.test_persistent_fleets import EAGER, SLOW_POLL, hand_register, listen, run_a_job
 from tests.support.waiting import eventually
@@ -297,3 +299,27 @@ async def test_the_planner_is_told_of_runners_that_are_not_ours(hurried):
             return "theirs" in ((await reply.json()).get("detail") or "")
 
         await eventually(named)
+
+
+async def test_force_frees_a_runner_whose_host_is_down_and_it_is_removed_on_return(
+    hurried, monkeypatch
+):
+    async def unreachable(_):
+        raise BackendError("no route")
+
+    async with hurried.running(poll=SLOW_POLL) as sim:
+        await run_a_job(hurried)
+        added = await hurried.call(
+            "POST", "/api/v1/runners", {"pool": "build", "target": "acme/web"}
+        )
+        await hurried.until_runners(1, "idle")
+        with monkeypatch.context() as patch:
+            patch.setattr(ProcessBackend, "instances", unreachable)
+            await eventually(lambda: hurried.services.scaler.snapshot.hosts["local"].problem)
+            reply = await hurried.call(
+                "DELETE", f"/api/v1/runners/{added['runner']['name']}?force=1"
+            )
+            assert "cannot be reached" in reply["message"]
+            await eventually(lambda: not hurried.services.scaler.snapshot.runners)
+            assert not sim.runners.present
+        await hurried.clock.until(lambda: not hurried.leftovers(), within=90, step=5)

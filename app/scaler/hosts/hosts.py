@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 from app.clock import Clock, Signal
-from app.model.runner import Runner
+from app.model.runner import Runner, Wanted
 from app.scaler.hosts.backend import Backend, BackendError, HostConfig, OpenBackend
 from app.scaler.hosts.monitor import HostMonitor
 from app.settings import Settings
@@ -51,6 +51,12 @@ class Hosts:
 
     def is_drained(self, name: str) -> bool:
         return name in self.drained or name in self._winding_down
+
+    def monitor_of(self, runner: Runner) -> HostMonitor | None:
+        """None if its host has left the settings, or is down and a person will not wait for it."""
+        monitor = self.monitors.get(runner.host)
+        down = monitor is not None and monitor.state.problem and not monitor.is_listing
+        return None if down and runner.wanted is Wanted.KILLED else monitor
 
     def may_have(self, runner: str) -> bool:
         """True also while a host has yet to give its first answer."""

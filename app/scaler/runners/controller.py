@@ -141,7 +141,7 @@ class RunnerController:
             self._queue.add(Task(runner.key, f"{step} runner {runner.name}", work))
 
     def _observation(self, runner: Runner, settings: Settings, its_turn: bool) -> RunnerObservation:
-        name, work, monitor = runner.name, self._demand.work, self._hosts.monitors.get(runner.host)
+        name, work, monitor = runner.name, self._demand.work, self._hosts.monitor_of(runner)
         host, repos = monitor.state if monitor else HostState(), self._demand.repos
         seen = RunnerObservation(
             now=self._clock.now(),

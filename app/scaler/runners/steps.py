@@ -135,8 +135,8 @@ class Steps:
         return Outcome(skipped=at_work)
 
     async def _end(self, runner: Runner, *, for_good: bool) -> Outcome:
-        """One last look. A host that has left the settings has nothing that we can remove."""
-        if runner.host not in self._hosts.monitors:
+        """After one last look."""
+        if self._hosts.monitor_of(runner) is None:
             return Outcome()
         backend = await self._hosts.backend(runner.host)
         with suppress(BackendError):

@@ -73,6 +73,10 @@ SENTENCES = {
     "removed-after-job": "Runner {runner} is being removed once its job ends.",
     "being-killed": "Runner {runner} is being ended now, which fails the job that it runs.",
     "being-killed-with": "Runner {runner} is being ended now, which fails job {id}, {job}.",
+    "given-up": (
+        "Host {host} cannot be reached, so runner {runner} is only deregistered and forgotten. "
+        "What is left of it is removed when the host returns."
+    ),
     "draining": "Runner {runner} stops listening once it has no job, and keeps its caches.",
     "still-reachable": (
         "{what} A job that asks only for {labels:code} can still reach a busy persistent runner, "
