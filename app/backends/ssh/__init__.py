@@ -1,0 +1,1 @@
+"""Any backend on another machine: `stablehand agent` serves it there, over OpenSSH."""

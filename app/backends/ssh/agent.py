@@ -1,0 +1,163 @@
+"""The far end: answers the daemon's calls on standard input and output, for as long as they come.
+
+It decides nothing, and its end stops no runner.
+"""
+
+import asyncio
+import fcntl
+import os
+import signal
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import platformdirs
+from pydantic import ValidationError
+
+from app.backends.base import contained
+from app.backends.registry import open_backend
+from app.backends.ssh import protocol
+from app.backends.ssh.protocol import (
+    GREETING,
+    MAX_LINE,
+    Call,
+    CallReply,
+    CallRequest,
+    Edition,
+    Session,
+    calls_of,
+    line_of,
+)
+from app.scaler.hosts.backend import Backend, BackendError, HostConfig
+from app.tasks import background
+
+EXIT_GRACE = 5  # seconds from the end of a connection until the kernel ends its agent
+
+
+async def serve(services: Mapping[type, object]) -> None:
+    """`services` are what it offers beside a backend, by their interfaces."""
+    requests, replies = await _take_standard_streams()
+    async with background() as tasks:
+        agent = Agent(tasks, replies)
+        for interface, service in {Session: agent, **services}.items():
+            agent.offer(interface, service)
+        replies.write(GREETING + line_of(Edition.ours()))
+        replies.flush()
+        with suppress(TimeoutError):
+            while (line := await _next_line(requests)).endswith(b"\n"):
+                agent.take(CallRequest.model_validate_json(line))
+        signal.alarm(EXIT_GRACE)
+
+
+class Agent(Session):
+    def __init__(self, tasks: asyncio.TaskGroup, replies: BinaryIO) -> None:
+        self._tasks = tasks
+        self._replies = replies
+        self._offered: dict[str, tuple[Call, Any]] = {}
+        self._running: dict[int, asyncio.Task[None]] = {}
+
+    async def ping(self) -> float:
+        return time.time()
+
+    async def cancel(self, id: int) -> None:
+        if task := self._running.get(id):
+            task.cancel()
+
+    async def open(self, config: HostConfig) -> None:
+        opened: asyncio.Future[Backend] = asyncio.get_running_loop().create_future()
+
+        async def hold() -> None:
+            try:
+                with contained("the agent cannot serve this host"):
+                    await _wait_until_alone(config)
+                    async with open_backend(config) as backend:
+                        opened.set_result(backend)
+                        await asyncio.Event().wait()
+            except BackendError as error:
+                if opened.done():
+                    raise  # a task of the backend has died, so a new agent must take over
+                opened.set_exception(error)
+
+        self._tasks.create_task(hold(), name=f"host {config.name}")
+        self.offer(Backend, await opened)
+
+    def offer(self, interface: type, service: object) -> None:
+        for method, call in calls_of(interface).items():
+            self._offered[call.name] = call, getattr(service, method)
+
+    def take(self, request: CallRequest) -> None:
+        self._running[request.id] = self._tasks.create_task(self._answer(request))
+
+    async def _answer(self, request: CallRequest) -> None:
+        reply = CallReply(id=request.id, error="cancelled")
+        try:
+            with contained(f"the agent failed at {request.call}"):
+                reply = CallReply(id=request.id, result=await self._run(request))
+        except BackendError as error:
+            reply.error = str(error)
+        finally:
+            del self._running[request.id]
+            with suppress(BrokenPipeError):
+                self._replies.write(line_of(reply))
+                self._replies.flush()
+
+    async def _run(self, request: CallRequest) -> Any:
+        if request.call not in self._offered:
+            raise BackendError(f"Stablehand there has no {request.call}; install this version")
+        call, method = self._offered[request.call]
+        try:
+            arguments = call.unpack_arguments(request.arguments, {"base": Path.home()})
+        except ValidationError as error:  # whose own text would quote the values
+            first = error.errors()[0]
+            reason = first["msg"].removeprefix("Value error, ")
+            raise BackendError(f"on that machine, `{first['loc'][-1]}`: {reason}") from None
+        return call.pack_result(await method(*map(_settled, arguments)))
+
+
+def _settled(argument: Any) -> Any:
+    """Launch records stay on this machine, apart for each installation that uses it."""
+    if not isinstance(argument, HostConfig):
+        return argument
+    state = platformdirs.user_state_path("stablehand-agent")
+    return replace(argument, state_dir=state / argument.install_id, secrets=(state,))
+
+
+async def _wait_until_alone(config: HostConfig) -> None:
+    """An earlier agent whose connection was cut ends by itself. The lock lasts until we exit, since
+    a thread may still be at work after the backend has closed."""
+    for folder in (config.state_dir.parent, config.state_dir):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    path = config.state_dir / f"{config.name}.lock"
+    lock = os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
+    deadline = time.monotonic() + protocol.SILENCE + 2 * EXIT_GRACE
+    while True:
+        try:
+            fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return
+        except BlockingIOError:
+            if time.monotonic() > deadline:
+                raise BackendError(
+                    f"another agent holds {path}; does a copy of this daemon run somewhere?"
+                ) from None
+            await asyncio.sleep(0.05)
+
+
+async def _next_line(requests: asyncio.StreamReader) -> bytes:
+    # Even an agent that is stuck must make way for the next.
+    signal.alarm(round(protocol.SILENCE) + EXIT_GRACE)
+    return await asyncio.wait_for(requests.readline(), protocol.SILENCE)
+
+
+async def _take_standard_streams() -> tuple[asyncio.StreamReader, BinaryIO]:
+    """So that no child process reads a request, prints into a reply, or keeps the session open."""
+    incoming, outgoing = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    requests = asyncio.StreamReader(MAX_LINE)
+    await asyncio.get_running_loop().connect_read_pipe(
+        lambda: asyncio.StreamReaderProtocol(requests), incoming
+    )
+    return requests, outgoing

@@ -1,0 +1,79 @@
+"""Runs the system's OpenSSH client, so that it asks nothing and lends nothing to the far side."""
+
+import asyncio
+import os
+import re
+import shlex
+import signal
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+from app.backends.ssh import failures
+from app.backends.ssh.protocol import MAX_LINE, SILENCE
+from app.settings.hosts import BaseHost
+
+# On the command line, these win over any config file.
+_OPTIONS = (
+    "BatchMode=yes",
+    "StrictHostKeyChecking=yes",
+    "ConnectTimeout=10",
+    "LogLevel=INFO",  # failures are told apart by what it prints
+    "ControlPath=none",  # a shared connection that has gone silent would outlive our client
+    "RemoteCommand=none",
+    "RequestTTY=no",
+    "PermitLocalCommand=no",
+    "ClearAllForwardings=yes",
+    "ForwardAgent=no",
+    "ForwardX11=no",
+    "GSSAPIDelegateCredentials=no",
+    "Tunnel=no",
+)
+_USUAL_PLACES = "$HOME/.local/bin /opt/homebrew/bin /usr/local/bin /home/linuxbrew/.linuxbrew/bin"
+_FIND = (
+    f'for d in {_USUAL_PLACES}; do [ -x "$d/stablehand" ] && echo "$d/stablehand" && exit; done; '
+    '"$SHELL" -lc "command -v stablehand" </dev/null'
+)
+
+
+@asynccontextmanager
+async def ssh(host: BaseHost, command: str) -> AsyncIterator[asyncio.subprocess.Process]:
+    config = ["-F", str(host.ssh_config_file)] if host.ssh_config_file else []
+    try:
+        process = await asyncio.create_subprocess_exec(
+            *(
+                "ssh",
+                *config,
+                *(f"-o{option}" for option in _OPTIONS),
+                "--",
+                str(host.ssh),
+                command,
+            ),
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.PIPE,
+            limit=MAX_LINE,
+            # A jump host's client gets none of the options, so it is left no way to prompt.
+            start_new_session=True,
+            env=os.environ | {"SSH_ASKPASS_REQUIRE": "never"},
+        )
+    except OSError as error:
+        raise failures.no_client(error) from None
+    try:
+        yield process
+    finally:
+        if process.returncode is None:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+        with suppress(TimeoutError):  # a ProxyCommand may have left something that holds the pipes
+            await asyncio.wait_for(process.communicate(b""), 2)
+
+
+async def find_stablehand(host: BaseHost) -> str | None:
+    """Where it is installed on a machine whose PATH does not have it. Only ever shown."""
+    with suppress(TimeoutError, ValueError):
+        async with ssh(host, f"sh -c {shlex.quote(_FIND)}") as process, asyncio.timeout(SILENCE):
+            assert process.stdout
+            async for line in process.stdout:
+                if found := re.search(rb"(?<!\S)/[\w./+-]{0,200}/stablehand$", line):
+                    return found[0].decode()
+    return None

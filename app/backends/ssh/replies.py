@@ -1,0 +1,51 @@
+"""A job may have tampered with its machine's agent, so the right type is not yet enough."""
+
+import re
+from dataclasses import fields, is_dataclass, replace
+from enum import Enum
+from typing import Any
+
+from yarl import URL
+
+from app.model.host import PLATFORMS, Platform, Reading
+from app.model.instance import Adopted, Instance, RunnerLogs
+
+MAX_TEXT = 8_000
+MAX_LOG = 200_000
+MAX_ITEMS = 4_096
+MAX_NUMBER = 2**53  # sums of these still fit the database
+
+_SIGNED = ("exit_code",)
+
+
+def vetted(value: Any, name: str = "a value", max_text: int = MAX_TEXT) -> Any:
+    """With long texts cut short. Raises ValueError for what no honest agent says."""
+    match value:
+        case Enum():
+            return value
+        case str():
+            return value[:max_text]
+        case int() | float() if not -MAX_NUMBER * (name in _SIGNED) <= value <= MAX_NUMBER:
+            raise ValueError(f"{name} is out of range")
+        case list() | tuple() | frozenset() | dict() if len(value) > MAX_ITEMS:
+            raise ValueError(f"{name} has over {MAX_ITEMS} entries")
+        case list() | tuple() | frozenset():
+            return type(value)(vetted(each, name) for each in value)
+        case dict():
+            return {vetted(key, name): vetted(each, name) for key, each in value.items()}
+    return _vetted_record(value) if is_dataclass(value) else value
+
+
+def _vetted_record(record: Any) -> Any:
+    match record:
+        case Platform() if record not in PLATFORMS:  # it becomes labels, which attract jobs
+            raise ValueError("GitHub has no runner for its platform")
+        case Instance() if not re.fullmatch(r"\w[\w.-]{0,99}", record.name, re.ASCII):
+            raise ValueError("a runner's name is not one that we give")
+        case Reading() if 0 in (record.cores, record.memory_bytes):
+            raise ValueError("it has no cores or no memory")
+        case Adopted():
+            URL(record.github_url)
+    max_text = MAX_LOG if isinstance(record, RunnerLogs) else MAX_TEXT
+    names = (field.name for field in fields(record))
+    return replace(record, **{n: vetted(getattr(record, n), n, max_text) for n in names})

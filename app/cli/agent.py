@@ -1,0 +1,25 @@
+"""`stablehand agent`: what a daemon on another machine runs here through SSH."""
+
+import os
+import stat
+
+from app.cli.common import Failure
+
+
+def agent() -> None:
+    """Serve this machine to a daemon, which runs this through SSH."""
+    mode = os.fstat(0).st_mode
+    if not (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)):
+        raise Failure(
+            "the daemon runs this by itself. There, try `stablehand hosts check USER@HOST`."
+        )
+
+    import asyncio
+    import logging
+
+    from app.backends.ssh.agent import serve
+    from app.settings.inherited import raise_open_files_limit
+
+    logging.basicConfig(level=logging.INFO, format="%(message)s")  # the daemon logs these
+    raise_open_files_limit()
+    asyncio.run(serve({}))
