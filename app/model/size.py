@@ -21,10 +21,13 @@ def kind_of(job: Job) -> JobKind:
 class Profile(NamedTuple):
     """What is known of one kind of job. None means too little to say."""
 
-    cpus: float | None = None  # the mean
+    cpus: float | None = None  # the mean; without it, the memory is only a lower bound
     memory_bytes: int | None = None  # a recent high peak, with its margin
     duration_s: float | None = None  # the median
     long_duration_s: float | None = None  # few runs take longer
+
+
+UNKNOWN = Profile()
 
 
 class SizeSource(StrEnum):

@@ -7,11 +7,13 @@ from dataclasses import replace
 
 from app.planner.explain import deficits_of, explain
 from app.planner.giving_way import make_way
+from app.planner.job_sizes import JobSizes
 from app.planner.limits.gate import HostUsage
 from app.planner.limits.growth import Growth
 from app.planner.limits.pacing import Pacer
 from app.planner.limits.pools import PoolLimits
 from app.planner.minimums import minimums_of
+from app.planner.order import Order
 from app.planner.placement import Placer
 from app.planner.result import Plan
 from app.planner.retirement import idle_too_long, stalled, unused_persistent
@@ -38,12 +40,14 @@ def plan(snapshot: Snapshot, settings: Settings) -> Plan:
     groups, withholdings = split_withheld(
         group_jobs(snapshot, router, supply), snapshot, supply, timers
     )
+    for group in groups if snapshot.profiles else ():
+        group.profile = host_usage.sizer.largest(group.jobs)
     covering = cover(groups, snapshot, supply)
     retirements = idle_too_long(snapshot, settings, supply, groups, covering, minimums, timers)
 
     live, pacer = settings.autoscale == "live", Pacer(snapshot, timers)
     growth = Growth(snapshot, PoolLimits(snapshot, host_usage, timers), pacer, groups)
-    placer = Placer(growth, settings.autoscale)
+    placer = Placer(growth, Order(snapshot, settings, timers), settings.autoscale)
     placer.share_out([group for group in groups if not group.withheld])
     if live:
         retirements += make_way(groups, covering, retirements, growth, timers)
@@ -57,7 +61,8 @@ def plan(snapshot: Snapshot, settings: Settings) -> Plan:
         retirements=retirements,
         restarts=stalled(groups, supply, timers),
         deficits=deficits_of(groups) + warm_deficits,
-        waits=explain(groups, supply, router.catalog),
+        waits=explain(groups, supply, router.catalog, host_usage.sizer, snapshot, timers),
+        sizes=JobSizes(snapshot, groups, host_usage.sizer),
         hosts=hosts,
         queued=sum(len(group.jobs) for group in groups if group.is_demand),
         state=replace(state, withholdings=withholdings),

@@ -27,9 +27,9 @@ def launch_by_hand(
     if blocker := _trust_blocker(pool, target, snapshot, router):
         return blocker
     limits = PoolLimits(snapshot, host_usage, Timers(snapshot.now))
-    chosen = limits.target_blocker(candidate, target) or limits.host_for(candidate)
-    if isinstance(chosen, str):
-        return Launch(pool, chosen, target, candidate.labels_on[chosen], because("asked-for"))
+    chosen = limits.target_blocker(candidate, target) or limits.place_for(candidate, target)
+    if not isinstance(chosen, Wait):
+        return Launch(pool, chosen.host, target, chosen.labels, because("asked-for"))
     up = next((name for name in candidate.labels_on if not host_usage.down[name]), None)
     if up is None:
         return chosen

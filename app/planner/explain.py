@@ -1,52 +1,115 @@
 """A cause, its evidence and a next step for every job that is not running."""
 
-import difflib
-from collections import defaultdict
-from collections.abc import Mapping
-from functools import lru_cache
+import math
+from bisect import bisect_right
+from collections.abc import Hashable
 
 from app.model.directory import Target
 from app.model.job import Status
-from app.model.labels import Labels, folded, github_hosted, routable
+from app.model.labels import fits
 from app.model.reason import Reason, because
 from app.model.runner import Runner, State, Wanted
+from app.model.size import Profile, SizeSource
 from app.model.spec import Kind
+from app.planner.limits.sizes import Sizer
 from app.planner.result import Cause, Deficit, Wait
 from app.planner.routing.job_groups import JobGroup
 from app.planner.routing.matching import Catalog
 from app.planner.routing.supply import Supply
 from app.planner.routing.withheld import WITHHELD_AFTER
+from app.planner.snapshot import Snapshot
+from app.planner.timers import Timers
+from app.planner.unmatched import why_unmatched
 
 _GATES = {
     Status.WAITING: because("awaits-approval"),
     Status.PENDING: because("awaits-concurrency"),
     Status.REQUESTED: because("not-queued"),
 }
+_FIGURES = {
+    "needs-memory": "memory_bytes",
+    "alone-for-memory": "memory_bytes",
+    "needs-share": "memory_bytes",
+    "needs-cpus": "cpus",
+    "alone-for-cpus": "cpus",
+}
+_FORKS = ("fork", "fork-policy-weak", "fork-policy-unreadable", "fork-skips-approval")
 
 
-def explain(groups: list[JobGroup], supply: Supply, catalog: Catalog) -> dict[int, Wait]:
+def explain(
+    groups: list[JobGroup],
+    supply: Supply,
+    catalog: Catalog,
+    sizer: Sizer,
+    snapshot: Snapshot,
+    timers: Timers,
+) -> dict[int, Wait]:
     waits: dict[int, Wait] = {}
+    refused = _refused_forks(groups)
     for group in groups:
         jobs = group.jobs
         if group.answers and not group.withheld:
             waits.update(zip((job.id for job in jobs), group.answers, strict=False))
             jobs = jobs[len(group.answers) :]
         if jobs:
-            why = _why(group, supply, catalog)
+            why = _why(group, supply) or why_unmatched(group, supply, catalog, snapshot, timers)
+            lack = _lack_in(why.reason) if snapshot.profiles else None
             for job in jobs:
                 waits[job.id] = why
+                if lack and _is_for_a_larger_job(lack, sizer.profile(job), why.pool, sizer):
+                    reason = because("larger-job-fits", parts=(why.reason,))
+                    waits[job.id] = why._replace(reason=reason)
+        if refused and group.candidates and group.queued:
+            _name_forks_ahead(group, refused, waits)
     return waits
+
+
+def _lack_in(reason: Reason) -> Reason | None:
+    """The want of CPUs or memory that this reason opens with, if it does."""
+    while "parts" in reason.values:
+        reason = reason.values["parts"][0]
+    return reason if reason.code in _FIGURES else None
+
+
+def _is_for_a_larger_job(lack: Reason, profile: Profile, pool: str | None, sizer: Sizer) -> bool:
+    figure, needs = _FIGURES[lack.code], lack.values.get("needs", math.inf)
+    if profile.cpus is None or (getattr(profile, figure) or math.inf) >= needs:
+        return False
+    return sizer.size(profile, pool, lack.values["host"]).source is SizeSource.LEARNED
+
+
+def _refused_forks(groups: list[JobGroup]) -> list[JobGroup]:
+    refused = (group for group in groups if group.refusal and not group.candidates)
+    return [g for g in refused if g.queued and g.refusal and g.refusal.reason.code in _FORKS]
+
+
+def _name_forks_ahead(group: JobGroup, refused: list[JobGroup], waits: dict[int, Wait]) -> None:
+    """GitHub gives a runner to the oldest job that fits, which the guard may then have to fail."""
+    candidate = group.candidates[0]
+    target, labels = candidate.target(group.repo), candidate.labels_on[candidate.first_host]
+    rivals = (g for g in refused if target in g.repo.targets and fits(g.labels, labels))
+    queued_at = sorted(job.queued_at for rival in rivals for job in rival.jobs)
+    for job in group.jobs if queued_at else ():
+        cause, reason, pool = waits[job.id]
+        if (ahead := bisect_right(queued_at, job.queued_at)) and cause is Cause.STARTING:
+            reason = because("forks-ahead", why=reason, jobs=ahead, repo=group.repo.name)
+            waits[job.id] = Wait(cause, reason, pool)
 
 
 def deficits_of(groups: list[JobGroup]) -> list[Deficit]:
     """Of each pool, for each reason."""
-    short: dict[tuple[str, Wait], list[JobGroup]] = defaultdict(list)
+    gists: dict[int, Hashable] = {}  # groups share their reasons, and a gist is slow to make
+    short: dict[tuple[str, Hashable], tuple[Wait, list[JobGroup]]] = {}
     for group in groups:
-        if group.blocked:
-            short[group.candidates[0].name, group.blocked].append(group)
+        if why := group.blocked:
+            if id(why.reason) not in gists:
+                gists[id(why.reason)] = hash(why.reason.gist)
+            short.setdefault((group.candidates[0].name, gists[id(why.reason)]), (why, []))[
+                1
+            ].append(group)
     return [
         Deficit(pool, _targets(blocked), sum(group.need for group in blocked), why)
-        for (pool, why), blocked in short.items()
+        for (pool, _), (why, blocked) in short.items()
     ]
 
 
@@ -54,7 +117,8 @@ def _targets(groups: list[JobGroup]) -> tuple[Target, ...]:
     return tuple(dict.fromkeys(group.candidates[0].target(group.repo) for group in groups))
 
 
-def _why(group: JobGroup, supply: Supply, catalog: Catalog) -> Wait:
+def _why(group: JobGroup, supply: Supply) -> Wait | None:
+    """None if no pool and no runner of ours fits."""
     if not group.queued:
         return Wait(Cause.GATED, _GATES[group.jobs[0].status], group.pool)
     if group.withheld:
@@ -70,7 +134,7 @@ def _why(group: JobGroup, supply: Supply, catalog: Catalog) -> Wait:
         return known
     if standing:
         return Wait(Cause.POOL_LIMIT, because("runners-taken", runners=len(standing)))
-    return _unmatched(group, supply, catalog)
+    return None
 
 
 def _why_withheld(group: JobGroup) -> Reason:
@@ -117,39 +181,3 @@ def _why_down(runner: Runner) -> Reason:
     if unregistered:
         return because("runner-unregistered", runner=runner.name)
     return because("runner-offline", runner=runner.name, host=runner.host)
-
-
-def _unmatched(group: JobGroup, supply: Supply, catalog: Catalog) -> Wait:
-    repo = group.repo.name
-    if not routable(group.labels):
-        reason = because("label-expression") if group.labels else because("no-label")
-        return Wait(Cause.UNROUTABLE, reason)
-    if github_hosted(group.labels):
-        return Wait(Cause.GITHUB_HOSTED, because("github-hosted"))
-    if candidates := catalog.fitting(group.labels):
-        return Wait(Cause.UNSERVED, because("repo-not-in-pool", pool=candidates[0].name, repo=repo))
-    nearby = {labels: ("pool", pool) for labels, pool in catalog.labels_for_repo(repo).items()}
-    adopted = (runner for runner in supply.around(group.repo) if runner.kind is Kind.ADOPTED)
-    nearby |= {runner.labels: ("runner", runner.name) for runner in adopted}
-    if not nearby:
-        return Wait(Cause.UNSERVED, because("no-pool", repo=repo))
-    return Wait(Cause.LABEL_MISMATCH, _mismatch(group.labels, nearby))
-
-
-def _mismatch(labels: Labels, nearby: Mapping[Labels, tuple[str, str]]) -> Reason:
-    wanted = folded(labels)
-    nearest = min(nearby, key=lambda given: len(wanted - folded(given)))
-    missing = tuple(label for label in labels if label.casefold() not in folded(nearest))
-    kind, name = nearby[nearest]
-    reason = because("labels-missing", kind=kind, name=name, missing=missing)
-    guess = _similar(missing[0], tuple(nearby))
-    return because("label-misspelt", parts=(reason,), guess=guess) if guess else reason
-
-
-@lru_cache(maxsize=1024)
-def _similar(label: str, label_sets: tuple[Labels, ...]) -> str | None:
-    known = {given.casefold(): given for labels in label_sets for given in labels}
-    if label.casefold() in known:
-        return None
-    close = difflib.get_close_matches(label.casefold(), known, n=1, cutoff=0.7)
-    return known[close[0]] if close else None

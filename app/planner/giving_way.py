@@ -1,11 +1,13 @@
 """Idle ephemeral runners give up their slots, when those are all that waiting work lacks."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from app.model.reason import because
 from app.model.runner import Runner, State
 from app.model.spec import Kind
 from app.planner.limits.growth import Growth
+from app.planner.limits.pools import PoolLimits
+from app.planner.limits.sizes import Place
 from app.planner.result import Retire
 from app.planner.routing.job_groups import JobGroup
 from app.planner.routing.matching import PoolCandidate
@@ -29,16 +31,11 @@ def make_way(
     going |= {runner.key for runner in ephemeral if runner.state is State.RETIRING}
     spare = [runner for runner in ephemeral if runner.key in going]  # each slot is freed once
     spare += _unneeded((r for r in ephemeral if r.key not in going), covering, growth, timers)
-    retirements = []
-    hopeless: set[PoolCandidate] = set()
-    for group in waiting:
-        for _ in range(group.need if spare else 0):
-            runner = _swap(group, spare, hopeless, growth)
-            if runner is None:
-                break
-            if runner.key not in going:
-                retirements.append(Retire(runner, because("slot-needed", repo=group.repo.name)))
-    return retirements
+    if not spare:
+        return []
+    with growth.limits.hosts.ignoring_saved_room():
+        freed = list(_free_room(waiting, spare, growth))
+    return [retire for retire in freed if retire.runner.key not in going]
 
 
 def _unneeded(
@@ -57,21 +54,50 @@ def _unneeded(
     return sorted(unneeded, key=lambda runner: runner.state_since)
 
 
-def _swap(
-    group: JobGroup, spare: list[Runner], hopeless: set[PoolCandidate], growth: Growth
-) -> Runner | None:
-    """Take from `spare` a runner without which `group` would get one, and reserve its slot."""
+def _free_room(waiting: list[JobGroup], spare: list[Runner], growth: Growth) -> Iterator[Retire]:
+    """Look for places as if every spare runner had gone, and keep those that need not."""
     limits = growth.limits
-    for candidate in group.candidates:
-        if candidate in hopeless or candidate.pool.persistent or growth.blocker(group, candidate):
-            continue
-        for runner in spare:
-            limits.remove(runner)
-            host = limits.host_for(candidate)
-            if isinstance(host, str):
-                limits.reserve(candidate, host, candidate.target(group.repo))
+    hopeless: set[object] = set()
+    for runner in spare:
+        limits.remove(runner)
+    for group in waiting:
+        for _ in range(group.need):
+            key = (group.candidates, group.profile)
+            if not spare or key in hopeless:
+                break
+            allowed = [
+                c for c in group.candidates if not (c.pool.persistent or growth.blocker(group, c))
+            ]
+            candidate = next((c for c in allowed if _place(group, c, limits)), None)
+            if candidate is None:
+                hopeless.update([key] if len(allowed) == len(group.candidates) else ())
+                break
+            for runner in _swap(group, candidate, spare, limits):
                 spare.remove(runner)
-                return runner
-            limits.add(runner)
-        hopeless.add(candidate)
-    return None
+                yield Retire(runner, because("slot-needed", repo=group.repo.name))
+    for runner in spare:
+        limits.add(runner)
+
+
+def _swap(
+    group: JobGroup, candidate: PoolCandidate, spare: list[Runner], limits: PoolLimits
+) -> list[Runner]:
+    """Reserve the group's room, and return as few as must go for it, the first ones by choice."""
+    leaving, staying = [], []
+    for runner in reversed(spare):
+        limits.add(runner)
+        if _place(group, candidate, limits):
+            staying.append(runner)
+        else:
+            limits.remove(runner)
+            leaving.append(runner)
+    if place := _place(group, candidate, limits):
+        limits.reserve(candidate, place)
+    for runner in staying:
+        limits.remove(runner)
+    return leaving
+
+
+def _place(group: JobGroup, candidate: PoolCandidate, limits: PoolLimits) -> Place | None:
+    place = limits.place_for(candidate, candidate.target(group.repo), group)
+    return place if isinstance(place, Place) else None

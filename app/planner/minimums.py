@@ -41,7 +41,9 @@ def minimums_of(snapshot: Snapshot, settings: Settings, router: Router, timers: 
 def _kept_targets(candidate: PoolCandidate, snapshot: Snapshot, router: Router) -> Iterator[Target]:
     pool = candidate.pool
     for repo in snapshot.directory.repos.values():
-        wanted = pool.serves(repo.name) if pool.scope == "org" else repo.name.lower() in pool.repos
+        wanted = (
+            pool.serves(repo.name) if pool.scope == "org" else repo.name.lower() in pool.named_repos
+        )
         if wanted and not repo.archived and not router.repo_blocker(candidate, repo):
             yield repo.target(pool.scope)
 

@@ -1,4 +1,4 @@
-"""Handing out the room that there is: fairly between targets, and to waiting work first."""
+"""Handing out the room that there is: to waiting work first, by priority and then fairly."""
 
 import heapq
 from collections import defaultdict, deque
@@ -6,67 +6,101 @@ from collections import defaultdict, deque
 from app.model.directory import Target
 from app.model.reason import Reason, because
 from app.planner.limits.growth import Growth
+from app.planner.limits.sizes import Place
 from app.planner.minimums import Minimums
+from app.planner.order import Order
 from app.planner.result import Cause, Deficit, Launch, Wait
 from app.planner.routing.job_groups import JobGroup
 from app.planner.routing.matching import Catalog, PoolCandidate
 
+_OF_HOSTS = (Cause.HOST_LIMIT, Cause.LAUNCH_FAILING)  # one host may fail while another is full
+
 
 class Placer:
-    def __init__(self, growth: Growth, autoscale: str) -> None:
+    def __init__(self, growth: Growth, order: Order, autoscale: str) -> None:
         self.launches: list[Launch] = []
         self._growth = growth
         self._limits = growth.limits
         self._pacer = growth.pacer
+        self._order = order
+        self._overdue: dict[JobGroup, None] = {}
         self._autoscale = autoscale
 
     def share_out(self, groups: list[JobGroup]) -> None:
+        """By priority. Within one, overdue groups are seen to first, and then all share."""
+        levels: dict[int, list[JobGroup]] = defaultdict(list)
+        for group in groups:
+            if group.need and group.candidates:
+                levels[self._order.priority(group)].append(group)
+        while levels:
+            level = max(levels)
+            waiting = levels.pop(level)
+            self._overdue = dict.fromkeys(self._order.overdue(waiting))
+            for group in self._overdue:
+                if self._find(group) and self._order.is_starved(group):
+                    self._serve(group)
+            self._share_fairly([group for group in waiting if self._is_due(group, level)], level)
+            for group in waiting:
+                if group.need and not group.blocked:  # its urgent jobs have their runners
+                    levels[self._order.priority(group)].append(group)
+
+    def _is_due(self, group: JobGroup, level: int) -> bool:
+        return group.need > 0 and not group.blocked and self._order.priority(group) == level
+
+    def _share_fairly(self, groups: list[JobGroup], level: int) -> None:
         """The target with the fewest runners goes first, then the one served least recently."""
         queues: dict[Target, deque[JobGroup]] = defaultdict(deque)
         for group in groups:
-            if group.need and group.candidates:
-                queues[group.candidates[0].target(group.repo)].append(group)
+            queues[group.candidates[0].target(group.repo)].append(group)
         turns = [self._turn(target, queue) for target, queue in queues.items()]
         heapq.heapify(turns)
         while turns:
             target = heapq.heappop(turns)[-1]
-            if self._serve_oldest(queues[target]) and queues[target]:
+            if self._serve_oldest(queues[target], level) and queues[target]:
                 heapq.heappush(turns, self._turn(target, queues[target]))
 
     def _turn(self, target: Target, queue: deque[JobGroup]) -> tuple[int, float, float, Target]:
         runners = len(self._limits.runners_of(target))
         return runners, self._pacer.served_at(target), queue[0].next_job.queued_at, target
 
-    def _serve_oldest(self, queue: deque[JobGroup]) -> bool:
+    def _serve_oldest(self, queue: deque[JobGroup], level: int) -> bool:
         """Launch for the first group that can have a runner, and drop those before it."""
         while queue:
             group = queue.popleft()
             if self._serve(group):
-                if group.need:
+                if self._is_due(group, level):
                     queue.append(group)  # an organization's repos take turns
                 return True
         return False
 
     def _serve(self, group: JobGroup) -> bool:
-        blocked = None
-        for candidate in group.candidates:
-            host = self._growth.host_for(group, candidate)
-            if isinstance(host, str):
-                jobs, repo = len(group.jobs), group.repo.name
-                reason = because("jobs-queued", jobs=jobs, repo=repo, labels=group.labels)
-                self._launch(candidate, host, candidate.target(group.repo), reason)
-                group.answer(self._launching(candidate.name, host))
-                return True
-            blocked = blocked or host
-        group.blocked = blocked
-        return False
+        if found := self._find(group):
+            candidate, place = found
+            jobs, repo = len(group.jobs), group.repo.name
+            reason = because("jobs-queued", jobs=jobs, repo=repo, labels=group.labels)
+            self._launch(candidate, place, reason)
+            group.answer(self._launching(candidate.name, place.host))
+        return found is not None
 
-    def _launch(self, candidate: PoolCandidate, host: str, target: Target, reason: Reason) -> None:
-        self.launches.append(
-            Launch(candidate.name, host, target, candidate.labels_on[host], reason)
-        )
-        self._limits.reserve(candidate, host, target)
-        self._pacer.note_launch(candidate, target)
+    def _find(self, group: JobGroup) -> tuple[PoolCandidate, Place] | None:
+        """If there is no place, note why on the group, and save room for it if it is overdue."""
+        blocked = without_room = None
+        for candidate in group.candidates:
+            place = self._growth.place_for(group, candidate)
+            if isinstance(place, Place):
+                return candidate, place
+            blocked = blocked or place
+            if place.cause in _OF_HOSTS:
+                without_room = without_room or candidate
+        group.blocked = blocked
+        if without_room and not group.withheld and group in self._overdue:
+            self._limits.hosts.save_room(without_room, group)
+        return None
+
+    def _launch(self, candidate: PoolCandidate, place: Place, reason: Reason) -> None:
+        self.launches.append(Launch(candidate.name, place.host, place.target, place.labels, reason))
+        self._limits.reserve(candidate, place)
+        self._pacer.note_launch(candidate, place.target)
 
     def _launching(self, pool: str, host: str) -> Wait:
         if self._autoscale == "live":
@@ -82,14 +116,14 @@ class Placer:
             missing = minimum.runners - self._limits.have(candidate, target)
             if missing <= 0:
                 continue
-            host = (
+            place = (
                 self._limits.target_blocker(candidate, target)
                 or self._pacer.sweep_delay(candidate, candidate.pool.cooldown)
-                or self._limits.host_for(candidate)
+                or self._limits.place_for(candidate, target)
             )
-            if isinstance(host, str):
-                self._launch(candidate, host, target, minimum.reason)
+            if isinstance(place, Place):
+                self._launch(candidate, place, minimum.reason)
                 short.append(entry)
             else:
-                deficits.append(Deficit(pool, (target,), missing, host))
+                deficits.append(Deficit(pool, (target,), missing, place))
         return deficits

@@ -73,16 +73,17 @@ class Estimate(NamedTuple):
 class HostLoad(NamedTuple):
     """A host as the gate saw it, before the plan's own launches."""
 
-    jobs: int  # running on its machine, ours or not
+    jobs: int  # its own, and those on its machine that are not ours
     ceiling: int
-    runners: int
+    runners: int  # without adopted ones
     down: Reason | None  # why it takes no runner at all: drained, or not answering
-    shortages: tuple[Reason, ...]  # every reason why one more runner would not be admitted
+    shortages: tuple[Reason, ...]  # why a job of unknown size would not be admitted
     ceiling_is_hard: bool = True  # else it is how many jobs of unknown size fit
     cpus: float = 0.0  # charged on its machine
     memory_bytes: int = 0
     total_cpus: float | None = None  # None where unmeasured
     total_memory_bytes: int | None = None
+    machine_jobs: int = 0  # with those of its machine's other hosts
 
 
 @dataclass(frozen=True, slots=True)

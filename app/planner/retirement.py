@@ -66,7 +66,9 @@ def idle_too_long(
             # The fault may be this runner's, and then only a new one can get the job.
             if group.withheld and timers.passed(runner.state_since + RETRY_AFTER):
                 reason = because("passed-over")
-        elif minimum and staying[pool, runner.target] <= minimum.runners:
+        elif (
+            minimum and staying[pool, runner.target] <= minimum.runners and not runner.spec.narrowed
+        ):
             continue
         elif runner.key in surplus:
             reason = because("surplus")

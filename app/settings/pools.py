@@ -6,7 +6,14 @@ from functools import cached_property, lru_cache
 from typing import Annotated, Any, Literal, Self, get_args
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
 
 from app.model.directory import Scope
 from app.model.spec import Trust
@@ -97,6 +104,15 @@ def matches(patterns: tuple[str, ...], name: str) -> bool:
     return bool(_compiled(patterns).fullmatch(name))
 
 
+def _fork_choice(value: object) -> object:
+    if str(value).strip().lower() == "approved":
+        return "approved"
+    try:
+        return TypeAdapter(bool).validate_python(value)
+    except ValidationError:
+        raise ValueError('write false, "approved" or true') from None
+
+
 def _by_lifecycle(ephemeral: object, persistent: object) -> Any:
     return Field(
         default_factory=lambda pool: (
@@ -160,8 +176,8 @@ class Pool(Section):
     """Persistent: give a repo its first runner on demand."""
     allow_public: bool = False
     """Serve public repos."""
-    allow_forks: bool = False
-    """Serve runs of code from forks."""
+    allow_forks: Annotated[bool | Literal["approved"], BeforeValidator(_fork_choice)] = False
+    """Serve runs from forks: `true`, or `"approved"` where a maintainer must approve each."""
     events: Annotated[Words[EventName], Field(min_length=1)] | None = None
     """Serve only runs of these events. By default any."""
 
@@ -178,7 +194,7 @@ class Pool(Section):
         """Higher for a pool that serves more runs from forks."""
         return (False, "approved", True).index(self.allow_forks)
 
-    @property
+    @cached_property
     def named_repos(self) -> list[str]:
         """Those that it serves and names without a wildcard, in lower case."""
         plain = (repo for repo in self.repos if "*" not in repo and not repo.startswith("!"))

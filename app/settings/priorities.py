@@ -11,7 +11,7 @@ from app.settings.fields import LabelList, Live, Section, Words
 from app.settings.pools import EventName, RepoPatterns, matches
 
 
-class Priority(Section):
+class PriorityRule(Section):
     priority: Live[Annotated[int, Field(ge=-1_000_000, le=1_000_000)]]
     """Higher goes first. A job that no rule matches has 0, and each minute of waiting adds 1."""
     repos: Live[RepoPatterns] = ()
@@ -47,7 +47,10 @@ class Priority(Section):
         return self
 
 
-def priority_of(rules: Iterable[Priority], job: Job, repo_name: str, run: Run | None) -> int:
+Priority = PriorityRule
+
+
+def priority_of(rules: Iterable[PriorityRule], job: Job, repo_name: str, run: Run | None) -> int:
     """By the first rule that matches."""
     for rule in rules:
         if rule.applies_to(job, repo_name, run):

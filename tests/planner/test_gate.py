@@ -8,10 +8,9 @@ from app.model.runner import State
 from app.planner.by_hand import launch_by_hand
 from app.planner.snapshot import Backoff
 from app.status.wording import describe, next_step
-from tests.planner.world import World
+from tests.planner.world import GB, World
 
 CLUSTER = {"backend": "kubernetes", "ceiling": 10}
-GB = 10**9
 
 
 def busy_world(**config):
@@ -85,15 +84,26 @@ def test_other_runners_jobs_count_towards_the_ceiling():
     assert len(world.plan().launches) == 1
 
 
-def test_hosts_on_one_machine_share_its_lowest_ceiling():
-    world = World(hosts={"engine": {"backend": "docker", "ceiling": 3}})
-    world.queue(9)
-    assert len(world.plan().launches) == 3
+def test_a_ceiling_limits_its_own_host_and_the_machine_is_shared():
+    world = World(hosts={"local": {"ceiling": 2}, "engine": {"backend": "docker", "ceiling": 8}})
+    world.queue(12)
+    assert [launch.host for launch in world.plan().launches] == ["local"] * 2 + ["engine"] * 6
 
 
-def test_no_more_runners_start_than_there_are_gpus():
-    world = World(hosts={"local": None, "gpu": {"backend": "docker", "ceiling": 8, "gpus": [0, 1]}})
-    world.queue(4)
+@pytest.mark.parametrize(("each", "runners"), [(None, 4), (2, 2), (5, 0)])
+def test_a_host_runs_as_many_jobs_as_its_gpus_allow(each, runners):
+    host = {"backend": "docker", "gpus": [0, 1, 2, 3], "total_cpus": 8}
+    world = World(hosts={"local": None, "gpu": host}, pools={"build": {"gpus": each}})
+    job = world.queue(6)
+    assert len(world.plan().launches) == runners
+    assert world.why(job).cause == "host-limit"
+
+
+def test_adopted_runners_do_not_use_up_max_runners():
+    world = World(hosts={"local": {"max_runners": 2}})
+    for _ in range(5):
+        world.runner(pool=None, labels=("other",))
+    world.queue(3)
     assert len(world.plan().launches) == 2
 
 

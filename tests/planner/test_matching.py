@@ -5,6 +5,7 @@ import pytest
 from app.model.directory import RunnerGroup
 from app.model.job import Status
 from app.model.runner import State
+from app.planner.snapshot import ForeignRunner
 from app.status.wording import describe, next_step
 from tests.planner.world import ORG, World
 
@@ -169,3 +170,32 @@ def test_a_dry_run_lists_its_launches_and_remembers_none():
     assert world.why(world.queue()).cause == "not-live"
     assert len(world.plan().launches) == 1
     assert world.plan().state == world.state
+
+
+@pytest.mark.parametrize(
+    ("label", "ago", "guess"),
+    [
+        ("ubuntu-22.4", 90, "ubuntu-22.04"),
+        ("ubuntu-2404", 90, "ubuntu-24.04"),
+        ("ubuntu-22.4", 5, None),
+        ("ubuntu-28.04", 90, None),
+        ("ubuntu-latest-8-cores", 90, None),
+    ],
+)
+def test_an_odd_image_name_is_a_probable_typo_once_it_has_waited(label, ago, guess):
+    world = World()
+    why = world.why(world.queue(labels=[label], ago=ago))
+    assert why.cause == ("label-mismatch" if guess else "github-hosted")
+    assert why.reason.values.get("guess") == guess
+
+
+@pytest.mark.parametrize(
+    ("online", "cause", "words"), [(True, "pool-limit", "busy"), (False, "runner-down", "offline")]
+)
+def test_a_fitting_runner_that_is_not_ours_is_named(online, cause, words):
+    world = World()
+    theirs = ForeignRunner("old-mac", ("self-hosted", "xcode"), online, busy=online)
+    world.extra["foreign_runners"] = {world.target(): [theirs]}
+    why = world.why(world.queue(labels=["xcode"]))
+    assert why.cause == cause
+    assert f"old-mac fits, but is {words}" in describe(why.reason)

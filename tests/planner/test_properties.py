@@ -66,7 +66,7 @@ def usage(world):
             continue
         host, pool = world.settings.hosts[runner.host], world.settings.pools.get(runner.pool)
         first = runner in world.launched and pool.provision_unserved  # which may waive headroom
-        counts = {} if first else {("runners", runner.host): host.max_runners}
+        counts = {} if first or not pool else {("runners", runner.host): host.max_runners}
         if runner.kind is Kind.EPHEMERAL or runner.state is State.BUSY:
             counts["ceiling", runner.host] = host.ceiling
         if pool and runner.state is not State.UNREGISTERED:

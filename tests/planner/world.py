@@ -17,6 +17,7 @@ from app.model.host import HostReport, HostState, Reading
 from app.model.job import Job, Run, Status
 from app.model.labels import fits
 from app.model.runner import Runner, State
+from app.model.size import JobKind, Profile
 from app.model.spec import Kind, RunnerSpec
 from app.planner import Snapshot, plan
 from app.planner.snapshot import PlannerState
@@ -25,6 +26,7 @@ from tests.support.stable import merged
 
 MONDAY = 1_767_571_200.0  # 2026-01-05, midnight UTC
 HOUR, DAY = 3600, 86400
+GB = 10**9
 PERMISSIONS = {"administration": "write", "organization_self_hosted_runners": "write"}
 ORG = Target("org", 1)
 DEFAULTS = {
@@ -44,6 +46,7 @@ class World:
         self.repos, self.jobs, self.runs, self.runners = {}, {}, {}, {}
         self.hosts = {name: HostState() for name in self.settings.hosts}
         self.silent, self.certainty = set(), {}
+        self.profiles, self.former_names = {}, {}
         self.extra = {}  # any other field of the snapshot
         self.state = PlannerState()
         self.max_parallel = None
@@ -70,9 +73,15 @@ class World:
         self.runs[run_id] = Run(run_id, repo_id, more.get("event", "push"), more.get("fork", False))
         ids = list(itertools.islice(self._ids, count))
         for id in ids:
-            self.jobs[id] = Job(id, repo_id, run_id, "job", tuple(labels), status, self.now - ago)
+            name, at, branch = more.get("name", "job"), self.now - ago, more.get("branch")
+            job = Job(id, repo_id, run_id, name, tuple(labels), status, at, branch=branch)
+            self.jobs[id] = job
             self._durations[id] = lasts
         return self.jobs[ids[-1]]
+
+    def learn(self, name, cpus, gigabytes, lasts=None, repo="web"):
+        memory = gigabytes and int(gigabytes * GB)
+        self.profiles[JobKind(self.repo(repo).id, None, name)] = Profile(cpus, memory, lasts, lasts)
 
     def runner(self, state=State.IDLE, pool="build", repo="web", *, ago=0, host="local", **fields):
         config = self.settings.pools.get(pool)
@@ -95,7 +104,7 @@ class World:
         repos = {repo.id: repo for repo in self.repos.values()}
         snapshot = Snapshot(
             now=self.now,
-            directory=RepoDirectory({1: self.installation}, repos),
+            directory=RepoDirectory({1: self.installation}, repos, self.former_names),
             hosts={
                 name: replace(state, heartbeat_at=self.now - (90 if name in self.silent else 0))
                 for name, state in self.hosts.items()
@@ -108,6 +117,7 @@ class World:
             },
             runners=list(self.runners.values()),
             state=self.state,
+            profiles=self.profiles,
             runner_groups={(name, 1): self.group for name in self.settings.pools},
         )
         return replace(snapshot, **self.extra)

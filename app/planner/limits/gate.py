@@ -1,59 +1,73 @@
 """The headroom gate: every reason, with its numbers, why a host should not take another runner."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from app.model.host import HostReport, HostState, Pressure, Reading
 from app.model.reason import Reason, because
 from app.model.runner import Runner, State
+from app.model.size import UNKNOWN, SizeSource
 from app.model.spec import Kind
+from app.planner.limits.machines import Charge, HostRoom, Machine, rooms_of
+from app.planner.limits.sizes import Claim, Place, Sizer
 from app.planner.result import HostLoad
 from app.planner.snapshot import Snapshot
 from app.settings import Host, Settings
 
 HEARTBEAT_TIMEOUT = 60.0
 LOAD_LAG = 60.0  # how long the one-minute load takes to show a new job
-THIS_MACHINE = ""
 
 
-@dataclass(slots=True)
-class MachineUsage:
-    """Of one machine, which all local hosts share."""
-
-    jobs: int = 0
-    reserved: int = 0  # ephemeral runners that have no job yet, but could take one at any moment
-    pending_load: float = 0.0  # jobs and launches too recent to show in the load
-    pending_disk: int = 0  # runners whose folders are not yet on the disk
-
-
-def shortages(
-    name: str, host: Host, ceiling: int, runners: int, usage: MachineUsage, report: HostReport
-) -> Iterator[Reason]:
-    """Those that need a person come first, since the first one gives the next step."""
-    free = free_disk(report, usage.pending_disk)
+def shortages(name: str, host: Host, room: HostRoom, report: HostReport) -> Iterator[Reason]:
+    """Those that hold for a job of any size. The first gives the next step, so a person's leads."""
+    free = free_disk(report, room.machine.pending_disk)
     if free < host.min_free_disk:
         yield because("disk", host=name, free=free, limit=host.min_free_disk)
     if report.blocked:
         yield because("engine-full", host=name, problem=report.blocked)
-    jobs, reserved = usage.jobs, usage.reserved
+    jobs, reserved, ceiling = room.jobs, room.reserved, host.ceiling or math.inf
     if reserved and jobs + reserved >= ceiling:
         yield because("ceiling-reserved", host=name, jobs=jobs, reserved=reserved, limit=ceiling)
     elif jobs >= ceiling:
         yield because("ceiling", host=name, jobs=jobs, limit=ceiling)
-    if runners >= (limit := host.runner_limit):
-        setting = "max_runners" if limit == host.max_runners else "gpus"
-        yield because("runner-limit", host=name, runners=runners, setting=setting)
-    yield from _load(name, host.max_load_per_core, usage, report.reading)
+    if room.runners >= host.max_runners:
+        yield because("runner-limit", host=name, runners=room.runners)
+    yield from _load(name, host.max_load_per_core, room.machine, report.reading)
     yield from _memory(name, host, report.reading)
 
 
-def _load(name: str, limit: float, usage: MachineUsage, reading: Reading) -> Iterator[Reason]:
+def lack_of_room(name: str, room: HostRoom, claim: Claim, now: float) -> Reason | None:
+    charge = room.charge_for(claim.size, claim.gpus)
+    for resource, needs in charge:
+        if resource.fits(needs):
+            continue
+        if resource.name == "gpus" and needs > resource.total:
+            return because("too-few-gpus", host=name, needs=int(needs), has=int(resource.total))
+        if resource.name == "gpus":
+            return because("needs-gpus", host=name, needs=int(needs), free=int(resource.free))
+        if resource.name == "jobs" or claim.size.source is SizeSource.SHARE:
+            machine = room.machine
+            jobs = machine.jobs + machine.reserved
+            return because("needs-share", host=name, shares=machine.shares, jobs=jobs)
+        if needs > resource.total:
+            return because(
+                f"alone-for-{resource.name}", host=name, needs=needs, total=resource.total
+            )
+        return because(f"needs-{resource.name}", host=name, needs=needs, free=resource.free)
+    for resource, _ in charge:
+        if resource.saved_until is not None and now + claim.lasts > resource.saved_until:
+            return because("room-saved", host=name)
+    return None
+
+
+def _load(name: str, limit: float, machine: Machine, reading: Reading) -> Iterator[Reason]:
     load, cores = reading.load, reading.cores
-    if load is None or not cores or not usage.jobs + usage.reserved:
+    if load is None or not cores or not machine.jobs + machine.reserved:
         return
-    settled = usage.jobs + usage.reserved - usage.pending_load
-    pending = usage.pending_load * (max(1.0, load / settled) if settled >= 1 else 1.0)
+    settled = machine.jobs + machine.reserved - machine.light - machine.pending_load
+    pending = machine.pending_load * (max(1.0, load / settled) if settled >= 1 else 1.0)
+    pending += machine.pending_light_load
     per_core = (load + pending) / cores
     figures = {"host": name, "load": load, "cores": cores, "per_core": per_core, "limit": limit}
     if per_core > limit and pending >= 0.05:
@@ -102,55 +116,82 @@ class HostUsage:
     def __init__(self, snapshot: Snapshot, settings: Settings) -> None:
         self._now = snapshot.now
         self._hosts = settings.hosts
-        self._ceilings = {name: settings.ceiling_of(name) for name in settings.hosts}
         states = {name: snapshot.hosts.get(name) or HostState() for name in settings.hosts}
         self.reports = {name: state.report for name, state in states.items()}
         self.down = {name: why_down(name, state, snapshot.now) for name, state in states.items()}
-        self._runners = dict.fromkeys(settings.hosts, 0)
-        self._usage: dict[str, MachineUsage] = {}
-        machines: dict[str, MachineUsage] = {}
-        for name, host in settings.hosts.items():
-            usage = machines.setdefault(THIS_MACHINE if host.is_local else name, MachineUsage())
-            if host.count_foreign_jobs:
-                usage.jobs = max(usage.jobs, self.reports[name].foreign_jobs)
-            self._usage[name] = usage
+        self.rooms = rooms_of(settings.hosts, self.reports)
+        self.sizer = Sizer(snapshot, settings, {name: r.share for name, r in self.rooms.items()})
+        self._without_a_job: Counter[Place] = Counter()
         for runner in snapshot.runners:
             if not is_presumed_dead(runner, snapshot):
                 self.count(runner)
 
     def count(self, runner: Runner, sign: int = 1) -> None:
-        usage = self._usage.get(runner.host)
-        if usage is None or runner.state is State.GONE:
+        room = self.rooms.get(runner.host)
+        if room is None or runner.state is State.GONE:
             return
-        self._runners[runner.host] += sign
-        if runner.state is State.BUSY:
-            usage.jobs += sign
-            usage.pending_load += sign * self._pending_load(runner.state_since)
-        elif runner.kind is Kind.EPHEMERAL:
-            usage.reserved += sign
-            usage.pending_load += sign * self._pending_load(runner.created_at)
+        if runner.kind is not Kind.ADOPTED:
+            room.runners += sign
         if runner.state is State.REGISTERING:
-            usage.pending_disk += sign
+            room.machine.pending_disk += sign
+        if runner.state is State.BUSY:
+            room.jobs += sign
+            room.machine.jobs += sign
+            self._charge(runner, room, sign, runner.state_since)
+        elif runner.kind is Kind.EPHEMERAL:
+            room.reserved += sign
+            room.machine.reserved += sign
+            self._charge(runner, room, sign, runner.created_at)
 
-    def _pending_load(self, since: float) -> float:
-        age = self._now - since
-        return 0.0 if age >= LOAD_LAG else 1 - max(age, 0) / LOAD_LAG
+    def _charge(self, runner: Runner, room: HostRoom, sign: int, since: float) -> None:
+        if runner.state is State.BUSY and runner.job_id is not None:
+            size, ends_at = self.sizer.running(runner)
+            gpus = self.sizer.claim(UNKNOWN, runner.pool, runner.host).gpus
+        else:
+            place = Place(runner.pool, runner.host, runner.target, runner.labels)
+            nth = self._without_a_job[place] + min(sign, 0)
+            self._without_a_job[place] += sign
+            (size, gpus, _), ends_at = self.sizer.nth_claim(place, nth), None
+        built_with = runner.spec.build.gpus
+        room.add(size, gpus if built_with is None else built_with, sign, ends_at)
+        pending = sign * min(1.0, max(0.0, 1 - (self._now - since) / LOAD_LAG))
+        if room.is_light(size):
+            room.machine.light += sign
+            room.machine.pending_light_load += pending * size.cpus
+        else:
+            room.machine.pending_load += pending
+
+    def next_claim(self, place: Place) -> Claim:
+        return self.sizer.nth_claim(place, self._without_a_job[place])
 
     def shortages(self, name: str) -> tuple[Reason, ...]:
-        host, ceiling, usage = self._hosts[name], self._ceilings[name], self._usage[name]
-        return tuple(shortages(name, host, ceiling, self._runners[name], usage, self.reports[name]))
+        return tuple(shortages(name, self._hosts[name], self.rooms[name], self.reports[name]))
+
+    def lacking(self, name: str, claim: Claim) -> Charge:
+        charge = self.rooms[name].charge_for(claim.size, claim.gpus)
+        return [(resource, needs) for resource, needs in charge if not resource.fits(needs)]
 
     def loads(self) -> dict[str, HostLoad]:
-        return {
-            name: HostLoad(
-                jobs=self._usage[name].jobs,
-                ceiling=self._ceilings[name],
-                runners=self._runners[name],
-                down=self.down[name],
-                shortages=self.shortages(name),
-            )
-            for name in self._hosts
-        }
+        return {name: self._load_of(name) for name in self._hosts}
+
+    def _load_of(self, name: str) -> HostLoad:
+        room, ceiling, full = self.rooms[name], self._hosts[name].ceiling, self.shortages(name)
+        machine = room.machine
+        if not full and (lack := lack_of_room(name, room, Claim(room.share, None), self._now)):
+            full = (lack,)
+        return HostLoad(
+            jobs=room.jobs,
+            ceiling=ceiling or machine.shares,
+            runners=room.runners,
+            down=self.down[name],
+            shortages=full,
+            ceiling_is_hard=ceiling is not None,
+            cpus=machine.cpus.used + machine.light_cpus.used if room.total_cpus else 0.0,
+            memory_bytes=round(machine.memory.used),
+            total_cpus=room.total_cpus,
+            total_memory_bytes=int(machine.memory.total) if room.share.memory_bytes else None,
+            machine_jobs=machine.jobs,
+        )
 
 
 def headroom(snapshot: Snapshot, settings: Settings) -> dict[str, HostLoad]:

@@ -8,6 +8,7 @@ from app.model.reason import because
 from app.model.runner import Runner
 from app.planner.limits.pacing import Pacer
 from app.planner.limits.pools import PoolLimits
+from app.planner.limits.sizes import Place
 from app.planner.result import Cause, Wait
 from app.planner.routing.job_groups import JobGroup
 from app.planner.routing.matching import PoolCandidate
@@ -24,18 +25,19 @@ class Growth:
         self._groups = groups
         self._queued: Counter[tuple[str, Target]] | None = None
 
-    def host_for(self, group: JobGroup, candidate: PoolCandidate) -> str | Wait:
+    def place_for(self, group: JobGroup, candidate: PoolCandidate) -> Place | Wait:
+        target = candidate.target(group.repo)
         if not candidate.pool.persistent:
-            return self.blocker(group, candidate) or self.limits.host_for(candidate)
-        standing = [
-            r for r in self.limits.runners_of(candidate.target(group.repo)) if r.is_standing
-        ]
+            return self.blocker(group, candidate) or self.limits.place_for(candidate, target, group)
+        standing = [r for r in self.limits.runners_of(target) if r.is_standing]
         if not standing and not candidate.pool.provision_unserved:
             return Wait(
                 Cause.UNSERVED, because("no-first-runner", pool=candidate.name), candidate.name
             )
         blocker = self._sized_out(group, candidate, standing) or self.blocker(group, candidate)
-        return blocker or self.limits.host_for(candidate, waive_headroom=not standing)
+        return blocker or self.limits.place_for(
+            candidate, target, group, waive_headroom=not standing
+        )
 
     def blocker(self, group: JobGroup, candidate: PoolCandidate) -> Wait | None:
         """Why the group's target gets no runner now, whatever room the hosts have."""

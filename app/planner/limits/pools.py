@@ -1,15 +1,18 @@
-"""Whether one more runner of a pool fits, and on which host: limits, back-off and the gate."""
+"""Whether one more runner of a pool fits, by the pool's limits, its back-offs and its hosts."""
 
 from collections import Counter
+from functools import lru_cache
 
 from app.model.directory import Target
-from app.model.host import HostReport
 from app.model.labels import folded
-from app.model.reason import Reason, because
+from app.model.reason import because
 from app.model.runner import Runner, State
 from app.model.spec import Kind, RunnerSpec
-from app.planner.limits.gate import HostUsage, free_disk, is_presumed_dead
+from app.planner.limits.gate import HostUsage, is_presumed_dead
+from app.planner.limits.hosts import HostChooser
+from app.planner.limits.sizes import Place
 from app.planner.result import Cause, Wait
+from app.planner.routing.job_groups import JobGroup
 from app.planner.routing.matching import PoolCandidate
 from app.planner.snapshot import Backoff, Snapshot
 from app.planner.timers import Timers
@@ -17,8 +20,6 @@ from app.settings import Pool
 
 TRIAL_RUNNERS = 8
 _ON_THEIR_WAY = (State.REGISTERING, State.STARTING)
-# Of several hosts' reasons, the first of these is the job's cause.
-_MOST_TELLING = (Cause.STARTING, Cause.LAUNCH_FAILING, Cause.HOST_LIMIT, Cause.HOST_DOWN)
 _HOLD_NO_PLACE = (State.GONE, State.UNREGISTERED)  # in their pools
 
 
@@ -40,7 +41,7 @@ class PoolLimits:
         self._starting: Counter[str] = Counter()  # by host
         self._by_target: dict[Target, list[Runner]] = {}
         self._unproven: list[Runner] = []
-        self._answers: dict[object, str | Wait] = {}
+        self.hosts = HostChooser(snapshot, host_usage, self._failing)
         self.runners = [
             runner
             for runner in snapshot.runners
@@ -63,19 +64,19 @@ class PoolLimits:
     def add(self, runner: Runner) -> None:
         self._track(runner)
         self._host_usage.count(runner)
-        self._answers.clear()
+        self.hosts.forget()
 
-    def reserve(self, candidate: PoolCandidate, host: str, target: Target) -> None:
+    def reserve(self, candidate: PoolCandidate, place: Place) -> None:
         """Count a runner that is only planned."""
-        spec = RunnerSpec(Kind(candidate.pool.lifecycle), target, candidate.labels_on[host])
+        spec = RunnerSpec(Kind(candidate.pool.lifecycle), place.target, place.labels)
         now = self._snapshot.now
-        self.add(Runner("", candidate.name, host, spec, State.REGISTERING, now, now))
+        self.add(Runner("", candidate.name, place.host, spec, State.REGISTERING, now, now))
 
     def remove(self, runner: Runner) -> None:
         self._by_pool[runner.pool] -= 1
         self._by_target[runner.target].remove(runner)
         self._host_usage.count(runner, -1)
-        self._answers.clear()
+        self.hosts.forget()
 
     def runners_of(self, target: Target) -> list[Runner]:
         return self._by_target.get(target, [])
@@ -97,50 +98,39 @@ class PoolLimits:
             )
         return None
 
-    def host_for(self, candidate: PoolCandidate, *, waive_headroom: bool = False) -> str | Wait:
-        """The first of the pool's hosts with room, or why there is none."""
-        key = (candidate, waive_headroom)
-        if key not in self._answers:
-            self._answers[key] = self._pool_blocker(candidate) or self._first_host(
-                candidate, waive_headroom
-            )
-        return self._answers[key]
+    def place_for(
+        self,
+        candidate: PoolCandidate,
+        target: Target,
+        group: JobGroup | None = None,
+        *,
+        waive_headroom: bool = False,
+    ) -> Place | Wait:
+        """Where a runner for `group`, or for any job, can start, or why nowhere."""
+        if blocker := self.pool_blocker(candidate):
+            return blocker
+        whole_group = group and not (group.answers or waive_headroom)
+        if group and whole_group and (refusal := self.hosts.refusal(candidate, group.profile)):
+            return refusal
+        place = self.hosts.choose(candidate, target, group, waive_headroom)
+        if isinstance(place, Wait):
+            return place
+        return self._trial_blocker(candidate.name, place.host) or place
 
-    def _pool_blocker(self, candidate: PoolCandidate) -> Wait | None:
-        name, limit, have = candidate.name, candidate.pool.max, self._by_pool[candidate.name]
-        if limit is None or have < limit:
+    def pool_blocker(self, candidate: PoolCandidate) -> Wait | None:
+        name, limit = candidate.name, candidate.pool.max
+        if limit is None or (have := self._by_pool[name]) < limit:
             return None
-        return Wait(
-            Cause.POOL_LIMIT, because("pool-max", pool=name, runners=have, limit=limit), name
-        )
+        return _at_its_max(name, have, limit)
 
-    def _first_host(self, candidate: PoolCandidate, waive_headroom: bool) -> str | Wait:
-        blockers = []
-        for host in candidate.labels_on:
-            blocker = self._host_blocker(candidate.name, host, waive_headroom)
-            if blocker is None:
-                return self._trial_blocker(candidate.name, host) or host
-            blockers.append(blocker)
-        blockers.sort(key=lambda blocker: _MOST_TELLING.index(blocker.cause))
-        parts = tuple(blocker.reason for blocker in blockers)
-        return blockers[0]._replace(reason=because("every-host", parts=parts))
-
-    def _host_blocker(self, pool: str, host: str, waive_headroom: bool) -> Wait | None:
-        report = self._host_usage.reports[host]
-        if down := self._host_usage.down[host]:
-            return Wait(Cause.HOST_DOWN, because("host-down", host=host, parts=(down,)), pool)
+    def _failing(self, pool: str, host: str) -> Wait | None:
         backoff = self._snapshot.backoffs.get((pool, host))
-        if backoff and self._backing_off(backoff, pool, host):
-            failures, error = backoff.failures, backoff.error
-            reason = because("starts-failing", host=host, failures=failures, error=error)
-            return Wait(Cause.LAUNCH_FAILING, reason, pool)
-        shortages = _no_disk(host, report) if waive_headroom else self._host_usage.shortages(host)
-        if shortages:
-            return Wait(Cause.HOST_LIMIT, because("host-full", host=host, parts=shortages), pool)
-        if report.preparing:
-            reason = because("host-preparing", host=host, progress=report.preparing)
-            return Wait(Cause.STARTING, reason, pool)
-        return None
+        if not backoff or not self._backing_off(backoff, pool, host):
+            return None
+        reason = because(
+            "starts-failing", host=host, failures=backoff.failures, error=backoff.error
+        )
+        return Wait(Cause.LAUNCH_FAILING, reason, pool)
 
     def _trial_blocker(self, pool: str, host: str) -> Wait | None:
         """If runners cannot run there at all, a large matrix must not be the way to find out."""
@@ -160,7 +150,8 @@ class PoolLimits:
         )
 
 
-def _no_disk(host: str, report: HostReport) -> tuple[Reason, ...]:
-    """Not even for the runner's own folder."""
-    free, needed = free_disk(report), report.runner_size
-    return (because("disk-for-one", host=host, free=free, limit=needed),) if free < needed else ()
+@lru_cache(maxsize=256)  # a long queue asks for the same one many times
+def _at_its_max(pool: str, runners: int, limit: int) -> Wait:
+    return Wait(
+        Cause.POOL_LIMIT, because("pool-max", pool=pool, runners=runners, limit=limit), pool
+    )

@@ -8,6 +8,7 @@ from app.model.directory import Repo
 from app.model.job import Job, Status
 from app.model.labels import Labels
 from app.model.runner import Runner, State
+from app.model.size import UNKNOWN, Profile
 from app.planner.result import Wait
 from app.planner.routing.matching import PoolCandidate
 from app.planner.routing.supply import Supply
@@ -27,6 +28,7 @@ class JobGroup:
     refusal: Wait | None  # of a pool that matches, but may not
     fitting: Sequence[Runner]  # whatever their state or pool
     need: int = 0  # how many more runners it wants
+    profile: Profile = UNKNOWN  # of the largest of them
     withheld: bool = False  # by GitHub
     answers: tuple[Wait, ...] = ()  # one for each job that has a runner coming
     blocked: Wait | None = None  # why the others have none

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from app.model.directory import Repo, Target
 from app.model.host import HostState
@@ -11,7 +12,7 @@ from app.settings import Pool, Settings
 _UNHEARD_OF = HostState()
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class PoolCandidate:
     """A pool, with the labels that its runners get on each host, in the order of filling."""
 
@@ -22,6 +23,15 @@ class PoolCandidate:
     @property
     def org(self) -> bool:
         return self.pool.scope == "org"
+
+    @cached_property
+    def first_host(self) -> str:
+        return next(iter(self.labels_on))
+
+    @cached_property
+    def shape(self) -> str:
+        """Equal for pools whose runners take the same room on the same hosts."""
+        return repr((*self.labels_on, self.pool.cpus, self.pool.memory, self.pool.gpus))
 
     def target(self, repo: Repo) -> Target:
         return repo.target(self.pool.scope)

@@ -6,16 +6,28 @@ from app.model.directory import RUNNER_PERMISSION, Installation, Repo, RunnerGro
 from app.model.job import Run
 from app.model.labels import Labels
 from app.model.reason import Reason, because
+from app.planner.renames import excluded_ids
 from app.planner.result import Cause, Wait
 from app.planner.routing.matching import Catalog, PoolCandidate
 from app.planner.snapshot import Snapshot
 from app.settings import Pool, Settings
+
+_SKIP_APPROVAL = ("pull_request_target", "workflow_run")
+_APPROVAL_OPTION = {  # as GitHub's page words it, by whether the repo is private
+    False: "Require approval for all external contributors",
+    True: "Require approval for fork pull request workflows",
+}
 
 
 class Router:
     def __init__(self, snapshot: Snapshot, settings: Settings) -> None:
         self.catalog = Catalog(settings, snapshot.hosts)
         self._snapshot = snapshot
+        self._github_url = settings.github.url
+        self._excluded = {
+            name: excluded_ids(pool.repos, snapshot.directory)
+            for name, pool in settings.pools.items()
+        }
         self._blockers: dict[tuple[str, int | None], Wait | None] = {}
 
     def candidates(
@@ -27,7 +39,9 @@ class Router:
         for candidate in self.catalog.fitting(labels):
             if not candidate.pool.serves(repo.name):
                 continue
-            if blocker := self.repo_blocker(candidate, repo) or _run_blocker(candidate, run):
+            if blocker := self.repo_blocker(candidate, repo) or self._run_blocker(
+                candidate, repo, run
+            ):
                 refusal = refusal or blocker
             else:
                 allowed += (candidate,)
@@ -38,12 +52,53 @@ class Router:
         name = candidate.name
         if not repo.private and not candidate.pool.allow_public:
             return Wait(Cause.REFUSED, because("public-repo", repo=repo.name, pool=name), name)
+        if repo.id in self._excluded[name]:
+            return Wait(
+                Cause.UNSERVED, because("renamed-exclusion", repo=repo.name, pool=name), name
+            )
         key = (name, repo.installation_id)
         if key not in self._blockers:
             installation = self._snapshot.directory.installation_of(repo)
             blocker = _installation_blocker(candidate, installation)
             self._blockers[key] = blocker or self._group_blocker(candidate, repo)
         return self._blockers[key] or self._outside_group(candidate, repo)
+
+    def _run_blocker(self, candidate: PoolCandidate, repo: Repo, run: Run | None) -> Wait | None:
+        name, pool = candidate.name, candidate.pool
+        if run is None:
+            anything_goes = pool.allow_forks is True and pool.events is None
+            return None if anything_goes else Wait(Cause.UNKNOWN, because("run-unread"), name)
+        if run.from_fork and (blocker := self._fork_blocker(candidate, repo, run)):
+            return blocker
+        if pool.events is not None and run.event not in pool.events:
+            reason = because("event-not-served", pool=name, event=run.event, events=pool.events)
+            return Wait(Cause.REFUSED, reason, name)
+        return None
+
+    def _fork_blocker(self, candidate: PoolCandidate, repo: Repo, run: Run) -> Wait | None:
+        name, policy = candidate.name, self._snapshot.fork_policies.get(repo.id)
+        link = f"{self._github_url}/{repo.name}/settings/actions"
+        if candidate.pool.allow_forks is True:
+            return None
+        if run.origin_unknown:
+            reason = because("origin-unknown", pool=name)
+        elif not candidate.pool.allow_forks:
+            reason = because("fork", pool=name)
+        elif run.event in _SKIP_APPROVAL:
+            reason = because("fork-skips-approval", pool=name, event=run.event)
+        elif policy is None:
+            return Wait(Cause.UNKNOWN, because("fork-policy-unread", repo=repo.name), name)
+        elif policy.approves_all:
+            return None
+        elif policy.error:
+            error = policy.error.sentence
+            reason = because("fork-policy-unreadable", repo=repo.name, error=error, link=link)
+        else:
+            option = _APPROVAL_OPTION[repo.private]
+            reason = because(
+                "fork-policy-weak", pool=name, repo=repo.name, option=option, link=link
+            )
+        return Wait(Cause.REFUSED, reason, name)
 
     def _group(self, candidate: PoolCandidate, repo: Repo) -> RunnerGroup | Reason | None:
         return self._snapshot.runner_groups.get((candidate.name, repo.installation_id or 0))
@@ -108,17 +163,4 @@ def _group_too_wide(candidate: PoolCandidate, group: RunnerGroup, repos: list[Re
                 "group-too-wide", group=group.name, repo=repo.name, pool=name, setting=setting
             )
             return Wait(Cause.REFUSED, reason, name)
-    return None
-
-
-def _run_blocker(candidate: PoolCandidate, run: Run | None) -> Wait | None:
-    name, pool = candidate.name, candidate.pool
-    if run is None:
-        anything_goes = pool.allow_forks and pool.events is None
-        return None if anything_goes else Wait(Cause.UNKNOWN, because("run-unread"), name)
-    if run.from_fork and not pool.allow_forks:
-        return Wait(Cause.REFUSED, because("fork", pool=name), name)
-    if pool.events is not None and run.event not in pool.events:
-        reason = because("event-not-served", pool=name, event=run.event, events=pool.events)
-        return Wait(Cause.REFUSED, reason, name)
     return None

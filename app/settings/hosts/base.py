@@ -43,8 +43,8 @@ class BaseHost(Section):
     """Put on every runner here, so that a job can name its machine."""
     env: Environment = Field(default_factory=dict)
     """Variables given to jobs."""
-    ceiling: Live[Limit] = Field(default_factory=lambda: default_ceiling())
-    """Jobs at once. By default a quarter of the cores, 2 at least. Required on a remote host."""
+    ceiling: Live[Limit | None] = None
+    """A hard limit on its jobs at once. Required where the machine cannot be measured."""
     total_cpus: Live[Amount | None] = None
     """What the CPUs of its machine's jobs may add up to. By default all that it has."""
     total_memory: Live[Annotated[Size, Field(gt=0)] | None] = None
@@ -103,7 +103,7 @@ class BaseHost(Section):
 
     @model_validator(mode="after")
     def _remote_needs_a_ceiling(self) -> Self:
-        if self.machine is None and "ceiling" not in self.model_fields_set:
+        if self.machine is None and self.ceiling is None:
             raise ValueError("set `ceiling`: a remote host's cores cannot be counted from here")
         return self
 

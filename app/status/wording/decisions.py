@@ -19,7 +19,7 @@ SENTENCES = {
     "about-runner": "{runner}: {why}",
     "idle": "It has been idle for {seconds:duration}.",
     "unused": "It has had no job for {seconds:duration}.",
-    "slot-needed": "Its slot is needed by {repo}.",
+    "slot-needed": "Its room is needed by {repo}.",
     "passed-over": "It has had no job from the queue beside it, so another will try.",
     "surplus": "GitHub is holding the queued jobs, so one runner is enough for them.",
 }

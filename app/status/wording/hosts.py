@@ -18,7 +18,21 @@ SENTENCES = {
     "ceiling-reserved": (
         "{jobs:#job} running and {reserved:#runner} ready for one, at the ceiling of {limit}"
     ),
-    "runner-limit": "{runners:#runner}, which is all that {setting} allows",
+    "runner-limit": "{runners:#runner}, which is all that max_runners allows",
+    "needs-memory": "the job needs about {needs:size}; {free:size} is free",
+    "needs-cpus": "the job needs about {needs:.3g} of its CPUs; {free:.3g} is free",
+    "needs-gpus": "the job needs {needs:#GPU}; {free} free",
+    "needs-share": (
+        "a job whose size is not yet known takes 1/{shares} of it, and less is left beside "
+        "{jobs:#job}"
+    ),
+    "alone-for-memory": "the job needs about {needs:size} of {total:size}, so it has to run alone",
+    "alone-for-cpus": "the job needs about {needs:.3g} CPUs of {total:g}, so it has to run alone",
+    "too-few-gpus": "the job needs {needs:#GPU}, and it lists {has}",
+    "room-saved": "its free room is saved for a larger job that has waited long",
+    "larger-job-fits": (
+        "{parts} That goes for a larger job, which GitHub could give to this one's runner."
+    ),
     "load": "load {load:.1f} on {cores:#core} is {per_core:.1f} per core, above {limit:g}",
     "load-pending": (
         "load {load:.1f} plus {pending:.1f} expected from recent starts on {cores:#core} is "
@@ -41,7 +55,19 @@ NEXT_STEPS = {
     "silent": "Run `stablehand doctor`.",
     "ceiling": "Wait for a job to end, add a host, or raise hosts.{host}.ceiling.",
     "ceiling-reserved": "Wait for a job to end, add a host, or raise hosts.{host}.ceiling.",
-    "runner-limit": "Wait for a job to end, add a host, or raise hosts.{host}.{setting}.",
+    "runner-limit": "Wait for a job to end, add a host, or raise hosts.{host}.max_runners.",
+    "needs-memory": "Wait for a job to end, or add a host. The limit is hosts.{host}.total_memory.",
+    "needs-cpus": "Wait for a job to end, or add a host. The limit is hosts.{host}.total_cpus.",
+    "needs-gpus": "Wait for a job to end, or add a host.",
+    "needs-share": (
+        "Wait for a job to end. A size is learned from three runs, or set by a pool's `cpus` and "
+        "`memory`."
+    ),
+    "alone-for-memory": "Wait for the other jobs to end, or add a larger host.",
+    "alone-for-cpus": "Wait for the other jobs to end, or add a larger host.",
+    "too-few-gpus": "List more in hosts.{host}.gpus, or lower the pool's `gpus`.",
+    "room-saved": "Wait for that job to start. The limit is hosts.{host}.overtake_limit.",
+    "larger-job-fits": "Give light and heavy jobs different labels in `runs-on`.",
     "load": (
         "Wait for {host} to calm down, or add a host. The limit is hosts.{host}.max_load_per_core."
     ),

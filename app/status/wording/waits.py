@@ -8,6 +8,10 @@ SENTENCES = {
     "runner-starting": "Runner {runner} is starting on {host}.",
     "runner-listening": "Runner {runner} is listening, and GitHub should hand it a job any moment.",
     "probably-taken": "Runner {runner} has just taken a job, probably this one.",
+    "forks-ahead": (
+        "{why} But GitHub has queued {jobs:#job} from forks ahead of it, which can take its "
+        "runners. The guard fails each before it runs, and another runner is started."
+    ),
     # GitHub's doing
     "awaits-approval": "It waits for an environment's approval or timer.",
     "awaits-concurrency": "It waits for another run in its concurrency group.",
@@ -28,12 +32,30 @@ SENTENCES = {
         "Nothing has all its labels: the nearest, {kind} {name}, lacks {missing:code}."
     ),
     "label-misspelt": "{parts} Did you mean `{guess}`?",
+    "image-misspelt": "GitHub has not started it, and `{label}` is probably a typo of `{guess}`.",
     # Who may be served
     "no-pool": "No pool serves {repo}.",
     "nothing-fits": "No pool or runner serves this repo with the labels [{labels:list}].",
     "repo-not-in-pool": "Pool {pool} has its labels, but does not serve {repo}.",
+    "renamed-exclusion": "Pool {pool} leaves out {repo}, under a name that it had before.",
     "public-repo": "{repo} is public, and pool {pool} serves only private repos.",
     "fork": "It runs code from a fork, which pool {pool} does not allow.",
+    "origin-unknown": (
+        "Another workflow set it off, so we cannot tell whether it runs this repo's code or a "
+        "fork's, and pool {pool} takes no such chance."
+    ),
+    "fork-skips-approval": (
+        "It comes from a fork, and GitHub asks for no approval of a {event} run, so pool {pool} "
+        "refuses it."
+    ),
+    "fork-policy-unread": "It comes from a fork, and the approval policy of {repo} is unread.",
+    "fork-policy-unreadable": (
+        "It comes from a fork, and the approval policy of {repo} could not be read: {error}"
+    ),
+    "fork-policy-weak": (
+        "It comes from a fork. Pool {pool} serves forks only where a maintainer must approve "
+        "every outside run, and {repo} does not require that."
+    ),
     "event-not-served": "Its event is {event}, and pool {pool} serves {events:list}.",
     "run-unread": "Its run has not been read yet, so it is not known whose code it runs.",
     "not-installed": "No installation of the App is known to cover this repo.",
@@ -65,6 +87,9 @@ SENTENCES = {
     "runner-unregistered": "Runner {runner} fits, but is no longer registered with GitHub.",
     "adopted-offline": "Runner {runner} fits, but is offline.",
     "adopted-unregistered": "Runner {runner} fits, but is no longer registered with GitHub.",
+    "foreign-busy": "Runner {runner} fits, but is busy. Stablehand does not manage it.",
+    "foreign-offline": "Runner {runner} fits, but is offline. Stablehand does not manage it.",
+    "foreign-idle": "Runner {runner} fits, and was last seen idle. Stablehand does not manage it.",
     # A runner that a person asks for
     "host-not-in-pool": "Pool {pool} does not use {host}.",
     "needs-org": "Pool {pool} has scope org.",
@@ -76,6 +101,10 @@ SENTENCES = {
 NEXT_STEPS = {
     "not-planned": "Look again in a moment.",
     "not-live": "Run `stablehand settings set autoscale live`.",
+    "forks-ahead": (
+        "Cancel those runs. To keep them out of the queue, require approval for outside "
+        "contributors under Settings > Actions > General in {repo}."
+    ),
     "awaits-approval": "Review the deployment on GitHub.",
     "awaits-concurrency": "Let that run finish, or cancel it.",
     "withheld": (
@@ -90,11 +119,21 @@ NEXT_STEPS = {
     "no-label": "Give the job a plain label.",
     "label-expression": "Give the job a plain label.",
     "labels-missing": "Correct `runs-on`, or add the label to a pool.",
+    "image-misspelt": "Correct `runs-on`.",
     "no-pool": "Add a pool for it.",
     "nothing-fits": "Add a pool for it.",
     "repo-not-in-pool": "Add the repo to pools.{pool}.repos.",
+    "renamed-exclusion": "Bring pools.{pool}.repos up to date.",
     "public-repo": "If strangers' code may run there, set pools.{pool}.allow_public = true.",
-    "fork": "If strangers' code may run there, set pools.{pool}.allow_forks = true.",
+    "fork": (
+        'If a fork\'s code may run there, set pools.{pool}.allow_forks = "approved" for runs that '
+        "a maintainer approves, or true for all."
+    ),
+    "origin-unknown": "Start it by another event, such as `push`, or use GitHub's own runners.",
+    "fork-skips-approval": "Start it by `pull_request`, or run it on GitHub's own runners.",
+    "fork-policy-unread": "If this lasts, see the GitHub page.",
+    "fork-policy-unreadable": "Give the App `administration: read`. The policy is set at {link}",
+    "fork-policy-weak": 'Choose "{option}" at {link}',
     "event-not-served": "Add {event} to pools.{pool}.events, or use another pool.",
     "run-unread": "If this lasts, see the GitHub page.",
     "not-installed": "If this lasts, install the App on it.",
@@ -124,6 +163,9 @@ NEXT_STEPS = {
     "runner-unregistered": "Run `stablehand runners remove {runner}`, and add another.",
     "adopted-offline": "Start it: run `./svc.sh start` in {folder}.",
     "adopted-unregistered": "Register it again, or add another.",
+    "foreign-busy": "Wait for its job to end, or add a pool with these labels.",
+    "foreign-offline": "Start it, or add a pool with these labels.",
+    "foreign-idle": "If this lasts, check that its runner group admits this repo.",
     "host-not-in-pool": "Name another host.",
     "needs-org": "Name an organization.",
     "needs-repo": "Name a repo, as owner/name.",

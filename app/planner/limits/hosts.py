@@ -1,0 +1,203 @@
+"""Which of a pool's hosts takes one more runner, or why none does."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+
+from app.model.directory import Target
+from app.model.host import HostReport
+from app.model.reason import Reason, because
+from app.model.size import JobSize, Profile
+from app.model.spec import Kind, RunnerSpec
+from app.planner.launch_spec import cache_key
+from app.planner.limits.gate import HostUsage, free_disk, lack_of_room
+from app.planner.limits.sizes import Claim, Place
+from app.planner.result import Cause, Wait
+from app.planner.routing.job_groups import JobGroup
+from app.planner.routing.matching import PoolCandidate
+from app.planner.snapshot import Snapshot
+from app.settings import Pool
+
+# Of several hosts' reasons, the first of these is the job's cause.
+_MOST_TELLING = (Cause.STARTING, Cause.LAUNCH_FAILING, Cause.HOST_LIMIT, Cause.HOST_DOWN)
+
+Failing = Callable[[str, str], Wait | None]  # by pool and host
+Claims = Mapping[str, Claim]  # by host
+
+
+class HostChooser:
+    def __init__(self, snapshot: Snapshot, usage: HostUsage, failing: Failing) -> None:
+        self._now = snapshot.now
+        self._directory = snapshot.directory
+        self._usage = usage
+        self._sizer = usage.sizer
+        self._failing = failing
+        self._any_failing = bool(snapshot.backoffs)
+        self._saved_for: dict[str, float] = {}  # seconds until the saved room is ready, by host
+        self._honours_saved = True
+        self._blockers: dict[tuple[str, str], Wait | None] = {}
+        self._refusals: dict[object, Wait | None] = {}
+
+    def forget(self) -> None:
+        """The hosts' use has changed."""
+        self._blockers.clear()
+        self._refusals.clear()
+
+    def choose(
+        self, candidate: PoolCandidate, target: Target, group: JobGroup | None, waive: bool
+    ) -> Place | Wait:
+        """For `group`, or for any job. To `waive` headroom is to need only a folder's disk."""
+        places = self._places(candidate, target, group)
+        claims = {host: self._usage.next_claim(place) for host, place in places.items()}
+        hosts = self._with_room(candidate.name, claims, waive)
+        if isinstance(hosts, Wait):
+            return hosts
+        return min((places[host] for host in hosts), key=lambda p: self._rank(candidate, p))
+
+    def refusal(self, candidate: PoolCandidate, profile: Profile) -> Wait | None:
+        """A quick no, by one figure at a time, since a long queue has few values of each."""
+        if refusal := self._refusal_by(None, candidate, profile, candidate):
+            return refusal
+        cpus, memory, _, lasts = profile
+        alike = candidate if self._any_failing else candidate.shape  # such pools get one answer
+        refusal = self._refusal_by("memory", candidate, profile, (alike, memory, cpus is None))
+        if refusal is None:
+            passes = sum(lasts <= wait for wait in self._saved_for.values()) if lasts else 0
+            refusal = self._refusal_by("cpus", candidate, profile, (alike, cpus, passes, "cpus"))
+        return refusal and Wait(refusal.cause, refusal.reason, candidate.name)
+
+    def _refusal_by(
+        self, figure: str | None, candidate: PoolCandidate, profile: Profile, key: object
+    ) -> Wait | None:
+        if key not in self._refusals:
+            claims = {
+                host: _only(figure, self._sizer.claim(profile, candidate.name, host))
+                for host in candidate.labels_on
+            }
+            hosts = self._with_room(candidate.name, claims)
+            self._refusals[key] = hosts if isinstance(hosts, Wait) else None
+        return self._refusals[key]
+
+    def save_room(self, candidate: PoolCandidate, group: JobGroup) -> None:
+        """Keep what the group lacks from later jobs, on the host that will have it soonest."""
+        hosts = [
+            host
+            for host in candidate.labels_on
+            if host not in self._saved_for and not self._blocker(candidate.name, host)
+        ]
+        if not hosts:
+            return
+        places = self._places(candidate, candidate.target(group.repo), group)
+        claims = self._large_enough({h: self._usage.next_claim(p) for h, p in places.items()})
+        lacking = {h: self._usage.lacking(h, claims[h]) for h in hosts if h in claims}
+        ready_at = {
+            host: max(resource.ready_at(needs, self._now) for resource, needs in charge)
+            for host, charge in lacking.items()
+            if charge
+        }
+        host = min(ready_at, key=ready_at.__getitem__, default=None)
+        if host is None or ready_at[host] == math.inf:
+            return
+        self._saved_for[host] = ready_at[host] - self._now
+        for resource, _ in lacking[host]:
+            resource.saved_until = min(ready_at[host], resource.saved_until or math.inf)
+        self.forget()
+
+    @contextmanager
+    def ignoring_saved_room(self) -> Iterator[None]:
+        """Freeing room takes nothing from the job that it is saved for, which may be this one."""
+        self._honours_saved = False
+        self.forget()
+        yield
+        self._honours_saved = True
+        self.forget()
+
+    def _places(
+        self, candidate: PoolCandidate, target: Target, group: JobGroup | None
+    ) -> dict[str, Place]:
+        whole = (
+            Place(candidate.name, h, target, labels) for h, labels in candidate.labels_on.items()
+        )
+        if group is None or candidate.pool.persistent:
+            return {place.host: place for place in whole}
+        return {place.host: self._sizer.narrowed(place, group.labels) for place in whole}
+
+    def _rank(self, candidate: PoolCandidate, place: Place) -> tuple[float, bool]:
+        """Equals keep the pool's order."""
+        spread = candidate.pool.placement == "spread"
+        fullness = round(self._usage.rooms[place.host].fullness, 6) if spread else 0
+        return fullness, not self._holds_caches(candidate.pool, place)
+
+    def _holds_caches(self, pool: Pool, place: Place) -> bool:
+        if not (caches := self._usage.reports[place.host].caches):
+            return False
+        spec = RunnerSpec(Kind(pool.lifecycle), place.target, place.labels, trust=pool.trust)
+        return cache_key(place.pool or "", spec, self._directory) in caches
+
+    def _large_enough(self, claims: Claims) -> Claims:
+        """A job runs alone on a host that is too small for it only if no other host is up."""
+        if len(claims) == 1:
+            return claims
+        rooms, down = self._usage.rooms, self._usage.down
+        enough = {h: c for h, c in claims.items() if c.size.memory_bytes <= rooms[h].total_memory}
+        return claims if all(down[host] for host in enough) else enough
+
+    def _with_room(self, pool: str, claims: Claims, waive: bool = False) -> list[str] | Wait:
+        hosts, blockers = [], []
+        for host, claim in self._large_enough(claims).items():
+            if blocker := self._why_not(pool, host, claim, waive):
+                blockers.append(blocker)
+            else:
+                hosts.append(host)
+        if hosts:
+            return hosts
+        if len(blockers) == 1:
+            return blockers[0]
+        blockers.sort(key=lambda blocker: _MOST_TELLING.index(blocker.cause))
+        parts = tuple(blocker.reason for blocker in blockers)
+        return Wait(blockers[0].cause, because("every-host", parts=parts), pool)
+
+    def _why_not(self, pool: str, host: str, claim: Claim, waive: bool) -> Wait | None:
+        report = self._usage.reports[host]
+        if waive:
+            blocker = self._unusable(pool, host) or _full(pool, host, _no_disk(host, report))
+        elif not (blocker := self._blocker(pool, host)):
+            claim = claim if self._honours_saved else claim._replace(lasts=0)
+            lack = lack_of_room(host, self._usage.rooms[host], claim, self._now)
+            blocker = _full(pool, host, (lack,) if lack else ())
+        if not blocker and report.preparing:
+            reason = because("host-preparing", host=host, progress=report.preparing)
+            return Wait(Cause.STARTING, reason, pool)
+        return blocker
+
+    def _blocker(self, pool: str, host: str) -> Wait | None:
+        """Whatever the job's size."""
+        if (pool, host) not in self._blockers:
+            blocker = self._unusable(pool, host) or _full(pool, host, self._usage.shortages(host))
+            self._blockers[pool, host] = blocker
+        return self._blockers[pool, host]
+
+    def _unusable(self, pool: str, host: str) -> Wait | None:
+        if down := self._usage.down[host]:
+            return Wait(Cause.HOST_DOWN, because("host-down", host=host, parts=(down,)), pool)
+        return self._failing(pool, host)
+
+
+def _only(figure: str | None, claim: Claim) -> Claim:
+    """How long it lasts goes with its CPUs, which decide whose saved room it would take."""
+    cpus, memory, source = claim.size
+    if figure == "cpus":
+        return claim._replace(size=JobSize(cpus, 0, source))
+    return Claim(JobSize(0, memory if figure else 0, source), claim.gpus, 0)
+
+
+def _full(pool: str, host: str, shortages: tuple[Reason, ...]) -> Wait | None:
+    if not shortages:
+        return None
+    return Wait(Cause.HOST_LIMIT, because("host-full", host=host, parts=shortages), pool)
+
+
+def _no_disk(host: str, report: HostReport) -> tuple[Reason, ...]:
+    """Not even for the runner's own folder."""
+    free, needed = free_disk(report), report.runner_size
+    return (because("disk-for-one", host=host, free=free, limit=needed),) if free < needed else ()

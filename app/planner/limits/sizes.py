@@ -1,0 +1,175 @@
+"""What each job and each runner is charged.
+
+GitHub chooses which job a runner takes. So runners with no job yet are charged for the largest
+jobs that they could get: the first for the largest, a second just like it for the next, and so on.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from functools import cached_property, reduce
+from typing import NamedTuple
+
+from app.model.directory import Target
+from app.model.job import Job, Status
+from app.model.labels import Labels, fits, folded
+from app.model.runner import Runner, State
+from app.model.size import UNKNOWN, JobSize, Profile, SizeSource
+from app.planner.snapshot import Snapshot
+from app.settings import Settings
+
+CPU_SETTLES_AFTER = 10.0  # before that, a job's mean says little
+_POOL, _HOST, _LEARNED, _SHARE = SizeSource
+
+
+class Place(NamedTuple):
+    """Runners of one place can get the same jobs."""
+
+    pool: str | None
+    host: str
+    target: Target
+    labels: Labels
+
+
+class Claim(NamedTuple):
+    """What a runner takes of its host."""
+
+    size: JobSize
+    gpus: int | None
+    lasts: float = math.inf  # at most, once it has its job
+
+
+class Sizer:
+    def __init__(
+        self, snapshot: Snapshot, settings: Settings, shares: Mapping[str, JobSize]
+    ) -> None:
+        self._snapshot = snapshot
+        self._settings = settings
+        self.shares = shares
+        self._limits = {name: host.build for name, host in settings.hosts.items()}
+        self._sizes: dict[object, JobSize] = {}
+        self._by_target: dict[Target, dict[Labels, list[Job]]] = {}
+        self._claims: dict[Place, list[Claim]] = {}
+
+    def profile(self, job: Job) -> Profile:
+        kind = (job.repo_id, job.workflow, job.name)  # equal to its JobKind, and quicker to make
+        return self._snapshot.profiles.get(kind, UNKNOWN)  # type: ignore[call-overload,no-any-return]
+
+    def largest(self, jobs: list[Job]) -> Profile:
+        return self.profile(jobs[0]) if len(jobs) == 1 else reduce(_larger, map(self.profile, jobs))
+
+    def size(self, profile: Profile, pool: str | None, host: str) -> JobSize:
+        key = (profile.cpus, profile.memory_bytes, pool, host)
+        if (size := self._sizes.get(key)) is None:
+            size = self._sizes[key] = self._size(profile, pool, host)
+        return size
+
+    def _size(self, profile: Profile, name: str | None, host: str) -> JobSize:
+        share, limits = self.shares[host], self._limits[host]
+        cpus, memory, source = share
+        if profile.cpus is not None:
+            cpus, memory, source = profile.cpus, profile.memory_bytes or memory, _LEARNED
+        elif (profile.memory_bytes or 0) > memory:  # it outgrew its share before it was learned
+            memory, source = profile.memory_bytes or 0, _LEARNED
+        if limits.cpus or limits.memory:
+            cpus, memory, source = limits.cpus or cpus, limits.memory or memory, _HOST
+        pool = self._settings.pools.get(name or "")
+        if pool and (pool.cpus or pool.memory):
+            cpus, memory, source = pool.cpus or cpus, pool.memory or memory, _POOL
+        return JobSize(cpus, memory, source)
+
+    def claim(self, profile: Profile, name: str | None, host: str) -> Claim:
+        pool, lasts = self._settings.pools.get(name or ""), profile.long_duration_s
+        size = self.size(profile, name, host)
+        return Claim(size, pool.gpus if pool else 0, math.inf if lasts is None else lasts)
+
+    def nth_claim(self, place: Place, nth: int) -> Claim:
+        """Of a runner with no job, after `nth` others like it. Past the queue, any job may come."""
+        if place not in self._claims:
+            self._claims[place] = self._claims_at(place) if self._snapshot.profiles else []
+        claims = self._claims[place]
+        return claims[nth] if nth < len(claims) else self.claim(UNKNOWN, place.pool, place.host)
+
+    def _claims_at(self, place: Place) -> list[Claim]:
+        queued = (job for job in self._fitting(place) if job.status is Status.QUEUED)
+        claims = [self.claim(self.profile(job), place.pool, place.host) for job in queued]
+        by_cpus = sorted((claim.size for claim in claims), reverse=True)
+        memory = sorted((claim.size.memory_bytes for claim in claims), reverse=True)
+        lasts = max((claim.lasts for claim in claims), default=math.inf)
+        return [
+            Claim(JobSize(size.cpus, memory_bytes, size.source), claims[0].gpus, lasts)
+            for size, memory_bytes in zip(by_cpus, memory, strict=True)
+        ]
+
+    def narrowed(self, place: Place, wanted: Labels) -> Place:
+        """With only the `wanted` labels, if that keeps off jobs of another size or priority."""
+        if not (self._snapshot.profiles or self._settings.priorities):
+            return place
+        asked = {labels for labels in self._jobs_at(place.target) if fits(labels, place.labels)}
+        if all(fits(labels, wanted) for labels in asked):
+            return place
+        sizes = (self.size(self.profile(job), *place[:2]) for job in self._fitting(place))
+        first = next(sizes)
+        if not self._settings.priorities and all(size == first for size in sizes):
+            return place
+        kept = tuple(label for label in place.labels if label.casefold() in folded(wanted))
+        return place._replace(labels=kept)
+
+    def running(self, runner: Runner) -> tuple[JobSize, float | None]:
+        """The larger of its job's size and its use, and when that job is expected to end."""
+        job = self.job_of(runner)
+        profile = self.profile(job) if job else UNKNOWN
+        cpus, memory, source = self.size(profile, runner.pool, runner.host)
+        ends_at = runner.state_since + profile.duration_s if profile.duration_s else None
+        use = self._snapshot.activity.get(runner.key)
+        if use is None:
+            return JobSize(cpus, memory, source), ends_at
+        if job is None and use.memory_bytes and source is _SHARE:  # it is over, and will not grow
+            return JobSize(0, use.memory_bytes, source), None
+        ran = self._snapshot.now - runner.state_since
+        # CPU can be overcommitted, and a job of unknown size keeps to its share, as to a slot.
+        if use.cpu_s and ran >= CPU_SETTLES_AFTER and source is not _SHARE:
+            cpus = max(cpus, use.cpu_s / ran)
+        memory = max(memory, use.memory_bytes or 0, use.peak_memory_bytes or 0)
+        return JobSize(cpus, memory, source), ends_at
+
+    def job_of(self, runner: Runner) -> Job | None:
+        return self._started.get(runner.job_id or 0) if runner.state is State.BUSY else None
+
+    @cached_property
+    def _started(self) -> dict[int, Job]:
+        ids = {runner.job_id for runner in self._snapshot.runners}
+        return {job.id: job for job in self._snapshot.jobs if job.id in ids}
+
+    @cached_property
+    def _by_repo(self) -> dict[int, list[Job]]:
+        by_repo = defaultdict(list)
+        for job in self._snapshot.jobs:
+            by_repo[job.repo_id].append(job)
+        return by_repo
+
+    def _jobs_at(self, target: Target) -> dict[Labels, list[Job]]:
+        if target not in self._by_target:
+            found = self._by_target[target] = defaultdict(list)
+            for repo in self._snapshot.directory.repos_of(target):
+                for job in self._by_repo.get(repo.id, ()):
+                    found[job.labels].append(job)
+        return self._by_target[target]
+
+    def _fitting(self, place: Place) -> Iterator[Job]:
+        for labels, jobs in self._jobs_at(place.target).items():
+            if fits(labels, place.labels):
+                yield from jobs
+
+
+def _larger(one: Profile, other: Profile) -> Profile:
+    """As much as either needs of each thing. An unknown figure may be any."""
+    if one == other:
+        return one
+    memory = max(one.memory_bytes or 0, other.memory_bytes or 0) or None
+    lasts = _most(one.long_duration_s, other.long_duration_s)
+    return Profile(_most(one.cpus, other.cpus), memory, None, lasts)
+
+
+def _most(one: float | None, other: float | None) -> float | None:
+    return None if one is None or other is None else max(one, other)
