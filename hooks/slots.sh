@@ -213,8 +213,8 @@ make_slot() {
 
 # start DECISION
 start() {
-    waited=0
-    [ -z "$told" ] || waited=$((now - arrived))
+    waited=$((now - arrived))
+    [ -n "$told" ] || [ "$waited" -gt 1 ] || waited=0 # only the clock's second has turned
     record "$1" "$slot" "$owner_kind" "$waited" 0 "$job"
     case $1:$told in
     would_hold:*) echo "Stablehand would hold this job: it has no room beside $running running." ;;

@@ -1,8 +1,7 @@
 """`stablehand hooks`: admission control for hand-registered runners. The daemon may be down."""
 
-import contextlib
-import os
-from collections.abc import Callable, Iterator
+import asyncio
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -21,8 +20,9 @@ from app.cli.common import (
 )
 
 if TYPE_CHECKING:
-    from app.job_hooks.folder import Folder
+    from app.job_hooks.machine import HookChange, MachineHooks
     from app.job_hooks.policy import AdmissionLimits
+    from app.job_hooks.runners import HookPaths
     from app.settings import Settings
 
 commands = typer.Typer(
@@ -46,55 +46,27 @@ RunnerDirs = Annotated[
 @commands.command()
 def install(ctx: typer.Context, runner_dirs: RunnerDirs = None) -> None:
     """Add the hooks to each runner's .env. A hook that it already has keeps running."""
-    from app.job_hooks import runners
-
-    settings = load_settings(ctx)
-    chosen = _chosen(runner_dirs, settings)
-    shared = _publish(ctx, settings)
-    listeners = runners.listeners()
-
-    def add(runner: Path) -> str:
-        listener = listeners.get(runner)
-        if runners.is_managed(runner, settings):
-            return "started by Stablehand, which gives it the hooks"
-        inherited = runners.environment_of(listener)
-        with _as_owner_of(runner):
-            changed = runners.install(runner, shared, inherited)
-        found = runners.status(runner, shared, listener)
-        outcome = "installed" if changed else "already installed"
-        if found.own_hooks:
-            outcome += f", before your {' and '.join(found.own_hooks)}"
-        return outcome + _restart_note(found.needs_restart or (changed and listener is not None))
-
-    say(_describe(shared.limits()))
-    _apply(add, chosen)
+    settings, machine, paths = _this_machine(ctx)
+    chosen = _chosen(runner_dirs, machine, paths)
+    _publish(ctx, settings, machine, paths)
+    say(_describe(asyncio.run(machine.limits(paths))))
+    _report(asyncio.run(machine.install(paths, chosen)), _installed)
 
 
 @commands.command()
 def uninstall(ctx: typer.Context, runner_dirs: RunnerDirs = None) -> None:
     """Put each runner's .env back as it was."""
-    from app.job_hooks import runners
-
-    listeners = runners.listeners()
-
-    def remove(runner: Path) -> str:
-        with _as_owner_of(runner):
-            changed = runners.uninstall(runner)
-        return "removed" + _restart_note(runner in listeners) if changed else "not installed"
-
-    _apply(remove, _chosen(runner_dirs, load_settings(ctx)))
+    _, machine, paths = _this_machine(ctx)
+    changes = asyncio.run(machine.uninstall(_chosen(runner_dirs, machine, paths)))
+    _report(changes, lambda change: "removed" if change.changed else "not installed")
 
 
 @commands.command()
 def status(ctx: typer.Context, runner_dirs: RunnerDirs = None, as_json: JsonOption = False) -> None:
     """Show which runners have the hooks or need a restart."""
-    from app.job_hooks import runners
-    from app.job_hooks.folder import Folder
-
-    settings = load_settings(ctx)
-    shared = Folder.of(settings)
-    limits = shared.limits() if shared else None
-    found = runners.statuses(runner_dirs or runners.configured_runners(settings), settings)
+    _, machine, paths = _this_machine(ctx)
+    limits = asyncio.run(machine.limits(paths))
+    found = asyncio.run(machine.statuses(paths, _folders(runner_dirs, machine, paths)))
     if as_json:
         show_json({"limits": limits and asdict(limits), "runners": [asdict(x) for x in found]})
         return
@@ -106,46 +78,59 @@ def status(ctx: typer.Context, runner_dirs: RunnerDirs = None, as_json: JsonOpti
     )
 
 
-def _chosen(given: list[Path] | None, settings: "Settings") -> list[Path]:
-    from app.job_hooks.runners import configured_runners
+def _this_machine(ctx: typer.Context) -> tuple["Settings", "MachineHooks", "HookPaths"]:
+    from app.job_hooks.machine import MachineHooks
+    from app.job_hooks.runners import HookPaths
 
-    if chosen := given or configured_runners(settings):
-        return list(dict.fromkeys(chosen))
+    settings = load_settings(ctx)
+    return settings, MachineHooks(), HookPaths.of(settings)
+
+
+def _folders(given: list[Path] | None, machine: "MachineHooks", paths: "HookPaths") -> list[str]:
+    named = list(dict.fromkeys(map(str, given or ())))
+    return named or asyncio.run(machine.configured_runners(paths))
+
+
+def _chosen(given: list[Path] | None, machine: "MachineHooks", paths: "HookPaths") -> list[str]:
+    if chosen := _folders(given, machine, paths):
+        return chosen
     raise Failure(_NO_RUNNERS)
 
 
-def _apply(change: Callable[[Path], str], runners: list[Path]) -> None:
-    """One runner's trouble does not keep the others from being changed."""
-    from app.job_hooks.files import AdmissionError, explain
-
-    failures = 0
-    for runner in runners:
-        try:
-            say(f"{runner}: {change(runner)}")
-        except (OSError, AdmissionError) as error:
-            say(f"{runner}: unchanged. {explain(error)}")
-            failures += 1
-    if failures:
-        raise Failure(f"{failures} of {len(runners)} could not be changed.")
+def _installed(change: "HookChange") -> str:
+    if change.is_managed:
+        return "started by Stablehand, which gives it the hooks"
+    order = f", before your {' and '.join(change.own_hooks)}" if change.own_hooks else ""
+    return ("installed" if change.changed else "already installed") + order
 
 
-def _publish(ctx: typer.Context, settings: "Settings") -> "Folder":
+def _report(changes: list["HookChange"], outcome: Callable[["HookChange"], str]) -> None:
+    for change in changes:
+        restart = "; restart this runner when it is idle" if change.needs_restart else ""
+        text = f"unchanged. {change.error}" if change.error else outcome(change) + restart
+        say(f"{change.folder}: {text}")
+    if failures := sum(change.error is not None for change in changes):
+        raise Failure(f"{failures} of {len(changes)} could not be changed.")
+
+
+def _publish(
+    ctx: typer.Context, settings: "Settings", machine: "MachineHooks", paths: "HookPaths"
+) -> None:
     from app.job_hooks.files import AdmissionError
-    from app.job_hooks.folder import NO_FOLDER, Folder
+    from app.job_hooks.machine import HookFiles, as_owner_of
     from app.job_hooks.policy import settings_files
 
-    shared = Folder.of(settings)
-    if shared is None:
-        raise Failure(NO_FOLDER)
     # A running daemon knows the limits better: its environment may not be ours.
-    if not (shared.limits() and _daemon_answers(ctx)):
-        try:
-            with _as_owner_of(settings.state_dir):
-                settings = _with_stored(ctx, settings)
-                shared.publish(settings_files(settings), settings.admission.mode != "off")
-        except AdmissionError as error:
-            raise Failure(str(error)) from None
-    return shared
+    if asyncio.run(machine.limits(paths)) and _daemon_answers(ctx):
+        return
+    try:
+        with as_owner_of(settings.state_dir):
+            settings = _with_stored(ctx, settings)
+            is_on = settings.admission.mode != "off"
+            files = HookFiles(is_on, settings_files(settings), create=True)
+            asyncio.run(machine.publish(paths, files))
+    except AdmissionError as error:
+        raise Failure(str(error)) from None
 
 
 def _daemon_answers(ctx: typer.Context) -> bool:
@@ -160,26 +145,6 @@ def _with_stored(ctx: typer.Context, settings: "Settings") -> "Settings":
     from app.store.admission import stored_limits
 
     return with_valid(load_layers(ctx), stored_limits(settings.state_dir))[0].resolve()
-
-
-@contextlib.contextmanager
-def _as_owner_of(path: Path) -> Iterator[None]:
-    """Under sudo, files keep their owners, and a link that a job planted gains nothing."""
-    if os.geteuid() != 0 or not path.exists():
-        yield
-        return
-    owner, group = path.stat(), os.getegid()
-    os.setegid(owner.st_gid)
-    os.seteuid(owner.st_uid)
-    try:
-        yield
-    finally:
-        os.seteuid(0)
-        os.setegid(group)
-
-
-def _restart_note(needed: bool) -> str:
-    return "; restart this runner when it is idle" if needed else ""
 
 
 def _describe(limits: "AdmissionLimits | None") -> str:

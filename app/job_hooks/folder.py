@@ -6,7 +6,6 @@ import os
 import stat
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Self
 
 import psutil
 
@@ -14,24 +13,17 @@ import hooks
 from app.job_hooks.files import AdmissionError, read_regular, replace_file
 from app.job_hooks.policy import AdmissionLimits
 from app.job_hooks.queue import SlotFile
-from app.settings import Settings
 
 LOG_NAME = "admission.ndjson"
 NO_FOLDER = "The hooks have no folder: set `admission.dir`, or add a process host."
 
 
 class Folder:
-    """Its methods take and return plain values, so the caller need not be on this machine."""
-
     def __init__(self, path: Path) -> None:
         self.path = path
         self.scripts = path / "hooks"
         self.slots = path / "slots"
         self.log = path / LOG_NAME
-
-    @classmethod
-    def of(cls, settings: Settings) -> Self | None:
-        return cls(settings.admission_dir) if settings.admission_dir else None
 
     def limits(self) -> AdmissionLimits | None:
         """What the hooks see, if anything."""
@@ -59,7 +51,7 @@ class Folder:
     def entries(self) -> list[SlotFile]:
         """Only names are read, so it does not matter what the files are."""
         found = filter(None, (SlotFile.parse(path.name) for path in self.slots.glob("*")))
-        return sorted(found, key=lambda entry: (entry.place, entry.since, entry.pid))
+        return sorted(found, key=lambda entry: (entry.place or entry.since, entry.pid))
 
     def live_entries(self) -> list[SlotFile]:
         """A dead job's file stays until a hook comes across it."""

@@ -1,11 +1,10 @@
 """What uses this machine beyond the job hooks' slots: containers, and jobs over their size."""
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from app.job_hooks.policy import AdmissionLimits, Amounts
 from app.model.instance import Activity
-from app.model.runner import Runner, State
+from app.model.runner import State
 from app.planner.result import Plan
 from app.planner.snapshot import Snapshot
 from app.settings import Settings
@@ -52,8 +51,3 @@ def outside_use(plan: Plan, snapshot: Snapshot, settings: Settings) -> OutsideUs
             megabytes += size.megabytes
             millicpus += 0 if size.millicpus < share.millicpus / 2 else size.millicpus
     return OutsideUse(jobs, millicpus, megabytes)
-
-
-def outside_jobs(runners: Iterable[Runner], settings: Settings) -> int:
-    hosts = {name for name, h in settings.hosts.items() if h.is_local and not h.runs_job_hooks}
-    return sum(runner.host in hosts and runner.state is State.BUSY for runner in runners)

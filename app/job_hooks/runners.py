@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import psutil
 
@@ -26,6 +27,29 @@ _TICK = 0.01  # how finely the kernel tells when a process started
 
 
 @dataclass(frozen=True, slots=True)
+class HookPaths:
+    """Where the settings put things on one machine."""
+
+    admission_dir: str | None
+    roots: tuple[str, ...]  # of its process hosts
+    runner_dirs: tuple[str, ...]
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        """On the daemon's own machine."""
+        hosts = [h for h in settings.hosts.values() if isinstance(h, ProcessHost) and h.is_local]
+        return cls(
+            str(settings.admission_dir) if settings.admission_dir else None,
+            tuple(str(host.root) for host in hosts),
+            tuple(str(pattern) for host in hosts for pattern in host.runner_dirs),
+        )
+
+    @property
+    def folder(self) -> Folder | None:
+        return Folder(Path(self.admission_dir).expanduser()) if self.admission_dir else None
+
+
+@dataclass(frozen=True, slots=True)
 class HookStatus:
     folder: str
     installed: bool
@@ -38,16 +62,16 @@ class HookStatus:
         return self.problem or ("needs a restart" if self.needs_restart else None)
 
 
-def configured_runners(settings: Settings) -> list[Path]:
+def configured_runners(paths: HookPaths) -> list[Path]:
     """What the `runner_dirs` settings name. A pattern may also match things that are no runner."""
-    patterns = (pattern for host in _process_hosts(settings) for pattern in host.runner_dirs)
+    patterns = (Path(pattern).expanduser() for pattern in paths.runner_dirs)
     matches = (Path(match) for pattern in patterns for match in glob.glob(str(pattern)))  # noqa: PTH207
     return sorted({match.resolve() for match in matches if _is_runner(match)})
 
 
-def is_managed(runner: Path, settings: Settings) -> bool:
+def is_managed(runner: Path, paths: HookPaths) -> bool:
     """Such a runner is given the hooks at each start, behind a guard that `.env` would displace."""
-    roots = [host.root for host in _process_hosts(settings)]
+    roots = [Path(root).expanduser().resolve() for root in paths.roots]
     homes = (step for step in runner.parents if step.parent in roots)
     return any((home / "hooks/guard.sh").exists() for home in homes)
 
@@ -104,27 +128,26 @@ def status(runner: Path, shared: Folder | None, listener: psutil.Process | None)
         return HookStatus(str(runner), installed=False, problem=explain(error))
 
 
-def statuses(runners: Iterable[Path], settings: Settings) -> list[HookStatus]:
-    shared, running = Folder.of(settings), listeners()
+def statuses(runners: Iterable[Path], paths: HookPaths) -> list[HookStatus]:
+    shared, running = paths.folder, listeners()
     return [
         HookStatus(str(runner), installed=True)
-        if is_managed(runner, settings)
+        if is_managed(runner, paths)
         else status(runner, shared, running.get(runner))
         for runner in map(Path.resolve, runners)
     ]
 
 
-def count_hooks(runners: Sequence[Path], settings: Settings) -> HookCount:
-    if not runners:
+def count_hooks(found: Sequence[HookStatus]) -> HookCount:
+    if not found:
         return HookCount("no adopted or persistent runners", 0, 0, 0)
-    found = statuses(runners, settings)
     installed = sum(each.installed for each in found)
     stale = sum(each.installed and each.needs_restart for each in found)
-    summary = f"{installed} of {counted(len(runners), 'runner')}"
+    summary = f"{installed} of {counted(len(found), 'runner')}"
     summary += f", {stale} awaiting a restart" if stale else ""
     if troubled := sum(each.problem is not None for each in found):
         summary += f", {troubled} to check with `stablehand hooks status`"
-    return HookCount(summary, len(runners), installed, stale)
+    return HookCount(summary, len(found), installed, stale)
 
 
 def _obstacle(runner: Path, shared: Folder) -> str | None:
@@ -140,10 +163,6 @@ def _obstacle(runner: Path, shared: Folder) -> str | None:
 
 def _is_runner(folder: Path) -> bool:
     return any(os.path.lexists(folder / name) for name in (".runner", "config.sh"))
-
-
-def _process_hosts(settings: Settings) -> list[ProcessHost]:
-    return [host for host in settings.hosts.values() if isinstance(host, ProcessHost)]
 
 
 def _env_path(runner: Path) -> Path:

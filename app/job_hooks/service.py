@@ -9,12 +9,12 @@ from pathlib import Path
 from app.clock import Clock, Signal
 from app.job_hooks import queue, tail
 from app.job_hooks.files import AdmissionError, explain
-from app.job_hooks.folder import NO_FOLDER, Folder
+from app.job_hooks.machine import HookFiles, MachineHooks
 from app.job_hooks.matching import JobMatcher
 from app.job_hooks.outside import OutsideUse, machine_total, outside_use
 from app.job_hooks.policy import AdmissionLimits, Amounts, settings_files, sizes_file
 from app.job_hooks.report import AdmissionReport, HookCount, HookedJob
-from app.job_hooks.runners import count_hooks
+from app.job_hooks.runners import HookPaths, count_hooks
 from app.model.hold import Hold
 from app.model.reason import Reason
 from app.model.size import JobKind, Profile
@@ -29,8 +29,6 @@ log = logging.getLogger(__name__)
 
 TAIL_INTERVAL = 1.0
 UPKEEP_INTERVAL = 20.0
-OUTSIDE_LIFE = 3 * UPKEEP_INTERVAL  # how long the hooks believe a daemon that has died
-ROTATE_AT = 4 * 2**20
 REPORT_WINDOW = 86400
 REPORT_DECISIONS = 200
 
@@ -47,12 +45,13 @@ class AdmissionService:
         self.progress_at = clock.monotonic()
         self.holds: Mapping[int, Hold] = {}  # by job id
         self.problem: str | None = None  # why the folder or the log cannot be kept
+        self._machine = MachineHooks()
         self._store = AdmissionStore(database)
         self._matcher = JobMatcher(database, clock)
         self._settings = settings
         self._clock = clock
         self._runner_folders = runner_folders
-        self._cursors: dict[Path, tail.Cursor] = {}
+        self._cursors: dict[str, tail.Cursor] = {}
         self._outside = OutsideUse()
         self._total: Amounts | None = None
         self._profiles: Mapping[JobKind, Profile] = {}
@@ -73,9 +72,6 @@ class AdmissionService:
             self._outside, self._total, self._profiles = news
             self._is_published = False
 
-    def set_outside_jobs(self, count: int) -> None:
-        self._outside, self._is_published = OutsideUse(count), False
-
     async def run(self) -> None:
         while True:
             self.progress_at = self._clock.monotonic()
@@ -93,8 +89,8 @@ class AdmissionService:
     async def report(self) -> AdmissionReport:
         limits, now = AdmissionLimits.of(self._settings.current), self._clock.now()
         since = now - REPORT_WINDOW
-        held, started = await self._jobs()
         counts, held_s = await self._store.totals(since)
+        held, started = await self._jobs()
         decisions = await self._store.latest(since, REPORT_DECISIONS, self._matcher.skew)
         return AdmissionReport(
             mode=limits.mode,
@@ -112,6 +108,10 @@ class AdmissionService:
 
     async def prune(self, before: float, limit: int) -> int:
         return await self._store.prune(before, limit)
+
+    @property
+    def _paths(self) -> HookPaths:
+        return HookPaths.of(self._settings.current)
 
     def _bring_upkeep_forward(self) -> None:
         self._upkeep_at = self._clock.monotonic()
@@ -134,38 +134,28 @@ class AdmissionService:
             return
         self._is_published = True
         settings = self._settings.current
-        folder, limits = Folder.of(settings), AdmissionLimits.of(settings)
+        limits, texts = AdmissionLimits.of(settings), settings_files(settings)
         is_on = limits.mode != "off"
-        if folder is None and is_on:
-            raise AdmissionError(NO_FOLDER)
-        if folder is None or not (is_on or await asyncio.to_thread(folder.path.exists)):
-            return
-        files = settings_files(settings)
-        if is_on:
-            files["outside"] = self._outside.text(self._clock.now() + OUTSIDE_LIFE)
         if is_on and self._total:
             known = (self._total, limits.limit, self._profiles, await self._store.keys())
-            files["sizes"] = await asyncio.to_thread(sizes_file, *known)
-        await asyncio.to_thread(folder.publish, files, is_on)
+            texts["sizes"] = await asyncio.to_thread(sizes_file, *known)
+        files = HookFiles(is_on, texts, self._outside if is_on else None)
+        await self._machine.publish(self._paths, files)
 
     async def _read_log(self) -> None:
-        while folder := Folder.of(self._settings.current):
+        while True:
             self.progress_at = self._clock.monotonic()
-            batch = await asyncio.to_thread(
-                tail.read_batch, folder.log, self._cursors, self._clock.now()
-            )
+            batch = await self._machine.read_log(self._paths, self._cursors)
             if batch.decisions and await self._store.add(batch.decisions):
                 self._matcher.note_line(min(line.at for line in batch.decisions.values()))
                 self.changed.send()
             self._cursors = batch.cursors
             if not batch.has_more:
-                if self._cursors.get(folder.log, tail.Cursor()).offset > ROTATE_AT:
-                    await asyncio.to_thread(folder.rotate_log)
                 return
 
     async def _count_hooks(self) -> None:
-        runners = await self._runner_folders()
-        count = await asyncio.to_thread(count_hooks, runners, self._settings.current)
+        folders = list(map(str, await self._runner_folders()))
+        count = count_hooks(await self._machine.statuses(self._paths, folders) if folders else [])
         if count != self._hooks:
             self._hooks = count
             self.changed.send()
@@ -183,9 +173,7 @@ class AdmissionService:
 
     async def _jobs(self) -> tuple[list[tuple[HookedJob, Reason]], list[HookedJob]]:
         """Those that are held, the next first, and those that have started."""
-        settings = self._settings.current
-        folder, limits = Folder.of(settings), AdmissionLimits.of(settings)
-        if not (files := await asyncio.to_thread(folder.live_entries) if folder else []):
+        if not (files := await self._machine.entries(self._paths)):
             return [], []
         origins = await self._store.origins((file.logged_as for file in files), self._matcher.skew)
         jobs = {
@@ -195,6 +183,7 @@ class AdmissionService:
             for file in files
             if (o := origins.get(file.logged_as))
         }
+        limits = AdmissionLimits.of(self._settings.current)
         line = queue.waiting(files, limits, self._total, self._outside, self._clock.now())
         held = [(jobs[file], reason) for file, reason in line.items() if file in jobs]
         return held, [job for file, job in jobs.items() if not file.is_waiting]

@@ -56,18 +56,19 @@ class Cursor:
 
 @dataclass(slots=True)
 class LogBatch:
-    cursors: dict[Path, Cursor] = field(default_factory=dict)
+    cursors: dict[str, Cursor] = field(default_factory=dict)  # by file name
     decisions: dict[bytes, HookDecision] = field(default_factory=dict)  # by digest
     has_more: bool = False
 
 
-def read_batch(log: Path, cursors: dict[Path, Cursor], now: float) -> LogBatch:
+def read_batch(log: Path, cursors: dict[str, Cursor], now: float) -> LogBatch:
     """The next lines, from the oldest file that has any. Keep the cursors once they are stored."""
     paths = sorted(log.parent.glob(f"{log.name}*"), reverse=True)
-    batch = LogBatch({path: cursors.get(path, Cursor()) for path in paths})
+    batch = LogBatch({path.name: cursors.get(path.name, Cursor()) for path in paths})
     for path in paths:
         with contextlib.suppress(OSError), open_regular(path) as file:
-            lines, batch.cursors[path], batch.has_more = _read_on(file, batch.cursors[path])
+            cursor = batch.cursors[path.name]
+            lines, batch.cursors[path.name], batch.has_more = _read_on(file, cursor)
             batch.decisions.update(filter(None, (_parse(line, now) for line in lines)))
         if batch.has_more:
             break

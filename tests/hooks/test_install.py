@@ -60,7 +60,7 @@ def env_of(runner):
 
 
 async def test_installed_hooks_throttle_jobs_with_no_daemon(fleet, machine):
-    outcome = fleet("install")
+    outcome = await asyncio.to_thread(fleet, "install")
     assert outcome.out.splitlines() == [
         "Admission control enforces 2 jobs at once, and holds a job for 10m at most.",
         f"{fleet.one}: installed",

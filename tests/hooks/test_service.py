@@ -9,7 +9,7 @@ from dataclasses import asdict, replace
 import pytest
 
 from app.clock import Clock
-from app.job_hooks import service as service_module
+from app.job_hooks import machine as machine_module
 from app.job_hooks import tail
 from app.job_hooks.runners import install
 from app.job_hooks.service import AdmissionService
@@ -287,7 +287,7 @@ async def test_downtime_rotation_and_truncation_count_each_line_once(daemon, mac
 
 
 async def test_a_long_log_is_rotated_and_stays_writable(daemon, machine, monkeypatch):
-    monkeypatch.setattr(service_module, "ROTATE_AT", 1000)
+    monkeypatch.setattr(machine_module, "ROTATE_AT", 1000)
     async with daemon.running() as service:
         append(machine, *map(line, range(20)))
         await eventually(lambda: machine.folder.log.stat().st_size == 0)

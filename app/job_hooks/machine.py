@@ -1,0 +1,146 @@
+"""All that is done to one machine's admission folder and runner folders, as plain values in and
+out, so that the caller can be on another machine."""
+
+import asyncio
+import contextlib
+import os
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from app.job_hooks import runners, tail
+from app.job_hooks.files import AdmissionError, explain
+from app.job_hooks.folder import NO_FOLDER, Folder
+from app.job_hooks.outside import OutsideUse
+from app.job_hooks.policy import AdmissionLimits
+from app.job_hooks.queue import SlotFile
+from app.job_hooks.runners import HookPaths, HookStatus
+
+OUTSIDE_LIFE = 60  # how long the hooks believe a daemon that has died
+ROTATE_AT = 4 * 2**20
+
+
+@dataclass(frozen=True, slots=True)
+class HookFiles:
+    is_on: bool
+    texts: dict[str, str]  # by file name; a file that is not named stays as it is
+    outside: OutsideUse | None = None
+    create: bool = False  # make the folder even while admission control is off
+
+
+@dataclass(frozen=True, slots=True)
+class HookChange:
+    """What came of installing or uninstalling in one runner's folder."""
+
+    folder: str
+    changed: bool = False
+    is_managed: bool = False  # Stablehand starts it, and gives it the hooks then
+    needs_restart: bool = False
+    own_hooks: tuple[str, ...] = ()
+    error: str | None = None
+
+
+class MachineHooks:
+    """A failure is an `AdmissionError` or an `OSError`. Times are by this machine's clock."""
+
+    async def publish(self, paths: HookPaths, files: HookFiles) -> None:
+        await asyncio.to_thread(_publish, paths, files)
+
+    async def limits(self, paths: HookPaths) -> AdmissionLimits | None:
+        return await asyncio.to_thread(paths.folder.limits) if paths.folder else None
+
+    async def entries(self, paths: HookPaths) -> list[SlotFile]:
+        return await asyncio.to_thread(paths.folder.live_entries) if paths.folder else []
+
+    async def read_log(self, paths: HookPaths, cursors: dict[str, tail.Cursor]) -> tail.LogBatch:
+        """Pass the batch's cursors next time, once its lines are stored."""
+        if paths.folder is None:
+            return tail.LogBatch()
+        return await asyncio.to_thread(_read_log, paths.folder, cursors)
+
+    async def statuses(self, paths: HookPaths, folders: list[str]) -> list[HookStatus]:
+        return await asyncio.to_thread(runners.statuses, map(Path, folders), paths)
+
+    async def configured_runners(self, paths: HookPaths) -> list[str]:
+        return list(map(str, await asyncio.to_thread(runners.configured_runners, paths)))
+
+    async def install(self, paths: HookPaths, folders: list[str]) -> list[HookChange]:
+        return await asyncio.to_thread(_install, paths, folders)
+
+    async def uninstall(self, folders: list[str]) -> list[HookChange]:
+        return await asyncio.to_thread(_uninstall, folders)
+
+
+@contextlib.contextmanager
+def as_owner_of(path: Path) -> Iterator[None]:
+    """Under sudo, files keep their owners, and a link that a job planted gains nothing. It holds
+    for the whole process, which must therefore be doing nothing else."""
+    if os.geteuid() != 0 or not path.exists():
+        yield
+        return
+    owner, group = path.stat(), os.getegid()
+    os.setegid(owner.st_gid)
+    os.seteuid(owner.st_uid)
+    try:
+        yield
+    finally:
+        os.seteuid(0)
+        os.setegid(group)
+
+
+def _publish(paths: HookPaths, files: HookFiles) -> None:
+    folder, is_needed = paths.folder, files.is_on or files.create
+    if folder is None and is_needed:
+        raise AdmissionError(NO_FOLDER)
+    if folder and (is_needed or folder.path.exists()):
+        outside = (
+            {"outside": files.outside.text(time.time() + OUTSIDE_LIFE)} if files.outside else {}
+        )
+        folder.publish(files.texts | outside, files.is_on)
+
+
+def _read_log(folder: Folder, cursors: dict[str, tail.Cursor]) -> tail.LogBatch:
+    batch = tail.read_batch(folder.log, cursors, time.time())
+    is_long = batch.cursors.get(folder.log.name, tail.Cursor()).offset > ROTATE_AT
+    if is_long and batch.cursors == cursors:  # all of it is stored
+        folder.rotate_log()
+    return batch
+
+
+def _install(paths: HookPaths, folders: list[str]) -> list[HookChange]:
+    if (shared := paths.folder) is None:
+        raise AdmissionError(NO_FOLDER)
+    listeners = runners.listeners()
+
+    def add(runner: Path) -> HookChange:
+        if runners.is_managed(runner, paths):
+            return HookChange(str(runner), is_managed=True)
+        listener = listeners.get(runner)
+        inherited = runners.environment_of(listener)
+        with as_owner_of(runner):
+            changed = runners.install(runner, shared, inherited)
+        found = runners.status(runner, shared, listener)
+        stale = found.needs_restart or (changed and listener is not None)
+        return HookChange(str(runner), changed, needs_restart=stale, own_hooks=found.own_hooks)
+
+    return [_attempt(add, folder) for folder in folders]
+
+
+def _uninstall(folders: list[str]) -> list[HookChange]:
+    listeners = runners.listeners()
+
+    def remove(runner: Path) -> HookChange:
+        with as_owner_of(runner):
+            changed = runners.uninstall(runner)
+        return HookChange(str(runner), changed, needs_restart=changed and runner in listeners)
+
+    return [_attempt(remove, folder) for folder in folders]
+
+
+def _attempt(change: Callable[[Path], HookChange], folder: str) -> HookChange:
+    """One runner's trouble does not keep the others from being changed."""
+    try:
+        return change(Path(folder).expanduser().resolve())
+    except (OSError, AdmissionError) as error:
+        return HookChange(folder, error=explain(error))
