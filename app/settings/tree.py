@@ -100,7 +100,7 @@ class Admission(Section):
     mode: Live[Choice[Literal["off", "observe", "enforce"]]] = "off"
     """`off`, `observe` (log what would be held) or `enforce`."""
     max_concurrent: Live[Limit | None] = None
-    """Jobs at once. By default this machine's `ceiling`."""
+    """Jobs at once on this machine. By default as many as fit by size, within any `ceiling`."""
     max_wait: Live[Duration] = 600
     """A held job is admitted after this long."""
     slot_ttl: Live[Interval] = 6 * 3600
