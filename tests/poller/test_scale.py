@@ -53,13 +53,13 @@ async def test_a_thousand_repos_keep_to_half_the_quota_and_miss_no_job(stopped, 
     await feeds.deliver()
     began = feeds.clock.now()
 
-    for minute in range(1, 180):
+    for minute in range(1, 122):  # through two new tokens and two new hours
         await feeds.clock.advance(began + 60 * minute - feeds.clock.now())
         for repo in chance.sample(list(jobs), 2):
             sim.runs.finish(jobs[repo])
             job = jobs[repo] = feeds.queue(repo)
             fresh.pop(repo.name)
-            if minute % 55 in (0, 1, 5, 6, 30):  # around each new token and hour, and between
+            if minute % 55 in (0, 1, 5, 6, 10, 30):  # around each new token and hour, and between
                 sim.webhooks.take()
                 delays.append(await feeds.clock.until(lambda job=job: job.id in feeds.queued, 30))
             else:
