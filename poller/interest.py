@@ -37,8 +37,10 @@ class Interest:
         return bool(self._pools_for(job))
 
     def needs_run(self, job: Job) -> bool:
-        """Whether a launch for this job waits until its run is known."""
-        return any(pool.allow_forks is not True or pool.events for pool in self._pools_for(job))
+        """Whether a launch for this job waits until its run is known, or its priority does."""
+        ranked = any(rule.needs_run for rule in self.settings.priorities)
+        pools = self._pools_for(job)
+        return any(ranked or pool.allow_forks is not True or pool.events for pool in pools)
 
     def _pools_for(self, job: Job) -> list[Pool]:
         if job.repo_id not in self.repo_ids:

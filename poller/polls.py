@@ -15,7 +15,7 @@ from app.model.merge import GATED
 from app.retry import RetryableError
 from app.store.database import StoreError
 from poller.context import PollerContext
-from poller.projection import THOROUGH_EVERY, Load, Speed, project
+from poller.projection import Load, Speed, depth_of, project
 from poller.reads import Read
 from poller.rechecks import Rechecks
 from poller.rotation import Rotation
@@ -144,7 +144,7 @@ class Polls:
 
     def _plan(self, repo_id: int, priority: Priority, due: float) -> None:
         if repo := self._context.repo(repo_id):
-            work = partial(self._poll, repo_id, min(priority, Priority.ACTIVE))
+            work = partial(self._poll, repo_id, priority)
             longest_retry = self._context.live.current.poll.idle_interval
             read = Read(
                 ("repo", repo_id), repo.installation_id, priority, work, longest_retry, repo.name
@@ -152,23 +152,26 @@ class Polls:
             self._context.reads.plan(read, max(0, due - self._clock.monotonic()))
 
     async def _poll(self, repo_id: int, priority: Priority) -> None:
-        if (reader := self._context.reader(repo_id, priority)) is None:
+        if (reader := self._context.reader(repo_id, min(priority, Priority.ACTIVE))) is None:
             return
         began = self._clock.now()
         try:
-            certainty = await self._walk(reader, self._watched.get(repo_id) or _State())
+            certainty = await self._walk(reader, self._watched.get(repo_id) or _State(), priority)
         except (GitHubError, StoreError) as error:
             self._failed(reader, error)
             raise
         self._demand.repos.cover(repo_id, Coverage(certainty, began))
         self._plan_next(repo_id)
 
-    async def _walk(self, reader: RepoReader, state: _State) -> Certainty:
+    async def _walk(self, reader: RepoReader, state: _State, priority: Priority) -> Certainty:
         state.polled_at = self._clock.monotonic()
-        # In a large directory repos take turns to be thorough, which also spreads the cost.
-        turn = state.polls + (reader.repo.id if len(self._watched) > _FEW_REPOS else 0)
+        projection = self._demand.feeds.health.projections.get(reader.repo.installation_id or 0)
+        is_tight = projection is not None and projection.brief_idle_polls
+        # Where time or quota is short, repos take turns to be thorough, which spreads the cost.
+        turn = state.polls + (reader.repo.id if is_tight or len(self._watched) > _FEW_REPOS else 0)
+        depth = depth_of(turn, is_tight and priority is Priority.IDLE)
         walk = Walk(self._context, self._rechecks, reader)
-        certainty = await walk.poll(state.rotation, thorough=turn % THOROUGH_EVERY == 0)
+        certainty = await walk.poll(state.rotation, depth)
         state.polls, state.visits = state.polls + 1, walk.visits
         return certainty
 

@@ -11,11 +11,12 @@ from app.github.reader import SEARCH_CAP
 from app.model.health import Projection
 from app.settings.tree import Poll
 from poller.rotation import CAPS, JOB_PAGES, RunKind
-from poller.walk import LISTINGS, RARE_LISTINGS
+from poller.walk import LISTINGS, RARE_LISTINGS, Depth
 
 THOROUGH_EVERY = 5  # polls
 _USUAL, _EXTRA = len(LISTINGS), len(RARE_LISTINGS) + 1  # with the unfiltered listing
 _LISTINGS = _USUAL + _EXTRA / THOROUGH_EVERY
+_BRIEF_LISTINGS = (2 * THOROUGH_EVERY - 2 + 2 * _USUAL + _EXTRA) / (2 * THOROUGH_EVERY)
 _WORST = (
     (len(LISTINGS) + len(RARE_LISTINGS)) * SEARCH_CAP // PAGE_SIZE
     + 1
@@ -45,6 +46,14 @@ class Speed(NamedTuple):
 _FULL_SPEED = Speed(READS_PER_MINUTE / 60)
 
 
+def depth_of(turn: int, brief: bool) -> Depth:
+    if not brief:
+        return Depth.USUAL if turn % THOROUGH_EVERY else Depth.THOROUGH
+    if turn % THOROUGH_EVERY:
+        return Depth.BRIEF
+    return Depth.USUAL if turn % (2 * THOROUGH_EVERY) else Depth.THOROUGH
+
+
 def project(
     load: Load, poll: Poll, limit: int | None, webhooks_healthy: bool, speed: Speed = _FULL_SPEED
 ) -> Projection:
@@ -53,6 +62,8 @@ def project(
     asked_idle = max(asked, poll.idle_interval * (_SLOWER_IDLE if webhooks_healthy else 1))
     allowance = None if limit is None else int(limit * poll.budget_share)
     active_cost, idle_cost = load.active * _LISTINGS + load.runs, load.idle * _LISTINGS
+    if brief := idle_cost / asked_idle > pace:
+        idle_cost = load.idle * _BRIEF_LISTINGS
     active_part = _ACTIVE_PART_WITH_HINTS if speed.push_interval else _ACTIVE_PART
     idle_part = min(1 - active_part, idle_cost / asked_idle / pace)
     interval = max(asked, active_cost / (pace * (1 - idle_part)))
@@ -75,6 +86,7 @@ def project(
         steady_per_hour=math.ceil(charged),
         worst_per_hour=math.ceil(HOUR * (active_cost / interval + idle_cost / idle_interval)),
         push_interval=speed.push_interval,
+        brief_idle_polls=brief,
     )
 
 

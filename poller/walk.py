@@ -5,6 +5,7 @@ Absence from a listing closes nothing. It leads to a read by id.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from enum import Enum, auto
 
 from app.github.errors import GitHubError, NotFound, Unavailable
 from app.github.pages import Page
@@ -22,6 +23,12 @@ _UNSUPPORTED = (400, 404, 422)
 _NEW_FOR, _NEW_RUNS = 900.0, 10  # seconds, and how many are read outside the rotation at once
 
 
+class Depth(Enum):
+    BRIEF = auto()  # the newest runs, and the usual listings only if one of those is unfinished
+    USUAL = auto()
+    THOROUGH = auto()
+
+
 class Walk:
     def __init__(self, context: PollerContext, rechecks: Rechecks, reader: RepoReader) -> None:
         self._context = context
@@ -34,15 +41,15 @@ class Walk:
         self._incomplete = False
         self.visits = 0
 
-    async def poll(self, rotation: Rotation, thorough: bool) -> Certainty:
+    async def poll(self, rotation: Rotation, depth: Depth) -> Certainty:
         """Raises if any read failed, after making what progress it can."""
         began = self._context.clock.monotonic()
         known = set(self._demand.work.by_repo.get(self._repo_id, ()))
-        await self._list(thorough)
+        await self._list(depth)
         await self._note_listed(began)
         runs: dict[int, Run | None] = dict.fromkeys(known)
         runs |= {id: each.run for id, each in self._listed.items()}
-        visits, capped = rotation.choose(runs, began, thorough)
+        visits, capped = rotation.choose(runs, began, depth is Depth.THOROUGH)
         self.visits = len(visits)
         await self._visit_all(visits + self._failed_visits())
         return Certainty.AT_LEAST if capped or self._incomplete else Certainty.COMPLETE
@@ -74,13 +81,15 @@ class Walk:
         """A job that GitHub fails before it starts is never in a listing of unfinished runs."""
         return [Visit(run.id, run) for run in self._failed[:_NEW_RUNS]]
 
-    async def _list(self, thorough: bool) -> None:
-        if not self._reader.repo.has_workflows:
+    async def _list(self, depth: Depth) -> None:
+        has_workflows = self._reader.repo.has_workflows
+        if depth is Depth.BRIEF or not has_workflows:
             self._add(await self._reader.newest_runs())
-            return
+            if not (self._listed and has_workflows):
+                return
         for status in LISTINGS:
             await self._list_status(status)
-        if thorough:
+        if depth is Depth.THOROUGH:
             for status in RARE_LISTINGS:
                 with self._optional():
                     await self._list_status(status)

@@ -42,6 +42,7 @@ class Pace:
     def __init__(self, clock: Clock, part: float = 1.0) -> None:
         self.reply_time = 0.0  # a moving average
         self._clock = clock
+        self._answers = 0
         self._booked = deque[float](maxlen=READS_PER_MINUTE + _READ_BURST)
         self._reads = TokenBucket(clock, READS_PER_MINUTE / 60 * part, _READ_BURST * part)
         self._time = TokenBucket(clock, TIME_PER_SECOND * part, _TIME_BURST * part)
@@ -67,4 +68,5 @@ class Pace:
     def answered(self, took: float) -> None:
         surprise = min(took, _LONGEST_REPLY) - self.reply_time
         self._time.take(surprise)
-        self.reply_time += surprise * (_SMOOTHING if self.reply_time else 1)
+        self._answers += 1
+        self.reply_time += surprise * max(_SMOOTHING, 1 / self._answers)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Literal, NamedTuple
 
 from app.model.health import ErrorReport
@@ -69,11 +69,23 @@ class RunnerGroup:
         return selected and (repo.private or self.allows_public)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class RepoDirectory:
     installations: Mapping[int, Installation] = field(default_factory=dict)
     repos: Mapping[int, Repo] = field(default_factory=dict)
     former_names: Mapping[str, int] = field(default_factory=dict)  # repo ids, by casefolded name
+
+    @cached_property
+    def by_name(self) -> Mapping[str, Repo]:
+        """Those that the App still has, by casefolded name."""
+        return {repo.name.casefold(): repo for repo in self.repos.values() if repo.installation_id}
+
+    @cached_property
+    def by_installation(self) -> Mapping[int | None, list[Repo]]:
+        found: dict[int | None, list[Repo]] = {}
+        for repo in self.repos.values():
+            found.setdefault(repo.installation_id, []).append(repo)
+        return found
 
     def installation_of(self, repo: Repo) -> Installation | None:
         return self.installations.get(repo.installation_id or 0)
@@ -96,9 +108,8 @@ class RepoDirectory:
     def target_named(self, name: str) -> Target | None:
         """Look up `owner/name` or an organization, in any letter case."""
         wanted = name.casefold()
-        for repo in self.repos.values():
-            if repo.installation_id and repo.name.casefold() == wanted:
-                return Target("repo", repo.id)
+        if repo := self.by_name.get(wanted):
+            return Target("repo", repo.id)
         for installation in self.installations.values():
             if installation.is_org and installation.account.casefold() == wanted:
                 return Target("org", installation.id)
@@ -108,7 +119,7 @@ class RepoDirectory:
     def repos_of(self, target: Target) -> list[Repo]:
         if target.scope == "repo":
             return [self.repos[target.id]] if target.id in self.repos else []
-        return [repo for repo in self.repos.values() if repo.installation_id == target.id]
+        return self.by_installation.get(target.id, [])
 
 
 class Certainty(StrEnum):

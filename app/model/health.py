@@ -50,6 +50,7 @@ class Projection:
     steady_per_hour: int  # requests charged to the quota if nothing changes: 304s are free
     worst_per_hour: int  # the same if every reply changed; the budget then slows polling
     push_interval: float | None = None  # between looks for pushes to any repo; None while off
+    brief_idle_polls: bool = False  # most polls of idle repos read only the newest runs
 
 
 @dataclass(frozen=True, slots=True)

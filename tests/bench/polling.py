@@ -150,6 +150,27 @@ async def first_sweep():
     show(figure, f"a runner after {seconds:.1f} s", "<= 15 s", seconds <= 15, baseline)
 
 
+async def unhinted_waits(reply_time, hints):
+    async with office(100, reply_time, hints) as at:
+        at.sim.runs.pushed_at_lag = None
+        await at.start()
+        await at.feeds.clock.advance(120)
+        return (await at.pushes(20))[0]
+
+
+async def sweep_alone():
+    for reply_time in (0.03, 0.3):
+        seconds, baseline = [await unhinted_waits(reply_time, hints) for hints in (True, False)]
+        show(
+            f"A push that no hint tells of; 100 repos, {reply_time * 1000:.0f} ms replies",
+            waits(seconds),
+            "every job is served",
+            len(seconds) == 20,
+            f"with no requests spent on hints, {waits(baseline)}",
+        )
+
+
 async def without_webhooks():
     await push_to_runner()
+    await sweep_alone()
     await first_sweep()

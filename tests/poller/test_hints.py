@@ -97,3 +97,17 @@ async def test_polling_alone_sees_jobs_that_fail_before_they_start(feeds):
     await feeds.clock.advance(700)
     assert feeds.demand.feeds.health.unstarted[feeds.installation.id].count == 3
     assert len(feeds.requests("/jobs")) == 3
+
+
+async def test_with_slow_replies_the_sweep_alone_finds_new_runs_and_old_ones_run_again():
+    async with office(100, 0.3, hints=True) as at:
+        fresh, old = at.repos[50:52]
+        again = at.sim.runs.backdate(old, WORKFLOW[0], at=at.sim.now() - 86400)
+        await at.start()
+        for _ in range(30):
+            at.sim.runs.backdate(old, WORKFLOW[0], at=at.sim.now() - 3600)
+        await at.feeds.clock.advance(30)
+        job = at.sim.runs.create(fresh, WORKFLOW[0], event="workflow_dispatch").jobs[0]
+        at.sim.runs.rerun(again)
+        await at.feeds.clock.until(lambda: job.started_at, 130)
+        await at.feeds.clock.until(lambda: again.jobs[0].started_at, 600)

@@ -154,10 +154,15 @@ async def open_feeds(folder, hints=False):
     clock = VirtualClock()
     async with Simulator(clock.now, sleep=clock.sleep) as sim:
         feeds = Feeds(folder, clock, sim)
+
+        def stopwatch():
+            """Replies take no time unless the simulator is told to make them."""
+            return clock.monotonic() if sim.limits.reply_time else 0
+
         try:
             with (
                 patch.object(credentials, "parse_private_key", _parsed_once),
-                patch.object(transport, "perf_counter", clock.monotonic),
+                patch.object(transport, "perf_counter", stopwatch),
                 patch.object(
                     context, "HINT_INTERVAL", context.HINT_INTERVAL if hints else math.inf
                 ),
