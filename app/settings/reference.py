@@ -11,7 +11,7 @@ from app.settings.fields import Section
 from app.settings.hosts import BaseHost, DockerHost, KubernetesHost, ProcessHost
 from app.settings.network import NetworkSettings
 from app.settings.pools import Pool, Window
-from app.settings.priorities import Priority
+from app.settings.priorities import PriorityRule
 from app.settings.tree import Admission, GitHubSettings, HistorySettings, Poll, Prewarm, Settings
 
 INTRODUCTION = """\
@@ -55,7 +55,7 @@ SECTIONS: list[tuple[str, type[Section]]] = [
     ("`[hosts.NAME]`, Kubernetes", KubernetesHost),
     ("`[pools.NAME]`", Pool),
     ("`[[pools.NAME.schedule]]`", Window),
-    ("`[[priorities]]`", Priority),
+    ("`[[priorities]]`", PriorityRule),
     ("`[admission]`", Admission),
     ("`[prewarm]`", Prewarm),
     ("`[alerts]`", AlertSettings),
@@ -64,7 +64,7 @@ SECTIONS: list[tuple[str, type[Section]]] = [
 # An item of a list changes as the list does.
 _LISTS: dict[type[Section], FieldInfo] = {
     Window: Pool.model_fields["schedule"],
-    Priority: Settings.model_fields["priorities"],
+    PriorityRule: Settings.model_fields["priorities"],
 }
 
 

@@ -38,7 +38,7 @@ from app.settings.hosts import (
 )
 from app.settings.network import NetworkSettings
 from app.settings.pools import Pool
-from app.settings.priorities import Priority
+from app.settings.priorities import PriorityRule
 
 MAX_LABELS = 100  # GitHub's limit for one runner
 
@@ -155,7 +155,7 @@ class Settings(Section):
     poll: Poll = Poll()
     hosts: dict[Name, Host] = Field(default_factory=dict)
     pools: dict[Name, Pool] = Field(default_factory=dict)
-    priorities: Live[tuple[Priority, ...]] = ()
+    priorities: Live[tuple[PriorityRule, ...]] = ()
     """Rules that put some jobs ahead of others. The first that matches counts."""
     admission: Admission = Admission()
     prewarm: Prewarm = Prewarm()
