@@ -145,7 +145,7 @@ async def _start(
     )
     stalled = partial(_stalled, loops, clock)
     alerts = Alerter(settings, Facts(database), url, clock)
-    monitor = Monitor(settings, database, demand, github, scaler, alerts, dict, stalled, clock)
+    monitor = Monitor(settings, database, demand, github, scaler, alerts, admission, stalled, clock)
     tasks.create_task(monitor.run(), name="monitor")
     return Services(
         settings,

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from app.cli import (
+    agent,
     alerts,
     config,
     demo,
@@ -76,3 +77,4 @@ cli.add_typer(webhooks.commands, name="webhooks")
 cli.add_typer(history.commands, name="history")
 cli.command()(whatif.whatif)
 cli.add_typer(service.commands, name="service")
+cli.command()(agent.agent)

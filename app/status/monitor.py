@@ -5,12 +5,13 @@ import logging
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 from app.clock import Clock, Signal
 from app.demand import Demand
 from app.github.client import GitHub
+from app.model.hold import Hold
 from app.planner.limits.gate import headroom
-from app.planner.result import Wait
 from app.scaler.scaler import Scaler
 from app.settings.live import LiveSettings
 from app.status.alerts.alerter import Alerter
@@ -32,6 +33,11 @@ DEATHS_LAST = 3600.0
 START_UP = 60.0  # how long after a restart a problem may take to show again
 
 
+class JobHooks(Protocol):
+    holds: Mapping[int, Hold]
+    problem: str | None
+
+
 @dataclass(frozen=True)
 class Assessment:
     situation: Situation
@@ -48,7 +54,7 @@ class Monitor:
         github: GitHub,
         scaler: Scaler,
         alerts: Alerter,
-        holds: Callable[[], Mapping[int, Wait]],
+        hooks: JobHooks,
         stalled: Callable[[], list[str]],
         clock: Clock,
     ) -> None:
@@ -61,7 +67,7 @@ class Monitor:
         self._demand = demand
         self._github = github
         self._scaler = scaler
-        self._holds = holds
+        self._hooks = hooks
         self._stalled = stalled
         self._clock = clock
         self._since: dict[str, float] = {}
@@ -73,7 +79,7 @@ class Monitor:
         scaler.runners.listeners.append(self._deaths.follow)
 
     def job_states(self) -> JobStates:
-        return JobStates(self._scaler.plan.waits, self._holds(), dict(self._deaths.by_job))
+        return JobStates(self._scaler.plan.waits, self._hooks.holds, dict(self._deaths.by_job))
 
     def breakdowns(self) -> list[Problem]:
         return list(breakdowns(self._stalled(), self._database.error))
@@ -131,6 +137,7 @@ class Monitor:
             loads=headroom(planned, settings),
             deaths=self._deaths.in_a_row,
             supply_problems=self._scaler.problems,
+            hooks_problem=self._hooks.problem,
             has_app=self._github.configured,
             feeds=demand.feeds.health,
             github_errors=self._github.errors,

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from app.model.hold import Hold
 from app.model.job import Job, Status
 from app.model.merge import UNSTARTED
 from app.model.reason import because
@@ -25,7 +26,7 @@ class Waiting:
 
 
 @dataclass(frozen=True, slots=True)
-class Tally:
+class JobCounts:
     causes: Mapping[Cause, Waiting] = field(default_factory=dict)
     running: int = 0
     lost: int = 0
@@ -40,13 +41,14 @@ class JobStates:
     """GitHub calls a job in progress also while a hook holds it, and after its runner has died."""
 
     waits: Mapping[int, Wait]  # by job id, like the next two
-    holds: Mapping[int, Wait]
+    holds: Mapping[int, Hold]
     deaths: Mapping[int, Death]
 
     def wait_of(self, job: Job) -> Wait | None:
         if job.status in UNSTARTED:
             return self.waits.get(job.id, _UNPLANNED)
-        return self.holds.get(job.id) if job.status is Status.IN_PROGRESS else None
+        hold = self.holds.get(job.id) if job.status is Status.IN_PROGRESS else None
+        return Wait(Cause.HELD, hold.reason) if hold else None
 
     def death_of(self, job: Job) -> Death | None:
         """GitHub may since have given the job to another runner."""
@@ -58,7 +60,7 @@ class JobStates:
             return "finished"
         return "waiting" if self.wait_of(job) else "lost" if self.death_of(job) else "running"
 
-    def tally(self, jobs: Iterable[Job]) -> Tally:
+    def tally(self, jobs: Iterable[Job]) -> JobCounts:
         found: dict[Cause, Waiting] = {}
         running = lost = 0
         for job in jobs:
@@ -72,4 +74,4 @@ class JobStates:
                 lost += 1
             else:
                 running += 1
-        return Tally({cause: found[cause] for cause in Cause if cause in found}, running, lost)
+        return JobCounts({cause: found[cause] for cause in Cause if cause in found}, running, lost)

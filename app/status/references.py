@@ -10,20 +10,23 @@ _RUN = re.compile(rf"(?:([\w.-]{{1,100}}/[\w.-]{{1,100}}))?/actions/runs/({ID})\
 _PULL_REQUEST = re.compile(rf"([\w.-]{{1,100}}/[\w.-]{{1,100}})(?:/pulls?/|#)({ID})\b")
 
 
-class Reference(NamedTuple):
+class PastedIds(NamedTuple):
     job_id: int | None = None
     run_id: int | None = None
     pull_request: int | None = None
     repo: str | None = None
 
 
-def reference_in(text: str) -> Reference | None:
+Reference = PastedIds
+
+
+def reference_in(text: str) -> PastedIds | None:
     if bare := re.fullmatch(rf"#?({ID})", text.strip()):
-        return Reference(job_id=int(bare[1]), run_id=int(bare[1]))
+        return PastedIds(job_id=int(bare[1]), run_id=int(bare[1]))
     if job := _JOB.search(text):
-        return Reference(job_id=int(job[1]))
+        return PastedIds(job_id=int(job[1]))
     if run := _RUN.search(text):
-        return Reference(run_id=int(run[2]), repo=run[1])
+        return PastedIds(run_id=int(run[2]), repo=run[1])
     if pull_request := _PULL_REQUEST.search(text):
-        return Reference(pull_request=int(pull_request[2]), repo=pull_request[1])
+        return PastedIds(pull_request=int(pull_request[2]), repo=pull_request[1])
     return None

@@ -12,18 +12,19 @@ from app.settings import Settings
 from app.settings.conflicts import NotInForce
 from app.status.deaths import Death, Place
 from app.status.doctor.finding import Finding
-from app.status.queue import Tally
+from app.status.queue import JobCounts
 
 
 @dataclass(frozen=True)
 class Situation:
     settings: Settings
     snapshot: Snapshot  # the latest plan's, with the time and the repos of this moment
-    queue: Tally = field(default_factory=Tally)
+    queue: JobCounts = field(default_factory=JobCounts)
     complete: bool = True  # the known queued jobs are all that there are
     loads: Mapping[str, HostLoad] = field(default_factory=dict)
     deaths: Mapping[Place, Sequence[Death]] = field(default_factory=dict)
     supply_problems: Sequence[Reason] = ()
+    hooks_problem: str | None = None
     has_app: bool = True
     feeds: Health = field(default_factory=Health)
     github_errors: Mapping[int | None, ErrorReport] = field(default_factory=dict)

@@ -16,7 +16,7 @@ from app.model.labels import github_hosted
 from app.model.runner import State
 from app.planner.result import Cause
 from app.status.problem import Problem
-from app.status.queue import Tally
+from app.status.queue import JobCounts
 from app.web.guard import public
 from app.web.render import json_reply
 from app.web.services import SERVICES, Services
@@ -100,7 +100,7 @@ def _problems(problems: Sequence[Problem]) -> Iterator[Metric]:
     )
 
 
-def _queue(services: Services, tally: Tally, by_pool: Counter[str | None]) -> Iterator[Metric]:
+def _queue(services: Services, tally: JobCounts, by_pool: Counter[str | None]) -> Iterator[Metric]:
     waiting, now = tally.causes, services.clock.now()
     yield _family("running_jobs", "Jobs that are running, on any runner.", [], {(): tally.running})
     yield _family(

@@ -130,6 +130,29 @@ async def test_pools_that_overlap_are_reported_once(sim, doctor, other, level, w
     assert words in said(findings, level, "overlap")
 
 
+async def test_forks_need_a_job_user_of_their_own(sim, doctor):
+    sim.install("acme")
+    config = (
+        '[hosts.local]\nroot = "runners"\nrun_as = "nobody"\n'
+        '[hosts.apart]\nroot = "others"\nrun_as = "%s"\n'
+        f'{POOL}hosts = ["local"]\n[pools.forks]\nallow_forks = true\nhosts = ["apart"]\n'
+    )
+    found = said(await doctor(config % "nobody"), "problem", "pool forks")
+    assert "as nobody, so it can read and change the jobs of pool build" in found
+    assert not said(await doctor(config % "daemon"), "problem", "pool forks")
+
+
+@pytest.mark.parametrize(("allowed", "level"), [("true", "note"), ('"approved"', "warning")])
+async def test_the_fork_approval_policy_is_read_where_forks_are_served(sim, doctor, allowed, level):
+    site = sim.add_repo("acme/site", private=False)
+    sim.install("acme")
+    config = f'{HOST}{POOL}repos = ["acme/site"]\nallow_public = true\nallow_forks = {allowed}\n'
+    found = said(await doctor(config), level, "pool build")
+    assert "without an approval" in found and f"{sim.web_url}/acme/site/settings/actions" in found
+    site.approval_policy = "all_external_contributors"
+    assert "must approve each run" in said(await doctor(config), "ok", "pool build")
+
+
 async def test_deliveries_that_fail_are_read_from_githubs_log(sim, doctor):
     sim.app.webhook_url, sim.app.webhook_secret = "https://ci.invalid/webhook", "s3cret"
     sim.install("acme")

@@ -50,6 +50,10 @@ class Alerter:
         self._saved: object = None
         self._looked_at = clock.monotonic()
 
+    @property
+    def unsent(self) -> int:
+        return sum(map(len, self._outboxes.values()))
+
     async def start(self, tasks: asyncio.TaskGroup, is_healthy: Callable[[], bool]) -> None:
         self._queue = RetryQueue(tasks, self._clock)
         with suppress(StoreError):

@@ -45,12 +45,12 @@ def _usability(
     check, pool = f"pool {candidate.name}", candidate.pool
     if pool.max == 0:
         yield Finding(check, "note", "Its `max` is 0.", f"Raise pools.{candidate.name}.max.")
-    for line in renames:
+    for line in renames[:1]:  # the next shows once this is corrected
         detail = (
             f"`{line.pattern}` in its `repos` is out of date. That is now called {line.repo.name}."
         )
         fix = f"Write `{line.replacement}` in its place, in pools.{candidate.name}.repos."
-        yield Finding(check, "warning", detail, fix)
+        yield Finding(check, "warning", detail, fix, "renamed")
     renamed = {line.pattern for line in renames}
     if unmatched := [each for each in _unmatched(pool, repos) if each not in renamed]:
         detail = f"The App reaches no repo like {', '.join(unmatched)}."

@@ -1,9 +1,9 @@
-"""Problems of the daemon itself: its loops, its database, its settings and its alerts."""
+"""Problems of the daemon itself: its loops, its database, its settings, hooks and alerts."""
 
 from collections.abc import Iterator, Sequence
 
 from app.model.health import ErrorKind, ErrorReport
-from app.status.problem import Problem, error, problem, severity, warning
+from app.status.problem import Problem, as_sentence, error, problem, severity, warning
 from app.status.situation import Situation
 
 _DATABASE = {
@@ -38,6 +38,10 @@ def problems(situation: Situation) -> Iterator[Problem]:
     for each in situation.not_in_force:
         level = severity(each.is_error)
         yield problem(level, "settings", each.key, each.summary, each.next_step, "/settings")
+    if situation.hooks_problem:
+        summary = f"The job hooks cannot be looked after. {as_sentence(situation.hooks_problem)}"
+        step = "Put that right, or choose another `admission.dir`."
+        yield warning("hooks", "folder", summary, step, "/runners")
     yield from _unfinished_set_up(situation)
     for receiver, report in situation.alert_errors.items():
         step = "Check that it is up, and its address under [alerts]. It is retried by itself."

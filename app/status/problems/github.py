@@ -40,12 +40,13 @@ def outage(report: ErrorReport, now: float) -> Problem | None:
     if report.kind not in _OUTAGES:
         return None
     subject, headline, step = _OUTAGES[report.kind]
+    topic = "refused" if report.kind is ErrorKind.CREDENTIALS else report.kind
     if report.retry_at and report.retry_at > now:
         retry = f"The next try is at {datetime.fromtimestamp(report.retry_at, UTC):%H:%M:%S} UTC."
     else:
         retry = "Stablehand tries again within a minute."
     summary = f"{headline} {report.sentence}"
-    return error(subject, report.kind, summary, f"{retry} {step}", PAGE, since=report.since)
+    return error(subject, topic, summary, f"{retry} {step}", PAGE, since=report.since)
 
 
 def outages(situation: Situation) -> Iterator[Problem]:

@@ -24,6 +24,7 @@ def problems(situation: Situation, can_register: bool) -> Iterator[Problem]:
     yield from _drained_pools(situation)
     if can_register:
         yield from _unfetched(situation)
+    yield from _notices(situation)
     yield from _unadopted(situation)
     yield from _doctors_findings(situation)
 
@@ -47,10 +48,14 @@ def _hosts(situation: Situation) -> Iterator[Problem]:
             yield problem(
                 severity(lasting), subject, "blocked", summary, next_step(shortages[0]), PAGE
             )
+
+
+def _notices(situation: Situation) -> Iterator[Problem]:
+    for name, state in situation.snapshot.hosts.items():
         for notice in state.report.notices:
             topic = f"notice:{crc32(notice.key.encode(errors='replace')):08x}"
             summary = f"Host {name}: {notice.summary}"
-            yield warning(subject, topic, summary, notice.next_step, PAGE)
+            yield warning(f"host {name}", topic, summary, notice.next_step, PAGE)
 
 
 def _is_used(situation: Situation, host: str) -> bool:

@@ -22,6 +22,7 @@ async def examine(request: web.Request) -> web.Response:
         findings=findings,
         summary=summary(findings),
         alerts=services.settings.current.alerts,
+        unsent=services.monitor.alerts.unsent,
     )
 
 

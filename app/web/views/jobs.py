@@ -11,11 +11,11 @@ from aiohttp import web
 from app.model.job import Feed, Job, Status
 from app.model.labels import Labels
 from app.model.size import SizeSource
-from app.planner.result import Cause
+from app.planner.result import Cause, Estimate
 from app.planner.routing.matching import Catalog
 from app.status.links import job_url
 from app.status.outcomes import misfortune
-from app.status.queue import Standing, Tally
+from app.status.queue import JobCounts, Standing
 from app.status.wording import describe, next_step
 from app.store.usage import JobUsage, UsageStore
 from app.web.paging import PageQuery
@@ -97,7 +97,7 @@ class Jobs:
         jobs = self._copy()
         return await asyncio.to_thread(lambda: sorted(self._select(jobs, query), key=self.rank))
 
-    async def tally(self, repo: str = "", pool: str | None = None) -> Tally:
+    async def tally(self, repo: str = "", pool: str | None = None) -> JobCounts:
         jobs, query = self._copy(), JobQuery(repo=repo, pool=pool)
         return await asyncio.to_thread(lambda: self._states.tally(self._select(jobs, query)))
 
@@ -123,14 +123,18 @@ class Jobs:
     def view(self, job: Job, usage: JobUsage | None = None, held_s: float = 0.0) -> JobView:
         scaler, repo = self._services.scaler, self._directory.repos.get(job.repo_id)
         why, runner = self._states.wait_of(job), self._runners.get(job.runner_name or "")
-        if why:
-            said = describe(why.reason), next_step(why.reason)
-            held_s = max(0, self._now - job.started_at) if job.started_at else 0
+        hold = self._states.holds.get(job.id) if why else None
+        held_s = max(0, self._now - hold.since) if hold else held_s
         waited = (job.started_at or job.completed_at or self._now) - job.queued_at
-        detail, step = said if why else misfortune(job, self._states.death_of(job), usage)
-        size, estimate = scaler.plan.sizes.get(job.id), why and scaler.estimates.get(job.id)
+        detail, step = (
+            (describe(why.reason), next_step(why.reason))
+            if why
+            else misfortune(job, self._states.death_of(job), usage)
+        )
+        estimate = Estimate(hold.position) if hold else why and scaler.estimates.get(job.id)
         times = (estimate.starts_at, estimate.earliest, estimate.latest) if estimate else ()
         eta = [max(0.0, at - self._now) for at in times if at is not None]
+        size = scaler.plan.sizes.get(job.id)
         measured = usage and (usage.cpu_s, usage.peak_memory_bytes) != (None, None)
         return JobView(
             id=job.id,

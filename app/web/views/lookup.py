@@ -6,7 +6,7 @@ from aiohttp import web
 
 from app.github.errors import GitHubError, NotFound
 from app.model.directory import Repo
-from app.status.references import Reference, reference_in
+from app.status.references import PastedIds, reference_in
 from app.status.runs import RunWithoutJobs, explain, read_runs
 from app.store.overview import job_ids_of_run
 from app.web.services import Services
@@ -55,7 +55,7 @@ async def _of_run(services: Services, jobs: Jobs, run_id: int) -> list[JobView]:
     return [await jobs.detailed(job) for job in sorted(found, key=jobs.rank)]
 
 
-def _repo_of(services: Services, wanted: Reference) -> Repo:
+def _repo_of(services: Services, wanted: PastedIds) -> Repo:
     directory = services.demand.repos.directory
     run = services.demand.work.runs.get(wanted.run_id or 0)
     if run and run.repo_id in directory.repos:

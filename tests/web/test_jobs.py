@@ -1,0 +1,128 @@
+"""What is said of single jobs and runs, and how jobs are counted."""
+
+import asyncio
+import re
+
+from app.simulator import JobSpec
+from app.store.usage import JobUsage, UsageStore
+from tests.support.cli import Cli
+from tests.support.waiting import eventually
+from tests.support.web import Document
+
+
+async def why(hurried, text):
+    return await asyncio.to_thread(Cli(hurried.config_path), "why", text)
+
+
+async def text_of(hurried, path):
+    return Document((await hurried.get(path)).replace("><", "> <")).text
+
+
+async def is_ready(hurried):
+    await hurried.clock.until(lambda: hurried.services.demand.repos.complete, 30)
+
+
+async def test_a_run_without_jobs_and_a_pull_request_are_read_from_github(hurried):
+    repo, spec = hurried.repo, JobSpec("test", ["gpu"])
+    async with hurried.running() as sim:
+        await is_ready(hurried)
+        site = f"{sim.web_url}/acme/web"
+        fork = sim.runs.create(repo, spec, event="pull_request", fork=True, unapproved=True)
+        second = sim.runs.create(repo, spec, held=True)
+        pull_request = f"{site}/pull/{fork.number}/files"
+        for address, words in {
+            f"{site}/actions/runs/{fork.id}": "gated: It waits for a maintainer's approval",
+            pull_request: "gated: It waits for a maintainer's approval",
+            f"{site}/actions/runs/{second.id}": "gated: It waits for another run",
+        }.items():
+            assert words in (await why(hurried, address)).out
+            assert words.removeprefix("gated: ") in await text_of(hurried, f"/why?q={address}")
+
+        sim.runs.release(fork)
+        await hurried.until_cause((await eventually(lambda: fork.jobs))[0], "label-mismatch")
+        assert f"test (job {fork.jobs[0].id})" in (await why(hurried, pull_request)).out
+
+        assert "no run 7 in acme/web" in (await why(hurried, f"{site}/actions/runs/7")).failure
+        elsewhere = f"{sim.web_url}/other/web/pull/1"
+        assert "not installed on other/web" in (await why(hurried, elsewhere)).failure
+        sim.faults.fail(503)
+        assert "503" in (await why(hurried, f"{site}/actions/runs/{second.id}")).failure
+
+
+async def test_waiting_and_running_are_the_same_numbers_everywhere(hurried):
+    other = hurried.sim.add_repo("acme/api")
+    async with hurried.running(autoscale="dry-run") as sim:
+        await is_ready(hurried)
+        jobs = [sim.queue(hurried.repo, [label], duration=None) for label in ("build", "gpu", "x")]
+        jobs += [sim.queue(other, ["build"], duration=None) for _ in range(2)]
+        sim.runs.start(jobs[2])
+        await sim.webhooks.drain()
+        status = await hurried.get("/api/v1/status")
+        assert (status["waiting"], status["queued"], status["running"]) == (4, 3, 1)
+        assert "Waiting 4 3 queued for our runners Running 1" in await text_of(hurried, "/")
+        queue = await text_of(hurried, "/queue")
+        assert "4 jobs are waiting." in queue and re.search("All waiting 4 .* Running 1", queue)
+
+        narrowed = await text_of(hurried, "/queue?repo=acme/api")
+        assert "2 jobs are waiting in acme/api." in narrowed
+        assert re.search("All waiting 2 .* Running 0", narrowed) and "mismatch" not in narrowed
+        assert "3\N{EN DASH}4 of 4" in await text_of(hurried, "/queue?per_page=2&page=9")
+
+        decisions = Document(await hurried.get("/decisions")).values("href")
+        assert {"/queue?pool=build", "/runners#host-local"} <= {*decisions}
+        for job in jobs:
+            sim.runs.cancel(job.run)
+        await sim.webhooks.drain()
+        emptied = await text_of(hurried, "/queue?page=2")
+        assert "Nothing is waiting" in emptied and "Previous" not in emptied
+
+
+async def test_a_job_that_the_hooks_hold_is_waiting_everywhere(hurried):
+    folders = [hurried.folder / "fleet" / name for name in ("one", "two")]
+    for folder in folders:
+        await hurried.sim.releases.hand_register(folder, hurried.repo, ["mac"])
+    admission = {"mode": "enforce", "max_concurrent": 1}
+    config = {"hosts": {"local": {"runner_dirs": ["fleet/*"]}}, "admission": admission}
+    async with hurried.running(pools=None, **config) as sim:
+        await is_ready(hurried)
+        assert (await asyncio.to_thread(Cli(hurried.config_path), "hooks", "install")).code == 0
+        for folder in folders:
+            await asyncio.create_subprocess_exec(
+                folder / "bin/Runner.Listener", "run", cwd=folder, stdout=asyncio.subprocess.DEVNULL
+            )
+        jobs = {
+            job.id: job for job in (sim.queue(hurried.repo, ["mac"], duration=None) for _ in "12")
+        }
+        [id] = await eventually(lambda: hurried.services.admission.holds)
+        await hurried.clock.skip(240, step=60)
+
+        held, status = await hurried.get(f"/api/v1/jobs/{id}"), await hurried.get("/api/v1/status")
+        assert (held["status"], held["cause"], held["position"]) == ("in_progress", "held", 1)
+        assert held["waited_s"] >= 240 and "runs 1 job at once" in held["detail"]
+        assert (status["running"], status["causes"]) == (1, {"held": 1})
+        assert "1 job is waiting on a runner, held by the job hooks." in await text_of(hurried, "/")
+        assert held["detail"] in await text_of(hurried, "/queue")
+        assert 'stablehand_waiting_jobs{cause="held"} 1.0' in await hurried.get("/metrics")
+        assert "held: The job hooks hold it" in (await why(hurried, jobs[id].id)).out
+
+
+async def test_a_finished_job_shows_its_hold_its_usage_and_the_guards_refusal(hurried):
+    async with hurried.running(autoscale="off") as sim:
+        job = sim.queue(hurried.repo, ["build"], duration=None)
+        sim.runs.start(job)
+        await hurried.clock.skip(250, step=250)
+        sim.runs.finish(job, "failure")
+        await sim.webhooks.drain()
+        store = UsageStore(hurried.services.database)
+        usage = JobUsage("build", "local", 90, 15 * 10**8, refusal="it comes from a fork")
+        await store.put({job.id: usage})
+        await store.put_held({job.id: 240})
+
+        seen = await hurried.get(f"/api/v1/jobs/{job.id}")
+        assert seen["usage"] == {"cpu_s": 90, "peak_memory_bytes": 15 * 10**8}
+        assert (seen["position"], seen["eta_s"], seen["cause"]) == (None, None, None)
+        page = await text_of(hurried, f"/jobs/{job.id}")
+        assert re.search(r"Waited 4m\w*, then ran for 1\ds", page)
+        for text in (page, (await why(hurried, job.id)).out):
+            assert "The guard on its runner refused it: it comes from a fork." in text
+            assert "1m30s of CPU time, and 1.5GB of memory at its peak" in text
