@@ -10,7 +10,7 @@ from cachetools import TTLCache
 from app.github.budget import Priority
 from app.github.errors import GitHubError
 from app.status.public import PublicJob, public_jobs
-from app.status.references import Reference, reference_in
+from app.status.references import PastedIds, reference_in
 from app.web.guard import public
 from app.web.render import content_policy, rendered
 from app.web.services import Services
@@ -36,7 +36,7 @@ class PublicQueue:
         self._services = services
         self._style = files("app.web").joinpath("static/style.css").read_bytes()
         self._jobs = TTLCache[None, list[PublicJob]](1, FRESH_FOR, timer)
-        self._pages = TTLCache[tuple[bool, Reference | None], bytes](64, FRESH_FOR, timer)
+        self._pages = TTLCache[tuple[bool, PastedIds | None], bytes](64, FRESH_FOR, timer)
         self._lookups = TTLCache[tuple[int, int], asyncio.Task[Runs]](LOOKUPS_PER_MINUTE, 60, timer)
 
     def serve_on(self, app: web.Application) -> web.Application:
@@ -83,7 +83,7 @@ class PublicQueue:
             )
         return jobs
 
-    async def _find(self, reference: Reference) -> list[PublicJob] | None:
+    async def _find(self, reference: PastedIds) -> list[PublicJob] | None:
         """A private repo's job gets the same answer as one that does not exist."""
         jobs = self._waiting()
         if reference.pull_request is None:
