@@ -19,7 +19,8 @@ def agent() -> None:
 
     from app.backends.ssh.agent import serve
     from app.settings.inherited import raise_open_files_limit
+    from app.status.doctor.machine import MachineChecks
 
     logging.basicConfig(level=logging.INFO, format="%(message)s")  # the daemon logs these
     raise_open_files_limit()
-    asyncio.run(serve({}))
+    asyncio.run(serve({MachineChecks: MachineChecks()}))

@@ -36,7 +36,7 @@ def doctor(
     if as_json:
         show_json({"ok": healthy, "findings": [asdict(finding) for finding in findings]})
     else:
-        _show(findings)
+        show_findings(findings)
         say("", summary(findings))
     raise typer.Exit(0 if healthy else 1)
 
@@ -51,7 +51,7 @@ def try_now(
     problems = [] if pool else Api(ctx).get("/problems")["problems"]
     failing = dict.fromkeys(each["retry_pool"] for each in problems if each["retry_pool"])
     findings = [found for name in failing or [pool] for found in _launch(ctx, name)]
-    _show(findings)
+    show_findings(findings)
     raise typer.Exit(any(finding.is_fault for finding in findings))
 
 
@@ -101,7 +101,7 @@ def _launch(ctx: typer.Context, pool: str | None) -> list["Finding"]:
     return [Finding(**found) for found in api.post("/doctor/launch", {"pool": pool})["findings"]]
 
 
-def _show(findings: list["Finding"]) -> None:
+def show_findings(findings: list["Finding"]) -> None:
     width = max(len(finding.check) for finding in findings)
     for finding in findings:
         level = typer.style(f"{finding.level:<7}", fg=_COLOURS.get(finding.level))

@@ -23,6 +23,10 @@ from tests.support.stable import QUIET_HOST, free_port
 PROJECT = Path(__file__).parents[2]
 SSHD = "/usr/sbin/sshd"
 
+# For `Machine.install`.
+OTHER_VERSION = "import app.backends.ssh.protocol as p; p.version = lambda name: '9.9'"
+OTHER_EDITION = f"{OTHER_VERSION}; p.hooks.FOLDER = p.hooks.FOLDER.parent"
+
 
 def run(*command):
     subprocess.run(list(map(str, command)), check=True, capture_output=True)

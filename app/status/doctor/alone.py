@@ -37,7 +37,7 @@ async def examine(settings: Settings, github: GitHub, clock: Clock) -> list[Find
         *on_github,
         *pools.examine(settings, snapshot),
         *forks.examine(settings, directory, await _fork_policies(settings, github, directory)),
-        *await hosts.examine(settings, states, alone=True),
+        *await hosts.examine(settings, states),
     ]
 
 

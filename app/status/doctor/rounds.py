@@ -104,7 +104,10 @@ class Rounds:
                 *forks.examine(settings, snapshot.directory, policies),
             ]
         )
-        self._local = [*of_pools, *await hosts.examine(settings, snapshot.hosts, alone=False)]
+        self._local = [
+            *of_pools,
+            *await hosts.examine(settings, snapshot.hosts, self._scaler.hosts),
+        ]
 
     async def _check_remote(self) -> None:
         if not self._github.configured:

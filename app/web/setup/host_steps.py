@@ -12,8 +12,9 @@ from pydantic import ValidationError
 
 from app.github.errors import GitHubError
 from app.model.units import counted
+from app.scaler.hosts.backend import HostConfig
 from app.settings import ProcessHost, Settings, SettingsError
-from app.status.doctor.hosts import unfit_for_jobs
+from app.status.doctor.machine import unfit_for_jobs
 from app.web.inputs import form_of
 from app.web.render import redirect
 from app.web.services import Services
@@ -159,7 +160,7 @@ async def _unready(settings: Settings) -> _Unready | None:
     host = settings.hosts.get(tables.HOST)
     if not isinstance(host, ProcessHost):
         return None
-    findings = await unfit_for_jobs(settings, tables.HOST, host)
+    findings = await unfit_for_jobs(HostConfig.of(tables.HOST, settings, ""))
     if not (problems := [f"{finding.detail} {finding.fix}" for finding in findings]):
         return None
     if not host.run_as:

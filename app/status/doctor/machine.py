@@ -1,0 +1,101 @@
+"""The checks that are made on a host's own machine. For another machine, its agent makes them."""
+
+import asyncio
+import grp
+import os
+import pwd
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import cast
+
+from app.backends.machine import this_platform
+from app.backends.process import job_user_problems
+from app.backends.process.adoption import read_folders
+from app.backends.registry import open_backend
+from app.model.host import HostReport, HostState
+from app.model.units import counted, size_text
+from app.scaler.hosts.backend import BackendError, HostConfig
+from app.settings import ProcessHost
+from app.status.doctor.finding import Finding
+from app.status.problem import as_sentence
+
+INSTALL_ID = "doctor"  # under an id of its own, a backend touches none of the daemon's runners
+_ROOT_GROUPS = {"docker", "lxd"}  # a member can mount any folder into a container
+
+
+class MachineChecks:
+    async def state(self, config: HostConfig) -> HostState:
+        if isinstance(config.host, ProcessHost):
+            return HostState(HostReport(this_platform()))
+        try:
+            async with open_backend(config) as backend:
+                report = await backend.report()
+        except BackendError as error:
+            return HostState(problem=str(error))
+        return HostState(HostReport(report.platform, blocked=report.blocked))
+
+    async def examine(self, config: HostConfig, runs_jobs: bool, alone: bool) -> list[Finding]:
+        name, host = config.name, config.host
+        if not isinstance(host, ProcessHost):
+            return []
+        findings = await asyncio.to_thread(lambda: list(_adopted(name, host))) if alone else []
+        if runs_jobs:
+            findings += await unfit_for_jobs(config)
+            findings += _short_of_disk(name, host) if alone else []
+        return findings
+
+
+async def unfit_for_jobs(config: HostConfig) -> list[Finding]:
+    """Why jobs cannot run here, or would not be kept from the secrets."""
+    check, host = f"host {config.name}", cast(ProcessHost, config.host)
+    findings = unwritable(check, host.root)
+    if not host.run_as:
+        return findings
+    for problem in await job_user_problems(config.secrets, host):
+        detail, _, fix = problem.rpartition("; ")
+        fix = fix[0].upper() + fix[1:] if detail else "Create that user, or name another."
+        findings.append(Finding(check, "problem", as_sentence(detail or problem), fix))
+    for group in sorted(_groups_of(host.run_as) & _ROOT_GROUPS):
+        detail = f"{host.run_as} is in the {group} group, so jobs can read any file as root."
+        fix = f"Run `sudo gpasswd -d {host.run_as} {group}`."
+        findings.append(Finding(check, "problem", detail, fix))
+    return findings
+
+
+def _groups_of(user: str) -> set[str]:
+    try:
+        ids = os.getgrouplist(user, pwd.getpwnam(user).pw_gid)
+    except KeyError:
+        return set()
+    return {group.gr_name for group in grp.getgrall() if group.gr_gid in ids}
+
+
+def _adopted(name: str, host: ProcessHost) -> Iterator[Finding]:
+    runners, problems = read_folders(host.runner_dirs)
+    if runners:
+        yield Finding(f"host {name}", "ok", f"It adopts {counted(len(runners), 'runner')}.")
+    for problem in problems:
+        fix = f"Correct hosts.{name}.runner_dirs, or let the daemon's user read that folder."
+        yield Finding(f"host {name}", "warning", as_sentence(problem), fix)
+
+
+def unwritable(check: str, folder: Path) -> list[Finding]:
+    nearest = _nearest(folder)
+    if nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK):
+        return []
+    fix = f"Run `sudo install -d -o {pwd.getpwuid(os.geteuid()).pw_name} {folder}`."
+    return [Finding(check, "problem", f"The daemon cannot write to {folder}.", fix)]
+
+
+def _short_of_disk(name: str, host: ProcessHost) -> list[Finding]:
+    free = shutil.disk_usage(_nearest(host.root)).free
+    if free >= host.min_free_disk:
+        return []
+    detail = f"{host.root} has {size_text(free)} free, below {size_text(host.min_free_disk)}."
+    fix = f"Free some space, or lower hosts.{name}.min_free_disk."
+    return [Finding(f"host {name}", "problem", detail, fix)]
+
+
+def _nearest(path: Path) -> Path:
+    return next(each for each in (path, *path.parents) if os.access(each, os.F_OK))
