@@ -40,16 +40,6 @@ class Discovery:
     def errors(self) -> dict[int | None, ErrorReport]:
         return {id: self._errors[id] for id in self._subjects() if id in self._errors}
 
-    @property
-    def problems(self) -> list[str]:
-        suspended = (
-            each for each in self._demand.repos.directory.installations.values() if each.suspended
-        )
-        return [
-            *(error.sentence for error in self.errors.values()),
-            *(f"The App is suspended on {each.account}." for each in suspended),
-        ]
-
     def request(self, installation_id: int | None) -> None:
         """Soon read the installations, and the repos of this one, or else of all."""
         for id in self._subjects():

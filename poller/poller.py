@@ -1,7 +1,6 @@
 """The poller's loop: turns poll requests and changes of settings or repos into reads."""
 
 import asyncio
-import logging
 import math
 
 from app.clock import Clock
@@ -27,13 +26,7 @@ from poller.rechecks import Rechecks
 from poller.schedules import Schedules
 from poller.stale_jobs import StaleJobs
 
-log = logging.getLogger(__name__)
-
 _REVIEW_INTERVAL = 5.0
-_QUIET = (
-    "Webhooks have gone quiet while polling keeps finding jobs. "
-    "Check the App's webhook URL and secret, and the way from GitHub to this machine."
-)
 
 
 class Poller:
@@ -95,10 +88,8 @@ class Dispatch:
         if self._context.clock.monotonic() - self._reviewed_at >= _REVIEW_INTERVAL - 0.01:
             self._review()
         health = self._demand.feeds.health
-        health.listing_errors = self._discovery.errors
-        quiet = [_QUIET] if health.webhooks is WebhookState.QUIET else []
-        if (problems := self._discovery.problems + quiet) != health.problems:
-            health.problems = problems
+        if self._discovery.errors != health.listing_errors:
+            health.listing_errors = self._discovery.errors
             self._demand.changed.send()
 
     def _follow(self, interest: Interest) -> None:
@@ -153,9 +144,9 @@ class Dispatch:
             )
         if state is WebhookState.HEALTHY and health.wrong_signatures_in_a_row:
             state = WebhookState.UNPROVEN
-        if state is WebhookState.QUIET and health.webhooks is not state:
-            log.warning(_QUIET)
-        health.webhooks = state
+        if state is not health.webhooks:
+            health.webhooks = state
+            self._demand.changed.send()
         health.history = self._history.progress()
         health.cron_unreadable = self._schedules.unreadable
         self._polls.review()

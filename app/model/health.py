@@ -85,7 +85,6 @@ class Health:
     projections: dict[int, Projection] = field(default_factory=dict)  # by installation id
     history: HistoryProgress = HistoryProgress()
     cron_unreadable: list[str] = field(default_factory=list)  # accounts without `contents: read`
-    problems: list[str] = field(default_factory=list)  # sentences; a repo's is in its coverage
-    # By installation id, with None for the list of installations. Each is also in `problems`.
+    # By installation id, with None for the list of installations. A repo's is in its coverage.
     listing_errors: dict[int | None, ErrorReport] = field(default_factory=dict)
     unstarted: dict[int, UnstartedJobs] = field(default_factory=dict)  # by installation id
