@@ -13,7 +13,7 @@ DIAG_BYTES = 32_000  # of the end of each
 SENTENCE_CHARACTERS = 300
 
 _STATUS = re.compile(
-    r"^\d{4}-\d\d-\d\d \d\d:\d\d:\d\dZ: "
+    r"^(?P<at>\d{4}-\d\d-\d\d \d\d:\d\d:\d\d)Z: "
     r"(?:(?P<listening>Listening for Jobs)|(?P<running>Running job: )|Job .* completed with)",
     re.MULTILINE,
 )
@@ -37,15 +37,17 @@ class Progress:
     took_job: bool = False
     in_job: bool = False  # may stay set after a cancelled job, whose last line can be missing
     jobs: int = 0
+    job_began: str = ""  # the latest, in UTC, as in 2026-01-02 03:04:05
 
     def after(self, lines: str) -> "Progress":
         progress = self
-        for status in _STATUS.finditer(_plain(lines)):
+        for status in _STATUS.finditer(plain(lines)):
             if status["listening"]:  # it repeats when the session restarts, even during a job
                 progress = replace(progress, listened=True)
+            elif status["running"]:
+                progress = Progress(True, True, True, progress.jobs + 1, status["at"])
             else:
-                began = bool(status["running"])
-                progress = Progress(True, True, in_job=began, jobs=progress.jobs + began)
+                progress = replace(progress, listened=True, took_job=True, in_job=False)
         return progress
 
     @property
@@ -58,13 +60,13 @@ class Progress:
 
 def tail(output: str) -> str:
     """The last lines, without colours or control characters, to show to the operator."""
-    lines = [line for line in _plain(output[-TAIL_CHARACTERS:]).split("\n") if line.strip()]
+    lines = [line for line in plain(output[-TAIL_CHARACTERS:]).split("\n") if line.strip()]
     return "\n".join(lines[-TAIL_LINES:])
 
 
 def crash_cause(output: str) -> str | None:
     """The listener prints it first, so a stack trace can push it out of the `tail`."""
-    text = _plain(output)
+    text = plain(output)
     if not (found := _CRASH.search(text) or _ABOVE_A_TRACE.search(text)):
         return None
     return _NO_ICU if "valid ICU package" in found[0] else found[0][:SENTENCE_CHARACTERS]
@@ -72,14 +74,14 @@ def crash_cause(output: str) -> str | None:
 
 def refusal(recorded: str) -> str | None:
     """The guard's reason, from a file that a job can write too."""
-    return _plain(recorded).strip().partition("\n")[0][:SENTENCE_CHARACTERS] or None
+    return plain(recorded).strip().partition("\n")[0][:SENTENCE_CHARACTERS] or None
 
 
 def diagnostics(files: Mapping[str, str]) -> str:
     """The end of each of the newest files in `_diag`, under its name."""
     newest = sorted(files, key=lambda name: name.partition("_")[2])[-DIAG_FILES:]
-    return _plain("\n".join(f"==> {name} <==\n{files[name][-DIAG_BYTES:]}" for name in newest))
+    return plain("\n".join(f"==> {name} <==\n{files[name][-DIAG_BYTES:]}" for name in newest))
 
 
-def _plain(text: str) -> str:
+def plain(text: str) -> str:
     return _ESCAPES.sub("", text)

@@ -3,7 +3,6 @@
 import asyncio
 import concurrent.futures.thread  # noqa: F401 - another user may be unable to import these later
 import encodings.idna  # noqa: F401
-import itertools
 import multiprocessing
 import os
 import pwd
@@ -14,7 +13,9 @@ import app.backends.process  # noqa: F401
 from app.backends.registry import open_backend
 from app.scaler.hosts.backend import BackendError, HostConfig
 
-STEPS = {"os.mkdir", "os.rename", "os.chmod", "os.remove", "os.rmdir", "subprocess.Popen"}
+CHANGES = {"os.mkdir", "os.rename", "os.chmod", "os.remove", "os.rmdir", "subprocess.Popen"}
+READS = {"open", "os.listdir", "os.scandir"}
+FILES = ("/tmp", "/private/tmp", "/proc/self/mountinfo")
 
 FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload([__name__, "pytest"])
@@ -66,7 +67,7 @@ def _main(pipe, settings, install_id, hooks_dir, user):
 
 async def _serve(pipe, config, hooks_dir):
     async with open_backend(config, hooks_dir) as backend:
-        backend.die_at_step = _die_at_step
+        backend.strike_at = Faults().strike_at
         while True:
             method, arguments = await asyncio.to_thread(pipe.recv)
             try:
@@ -75,12 +76,23 @@ async def _serve(pipe, config, hooks_dir):
                 pipe.send(error)
 
 
-async def _die_at_step(number):
-    """SIGKILL just before that many more changes to files or processes."""
-    steps = itertools.count(1)
+class Faults:
+    """Strikes just before a given operation on files or processes, counted from now."""
 
-    def count(event, _):
-        if event in STEPS and next(steps) == number:
-            os.kill(os.getpid(), signal.SIGKILL)
+    def __init__(self):
+        self._countdown, self._error = 0, None
+        sys.addaudithook(self._count)
 
-    sys.addaudithook(count)
+    async def strike_at(self, step, error=None):
+        """With an errno, or else with SIGKILL. Returns whether the last strike came."""
+        struck, self._countdown, self._error = self._countdown == 0, step, error
+        return struck
+
+    def _count(self, event, arguments):
+        is_read = self._error and event in READS and str(arguments[0]).startswith(FILES)
+        if self._countdown > 0 and (event in CHANGES or is_read):
+            self._countdown -= 1
+            if self._countdown == 0 and self._error:
+                raise OSError(self._error, os.strerror(self._error))
+            if self._countdown == 0:
+                os.kill(os.getpid(), signal.SIGKILL)

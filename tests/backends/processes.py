@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import tarfile
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -19,27 +20,32 @@ from aiohttp.test_utils import TestServer
 
 import hooks
 from app.backends.machine import this_platform
+from app.backends.machine.mounts import mounts_under
 from app.backends.process import sudo_rule
-from app.model.instance import LaunchSpec, Phase, Release
+from app.backends.process.temporary import TemporaryFolders
+from app.model.instance import LaunchSpec, Phase, Registration, Release
+from app.network import Network
 from app.settings import Settings
 from tests.backends.daemon import Daemon
 from tests.backends.wire import wired
 from tests.support.needs import need, program
 from tests.support.waiting import eventually
 
-__all__ = ["process", "root_daemon", "sudo_daemon", "users"]
+__all__ = ["any_rig", "process", "root_daemon", "sudo_daemon", "users"]
 
 PUPPET = {
     "bin/Runner.Listener": """#!/usr/bin/env sh
+[ "$1" != --version ] || { eval "${VERSION:-echo 2.336.0}"; exit; }
 trap 'echo Exiting...; exit 0' INT
 exec 3<>"$ORDERS"
 while read -r order <&3; do eval "$order"; done
 """,
-    "bin/Runner.Worker": "#!/bin/sh\nsleep 600\nexit\n",
+    "bin/Runner.Worker": '#!/bin/sh\neval "${STEP:-sleep 600}"\nexit\n',
     "config.sh": '#!/bin/sh\necho "$ACTIONS_RUNNER_INPUT_TOKEN $*" >.runner\neval "$CONFIG"\n',
     "externals/node/bin/node": "#!/bin/sh\n",
 }
 STAMP = "2026-01-02 03:04:05Z:"
+PERSISTENT = {"jit_config": None, "registration": Registration("https://github.com/a/b", "t", ())}
 
 
 def archive_of(files, *extra_entries):
@@ -79,6 +85,7 @@ class ProcessRig:
             if daemon_user:
                 shutil.chown(path, daemon_user)
         self.host, self.requests, self.replies, self._pipes = host, [], {}, {}
+        self.network = Network()
         self.configure()
         routes = web.Application()
         routes.router.add_get("/{version}", self._serve)
@@ -93,7 +100,8 @@ class ProcessRig:
     def backend(self, install_id="one", changed=lambda: None):
         if self.daemon_user:
             return self.daemon(install_id)
-        return wired("local", lambda: self._own(install_id), install_id, self.hooks, changed)
+        settings = partial(self._own, install_id)
+        return wired("local", settings, install_id, self.hooks, changed, lambda: self.network)
 
     def daemon(self, install_id="one"):
         return Daemon(self._own(install_id), install_id, self.hooks, self.daemon_user)
@@ -134,8 +142,12 @@ class ProcessRig:
     async def take_job(self, name):
         self.tell(name, f"echo {STAMP} Running job: build")
 
-    async def start_worker(self, name):
-        pid = int(await self.ask(name, '"$PWD/bin/Runner.Worker" spawnclient 1 2 & echo $!'))
+    async def end_job(self, name):
+        self.tell(name, f"echo {STAMP} Job build completed with result: Succeeded")
+
+    async def start_worker(self, name, step=""):
+        worker = f'STEP={shlex.quote(step)} "$PWD/bin/Runner.Worker" spawnclient 1 2'
+        pid = int(await self.ask(name, f"{worker} & echo $!"))
         await eventually(lambda: "spawnclient" in psutil.Process(pid).cmdline())
         return psutil.Process(pid)
 
@@ -147,7 +159,13 @@ class ProcessRig:
         return records + self.processes(name) + ([] if self._in_use() else self.folders())
 
     def folders(self):
-        return [*self.root.glob("*/slots/*"), *self.root.glob("*/persistent/*")]
+        slots = [*self.root.glob("*/slots/*"), *self.root.glob("*/persistent/*")]
+        return slots + self.temporary_folders()
+
+    def temporary_folders(self, install_id="one"):
+        owner = self._own(install_id).state_dir, "local", install_id
+        sibling = TemporaryFolders(owner, None).new_path()
+        return list(sibling.parent.glob(f"{sibling.name.rpartition('-')[0]}-*"))
 
     def processes(self, name=None):
         def orders(process):
@@ -162,6 +180,8 @@ class ProcessRig:
                 process.kill()
         for pipe in self._pipes.values():
             os.close(pipe)
+        for folder in self.temporary_folders():
+            shutil.rmtree(folder, ignore_errors=True)
 
     def _in_use(self):
         return any(self.state.glob("**/runners/local/*"))
@@ -230,6 +250,24 @@ async def sudo_daemon(users):
         rule = sudo_rule(rig.settings.hosts["local"]).replace("root", users[0], 1)
         with sudoers(f"Defaults:{users[0]} logfile={rig.folder}/sudo.log\n{rule}"):
             yield rig
+
+
+@pytest.fixture(params=["process", "root_daemon", "sudo_daemon"])
+def any_rig(request):
+    return request.getfixturevalue(request.param)
+
+
+@contextlib.contextmanager
+def mounted(rig, *arguments):
+    """Whatever is then mounted inside the rig's folders is unmounted, wherever it has moved."""
+    need(psutil.LINUX and os.geteuid() == 0, "root on Linux, to mount")
+    need(not subprocess.run([program("mount"), *arguments]).returncode, "the right to mount")
+    try:
+        yield
+    finally:
+        for folder in (rig.folder, *rig.temporary_folders()):
+            for mount in reversed(mounts_under(folder)):
+                subprocess.run(["umount", "--lazy", mount], check=True)
 
 
 async def finish(rig, backend, name):

@@ -1,4 +1,4 @@
-from app.backends.output import Progress, tail
+from app.backends.output import Progress, crash_cause, tail
 from app.model.instance import Phase
 
 CONNECTED = "\n\x1b[32m√\x1b[0m Connected to GitHub\n\nCurrent runner version: '2.336.0'\n"
@@ -33,3 +33,11 @@ def test_trace_lines_are_not_status_lines():
 def test_the_tail_is_short_plain_text():
     assert tail(CONNECTED) == "√ Connected to GitHub\nCurrent runner version: '2.336.0'"
     assert tail("noise\n" * 10_000 + "why").splitlines() == ["noise"] * 39 + ["why"]
+
+
+def test_a_crash_is_told_by_its_first_line_and_not_its_last():
+    trace = "   at GitHub.Runner.Listener.Program.Main()\n" * 200 + "Aborted\n"
+    cause = "Unhandled exception. System.IO.IOException: broken"
+    assert crash_cause(f"{CONNECTED}{cause}\n ---> inner\n{trace}") == cause
+    assert crash_cause(f"System.Exception: odd\n{trace}") == "System.Exception: odd"
+    assert crash_cause(CONNECTED + RUNNING) is None

@@ -9,9 +9,13 @@ from dataclasses import replace
 import pytest
 from aiohttp import web
 
-from app.backends.process import download
+from app.backends.machine import this_platform
+from app.backends.process import download, host_folder, trial
+from app.model.instance import Phase, Release
+from app.network import Network
 from app.scaler.hosts.backend import BackendError
-from tests.backends.processes import PUPPET, archive_of, finish
+from app.simulator import Simulator
+from tests.backends.processes import PUPPET, archive_of, finish, reaches
 from tests.support.needs import program
 from tests.support.waiting import eventually
 
@@ -79,7 +83,7 @@ async def test_the_download_goes_through_the_proxy_that_the_environment_names(pr
     assert process.requests[0].raw_path == url  # only a proxy is given the whole address
 
 
-async def test_a_private_authority_is_trusted_only_once_it_is_named(process, monkeypatch):
+async def test_a_private_authority_is_trusted_only_once_it_is_named(process):
     pem = process.folder / "server.pem"
     request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
     command = [program("openssl"), *request.split(), "-keyout", f"{pem}.key", "-out", pem]
@@ -92,7 +96,7 @@ async def test_a_private_authority_is_trusted_only_once_it_is_named(process, mon
     async with process.backend() as backend:
         with pytest.raises(BackendError, match="certificate verify failed"):
             await backend.prepare(release)
-        monkeypatch.setenv("SSL_CERT_FILE", str(pem))
+        process.network = Network(ca=pem.read_text())
         await backend.prepare(release)
     assert versions(process) == ["2.336.0"]
 
@@ -121,7 +125,7 @@ async def test_a_bad_update_leaves_the_working_package_in_use(process):
     process.replies["2.338.0"] = refuse
     bad = {
         "checksum": corrupt,
-        "answered with 403$": replace(refused, url=f"{refused.url}?signature=secret"),
+        "the answer was 403 Forbidden$": replace(refused, url=f"{refused.url}?signature=secret"),
         "no bin/Runner.Listener": process.publish("2.339.0", archive_of({"run.sh": ""})),
         "runner 2.340.0: ": process.publish("2.340.0", b"<html>Sign in to the proxy</html>"),
         "not a runner version": replace(corrupt, version="../up"),
@@ -199,3 +203,62 @@ async def test_an_old_version_stays_while_a_runner_shares_its_files(root_daemon)
         assert await root_daemon.ask("old", "ls externals/") == "node"
         await finish(root_daemon, backend, "old")
     assert versions(root_daemon) == ["2.337.0"]
+
+
+async def test_a_missing_library_is_named_before_any_runner_starts(root_daemon, monkeypatch):
+    rig = root_daemon
+    monkeypatch.setattr(trial, "RETRY_INTERVAL", 0)
+    async with Simulator() as sim, rig.backend() as backend:
+        icu = sim.releases.icu = rig.folder / "libicu"
+        listed = sim.releases.listing()[0]
+        address = listed["download_url"], listed["sha256_checksum"]
+        await backend.prepare(Release(sim.releases.latest, this_platform(), *address))
+        assert "libicu-dev" in (await backend.report()).blocked
+        icu.touch()
+        assert (await backend.report()).blocked is None
+        assert not list(rig.home.glob("**/_diag"))
+
+        icu.unlink()
+        assert (await backend.report()).blocked is None  # it is tried once
+        await backend.start(rig.spec("a"))
+        assert "libicu-dev" in (await reaches(backend, "a", Phase.EXITED)).problem
+        await backend.stop("a")
+        assert "libicu-dev" in (await backend.report()).blocked
+
+
+async def test_the_listener_is_tried_with_the_hosts_env(process):
+    process.configure(env={"VERSION": "echo no libssl; echo more; exit 127"})
+    async with process.prepared() as backend:
+        assert (await backend.report()).blocked.endswith("start on this machine: no libssl")
+        process.configure(env={})
+        assert (await backend.report()).blocked is None
+
+
+async def test_a_burst_finds_a_copy_of_a_large_package_ready_for_each_runner(process, monkeypatch):
+    def spares():
+        made = (path for path in process.home.glob("scratch/*") if path.stat().st_mode == 0o40755)
+        return {path.stat().st_ino for path in made}
+
+    monkeypatch.setattr(host_folder, "QUICK_COPY", 0)
+    process.configure(ceiling=3)
+    async with process.prepared() as backend:
+        await eventually(lambda: len(spares()) == 3)
+        ready = spares()
+        for name in "ab":
+            await backend.start(process.spec(name))
+        assert len({slot.stat().st_ino for slot in process.home.glob("slots/*")} & ready) == 2
+        process.configure(min_free_disk="1000TB")
+        await backend.report()
+        await eventually(lambda: not list(process.home.glob("scratch/*")))
+
+
+async def test_a_trusted_job_that_edits_the_cache_or_a_spare_copy_spoils_no_runner(process):
+    async with process.prepared() as backend:
+        for version in process.home.glob("**/version"):
+            version.write_text("2.336.x")
+        with pytest.raises(BackendError, match="package was changed"):
+            await backend.start(process.spec("a"))
+        assert "changed" in (await backend.report()).preparing
+        await backend.prepare(process.release)
+        await backend.start(process.spec("a"))
+        assert await process.ask("a", "cat version") == "2.336.0"

@@ -1,19 +1,15 @@
 import asyncio
-import itertools
 import json
 import subprocess
 
 import psutil
 import pytest
 
-from app.backends.process import runner, tools, transcript
+from app.backends.process import runner, transcript
 from app.model.instance import Phase
 from app.scaler.hosts.backend import BackendError
-from tests.backends.processes import STAMP, finish, instance, reaches
+from tests.backends.processes import STAMP, instance, reaches
 from tests.support.waiting import eventually
-
-FILL = 'head -c {} /dev/urandom >"$RUNNER_TOOL_CACHE/tool"'
-TOOLS = 'ls "$RUNNER_TOOL_CACHE"'
 
 
 async def test_the_environment_is_allow_listed_and_the_guard_cannot_be_overridden(
@@ -31,6 +27,7 @@ async def test_the_environment_is_allow_listed_and_the_guard_cannot_be_overridde
     assert not {"AWS_SECRET_ACCESS_KEY", "https_proxy", "RUNNER_TOOL_CACHE"} & set(seen)
     assert (seen["TZ"], seen["ODD"], seen["PATH"]) == ("Asia/Tokyo", odd, "/bin:/usr/bin")
     assert seen["ACTIONS_RUNNER_HOOK_JOB_STARTED"] == str(process.home / "hooks/guard.sh")
+    assert seen["STABLEHAND_NEXT_JOB_STARTED"] == "/mine.sh"
     assert seen["ACTIONS_RUNNER_RETURN_VERSION_DEPRECATED_EXIT_CODE"] == "1"
     assert seen["ACTIONS_RUNNER_INPUT_JITCONFIG"] == "jit-secret-of-a"
 
@@ -53,51 +50,19 @@ async def test_a_start_uses_the_copy_that_was_staged_and_stages_the_next(process
         await eventually(lambda: list(process.home.glob("scratch/*/runner/version")))
 
 
-async def test_runners_started_at_once_get_a_slot_each_and_a_repo_gets_its_slot_back(process):
+async def test_runners_started_at_once_get_a_slot_each_and_a_repo_always_gets_its_own(process):
     async def folder_of(name, key):
-        await backend.start(process.spec(name, cache_key=key))
+        await backend.start(process.spec(name, workspace_key=key))
         return await process.ask(name, "pwd")
 
-    keys = [f"repo-{number}" for number in range(6)]
+    keys = {"a": "web", "b": "web", "c": "api", "d": None, "e": None}
     async with process.prepared() as backend:
-        folders = await asyncio.gather(*(folder_of(key, key) for key in keys))
-        assert len(set(folders)) == 6
+        folders = await asyncio.gather(*(folder_of(*each) for each in keys.items()))
+        assert len(set(folders)) == 5
         await asyncio.gather(*map(backend.stop, keys))
-        assert await folder_of("again", keys[4]) == folders[4]
-
-
-async def test_a_repo_keeps_its_tools_and_shares_them_with_nobody(process):
     async with process.prepared() as backend:
-        await backend.start(process.spec("first", cache_key="web"))
-        path = await process.ask("first", FILL.format(10) + "; echo $RUNNER_TOOL_CACHE")
-        await finish(process, backend, "first")
-    async with process.prepared() as backend:
-        for name, key in (("api", "api"), ("second", "web"), ("beside", "web")):
-            await backend.start(process.spec(name, cache_key=key))
-        assert await process.ask("second", "ls $RUNNER_TOOL_CACHE/*") == f"{path}/tool"
-        assert await process.ask("beside", TOOLS) == await process.ask("api", TOOLS) == ""
-
-
-@pytest.mark.parametrize(("limit", "kept"), [("500kB", 2), ("300kB", 1), ("100kB", 0)])
-async def test_a_repos_tool_caches_together_stay_under_the_cap(process, limit, kept):
-    process.configure(tool_cache_size=limit)
-    async with process.prepared() as backend:
-        for name in "ab":
-            await backend.start(process.spec(name, cache_key="web"))
-            await process.ask(name, FILL.format(200_000))
-        for name in "ba":
-            await backend.stop(name)
-    assert len(list(process.home.glob("tools/*/cache/tool"))) == kept
-
-
-async def test_a_tool_cache_that_nobody_uses_expires(process, monkeypatch):
-    async with process.prepared() as backend:
-        await backend.start(process.spec("a", cache_key="web"))
-        await finish(process, backend, "a")
-    (cache,) = process.home.glob("tools/*")
-    monkeypatch.setattr(tools, "UNUSED_LIFETIME", -1)
-    async with process.backend():
-        await eventually(lambda: not cache.exists())
+        assert await folder_of("other", "docs") not in folders
+        assert await folder_of("again", "api") == folders[2]
 
 
 async def test_a_worker_counts_as_work_at_the_very_next_look(process):
@@ -160,6 +125,7 @@ async def test_a_record_lost_to_a_power_cut_leaves_no_folder(process):
     async with process.backend() as backend:
         assert (await instance(backend, "a")).phase is Phase.EXITED
         await backend.stop("a")
+        await backend.report()
         await eventually(lambda: not process.folders())
 
 
@@ -203,34 +169,3 @@ async def test_an_unusable_root_or_name_is_a_sentence(process):
         process.configure(root=process.folder / "file")
         with pytest.raises(BackendError, match=f"{process.folder}/file: File exists"):
             await backend.report()
-
-
-async def test_a_kill_at_any_step_of_a_start_or_a_stop_loses_nothing(process):
-    def only_the_staged_copy_is_left():
-        return len(list(process.home.glob("scratch/*"))) == 1
-
-    async with process.prepared() as backend:
-        await backend.start(process.spec("bystander"))
-        await process.take_job("bystander")
-    for step in itertools.count(1):
-        name, survived = f"step-{step}", False
-        async with process.daemon() as daemon:
-            await daemon.prepare(process.release)
-            try:
-                await daemon.die_at_step(step)
-                await daemon.start(process.spec(name, cache_key="web"))
-                await daemon.stop(name)
-                survived = True
-            except (EOFError, ConnectionError):
-                assert daemon.was_killed
-        async with process.prepared() as backend:
-            assert await instance(backend, name) or not process.processes(name)
-            await backend.stop(name)
-            assert not await process.traces(name)
-            assert (await instance(backend, "bystander")).phase is Phase.WORKING
-            assert process.folders() == [process.home / "slots/1"]
-        if survived:
-            break
-    assert step > 20
-    async with process.prepared():
-        await eventually(only_the_staged_copy_is_left)

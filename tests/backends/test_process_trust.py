@@ -1,5 +1,6 @@
 """Jobs as a real second user: under a root daemon, and under an unprivileged one through sudo."""
 
+import re
 import shutil
 import subprocess
 
@@ -9,6 +10,7 @@ import pytest
 from app.backends.process import job_user_problems
 from app.model.instance import Phase, Registration
 from app.scaler.hosts.backend import BackendError, HostConfig
+from app.settings.live import LiveSettings
 from tests.backends.processes import finish, reaches, rig_for, sudoers
 from tests.support.needs import need, program
 from tests.support.waiting import eventually
@@ -16,11 +18,6 @@ from tests.support.waiting import eventually
 
 @pytest.fixture(params=["root_daemon", "sudo_daemon"])
 def rig(request):
-    return request.getfixturevalue(request.param)
-
-
-@pytest.fixture(params=["process", "root_daemon", "sudo_daemon"])
-def any_rig(request):
     return request.getfixturevalue(request.param)
 
 
@@ -45,6 +42,7 @@ async def test_a_job_can_change_its_own_folder_and_nothing_of_ours(rig, users):
             f"mv {rig.home}/hooks {rig.home}/moved",
             f"echo >>{staged}",
             f"mkdir {rig.home}/slots/2",
+            'touch "$STABLEHAND_GUARD_FILES/repos"',
             'mv "$PWD" "$PWD.moved"',
         ):
             assert "Permission denied" in await rig.ask("a", f"({forbidden})"), forbidden
@@ -136,6 +134,7 @@ async def test_the_printed_rule_is_all_that_is_needed_and_grants_nothing_else(us
                 assert (await backend.report()).preparing is None
     assert granted.partition("commands on")[2].split()[1:2] == [f"({users[1]})"]
     assert granted.count("(") == 1
+    assert re.findall(r"[A-Z_]+:", str(refusal.value).split("`")[1]) == ["NOPASSWD:"]  # sudo-rs
 
 
 async def test_the_host_is_unusable_just_while_a_secret_is_exposed(root_daemon):
@@ -151,6 +150,19 @@ async def test_the_host_is_unusable_just_while_a_secret_is_exposed(root_daemon):
                 await backend.start(root_daemon.spec("a"))
             path.chmod(closed)
             await backend.report()
+
+
+async def test_a_config_that_holds_env_values_is_a_secret(root_daemon, users):
+    config = root_daemon.folder / "config.toml"
+    host = f'root = "{root_daemon.root}"\nrun_as = "{users[1]}"\nenv = {{ TOKEN = "s3cret" }}'
+    config.write_text(f'state_dir = "{root_daemon.state}"\n[hosts.local]\n{host}\n')
+    config.chmod(0o644)
+    root_daemon.settings = LiveSettings(config, {}).current
+    async with root_daemon.backend() as backend:
+        with pytest.raises(BackendError, match=f"chmod go= {config}"):
+            await backend.start(root_daemon.spec("a"))
+        config.chmod(0o600)
+        await backend.report()
 
 
 async def test_an_unfit_user_or_root_is_named(root_daemon, users):

@@ -4,6 +4,7 @@ import contextlib
 import pickle
 
 from app.backends.registry import open_backend
+from app.network import Network
 from app.scaler.hosts.backend import HostConfig
 from app.tasks import background
 
@@ -27,11 +28,11 @@ def copied(value):
 
 
 @contextlib.asynccontextmanager
-async def wired(host, settings, install_id, hooks_dir, changed=lambda: None):
-    """`settings` gives those of the moment."""
+async def wired(host, settings, install_id, hooks_dir, changed=lambda: None, network=Network):
+    """`settings` and `network` give those of the moment."""
 
     def config():
-        return HostConfig.of(host, settings(), install_id)
+        return HostConfig.of(host, settings(), install_id, network())
 
     async def tell_of_changes():
         while True:

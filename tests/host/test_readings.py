@@ -9,6 +9,7 @@ from app.backends.machine import Meter, runner_processes, this_platform
 from app.backends.machine.memory import parse_linux, parse_macos
 from app.backends.machine.meter import Rate
 from app.backends.machine.processes import runner_program
+from app.backends.machine.trees import parse_ps
 from app.model.host import Pressure
 from tests.support.waiting import eventually
 
@@ -116,3 +117,9 @@ async def test_without_proc_a_process_is_known_by_the_program_that_it_runs_now(
         assert workers() == []
         shell.stdin.write(b"\n")
         assert await eventually(workers) == [True]
+
+
+def test_macos_processes_are_read_from_ps():
+    listing = "  812   807  61:02.50  84000 Fri Jan  2 03:04:05 2026     Runner.Worker   \n"
+    (worker,) = parse_ps(listing)
+    assert worker[:7] == (812, 807, "Runner.Worker", 1767323045, 3662.5, 0, 84000 * 1024)

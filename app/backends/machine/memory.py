@@ -47,6 +47,11 @@ def read_macos() -> MemoryReading:
     return parse_macos(level, _output("/usr/bin/vm_stat"))
 
 
+def oom_kills() -> int:
+    """How many processes the kernel has killed for memory since boot. Only Linux counts them."""
+    return _counter("oom_kill", _file("/proc/vmstat")) or 0
+
+
 def _counter(name: str, text: str) -> int | None:
     found = re.search(rf"^{name}\s+(\d+)", text, re.MULTILINE)
     return int(found[1]) if found else None

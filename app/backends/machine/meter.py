@@ -63,18 +63,19 @@ class Meter:
         return Reading(
             cores=os.cpu_count(),
             load=_measured(lambda: os.getloadavg()[0]),
-            free_disk=_measured(lambda: _free_disk(disk_path)) if disk_path else None,
+            free_disk=free_disk(disk_path) if disk_path else None,
             pressure=pressure,
             memory_free_percent=_measured(lambda: 100 - psutil.virtual_memory().percent),
             swapins_per_s=self._swapins.update(time.monotonic(), swapins),
             swap_used=_measured(lambda: psutil.swap_memory().used),
+            memory_bytes=_measured(lambda: psutil.virtual_memory().total),
         )
 
 
-def _free_disk(path: Path) -> int:
+def free_disk(path: Path) -> int | None:
     """A folder that is still to be made will be on the disk of its nearest ancestor."""
     nearest = next(folder for folder in (path, *path.parents) if os.access(folder, os.F_OK))
-    return shutil.disk_usage(nearest).free
+    return _measured(lambda: shutil.disk_usage(nearest).free)
 
 
 def _measured(read: Callable[[], T]) -> T | None:

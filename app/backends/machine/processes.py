@@ -1,9 +1,11 @@
 """Finds the Actions runners that run on this machine outside containers, whoever owns them."""
 
+import calendar
 import contextlib
 import os
 import re
 import subprocess
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -11,6 +13,8 @@ from pathlib import Path
 
 import psutil
 
+# On macOS, psutil raises SystemError for a process that dies while it is being read.
+UNREADABLE = (psutil.Error, SystemError)
 _VERBS = {"Runner.Listener": "run", "Runner.Worker": "spawnclient"}
 
 
@@ -26,7 +30,7 @@ def runner_processes() -> list[RunnerProcess]:
     found = []
     for pid, command in _linux_commands() if psutil.LINUX else _macos_commands():
         if program := runner_program(command):
-            with contextlib.suppress(psutil.Error):
+            with contextlib.suppress(*UNREADABLE):
                 path = program if program.is_absolute() else psutil.Process(pid).cwd() / program
                 folder = Path(os.path.realpath(path.parent.parent))
                 found.append(RunnerProcess(pid, folder, program.name == "Runner.Worker"))
@@ -48,10 +52,30 @@ def start_time(pid: int) -> str | None:
             ticks = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[19]
         except (FileNotFoundError, ProcessLookupError):
             return None
-        return f"{Path('/proc/sys/kernel/random/boot_id').read_text().strip()}+{int(ticks)}"
+        return f"{_boot_id()}+{int(ticks)}"
     command = ["/bin/ps", "-o", "lstart=", "-p", str(pid)]
     listing = subprocess.run(command, capture_output=True, text=True, env={"TZ": "UTC"})
     return listing.stdout.strip() or None
+
+
+def is_of_an_earlier_boot(started: str) -> bool:
+    """Of a `start_time`."""
+    if psutil.LINUX:
+        return not started.startswith(_boot_id())
+    return bool(calendar.timegm(time.strptime(started)) < psutil.boot_time())
+
+
+def session_members(session: int) -> list[int]:
+    members = []
+    for pid in psutil.pids():
+        with contextlib.suppress(OSError):
+            if pid and os.getsid(pid) == session:
+                members.append(pid)
+    return members
+
+
+def _boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 
 
 def _linux_commands() -> Iterator[tuple[int, list[str]]]:
@@ -72,7 +96,7 @@ def _namespace_depth(pid: int | str) -> int:
 def _macos_commands() -> Iterator[tuple[int, list[str]]]:
     # Not `process_iter`, which remembers the program of a process seen between fork and exec.
     for pid in psutil.pids():
-        with contextlib.suppress(psutil.Error):
+        with contextlib.suppress(*UNREADABLE):
             known = psutil.Process(pid).as_dict(["cmdline", "exe"])
             # Another user's arguments are hidden, but the program is not.
             program = known["exe"] or ""

@@ -2,6 +2,7 @@
 
 from app.backends.process.backend import ProcessBackend
 from app.backends.process.isolation import job_user_problems
+from app.backends.process.notices import fork_notices, home_path_notices
 from app.backends.process.user import sudo_rule
 
-__all__ = ["ProcessBackend", "job_user_problems", "sudo_rule"]
+__all__ = ["ProcessBackend", "fork_notices", "home_path_notices", "job_user_problems", "sudo_rule"]

@@ -1,20 +1,54 @@
 """Hand-registered runners. Their folders are never changed, and nothing in them is trusted."""
 
+import asyncio
 import glob
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
 
 from app.backends.machine import runner_processes
-from app.model.instance import Adopted
+from app.backends.machine.usage import JobUsage
+from app.backends.process.sampler import Measured
+from app.model.instance import Adopted, Adoptions
 from app.scaler.hosts.backend import BackendError
 
 MAX_FILE = 65536
 _FILES = (".runner_migrated", ".runner")  # in the order that the runner tries them
+
+
+class AdoptedRunners:
+    def __init__(self) -> None:
+        self._usage: dict[str, JobUsage] = {}  # all of these are by folder
+        self._listeners: dict[str, int] = {}
+        self._busy: set[str] = set()
+
+    async def look(self, patterns: Iterable[Path], ours: Path) -> Adoptions:
+        found, problems = await asyncio.to_thread(read_folders, patterns)
+        found = [one for one in found if not Path(one.folder).is_relative_to(ours)]
+        processes = await asyncio.to_thread(runner_processes) if found else []
+        self._usage = {one.folder: self._usage.get(one.folder) or JobUsage() for one in found}
+        self._listeners = {str(p.folder): p.pid for p in reversed(processes) if not p.is_worker}
+        self._busy = {str(p.folder) for p in processes if p.is_worker}
+        runners = (
+            replace(
+                one,
+                listening=one.folder in self._listeners,
+                working=one.folder in self._busy,
+                activity=self._usage[one.folder].activity,
+            )
+            for one in found
+        )
+        return Adoptions(tuple(runners), tuple(problems))
+
+    def working(self) -> Iterator[Measured]:
+        for folder, usage in self._usage.items():
+            if folder in self._listeners and (folder in self._busy or usage.worker):
+                yield Measured(self._listeners[folder], None, usage)
 
 
 def read_folders(patterns: Iterable[Path]) -> tuple[list[Adopted], list[str]]:

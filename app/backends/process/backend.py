@@ -6,32 +6,33 @@ import logging
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
 from app.backends.base import BackendContext, BaseBackend, contained
 from app.backends.machine import Meter, runner_processes, this_platform
-from app.backends.process.adoption import kill_runner_in, read_folders
-from app.backends.process.download import LISTENER
-from app.backends.process.environment import enforced, inherited
+from app.backends.process.adoption import AdoptedRunners, kill_runner_in
+from app.backends.process.aftermath import read_diagnostics
+from app.backends.process.environment import account_environment
 from app.backends.process.foreign import ForeignJobs
+from app.backends.process.host_folder import HostFolder
+from app.backends.process.housekeeping import Housekeeping
 from app.backends.process.isolation import Isolation
-from app.backends.process.layout import Layout
-from app.backends.process.runner import LaunchRecord, ManagedRunner
-from app.backends.process.site import Site
-from app.backends.process.tools import CACHE
+from app.backends.process.launch import Launcher
+from app.backends.process.layout import RUNNER, Layout
+from app.backends.process.notices import leftover_notices, proxy_notices
+from app.backends.process.record import LaunchRecord
+from app.backends.process.runner import ManagedRunner
+from app.backends.process.sampler import Measured, Sampler
 from app.backends.process.user import JobUser
 from app.backends.process.watch import Watch
 from app.model.host import HostReport
-from app.model.instance import Adoptions, Instance, LaunchSpec, Registration, Release
+from app.model.instance import Adoptions, Instance, LaunchSpec, Phase, Release, RunnerLogs
 from app.scaler.hosts.backend import BackendError
 from app.settings import ProcessHost
 
 log = logging.getLogger(__name__)
 
-REGISTRATION_TIMEOUT = 120
-TIDY_INTERVAL = 3600
 _ORDERLY_EXITS = (0, 3, 4)
 
 
@@ -41,126 +42,141 @@ class ProcessBackend(BaseBackend):
         self._state = context.config.state_dir / "runners" / context.host
         self._runners: dict[str, ManagedRunner] = {}
         self._loaded = False
-        self._sites: dict[Layout, Site] = {}  # several, if `root` changes while runners live
-        self._opening = asyncio.Lock()
         self._isolation = Isolation()
         self._meter = Meter()
         self._foreign = ForeignJobs(context)
+        self._adopted = AdoptedRunners()
+        self._housekeeping = Housekeeping(context, self._runners.values)
+        self._sampler = Sampler(self._working)
         self._watch = Watch(self._runners, context.changed)
+        self._launcher = Launcher(context, self._watch.wake)
         context.spawn(self._watch.run(), "watch runners")
-        context.spawn(self._keep_tidy(), "tidy")
+        context.spawn(self._sampler.run(), "measure jobs")
+        context.spawn(self._housekeeping.run(), "tidy")
         with contextlib.suppress(OSError):  # the next call will say so
             self._load()
 
     async def aclose(self) -> None:
-        for site in self._sites.values():
-            with contextlib.suppress(OSError):
-                await site.copies.clear()
+        await self._housekeeping.aclose()
 
     async def report(self) -> HostReport:
-        with self._speaking():
-            packages = (await self._usable_site()).packages if self._runs_jobs else None
-            package = packages.current if packages else None
+        with self._call():
+            reading, foreign = await self._meter.read(self._host.root), await self._foreign.count()
+            if not self._runs_jobs:
+                return HostReport(this_platform(), reading, foreign)
+            folder, leftovers = await self._usable_folder(), self._housekeeping.leftovers
+            package, config = folder.packages.current, self._context.config
             return HostReport(
-                platform=this_platform(),
-                reading=await self._meter.read(self._host.root),
-                foreign_jobs=await self._foreign.count(),
+                this_platform(),
+                reading,
+                foreign,
                 runner_size=package.size if package else 0,
-                preparing=packages.status if packages and not package else None,
+                preparing=None if package else folder.packages.status,
+                blocked=await self._why_no_listener(folder),
+                notices=(
+                    *leftover_notices(leftovers.mounts(), leftovers.errors()),
+                    *proxy_notices(config.name, self._host, config.network, os.environ),
+                ),
+                caches=folder.caches.keys,
             )
 
     async def prepare(self, release: Release) -> None:
         if not self._runs_jobs:
             return
-        with self._speaking():
-            site = await self._usable_site()
-            await site.packages.prepare(release)
-            await site.stage(JobUser.of(self._host))
-            await site.copies.ready()
-            await site.prune()
+        with self._call():
+            folder = await self._usable_folder()
+            await folder.packages.prepare(release, self._context.config.network)
+            folder.restock()
+            await self._why_no_listener(folder)
+            await folder.copies.ready()
+            await folder.prune()
 
     async def start(self, spec: LaunchSpec) -> None:
-        with self._speaking():
+        with self._call():
             if not re.fullmatch(r"\w[\w.-]*", spec.name, re.ASCII):
                 raise BackendError(f"{spec.name!r} cannot name a runner's folder")
-            site = await self._usable_site()
+            folder = await self._usable_folder()
             try:
                 if spec.jit_config or spec.registration:
-                    await self._start_new(spec, site)
+                    await self._start_new(spec, folder)
                 else:
-                    await self._restart(spec, site)
+                    await self._restart(spec)
             finally:
                 self._watch.wake()
 
     async def instances(self) -> list[Instance]:
-        with self._speaking():
+        with self._call():
             # One that is being started may have the slot of a runner that the scan still sees.
             settled = [r for r in self._runners.values() if not r.turn.locked()]
             processes = await asyncio.to_thread(runner_processes) if settled else []
             for runner in self._runners.values():
                 if runner in settled and not runner.turn.locked():
                     runner.observe(processes)
+                    runner.reported = runner.phase
                 else:
                     runner.refresh()
+            self._sampler.notice_new_jobs()
             return [runner.instance for runner in self._runners.values()]
 
+    async def logs(self, name: str) -> RunnerLogs:
+        with self._call():
+            if not (runner := self._runners.get(name)):
+                return RunnerLogs()
+            diagnostics = await read_diagnostics(runner.record)
+            runner.refresh()
+            return RunnerLogs(runner.exit_code, runner.transcript.text, diagnostics)
+
     async def stop(self, name: str) -> None:
-        with self._speaking():
+        with self._call():
             if runner := self._runners.get(name):
                 async with runner.turn:
                     await self._remove(runner)
 
     async def halt(self, name: str) -> None:
-        with self._speaking():
+        with self._call():
             if runner := self._runners.get(name):
                 async with runner.turn:
                     await runner.end()
 
     async def adopted(self) -> Adoptions:
-        with self._speaking():
-            found, problems = await asyncio.to_thread(read_folders, self._host.runner_dirs)
-            processes = await asyncio.to_thread(runner_processes) if found else []
-            seen = {(str(process.folder), process.is_worker) for process in processes}
-            runners = (
-                replace(
-                    one, listening=(one.folder, False) in seen, working=(one.folder, True) in seen
-                )
-                for one in found
-                if not Path(one.folder).is_relative_to(self._layout.home)
-            )
-            return Adoptions(tuple(runners), tuple(problems))
+        with self._call():
+            adoptions = await self._adopted.look(self._host.runner_dirs, ours=self._layout.home)
+            self._sampler.notice_new_jobs()
+            return adoptions
 
     async def kill_adopted(self, folder: str) -> None:
         if all(one.folder != folder for one in (await self.adopted()).runners):
             raise BackendError(f"{folder} holds no adopted runner")
-        with self._speaking():
+        with self._call():
             await asyncio.to_thread(kill_runner_in, Path(folder))
 
-    async def _start_new(self, spec: LaunchSpec, site: Site) -> None:
+    async def _start_new(self, spec: LaunchSpec, folder: HostFolder) -> None:
         if spec.name in self._runners:
             raise BackendError(f"there is a runner named {spec.name} already")
-        record = site.plan(spec, JobUser.of(self._host), self._host.tool_cache_size > 0)
+        record = folder.plan(spec, JobUser.of(self._host))
+        record.temporary = self._housekeeping.temporary.new_path()
         runner = self._runners[spec.name] = ManagedRunner(self._state / spec.name, record)
         async with runner.turn:
             runner.launching = True
             try:
                 runner.save()
-                await site.furnish(record, runner.persistent)
+                await folder.set_up(record)
                 if spec.registration:
-                    await self._register(runner, spec, spec.registration)
-                self._listen(runner, spec)
+                    await self._launcher.register(runner, spec, spec.registration)
+                self._launcher.listen(runner, spec)
             except Exception:
                 await self._remove(runner)
                 raise
             finally:
                 runner.launching = False
-        await site.stage(runner.user)
+        self._housekeeping.look_after(folder, runner.user)
 
-    async def _restart(self, spec: LaunchSpec, site: Site) -> None:
+    async def _restart(self, spec: LaunchSpec) -> None:
         runner = self._runners.get(spec.name) or ManagedRunner(
             self._state / spec.name, self._presumed_record(spec.name)
         )
-        if not runner.persistent or not runner.record.box.is_dir():
+        record, temporary = runner.record, self._housekeeping.temporary
+        if not record.persistent or not record.slot.is_dir():
             raise BackendError(f"the folder of runner {spec.name} is gone")
         if runner.user != JobUser.of(self._host):
             raise BackendError(f"runner {spec.name} belongs to an earlier `run_as`; remove it")
@@ -171,35 +187,11 @@ class ProcessBackend(BaseBackend):
                 raise BackendError(f"runner {spec.name} is running already")
             if runner.exit_code not in _ORDERLY_EXITS:
                 await runner.kill_all()  # a worker without its listener can report nothing
-            runner.layout.build(self._context.hooks_dir)
-            self._listen(runner, spec)
-
-    async def _register(
-        self, runner: ManagedRunner, spec: LaunchSpec, registration: Registration
-    ) -> None:
-        command = [str(runner.folder / "config.sh"), "--unattended", "--replace"]
-        command += ["--url", registration.url, "--name", spec.name]
-        command += ["--no-default-labels", "--labels", ",".join(registration.labels)]
-        command += ["--runnergroup", registration.group] if registration.group else []
-        token = {"ACTIONS_RUNNER_INPUT_TOKEN": registration.token}
-        runner.launch(command, self._environment(runner, spec) | token, self._watch.wake)
-        if not await runner.ends_within(REGISTRATION_TIMEOUT):
-            await runner.kill_all()
-            raise BackendError(f"config.sh did not finish in {REGISTRATION_TIMEOUT} seconds")
-        if runner.exit_code != 0:
-            last_words = runner.last_lines.replace(registration.token, "***").splitlines()[-3:]
-            raise BackendError(f"config.sh failed: {'; '.join(last_words)}")
-
-    def _listen(self, runner: ManagedRunner, spec: LaunchSpec) -> None:
-        jit = {"ACTIONS_RUNNER_INPUT_JITCONFIG": spec.jit_config} if spec.jit_config else {}
-        command = [str(runner.folder / LISTENER), "run"]
-        runner.launch(command, self._environment(runner, spec) | jit, self._watch.wake)
-
-    def _environment(self, runner: ManagedRunner, spec: LaunchSpec) -> dict[str, str]:
-        environment = inherited(os.environ, runner.user.account)
-        if runner.record.tools and "AGENT_TOOLSDIRECTORY" not in spec.env:
-            environment["RUNNER_TOOL_CACHE"] = str(runner.record.tools / CACHE)
-        return environment | dict(spec.env) | enforced(runner.layout.hooks)
+            if record.temporary:
+                await temporary.remove(record.temporary, runner.user)
+            record.temporary = temporary.new_path()
+            record.layout.build(self._context.hooks_dir)
+            self._launcher.listen(runner, spec)
 
     async def _remove(self, runner: ManagedRunner) -> None:
         if self._runners.get(runner.name) is not runner:
@@ -209,60 +201,56 @@ class ProcessBackend(BaseBackend):
             await runner.kill_all()
         except BackendError as error:
             log.warning("Cannot look for processes that runner %s left: %s", runner.name, error)
-        site = await self._site(runner.layout)
-        await site.vacate(runner.record, self._host.tool_cache_size)
+        record, folder = runner.record, await self._housekeeping.folder(runner.record.layout)
+        if runner.transcript.crash:
+            folder.trial.repeat()
+        if record.temporary:
+            await self._housekeeping.temporary.remove(record.temporary, runner.user)
+        await folder.tear_down(record)
         runner.forget()
         del self._runners[runner.name]
         self._watch.wake()
-        await site.prune()
+        await folder.evict()
+        await folder.prune()
 
-    async def _keep_tidy(self) -> None:
-        while True:
-            try:
-                if self._runs_jobs:
-                    with self._speaking():
-                        site = await self._usable_site()
-                        await site.stage(JobUser.of(self._host))
-                        await site.tidy()
-            except BackendError as error:
-                log.debug("Cannot tidy host %s: %s", self._context.host, error)
-            await asyncio.sleep(TIDY_INTERVAL)
-
-    async def _usable_site(self) -> Site:
+    async def _usable_folder(self) -> HostFolder:
         if not self._runs_jobs:
             raise BackendError("set `run_as` or `trust_jobs` before this host starts runners")
         await self._isolation.demand(self._context.config.secrets, self._host)
-        self._layout.build(self._context.hooks_dir)
-        return await self._site(self._layout)
+        folder = await self._housekeeping.folder(self._layout)
+        # First, since on a full disk nothing can be made until caches have given way.
+        self._housekeeping.look_after(folder, JobUser.of(self._host))
+        folder.layout.build(self._context.hooks_dir)
+        return folder
 
-    async def _site(self, layout: Layout) -> Site:
-        async with self._opening:
-            if layout not in self._sites:
-                site = Site(layout, self._records, self._context)
-                await asyncio.to_thread(site.packages.load)
-                self._sites[layout] = site
-            return self._sites[layout]
+    async def _why_no_listener(self, folder: HostFolder) -> str | None:
+        if not (package := folder.packages.current):
+            return None
+        user = JobUser.of(self._host)
+        env = account_environment(user) | self._host.env
+        return await folder.trial.failure(package.folder, user, env)
+
+    def _working(self) -> Iterator[Measured]:
+        for runner in self._runners.values():
+            if runner.listener and (runner.phase is Phase.WORKING or runner.usage.worker):
+                yield Measured(runner.listener, runner.mark, runner.usage)
+        yield from self._adopted.working()
 
     def _load(self) -> None:
         if self._loaded:
             return
-        self._state.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._state.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for files in filter(Path.is_dir, self._state.iterdir()):
+        for files in filter(Path.is_dir, self._state.iterdir() if self._state.exists() else ()):
             self._runners[files.name] = ManagedRunner.load(files, self._presumed_record(files.name))
         self._loaded = True
         self._watch.wake()
 
     def _presumed_record(self, name: str) -> LaunchRecord:
-        box = self._layout.persistent / name
-        contents = [entry.lstat().st_uid for entry in box.glob("*")]
-        return LaunchRecord(box=box, uid=contents[0] if contents else os.geteuid())
-
-    def _records(self) -> list[LaunchRecord]:
-        return [runner.record for runner in self._runners.values()]
+        folder = self._layout.persistent / name / RUNNER
+        uid = folder.lstat().st_uid if os.path.lexists(folder) else os.geteuid()
+        return LaunchRecord(slot=folder.parent, uid=uid)
 
     @contextlib.contextmanager
-    def _speaking(self) -> Iterator[None]:
+    def _call(self) -> Iterator[None]:
         """Every call begins knowing the recorded runners, and fails only with `BackendError`."""
         with contained("this machine's runners cannot be managed"):
             try:

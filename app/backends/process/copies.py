@@ -1,12 +1,14 @@
-"""Private copies of the package, with one staged ahead so that no job waits for the copying."""
+"""Private copies of the package, made ahead so that no job waits for the copying."""
 
 import asyncio
 import logging
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
 from app.backends.base import BackendContext
 from app.backends.process.layout import RUNNER
+from app.backends.process.packages import Package, PackageCache, fingerprint
 from app.backends.process.scratch import Scratch
 from app.backends.process.user import JobUser
 from app.scaler.hosts.backend import BackendError
@@ -14,53 +16,100 @@ from app.scaler.hosts.backend import BackendError
 log = logging.getLogger(__name__)
 
 AT_ONCE = 4  # more would only share the disk, and make the first of a burst wait for the last
+RETRY_INTERVAL = 60
 
 
 @dataclass(frozen=True, slots=True)
-class Recipe:
-    package: Path
+class CopySpec:
+    package: Package
     user: JobUser
     whole: bool  # or else it shares the package's `externals`
 
 
+@dataclass(frozen=True, slots=True)
+class SpareCopy:
+    spec: CopySpec
+    folder: Path
+    fingerprint: int | None  # where jobs can reach it
+
+
 class Copies:
-    def __init__(self, scratch: Scratch, context: BackendContext) -> None:
-        self._context = context
+    def __init__(self, scratch: Scratch, packages: PackageCache, context: BackendContext) -> None:
         self._scratch = scratch
+        self._packages = packages
+        self._context = context
         self._turns = asyncio.Semaphore(AT_ONCE)
-        self._staged: tuple[Recipe, asyncio.Task[Path | None]] | None = None
+        self._spares: list[SpareCopy] = []
+        self._wanted: list[CopySpec] = []
+        self._stocking: asyncio.Task[None] | None = None
+        self._progressed = asyncio.Event()
+        self._retry_at = 0.0
 
-    async def put(self, recipe: Recipe, target: Path) -> None:
-        box = await self._unstage() if self._staged and self._staged[0] == recipe else None
-        self._scratch.place(box if box and box.exists() else await self._make(recipe), target)
+    @property
+    def size(self) -> int:
+        """Of the whole spare copies. One that shares `externals` is small."""
+        return sum(spare.spec.package.size for spare in self._spares if spare.spec.whole)
 
-    async def stage(self, recipe: Recipe) -> None:
-        """Begin the next copy, unless it is there already."""
-        if self._staged and self._staged[0] != recipe:
-            await self.clear()
-        if not self._staged:
-            self._staged = recipe, self._context.spawn(self._make_ahead(recipe), "stage a copy")
+    async def put(self, spec: CopySpec, target: Path) -> None:
+        while spare := next((each for each in self._spares if each.spec == spec), None):
+            self._spares.remove(spare)
+            if spare.folder.exists() and spare.fingerprint == await _fingerprint(
+                spec, spare.folder
+            ):
+                return await self._scratch.place(spare.folder, target)
+            await self._scratch.discard(spare.folder)
+        return await self._scratch.place(await self._make(spec), target)
+
+    def keep(self, wanted: list[CopySpec]) -> None:
+        """Work towards these spare copies, which are all alike."""
+        self._wanted = wanted
+        lacking = len(self._spares) < len(wanted) and time.monotonic() > self._retry_at
+        if (lacking or self._surplus()) and (not self._stocking or self._stocking.done()):
+            self._stocking = self._context.spawn(self._stock(), "copy the package")
 
     async def ready(self) -> None:
-        if self._staged:
-            await asyncio.wait([self._staged[1]])
+        """Returns once there is a spare copy, or none is coming."""
+        while self._stocking and not self._stocking.done() and not self._has_spare():
+            self._progressed.clear()
+            await self._progressed.wait()
 
     async def clear(self) -> None:
-        if box := await self._unstage():
-            await self._scratch.discard(box)
+        self.keep([])
+        if self._stocking:
+            await asyncio.wait([self._stocking])
 
-    async def _unstage(self) -> Path | None:
-        staged, self._staged = self._staged, None
-        return await staged[1] if staged else None
-
-    async def _make_ahead(self, recipe: Recipe) -> Path | None:
+    async def _stock(self) -> None:
         try:
-            return await self._make(recipe)
+            while (surplus := self._surplus()) or len(self._spares) < len(self._wanted):
+                if surplus:
+                    self._spares.remove(surplus)
+                    await self._scratch.discard(surplus.folder)
+                else:
+                    folder = await self._make(spec := self._wanted[0])
+                    self._spares.append(SpareCopy(spec, folder, await _fingerprint(spec, folder)))
+                    self._progressed.set()
         except (BackendError, OSError) as error:
-            log.warning("Cannot stage a copy of the runner package: %s", error)
-            return None
+            log.warning("Cannot make a spare copy of the runner package: %s", error)
+            self._retry_at = time.monotonic() + RETRY_INTERVAL
+        finally:
+            self._progressed.set()
 
-    async def _make(self, recipe: Recipe) -> Path:
-        function = "copy_whole" if recipe.whole else "copy_sharing_externals"
+    def _has_spare(self) -> bool:
+        return any(spare.spec in self._wanted for spare in self._spares)
+
+    def _surplus(self) -> SpareCopy | None:
+        stale = (spare for spare in self._spares if spare.spec not in self._wanted)
+        return next(stale, self._spares[-1] if len(self._spares) > len(self._wanted) else None)
+
+    async def _make(self, spec: CopySpec) -> Path:
+        function = "copy_whole" if spec.whole else "copy_sharing_externals"
         async with self._turns:
-            return await self._scratch.fill(recipe.user, function, RUNNER, recipe.package)
+            folder = await self._scratch.fill(spec.user, function, RUNNER, spec.package.folder)
+        if spec.user.is_daemon and not await self._packages.is_intact(spec.package):
+            await self._scratch.discard(folder)
+            raise BackendError(self._packages.status)
+        return folder
+
+
+async def _fingerprint(spec: CopySpec, folder: Path) -> int | None:
+    return await asyncio.to_thread(fingerprint, folder) if spec.user.is_daemon else None

@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 import os
-import ssl
 import stat
 from collections.abc import Callable
 from pathlib import Path
@@ -13,6 +12,7 @@ import aiohttp
 from app.backends.process.user import run
 from app.model.instance import Release
 from app.model.units import size_text
+from app.network import Network, client, failure_reason
 from app.scaler.hosts.backend import BackendError
 
 LISTENER = "bin/Runner.Listener"
@@ -21,21 +21,20 @@ LOOPBACK = ("127.0.0.1", "::1", "localhost")
 TIMEOUT = aiohttp.ClientTimeout(total=3 * 3600, connect=30, sock_read=60)
 
 
-async def download(release: Release, archive: Path, progress: Callable[[str], None]) -> None:
+async def download(
+    release: Release, network: Network, archive: Path, progress: Callable[[str], None]
+) -> None:
     headers = {"Authorization": f"Bearer {release.token}"} if release.token else {}
-    trust = await asyncio.to_thread(ssl.create_default_context)
     try:
         async with (
-            aiohttp.ClientSession(timeout=TIMEOUT, trust_env=True, auto_decompress=False) as web,
-            web.get(release.url, headers=headers, ssl=trust, raise_for_status=True) as reply,
+            client(lambda: network, timeout=TIMEOUT, auto_decompress=False) as web,
+            web.get(release.url, headers=headers, raise_for_status=True) as reply,
         ):
             if not release.sha256 and not all(map(_is_authentic, (*reply.history, reply))):
                 raise BackendError("GitHub lists no checksum for it, and it is not sent over HTTPS")
             await _save(reply, archive, progress)
-    except aiohttp.ClientResponseError as error:  # its text has the address, which may be signed
-        raise BackendError(f"the download was answered with {error.status}") from None
     except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-        raise BackendError(f"the download failed: {str(error) or 'it timed out'}") from None
+        raise BackendError(f"the download failed: {failure_reason(error)}") from None
     if release.sha256 and await asyncio.to_thread(_sha256, archive) != release.sha256.lower():
         raise BackendError("the download does not have the checksum that GitHub lists")
 

@@ -1,40 +1,67 @@
 """A runner's environment, which its jobs inherit whole. Ours reaches it only by allow-list."""
 
 import os
-import pwd
 from collections.abc import Mapping
 from pathlib import Path
 
-from app.backends.base import GUARD
+import psutil
 
-_PROXIES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
-_ALLOWED = (
-    *("PATH", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "no_proxy", "NO_PROXY"),
-    *("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS"),
-)
-_PERSONAL = ("HOME", "TMPDIR")  # of no use to another user
+from app.backends.base import GUARD, guarded
+from app.backends.process.caches import CONTENTS
+from app.backends.process.layout import GUARD_FILES, REFUSAL
+from app.backends.process.record import LaunchRecord
+from app.backends.process.temporary import TMPDIR
+from app.backends.process.user import JobUser
+from app.network import Network, job_environment
+from app.settings import ProcessHost
+from app.settings.inherited import passed_variables
+
+CA_FILE = "ca-bundle.pem"
 
 
-def inherited(ours: Mapping[str, str], account: pwd.struct_passwd) -> dict[str, str]:
-    # A proxy's address is passed on only if it holds no password.
-    allowed = [*_ALLOWED, *(name for name in _PROXIES if "@" not in ours.get(name, ""))]
-    if account.pw_uid == os.geteuid():
-        allowed += _PERSONAL
+def home_mode(host: ProcessHost) -> str:
+    return host.home or ("account" if psutil.MACOS else "repo")
+
+
+def account_environment(user: JobUser) -> dict[str, str]:
+    account = user.account
     return {
         "PATH": "/usr/local/bin:/usr/bin:/bin",
-        "HOME": account.pw_dir,
+        "HOME": (user.is_daemon and os.environ.get("HOME")) or account.pw_dir,
         "USER": account.pw_name,
         "LOGNAME": account.pw_name,
         "SHELL": account.pw_shell,
         **({"RUNNER_ALLOW_RUNASROOT": "1"} if account.pw_uid == 0 else {}),
-        **{name: ours[name] for name in allowed if name in ours},
+        **passed_variables(os.environ),
     }
 
 
-def enforced(hooks: Path) -> dict[str, str]:
-    """What no setting overrides."""
-    return {
-        "ACTIONS_RUNNER_HOOK_JOB_STARTED": str(hooks / GUARD),
-        "ACTIONS_RUNNER_HOOK_JOB_COMPLETED": str(hooks / "job-completed.sh"),
-        "ACTIONS_RUNNER_RETURN_VERSION_DEPRECATED_EXIT_CODE": "1",
-    }
+def own_home(record: LaunchRecord, host: ProcessHost, given: Mapping[str, str]) -> Path | None:
+    """None if the runner has the account's, or the one that `env` names."""
+    if home_mode(host) == "account" or "HOME" in given:
+        return None
+    return record.home / CONTENTS if record.home else record.folder / "_home"
+
+
+def runner_environment(
+    record: LaunchRecord, host: ProcessHost, network: Network, given: Mapping[str, str]
+) -> dict[str, str]:
+    """`given` is the settings' `env` and the guard's rules."""
+    slot, hooks = record.folder.parent, record.layout.hooks
+    env = account_environment(JobUser(record.uid))
+    env |= job_environment(network, slot / GUARD_FILES / CA_FILE)
+    if home := own_home(record, host, given):
+        # Java takes its home from the account, whatever HOME says.
+        env |= {"HOME": str(home), "GRADLE_USER_HOME": str(home / ".gradle")}
+    if record.tools and "AGENT_TOOLSDIRECTORY" not in given:
+        env["RUNNER_TOOL_CACHE"] = str(record.tools / CONTENTS)
+    if record.temporary and "TMPDIR" not in given:
+        env["TMPDIR"] = str(record.temporary / TMPDIR)
+        env |= {"STABLEHAND_RENEW_TMPDIR": "1"} if record.persistent else {}
+    return guarded(
+        {**env, **given},
+        str(slot / GUARD_FILES),
+        str(slot / REFUSAL),
+        started=str(hooks / GUARD),
+        completed=str(hooks / "job-completed.sh"),
+    )

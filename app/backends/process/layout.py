@@ -1,16 +1,21 @@
 """Where things lie under a host's `root`. Jobs can write to none of these folders themselves.
 
-What the job user owns sits alone in a *box*, a folder of the daemon's. So the daemon can move it,
-or shut jobs out of it, without looking inside and without privileges.
+Whatever the job user owns sits inside a folder of the daemon's. So the daemon can move it, or shut
+jobs out of it, without looking inside and without privileges.
 """
 
+import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from app.backends.base import GUARD
 from app.scaler.hosts.backend import BackendError
 
-RUNNER = "runner"  # the folder in a runner's box
+# In a runner's slot. Only the first is the job user's.
+RUNNER = "runner"
+GUARD_FILES = "files"
+REFUSAL = "refusal"
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,7 +24,7 @@ class Layout:
 
     @classmethod
     def of(cls, root: Path, host: str, install_id: str) -> "Layout":
-        return cls(root / f"{host}-{install_id}")
+        return cls(real(root / f"{host}-{install_id}"))
 
     @property
     def packages(self) -> Path:
@@ -31,33 +36,60 @@ class Layout:
 
     @property
     def slots(self) -> Path:
-        """Boxes of ephemeral runners, by number."""
+        """Slots of ephemeral runners."""
         return self.home / "slots"
 
     @property
     def persistent(self) -> Path:
-        """Boxes of persistent runners, by name."""
+        """Slots of persistent runners, by name."""
         return self.home / "persistent"
 
     @property
-    def tools(self) -> Path:
-        """Boxes of tool caches."""
+    def caches(self) -> Path:
+        """Tool caches and homes that are kept between jobs."""
+        return self.home / "caches"
+
+    @property
+    def unkeyed_caches(self) -> Path:
+        """An earlier release let all pools share these, so no job is given one."""
         return self.home / "tools"
 
     @property
+    def trial(self) -> Path:
+        """The copy in which the listener is tried."""
+        return self.home / "trial"
+
+    @property
     def scratch(self) -> Path:
-        """Boxes being filled or emptied, and the staged copy. Closed to jobs."""
+        """What is being filled or emptied, and spare copies. Closed to jobs."""
         return self.home / "scratch"
 
     def build(self, hook_sources: Path) -> None:
         """Make whatever is missing or altered. Quick when nothing is."""
-        for folder in (self.packages, self.hooks, self.slots, self.persistent, self.tools):
+        for folder in (self.packages, self.slots, self.persistent, self.caches):
             _make_open_folder(folder)
         self.scratch.mkdir(mode=0o700, exist_ok=True)
-        for source in hook_sources.glob("*.sh"):
-            _install(source, self.hooks / source.name)
+        install(
+            {source.name: source.read_bytes() for source in hook_sources.glob("*.sh")}, self.hooks
+        )
         if not (self.hooks / GUARD).is_file():
             raise BackendError(f"{hook_sources / GUARD} is missing; install Stablehand again")
+
+
+def real(path: Path) -> Path:
+    """Compare paths only in this form: `root` may have moved, and left a link,."""
+    return Path(os.path.realpath(path))
+
+
+def install(files: Mapping[str, bytes], folder: Path) -> None:
+    """Files that jobs can read, and only we can change."""
+    _make_open_folder(folder)
+    for name, content in files.items():
+        if not (path := folder / Path(name).name).is_file() or path.read_bytes() != content:
+            draft = path.with_suffix(".new")  # a job may be reading the old one
+            draft.write_bytes(content)
+            draft.chmod(0o755)
+            draft.replace(path)
 
 
 def _make_open_folder(folder: Path) -> None:
@@ -66,12 +98,3 @@ def _make_open_folder(folder: Path) -> None:
         _make_open_folder(folder.parent)
         folder.mkdir(mode=0o755, exist_ok=True)
         folder.chmod(0o755)
-
-
-def _install(source: Path, copy: Path) -> None:
-    content = source.read_bytes()
-    if not copy.is_file() or copy.read_bytes() != content:
-        draft = copy.with_suffix(".new")  # a job may be reading the old one
-        draft.write_bytes(content)
-        draft.chmod(0o755)
-        draft.replace(copy)

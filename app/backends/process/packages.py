@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import os
 import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from pathlib import Path
 from app.backends.process.download import checked_size, download, unpack
 from app.backends.process.scratch import Scratch
 from app.model.instance import Release
+from app.network import Network
 from app.scaler.hosts.backend import BackendError
 
 log = logging.getLogger(__name__)
@@ -20,6 +22,20 @@ log = logging.getLogger(__name__)
 class Package:
     folder: Path
     size: int
+    fingerprint: int
+
+
+def fingerprint(folder: Path) -> int:
+    """Changes with any write inside the folder: no program can set a file's change time."""
+    marks, pending = set(), [os.fspath(folder)]
+    while pending:
+        with os.scandir(pending.pop()) as entries:
+            for entry in entries:
+                status = entry.stat(follow_symlinks=False)
+                marks.add((entry.name, status.st_ino, status.st_ctime_ns, status.st_size))
+                if entry.is_dir(follow_symlinks=False):
+                    pending.append(entry.path)
+    return hash(frozenset(marks))
 
 
 class PackageCache:
@@ -41,17 +57,31 @@ class PackageCache:
         try:
             name, size = json.loads(self._pointer.read_bytes())
             if checked_size(self._folder / name) == size:
-                self._current = Package(self._folder / name, size)
+                self._current = Package(self._folder / name, size, fingerprint(self._folder / name))
         except (OSError, ValueError, BackendError) as error:
             log.debug("No runner package to take up: %s", error)
 
-    async def prepare(self, release: Release) -> None:
+    async def is_intact(self, package: Package) -> bool:
+        """Jobs that run as the daemon's user can write to it. If one has, it is fetched again."""
+        if await asyncio.to_thread(fingerprint, package.folder) == package.fingerprint:
+            return True
+        if self._current == package:
+            log.warning("%s was changed after it was unpacked", package.folder)
+            self._current, self.status = (
+                None,
+                "the runner package was changed, and is fetched again",
+            )
+            self._pointer.unlink(missing_ok=True)
+            self._changed()
+        return False
+
+    async def prepare(self, release: Release, network: Network) -> None:
         folder = self._folder / _folder_name(release)
         async with self._turn:
             if self.current and self.current.folder == folder:
                 return
             try:
-                await self._fetch(release, folder)
+                await self._fetch(release, network, folder)
             except (BackendError, OSError) as error:
                 self.status = f"runner {release.version}: {error}"
                 raise BackendError(self.status) from None
@@ -59,33 +89,34 @@ class PackageCache:
                 self._changed()
         log.info("Runner %s is ready in %s", release.version, folder)
 
-    async def prune(self, in_use: Callable[[], Collection[Path | None]]) -> None:
+    async def prune(self, in_use: Callable[[], Collection[Path]]) -> None:
         for folder in list(self._folder.glob("*/")):
             if self.current and folder not in (self.current.folder, *in_use()):
                 await self._discard(folder)
 
-    async def _fetch(self, release: Release, folder: Path) -> None:
+    async def _fetch(self, release: Release, network: Network, folder: Path) -> None:
         def progress(amount: str) -> None:
             self.status = f"downloading runner {release.version}: {amount}"
 
-        box = self._scratch.new_path()
+        draft = self._scratch.new_path()
         try:
-            box.mkdir()
+            draft.mkdir()
             progress("connecting")
-            await download(release, box / "archive", progress)
+            await download(release, network, draft / "archive", progress)
             self.status = f"unpacking runner {release.version}"
-            await unpack(box / "archive", box / "package")
-            size = await asyncio.to_thread(checked_size, box / "package")
-            self._commit(box, Package(folder, size))
+            await unpack(draft / "archive", draft / "package")
+            size = await asyncio.to_thread(checked_size, draft / "package")
+            mark = await asyncio.to_thread(fingerprint, draft / "package")
+            self._commit(draft, Package(folder, size, mark))
         finally:
-            await self._scratch.discard(box)
+            await self._scratch.discard(draft)
 
-    def _commit(self, box: Path, package: Package) -> None:
+    def _commit(self, draft: Path, package: Package) -> None:
         if package.folder.exists():
-            package.folder.rename(box / "replaced")
-        (box / "package").rename(package.folder)
-        (box / "pointer").write_text(json.dumps([package.folder.name, package.size]))
-        (box / "pointer").replace(self._pointer)
+            package.folder.rename(draft / "replaced")
+        (draft / "package").rename(package.folder)
+        (draft / "pointer").write_text(json.dumps([package.folder.name, package.size]))
+        (draft / "pointer").replace(self._pointer)
         self._current = package
 
     async def _discard(self, folder: Path) -> None:

@@ -7,39 +7,33 @@ record, and writes the listener's exit code to a file that jobs cannot open.
 import asyncio
 import contextlib
 import hashlib
-import shlex
-import shutil
+import math
+import re
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
-from pydantic import BaseModel
 
-from app.backends.machine import RunnerProcess, runner_processes
-from app.backends.machine.processes import start_time
+from app.backends.machine import RunnerProcess, memory, runner_processes
+from app.backends.machine.processes import UNREADABLE, session_members, start_time
+from app.backends.machine.usage import JobUsage
 from app.backends.output import Progress
-from app.backends.process.layout import RUNNER, Layout
+from app.backends.process.aftermath import ending_of, recorded_refusal
+from app.backends.process.layout import RUNNER
+from app.backends.process.record import LaunchRecord
 from app.backends.process.transcript import Transcript
-from app.backends.process.user import JobUser, script
-from app.model.instance import Instance, Phase
+from app.backends.process.user import JobUser
+from app.model.instance import Activity, Ending, Instance, Phase
 from app.scaler.hosts.backend import BackendError
 
 GRACE = 10  # for a listener to close its session
-UPDATE_WAIT = 60
 WORKER_DELAY = 10  # from "Running job" until its worker shows, at most
-
-
-class LaunchRecord(BaseModel):
-    box: Path
-    uid: int
-    package: Path | None = None  # if its copy shares files with one
-    tools: Path | None = None
-    pid: int | None = None
-    started: str | None = None
-    progress: Progress = Progress()  # as of the last truncation of its output
+SESSION_MEMORY = 120  # later than this after its end, a session's number may be another's
+UPDATE_WAIT = 60
 
 
 class ManagedRunner:
@@ -48,12 +42,23 @@ class ManagedRunner:
         self.record = record
         self.turn = asyncio.Lock()  # held to start or end it
         self.launching = False
-        self.exit_code: int | None = None
+        self.reported: Phase | None = None  # what the scaler was last told
         self._files = files
         self._exit_file = files / "exit-code"
         self._process: psutil.Process | None = None
-        self._transcript = Transcript(files / "output", record.progress)
+        self._alive_at = -math.inf
+        self._begin()
+
+    def _begin(self) -> None:
+        self.exit_code: int | None = None
+        self.listener: int | None = None
+        self.usage = JobUsage()
+        self.transcript = Transcript(self._files / "output", self.record.progress)
         self._has_worker = self._had_worker = False
+        self._unseen_since = math.inf
+        self._oom_kills: int | None = None  # the machine's count when it last ran
+        self._refusal: str | None = None
+        self._ending: Ending | None = None
 
     @classmethod
     def load(cls, files: Path, fallback: LaunchRecord) -> "ManagedRunner":
@@ -68,69 +73,75 @@ class ManagedRunner:
         return runner
 
     @property
-    def folder(self) -> Path:
-        return self.record.box / RUNNER
-
-    @property
-    def layout(self) -> Layout:
-        return Layout(self.record.box.parent.parent)
-
-    @property
-    def persistent(self) -> bool:
-        return self.record.box.parent == self.layout.persistent
-
-    @property
     def user(self) -> JobUser:
         return JobUser(self.record.uid)
+
+    @property
+    def mark(self) -> int:
+        """Inherited by all that it starts."""
+        digest = hashlib.sha256(f"{self.record.slot / RUNNER} {self.name}".encode()).digest()
+        return 2**48 + int.from_bytes(digest[:6])
 
     @property
     def running(self) -> bool:
         return self._process is not None and self.exit_code is None
 
     @property
-    def last_lines(self) -> str:
-        return self._transcript.last_lines
+    def phase(self) -> Phase:
+        if self.launching:
+            return Phase.STARTING
+        if not self.running:
+            return Phase.EXITED
+        progress, now = self.transcript.progress, time.monotonic()
+        # A cancelled job's last line can be missing, and only a persistent runner lives on then.
+        job_is_over = self.record.persistent and now - self.transcript.advanced_at >= WORKER_DELAY
+        if self._has_worker or (progress.in_job and not (job_is_over and self.listener)):
+            return Phase.WORKING
+        if not progress.listened:
+            return Phase.STARTING
+        # Where its listener cannot be seen, nor could a worker.
+        return Phase.WORKING if now - self._unseen_since > WORKER_DELAY else Phase.LISTENING
 
     @property
     def instance(self) -> Instance:
-        folder = str(self.folder) if self.persistent else None
+        folder = str(self.record.folder) if self.record.persistent else None
         if self.launching:
             return Instance(self.name, Phase.STARTING, folder=folder)
-        progress, exited = self._transcript.progress, not self.running
+        progress, activity = self.transcript.progress, self.usage.activity
+        if self._refusal:
+            activity = replace(activity or Activity(), refusal=self._refusal)
         return Instance(
             self.name,
-            Phase.EXITED if exited else self._live_phase(progress),
+            self.phase,
             took_job=progress.took_job or self._had_worker,
             exit_code=self.exit_code,
-            output=self.last_lines if exited else "",
+            output="" if self.running else self.transcript.tail,
+            problem=self.transcript.crash if self.exit_code else None,
             listened=progress.listened,
             jobs=progress.jobs,
             folder=folder,
+            ending=self._ending,
+            activity=activity,
         )
 
-    def _live_phase(self, progress: Progress) -> Phase:
-        # A cancelled job's last line can be missing, and only a persistent runner lives on then.
-        fresh = time.monotonic() - self._transcript.advanced_at < WORKER_DELAY
-        if self._has_worker or (progress.in_job and (fresh or not self.persistent)):
-            return Phase.WORKING
-        return Phase.LISTENING if progress.listened else Phase.STARTING
-
     def save(self) -> None:
-        self._files.mkdir(mode=0o700, exist_ok=True)
+        self._files.parents[1].mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._files.mkdir(mode=0o700, parents=True, exist_ok=True)
         draft = self._files / "record.new"
         draft.write_text(self.record.model_dump_json())
         draft.replace(self._files / "record.json")
 
     def forget(self) -> None:
+        """The record goes last, so that a failure here can be tried again."""
         with contextlib.suppress(FileNotFoundError):
-            shutil.rmtree(self._files)
+            for file in sorted(self._files.iterdir(), key=lambda file: file.name == "record.json"):
+                file.unlink()
+            self._files.rmdir()
 
-    def launch(
-        self, command: Sequence[str], environment: Mapping[str, str], ended: Callable[[], None]
-    ) -> None:
-        exports = shlex.join(f"{name}={value}" for name, value in environment.items())
-        update_wait = UPDATE_WAIT if self.persistent else 0
-        orders = script("supervise", self.folder, self._mark, update_wait, exports, *command)
+    def launch(self, script: bytes, ended: Callable[[], None]) -> None:
+        self.record.progress, self.reported = Progress(), None
+        self._begin()
+        self._oom_kills = memory.oom_kills()
         shell = self._spawn()
         assert shell.stdin
         loop = asyncio.get_running_loop()
@@ -138,32 +149,45 @@ class ManagedRunner:
         with contextlib.suppress(BrokenPipeError), shell.stdin:  # if it died, its output says why
             self._follow(shell.pid)
             self.save()
-            shell.stdin.write(orders)
+            shell.stdin.write(script)
 
     def read_files(self) -> None:
         """Cheap enough to do several times a second."""
         if self.exit_code is None and self._exit_file.exists() and self._exit_file.stat().st_size:
-            code = self._exit_file.read_bytes().split()[-1:]
-            self.exit_code = int(code[0]) if code and code[0].isdigit() else None
-        if self._transcript.read():
-            self.record.progress = self._transcript.progress
-            self._transcript.truncate()
-            self.save()
+            self._read_exit(self._exit_file.read_text(errors="replace"))
+        if self.transcript.read():
+            self.record.progress = self.transcript.progress
+            self.transcript.truncate()
+            with contextlib.suppress(OSError):  # on a full disk, its processes still tell
+                self.save()
 
     def refresh(self) -> None:
         """Also notices a shell that ended without a word."""
-        if self._process and not _is_alive(self._process):
+        if self._process and _is_alive(self._process):
+            self._alive_at = time.monotonic()
+        else:
             self._process = None
         self.read_files()
 
     def observe(self, processes: Sequence[RunnerProcess]) -> None:
-        own = [process for process in processes if process.folder == self.folder]
-        self._has_worker = any(process.is_worker for process in own)
+        folder = self.record.folder
+        own = [process for process in processes if process.folder == folder]
+        listeners = [process.pid for process in own if not process.is_worker]
+        if self.listener not in listeners:
+            self.listener = next(iter(listeners), None)
+        self._unseen_since = math.inf if listeners else min(self._unseen_since, time.monotonic())
+        self._has_worker = len(own) > len(listeners)
         self._had_worker |= self._has_worker
         self.refresh()
-        if not self._process and self.exit_code is None:
-            for listener in (process for process in own if not process.is_worker):
-                self._follow(listener.pid)  # its shell was killed, but its job need not be
+        if self.listener and not self._process and self.exit_code is None:
+            self._follow(self.listener)  # its shell was killed, but its job need not be
+        if self.transcript.progress.took_job:
+            self._refusal = recorded_refusal(self.record, self.transcript.progress)
+        if self.running:
+            self._oom_kills = memory.oom_kills()
+        elif not self._ending:
+            self._ending = ending_of(self.record, self.exit_code, self.transcript, self._oom_kills)
+            self._oom_kills = None
 
     async def ends_within(self, seconds: float) -> bool:
         deadline = time.monotonic() + seconds
@@ -175,48 +199,57 @@ class ManagedRunner:
 
     async def end(self) -> None:
         """Ask the listener to leave, and kill it if it will not. An update is left to finish."""
-        self.refresh()
-        if listeners := await self._listeners():
-            await self.user.call("interrupt", *listeners)
+        deadline = time.monotonic() + GRACE + (UPDATE_WAIT if self.record.persistent else 0)
+        await self._look_again()
+        # There is no listener just after a launch, nor while the shell waits for an update.
+        while self.running and not self.listener and time.monotonic() < deadline:
+            await self.ends_within(0.1)
+            await self._look_again()
+        if self.running and self.listener:
+            await self.user.call("interrupt", self.listener)
         if not await self.ends_within(GRACE):
+            await self._look_again()
             await self.kill_all()
             if not await self.ends_within(GRACE):
                 raise BackendError(f"runner {self.name} does not end, even when killed")
 
     async def kill_all(self) -> None:
         """Every process that descends from it, wherever that has moved to."""
-        await self.user.call("kill_marked", self._mark)
+        members = []
+        if (pid := self.record.pid) and time.monotonic() - self._alive_at < SESSION_MEMORY:
+            is_ours = start_time(pid) in (None, self.record.started)
+            members = await asyncio.to_thread(session_members, pid) if is_ours else []
+        await self.user.call("kill_marked", self.mark, *members)
 
-    async def _listeners(self) -> list[int]:
-        """There is none just after a launch, nor while the shell waits for an update."""
-        deadline = time.monotonic() + GRACE + (UPDATE_WAIT if self.persistent else 0)
-        while self.running and time.monotonic() < deadline:
-            found = await asyncio.to_thread(runner_processes)
-            if pids := [p.pid for p in found if p.folder == self.folder and not p.is_worker]:
-                return pids
-            await self.ends_within(0.1)
-        return []
+    async def _look_again(self) -> None:
+        """Only a caller who was told that it works may end a job."""
+        self.refresh()
+        if not self.running:
+            return
+        self.observe(await asyncio.to_thread(runner_processes))
+        if self.phase is Phase.WORKING and self.reported not in (None, Phase.WORKING):
+            raise BackendError(f"runner {self.name} may have just taken a job")
 
-    @property
-    def _mark(self) -> int:
-        digest = hashlib.sha256(f"{self.folder} {self.name}".encode()).digest()
-        return 2**48 + int.from_bytes(digest[:6])
+    def _read_exit(self, text: str) -> None:
+        """The shell's `times`, and then the code."""
+        if code := re.search(r"^(\d{1,3})\n\Z", text, re.MULTILINE):
+            self.exit_code = int(code[1])
+            times = re.findall(r"(\d+)m(\d+\.\d+)s", text)[2:]
+            if times and not self.record.persistent:
+                self.usage.finish(sum(60 * int(m) + float(s) for m, s in times))
 
     def _spawn(self) -> "subprocess.Popen[bytes]":
-        self._files.mkdir(mode=0o700, exist_ok=True)
-        self.exit_code, self.record.progress = None, Progress()
-        self._has_worker = self._had_worker = False
-        self._transcript = Transcript(self._transcript.path, Progress())
-        for path in (self._transcript.path, self._exit_file):
+        self.save()
+        for path in (self.transcript.path, self._exit_file):
             path.unlink(missing_ok=True)
             path.touch(mode=0o600)
         command, options = self.user.shell()
-        with self._exit_file.open("ab") as code, self._transcript.path.open("ab") as output:
+        with self._exit_file.open("ab") as code, self.transcript.path.open("ab") as output:
             return subprocess.Popen(command, stdout=code, stderr=output, cwd="/", **options)
 
     def _follow(self, pid: int) -> None:
         with contextlib.suppress(psutil.NoSuchProcess):
-            self._process = psutil.Process(pid)
+            self._process, self._alive_at = psutil.Process(pid), time.monotonic()
             self.record.pid, self.record.started = pid, start_time(pid)
 
 
@@ -225,6 +258,8 @@ def _is_alive(process: psutil.Process) -> bool:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+    except UNREADABLE:
+        return True
 
 
 def _reap(

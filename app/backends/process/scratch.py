@@ -1,84 +1,129 @@
-"""Boxes are filled and emptied out of jobs' reach, and by the user who owns their contents.
+"""Folders are filled and emptied out of jobs' reach, and by the user who owns their contents.
 
-One rename moves a box in or out, so a daemon killed half-way leaves its mess here alone.
+One rename moves a folder in or out, so a daemon killed half-way leaves its mess here alone.
 """
 
-import asyncio
+import contextlib
 import logging
 import os
 import secrets
-import shutil
+import stat
+from collections.abc import Iterator
 from pathlib import Path
 
+from app.backends.machine.mounts import mounts_under
 from app.backends.process.user import JobUser
 from app.scaler.hosts.backend import BackendError
 
 log = logging.getLogger(__name__)
 
 
+class Leftovers:
+    """Removes what jobs left, never through a mount point, and remembers what has to stay."""
+
+    def __init__(self) -> None:
+        self._mounted: set[Path] = set()
+        self._errors: dict[Path, str] = {}
+
+    def mounts(self) -> list[Path]:
+        return sorted(mount for folder in self._mounted for mount in mounts_under(folder))
+
+    def errors(self) -> dict[Path, str]:
+        return {path: error for path, error in self._errors.items() if os.path.lexists(path)}
+
+    def unmounted(self) -> list[Path]:
+        """Those that can be removed by now."""
+        return [folder for folder in self._mounted if not mounts_under(folder)]
+
+    async def remove(self, path: Path) -> None:
+        self._errors.pop(path, None)
+        self._mounted.discard(path)
+        try:
+            if mounts_under(path):
+                self._mounted.add(path)
+            elif os.path.lexists(path):
+                await _remove(path)
+        except (BackendError, OSError) as error:
+            log.warning("Cannot remove %s, and will try again later: %s", path, error)
+            self._errors[path] = str(error)
+
+
+async def _remove(path: Path) -> None:
+    status = path.lstat()
+    if not stat.S_ISDIR(status.st_mode):
+        return path.unlink()
+    if status.st_uid == os.geteuid():
+        path.chmod(0o700)
+        owners = {entry.name: entry.lstat().st_uid for entry in path.iterdir()}
+        for uid in set(owners.values()) - {status.st_uid}:
+            path.chmod(0o1777)  # sticky, so that an entry of ours cannot be swapped for a link
+            await _remove_as(uid, path, [name for name in owners if owners[name] == uid])
+    return await _remove_as(status.st_uid, path.parent, [path.name])
+
+
+async def _remove_as(uid: int, parent: Path, names: list[str]) -> None:
+    try:
+        await JobUser(uid).call("remove" if uid else "delete", *names, inside=parent)
+    except BackendError:
+        if os.geteuid() != 0 or not uid:
+            raise
+        await _remove_as(0, parent, names)  # container jobs leave root's files
+
+
 class Scratch:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, leftovers: Leftovers) -> None:
         self._folder = folder
+        self._leftovers = leftovers
         self._in_use: set[Path] = set()
 
     async def fill(self, user: JobUser, function: str, *arguments: object) -> Path:
-        """A new box, holding what that function of user.sh made. `place` or `discard` it."""
-        box = self.new_path()
+        """A new folder, holding what that function of user.sh made. `place` or `discard` it."""
+        folder = self.new_path()
         try:
-            box.mkdir()
-            box.chmod(0o777)
-            await user.call(function, *arguments, inside=box)
-            box.chmod(0o755)
+            folder.mkdir()
+            folder.chmod(0o777)
+            await user.call(function, *arguments, inside=folder)
+            folder.chmod(0o755)
         except BaseException:
-            await self.discard(box)
+            await self.discard(folder)
             raise
-        return box
+        return folder
 
     def new_path(self) -> Path:
         path = self._folder / secrets.token_hex(8)
         self._in_use.add(path)
         return path
 
-    def place(self, box: Path, target: Path) -> None:
-        self._in_use.discard(box)
-        box.rename(target)
-
-    async def discard(self, box: Path) -> None:
-        """Its path is free at once. What cannot be removed waits here for the next sweep."""
-        self._in_use.discard(box)
-        if not os.path.lexists(box):
-            return
-        self._folder.mkdir(mode=0o700, exist_ok=True)
-        doomed = self.new_path()
+    async def place(self, folder: Path, target: Path) -> None:
         try:
-            box.rename(doomed)
-            await _remove_or_warn(doomed)
+            folder.rename(target)
         finally:
-            self._in_use.discard(doomed)
+            await self.discard(folder)
+
+    async def discard(self, folder: Path) -> None:
+        """Its path is free at once. What cannot be removed waits here for the next sweep."""
+        if not os.path.lexists(folder):
+            self._in_use.discard(folder)
+            return
+        with self._moved_here(folder) as doomed:
+            await self._leftovers.remove(doomed)
 
     async def sweep(self) -> None:
-        for box in list(self._folder.iterdir()):
-            if box not in self._in_use:
-                await self.discard(box)
+        for folder in list(self._folder.glob("*")):
+            if folder not in self._in_use:
+                await self.discard(folder)
 
-
-async def _remove_or_warn(box: Path) -> None:
-    try:
-        await _remove(box)
-    except (BackendError, OSError) as error:
-        log.warning("Cannot remove %s, and will try again later: %s", box, error)
-
-
-async def _remove(box: Path) -> None:
-    if box.is_symlink() or not box.is_dir():
-        box.unlink()
-        return
-    box.chmod(0o1777)  # sticky, so that an entry of ours cannot be swapped for a link
-    for entry in list(box.iterdir()):
+    @contextlib.contextmanager
+    def _moved_here(self, folder: Path) -> Iterator[Path]:
+        # A full disk can refuse even a rename. The folder is then removed where it is.
+        with contextlib.suppress(OSError):
+            if folder.parent != self._folder:
+                self._folder.mkdir(mode=0o700, exist_ok=True)
+                if not folder.is_symlink():
+                    folder.chmod(0o755)  # a read-only folder cannot be moved
+                folder = folder.rename(self._folder / secrets.token_hex(8))
+        self._in_use.add(folder)
         try:
-            await JobUser(entry.lstat().st_uid).call("remove", entry.name, inside=box)
-        except BackendError:
-            if os.geteuid() != 0:
-                raise
-    # Container jobs leave root's files. This walks by descriptor, and follows no link.
-    await asyncio.to_thread(shutil.rmtree, box)
+            yield folder
+        finally:
+            self._in_use.discard(folder)

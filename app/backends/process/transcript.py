@@ -4,9 +4,10 @@ import os
 import time
 from pathlib import Path
 
-from app.backends.output import TAIL_CHARACTERS, Progress, tail
+from app.backends.output import TAIL_CHARACTERS, Progress, crash_cause, plain, tail
 
 MAX_SIZE = 256 * 1024
+KEPT = 32_000
 
 
 class Transcript:
@@ -14,13 +15,18 @@ class Transcript:
         self.path = path
         self.progress = progress
         self.advanced_at = time.monotonic()
+        self.crash: str | None = None  # its cause
         self._offset = 0
         self._unfinished = b""
         self._last = b""
 
     @property
-    def last_lines(self) -> str:
-        return tail(self._last.decode(errors="replace"))
+    def text(self) -> str:
+        return plain(self._last.decode(errors="replace"))
+
+    @property
+    def tail(self) -> str:
+        return tail(self._last[-TAIL_CHARACTERS:].decode(errors="replace"))
 
     def read(self) -> bool:
         """Take in what is new. True if the file is now due for `truncate`."""
@@ -44,9 +50,10 @@ class Transcript:
 
     def _take(self, data: bytes) -> None:
         self._offset += len(data)
-        self._last = (self._last + data)[-TAIL_CHARACTERS:]
+        self._last = (self._last + data)[-KEPT:]
         lines, _, unfinished = (self._unfinished + data).rpartition(b"\n")
         self._unfinished = unfinished[:TAIL_CHARACTERS]
-        progress = self.progress.after(lines.decode(errors="replace"))
-        if progress != self.progress:
-            self.progress, self.advanced_at = progress, time.monotonic()
+        text = lines.decode(errors="replace")
+        if (progress := self.progress.after(text)) != self.progress:
+            self.progress, self.advanced_at, self.crash = progress, time.monotonic(), None
+        self.crash = self.crash or crash_cause(text)

@@ -6,6 +6,7 @@ import os
 import pwd
 import shlex
 import subprocess
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,15 +20,20 @@ _FUNCTIONS = Path(__file__).with_name("user.sh").read_text()
 
 
 def sudo_rule(host: ProcessHost) -> str:
-    """The line for sudoers: one exact command, as the job user alone, its input never logged."""
+    """The line for sudoers: one exact command, as the job user alone. sudo-rs takes it too."""
     daemon = JobUser(os.geteuid()).account.pw_name
-    return f"{daemon} ALL=({host.run_as}) NOPASSWD:NOLOG_INPUT: {' '.join(SHELL)}"
+    return f"{daemon} ALL=({host.run_as}) NOPASSWD: {' '.join(SHELL)}"
 
 
-def script(function: str, *arguments: object) -> bytes:
-    """A call of a function in user.sh. Cut short, it lacks its closing brace and does nothing."""
-    call = shlex.join([function, *map(str, arguments)])
-    return os.fsencode(f"{_FUNCTIONS}\n{{ {call}; }} </dev/null\n")
+def script(*calls: Sequence[object]) -> bytes:
+    """Calls of functions in user.sh. Cut short, it lacks its closing brace and does nothing."""
+    chain = " && ".join(shlex.join(map(str, call)) for call in calls)
+    return os.fsencode(f"{_FUNCTIONS}\n{{ {chain}; }} </dev/null\n")
+
+
+def exports(environment: Mapping[str, str]) -> str:
+    """As one argument for such a function."""
+    return shlex.join(f"{name}={value}" for name, value in environment.items())
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +75,7 @@ class JobUser:
 
     async def call(self, function: str, *arguments: object, inside: Path = Path("/")) -> str:
         command, options = self.shell()
-        return await run(command, script(function, *arguments), cwd=inside, **options)
+        return await run(command, script((function, *arguments)), cwd=inside, **options)
 
 
 async def run(command: list[str], stdin_bytes: bytes | None = None, **options: Any) -> str:

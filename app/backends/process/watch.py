@@ -23,7 +23,7 @@ class Watch:
         self._wake.set()
 
     async def run(self) -> None:
-        seen: dict[str, tuple[Phase, bool]] = {}
+        seen: dict[str, tuple[Phase, int]] = {}
         thorough_at = 0.0
         while True:
             thorough = self._wake.is_set() or time.monotonic() > thorough_at
@@ -37,13 +37,12 @@ class Watch:
                 async with asyncio.timeout(_interval({phase for phase, _ in seen.values()})):
                     await self._wake.wait()
 
-    def _look(self, thorough: bool) -> dict[str, tuple[Phase, bool]]:
+    def _look(self, thorough: bool) -> dict[str, tuple[Phase, int]]:
         seen = {}
         for name, runner in self._runners.items():
             with contextlib.suppress(OSError):  # `instances` will meet it too, and report it
                 runner.refresh() if thorough else runner.read_files()
-            instance = runner.instance
-            seen[name] = instance.phase, instance.took_job
+            seen[name] = runner.phase, runner.transcript.progress.jobs
         return seen
 
 

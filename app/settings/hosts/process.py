@@ -1,13 +1,14 @@
 """A host whose runners are processes."""
 
-from pathlib import Path
-from typing import Literal
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from app.model.spec import Build
 from app.settings.fields import (
-    FilePath,
+    Choice,
+    HostPath,
     Live,
     RunnerPath,
     Size,
@@ -15,6 +16,13 @@ from app.settings.fields import (
     Words,
 )
 from app.settings.hosts.base import BaseHost
+
+
+def _inside_home(text: str) -> str:
+    path = PurePosixPath(text.removeprefix("~/"))
+    if path.is_absolute() or not path.parts or ".." in path.parts or text == "~":
+        raise ValueError(f'{text!r} is not a path inside the home folder, like ".rustup"')
+    return str(path)
 
 
 class ProcessHost(BaseHost):
@@ -26,14 +34,25 @@ class ProcessHost(BaseHost):
     """The user that jobs run as. A host that a pool uses needs this or `trust_jobs`."""
     trust_jobs: bool = False
     """Run jobs as the daemon's own user, who can read the App's key."""
-    runner_dirs: Words[FilePath] = ()
+    runner_dirs: Words[HostPath] = ()
     """Folders of hand-registered runners to adopt; paths or globs."""
+    home: Choice[Literal["repo", "fresh", "account"]] | None = None
+    """A job's HOME: kept per pool and private repo, new for each job, or the job user's own.
+    By default `repo`, and on macOS `account`, which has the keychain."""
+    home_links: Words[Annotated[str, AfterValidator(_inside_home)]] = ()
+    """Paths in the job user's own home that each job's home links to."""
+    cache_budget: Live[Size] = 50 * 10**9
+    """The most that all caches kept on this host may take together."""
     tool_cache_size: Live[Size] = 5 * 10**9
-    """The most that each private repo's tool cache keeps between jobs; 0 keeps none."""
+    """The most that a pool keeps of one private repo's tool caches; 0 keeps none."""
 
     @property
     def is_local(self) -> bool:
-        return True
+        return not self.ssh
+
+    @property
+    def address(self) -> object:
+        return type(self), self.ssh
 
     @property
     def build(self) -> Build:

@@ -1,0 +1,26 @@
+"""Mount points, from the kernel's table: a bind mount looks like any other folder to `stat`."""
+
+import os
+import re
+from pathlib import Path
+
+import psutil
+
+
+def mounts_under(folder: Path) -> list[Path]:
+    """Those at or below it. Raises if the table cannot be read."""
+    real = Path(os.path.realpath(folder.parent), folder.name)
+    return [mount for mount in map(Path, _mount_points(str(real))) if mount.is_relative_to(real)]
+
+
+def _mount_points(prefix: str) -> list[str]:
+    if psutil.LINUX:
+        lines = Path("/proc/self/mountinfo").read_bytes().split(b"\n")
+        points = [_unescaped(line.split(b" ")[4]) for line in lines if line]
+    else:
+        points = [each.mountpoint for each in psutil.disk_partitions(all=True)]
+    return [point for point in points if point.startswith(prefix)]
+
+
+def _unescaped(field: bytes) -> str:
+    return os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), field))

@@ -1,0 +1,118 @@
+"""Samples the processes that descend from listeners, whoever owns them."""
+
+import calendar
+import contextlib
+import os
+import re
+import subprocess
+import time
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import psutil
+
+_PAGE = os.sysconf("SC_PAGE_SIZE")
+_TICKS = os.sysconf("SC_CLK_TCK")
+_FORKED_WITHOUT_EXEC = 0x40
+
+
+class ProcessSample(NamedTuple):
+    pid: int
+    parent: int
+    name: str
+    started: float  # comparable only with other samples
+    own_cpu_s: float
+    children_cpu_s: float  # of the children that it has waited for, and theirs
+    private_bytes: int
+    shared_bytes: int = 0  # programs, libraries and other mappings
+    touched_bytes: int | None = None  # at most, if it is a fork that shares the rest of its pages
+
+
+class ProcessTrees:
+    """Reads a process that is in no tree only once, and keeps an orphan in the tree it was in."""
+
+    def __init__(self) -> None:
+        self._roots: Mapping[int, int | None] = {}
+        self._root_of: dict[int, int | None] = {}
+
+    def sample(self, roots: Mapping[int, int | None]) -> dict[int, list[ProcessSample]]:
+        """`roots` gives each listener's pid, and the mark that its descendants carry if any."""
+        known = self._root_of
+        if roots.keys() != self._roots.keys():
+            known = {pid: root for pid, root in known.items() if root in roots}
+        known |= {root: root for root in roots}
+        pids = psutil.pids() if roots else []
+        self._roots, self._root_of = roots, {pid: known.get(pid) for pid in pids}
+        found = _samples([pid for pid in pids if known.get(pid, pid)])
+        marked = {mark: root for root, mark in roots.items() if mark}
+        trees: dict[int, list[ProcessSample]] = {root: [] for root in roots}
+        for process in sorted(found, key=lambda each: each.started):
+            root = self._root_of[process.pid] or self._root_of.get(process.parent)
+            if not root and marked:
+                root = marked.get(_mark(process.pid))
+            if root:
+                self._root_of[process.pid] = root
+                trees[root].append(process)
+        return trees
+
+
+def parse_ps(listing: str) -> Iterator[ProcessSample]:
+    """macOS does not tell what a process's ended children used."""
+    for line in listing.splitlines():
+        pid, parent, cpu, kilobytes, *started, name = line.split(None, 9)
+        minutes, _, seconds = cpu.partition(":")
+        yield ProcessSample(
+            int(pid),
+            int(parent),
+            name.strip(),
+            started=calendar.timegm(time.strptime(" ".join(started))),
+            own_cpu_s=60 * int(minutes) + float(seconds),
+            children_cpu_s=0,
+            private_bytes=int(kilobytes) * 1024,
+        )
+
+
+def _samples(pids: list[int]) -> Iterator[ProcessSample]:
+    if psutil.LINUX:
+        for pid in pids:
+            with contextlib.suppress(OSError, ValueError, IndexError):  # it has ended
+                yield _from_proc(pid)
+    elif pids:  # unlike psutil, ps may look at other users' processes
+        columns = "pid=,ppid=,time=,rss=,lstart=,ucomm="
+        command = ["/bin/ps", "-o", columns, "-p", ",".join(map(str, pids))]
+        listing = subprocess.run(command, capture_output=True, env={"TZ": "UTC"}).stdout
+        with contextlib.suppress(ValueError):
+            yield from parse_ps(os.fsdecode(listing))
+
+
+def _from_proc(pid: int) -> ProcessSample:
+    """Not `smaps`, which only the owner may read, and which walks every page."""
+    head, _, rest = _read(f"/proc/{pid}/stat").rpartition(b") ")
+    stat = rest.split(None, 20)
+    _, resident, shared, _ = _read(f"/proc/{pid}/statm").split(None, 3)
+    return ProcessSample(
+        pid,
+        parent=int(stat[1]),
+        name=os.fsdecode(head.partition(b"(")[2]),
+        started=int(stat[19]),
+        own_cpu_s=(int(stat[11]) + int(stat[12])) / _TICKS,
+        children_cpu_s=(int(stat[13]) + int(stat[14])) / _TICKS,
+        private_bytes=(int(resident) - int(shared)) * _PAGE,
+        shared_bytes=int(shared) * _PAGE,
+        touched_bytes=int(stat[7]) * _PAGE if int(stat[6]) & _FORKED_WITHOUT_EXEC else None,
+    )
+
+
+def _mark(pid: int) -> int:
+    with contextlib.suppress(OSError):
+        if found := re.search(rb"Max file locks +(\d+)", _read(f"/proc/{pid}/limits")):
+            return int(found[1])
+    return 0
+
+
+def _read(path: str) -> bytes:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return os.read(descriptor, 4096)
+    finally:
+        os.close(descriptor)

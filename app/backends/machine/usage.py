@@ -1,0 +1,99 @@
+"""What a runner's job has used, from successive samples of its listener's tree. No I/O."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from app.backends.machine.trees import ProcessSample
+from app.model.instance import Activity
+
+WORKER = "Runner.Worker"
+
+
+class JobUsage:
+    """The CPU time of the listener and the worker themselves is left out; their memory is not."""
+
+    def __init__(self) -> None:
+        self.activity: Activity | None = None
+        self.worker: ProcessSample | None = None  # while the job lasts
+        self._latest_worker: ProcessSample | None = None
+        self._listener = 0
+        self._last: dict[int, ProcessSample] = {}
+
+    def update(self, listener: int, tree: Sequence[ProcessSample]) -> None:
+        now = {process.pid: process for process in tree}
+        if listener not in now:  # `finish` has the last word
+            self.worker = None
+            return
+        worker = next((p for p in tree if p.parent == listener and p.name == WORKER), None)
+        if worker and not (self._latest_worker and _is_same(worker, self._latest_worker)):
+            # What is older than the worker counts from now on.
+            self._last = {p.pid: p for p in tree if p.pid == listener or p.started < worker.started}
+            self._listener, self._latest_worker = listener, worker
+            self.activity = Activity(0, 0, 0)
+        elif not self.worker:
+            return
+        self._add(self._cpu_since_last(now, worker), memory_of(now))
+        self._last, self.worker = now, worker
+
+    def finish(self, total_cpu_s: float) -> None:
+        """A one-job runner has ended, having used that much with all that it waited for."""
+        if self._last:
+            attached = (p for p in self._last.values() if self._listener in self._lineage(p))
+            self._add(total_cpu_s - sum(map(_cpu, attached)), 0)
+            self._last, self.worker = {}, None
+
+    def killed_for_memory(self) -> None:
+        if self.activity:
+            self.activity = replace(self.activity, out_of_memory=True)
+
+    def _add(self, cpu_s: float, memory: int) -> None:
+        assert self.activity
+        self.activity = replace(
+            self.activity,
+            cpu_s=round((self.activity.cpu_s or 0) + max(0, cpu_s), 3),
+            memory_bytes=memory,
+            peak_memory_bytes=max(self.activity.peak_memory_bytes or 0, memory),
+        )
+
+    def _cpu_since_last(
+        self, now: Mapping[int, ProcessSample], worker: ProcessSample | None
+    ) -> float:
+        alive = {pid for pid, p in self._last.items() if pid in now and _is_same(p, now[pid])}
+        runners = (self._listener, worker and worker.pid)
+
+        def counted(process: ProcessSample) -> float:
+            return process.children_cpu_s if process.pid in runners else _cpu(process)
+
+        gained = sum(map(counted, now.values())) - sum(counted(self._last[pid]) for pid in alive)
+        # The time of one that has ended shows again in the ancestor that waited for it.
+        ended = (process for pid, process in self._last.items() if pid not in alive)
+        repeated = sum(_cpu(p) for p in ended if alive.intersection(self._lineage(p)))
+        reaped = sum(now[pid].children_cpu_s - self._last[pid].children_cpu_s for pid in alive)
+        return gained - min(repeated, reaped)
+
+    def _lineage(self, process: ProcessSample) -> Iterator[int]:
+        pid = process.pid
+        for _ in self._last:  # bounded, in case a reused pid makes a circle
+            if pid not in self._last:
+                return
+            yield pid
+            pid = self._last[pid].parent
+
+
+def memory_of(tree: Mapping[int, ProcessSample]) -> int:
+    """Shared mappings count once, and a fork counts only for what it has beyond its parent."""
+    private = 0
+    for process in tree.values():
+        size = process.private_bytes
+        if process.touched_bytes is not None and (parent := tree.get(process.parent)):
+            size = min(size, max(process.touched_bytes, size - parent.private_bytes))
+        private += size
+    return private + max(process.shared_bytes for process in tree.values())
+
+
+def _cpu(process: ProcessSample) -> float:
+    return process.own_cpu_s + process.children_cpu_s
+
+
+def _is_same(one: ProcessSample, other: ProcessSample) -> bool:
+    return (one.pid, one.started) == (other.pid, other.started)

@@ -1,0 +1,63 @@
+"""What a runner leaves to tell of its job and its end. A job may have written any of it."""
+
+import asyncio
+import contextlib
+import errno
+import os
+import signal
+import time
+
+from app.backends.machine import memory
+from app.backends.machine.meter import free_disk
+from app.backends.machine.processes import is_of_an_earlier_boot
+from app.backends.output import DIAG_BYTES, DIAG_FILES, Progress, diagnostics, refusal
+from app.backends.process.layout import REFUSAL
+from app.backends.process.record import LaunchRecord
+from app.backends.process.transcript import Transcript
+from app.backends.process.user import JobUser
+from app.model.instance import Ending
+from app.scaler.hosts.backend import BackendError
+
+FULL_DISK = 10**6  # bytes free
+DIAG_TIMEOUT = 10
+
+
+def recorded_refusal(record: LaunchRecord, progress: Progress) -> str | None:
+    """Why the guard ended the latest job, if it did."""
+    flags = os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW
+    with (
+        contextlib.suppress(OSError),
+        os.fdopen(os.open(record.slot / REFUSAL, flags), "rb") as file,
+    ):
+        written = time.strftime("%F %T", time.gmtime(os.fstat(file.fileno()).st_mtime))
+        if written >= progress.job_began:
+            return refusal((file.read(4096) or b"").decode(errors="replace"))
+    return None
+
+
+def ending_of(
+    record: LaunchRecord, exit_code: int | None, transcript: Transcript, oom_kills: int | None
+) -> Ending | None:
+    """`oom_kills` is the machine's count from just before the end, if that was only now."""
+    if exit_code == 0:
+        return None
+    if exit_code is None and record.started and is_of_an_earlier_boot(record.started):
+        return Ending.REBOOT
+    if os.strerror(errno.ENOSPC) in f"{transcript.crash} {transcript.tail}":
+        return Ending.DISK_FULL
+    if oom_kills is None:
+        return None
+    if exit_code in (None, 128 + signal.SIGKILL) and memory.oom_kills() > oom_kills:
+        return Ending.OUT_OF_MEMORY
+    free = free_disk(record.slot)
+    return Ending.DISK_FULL if free is not None and free < FULL_DISK else None
+
+
+async def read_diagnostics(record: LaunchRecord) -> str:
+    """As the job user, so that a link could reveal nothing that the job cannot read itself."""
+    call = JobUser(record.uid).call("diagnostics", record.folder, DIAG_FILES // 2, DIAG_BYTES)
+    try:
+        fields = (await asyncio.wait_for(call, DIAG_TIMEOUT)).split("\0")
+    except (BackendError, OSError, TimeoutError) as error:
+        return f"_diag cannot be read: {error or 'it timed out'}"
+    return diagnostics(dict(zip(fields[::2], fields[1::2], strict=False)))

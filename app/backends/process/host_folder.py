@@ -1,0 +1,142 @@
+"""One host's part of a `root`: hands out folders for runners, takes them back, and tidies up."""
+
+import asyncio
+import itertools
+import os
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import cast
+
+from app.backends.base import BackendContext
+from app.backends.eviction import disk_shortfall
+from app.backends.machine import runner_processes
+from app.backends.machine.meter import free_disk
+from app.backends.process.caches import CacheStore
+from app.backends.process.copies import Copies, CopySpec
+from app.backends.process.environment import home_mode
+from app.backends.process.layout import Layout, real
+from app.backends.process.packages import Package, PackageCache
+from app.backends.process.record import LaunchRecord
+from app.backends.process.scratch import Leftovers, Scratch
+from app.backends.process.trial import ListenerTrial
+from app.backends.process.user import JobUser
+from app.model.instance import LaunchSpec
+from app.model.spec import digest
+from app.scaler.hosts.backend import BackendError
+from app.settings import ProcessHost
+
+BURST = 10  # runners that can start at once with no copying
+QUICK_COPY = 50 * 10**6  # bytes
+
+
+class HostFolder:
+    def __init__(
+        self,
+        layout: Layout,
+        records: Callable[[], Collection[LaunchRecord]],
+        leftovers: Leftovers,
+        context: BackendContext,
+    ) -> None:
+        self.layout = layout
+        self._records = records
+        self._leftovers = leftovers
+        self._context = context
+        self._scratch = Scratch(layout.scratch, leftovers)
+        self.packages = PackageCache(layout.packages, self._scratch, context.changed)
+        self.copies = Copies(self._scratch, self.packages, context)
+        self.caches = CacheStore(layout.caches, self._scratch, self._in_use)
+        self.trial = ListenerTrial(layout.trial, self._scratch)
+
+    def load(self) -> None:
+        """Blocks."""
+        self.packages.load()
+        self.caches.load()
+
+    def plan(self, spec: LaunchSpec, user: JobUser) -> LaunchRecord:
+        """Where a new runner goes. These places are its own once `records` lists the result."""
+        host, key = self._host, spec.cache_key
+        slot = self.layout.persistent / spec.name if spec.registration else self._free_slot(spec)
+        record = LaunchRecord(slot=slot, uid=user.uid, cache_key=key)
+        if key and host.cache_budget and not spec.registration:
+            if host.tool_cache_size:
+                record.tools = self.caches.choose("tools", key, user.uid)
+            if home_mode(host) == "repo" and "HOME" not in spec.env:
+                record.home = self.caches.choose("home", key, user.uid, sorted(host.home_links))
+        return record
+
+    async def set_up(self, record: LaunchRecord) -> None:
+        user, package = JobUser(record.uid), self._package
+        # An update rewrites `externals`, and so can any job that runs as the package's owner.
+        whole = record.persistent or user.is_daemon
+        record.package = package.folder
+        for cache in record.caches:
+            await self.caches.lend(cache, user)
+        await self.copies.put(CopySpec(package, user, whole), record.slot)
+        if whole:
+            record.package = None
+
+    async def tear_down(self, record: LaunchRecord) -> None:
+        await self._scratch.discard(slot := real(record.slot))
+        if os.path.lexists(slot) and (error := self._leftovers.errors().get(slot)):
+            raise BackendError(error)
+        for cache in record.caches:
+            if record.cache_key:
+                await self.caches.take_back(cache, record.cache_key, JobUser(record.uid))
+            else:
+                await self._scratch.discard(cache)
+        if record.tools:
+            await self.caches.cap(real(record.tools), self._host.tool_cache_size)
+
+    def restock(self) -> None:
+        """Spare copies are the last thing to give way to the disk floor."""
+        package, user = self.packages.current, JobUser.of(self._host)
+        if not package:
+            return self.copies.keep([])
+        count = 1
+        if user.is_daemon and package.size > QUICK_COPY:
+            most = min(BURST, self._host.max_runners, self._host.ceiling or BURST)
+            running = sum(not record.persistent for record in self._records())
+            count = max(1, min(most - running, self._host.cache_budget // 4 // package.size))
+        while count and self._shortfall(extra=count * package.size - self.copies.size):
+            count -= 1
+        return self.copies.keep([CopySpec(package, user, whole=user.is_daemon)] * count)
+
+    async def evict(self) -> None:
+        budget = max(0, self._host.cache_budget - self.copies.size)
+        await self.caches.evict(budget, self._shortfall)
+
+    async def prune(self) -> None:
+        await self.packages.prune(self._in_use)
+
+    async def sweep(self) -> None:
+        """Remove what a killed daemon left half-made, and what nothing needs any more."""
+        await self._scratch.sweep()
+        await self.prune()
+        live = {process.folder.parent for process in await asyncio.to_thread(runner_processes)}
+        for folder in [*self.layout.slots.glob("*"), *self.layout.unkeyed_caches.glob("*")]:
+            if folder not in live and folder not in self._in_use():
+                await self._scratch.discard(folder)
+
+    def _shortfall(self, extra: int = 0) -> int:
+        package = self.packages.current
+        needed = extra + (package.size if package else 0)
+        return disk_shortfall(free_disk(self.layout.home), self._host.min_free_disk, needed)
+
+    def _free_slot(self, spec: LaunchSpec) -> Path:
+        """Compilers key their caches by path, so a repo has slots of its own."""
+        stem, taken = f"{digest(spec.workspace_key)}-" if spec.workspace_key else "", self._in_use()
+        slots = (self.layout.slots / f"{stem}{number}" for number in itertools.count(1))
+        return next(slot for slot in slots if slot not in taken and not os.path.lexists(slot))
+
+    def _in_use(self) -> set[Path]:
+        return {path for record in self._records() for path in record.paths}
+
+    @property
+    def _package(self) -> Package:
+        if not (package := self.packages.current):
+            raise BackendError(self.packages.status)
+        return package
+
+    @property
+    def _host(self) -> ProcessHost:
+        return cast("ProcessHost", self._context.config.host)

@@ -1,0 +1,103 @@
+"""Keeps a host's folders in order in the background, since removing a cache can take minutes."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Callable, Collection
+from pathlib import Path
+
+from app.backends.base import BackendContext, contained
+from app.backends.process.host_folder import HostFolder
+from app.backends.process.layout import Layout, real
+from app.backends.process.record import LaunchRecord
+from app.backends.process.runner import ManagedRunner
+from app.backends.process.scratch import Leftovers
+from app.backends.process.temporary import TemporaryFolders
+from app.backends.process.user import JobUser
+from app.scaler.hosts.backend import BackendError
+
+log = logging.getLogger(__name__)
+
+SWEEP_INTERVAL = 3600
+RETRY_INTERVAL = 60  # after a failure that may pass
+
+
+class Housekeeping:
+    def __init__(
+        self, context: BackendContext, runners: Callable[[], Collection[ManagedRunner]]
+    ) -> None:
+        self.leftovers = Leftovers()
+        config = context.config
+        self.temporary = TemporaryFolders(
+            (config.state_dir, config.name, config.install_id), self.leftovers
+        )
+        self._context = context
+        self._runners = runners
+        self._folders: dict[Layout, HostFolder] = {}  # several, if `root` changes
+        self._opening = asyncio.Lock()
+        self._current: tuple[HostFolder, JobUser] | None = None
+        self._wake = asyncio.Event()
+        self._sweep_at = 0.0
+        self._jobs_seen: dict[str, int] = {}
+
+    async def folder(self, layout: Layout) -> HostFolder:
+        async with self._opening:
+            for moved in [each for each in self._folders if real(each.home) != each.home]:
+                await self._folders.pop(moved).copies.clear()
+            if layout not in self._folders:
+                folder = HostFolder(layout, self._records, self.leftovers, self._context)
+                await asyncio.to_thread(folder.load)
+                self._folders[layout] = folder
+            return self._folders[layout]
+
+    def look_after(self, folder: HostFolder, user: JobUser) -> None:
+        """Do whatever has become due."""
+        if self._current != (folder, user):
+            self._current, self._sweep_at = (folder, user), 0
+        self._wake.set()
+
+    async def run(self) -> None:
+        while await self._wake.wait():
+            self._wake.clear()
+            try:
+                with contained("cannot tidy up"):
+                    if self._current:
+                        await self._tidy(*self._current)
+            except BackendError as error:
+                log.debug("Host %s: %s", self._context.host, error)
+                self._sweep_at = min(self._sweep_at, time.monotonic() + RETRY_INTERVAL)
+
+    async def aclose(self) -> None:
+        self._current = None
+        for folder in self._folders.values():
+            with contextlib.suppress(OSError):
+                await folder.copies.clear()
+
+    async def _tidy(self, folder: HostFolder, user: JobUser) -> None:
+        if time.monotonic() >= self._sweep_at:
+            self._sweep_at = time.monotonic() + SWEEP_INTERVAL
+            for each in list(self._folders.values()):
+                await each.sweep()
+            await self.temporary.sweep(user, self._temporary_in_use)
+        for path in self.leftovers.unmounted():
+            await self.leftovers.remove(path)
+        await folder.evict()
+        for other in self._folders.values():
+            other.restock() if other is folder and self._current else other.copies.keep([])
+        await self._remove_former_tmpdirs()
+
+    async def _remove_former_tmpdirs(self) -> None:
+        runners = [each for each in self._runners() if each.record.persistent]
+        before, self._jobs_seen = self._jobs_seen, {}
+        for runner in runners:
+            progress = runner.transcript.progress
+            done = self._jobs_seen[runner.name] = progress.jobs - progress.in_job
+            if runner.record.temporary and done > before.get(runner.name, 0):
+                await self.temporary.remove_former(runner.record.temporary, runner.user)
+
+    def _records(self) -> list[LaunchRecord]:
+        return [runner.record for runner in self._runners()]
+
+    def _temporary_in_use(self) -> set[Path]:
+        return {record.temporary for record in self._records() if record.temporary}

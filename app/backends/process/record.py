@@ -1,0 +1,42 @@
+"""What is written down about a runner before anything is made for it."""
+
+from pathlib import Path
+
+from pydantic import AliasChoices, BaseModel, Field
+
+from app.backends.output import Progress
+from app.backends.process.layout import RUNNER, Layout, real
+
+
+class LaunchRecord(BaseModel):
+    slot: Path = Field(validation_alias=AliasChoices("slot", "box"))
+    uid: int
+    package: Path | None = None  # if its copy shares files with one
+    cache_key: str | None = None
+    tools: Path | None = None  # a kept cache that is lent to it
+    home: Path | None = None  # likewise
+    temporary: Path | None = None  # holds its TMPDIR
+    pid: int | None = None
+    started: str | None = None
+    progress: Progress = Progress()  # as of the last truncation of its output
+
+    @property
+    def folder(self) -> Path:
+        return real(self.slot) / RUNNER
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(real(self.slot.parent.parent))
+
+    @property
+    def persistent(self) -> bool:
+        return self.slot.parent.name == Layout(Path()).persistent.name
+
+    @property
+    def caches(self) -> list[Path]:
+        return [real(cache) for cache in (self.tools, self.home) if cache]
+
+    @property
+    def paths(self) -> list[Path]:
+        """All that must stay for as long as the runner does."""
+        return [*self.caches, *map(real, filter(None, (self.slot, self.package, self.temporary)))]
