@@ -84,10 +84,6 @@ class BaseHost(Section):
         return None
 
     @property
-    def runner_limit(self) -> int:
-        return self.max_runners
-
-    @property
     def address(self) -> object:
         """Where it is. A host at another address has none of this one's runners."""
         return type(self)
