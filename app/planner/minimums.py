@@ -39,18 +39,20 @@ def minimums_of(snapshot: Snapshot, settings: Settings, router: Router, timers: 
 
 
 def _kept_targets(candidate: PoolCandidate, snapshot: Snapshot, router: Router) -> Iterator[Target]:
-    pool = candidate.pool
-    for repo in snapshot.directory.repos.values():
-        wanted = (
-            pool.serves(repo.name) if pool.scope == "org" else repo.name.lower() in pool.named_repos
-        )
-        if wanted and not repo.archived and not router.repo_blocker(candidate, repo):
-            yield repo.target(pool.scope)
+    pool, directory = candidate.pool, snapshot.directory
+    if pool.scope == "repo":
+        named = (directory.by_name.get(name) for name in pool.named_repos)
+        targets = [repo.target("repo") for repo in named if repo]
+    else:
+        targets = [Target("org", id) for id in directory.installations]
+    return (target for target in targets if may_serve(candidate.name, target, snapshot, router))
 
 
 def may_serve(pool: str, target: Target, snapshot: Snapshot, router: Router) -> bool:
     candidate = router.catalog.candidates[pool]
     return target.scope == candidate.pool.scope and any(
-        candidate.pool.serves(repo.name) and not router.repo_blocker(candidate, repo)
+        candidate.pool.serves(repo.name)
+        and not repo.archived
+        and not router.repo_blocker(candidate, repo)
         for repo in snapshot.directory.repos_of(target)
     )

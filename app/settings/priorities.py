@@ -47,9 +47,6 @@ class PriorityRule(Section):
         return self
 
 
-Priority = PriorityRule
-
-
 def priority_of(rules: Iterable[PriorityRule], job: Job, repo_name: str, run: Run | None) -> int:
     """By the first rule that matches."""
     for rule in rules:

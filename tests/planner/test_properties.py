@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 from app.model.job import Status
 from app.model.labels import fits
 from app.model.runner import State, Wanted
+from app.model.size import kind_of
 from app.model.spec import Kind
 from app.status.wording import describe, next_step
-from tests.planner.world import World
+from tests.planner.world import GB, MONDAY, World
 
 LABELS = st.lists(st.sampled_from("abc"), unique=True, max_size=3)
 REPOS = st.sampled_from(["web", "api", "docs"])
@@ -164,3 +165,65 @@ def test_no_target_starves_beside_one_that_never_lets_up(world):
     }
     world.run(600, step=5, each=lambda: world.queue(1, "greedy", ["self-hosted"], lasts=5))
     assert servable <= {job.id for job in world.finished}
+
+
+KINDS = st.tuples(
+    st.sampled_from([0.1, 1, 3, 12]),  # CPUs
+    st.sampled_from([1, 2, 5, 9, 15]),  # GB
+    st.sampled_from([10, 40]),  # seconds
+    st.sampled_from([("a",), ("b",), ("a", "b"), ("self-hosted",)]),
+)
+
+
+@st.composite
+def sized_worlds(draw):
+    """Two hosts on a machine of 16GB. The kinds of job come with it, as arguments of `queue`."""
+    machine = {"total_cpus": 8, "total_memory": "16GB", "overtake_limit": "30s"}
+    hosts = {
+        "local": machine | {"ceiling": draw(st.none() | st.integers(1, 6))},
+        "engine": machine | {"backend": "docker", "max_runners": 3},
+    }
+    pool = {"labels": ["a", "b"], "scope": draw(st.sampled_from(["repo", "org"]))}
+    pool["placement"] = draw(st.sampled_from(["fill", "spread"]))
+    priorities = [{"priority": 1, "repos": "acme/api"}] if draw(RARELY) else []
+    world, kinds = World(hosts=hosts, pools={"build": pool}, priorities=priorities), []
+    for number, (cpus, memory, lasts, labels) in enumerate(
+        draw(st.lists(KINDS, min_size=2, max_size=5))
+    ):
+        repo, name = draw(REPOS), f"kind {number}"
+        world.learn(name, cpus, memory, lasts if draw(st.booleans()) else None, repo)
+        kinds.append({"repo": repo, "labels": labels, "name": name, "lasts": lasts})
+    return world, kinds
+
+
+@settings(max_examples=40)
+@given(sized_worlds(), st.randoms(use_true_random=True))
+def test_memory_is_never_overcommitted_whichever_job_github_hands_out(sized, chance):
+    world, kinds = sized
+    world.offered = lambda jobs: chance.sample(jobs, len(jobs))
+    for _ in range(12):
+        world.queue(**chance.choice(kinds))
+
+    def within_the_machine():
+        assert sum(world.profiles[kind_of(j)].memory_bytes for j in world.running()) <= 16 * GB
+
+    while world.jobs and world.now < MONDAY + 2000:
+        world.run(5, step=5, each=within_the_machine)
+    assert not world.jobs
+
+
+@settings(max_examples=30)
+@given(sized_worlds())
+def test_no_job_starves_in_an_endless_stream_of_others(sized):
+    world, kinds = sized
+    for kind in kinds:
+        world.queue(2, **kind)
+    world.run(20, step=5)
+    owed = {world.queue(**kind).id for kind in kinds}
+    while owed & world.jobs.keys():
+        assert world.now < MONDAY + 1500
+        queued = Counter(job.name for job in world.jobs.values() if job.status is Status.QUEUED)
+        for kind in kinds[1:]:
+            if queued[kind["name"]] < 3:
+                world.queue(**kind)
+        world.run(5, step=5)

@@ -154,3 +154,16 @@ def test_a_forecast_raises_min_with_its_own_reason():
     assert [describe(launch.reason) for launch in world.plan().launches] == [
         "A burst is due at 02:00."
     ]
+
+
+def test_min_looks_only_at_the_repos_that_it_names():
+    class Unwalkable(dict):
+        def values(self):
+            raise AssertionError("the plan walked every repo")
+
+    world = World(pools={"build": {"repos": ["acme/web", "acme/*"], "min": 1}})
+    world.repo("web"), world.repo("api")
+    directory = world.extra["directory"] = world.snapshot().directory
+    world.plan()
+    object.__setattr__(directory, "repos", Unwalkable(directory.repos))
+    assert [launch.target for launch in world.plan().launches] == [world.target("web")]

@@ -50,6 +50,7 @@ class World:
         self.extra = {}  # any other field of the snapshot
         self.state = PlannerState()
         self.max_parallel = None
+        self.offered = lambda jobs: jobs  # the order in which GitHub hands jobs out
         self.launched, self.retired, self.finished = [], [], []
         self._durations, self._ids = {}, itertools.count(1)
 
@@ -171,7 +172,7 @@ class World:
     def _take_a_job(self, runner):
         if self.max_parallel is not None and len(self.running()) >= self.max_parallel:
             return runner
-        for job in self.jobs.values():
+        for job in self.offered(list(self.jobs.values())):
             near = runner.target in (ORG, Target("repo", job.repo_id))
             if job.status is Status.QUEUED and near and fits(job.labels, runner.labels):
                 self.jobs[job.id] = replace(job, status=Status.IN_PROGRESS, started_at=self.now)
