@@ -11,6 +11,7 @@ from typing import Any, Protocol
 from app import statedir
 from app.backends.registry import open_backend
 from app.capacity.advisor import Advisor
+from app.capacity.estimator import keep_estimating
 from app.capacity.sampler import keep_sampling
 from app.clock import Clock
 from app.demand import Demand
@@ -136,6 +137,7 @@ async def _start(
     for name, loop in loops.items():
         tasks.create_task(loop.run(), name=name)
     tasks.create_task(keep_sampling(scaler, supply, clock), name="sampler")
+    tasks.create_task(keep_estimating(scaler, settings, clock), name="estimator")
     tasks.create_task(settings.watch(clock), name="config file")
     tasks.create_task(_warm_up(clock), name="templates")
     cutoff = partial(_retention_cutoff, settings, clock, github)

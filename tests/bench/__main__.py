@@ -14,6 +14,7 @@ BENCHMARKS = {
     "webhooks": webhooks.throughput,
     "polling": polling.without_webhooks,
     "plan": planning.one_plan,
+    "eta": planning.start_times,
     "idle": scale.idle,
     "scale": scale.large_history,
     "whatif": whatif.replays,

@@ -4,6 +4,7 @@ import asyncio
 
 from app.simulator import JobSpec
 from tests.support.stable import free_port
+from tests.support.waiting import eventually
 
 SLOW_POLL = {"interval": "15s", "idle_interval": "15s"}
 
@@ -28,7 +29,9 @@ async def test_strangers_see_only_public_repos_jobs_in_general_words(hurried):
         for job in (secret, *fork.jobs, push):
             await hurried.until_cause(job, "host-limit")
 
+        await eventually(lambda: push.id in hurried.services.scaler.estimates)
         page = await visit()
+        assert 'data-label="Position">3<' in page
         assert "&lt;b&gt;theirs" in page and "ours" in page and "other jobs to finish" in page
         for hidden in ("payroll", "acme/web", "local", "build", "disk", str(hurried.folder)):
             assert hidden not in page
