@@ -11,7 +11,6 @@ from app.clock import Clock, Signal
 from app.demand import Demand
 from app.github.client import GitHub
 from app.model.hold import Hold
-from app.planner.limits.gate import headroom
 from app.scaler.scaler import Scaler
 from app.settings.live import LiveSettings
 from app.status.alerts.alerter import Alerter
@@ -134,7 +133,7 @@ class Monitor:
             replace(planned, now=now, directory=repos.directory, coverage=repos.coverage),
             queue=self.job_states().tally(demand.work.jobs.values()),
             complete=repos.complete,
-            loads=headroom(planned, settings),
+            loads={n: load for n, load in self._scaler.plan.hosts.items() if n in settings.hosts},
             deaths=self._deaths.in_a_row,
             supply_problems=self._scaler.problems,
             hooks_problem=self._hooks.problem,

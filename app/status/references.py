@@ -17,9 +17,6 @@ class PastedIds(NamedTuple):
     repo: str | None = None
 
 
-Reference = PastedIds
-
-
 def reference_in(text: str) -> PastedIds | None:
     if bare := re.fullmatch(rf"#?({ID})", text.strip()):
         return PastedIds(job_id=int(bare[1]), run_id=int(bare[1]))

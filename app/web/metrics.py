@@ -146,7 +146,7 @@ def _hosts(services: Services) -> Iterator[Metric]:
         "up": ("1 if the host answers.", lambda h: h.state != "down"),
         "drained": ("1 if the host is drained.", lambda h: h.drained),
         "has_room": ("1 if one more runner would be admitted.", lambda h: h.state == "ready"),
-        "jobs": ("Jobs running on its machine.", lambda h: h.jobs),
+        "jobs": ("Jobs that count against its ceiling.", lambda h: h.jobs),
         "ceiling": ("Jobs allowed at once.", lambda h: h.ceiling),
         "charged_cpus": ("CPUs that its jobs and runners are charged.", lambda h: h.cpus),
         "total_cpus": ("CPUs that charges may add up to.", lambda h: h.total_cpus),

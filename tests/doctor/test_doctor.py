@@ -130,6 +130,12 @@ async def test_pools_that_overlap_are_reported_once(sim, doctor, other, level, w
     assert words in said(findings, level, "overlap")
 
 
+async def test_tools_on_a_path_under_the_accounts_home_are_pointed_out(sim, doctor):
+    sim.install("acme")
+    host = f'{HOST}home = "repo"\nenv = {{ PATH = "{Path.home()}/.cargo/bin:/usr/bin" }}\n'
+    assert 'home_links = [".cargo", ".rustup"]' in said(await doctor(host + POOL), "note", "host")
+
+
 async def test_forks_need_a_job_user_of_their_own(sim, doctor):
     sim.install("acme")
     config = (
@@ -137,9 +143,9 @@ async def test_forks_need_a_job_user_of_their_own(sim, doctor):
         '[hosts.apart]\nroot = "others"\nrun_as = "%s"\n'
         f'{POOL}hosts = ["local"]\n[pools.forks]\nallow_forks = true\nhosts = ["apart"]\n'
     )
-    found = said(await doctor(config % "nobody"), "problem", "pool forks")
-    assert "as nobody, so it can read and change the jobs of pool build" in found
-    assert not said(await doctor(config % "daemon"), "problem", "pool forks")
+    found = said(await doctor(config % "nobody"), "problem", "forks")
+    assert "as nobody, who also runs the jobs of pool build" in found
+    assert not said(await doctor(config % "daemon"), "problem", "forks")
 
 
 @pytest.mark.parametrize(("allowed", "level"), [("true", "note"), ('"approved"', "warning")])
@@ -210,6 +216,6 @@ async def test_engines_that_do_not_answer_are_found(sim, doctor, tmp_path):
 
 async def test_a_job_user_in_a_group_as_strong_as_root_is_found(sim, doctor, monkeypatch):
     sim.install("acme")
-    monkeypatch.setattr("app.status.doctor.hosts._ROOT_GROUPS", {"nogroup", "nobody"})
+    monkeypatch.setattr("app.status.doctor.machine._ROOT_GROUPS", {"nogroup", "nobody"})
     findings = await doctor(f'[hosts.local]\nroot = "runners"\nrun_as = "nobody"\n{POOL}')
     assert "gpasswd -d nobody" in said(findings, "problem", "host local")

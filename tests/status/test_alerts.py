@@ -2,8 +2,10 @@
 
 import asyncio
 import email.policy
+import sys
 from contextlib import asynccontextmanager
 from email import message_from_bytes
+from functools import partial
 
 import pytest
 from aiohttp import web
@@ -64,14 +66,20 @@ class Mailbox(list):
         return "250 OK"
 
 
+@asynccontextmanager
+async def mail_server(tls=None):
+    mailbox, loop = Mailbox(), asyncio.get_running_loop()
+    session = partial(SMTP, mailbox, hostname="test", tls_context=tls, require_starttls=bool(tls))
+    async with await loop.create_server(session, "127.0.0.1") as server:
+        address = f"127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        scheme = "mailtos" if tls else "mailto"
+        mailbox.url = f"{scheme}://{address}?from=ci@example.com&to=ops@example.com"
+        yield mailbox
+
+
 @pytest.fixture
 async def mailbox():
-    mailbox, loop = Mailbox(), asyncio.get_running_loop()
-    async with await loop.create_server(
-        lambda: SMTP(mailbox, hostname="test"), "127.0.0.1"
-    ) as smtp:
-        port = smtp.sockets[0].getsockname()[1]
-        mailbox.url = f"mailto://127.0.0.1:{port}?from=ci@example.com&to=ops@example.com"
+    async with mail_server() as mailbox:
         yield mailbox
 
 
@@ -91,6 +99,7 @@ async def test_a_long_wait_reaches_a_hook_ntfy_and_mail_as_text(hurried, hook, m
         await hurried.until_cause(job, "pool-limit")
         await hurried.clock.until(lambda: keys(hurried), 30)
         await eventually(lambda: len(hook.bodies) == 2 and mailbox)
+    assert "apprise" not in sys.modules
     [mail] = mailbox
     title = "Stablehand: 1 job is waiting for room in a pool"
     assert [*hook.titles(), mail["Subject"]] == [title] * 3
@@ -177,3 +186,11 @@ async def test_it_goes_through_the_proxy_trusts_the_ca_and_reads_no_netrc(tmp_pa
         await send(url, HELLO, Network(proxy.url, (), ca_file.read_text()))
         assert hook.titles() == ["Title"] and "Authorization" not in hook.requests[0].headers
         assert [line.split()[:2] for line in proxy.requests] == [["CONNECT", hook.address]] * 2
+
+
+async def test_mail_trusts_the_ca(tmp_path):
+    async with mail_server(private_ca(ca_file := tmp_path / "ca.pem")) as mailbox:
+        with pytest.raises(NotDelivered):
+            await send(mailbox.url, HELLO, Network())
+        await send(mailbox.url, HELLO, Network(ca=ca_file.read_text()))
+    assert [mail["Subject"] for mail in mailbox] == ["Title"]

@@ -2,7 +2,18 @@
 from playwright.async_api import expect
 
 from tests.support.browser import browser, page  # noqa: F401
+from tests.support.web import PAGES
 
+STICKING_OUT = """scale => {
+    const all = [...document.querySelectorAll("body *")];
+    const sizes = all.map(each => parseFloat(getComputedStyle(each).fontSize));
+    all.forEach((each, index) => each.style.fontSize = `${sizes[index] * scale}px`);
+    const screen = document.documentElement.clientWidth;
+    if (document.documentElement.scrollWidth <= screen) return null;
+    return [...document.querySelectorAll("body *:not(.scroll *)")]
+        .filter(each => each.getBoundingClientRect().right > screen)
+        .map(each => each.outerHTML.slice(0, 80)).slice(0, 5);
+}"""
 HIDE = """hidden => {
     Object.defineProperty(document, "hidden", {value: hidden, configurable: true});
     document.dispatchEvent(new Event("visibilitychange"));
@@ -22,6 +33,34 @@ async def test_a_day_at_the_page(stable, page):
     await expect(page.get_by_role("alert")).to_contain_text("This page is out of date")
     await stable.start(listen=stable.url.removeprefix("http://"))
     await expect(page.get_by_role("alert")).to_be_hidden()
+
+
+async def test_with_large_text_on_a_phone_no_page_is_wider_than_the_screen(hurried, page):
+    repo = hurried.sim.add_repo(f"acme/{'long-name' * 8}")
+    async with hurried.running(autoscale="dry-run") as sim:
+        jobs = [sim.queue(repo, [label], name="x" * 90) for label in ("build", "y" * 60)]
+        await hurried.until_cause(jobs[0], "not-live")
+        await hurried.clock.skip(70, step=10)
+        link = await hurried.call("POST", "/api/v1/sign-in-links")
+        await page.goto(hurried.url + link["path"])
+        too_wide = {}
+        for path in [
+            *PAGES,
+            "/doctor",
+            "/capacity",
+            "/history",
+            "/usage",
+            f"/jobs/{jobs[1].id}",
+            "/no-such-page",
+        ]:
+            assert (await page.goto(hurried.url + path)).status in (200, 404)
+            # A phone either zooms the page, or enlarges its text alone.
+            for width, text_scale in ((195, 1), (320, 2)):
+                await page.set_viewport_size({"width": width, "height": 800})
+                if (sticking_out := await page.evaluate(STICKING_OUT, text_scale)) is not None:
+                    too_wide[path, width] = sticking_out
+        await page.goto("about:blank")
+    assert not too_wide
 
 
 async def sees_the_queue_change_without_losing_what_is_typed(stable, page):

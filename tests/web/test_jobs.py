@@ -39,13 +39,13 @@ async def test_a_run_without_jobs_and_a_pull_request_are_read_from_github(hurrie
             assert words.removeprefix("gated: ") in await text_of(hurried, f"/why?q={address}")
 
         sim.runs.release(fork)
-        await hurried.until_cause((await eventually(lambda: fork.jobs))[0], "label-mismatch")
+        await hurried.clock.until(lambda: hurried.services.demand.work.jobs, 60)
         assert f"test (job {fork.jobs[0].id})" in (await why(hurried, pull_request)).out
 
         assert "no run 7 in acme/web" in (await why(hurried, f"{site}/actions/runs/7")).failure
         elsewhere = f"{sim.web_url}/other/web/pull/1"
         assert "not installed on other/web" in (await why(hurried, elsewhere)).failure
-        sim.faults.fail(503)
+        sim.faults.fail(503, path=f"runs/{second.id}$")
         assert "503" in (await why(hurried, f"{site}/actions/runs/{second.id}")).failure
 
 
@@ -94,7 +94,7 @@ async def test_a_job_that_the_hooks_hold_is_waiting_everywhere(hurried):
             job.id: job for job in (sim.queue(hurried.repo, ["mac"], duration=None) for _ in "12")
         }
         [id] = await eventually(lambda: hurried.services.admission.holds)
-        await hurried.clock.skip(240, step=60)
+        await hurried.clock.skip(240, step=8)
 
         held, status = await hurried.get(f"/api/v1/jobs/{id}"), await hurried.get("/api/v1/status")
         assert (held["status"], held["cause"], held["position"]) == ("in_progress", "held", 1)

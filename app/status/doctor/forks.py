@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 
+from app.backends.process import fork_notices
 from app.model.directory import ForkPolicy, Repo, RepoDirectory
 from app.model.units import counted
-from app.settings import Pool, ProcessHost, Settings
+from app.settings import Pool, Settings
 from app.status.doctor.finding import Finding
 from app.status.links import repo_url
 
@@ -12,9 +13,10 @@ from app.status.links import repo_url
 def examine(
     settings: Settings, directory: RepoDirectory, policies: Mapping[int, ForkPolicy]
 ) -> Iterator[Finding]:
+    for host, notice in fork_notices(settings):
+        yield Finding("forks", "problem", notice.summary, notice.next_step, f"{notice.key}:{host}")
     for name, pool in settings.pools.items():
         if pool.allow_forks:
-            yield from _isolation(settings, name, pool)
             read = {r: policies[r.id] for r in repos_of(pool, directory) if r.id in policies}
             yield from _approval(settings, name, pool, read)
 
@@ -25,37 +27,6 @@ def repos_of(pool: Pool, directory: RepoDirectory) -> list[Repo]:
         repo
         for repo in (directory.repos.values() if pool.allow_forks else ())
         if pool.serves(repo.name) and (repo.private or pool.allow_public) and not repo.archived
-    ]
-
-
-def _isolation(settings: Settings, name: str, pool: Pool) -> Iterator[Finding]:
-    for host_name in settings.hosts_of(pool):
-        host = settings.hosts[host_name]
-        if not isinstance(host, ProcessHost):
-            continue
-        if not host.run_as:
-            detail = f"Forks' code runs on {host_name} as the daemon's user, who has the App's key."
-        elif others := _sharing_the_user(settings, host):
-            detail = (
-                f"Forks' code runs on {host_name} as {host.run_as}, so it can read and change "
-                f"the jobs of {', '.join(others)}."
-            )
-        else:
-            continue
-        fix = f"Name in pools.{name}.hosts only Docker hosts, or a host with a `run_as` of its own."
-        yield Finding(f"pool {name}", "problem", detail, fix, f"forks:{host_name}")
-
-
-def _sharing_the_user(settings: Settings, host: ProcessHost) -> list[str]:
-    """Pools for trusted code whose jobs run as the same user of the same machine."""
-    return [
-        f"pool {name}"
-        for name, pool in settings.pools.items()
-        if not pool.allow_forks
-        and any(
-            isinstance(other := settings.hosts[each], ProcessHost) and other.run_as == host.run_as
-            for each in settings.hosts_of(pool)
-        )
     ]
 
 

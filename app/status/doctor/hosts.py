@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from itertools import chain
 from pathlib import Path
 
+from app.backends.process import home_path_notices
 from app.model.host import HostState
 from app.scaler.hosts.backend import HostConfig
 from app.scaler.hosts.hosts import Hosts
@@ -53,6 +54,8 @@ async def _host(
         return found
     if isinstance(host, ProcessHost) and runs_jobs:
         found.append(_trust(name, host))
+        for notice in home_path_notices(name, settings) if host.is_local else ():
+            found.append(Finding(f"host {name}", "note", notice.summary, notice.next_step))
     standing = _standing(name, host, state)
     return [standing, *found] if alone or not standing.is_fault else found
 

@@ -10,6 +10,7 @@ from app.demand import Demand
 from app.github.client import GitHub
 from app.github.errors import GitHubError
 from app.model.directory import RepoDirectory
+from app.retry import RetryableError
 from app.scaler.scaler import Scaler
 from app.settings.live import LiveSettings
 from app.status.doctor import forks, hosts, pools, remote, webhook
@@ -104,15 +105,19 @@ class Rounds:
                 *forks.examine(settings, snapshot.directory, policies),
             ]
         )
-        self._local = [
-            *of_pools,
-            *await hosts.examine(settings, snapshot.hosts, self._scaler.hosts),
-        ]
+        try:
+            of_hosts = await hosts.examine(settings, snapshot.hosts, self._scaler.hosts)
+        except (OSError, RetryableError) as error:
+            detail = f"The hosts could not be checked. {error}"
+            of_hosts = [Finding("hosts", "warning", detail, "It is retried by itself.")]
+        self._local = [*of_pools, *of_hosts]
 
     async def _check_remote(self) -> None:
         if not self._github.configured:
             return
-        since = self._started_at + (self._github.clock_skew or 0)
+        # A wrong signature is a problem of its own, which a new secret ends at once.
+        refused_at = self._demand.feeds.health.wrong_signature_at or 0
+        since = max(self._started_at, refused_at + 1) + (self._github.clock_skew or 0)
         try:
             async with asyncio.timeout(ANSWER_TIMEOUT):
                 app = await self._github.app()
@@ -120,4 +125,5 @@ class Rounds:
             self._remote = [remote.accepted(app), hook]
         except (GitHubError, TimeoutError) as error:  # if it lasts, it is a problem of its own
             detail = f"GitHub could not be asked just now. {error}".strip()
-            self._remote = [Finding("github", "note", detail, "Look again in a moment.")]
+            unanswered = Finding("github", "note", detail, "Look again in a moment.")
+            self._remote = [*(each for each in self._remote if each.is_fault), unanswered]

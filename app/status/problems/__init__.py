@@ -16,9 +16,9 @@ def problems(situation: Situation) -> list[Problem]:
         *github.problems(situation),
         *hosts.problems(situation, can_register),
         *runners.problems(situation, can_register),
-        *daemon.problems(situation),
     ]
     found += waits.problems(situation, explained=any(each.level == "error" for each in found))
+    found += [*daemon.problems(situation), *github.webhook(situation)]
     first_of_each = {each.key: each for each in reversed(found)}
     return sorted(
         (each for each in found if first_of_each[each.key] is each),

@@ -73,7 +73,6 @@ def problems(situation: Situation) -> Iterator[Problem]:
         yield from _unstarted_jobs(situation)
         yield from _unread(situation)
         yield from _access(situation)
-        yield from _webhook(situation)
         yield from _stale(situation)
 
 
@@ -125,7 +124,7 @@ def _access(situation: Situation) -> Iterator[Problem]:
     yield from (each.as_problem(PAGE) for each in findings if each.is_fault)
 
 
-def _webhook(situation: Situation) -> Iterator[Problem]:
+def webhook(situation: Situation) -> Iterator[Problem]:
     feeds = situation.feeds
     logged = [each for each in situation.findings or () if each.check == "webhook"]
     if (refused := feeds.wrong_signatures_in_a_row) >= WRONG_SIGNATURES:

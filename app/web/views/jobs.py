@@ -115,7 +115,7 @@ class Jobs:
 
     async def detailed(self, job: Job) -> JobView:
         """With what is stored of its time on a runner."""
-        if job.started_at is None:
+        if job.started_at is None or self._states.wait_of(job):
             return self.view(job)
         usage = await self._services.advisor.usage.of(job.id)
         return self.view(job, usage, await UsageStore(self._services.database).held_s(job.id))
