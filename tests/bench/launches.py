@@ -89,3 +89,27 @@ async def large_package():
     figure = "Webhook to runner, with a package of 9,000 files and 500 MB, jobs 4 s apart"
     met = percentile(times, 0.5) <= 0.15
     show(figure, spread(times), "p50 <= 150 ms", met, f"one `cp -a` of it, {copy * 1000:.0f} ms")
+
+
+async def large_burst():
+    async def spares_are_made():
+        await eventually(lambda: len(list(stable.root.glob("*/scratch/*"))) == 10, 300)
+        await asyncio.sleep(10)
+
+    async with scratch_stable() as stable:
+        stable.sim.releases.pad(9000, 500 * 10**6)
+        stable.sim.releases.archive()
+        await stable.start(hosts={"local": {"ceiling": 10}})
+        times = []
+        for _ in range(3):
+            await spares_are_made()
+            times.append(await serve(stable, 10))
+        await spares_are_made()
+        folder = stable.sim.releases.unpack(stable.folder / "unpacked")
+        began = time.time()
+        for copying in [subprocess.Popen(["cp", "-a", folder, f"{folder}{n}"]) for n in range(10)]:
+            copying.wait()
+        baseline = f"ten `cp -a` of it at once, {time.time() - began:.1f} s"
+    figure = "Ten runners at once with `trust_jobs`, each in its own copy of that package"
+    measured = f"median {percentile(times, 0.5):.2f} s, slowest {max(times):.2f} s (n=3)"
+    show(figure, measured, "<= 3 s", max(times) <= 3, baseline)
