@@ -107,6 +107,8 @@ async def test_files_that_a_container_left_as_root_do_not_hold_the_slot(rig):
         (rig.home / "slots/1/runner/roots/build").mkdir(parents=True)
         await finish(rig, backend, "a")
         assert not await rig.traces("a")
+        notices = [notice.key for notice in (await backend.report()).notices]
+    assert notices == ["not-removed"] * bool(rig.daemon_user)
     assert bool(list(rig.home.glob("scratch/*/runner/roots"))) == bool(rig.daemon_user)
 
 

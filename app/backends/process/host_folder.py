@@ -69,9 +69,9 @@ class HostFolder:
         # An update rewrites `externals`, and so can any job that runs as the package's owner.
         whole = record.persistent or user.is_daemon
         record.package = package.folder
+        await self.copies.put(CopySpec(package, user, whole), record.slot)
         for cache in record.caches:
             await self.caches.lend(cache, user)
-        await self.copies.put(CopySpec(package, user, whole), record.slot)
         if whole:
             record.package = None
 

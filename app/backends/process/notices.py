@@ -26,7 +26,8 @@ def leftover_notices(mounts: list[Path], errors: Mapping[Path, str]) -> Iterator
         yield Notice(
             "not-removed",
             f"What a job left cannot be removed: {_some(list(errors))} ({error}).",
-            f"Run `sudo rm -rf {shlex.quote(str(path))}`. Container jobs often leave root's files.",
+            f"Run `sudo find {shlex.quote(str(path))} -xdev -delete`. "
+            "Container jobs often leave files that belong to root.",
         )
 
 
