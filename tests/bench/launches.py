@@ -5,6 +5,7 @@ registered and unpacked beforehand, and started directly.
 """
 
 import asyncio
+import os
 import subprocess
 import time
 
@@ -93,8 +94,9 @@ async def large_package():
 
 async def large_burst():
     async def spares_are_made():
-        await eventually(lambda: len(list(stable.root.glob("*/scratch/*"))) == 10, 300)
-        await asyncio.sleep(10)
+        await eventually(lambda: len(list(stable.root.glob("*/scratch/*/runner"))) == 10, 300)
+        await asyncio.sleep(5)
+        await asyncio.to_thread(os.sync)  # as after any quiet minute
 
     async with scratch_stable() as stable:
         stable.sim.releases.pad(9000, 500 * 10**6)
@@ -104,7 +106,7 @@ async def large_burst():
         for _ in range(3):
             await spares_are_made()
             times.append(await serve(stable, 10))
-        await spares_are_made()
+        await stable.stop()
         folder = stable.sim.releases.unpack(stable.folder / "unpacked")
         began = time.time()
         for copying in [subprocess.Popen(["cp", "-a", folder, f"{folder}{n}"]) for n in range(10)]:

@@ -39,6 +39,7 @@ class Copies:
         self._packages = packages
         self._context = context
         self._turns = asyncio.Semaphore(AT_ONCE)
+        self._walking = asyncio.Lock()
         self._spares: list[SpareCopy] = []
         self._wanted: list[CopySpec] = []
         self._stocking: asyncio.Task[None] | None = None
@@ -53,9 +54,7 @@ class Copies:
     async def put(self, spec: CopySpec, target: Path) -> None:
         while spare := next((each for each in self._spares if each.spec == spec), None):
             self._spares.remove(spare)
-            if spare.folder.exists() and spare.fingerprint == await _fingerprint(
-                spec, spare.folder
-            ):
+            if await self._is_intact(spare):
                 return await self._scratch.place(spare.folder, target)
             await self._scratch.discard(spare.folder)
         return await self._scratch.place(await self._make(spec), target)
@@ -86,13 +85,22 @@ class Copies:
                     await self._scratch.discard(surplus.folder)
                 else:
                     folder = await self._make(spec := self._wanted[0])
-                    self._spares.append(SpareCopy(spec, folder, await _fingerprint(spec, folder)))
+                    self._spares.append(
+                        SpareCopy(spec, folder, await self._fingerprint(spec, folder))
+                    )
                     self._progressed.set()
         except (BackendError, OSError) as error:
             log.warning("Cannot make a spare copy of the runner package: %s", error)
             self._retry_at = time.monotonic() + RETRY_INTERVAL
         finally:
             self._progressed.set()
+
+    async def _is_intact(self, spare: SpareCopy) -> bool:
+        try:
+            now = await self._fingerprint(spare.spec, spare.folder)
+        except OSError:
+            return False
+        return now == spare.fingerprint and spare.folder.exists()
 
     def _has_spare(self) -> bool:
         return any(spare.spec in self._wanted for spare in self._spares)
@@ -110,6 +118,8 @@ class Copies:
             raise BackendError(self._packages.status)
         return folder
 
-
-async def _fingerprint(spec: CopySpec, folder: Path) -> int | None:
-    return await asyncio.to_thread(fingerprint, folder) if spec.user.is_daemon else None
+    async def _fingerprint(self, spec: CopySpec, folder: Path) -> int | None:
+        if not spec.user.is_daemon:
+            return None
+        async with self._walking:  # several threads would only starve the event loop
+            return await asyncio.to_thread(fingerprint, folder)
