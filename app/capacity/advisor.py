@@ -6,18 +6,25 @@ the hour has changed, and seldom enough to cost about a hundredth of one core.
 
 import asyncio
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import TypeVar
 
+from app.capacity import recommendations
 from app.capacity.advice import Advice
-from app.capacity.child import ChildFailed, in_child
+from app.capacity.analysis import HistoryAnalysis
+from app.capacity.child import ChildFailed, Progress, in_child
 from app.capacity.forecast.model import SCORED_PERIOD, Score, expected_by_hour
 from app.capacity.forecast.prewarm import Prewarmer
+from app.capacity.forecast.schedules import scheduled_warmth
 from app.capacity.learner import SizeLearner
-from app.capacity.study import Study
+from app.capacity.recommendations import Recommendations, Recommender
+from app.capacity.series import HOUR, hour_of
+from app.capacity.undo import AppliedChanges
 from app.capacity.usage.recorder import UsageRecorder
-from app.capacity.whatif.service import Replays, platforms
-from app.capacity.work import HOUR, hour_of
+from app.capacity.whatif.machines import host_reports
+from app.capacity.whatif.service import Replays, WhatIf
+from app.capacity.whatif.sources import StoredHistory
 from app.clock import Clock, Signal
 from app.demand import Demand
 from app.model.host import HostState
@@ -33,9 +40,11 @@ from app.store.usage import UsageStore
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 TICK = 10.0
 REST_PER_SECOND_OF_WORK = 100
-STUDY_TIMEOUT = 1800.0
+ANALYSIS_TIMEOUT = 1800.0
 SIMULATED = "capacity.simulated"
 _WANTS = "capacity.wants"
 
@@ -45,6 +54,7 @@ class Advisor:
         self, database: Database, demand: Demand, settings: LiveSettings, clock: Clock
     ) -> None:
         self.advice = Advice()
+        self.applied = AppliedChanges(settings)
         self.score = Score()
         self.wants: Mapping[tuple[str, int], int] = {}
         self.simulated = False
@@ -62,9 +72,16 @@ class Advisor:
         self._settings = settings
         self._clock = clock
         self._hosts: Mapping[str, HostState] = {}
-        self._studied: object = None
+        self._analysed: object = None
+        self._recommended: tuple[object, Recommendations | None] = (None, None)
         self._wake = asyncio.Event()
         settings.changed.connect(self._wake.set)
+
+    @property
+    def recommendations(self) -> Recommendations | None:
+        """None until some have been found under the present settings."""
+        settings, found = self._recommended
+        return found if settings == self._relevant_settings() else None
 
     async def load(self) -> None:
         """What was learned before, so that the first plan has it."""
@@ -77,6 +94,7 @@ class Advisor:
         self._hosts = snapshot.hosts
         self.sizes.observe(snapshot)
         warm = self.prewarmer.sweep(self.advice.windows, self.score, snapshot, settings)
+        warm += scheduled_warmth(self.advice.busy_repos, snapshot.directory, settings, snapshot.now)
         return replace(snapshot, wants=self.wants, warm=warm, profiles=self.sizes.profiles)
 
     async def prune(self, before: float, limit: int) -> int:
@@ -96,19 +114,21 @@ class Advisor:
                     due = ended + (ended - began) * REST_PER_SECOND_OF_WORK
                 await self._clock.wait(self._wake, TICK)
         finally:
-            await self.replays.stop()
+            await self.replays.close()
 
     def _outlook(self) -> object:
         """What advice depends on, besides the history."""
+        hosts = host_reports(self._settings.current, self._hosts)
+        return hour_of(self._clock.now()), self._relevant_settings(), hosts
+
+    def _relevant_settings(self) -> object:
         settings = self._settings.current
-        labels = {name: host.labels for name, host in settings.hosts.items()}
-        hosts = (labels, platforms(settings, self._hosts))
-        return hour_of(self._clock.now()), settings.pools, hosts, settings.prewarm.lead
+        return settings.pools, settings.hosts, settings.admission, settings.prewarm.lead
 
     async def _refresh_or_report(self) -> None:
         problem = None
         try:
-            async with asyncio.timeout(STUDY_TIMEOUT):
+            async with asyncio.timeout(ANALYSIS_TIMEOUT):
                 await self.refresh()
         except (StoreError, ChildFailed, TimeoutError) as error:
             problem = f"The history could not be read: {str(error) or 'it took too long'}"
@@ -121,24 +141,36 @@ class Advisor:
     async def refresh(self) -> None:
         """Bring the advice up to date, unless it already is."""
         if await self._forecasts.note_second_runners():
-            self._studied = None
+            self._analysed = None
         crons = await self._demand.backfills.cron_lines()
         extent = await asyncio.to_thread(history.extent, self._path)
         names = [repo.name for repo in self._demand.repos.directory.repos.values()]
-        if (basis := (self._outlook(), extent, crons, names)) == self._studied:
+        if (basis := (self._outlook(), extent, crons, names)) == self._analysed:
             return
         settings, now = self._settings.current, self._clock.now()
         advice = Advice(now)
         if crons or any(extent):
-            hosts = platforms(settings, self._hosts)
-            advice = await self._study(Study(self._path, settings, hosts, crons, now))
+            hosts = host_reports(settings, self._hosts)
+            advice = await self._in_child(HistoryAnalysis(self._path, settings, hosts, crons, now))
             await self._record(advice, hour_of(now) + HOUR)
         await self._adopt(advice, now)
-        self._studied = basis
+        self._recommended = self._relevant_settings(), await self._recommend(advice, now)
+        self._analysed = basis
+        self.changed.send()
 
-    async def _study(self, study: Study) -> Advice:
-        """A long study on a busy machine is not a stalled loop; its own timeout bounds it."""
-        task = asyncio.create_task(in_child(study), name="capacity study")
+    async def _recommend(self, advice: Advice, now: float) -> Recommendations:
+        if sum(sizing.jobs for sizing in advice.sizings.values()) < recommendations.JOBS_NEEDED:
+            return Recommendations()
+        source = StoredHistory(self._path, now - recommendations.PERIOD)
+        explain = str  # no recommendation quotes why a job was unserved
+        whatif = WhatIf(
+            source, self._settings.layers, {}, recommendations.STARTUP, explain, self._hosts
+        )
+        return await self._in_child(Recommender(whatif, advice.levels))
+
+    async def _in_child(self, work: Callable[[Progress], T]) -> T:
+        """Long work on a busy machine is not a stalled loop; its own timeout bounds it."""
+        task = asyncio.create_task(in_child(work), name="capacity analysis")
         try:
             while not task.done():
                 await asyncio.wait([task], timeout=TICK)

@@ -22,6 +22,10 @@ PAUSE = 0.25  # so that jobs which end together share a write
 KINDS_AT_ONCE = 200
 
 
+async def learn(store: SizeStore, kind: JobKind) -> Profile:
+    return profile_of([PastRun(*run) for run in await store.latest_runs(kind, RUNS_READ)])
+
+
 class SizeLearner:
     def __init__(
         self, store: SizeStore, usage: UsageRecorder, demand: Demand, clock: Clock, changed: Signal
@@ -70,7 +74,7 @@ class SizeLearner:
             self._stale |= await self._store.kinds_of(saved)
         kinds = [self._stale.pop() for _ in range(min(len(self._stale), KINDS_AT_ONCE))]
         try:
-            learned = {kind: await self._learn(kind) for kind in kinds}
+            learned = {kind: await learn(self._store, kind) for kind in kinds}
             if learned:
                 await self._store.put(learned, self._clock.now())
         except BaseException:
@@ -84,9 +88,6 @@ class SizeLearner:
         if gone := set(await self._store.prune(before, limit)):
             self.profiles = {kind: p for kind, p in self.profiles.items() if kind not in gone}
         return len(gone)
-
-    async def _learn(self, kind: JobKind) -> Profile:
-        return profile_of([PastRun(*run) for run in await self._store.latest_runs(kind, RUNS_READ)])
 
     def _on_commit(self, batch: Batch) -> None:
         for job, *_ in batch.records.values():

@@ -1,18 +1,22 @@
 """Advice set beside the fleet as it is now: the one shape that the page, API and CLI all show."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from app.capacity.advice import WINDOWS_LISTED, Advice
 from app.capacity.forecast import model as forecast
 from app.capacity.forecast.model import Score
-from app.capacity.forecast.prewarm import Prewarmer
+from app.capacity.forecast.prewarm import Prewarmer, prewarm_status, weekday_and_time
+from app.capacity.forecast.schedules import schedule_text, warms_busiest, window_text
+from app.capacity.recommendations import Recommendations
+from app.capacity.series import DAY, RepoPool
 from app.capacity.sizing import runners as sizing
 from app.capacity.sizing.ceiling import slots, suggest
-from app.capacity.work import DAY, Line
+from app.capacity.whatif.trials import in_words
 from app.model.directory import Repo, Target
 from app.model.runner import Runner, State
+from app.model.size import JobKind, Profile
 from app.model.spec import Kind
 from app.model.units import counted
 from app.planner.limits.pools import supplies
@@ -21,14 +25,26 @@ from app.settings import Pool, Settings
 
 Row = dict[str, Any]
 
+JOBS_LISTED = 10
+
 
 def report(
-    advice: Advice, score: Score, prewarmer: Prewarmer, snapshot: Snapshot, settings: Settings
+    advice: Advice,
+    found: Recommendations | None,
+    score: Score,
+    prewarmer: Prewarmer,
+    snapshot: Snapshot,
+    settings: Settings,
 ) -> Row:
     repos, hosts = _repos(advice, snapshot, settings), _hosts(advice, settings)
     room = slots(settings.hosts, settings)
     return {
-        "verdict": f"{_more_runners(repos, advice.together, room)} {_more_jobs(hosts)}".strip(),
+        "verdict": _verdict(advice, found, repos, room),
+        "recommendations": found and _recommendations(found),
+        "replayed": found and found.basis,
+        "jobs": job_rows(advice, snapshot.profiles, slice(JOBS_LISTED)),
+        "job_kinds": len(advice.kinds),
+        "schedules": _schedules(snapshot, settings),
         "computed_at": advice.at,
         "fleet": {"want": advice.together, "slots": room},
         "sizing": repos,
@@ -38,7 +54,8 @@ def report(
             for second in advice.second_runners
         ],
         "forecast": {
-            **_gate(score),
+            **_accuracy(score),
+            "status": prewarm_status(score, settings),
             "prewarm_enabled": settings.prewarm.enabled,
             "heat_map": advice.heat_map,
             "cron_faults": advice.cron_faults,
@@ -57,6 +74,74 @@ def report(
     }
 
 
+def _verdict(advice: Advice, found: Recommendations | None, repos: Sequence[Row], room: int) -> str:
+    if advice.at is None:
+        return "The history is being read."
+    if found and found.items:
+        return found.items[0].sentence
+    if found and found.basis:
+        return "No change of settings, and no further machine, would clearly shorten the waits."
+    return _more_runners(repos, advice.together, room)
+
+
+def _recommendations(found: Recommendations) -> list[Row]:
+    return [
+        {
+            "summary": item.sentence,
+            "detail": item.detail,
+            "set": {change.key: change.after for change in item.changes},
+            "changes": in_words(item.changes),
+        }
+        for item in found.items
+    ]
+
+
+def job_rows(advice: Advice, profiles: Mapping[JobKind, Profile], rows: slice) -> list[Row]:
+    """CPUs and memory are the size that is learned, and None until it is."""
+    return [
+        {
+            "repo": advice.repo_names[summary.kind.repo_id],
+            "workflow": summary.kind.workflow,
+            "name": summary.kind.name,
+            "runs": summary.runs,
+            "duration_s": summary.duration_s,
+            "wait_p90_s": summary.wait_p90_s,
+            "cpus": (profile := profiles.get(summary.kind, Profile())).cpus,
+            "memory_bytes": profile.memory_bytes if profile.cpus else None,
+            "trend": summary.trend,
+        }
+        for summary in advice.kinds[rows]
+    ]
+
+
+def _schedules(snapshot: Snapshot, settings: Settings) -> list[Row]:
+    return [
+        {
+            "pool": name,
+            "summary": schedule_text(pool, snapshot.now),
+            "windows": list(map(window_text, pool.schedule)),
+            "warms": _warmed(name, snapshot, settings),
+        }
+        for name, pool in settings.pools.items()
+        if pool.schedule
+    ]
+
+
+def _warmed(name: str, snapshot: Snapshot, settings: Settings) -> str:
+    pool = settings.pools[name]
+    if settings.autoscale != "live":
+        return f"Nothing is started while `autoscale` is {settings.autoscale}."
+    if not warms_busiest(pool):
+        return f"For each {'organization' if pool.scope == 'org' else 'repo that the pool names'}."
+    if not any(window.is_open(snapshot.now) for window in pool.schedule):
+        return "Shared among the repos that are busiest then."
+    asked = (w for w in snapshot.warm if w.pool == name and w.reason.code == "schedule")
+    repos = [f"{w.runners} for {snapshot.directory.repos[w.target.id].name}" for w in asked]
+    return (
+        f"Now {', '.join(repos)}." if repos else "None is started until a repo has run a job here."
+    )
+
+
 def _repos(advice: Advice, snapshot: Snapshot, settings: Settings) -> list[Row]:
     """Those that lack the most runners first, and then the busiest."""
     runners: dict[Target, list[Runner]] = defaultdict(list)
@@ -64,16 +149,16 @@ def _repos(advice: Advice, snapshot: Snapshot, settings: Settings) -> list[Row]:
         runners[runner.target].append(runner)
     limits = {name: _limit(pool, settings) for name, pool in settings.pools.items()}
     rows = []
-    for line, size in advice.sizings.items():
-        name = advice.repo_names[line.repo_id]
-        repo = snapshot.directory.repos.get(line.repo_id) or Repo(line.repo_id, name, None)
-        have = _have(line, [r for target in repo.targets for r in runners[target]], settings)
-        limit = limits.get(line.pool or "")
+    for key, size in advice.sizings.items():
+        name = advice.repo_names[key.repo_id]
+        repo = snapshot.directory.repos.get(key.repo_id) or Repo(key.repo_id, name, None)
+        have = _have(key, [r for target in repo.targets for r in runners[target]], settings)
+        limit = limits.get(key.pool or "")
         lacks = (size.want or 0) - have if limit is None else (size.uncapped or 0) - limit
         rows.append(
             {
                 "repo": name,
-                "pool": line.pool,
+                "pool": key.pool,
                 "have": have,
                 "on_demand": limit,
                 "lacks": max(0, lacks),
@@ -91,17 +176,21 @@ def _limit(pool: Pool, settings: Settings) -> int | None:
     return min(limit for limit in limits if limit is not None)
 
 
-def _have(line: Line, runners: Sequence[Runner], settings: Settings) -> int:
-    if line.pool in settings.pools:
-        return sum(supplies(runner, line.pool, settings.pools[line.pool]) for runner in runners)
+def _have(key: RepoPool, runners: Sequence[Runner], settings: Settings) -> int:
+    if key.pool in settings.pools:
+        return sum(supplies(runner, key.pool, settings.pools[key.pool]) for runner in runners)
     return sum(r.kind is Kind.ADOPTED and r.state is not State.UNREGISTERED for r in runners)
 
 
 def _hosts(advice: Advice, settings: Settings) -> list[Row]:
     rows = []
     for name, host in settings.hosts.items():
-        levels, ceiling = advice.levels.get(name, ()), settings.ceiling_of(name)
-        suggested, reason = suggest(levels, ceiling, host.max_load_per_core)
+        levels, ceiling = advice.levels.get(name, ()), host.ceiling
+        suggested, reason = (
+            suggest(levels, ceiling, host.max_load_per_core)
+            if ceiling
+            else (None, "It has no ceiling, and admits jobs by what they use.")
+        )
         rows.append(
             {
                 "name": name,
@@ -128,18 +217,9 @@ def _more_runners(rows: Sequence[Row], together: int | None, room: int) -> str:
     return "Every repo with enough history gets the runners that it usually needs."
 
 
-def _more_jobs(hosts: Sequence[Row]) -> str:
-    known = [host for host in hosts if host["suggested_ceiling"]]
-    if over := [host["name"] for host in known if host["suggested_ceiling"] < host["ceiling"]]:
-        return f"Fewer jobs at once would suit {', '.join(over)}."
-    if under := [host["name"] for host in known if host["suggested_ceiling"] > host["ceiling"]]:
-        return f"There is room for more jobs at once on {', '.join(under)}."
-    return "No host shows room for a higher ceiling." if known else ""
-
-
-def _gate(score: Score) -> Row:
+def _accuracy(score: Score) -> Row:
     return {
-        "gate_open": score.opens_gate,
+        "gate_open": score.is_proven,
         "precision": score.precision,
         "recall": score.recall,
         "scored_windows": score.windows,
@@ -153,17 +233,19 @@ def _windows(
     advice: Advice, score: Score, prewarmer: Prewarmer, snapshot: Snapshot, settings: Settings
 ) -> list[Row]:
     windows = advice.windows[:WINDOWS_LISTED]
-    acting = settings.prewarm.enabled and score.opens_gate
-    refusals = prewarmer.refusals(windows, snapshot, settings) if acting else [None] * len(windows)
+    acting = settings.prewarm.enabled and score.is_proven and settings.autoscale == "live"
+    outlooks = prewarmer.outlook(windows, snapshot, settings) if acting else [None] * len(windows)
     return [
         {
             "start": window.start,
-            "repo": advice.repo_names[window.line.repo_id],
-            "pool": window.line.pool,
+            "when": weekday_and_time(window.start),
+            "repo": advice.repo_names[window.repo_pool.repo_id],
+            "pool": window.repo_pool.pool,
             "peak": window.peak,
             "confidence": window.confidence,
             "basis": window.basis,
-            "not_warmed": refusal,
+            "outlook": outlook and outlook.text,
+            "not_warmed": outlook and outlook.refusal,
         }
-        for window, refusal in zip(windows, refusals, strict=True)
+        for window, outlook in zip(windows, outlooks, strict=True)
     ]

@@ -1,6 +1,8 @@
 """Storing the queue and each host's reading once a minute."""
 
 import logging
+from collections import Counter
+from collections.abc import Callable, Collection
 
 from app.clock import Clock
 from app.model.runner import State
@@ -13,17 +15,22 @@ log = logging.getLogger(__name__)
 INTERVAL = 60.0
 
 
-async def keep_sampling(scaler: Scaler, store: SupplyStore, clock: Clock) -> None:
+async def keep_sampling(
+    scaler: Scaler, store: SupplyStore, clock: Clock, held: Callable[[], Collection[int]] = tuple
+) -> None:
+    """`held` gives the ids of the jobs that the job hooks hold. Those wait, and do not run."""
     while True:
         await clock.sleep(INTERVAL)
         snapshot, plan = scaler.snapshot, scaler.plan
+        busy = [runner for runner in snapshot.runners if runner.state is State.BUSY]
+        holding = Counter(runner.host for runner in busy if runner.job_id in held())
         hosts = {
-            name: (plan.hosts[name].jobs, state.report.reading)
+            name: (plan.hosts[name].machine_jobs - holding[name], state.report.reading)
             for name, state in snapshot.hosts.items()
             if name in plan.hosts and state.heartbeat_at and not state.problem
         }
-        running = sum(runner.state is State.BUSY for runner in snapshot.runners)
+        queued, running = plan.queued + holding.total(), len(busy) - holding.total()
         try:
-            await store.add_samples(snapshot.now, plan.queued, running, hosts)
+            await store.add_samples(snapshot.now, queued, running, hosts)
         except StoreError as error:
             log.warning("a sample was not stored: %s", error)

@@ -30,7 +30,7 @@ def export(
     force: Force = False,
 ) -> None:
     """Write the jobs that ran as a CSV trace, which `whatif` reads."""
-    database = _database(ctx)
+    database = database_of(ctx)
     since = time.time() - days * 86400 if days else 0
     if file:
         _check_free(file, database, force)
@@ -59,19 +59,16 @@ def _output(file: Path) -> Iterator[TextIO]:
 
 
 def _write_trace(database: Path, since: float, output: TextIO) -> int:
+    from app.capacity.whatif.sources import sized_jobs
     from app.capacity.whatif.trace import COLUMNS, trace_row
-    from app.capacity.work import Work
-    from app.store import history
-    from app.store.database import reading
+    from app.store.database import reading_upgraded
 
     writer = csv.writer(output, lineterminator="\n")
     writer.writerow(COLUMNS)
     count = 0
-    with reading(database) as connection:
-        names = history.repo_names(connection)
-        for job in history.past_jobs(connection, since):
-            work = Work(names[job.repo_id], job.labels, job.queued_at, job.duration)
-            writer.writerow(trace_row(work, job.run_id, job.name))
+    with reading_upgraded(database) as connection:
+        for job, past in sized_jobs(connection, since):
+            writer.writerow(trace_row(job, past.run_id, past.pool, past.host, past.conclusion))
             count += 1
     return count
 
@@ -85,7 +82,7 @@ def backup(
     """Copy the database as it is at one instant, while the daemon runs or not."""
     from app.store.backup import back_up
 
-    database = _database(ctx)
+    database = database_of(ctx)
     _check_free(file, database, force)
     try:
         if file.exists() and not file.is_file():
@@ -96,7 +93,7 @@ def backup(
     say(f"Wrote {size_text(file.stat().st_size)} to {file}.")
 
 
-def _database(ctx: typer.Context) -> Path:
+def database_of(ctx: typer.Context) -> Path:
     from app.store.database import FILE_NAME
 
     path = load_settings(ctx).state_dir / FILE_NAME
@@ -116,18 +113,25 @@ def _check_free(file: Path, database: Path, force: bool) -> None:
 
 @commands.command()
 def capacity(ctx: typer.Context, as_json: JsonOption = False) -> None:
-    """Say whether the fleet should have more runners, and whether its hosts can take them."""
+    """Say which change would shorten the waits, and what the history shows."""
     report = Api(ctx).get("/capacity")
     if as_json:
         show_json(report)
         return
     if report["simulated"]:
         say("This history is simulated. None of it was measured.")
-    say(report["verdict"], *report["notes"], "")
+    for item in report["recommendations"] or [{"summary": report["verdict"], "detail": ""}]:
+        say(f"{item['summary']} {item['detail']}".strip())
+    if report["replayed"]:
+        say(f"This is from replaying {report['replayed']}.")
+    say(*report["notes"], "")
+    _show_jobs(report["jobs"])
     _show_sizing(report["sizing"])
     for host in report["hosts"]:
         _show_host(host)
     _show_second_runners(report["second_runners"])
+    for row in report["schedules"]:
+        say("", f"Schedule of {row['pool']}: {row['summary']}. {row['warms']}")
     _show_forecast(report["forecast"], report["needs"])
 
 
@@ -139,9 +143,23 @@ def _day(at: float, form: str = "%Y-%m-%d") -> str:
     return datetime.fromtimestamp(at, UTC).strftime(form)
 
 
+def _show_jobs(rows: list[dict[str, Any]]) -> None:
+    def cells(row: dict[str, Any]) -> list[object]:
+        memory, trend = row["memory_bytes"], row["trend"]
+        times = map(duration_text, (row["duration_s"], row["wait_p90_s"]))
+        size = row["cpus"], memory and size_text(memory)
+        change = None if trend is None else f"{trend:+.0%}"
+        return [row["repo"], row["name"], f"{row['runs']:,}", *times, *size, change]
+
+    if rows:
+        columns = ["repo", "job", "runs", "duration", "p90 wait", "CPUs", "memory", "trend"]
+        show_table(columns, map(cells, rows))
+        say("")
+
+
 def _show_sizing(rows: list[dict[str, Any]]) -> None:
     show_table(
-        ["repo", "pool", "have", "want", "peak", "p90 wait", "over 1m", "jobs"],
+        ["repo", "pool", "runners", "recommended", "peak", "p90 wait", "over 1m", "jobs"],
         [
             [
                 row["repo"],
@@ -160,9 +178,8 @@ def _show_sizing(rows: list[dict[str, Any]]) -> None:
 
 
 def _show_host(host: dict[str, Any]) -> None:
-    suggested = host["suggested_ceiling"] or NOT_ENOUGH
-    say("", f"Host {host['name']}: ceiling {host['ceiling']}, suggested: {suggested}.")
-    say(host["reason"])
+    ceiling = f", ceiling {host['ceiling']}" if host["ceiling"] else ""
+    say("", f"Host {host['name']}{ceiling}. {host['reason']}")
     show_table(
         ["jobs at once", "median load", "per core", "samples"],
         [[v["jobs"], v["load"], f"{v['load_per_core']:.2f}", v["samples"]] for v in host["levels"]],
@@ -189,8 +206,7 @@ def _show_forecast(forecast: dict[str, Any], needs: dict[str, Any]) -> None:
         return f"{name} {value} (needs {needs[name]:.2f})"
 
     scored = f"{counted(forecast['scored_windows'], 'scored window')} (needs {needs['windows']})"
-    gate = "open" if forecast["gate_open"] else "closed"
-    say("", f"Forecast: the gate is {gate}; {share('precision')}, {share('recall')}, {scored}.")
+    say("", forecast["status"], f"Forecast: {share('precision')}, {share('recall')}, {scored}.")
     show_table(
         ["starts (UTC)", "repo", "pool", "peak", "confidence", "basis"],
         [
@@ -200,7 +216,7 @@ def _show_forecast(forecast: dict[str, Any], needs: dict[str, Any]) -> None:
                 w["pool"],
                 w["peak"],
                 w["confidence"],
-                w["basis"],
+                ". ".join(filter(None, [w["basis"], w["outlook"]])),
             ]
             for w in forecast["windows"]
         ],

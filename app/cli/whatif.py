@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from app.cli.common import Failure, JsonOption, config_path, say, show_json, show_table
-from app.model.units import counted, duration_text
+from app.cli.common import Failure, JsonOption, config_path, load_layers, say, show_json, show_table
+from app.model.units import counted, duration_text, size_text
 
 if TYPE_CHECKING:
     from app.capacity.whatif.service import WhatIf
@@ -41,9 +41,9 @@ def whatif(
     """Replay past jobs through the planner, and compare settings."""
     from pydantic_core import to_json
 
-    from app.capacity.whatif.service import NothingToReplay
+    from app.capacity.whatif.sources import NothingToReplay
 
-    question = _question(config_path(ctx), trace, changes or [], startup, days)
+    question = _question(ctx, trace, changes or [], startup, days)
     try:
         with _progress() as show:
             result = json.loads(to_json(question(show)))
@@ -56,18 +56,24 @@ def whatif(
 
 
 def _question(
-    config: Path, trace: Path | None, lines: list[str], startup: str, days: int
+    ctx: typer.Context, trace: Path | None, lines: list[str], startup: str, days: int
 ) -> "WhatIf":
-    from app.capacity.whatif.proposal import parse_changes, parse_startup, proposed, running_nothing
-    from app.capacity.whatif.service import Stored, Trace, WhatIf
-    from app.capacity.work import DAY
+    from app.capacity.series import DAY
+    from app.capacity.whatif.proposal import parse_changes, parse_startup, running_nothing
+    from app.capacity.whatif.service import WhatIf
+    from app.capacity.whatif.sources import StoredHistory, Trace
+    from app.settings import SettingsError
     from app.settings.conflicts import with_valid
     from app.settings.layers import Layers
     from app.status.wording import explain
     from app.store.database import FILE_NAME
     from app.store.history import stored_settings
 
-    layers = running_nothing(Layers.read(config, os.environ))
+    try:
+        layers = running_nothing(Layers.read(config_path(ctx), os.environ))
+        layers.resolve()
+    except SettingsError:  # a running daemon still has good ones
+        layers = running_nothing(load_layers(ctx))
     database = layers.resolve().state_dir / FILE_NAME
     if database.exists():
         layers, _ = with_valid(layers, stored_settings(database))
@@ -75,9 +81,8 @@ def _question(
         raise Failure(f"there is no history in {database.parent} yet. Give a trace instead.")
     changes = parse_changes(lines)
     return WhatIf(
-        Trace(trace, str(trace)) if trace else Stored(database, time.time() - days * DAY),
-        current=layers.resolve(),
-        proposed=proposed(layers, changes),
+        Trace(trace, str(trace)) if trace else StoredHistory(database, time.time() - days * DAY),
+        layers=layers,
         changes=changes,
         startup=parse_startup(startup),
         explain=explain,
@@ -114,11 +119,8 @@ def _show(result: dict[str, Any]) -> None:
     )
     columns = ["settings", "jobs", "unserved", "mean wait", "p50", "p90"]
     show_table(
-        [*columns, "peak running", "runner hours"],
-        [
-            [name, *_waits(case), case["peak_running"], f"{case['runner_hours']:,.1f}"]
-            for name, case in cases.items()
-        ],
+        [*columns, "short jobs' p90", "peak running", "peak memory", "runner hours"],
+        [[name, *_waits(case), *_load(case)] for name, case in cases.items()],
     )
     say("")
     show_table(
@@ -132,7 +134,17 @@ def _show(result: dict[str, Any]) -> None:
     say("")
     for group in result["unserved_reasons"]:
         say(f"Unserved, {counted(group['jobs'], 'job')} of {group['repo']}: {group['reason']}")
-    say(result["note"])
+    say(*filter(None, [result["verdict"], result["note"]]))
+
+
+def _load(case: dict[str, Any]) -> list[object]:
+    short, memory = case["short_jobs"]["wait_p90_s"], case["peak_memory_bytes"]
+    return [
+        None if short is None else duration_text(short),
+        case["peak_running"],
+        memory and size_text(memory),
+        f"{case['runner_hours']:,.1f}",
+    ]
 
 
 def _waits(case: dict[str, Any]) -> list[str | None]:

@@ -30,8 +30,6 @@ class PastJob(NamedTuple):
     conclusion: str | None
     pool: str | None
     host: str | None
-    cpu_s: float | None
-    peak_memory: int | None
 
 
 @lru_cache(maxsize=4096)
@@ -44,7 +42,7 @@ def past_jobs(connection: sqlite3.Connection, since: float = 0) -> Iterator[Past
     rows = connection.execute(
         """
         SELECT repo_id, labels, queued_at, wait_s, duration_s, run_id, name, workflow, conclusion,
-            pool, host, cpu_s, peak_memory_bytes
+            pool, host
         FROM finished_jobs
         WHERE ran AND queued_at >= ? AND +repo_id IN (SELECT id FROM repos)
         ORDER BY queued_at, id
@@ -130,8 +128,8 @@ async def import_history(
         )
         await connection.executemany(
             "INSERT INTO jobs (id, repo_id, run_id, name, labels, status, conclusion, queued_at, "
-            "started_at, completed_at) VALUES (:id, :repo_id, :run_id, :name, :labels, :status, "
-            ":conclusion, :queued_at, :started_at, :completed_at)",
+            "started_at, completed_at, workflow) VALUES (:id, :repo_id, :run_id, :name, :labels, "
+            ":status, :conclusion, :queued_at, :started_at, :completed_at, :workflow)",
             [{**asdict(job), "labels": json.dumps(job.labels)} for job in jobs],
         )
         await connection.executemany(

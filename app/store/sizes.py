@@ -1,7 +1,8 @@
 """The latest runs of each kind of job, and what was learned from them."""
 
 import json
-from collections.abc import Collection, Mapping
+import sqlite3
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from app.model.size import JobKind, Profile
@@ -9,6 +10,18 @@ from app.store.database import Database
 
 _OF_KIND = "repo_id = :repo_id AND workflow IS :workflow AND name = :name"
 _USED = "cpu_s, peak_memory_bytes, out_of_memory"
+_PROFILES = "SELECT repo_id, workflow, name, profile FROM job_sizes"
+
+
+def stored_profiles(connection: sqlite3.Connection) -> dict[JobKind, Profile]:
+    return _profiles(connection.execute(_PROFILES))
+
+
+def _profiles(rows: Iterable[sqlite3.Row]) -> dict[JobKind, Profile]:
+    return {
+        JobKind(repo_id, workflow or None, name): Profile(**json.loads(profile))
+        for repo_id, workflow, name, profile in rows
+    }
 
 
 class SizeStore:
@@ -16,11 +29,7 @@ class SizeStore:
         self._database = database
 
     async def load(self) -> dict[JobKind, Profile]:
-        rows = await self._database.read("SELECT repo_id, workflow, name, profile FROM job_sizes")
-        return {
-            JobKind(repo_id, workflow or None, name): Profile(**json.loads(profile))
-            for repo_id, workflow, name, profile in rows
-        }
+        return _profiles(await self._database.read(_PROFILES))
 
     async def put(self, profiles: Mapping[JobKind, Profile], now: float) -> None:
         rows = [

@@ -1,9 +1,14 @@
-"""Where each job ran and what it used."""
+"""Where each job ran and what it used, and the totals of each day."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import astuple, dataclass
+from datetime import date
+from pathlib import Path
+from typing import NamedTuple
 
-from app.store.database import Database
+from app.model.labels import Labels
+from app.store.database import Database, reading_upgraded
+from app.store.history import labels_from, repo_names
 
 _COLUMNS = "pool, host, cpu_s, peak_memory_bytes, out_of_memory, refusal"
 
@@ -57,4 +62,44 @@ class UsageStore:
                 "INSERT INTO job_usage (job_id, held_s) VALUES (?, ?) "
                 "ON CONFLICT (job_id) DO UPDATE SET held_s = excluded.held_s",
                 list(seconds_by_job.items()),
+            )
+
+
+class DayTotals(NamedTuple):
+    """Of the jobs that finished on one day, in UTC, and agree up to `conclusion`."""
+
+    day: date
+    repo: str
+    workflow: str  # empty where unknown, like the next two
+    pool: str
+    host: str
+    labels: Labels
+    conclusion: str
+    jobs: int
+    duration_s: float
+    billable_minutes: int
+    wait_s: float
+    measured_jobs: int
+    cpu_s: float
+
+
+def totals_between(path: Path, first: date, last: date) -> Iterator[DayTotals]:
+    """One statement reads stored and pruned jobs, so that a job pruned meanwhile counts once."""
+    key = "day, repo_id, workflow, pool, host, labels, conclusion"
+    sql = f"""
+        SELECT {key}, sum(jobs), sum(duration_s), sum(billable_minutes), sum(wait_s),
+            sum(measured_jobs), sum(cpu_s)
+        FROM job_totals
+        WHERE completed_at >= strftime('%s', :first) + 0
+            AND completed_at < strftime('%s', :last, '+1 day') + 0
+        GROUP BY {key}
+        UNION ALL SELECT * FROM pruned_totals WHERE day BETWEEN :first AND :last
+    """
+    with reading_upgraded(path) as connection:
+        names = repo_names(connection)
+        rows = connection.execute(sql, {"first": str(first), "last": str(last)})
+        for day, repo_id, workflow, pool, host, labels, *rest in rows:
+            repo = names.get(repo_id, f"repo {repo_id}")
+            yield DayTotals(
+                date.fromisoformat(day), repo, workflow, pool, host, labels_from(labels), *rest
             )

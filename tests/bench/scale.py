@@ -113,4 +113,4 @@ async def large_history():
 
 
 def advising(daemon):
-    return any("advisor" in " ".join(child.cmdline()) for child in daemon.children())
+    return any("capacity.child" in " ".join(child.cmdline()) for child in daemon.children())

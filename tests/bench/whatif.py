@@ -4,8 +4,8 @@ import random
 import time
 
 from app.capacity.forecast.model import MIN_PRECISION, MIN_RECALL, WEEKS_NEEDED
-from app.capacity.whatif.service import Trace
-from app.capacity.work import WEEK, Work
+from app.capacity.series import WEEK, TraceJob
+from app.capacity.whatif.sources import Trace
 from tests.bench.common import show
 from tests.capacity.builders import MONDAY, outcome_of, settings_with, total, weekly_scores
 from tests.support.needs import CORPUS
@@ -27,7 +27,7 @@ def repeated(work, times):
 
 def overloaded(repos):
     names = random.Random(0).choices([f"acme/r{n}" for n in range(repos)], k=3 * repos)
-    return [Work(name, ("self-hosted",), MONDAY + n, 300) for n, name in enumerate(names)]
+    return [TraceJob(name, ("self-hosted",), MONDAY + n, 300) for n, name in enumerate(names)]
 
 
 def timed(work, slots):
@@ -70,8 +70,8 @@ async def forecast():
         show(
             f"The forecast on the bitcoin trace, weeks {WEEKS_NEEDED + 1} to {len(weeks)}",
             described(learned),
-            f"the gate's precision {MIN_PRECISION:.2f} and recall {MIN_RECALL:.2f}",
-            learned.opens_gate,
+            f"pre-warming needs precision {MIN_PRECISION:.2f} and recall {MIN_RECALL:.2f}",
+            learned.is_proven,
             f"the weeks before, {described(total(weeks[:WEEKS_NEEDED]))}",
         )
         for number, score in enumerate(weeks, 1):

@@ -3,15 +3,15 @@
 from datetime import UTC, datetime
 
 from app.capacity.forecast.model import Score, score_week
+from app.capacity.series import WEEK, JobSeries, RepoPool, hour_of, hourly_peaks
 from app.capacity.whatif.replay import replay
 from app.capacity.whatif.scenario import ReplayFleet
-from app.capacity.work import WEEK, JobSeries, Line, hour_of, hourly_peaks
-from app.model.host import Platform
+from app.model.host import HostReport
 from app.settings import Settings
 from app.status.wording import explain
 
 MONDAY = int(datetime(2025, 9, 1, tzinfo=UTC).timestamp())
-LINE = Line(1, "ci")
+REPO_POOL = RepoPool(1, "ci")
 
 
 def settings_with(host=None, pool=None, **rest):
@@ -27,7 +27,7 @@ def series_of(jobs):
 
 
 def outcome_of(work, settings, startup=10, kept=()):
-    fleet = ReplayFleet(dict.fromkeys(settings.hosts, Platform()), startup, kept)
+    fleet = ReplayFleet(dict.fromkeys(settings.hosts, HostReport()), startup, kept)
     return replay(work, settings, fleet, lambda _: None).outcome(explain)
 
 
@@ -37,6 +37,6 @@ def total(scores):
 
 def weekly_scores(work):
     """One score for each whole week of a one-repo trace."""
-    peaks = {LINE: hourly_peaks((job.queued_at, job.duration) for job in work)}
+    peaks = {REPO_POOL: hourly_peaks((job.queued_at, job.duration) for job in work)}
     starts = range(hour_of(work[0].queued_at), hour_of(work[-1].queued_at) - WEEK, WEEK)
     return [total(score_week(peaks, start).values()) for start in starts]

@@ -4,12 +4,16 @@ from contextlib import AsyncExitStack
 import pytest
 import tomlkit
 
+from app.capacity import advisor
 from app.capacity.advisor import Advisor
+from app.capacity.analysis import HistoryAnalysis
+from app.capacity.whatif import service
 from app.demand import Demand
 from app.settings.live import LiveSettings
 from app.store.database import FILE_NAME, Database
 from app.store.settings import StoredSettings
 from tests.capacity.builders import MONDAY
+from tests.support.browser import browser, page  # noqa: F401
 from tests.support.cli import Cli
 from tests.support.clock import VirtualClock
 
@@ -39,13 +43,17 @@ class Site:
     def advisor(self):
         return Advisor(self.database, self.demand, self.settings, self.clock)
 
-    async def ran(self, *times, wait=5, duration=100, labels=("self-hosted",), name="test"):
+    async def ran(self, *times, wait=5, duration=100, labels=("self-hosted",), **columns):
+        """Returns the jobs' ids."""
+        job = {"repo_id": 1, "run_id": 7, "name": "test", "conclusion": "success", **columns}
+        job |= {"labels": json.dumps(labels), "status": "completed"}
+        sql = (
+            f"INSERT INTO jobs (queued_at, started_at, completed_at, {', '.join(job)}) "
+            f"VALUES (?, ?, ?{', ?' * len(job)})"
+        )
+        rows = [(at, at + wait, at + wait + duration, *job.values()) for at in times]
         async with self.database.transaction() as connection:
-            await connection.executemany(
-                "INSERT INTO jobs (repo_id, run_id, name, labels, status, queued_at, started_at, "
-                "completed_at) VALUES (1, 7, ?, ?, 'completed', ?, ?, ?)",
-                [(name, json.dumps(labels), at, at + wait, at + wait + duration) for at in times],
-            )
+            return [(await connection.execute(sql, row)).lastrowid for row in rows]
 
     async def has_runner(self, name, created_at, kind="adopted"):
         await self.database.write(
@@ -67,3 +75,18 @@ async def site(bare):
     async with AsyncExitStack() as exits:
         await bare.open(exits)
         yield bare
+
+
+@pytest.fixture
+def analyses(monkeypatch):
+    """Does a child's work in this process, to spare its start, and lists the analyses."""
+    made = []
+
+    async def here(work, progress=lambda _: None):
+        if isinstance(work, HistoryAnalysis):
+            made.append(work)
+        return work(progress)
+
+    monkeypatch.setattr(advisor, "in_child", here)
+    monkeypatch.setattr(service, "in_child", here)
+    return made

@@ -6,26 +6,12 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from app.capacity import advisor as advisor_module
 from app.capacity.child import ChildFailed, in_child
 from app.capacity.forecast.model import Score
-from app.capacity.work import DAY, HOUR, WEEK, Line
+from app.capacity.series import DAY, HOUR, WEEK, RepoPool
 from app.model.job import CronLine
-from tests.capacity.builders import LINE, MONDAY
+from tests.capacity.builders import MONDAY, REPO_POOL
 from tests.support.waiting import eventually
-
-
-@pytest.fixture
-def studies(monkeypatch):
-    """Runs each study in this process, to spare the child's start, and lists them."""
-    made = []
-
-    async def here(study):
-        made.append(study)
-        return study(lambda _: None)
-
-    monkeypatch.setattr(advisor_module, "in_child", here)
-    return made
 
 
 def children():
@@ -41,27 +27,29 @@ async def test_history_becomes_advice_and_no_process_is_left(site):
     await advisor.refresh()
     assert advisor.wants == {("ci", 1): 2}
     assert {line: s.jobs for line, s in advisor.advice.sizings.items()} == {
-        LINE: 24,
-        Line(1, None): 1,
+        REPO_POOL: 24,
+        RepoPool(1, None): 1,
     }
     assert not children()
 
 
-async def test_history_is_read_again_only_when_something_has_changed(site, studies):
+async def test_history_is_read_again_only_when_something_has_changed(site, analyses):
     advisor = site.advisor()
     task = asyncio.create_task(advisor.run())
     await site.clock.advance(60)
-    assert advisor.advice.at and not studies
+    assert advisor.advice.at and not analyses
     await site.ran(MONDAY)
     await site.clock.advance(120)
-    assert len(studies) == 1
+    assert len(analyses) == 1
     await site.settings.store("pools.ci.max_per_repo", 1)
     await site.clock.advance(120)
-    assert len(studies) == 2
+    assert len(analyses) == 2
     task.cancel()
 
 
-async def test_a_failed_reading_is_reported_and_the_wants_from_before_a_restart_hold(site, studies):
+async def test_a_failed_reading_is_reported_and_the_wants_from_before_a_restart_hold(
+    site, analyses
+):
     await site.ran(*(MONDAY - n * HOUR for n in range(1, 30)))
     await site.advisor().refresh()
     await site.database.write("ALTER TABLE forecasts RENAME TO away")
@@ -77,7 +65,7 @@ async def test_a_failed_reading_is_reported_and_the_wants_from_before_a_restart_
     task.cancel()
 
 
-async def test_the_forecast_is_scored_only_after_its_hour_and_only_while_it_watched(site, studies):
+async def test_the_forecast_is_scored_only_after_its_hour_and_only_while_it_watched(site, analyses):
     past = [MONDAY + hour * HOUR - weeks * WEEK for hour in (1, 2) for weeks in (1, 2, 3)]
     await site.ran(*past, *past)
     advisor, scores = site.advisor(), []
@@ -98,7 +86,7 @@ async def test_the_forecast_is_scored_only_after_its_hour_and_only_while_it_watc
     assert await advisor.prune(site.clock.now(), 2) == 2
 
 
-async def test_cron_lines_count_with_no_history_and_bad_ones_are_named(site, studies):
+async def test_cron_lines_count_with_no_history_and_bad_ones_are_named(site, analyses):
     ours, hosted = ("self-hosted",), ("ubuntu-latest",)
     lines = [
         CronLine(1, "nightly.yml", "30 0 * * 1", None, (ours, ours, hosted)),
@@ -117,7 +105,7 @@ async def test_cron_lines_count_with_no_history_and_bad_ones_are_named(site, stu
     assert [w.schedule.workflow for w in advisor.advice.windows] == ["nightly.yml", "matrix.yml"]
 
 
-async def test_a_second_runner_is_remembered_after_it_has_gone(site, studies):
+async def test_a_second_runner_is_remembered_after_it_has_gone(site, analyses):
     split = MONDAY - 2 * DAY
     await site.ran(*(split - n * HOUR for n in range(1, 25)), wait=900)
     await site.ran(*(split + n * HOUR for n in range(24)), wait=4)

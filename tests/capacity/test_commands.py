@@ -4,6 +4,10 @@ from contextlib import closing
 
 import pytest
 
+from app.model.size import JobKind, Profile
+from app.store.sizes import SizeStore
+from app.store.usage import JobUsage, UsageStore
+
 TRACE = "repo,labels,queued_at,duration_s\n" + "acme/app,self-hosted,2025-09-01T00:00:00Z,100\n" * 2
 
 
@@ -35,6 +39,17 @@ def test_a_replay_runs_no_job_and_so_needs_no_user_for_them(bare, trace):
     assert "hosts.a.max_runners is 32, below its ceiling of 40" in result["note"]
 
 
+def test_a_new_host_is_another_machine(bare, trace):
+    result = bare.cli("whatif", trace, "--set", "hosts.new.ceiling=4", "--json").json
+    assert (result["current"]["peak_running"], result["peak_running"]) == (1, 2)
+    assert result["verdict"] == "With this change, p90 wait falls from 2m to 10s."
+
+
+def test_a_change_that_makes_no_difference_names_what_binds(bare, trace):
+    out = bare.cli("whatif", trace, "--set", "pools.ci.max=9").out
+    assert "little or no difference. What binds is `hosts.local.ceiling`." in out
+
+
 def test_a_new_pool_can_be_tried(bare, trace):
     trace.write_text(TRACE.replace("self-hosted", "gpu"))
     result = bare.cli("whatif", trace, "--set", "pools.big.labels=gpu", "--json").json
@@ -55,7 +70,7 @@ def test_a_bad_question_gets_one_line(bare, trace, arguments, message):
     assert message in bare.cli("whatif", trace, *arguments).failure
 
 
-@pytest.mark.parametrize("command", ["whatif", "history export", "history backup copy.db"])
+@pytest.mark.parametrize("command", ["whatif", "history export", "history backup copy.db", "usage"])
 def test_without_a_database_there_is_no_history(bare, command):
     assert "no history" in bare.cli(*command.split()).failure
 
@@ -71,7 +86,9 @@ async def test_stored_history_is_replayed_with_stored_settings_and_existing_runn
 
 
 async def test_an_export_holds_the_jobs_that_ran_and_replays_like_the_history(site):
-    await site.ran(time.time() - 5000, time.time() - 4990, name="=1+1")
+    ids = await site.ran(time.time() - 5000, time.time() - 4990, name="=1+1")
+    await UsageStore(site.database).put(dict.fromkeys(ids, JobUsage("ci", "local")))
+    await SizeStore(site.database).put({JobKind(1, None, "=1+1"): Profile(2.0, 3 * 10**9)}, 0)
     await site.ran(time.time() - 4000, wait=-50, name="carried over")
     await site.ran(time.time() - 4000, name="never ran")
     await site.database.write("UPDATE jobs SET started_at = NULL WHERE name = 'never ran'")
@@ -79,9 +96,10 @@ async def test_an_export_holds_the_jobs_that_ran_and_replays_like_the_history(si
 
     assert "2 jobs" in site.cli("history", "export", file).out
     assert site.cli("history", "export").out == file.read_text()
-    assert file.read_text().count(",100,7,'=1+1\n") == 2
+    assert file.read_text().count(",100,7,'=1+1,,2.0,3GB,ci,local,success\n") == 2
     stored, exported = site.cli("whatif", "--json").json, site.cli("whatif", file, "--json").json
     assert stored["repos"] == exported["repos"]
+    assert stored["peak_memory_bytes"] == exported["peak_memory_bytes"] == 3 * 10**9
 
 
 async def test_a_backup_holds_what_is_committed_while_a_write_is_under_way(site):

@@ -4,9 +4,9 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from app.capacity.forecast.model import Schedule, Score, cron_fault, heat_map, predict, score
-from app.capacity.work import DAY, HOUR, WEEK, Line
-from tests.capacity.builders import LINE, MONDAY
+from app.capacity.forecast.model import CronTrigger, Score, cron_fault, heat_map, predict, score
+from app.capacity.series import DAY, HOUR, WEEK, RepoPool
+from tests.capacity.builders import MONDAY, REPO_POOL
 from tests.support.needs import corpus
 
 TUESDAY_NINE = MONDAY + DAY + 9 * HOUR
@@ -14,11 +14,11 @@ TUESDAY_NINE = MONDAY + DAY + 9 * HOUR
 
 def seen(*peaks):
     """The peaks on past Tuesdays at nine, the latest first."""
-    return {LINE: {TUESDAY_NINE - ago * WEEK: peak for ago, peak in enumerate(peaks, 1)}}
+    return {REPO_POOL: {TUESDAY_NINE - ago * WEEK: peak for ago, peak in enumerate(peaks, 1)}}
 
 
 def starts(cron, zone="UTC", week=MONDAY):
-    windows = predict({}, [Schedule(LINE, cron, ZoneInfo(zone), "ci.yml", 1)], week)
+    windows = predict({}, [CronTrigger(REPO_POOL, cron, ZoneInfo(zone), "ci.yml", 1)], week)
     return [f"{datetime.fromtimestamp(window.start, UTC):%a %H:%M}" for window in windows]
 
 
@@ -41,7 +41,7 @@ def test_confidence_is_high_after_twice_the_weeks():
 )
 def test_a_pattern_moves_with_daylight_saving_if_its_bursts_do(zone, hour, clock):
     mornings = (datetime(2025, 9, 8, 9, tzinfo=ZoneInfo(zone)) + timedelta(n) for n in range(63))
-    peaks = {LINE: {int(morning.timestamp()): 2 for morning in mornings}}
+    peaks = {REPO_POOL: {int(morning.timestamp()): 2 for morning in mornings}}
     start = MONDAY + 10 * WEEK
     windows = predict(peaks, [], start)
     assert [window.start - start for window in windows] == [n * DAY + hour * HOUR for n in range(7)]
@@ -49,12 +49,12 @@ def test_a_pattern_moves_with_daylight_saving_if_its_bursts_do(zone, hour, clock
 
 
 def test_neither_the_future_nor_the_distant_past_is_read():
-    peaks = {LINE: {TUESDAY_NINE + weeks * WEEK: 5 for weeks in (-10, -9, -2, -1, 0, 1)}}
+    peaks = {REPO_POOL: {TUESDAY_NINE + weeks * WEEK: 5 for weeks in (-10, -9, -2, -1, 0, 1)}}
     assert predict(peaks, [], MONDAY) == []
 
 
 def test_a_cron_line_counts_at_once_and_takes_the_larger_peak():
-    schedule = Schedule(LINE, "30 9 * * TUE", UTC, "nightly.yml", 2)
+    schedule = CronTrigger(REPO_POOL, "30 9 * * TUE", UTC, "nightly.yml", 2)
     (alone,) = predict({}, [schedule], MONDAY)
     assert (alone.start, alone.peak, alone.confidence) == (TUESDAY_NINE + 1800, 2, "high")
     (backed,) = predict(seen(6, 6, 6), [schedule], MONDAY)
@@ -99,7 +99,7 @@ def test_an_unusable_cron_line_is_named_as_such(cron, zone):
 
 
 def test_bursts_that_were_not_predicted_are_scored_too():
-    hit, alarm, missed, quiet, single = (Line(id, "ci") for id in range(5))
+    hit, alarm, missed, quiet, single = (RepoPool(id, "ci") for id in range(5))
     came = {hit: 2, alarm: 1, missed: 7, quiet: 1, single: 1}
     peaks = {line: {MONDAY: peak} for line, peak in came.items()}
     assert score({hit: 3, alarm: 3, single: 1}, peaks, MONDAY) == Score(2, 1, 1)
@@ -110,4 +110,4 @@ def test_bursts_that_were_not_predicted_are_scored_too():
     [((14, 6, 14), True), ((13, 7, 0), False), ((14, 0, 15), False), ((19, 0, 0), False)],
 )
 def test_the_gate_needs_precision_recall_and_twenty_windows(counts, is_open):
-    assert Score(*counts).opens_gate is is_open
+    assert Score(*counts).is_proven is is_open

@@ -3,8 +3,8 @@ from dataclasses import dataclass, field, replace
 import pytest
 
 from app.capacity.forecast.model import Prediction, Score
-from app.capacity.forecast.prewarm import Prewarmer
-from app.capacity.work import HOUR, Line
+from app.capacity.forecast.prewarm import Prewarmer, prewarm_status
+from app.capacity.series import HOUR, RepoPool
 from app.model.directory import Installation, Repo, RepoDirectory, Target
 from app.model.host import HostReport, HostState, Reading
 from app.model.job import Job, Status
@@ -13,7 +13,7 @@ from app.model.spec import Kind, RunnerSpec
 from app.planner import plan
 from app.planner.snapshot import PlannerState, Snapshot
 from app.status.wording import describe
-from tests.capacity.builders import LINE, MONDAY, settings_with
+from tests.capacity.builders import MONDAY, REPO_POOL, settings_with
 
 TARGET = Target("repo", 1)
 LABELS = ("self-hosted", "Linux", "X64")
@@ -21,7 +21,7 @@ RUNNER = Runner(
     "one", "ci", "local", RunnerSpec(Kind.PERSISTENT, TARGET, LABELS), State.IDLE, MONDAY, MONDAY
 )
 JOB = Job(1, 1, 1, "test", LABELS, Status.QUEUED, MONDAY)
-WINDOW = Prediction(MONDAY + 1800, LINE, peak=3, weeks=3)
+WINDOW = Prediction(MONDAY + 1800, REPO_POOL, peak=3, weeks=3)
 
 
 @dataclass
@@ -70,7 +70,7 @@ def test_one_runner_is_added_with_its_reason_and_the_remaining_deficit():
 
 
 @pytest.mark.parametrize("case", [Case(prewarm={"enabled": False}), Case(score=Score(19))])
-def test_it_needs_both_the_setting_and_the_open_gate(case):
+def test_it_needs_both_the_setting_and_a_proved_forecast(case):
     assert case.sweep() == []
     prewarmer = Prewarmer()
     assert Case().sweep(prewarmer)
@@ -98,7 +98,7 @@ GUARDS = {
 @pytest.mark.parametrize(("reason", "case"), GUARDS.items(), ids=GUARDS)
 def test_each_guard_blocks_on_its_own(reason, case):
     assert case.sweep() == []
-    assert reason in Prewarmer().refusals(case.windows, *case.facts)[0]
+    assert reason in Prewarmer().outlook(case.windows, *case.facts)[0].refusal
 
 
 def test_a_second_runner_waits_for_the_cooldown():
@@ -111,8 +111,11 @@ def test_a_second_runner_waits_for_the_cooldown():
 
 def test_a_sweep_adds_one_runner_however_many_repos_expect_a_burst():
     case = Case(
-        windows=(WINDOW, WINDOW._replace(line=Line(2, "ci"))),
-        runners=(RUNNER, replace(RUNNER, name="two", target=Target("repo", 2))),
+        windows=(WINDOW, WINDOW._replace(repo_pool=RepoPool(2, "ci"))),
+        runners=(
+            RUNNER,
+            replace(RUNNER, name="two", spec=replace(RUNNER.spec, target=Target("repo", 2))),
+        ),
     )
     prewarmer = Prewarmer()
     raises = [len(replace(case, now=MONDAY + later).sweep(prewarmer)) for later in (0, 59, 60)]
@@ -132,3 +135,31 @@ def test_an_ephemeral_pool_is_raised_just_before_the_window_and_for_an_hour():
         for offset in (-400, -300, HOUR - 1, HOUR)
     ]
     assert minimums == [[], [1], [1], []]
+
+
+def test_a_window_says_what_will_happen_and_when():
+    prewarmer = Prewarmer()
+
+    def outlook(case):
+        return prewarmer.outlook(case.windows, *case.facts)[0].text
+
+    assert outlook(Case(prewarm={"lead": "10m"})).startswith("A runner is added from Mon 00:20 UTC")
+    assert outlook(Case(private=False, prewarm={"lead": "10m"})).startswith("No runner is added.")
+    assert outlook(Case()) == "A runner is added within a minute."
+    Case().sweep(prewarmer)
+    assert outlook(Case()) == "Warmed: 2 runners until Mon 01:30 UTC."
+
+
+@pytest.mark.parametrize(
+    ("enabled", "hits", "autoscale", "words"),
+    [
+        (False, 0, "live", "off, so the forecast only watches. It is not proved"),
+        (False, 20, "live", "Set `prewarm.enabled`"),
+        (True, 0, "live", "on, and will add runners once"),
+        (True, 20, "off", "adds no runner while `autoscale` is off"),
+        (True, 20, "live", "runners are added ahead"),
+    ],
+)
+def test_the_forecast_says_whether_it_acts(enabled, hits, autoscale, words):
+    settings = settings_with(prewarm={"enabled": enabled}, autoscale=autoscale)
+    assert words in prewarm_status(Score(hits), settings)

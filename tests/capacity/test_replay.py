@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from app.capacity.series import DAY, HOUR, TraceJob, percentile
 from app.capacity.whatif import replay
 from app.capacity.whatif.backlog import Backlog
-from app.capacity.whatif.service import Trace
-from app.capacity.work import DAY, HOUR, Work
+from app.capacity.whatif.sources import Trace
 from app.model.directory import Target
 from app.model.runner import Runner, State
 from app.model.spec import Kind, RunnerSpec
@@ -20,7 +20,7 @@ PERSISTENT = {"lifecycle": "persistent"}
 
 
 def jobs(count, duration=100, at=0, repo="acme/app", labels=LABELS):
-    return [Work(repo, labels, MONDAY + at, duration)] * count
+    return [TraceJob(repo, labels, MONDAY + at, duration)] * count
 
 
 def adopted(repo):
@@ -35,11 +35,25 @@ def bitcoin():
     return Trace(corpus("traces/bitcoin.csv"), "bitcoin.csv").read()
 
 
-def test_the_bitcoin_trace_lands_within_five_percent_of_the_optimum(bitcoin):
-    outcome = outcome_of(bitcoin, settings_with({"ceiling": 32}))
-    assert (outcome.jobs, outcome.unserved, outcome.peak_running) == (16376, 0, 32)
-    assert outcome.wait_mean_s == pytest.approx(107, rel=0.05)
-    assert outcome.wait_p90_s == pytest.approx(339, rel=0.05)
+def first_come_first_served(work, slots):
+    free_at = [0] * slots
+    for job in work:
+        start = max(job.queued_at, free_at[0]) + 10
+        heapq.heapreplace(free_at, start + job.duration)
+        yield start - job.queued_at
+
+
+def test_the_bitcoin_trace_waits_as_under_the_optimum(bitcoin):
+    """Its busiest stretch stands for the whole, which the benchmark replays."""
+    waits = list(first_come_first_served(bitcoin, 32))
+    assert (len(waits), round(fmean(waits)), percentile(sorted(waits), 90)) == (16376, 107, 339)
+    worst = waits.index(max(waits))
+    stretch = bitcoin[worst - 400 : worst + 200]
+    outcome = outcome_of(stretch, settings_with({"ceiling": 32}))
+    best = sorted(first_come_first_served(stretch, 32))
+    assert (outcome.jobs, outcome.unserved, outcome.peak_running) == (600, 0, 32)
+    assert outcome.wait_mean_s == pytest.approx(fmean(best), rel=0.05)
+    assert outcome.wait_p90_s == pytest.approx(percentile(best, 90), rel=0.05)
 
 
 def test_the_forecast_scores_on_the_bitcoin_trace_as_the_manual_says(bitcoin):
@@ -52,12 +66,8 @@ def test_the_forecast_scores_on_the_bitcoin_trace_as_the_manual_says(bitcoin):
 @settings(max_examples=40)
 @given(st.lists(st.tuples(st.integers(0, 900), st.integers(0, 300)), min_size=1), st.integers(1, 4))
 def test_one_pool_serves_first_come_first_served(arrivals, slots):
-    work = [Work("acme/app", LABELS, MONDAY + at, length) for at, length in sorted(arrivals)]
-    free_at, waits = [0] * slots, []
-    for job in work:
-        start = max(job.queued_at, free_at[0]) + 10
-        heapq.heapreplace(free_at, start + job.duration)
-        waits.append(start - job.queued_at)
+    work = [TraceJob("acme/app", LABELS, MONDAY + at, length) for at, length in sorted(arrivals)]
+    waits = first_come_first_served(work, slots)
 
     outcome = outcome_of(work, settings_with({"ceiling": slots}))
 
@@ -65,6 +75,10 @@ def test_one_pool_serves_first_come_first_served(arrivals, slots):
     assert outcome.peak_running <= slots
     seconds = sum(job.duration + 10 for job in work)
     assert outcome.runner_hours == pytest.approx(seconds / HOUR, abs=0.0001)
+
+
+def everything(backlog, *_):
+    return [job for repo in backlog.queues.values() for queue in repo.values() for job in queue]
 
 
 @pytest.fixture
@@ -86,9 +100,6 @@ def shown(monkeypatch):
 def test_many_waiting_repos_cost_little_and_fare_as_if_the_planner_saw_all(
     pool, shown, monkeypatch
 ):
-    def everything(backlog, *_):
-        return [job for repo in backlog.queues.values() for queue in repo.values() for job in queue]
-
     work = [job for n in range(40) for job in jobs(1, 90 + n, 7 * n, f"acme/r{n % 31}")]
     outcome, cost = outcome_of(work, settings_with(pool=pool)), sum(shown)
     monkeypatch.setattr(Backlog, "front", everything)
@@ -186,3 +197,52 @@ def test_only_the_job_hooks_hold_adopted_runners_to_the_ceiling(admission, peak,
     fleet = settings_with(pools={}, admission=admission)
     outcome = outcome_of(work, fleet, kept=list(map(adopted, repos)))
     assert (outcome.peak_running, outcome.wait_p90_s) == (peak, longest_wait)
+
+
+GB = 10**9
+MACHINE = {"ceiling": None, "total_cpus": 12, "total_memory": "24GB"}
+
+
+def sized(count, duration, cpus, memory, labels=LABELS, at=0):
+    return [
+        TraceJob("acme/app", labels, MONDAY + at, duration, "", None, cpus, memory * GB)
+    ] * count
+
+
+def test_sized_jobs_fill_the_memory_and_no_more():
+    outcome = outcome_of(sized(9, 100, 1, 5), settings_with(MACHINE))
+    assert (outcome.peak_running, outcome.peak_memory_bytes) == (4, 20 * GB)
+    assert outcome_of(jobs(2), settings_with(MACHINE)).peak_memory_bytes is None
+
+
+def test_short_jobs_pass_long_ones_where_labels_tell_them_apart():
+    work = sized(6, 1200, 4, 7, ("large",)) + sized(3, 20, 0.5, 1, at=30)
+    pool = {"labels": ["large"]}
+    by_size = outcome_of(work, settings_with(MACHINE, pool))
+    by_count = outcome_of(work, settings_with(MACHINE | {"ceiling": 3}, pool))
+    assert (by_size.short_jobs.jobs, by_size.short_jobs.wait_p90_s) == (3, 10)
+    assert by_count.short_jobs.wait_p90_s > 1000
+    assert by_size.peak_memory_bytes == 24 * GB
+
+
+def test_a_large_job_far_back_in_the_queue_is_still_charged_for(monkeypatch):
+    work = sized(12, 100, 1, 1) + sized(1, 100, 1, 20) + sized(3, 100, 1, 1)
+    fleet = settings_with(MACHINE | {"ceiling": 6})
+    outcome = outcome_of(work, fleet)
+    monkeypatch.setattr(Backlog, "front", everything)
+    assert outcome == outcome_of(work, fleet)
+    assert outcome.peak_memory_bytes <= 24 * GB
+
+
+def test_a_schedule_on_a_wildcard_pool_warms_the_repo_that_is_busy_then():
+    work = jobs(1, repo="acme/night") * 2 + jobs(1, at=9 * HOUR)
+    pool = {"schedule": [{"start": "08:00", "end": "10:00", "min": 1}]}
+    outcome = outcome_of(work, settings_with(pool=pool))
+    assert [waits.wait_mean_s for waits in outcome.repos.values()] == [10, 0]
+
+
+def test_the_job_hooks_let_a_light_job_pass_a_held_heavy_one():
+    work = sized(1, 1200, 8, 15) * 2 + sized(1, 20, 0.5, 1, at=5)
+    fleet = settings_with(MACHINE, pools={}, admission={"mode": "enforce", "max_wait": "1h"})
+    outcome = outcome_of(work, fleet, kept=[adopted("acme/app")] * 3)
+    assert (outcome.short_jobs.wait_p90_s, outcome.wait_p90_s) == (0, 1200)

@@ -1,10 +1,10 @@
 import pytest
 
-from app.capacity.advice import Evidence, advise
+from app.capacity.advice import AdviceInputs, advise
 from app.capacity.forecast.model import Score
 from app.capacity.forecast.prewarm import Prewarmer
 from app.capacity.report import report
-from app.capacity.work import DAY, HOUR, Line
+from app.capacity.series import DAY, HOUR, RepoPool
 from app.model.directory import RepoDirectory, Target
 from app.model.runner import Runner, State
 from app.model.spec import Kind, RunnerSpec
@@ -20,14 +20,14 @@ ADOPTED = Runner(
 def report_on(at_once, pool=None, runners=()):
     """For repos that each queue that many jobs every hour, on a host with a ceiling of 2."""
     lines = {
-        Line(id, "ci"): series_of([(MONDAY + n * HOUR, 600, 0) for n in range(24)] * jobs)
+        RepoPool(id, "ci"): series_of([(MONDAY + n * HOUR, 600, 0) for n in range(24)] * jobs)
         for id, jobs in enumerate(at_once)
     }
     names = {line.repo_id: f"acme/repo{line.repo_id}" for line in lines}
     settings = settings_with(pool=pool)
-    advice = advise(Evidence(lines, names, {}, {}, [], [], {}), settings, NOW)
+    advice = advise(AdviceInputs(lines, names, {}, {}, [], [], {}), settings, NOW)
     snapshot = Snapshot(NOW, RepoDirectory(), {}, runners=runners)
-    return report(advice, Score(), Prewarmer(), snapshot, settings)
+    return report(advice, None, Score(), Prewarmer(), snapshot, settings)
 
 
 @pytest.mark.parametrize(

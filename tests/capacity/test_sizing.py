@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.capacity.sizing.ceiling import Sample, load_levels, suggest
+from app.capacity.series import DAY, HOUR, hour_of, hourly_peaks
+from app.capacity.sizing.ceiling import LoadSample, load_levels, suggest
 from app.capacity.sizing.runners import before_and_after, size
-from app.capacity.work import DAY, HOUR, hour_of, hourly_peaks
 from tests.capacity.builders import MONDAY, series_of
 
 NOW = MONDAY + 20 * DAY
@@ -76,14 +76,14 @@ def test_a_side_with_few_jobs_gives_its_count_and_no_figure():
 
 def levels_of(loads, samples=10, pressured_from=99):
     return load_levels(
-        Sample(jobs, load, 8, jobs >= pressured_from)
+        LoadSample(jobs, load, 8, jobs >= pressured_from)
         for jobs, load in enumerate(loads)
         for _ in range(samples)
     )
 
 
 def test_a_level_is_the_median_of_its_samples():
-    (level,) = load_levels(Sample(2, load, 4, False) for load in (1, 2, 90))
+    (level,) = load_levels(LoadSample(2, load, 4, False) for load in (1, 2, 90))
     assert (level.jobs, level.samples, level.load, level.load_per_core) == (2, 3, 2, 0.5)
 
 

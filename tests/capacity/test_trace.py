@@ -5,15 +5,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from app.capacity.series import DAY, HOUR, TraceJob
 from app.capacity.whatif import trace
-from app.capacity.whatif.service import NothingToReplay, Trace
+from app.capacity.whatif.sources import NothingToReplay, Trace
 from app.capacity.whatif.trace import COLUMNS, TraceError, read_trace, trace_row
-from app.capacity.work import DAY, HOUR, Work
 from tests.capacity.builders import MONDAY
 
 HEADER = "repo,labels,queued_at,duration_s\n"
 ROW = 'acme/app,"self-hosted,gpu",2025-09-01T00:00:00Z,1200.5\n'
-JOB = Work("acme/app", ("self-hosted", "gpu"), MONDAY, 1200.5)
+JOB = TraceJob("acme/app", ("self-hosted", "gpu"), MONDAY, 1200.5)
 
 
 def read(text):
@@ -29,7 +29,7 @@ def read(text):
         f"Jobs in September,,,\n\n{HEADER},,,\n{ROW}\n{HEADER}".encode(),
         b"sep=;\nrepo;labels;queued_at;duration_s\n"
         b"acme/app;self-hosted, gpu;2025-09-01 0:00:00;1.200,5\n",
-        b"Duration_S\tQueued At\tRepo\tLabels\tname\t\n"
+        b"Duration_S\tQueued At\tRepo\tLabels\tnote\t\n"
         b"1 200,5\t2025/09/01 02:00:00+02:00\t acme/app \tself-hosted,gpu\tt\xe9st\t\n",
         f'{HEADER}acme/app, "self-hosted,gpu", {MONDAY}, "1,200.50"'.encode(),
         f"{HEADER}{ROW}Total,,,1200.5\n".encode(),
@@ -54,6 +54,7 @@ def column(times, durations, delimiter=","):
         (",", ["1", "2", "3", "2.581"], [1, 2, 3, 2.581]),
         (",", ["1.5", "2,581"], [1.5, 2581]),
         (";", ["1,5", "2,581"], [1.5, 2.581]),
+        (";", ["0:05:00", "26:00:01,5", "7"], [300, 93601.5, 7]),
     ],
 )
 def test_a_column_shows_what_its_separators_mean(delimiter, cells, seconds):
@@ -72,10 +73,41 @@ def test_a_column_that_does_not_show_it_is_refused(cells):
         ["9/1/2025 12:00:00 AM", "9/15/2025 1:00:00 PM"],
         ["01/09/2025 00:00:00", "15/09/2025 13:00:00"],
         ["01.09.2025 00:00:00", "2025-09-15 13:00:00"],
+        ["9/1/2025 0:00", "9/15/2025 13:00"],
+        ["9/1/25 12:00 AM", "9/15/25 1:00 PM"],
+        ["01.09.2025 00:00", "15.09.25 13:00"],
     ],
 )
 def test_a_column_shows_whether_day_or_month_comes_first(cells):
     assert [job.queued_at - MONDAY for job in column(cells, [1, 1])] == [0, 14 * DAY + 13 * HOUR]
+
+
+SIZED = "repo;labels;queued_at;duration_s;CPUs;Memory\na/b;x;2025-09-01 0:00;1;"
+
+
+@pytest.mark.parametrize(
+    ("cells", "size"),
+    [
+        ("2;6GB", (2, 6e9)),
+        ("0,5;1,5 GB", (0.5, 1.5e9)),
+        ("0.5;512Mi", (0.5, 2**29)),
+        ("1;2.000.000.000", (1, 2e9)),
+        ("", (None, None)),
+    ],
+)
+def test_a_job_may_have_a_size(cells, size):
+    assert [(job.cpus, job.memory) for job in read(SIZED + cells)] == [size]
+
+
+@pytest.mark.parametrize("cells", ["many;", "-1;", "nan;", ";8", ";4096", ";1,500 MB"])
+def test_a_size_that_is_unclear_is_refused(cells):
+    with pytest.raises(TraceError, match=r"^line 2: (cpus|memory) .* like"):
+        read(SIZED + cells)
+
+
+@pytest.mark.parametrize("name", ["3.10", "1-2", "007", "1e5", "TRUE", "10:30", "=A1"])
+def test_a_name_that_a_spreadsheet_would_convert_stays_text(name):
+    assert f"'{name}" in trace_row(JOB._replace(name=name), 7)
 
 
 def test_rows_may_come_in_any_order():
@@ -86,7 +118,8 @@ def test_rows_may_come_in_any_order():
     ("row", "cause"),
     [
         ("acme/app,a,9/1/2025 10:00:00,5", "day or its month first"),
-        ("acme/app,a,9/15/2025 10:00,5", "lost its seconds"),
+        ("acme/app,a,25-09-15 10:00,5", "year first or last"),
+        ("acme/app,a,2025-09-01T00:00:00Z,5:00", "hours or minutes"),
         ("acme/app,a,45901.4,5", "not a date with a time"),
         ("acme/app,a,2025-09-01,5", "not a date with a time"),
         ("acme/app,a,2025-02-30T00:00:00Z,5", "not a date with a time"),
@@ -141,8 +174,8 @@ def test_a_trace_past_the_limits_is_refused(tmp_path, monkeypatch):
     st.integers(0, 400_000),
 )
 def test_an_export_is_inert_in_a_spreadsheet_and_reads_back(repo, labels, name, quarters):
-    job = Work(repo, labels, MONDAY + quarters / 4, quarters / 4)
-    row = trace_row(job, 7, name)
+    job = TraceJob(repo, labels, MONDAY + quarters / 4, quarters / 4, "3.10", "-x", 0.5, 1250)
+    row = trace_row(job, 7, name, name, name)
     csv.writer(text := io.StringIO()).writerows([COLUMNS, row])
     assert read(text.getvalue()) == [job]
     assert all(str(cell).isprintable() for cell in row)

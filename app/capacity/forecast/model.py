@@ -1,6 +1,6 @@
 """A lookup table of bursts by weekday and hour, and how its predictions are scored.
 
-Hours are UTC, unless a line's bursts are seen to move with daylight saving. A forecast reads only
+Hours are UTC, unless a repo's bursts are seen to move with daylight saving. A forecast reads only
 the weeks before the moment at which it is made.
 """
 
@@ -15,7 +15,7 @@ from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
 
-from app.capacity.work import DAY, HOUR, WEEK, Line, hour_of
+from app.capacity.series import DAY, HOUR, WEEK, RepoPool, hour_of
 
 BURST = 2  # jobs at once
 WEEKS_NEEDED = 3
@@ -34,13 +34,13 @@ MIN_PRECISION = 0.70
 MIN_RECALL = 0.50
 MIN_WINDOWS = 20
 
-Peaks = Mapping[Line, Mapping[int, int]]  # the most jobs at once, by the start of the hour
+Peaks = Mapping[RepoPool, Mapping[int, int]]  # the most jobs at once, by the start of the hour
 
 
-class Schedule(NamedTuple):
-    """A cron line, and the jobs that its workflow gives one line."""
+class CronTrigger(NamedTuple):
+    """A cron line, and the jobs that its workflow gives one pool."""
 
-    line: Line
+    repo_pool: RepoPool
     cron: str
     zone: tzinfo
     workflow: str
@@ -51,10 +51,10 @@ class Prediction(NamedTuple):
     """A prediction for the hour in which `start` falls."""
 
     start: float
-    line: Line
+    repo_pool: RepoPool
     peak: int
     weeks: int  # that showed a burst at this time
-    schedule: Schedule | None = None
+    schedule: CronTrigger | None = None
     clock: str | None = None  # whose daylight saving those weeks followed
 
     @property
@@ -92,7 +92,7 @@ class Score(NamedTuple):
         return self.hits / bursts if bursts else None
 
     @property
-    def opens_gate(self) -> bool:
+    def is_proven(self) -> bool:
         accurate = (self.precision or 0) >= MIN_PRECISION and (self.recall or 0) >= MIN_RECALL
         return accurate and self.windows >= MIN_WINDOWS
 
@@ -110,25 +110,27 @@ def cron_fault(cron: str, timezone: str | None) -> str | None:
     return None if len(cron.split()) == 5 else "it needs five fields"
 
 
-def predict(peaks: Peaks, schedules: Iterable[Schedule], start: int) -> list[Prediction]:
+def predict(peaks: Peaks, schedules: Iterable[CronTrigger], start: int) -> list[Prediction]:
     """The windows of the week that begins with the hour `start`, soonest first."""
     windows = {
-        (hour_of(window.start), line): window
-        for line, by_hour in peaks.items()
-        for window in _learned(line, by_hour, start)
+        (hour_of(window.start), key): window
+        for key, by_hour in peaks.items()
+        for window in _learned(key, by_hour, start)
     }
-    scheduled: dict[tuple[int, Line], Prediction] = {}
+    scheduled: dict[tuple[int, RepoPool], Prediction] = {}
     for schedule in schedules:
         for at in _first_in_each_hour(schedule, start):
-            key = (hour_of(at), schedule.line)
-            known = scheduled.get(key) or windows.get(key) or Prediction(at, schedule.line, 0, 0)
+            key = (hour_of(at), schedule.repo_pool)
+            known = (
+                scheduled.get(key) or windows.get(key) or Prediction(at, schedule.repo_pool, 0, 0)
+            )
             if key not in scheduled or at < known.start:
                 known = known._replace(start=at, schedule=schedule)
             scheduled[key] = known._replace(peak=max(known.peak, schedule.jobs))
-    return sorted((windows | scheduled).values(), key=lambda w: (w.start, w.line.repo_id))
+    return sorted((windows | scheduled).values(), key=lambda w: (w.start, w.repo_pool.repo_id))
 
 
-def _learned(line: Line, peaks: Mapping[int, int], start: int) -> Iterator[Prediction]:
+def _learned(key: RepoPool, peaks: Mapping[int, int], start: int) -> Iterator[Prediction]:
     first = start - WEEKS_READ * WEEK
     bursts = {hour: peak for hour, peak in peaks.items() if peak >= BURST and first <= hour < start}
     changing = [c for c in CLOCKS if _local(first, c) - first != _local(start, c) - start]
@@ -137,7 +139,7 @@ def _learned(line: Line, peaks: Mapping[int, int], start: int) -> Iterator[Predi
     for hour in range(start, start + WEEK, HOUR):
         seen = tables[clock].get(_local(hour, clock) % WEEK, ())
         if len(seen) >= WEEKS_NEEDED:
-            yield Prediction(hour, line, median_low(seen), len(seen), clock=clock)
+            yield Prediction(hour, key, median_low(seen), len(seen), clock=clock)
 
 
 @lru_cache(maxsize=8192)
@@ -158,7 +160,7 @@ def _agreement(table: Mapping[int, list[int]]) -> int:
     return sum(comb(len(seen), 2) for seen in table.values())
 
 
-def _first_in_each_hour(schedule: Schedule, start: int) -> Iterator[float]:
+def _first_in_each_hour(schedule: CronTrigger, start: int) -> Iterator[float]:
     hour = start
     while hour < start + WEEK:
         fires = next(CronSim(schedule.cron, datetime.fromtimestamp(hour - 1, schedule.zone)), None)
@@ -169,18 +171,18 @@ def _first_in_each_hour(schedule: Schedule, start: int) -> Iterator[float]:
         hour = max(hour, hour_of(at)) + HOUR
 
 
-def score(predicted: Mapping[Line, int], peaks: Peaks, hour: int) -> Score:
+def score(predicted: Mapping[RepoPool, int], peaks: Peaks, hour: int) -> Score:
     """Hold one hour's expected peaks against what came. A cron line may promise a single job."""
-    came = {line: by_hour[hour] for line, by_hour in peaks.items() if hour in by_hour}
-    hits = sum(came.get(line, 0) >= min(peak, BURST) for line, peak in predicted.items())
-    missed = sum(peak >= BURST and line not in predicted for line, peak in came.items())
+    came = {key: by_hour[hour] for key, by_hour in peaks.items() if hour in by_hour}
+    hits = sum(came.get(key, 0) >= min(peak, BURST) for key, peak in predicted.items())
+    missed = sum(peak >= BURST and key not in predicted for key, peak in came.items())
     return Score(hits, len(predicted) - hits, missed)
 
 
-def expected_by_hour(windows: Iterable[Prediction]) -> dict[int, dict[Line, int]]:
-    expected: dict[int, dict[Line, int]] = defaultdict(dict)
+def expected_by_hour(windows: Iterable[Prediction]) -> dict[int, dict[RepoPool, int]]:
+    expected: dict[int, dict[RepoPool, int]] = defaultdict(dict)
     for window in windows:
-        expected[hour_of(window.start)][window.line] = window.peak
+        expected[hour_of(window.start)][window.repo_pool] = window.peak
     return dict(expected)
 
 

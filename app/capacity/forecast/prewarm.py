@@ -1,10 +1,12 @@
-"""Runners ahead of a forecast burst: one for each sweep, and only past every guard."""
+"""Runners ahead of a forecast burst: one for each sweep, and only past every check."""
 
 from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from itertools import chain
 from typing import NamedTuple
 
 from app.capacity.forecast.model import Prediction, Score
-from app.capacity.work import HOUR
+from app.capacity.series import HOUR
 from app.model.directory import Repo, Target
 from app.model.reason import because
 from app.model.runner import Runner, State
@@ -19,44 +21,72 @@ from app.settings import Settings
 JUST_BEFORE = 300.0  # an ephemeral runner holds a slot while it waits, so it comes late
 
 
-class Raise(NamedTuple):
+class WarmRequest(NamedTuple):
     warm: Warm
-    until: float
+    window: Prediction
+
+    @property
+    def until(self) -> float:
+        return self.window.start + HOUR
+
+
+class WarmOutlook(NamedTuple):
+    text: str  # what happens about a window, and when
+    refusal: str | None  # why no runner is added for it now
 
 
 class Prewarmer:
     def __init__(self) -> None:
-        self._raises: dict[tuple[str, Target], Raise] = {}
+        self._requests: dict[tuple[str, Target], WarmRequest] = {}
         self._warmed_at: dict[int, float] = {}  # by repo id
         self._swept_at: float | None = None
 
     def sweep(
         self, windows: Sequence[Prediction], score: Score, snapshot: Snapshot, settings: Settings
     ) -> list[Warm]:
-        """The raises in force, after adding at most one runner. `windows` are soonest first."""
-        if not (settings.prewarm.enabled and score.opens_gate):
-            self._raises = {}
+        """The requests in force, after adding at most one runner. `windows` are soonest first."""
+        if not (settings.prewarm.enabled and score.is_proven):
+            self._requests = {}
             return []
-        self._raises = {
-            key: raised
-            for key, raised in self._raises.items()
-            if snapshot.now < raised.until and _may_stand(*key, snapshot, settings)
+        self._requests = {
+            key: request
+            for key, request in self._requests.items()
+            if snapshot.now < request.until and _may_stand(*key, snapshot, settings)
         }
         if self._swept_at is None or abs(snapshot.now - self._swept_at) >= SWEEP:
             self._swept_at = snapshot.now
-            guards = Guards(snapshot, settings, self._warmed_at)
-            if window := next((w for w in windows if not guards.refusal(w)), None):
+            checks = PrewarmChecks(snapshot, settings, self._warmed_at)
+            if window := next((w for w in windows if not checks.refusal(w)), None):
                 self._add(window, snapshot, settings)
-        return [raised.warm for raised in self._raises.values()]
+        return [request.warm for request in self._requests.values()]
 
-    def refusals(
+    def outlook(
         self, windows: Sequence[Prediction], snapshot: Snapshot, settings: Settings
-    ) -> list[str | None]:
-        """For each window, the first guard that stops a runner being added for it now."""
-        return list(map(Guards(snapshot, settings, self._warmed_at).refusal, windows))
+    ) -> list[WarmOutlook]:
+        checks = PrewarmChecks(snapshot, settings, self._warmed_at)
+        return [self._outlook(window, checks, settings, snapshot.now) for window in windows]
+
+    def _outlook(
+        self, window: Prediction, checks: "PrewarmChecks", settings: Settings, now: float
+    ) -> WarmOutlook:
+        for request in self._requests.values():
+            if (request.window.start, request.window.repo_pool) == (window.start, window.repo_pool):
+                runners = counted(request.warm.runners, "runner")
+                return WarmOutlook(
+                    f"Warmed: {runners} until {weekday_and_time(request.until)}.", None
+                )
+        refusal, pool = checks.refusal(window), settings.pools.get(window.repo_pool.pool or "")
+        if refusal is None:
+            return WarmOutlook("A runner is added within a minute.", None)
+        due = window.start - _lead(settings, pool.persistent) if pool else now
+        if due > now and not checks.lasting_refusal(window):
+            return WarmOutlook(
+                f"A runner is added from {weekday_and_time(due)}, if one is needed.", refusal
+            )
+        return WarmOutlook(f"No runner is added. {refusal}", refusal)
 
     def _add(self, window: Prediction, snapshot: Snapshot, settings: Settings) -> None:
-        pool, repo = window.line.pool or "", snapshot.directory.repos[window.line.repo_id]
+        pool, repo = window.repo_pool.pool or "", snapshot.directory.repos[window.repo_pool.repo_id]
         target = repo.target(settings.pools[pool].scope)
         runners = len(_supply(pool, target, snapshot, settings)) + 1
         reason = because(
@@ -68,8 +98,29 @@ class Prewarmer:
             runners=runners,
             lacking=window.peak - runners,
         )
-        self._raises[pool, target] = Raise(Warm(pool, target, runners, reason), window.start + HOUR)
+        self._requests[pool, target] = WarmRequest(Warm(pool, target, runners, reason), window)
         self._warmed_at[repo.id] = snapshot.now
+
+
+def prewarm_status(score: Score, settings: Settings) -> str:
+    if not settings.prewarm.enabled:
+        advice = (
+            "Set `prewarm.enabled` to act on it." if score.is_proven else "It is not proved yet."
+        )
+        return f"Pre-warming is off, so the forecast only watches. {advice}"
+    if not score.is_proven:
+        return "Pre-warming is on, and will add runners once the forecast has proved itself."
+    if settings.autoscale != "live":
+        return f"Pre-warming is on, but adds no runner while `autoscale` is {settings.autoscale}."
+    return "Pre-warming is on: runners are added ahead of the bursts below."
+
+
+def _lead(settings: Settings, persistent: bool) -> float:
+    return settings.prewarm.lead if persistent else min(settings.prewarm.lead, JUST_BEFORE)
+
+
+def weekday_and_time(at: float) -> str:
+    return f"{datetime.fromtimestamp(at, UTC):%a %H:%M} UTC"
 
 
 def _supply(pool: str, target: Target, snapshot: Snapshot, settings: Settings) -> list[Runner]:
@@ -78,7 +129,7 @@ def _supply(pool: str, target: Target, snapshot: Snapshot, settings: Settings) -
 
 
 def _may_stand(pool: str, target: Target, snapshot: Snapshot, settings: Settings) -> bool:
-    """In a persistent pool a raise needs a runner that stays, or it would make a first one."""
+    """In a persistent pool a request needs a runner that stays, or it would make a first one."""
     return pool in settings.pools and (
         not settings.pools[pool].persistent
         or any(
@@ -88,7 +139,7 @@ def _may_stand(pool: str, target: Target, snapshot: Snapshot, settings: Settings
     )
 
 
-class Guards:
+class PrewarmChecks:
     def __init__(self, snapshot: Snapshot, settings: Settings, warmed_at: dict[int, float]) -> None:
         self._snapshot = snapshot
         self._settings = settings
@@ -97,22 +148,26 @@ class Guards:
         self._hosts = headroom(snapshot, settings)
         self._working = {job.repo_id for job in snapshot.jobs}
 
-    def refusal(self, window: Prediction) -> str | None:
-        repo = self._snapshot.directory.repos.get(window.line.repo_id)
-        candidate = self._router.catalog.candidates.get(window.line.pool or "")
+    def lasting_refusal(self, window: Prediction) -> str | None:
+        """One that waiting will not end."""
+        repo = self._snapshot.directory.repos.get(window.repo_pool.repo_id)
+        candidate = self._router.catalog.candidates.get(window.repo_pool.pool or "")
         if not repo or not candidate or repo.archived or self._router.repo_blocker(candidate, repo):
             return "No pool may serve it."
-        return (
-            next(self._forecast(window, candidate.pool.persistent), None)
-            or next(self._repo(repo, candidate.name), None)
-            or next(self._room(window, repo, candidate.name), None)
-        )
+        if self._settings.prewarm.min_confidence == "high" and window.confidence != "high":
+            return "Its confidence is below the minimum."
+        return None
 
-    def _forecast(self, window: Prediction, persistent: bool) -> Iterator[str]:
-        prewarm = self._settings.prewarm
-        lead = prewarm.lead if persistent else min(prewarm.lead, JUST_BEFORE)
-        if prewarm.min_confidence == "high" and window.confidence != "high":
-            yield "Its confidence is below the minimum."
+    def refusal(self, window: Prediction) -> str | None:
+        """The first reason why no runner is added for it now."""
+        if lasting := self.lasting_refusal(window):
+            return lasting
+        repo = self._snapshot.directory.repos[window.repo_pool.repo_id]
+        pool = window.repo_pool.pool or ""
+        timing = self._timing(window, _lead(self._settings, self._settings.pools[pool].persistent))
+        return next(chain(timing, self._repo(repo, pool), self._room(window, repo, pool)), None)
+
+    def _timing(self, window: Prediction, lead: float) -> Iterator[str]:
         if window.start <= self._snapshot.now:
             yield "It has begun."
         if window.start > self._snapshot.now + lead:

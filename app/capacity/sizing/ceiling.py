@@ -11,10 +11,12 @@ from app.settings import Settings
 
 MIN_SAMPLES = 10
 EASY_LOAD_PER_CORE = 1.0
-_NOT_ENOUGH = f"It needs {MIN_SAMPLES} samples of its load with the same number of jobs running."
+_NOT_ENOUGH = (
+    f"Judging its ceiling needs {MIN_SAMPLES} samples with the same number of jobs running."
+)
 
 
-class Sample(NamedTuple):
+class LoadSample(NamedTuple):
     jobs: int
     load: float
     cores: int
@@ -22,7 +24,7 @@ class Sample(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Level:
+class LoadLevel:
     jobs: int
     samples: int
     load: float  # median
@@ -43,19 +45,19 @@ def slots(hosts: Iterable[str], settings: Settings) -> int:
     for name in hosts:
         host = settings.hosts[name]
         jobs = min(host.max_runners, settings.ceiling_of(name))
-        if "ceiling" in host.model_fields_set:
+        if host.ceiling:
             limited += jobs
         else:
             shared[host.machine] = max(shared[host.machine], jobs)
     return limited + sum(shared.values())
 
 
-def load_levels(samples: Iterable[Sample]) -> list[Level]:
-    by_jobs: dict[int, list[Sample]] = defaultdict(list)
+def load_levels(samples: Iterable[LoadSample]) -> list[LoadLevel]:
+    by_jobs: dict[int, list[LoadSample]] = defaultdict(list)
     for sample in samples:
         by_jobs[sample.jobs].append(sample)
     return [
-        Level(
+        LoadLevel(
             jobs=jobs,
             samples=len(group),
             load=round(median(sample.load for sample in group), 2),
@@ -67,7 +69,7 @@ def load_levels(samples: Iterable[Sample]) -> list[Level]:
     ]
 
 
-def suggest(levels: Sequence[Level], ceiling: int, max_load_per_core: float) -> Suggestion:
+def suggest(levels: Sequence[LoadLevel], ceiling: int, max_load_per_core: float) -> Suggestion:
     """Lower a ceiling that strains the host; raise one only while cores would still be free."""
     known = [level for level in levels if level.jobs and level.enough]
     if not known:
@@ -91,7 +93,7 @@ def suggest(levels: Sequence[Level], ceiling: int, max_load_per_core: float) -> 
     return Suggestion(ceiling, f"{_measured(nearest)}, which leaves no clear room for more.")
 
 
-def _strain(level: Level, max_load_per_core: float) -> str | None:
+def _strain(level: LoadLevel, max_load_per_core: float) -> str | None:
     if level.load_per_core > max_load_per_core:
         return (
             f"the median load is {level.load_per_core:.2f} per core, "
@@ -102,7 +104,7 @@ def _strain(level: Level, max_load_per_core: float) -> str | None:
     return None
 
 
-def _measured(level: Level) -> str:
+def _measured(level: LoadLevel) -> str:
     return (
         f"With {counted(level.jobs, 'job')}, the median load is {level.load_per_core:.2f} per core"
     )

@@ -5,7 +5,7 @@ from decimal import ROUND_UP, Context
 from statistics import median_low
 from typing import NamedTuple
 
-from app.capacity.work import percentile
+from app.capacity.series import percentile
 from app.model.size import Profile
 
 RUNS_NEEDED = 3

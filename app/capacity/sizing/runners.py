@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import accumulate
 
-from app.capacity.work import DAY, JobSeries, hour_of, percentile, seconds_at_each_level
+from app.capacity.series import DAY, JobSeries, hour_of, percentile, seconds_at_each_level
 
 PERIOD = 30 * DAY
 MIN_JOBS = 20
@@ -26,14 +26,14 @@ class Sizing:
 
 
 @dataclass(frozen=True, slots=True)
-class Side:
+class WaitSummary:
     jobs: int
     days: float
     wait_p90_s: float | None  # None until there is enough data
 
 
 def size(series: JobSeries, now: float, cap: int | None) -> Sizing | None:
-    """Size a line by its last 30 days. None if it had no job in them."""
+    """By the last 30 days. None if there was no job in them."""
     first = bisect_left(series.queued_at, now - PERIOD)
     waits = sorted(series.wait[first:])
     if not waits:
@@ -52,9 +52,9 @@ def size(series: JobSeries, now: float, cap: int | None) -> Sizing | None:
     )
 
 
-def together(lines: Iterable[JobSeries], now: float) -> int:
-    """What `want` would be for all of these lines as one."""
-    recent = (series.spans(bisect_left(series.queued_at, now - PERIOD)) for series in lines)
+def together(history: Iterable[JobSeries], now: float) -> int:
+    """What `want` would be for all of these jobs as one."""
+    recent = (series.spans(bisect_left(series.queued_at, now - PERIOD)) for series in history)
     return _p90_level(seconds_at_each_level(heapq.merge(*recent)))
 
 
@@ -65,19 +65,21 @@ def _p90_level(seconds: Mapping[int, float]) -> int:
     return levels[bisect_left(covered, 9 * sum(seconds.values()))] if levels else 1
 
 
-def before_and_after(lines: Iterable[JobSeries], split: float, now: float) -> tuple[Side, Side]:
+def before_and_after(
+    history: Iterable[JobSeries], split: float, now: float
+) -> tuple[WaitSummary, WaitSummary]:
     """One repo's waits for up to 30 days on each side of `split`."""
-    lines = list(lines)
-    earliest = min((series.queued_at[0] for series in lines), default=now)
-    before = _side(lines, max(earliest, split - PERIOD), split)
-    return before, _side(lines, max(earliest, split), min(now, split + PERIOD))
+    history = list(history)
+    earliest = min((series.queued_at[0] for series in history), default=now)
+    before = _waits_between(history, max(earliest, split - PERIOD), split)
+    return before, _waits_between(history, max(earliest, split), min(now, split + PERIOD))
 
 
-def _side(lines: list[JobSeries], start: float, end: float) -> Side:
+def _waits_between(history: list[JobSeries], start: float, end: float) -> WaitSummary:
     waits = sorted(
         wait
-        for line in lines
-        for wait in line.wait[bisect_left(line.queued_at, start) : bisect_left(line.queued_at, end)]
+        for jobs in history
+        for wait in jobs.wait[bisect_left(jobs.queued_at, start) : bisect_left(jobs.queued_at, end)]
     )
     p90 = percentile(waits, 90) if len(waits) >= MIN_JOBS else None
-    return Side(len(waits), round(max(0, end - start) / DAY, 1), p90)
+    return WaitSummary(len(waits), round(max(0, end - start) / DAY, 1), p90)

@@ -1,7 +1,7 @@
 """A replay's waiting jobs, and the few of them that the next plan could act on.
 
 Repos that ask one pool for the same labels differ only in whose turn it is. So a plan needs the
-repos that have runners, and the first few of each such lineup, however many more wait behind them.
+repos that have runners, and the first few of each such group, however many more wait behind them.
 """
 
 from bisect import bisect_left, insort
@@ -9,21 +9,22 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterator
 from itertools import islice
 
-from app.capacity.whatif.scenario import Group, Scenario
+from app.capacity.whatif.scenario import QueueKind, Scenario
 from app.model.job import Job
 from app.model.labels import Labels
 from app.model.runner import Runner
+from app.model.size import kind_of
 
-Place = tuple[float, float, int]  # two keys to sort by, and a repo's id
+_Rank = tuple[float, float, int]  # two keys to sort by, and a repo's id
 NotYet = Callable[[str, list[Job]], set[Labels]]  # of a pool, and one repo's jobs
 
 
-class _Lineup:
+class _RepoOrder:
     """Repos in order."""
 
     def __init__(self) -> None:
-        self._places: dict[int, Place] = {}
-        self._order: list[Place] = []
+        self._places: dict[int, _Rank] = {}
+        self._order: list[_Rank] = []
 
     def __len__(self) -> int:
         return len(self._order)
@@ -31,7 +32,7 @@ class _Lineup:
     def __iter__(self) -> Iterator[int]:
         return (place[-1] for place in self._order)
 
-    def put(self, place: Place) -> None:
+    def put(self, place: _Rank) -> None:
         self.discard(place[-1])
         self._places[place[-1]] = place
         insort(self._order, place)
@@ -42,28 +43,38 @@ class _Lineup:
 
 
 class Backlog:
-    def __init__(self, stage: Scenario) -> None:
+    def __init__(self, scenario: Scenario) -> None:
         self.queues: dict[int, dict[Labels, deque[Job]]] = {}  # by repo id; none is empty
-        self._stage = stage
+        self._scenario = scenario
+        # In a replay with sizes: by repo id, the jobs of each label set and size, oldest first.
+        self._by_size: dict[int, dict[object, deque[Job]]] = defaultdict(dict)
         self._served_at: dict[int, float] = {}
         # By pool and labels, in the planner's order; and by organization, in GitHub's.
-        self._turns: dict[tuple[str, Labels], _Lineup] = defaultdict(_Lineup)
-        self._oldest: dict[int, dict[Group, _Lineup]] = defaultdict(lambda: defaultdict(_Lineup))
+        self._turns: dict[tuple[str, Labels], _RepoOrder] = defaultdict(_RepoOrder)
+        self._oldest: dict[int, dict[QueueKind, _RepoOrder]] = defaultdict(
+            lambda: defaultdict(_RepoOrder)
+        )
         self._vetted: dict[int, set[str]] = defaultdict(set)  # pools, by repo id
 
     def add(self, job: Job) -> None:
         queue = self.queues.setdefault(job.repo_id, {}).setdefault(job.labels, deque())
         queue.append(job)
-        if len(queue) <= self._stage.margin:  # past that, it is a burst already
+        if self._scenario.is_sized:
+            self._by_size[job.repo_id].setdefault(self._size_of(job), deque()).append(job)
+        if len(queue) <= self._scenario.margin:  # past that, it is a burst already
             self.line_up(job.repo_id)
 
     def take_for(self, runner: Runner) -> Job | None:
         """Remove the oldest job that fits."""
-        fitting = (job for job in self._heads(runner) if self._stage.takes(runner, job))
+        fitting = (job for job in self._heads(runner) if self._scenario.takes(runner, job))
         job = min(fitting, key=lambda job: job.id, default=None)
         if job:
             queues = self.queues[job.repo_id]
             queues[job.labels].popleft()
+            if sizes := self._by_size.get(job.repo_id):
+                sizes[size := self._size_of(job)].popleft()
+                if not sizes[size]:
+                    del sizes[size]
             if not queues[job.labels]:
                 self._drop(job.repo_id, job.labels)
             self.line_up(job.repo_id)
@@ -72,15 +83,15 @@ class Backlog:
     def _heads(self, runner: Runner) -> Iterator[Job]:
         if runner.target.scope == "repo":
             return (queue[0] for queue in self.queues.get(runner.target.id, {}).values())
-        groups = self._oldest[runner.target.id].items()
-        return (self.queues[id][group.labels][0] for group, ids in groups for id in islice(ids, 1))
+        kinds = self._oldest[runner.target.id].items()
+        return (self.queues[id][kind.labels][0] for kind, ids in kinds for id in islice(ids, 1))
 
     def _drop(self, repo_id: int, labels: Labels) -> None:
-        group = self._stage.group_of(repo_id, labels)
-        for pool in group.pools:
+        kind = self._scenario.kind_of_queue(repo_id, labels)
+        for pool in kind.pools:
             self._turns[pool, labels].discard(repo_id)
-        if owner := self._stage.runner_org(repo_id):
-            self._oldest[owner][group].discard(repo_id)
+        if owner := self._scenario.runner_org(repo_id):
+            self._oldest[owner][kind].discard(repo_id)
         del self.queues[repo_id][labels]
         if not self.queues[repo_id]:
             del self.queues[repo_id]
@@ -95,22 +106,22 @@ class Backlog:
         queues = self.queues.get(repo_id, {})
         oldest = min((queue[0].queued_at for queue in queues.values()), default=0)
         for labels, queue in queues.items():
-            group = self._stage.group_of(repo_id, labels)
-            for pool in group.pools:
+            kind = self._scenario.kind_of_queue(repo_id, labels)
+            for pool in kind.pools:
                 self._turns[pool, labels].put((self._served_at.get(repo_id, 0), oldest, repo_id))
-            if owner := self._stage.runner_org(repo_id):
-                self._oldest[owner][group].put((queue[0].id, 0, repo_id))
+            if owner := self._scenario.runner_org(repo_id):
+                self._oldest[owner][kind].put((queue[0].id, 0, repo_id))
 
     def front(self, depth: int, supplied: Collection[int], not_yet: NotYet) -> list[Job]:
         """The first `depth` jobs of each queue of the `supplied` repos, and of those next up."""
         repos = {id for id in supplied if id in self.queues}
-        for (pool, _), lineup in list(self._turns.items()):
-            if len(lineup) > depth and pool in self._stage.paced:
-                while self._vet(pool, list(_first(lineup, depth, supplied)), depth, not_yet):
+        for (pool, _), order in list(self._turns.items()):
+            if len(order) > depth and pool in self._scenario.paced:
+                while self._vet(pool, list(_first(order, depth, supplied)), depth, not_yet):
                     pass
-            repos.update(_first(lineup, depth, supplied))
-        for groups in self._oldest.values():
-            repos.update(id for lineup in groups.values() for id in _first(lineup, depth, supplied))
+            repos.update(_first(order, depth, supplied))
+        for kinds in self._oldest.values():
+            repos.update(id for order in kinds.values() for id in _first(order, depth, supplied))
         return sorted((job for id in repos for job in self._jobs(id, depth)), key=lambda j: j.id)
 
     def _vet(self, pool: str, repos: list[int], depth: int, not_yet: NotYet) -> bool:
@@ -123,8 +134,16 @@ class Backlog:
         return bool(new)
 
     def _jobs(self, repo_id: int, depth: int) -> list[Job]:
-        return [job for queue in self.queues[repo_id].values() for job in islice(queue, depth)]
+        """A runner is charged for the largest job that it could get, however far back that is."""
+        jobs = [job for queue in self.queues[repo_id].values() for job in islice(queue, depth)]
+        if sizes := self._by_size.get(repo_id):
+            shown = {job.id for job in jobs}
+            jobs += (queue[0] for queue in sizes.values() if queue[0].id not in shown)
+        return jobs
+
+    def _size_of(self, job: Job) -> object:
+        return job.labels, self._scenario.profiles[kind_of(job)][:2]
 
 
-def _first(lineup: _Lineup, count: int, but: Collection[int]) -> Iterator[int]:
-    return islice((id for id in lineup if id not in but), count)
+def _first(order: _RepoOrder, count: int, but: Collection[int]) -> Iterator[int]:
+    return islice((id for id in order if id not in but), count)

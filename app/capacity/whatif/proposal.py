@@ -1,16 +1,15 @@
 """What a user asks of a replay: `KEY=VALUE` changes to the settings, and a start-up time."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import count
 from typing import Any
 
-from app.capacity.work import HOUR
+from app.capacity.series import HOUR
+from app.planner.limits.machines import usable
 from app.settings import Settings, SettingsError
 from app.settings.layers import Layers, did_you_mean, parse_text
-from app.settings.quantities import parse_duration
-
-# A new name is meant only when this comes with it. Otherwise it is a typing error.
-_MAKES_NEW = {"hosts": "backend", "pools": "labels"}
+from app.settings.quantities import exact_size, parse_duration
 
 
 def parse_changes(lines: Iterable[str]) -> dict[str, Any]:
@@ -34,6 +33,20 @@ def parse_startup(text: str) -> float:
     return seconds
 
 
+def new_machine(
+    settings: Settings, cores: float, memory: int, labels: Sequence[str]
+) -> dict[str, Any]:
+    """The changes that add a host, which keeps the usual reserve of its `memory`."""
+    name = next(x for n in count(1) if (x := f"machine-{n}") not in settings.hosts)
+    host = {
+        "backend": "process",
+        "total_cpus": cores,
+        "total_memory": exact_size(int(usable(memory))),
+        "labels": list(labels),
+    }
+    return {f"hosts.{name}.{key}": value for key, value in host.items()}
+
+
 def running_nothing(layers: Layers) -> Layers:
     """A replay runs no job, so a process host need not say who would."""
     hosts = layers.file.get("hosts")
@@ -47,19 +60,35 @@ def running_nothing(layers: Layers) -> Layers:
     return replace(layers, file={**layers.file, "hosts": hosts | trusting})
 
 
-def proposed(layers: Layers, changes: Mapping[str, Any]) -> Settings:
-    """Any setting may change here, and a host or a pool may be new."""
-    current, file = layers.resolve(), dict(layers.file)
-    for key in changes:
-        section, name, *_ = f"{key}.".split(".")
-        if section not in _MAKES_NEW or name in (known := getattr(current, section)):
-            continue
-        if (needed := f"{section}.{name or 'NAME'}.{_MAKES_NEW[section]}") not in changes:
-            hint = did_you_mean(name, known) or "."
+def proposed(layers: Layers, changes: Mapping[str, Any]) -> Layers:
+    """Any setting may change here, and a host or a pool may be new.
+
+    A new host is another machine, and joins every pool unless the changes say otherwise.
+    """
+    current, file, stored = layers.resolve(), dict(layers.file), dict(layers.stored)
+    for name in _new_names("pools", "labels", current.pools, changes):
+        file["pools"] = {**file.get("pools", {}), name: {}}
+    for name in (hosts := _new_names("hosts", "backend", current.hosts, changes)):
+        backend = changes.get(f"hosts.{name}.backend", "process")
+        place = {} if backend == "kubernetes" else {"ssh": name}
+        file["hosts"] = {**file.get("hosts", {}), name: {"backend": backend, **place}}
+    for name, pool in current.pools.items():
+        if hosts and pool.hosts is not None:
+            stored[f"pools.{name}.hosts"] = [*pool.hosts, *hosts]
+    return running_nothing(replace(layers, file=file).with_stored({**stored, **changes}))
+
+
+def _new_names(
+    section: str, proof: str, known: Collection[str], changes: Mapping[str, Any]
+) -> list[str]:
+    """A name that may be a typing error is new only if its setting `proof` is given too."""
+    paths = (f"{key}.".split(".") for key in changes)
+    names = [*dict.fromkeys(p[1] for p in paths if p[0] == section and p[1] not in known)]
+    for name in names:
+        hint, needed = did_you_mean(name, known), f"{section}.{name or 'NAME'}.{proof}"
+        if needed not in changes and (hint or not name or section == "pools"):
             raise SettingsError(
-                f"{key}: no such name in [{section}]{hint} To add it, set {needed}."
+                f"{section}.{name}: no such name in [{section}]{hint or '.'} "
+                f"To add it, set {needed}."
             )
-        new = {"backend": changes[needed]} if section == "hosts" else {}
-        file[section] = {**file.get(section, {}), name: new}
-    changed = replace(layers, file=file).with_stored({**layers.stored, **changes})
-    return running_nothing(changed).resolve()
+    return names

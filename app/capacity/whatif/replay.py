@@ -5,16 +5,18 @@ oldest job that fits.
 """
 
 import heapq
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import count
 
+from app.capacity.forecast.schedules import scheduled_warmth
+from app.capacity.series import DAY, TraceJob
+from app.capacity.whatif.admission import admits
 from app.capacity.whatif.backlog import Backlog
+from app.capacity.whatif.outcome import ReplayStats
 from app.capacity.whatif.scenario import ReplayFleet, Scenario
-from app.capacity.whatif.tally import Tally
-from app.capacity.work import DAY, Work
+from app.model.directory import Target
 from app.model.host import HostState
 from app.model.job import Job, Status
 from app.model.labels import Labels
@@ -32,26 +34,30 @@ _OWN_CAUSES = (Cause.PACING, Cause.UNSERVED)  # which say nothing of the next re
 
 
 def replay(
-    work: Sequence[Work], settings: Settings, fleet: ReplayFleet, progress: Callable[[int], None]
-) -> Tally:
+    work: Sequence[TraceJob],
+    settings: Settings,
+    fleet: ReplayFleet,
+    progress: Callable[[int], None],
+) -> ReplayStats:
     """`work` is oldest first. `progress` hears how many jobs are done with, now and then."""
     return _Replay(work, settings, fleet).run(progress)
 
 
 class _Replay:
-    def __init__(self, work: Sequence[Work], settings: Settings, fleet: ReplayFleet) -> None:
-        self.stage = Scenario(work, settings, fleet)
-        self.settings = self.stage.settings
+    def __init__(self, work: Sequence[TraceJob], settings: Settings, fleet: ReplayFleet) -> None:
+        self.scenario = Scenario(work, settings, fleet)
+        self.settings = self.scenario.settings
         self.work, self.startup = work, fleet.startup
         self.now = self.active_at = work[0].queued_at if work else 0.0
-        self.tally = Tally()
+        self.stats = ReplayStats()
         self.arrived = 0
         self.runner_seconds = 0.0
-        self.backlog = Backlog(self.stage)
+        self.backlog = Backlog(self.scenario)
         self.runners: dict[str, Runner] = {}
         self.idle: dict[str, None] = {}  # names, the longest idle first
         self.held: dict[str, Job] = {}  # by the job hooks, in order; by runner name
-        self.running: Counter[bool] = Counter()  # by whether the job hooks count them
+        self.taken: dict[int, Job] = {}  # by id; the planner needs them for their sizes
+        self.running: dict[str, None] = {}  # names of the runners whose jobs have started
         self.events: list[tuple[float, int, Callable[[], None]]] = []
         self.serial = count()
         self.state = PlannerState()
@@ -60,7 +66,7 @@ class _Replay:
             self._keep(runner, target_name)
 
     def _keep(self, runner: Runner, target_name: str) -> None:
-        target = self.stage.directory.target_named(target_name)
+        target = self.scenario.directory.target_named(target_name)
         if target and runner.host in self.settings.hosts:
             name, spec = (
                 f"runner-{next(self.serial)}",
@@ -71,7 +77,7 @@ class _Replay:
             )
             self.idle[name] = None
 
-    def run(self, progress: Callable[[int], None]) -> Tally:
+    def run(self, progress: Callable[[int], None]) -> ReplayStats:
         for step in count():
             if (at := self._next_moment()) is None:
                 break
@@ -86,9 +92,9 @@ class _Replay:
             if not self._is_full():
                 self._plan()
             if step % 100 == 0:
-                progress(self.tally.settled)
+                progress(self.stats.settled)
         self._give_up()
-        return self.tally
+        return self.stats
 
     def _next_moment(self) -> float | None:
         moments = [self.events[0][0]] if self.events else []
@@ -102,7 +108,7 @@ class _Replay:
 
     def _is_over(self) -> bool:
         """With no job to come: whether all are done, or the rest have waited in vain."""
-        at_work = self.running.total() or self.held
+        at_work = self.running or self.held
         return not at_work and (not self.backlog.queues or self.now > self.active_at + PATIENCE)
 
     def _after(self, seconds: float, event: Callable[[], None]) -> None:
@@ -110,26 +116,24 @@ class _Replay:
 
     def _arrive(self) -> None:
         while self.arrived < len(self.work) and self.work[self.arrived].queued_at <= self.now:
-            repo, labels, queued_at, _ = self.work[self.arrived]
-            id = self.stage.repo_ids[repo]
-            job = Job(self.arrived, id, id, "", labels, Status.QUEUED, queued_at)
+            job = self.scenario.queued(self.arrived, self.work[self.arrived])
             if self._could_run(job):
                 self.backlog.add(job)
             else:
-                reason = because("nothing-fits", labels=labels)
-                self.tally.unserved(self.stage.repo_name(job), reason)
+                reason = because("nothing-fits", labels=job.labels)
+                self.stats.unserved(self.work[job.id], reason)
             self.arrived += 1
             self._note_activity()
 
     def _note_activity(self) -> None:
         """Runner time counts up to the last job, and not while the rest wait in vain."""
         self.active_at = self.now
-        self.tally.runner_seconds = self.runner_seconds
+        self.stats.runner_seconds = self.runner_seconds
 
     def _could_run(self, job: Job) -> bool:
         return bool(
-            self.stage.group_of(job.repo_id, job.labels).pools
-            or any(self.stage.takes(runner, job) for runner in self.runners.values())
+            self.scenario.kind_of_queue(job.repo_id, job.labels).pools
+            or any(self.scenario.takes(runner, job) for runner in self.runners.values())
         )
 
     def _hand_out(self) -> None:
@@ -139,38 +143,41 @@ class _Replay:
 
     def _take(self, runner: Runner, job: Job) -> None:
         del self.idle[runner.name]
+        if self.scenario.is_sized:
+            self.taken[job.id] = replace(job, status=Status.IN_PROGRESS, started_at=self.now)
         self.runners[runner.name] = replace(
             runner, state=State.BUSY, state_since=self.now, job_id=job.id, last_job_at=self.now
         )
-        if self.settings.admission.mode == "enforce" and self._has_hooks(runner.name):
+        has_hooks = self.settings.hosts[runner.host].runs_job_hooks
+        if has_hooks and self.settings.admission.mode == "enforce":
             self.held[runner.name] = job
         else:
             self._start(runner.name, job)
 
-    def _has_hooks(self, runner_name: str) -> bool:
-        return self.settings.hosts[self.runners[runner_name].host].backend == "process"
-
     def _admit(self) -> None:
-        """What the job hooks do: first come, first served, and nobody waits past `max_wait`."""
-        admission = self.settings.admission
+        """What the job hooks do: the oldest that fit start, and none waits past `max_wait`."""
+        max_wait = self.settings.admission.max_wait
         for name, job in list(self.held.items()):
-            since = self.runners[name].state_since
-            limit = admission.max_concurrent or self.settings.local_ceiling
-            if self.running[True] < limit or self.now >= since + admission.max_wait:
+            runner = self.runners[name]
+            started = [self.runners[each] for each in self.running]
+            running = self._snapshot(list(self.taken.values()), started, self.state)
+            overdue = self.now >= runner.state_since + max_wait
+            if overdue or admits(runner, job, running, self.settings):
                 del self.held[name]
                 self._start(name, job)
-            elif since == self.now:
-                self._after(admission.max_wait, self._admit)
+            elif runner.state_since == self.now:
+                self._after(max_wait, self._admit)
 
     def _start(self, name: str, job: Job) -> None:
-        self.running[self._has_hooks(name)] += 1
-        self.tally.started(
-            self.stage.repo_name(job), self.now - job.queued_at, self.running.total()
-        )
-        self._after(self.work[job.id].duration, partial(self._finish, name))
+        self.running[name] = None
+        self.stats.reached("admission.max_concurrent", len(self.running))
+        self.stats.started(self.work[job.id], self.now)
+        self._after(self.work[job.id].duration, partial(self._finish, name, job))
 
-    def _finish(self, name: str) -> None:
-        self.running[self._has_hooks(name)] -= 1
+    def _finish(self, name: str, job: Job) -> None:
+        self.stats.finished(self.work[job.id])
+        self.taken.pop(job.id, None)
+        del self.running[name]
         self._note_activity()
         if self.runners[name].kind is Kind.EPHEMERAL:
             del self.runners[name]
@@ -186,20 +193,20 @@ class _Replay:
 
     def _is_full(self) -> bool:
         """Whether each slot is taken and no runner idles, which leaves a plan nothing to do."""
-        taken = len(self.runners) >= self.stage.slots
-        return taken and not self.idle and self.stage.all_ephemeral
+        taken = len(self.runners) >= self.scenario.slots
+        return taken and not self.idle and self.scenario.all_ephemeral
 
     def _front(self) -> list[Job]:
         # Enough to cover every free runner, fill every free slot and be a burst.
-        busy = self.running.total() + len(self.held)
-        depth = len(self.runners) - busy + max(0, self.stage.slots - busy) + self.stage.margin
+        busy = len(self.running) + len(self.held)
+        depth = len(self.runners) - busy + max(0, self.scenario.slots - busy) + self.scenario.margin
         supplied = {r.target.id for r in self.runners.values() if r.target.scope == "repo"}
         return self.backlog.front(depth, supplied, self._not_yet)
 
     def _not_yet(self, pool: str, jobs: list[Job]) -> set[Labels]:
         """The queues that `pool` would leave waiting even with no other repo or runner there."""
         state = PlannerState(grown_at=self.state.grown_at)
-        alone = plan(self._snapshot(jobs, [], state), self.stage.paced[pool])
+        alone = plan(self._snapshot(jobs, [], state), self.scenario.paced[pool])
         if alone.launches:
             return set()
         stuck = {job.labels for job in jobs if alone.waits[job.id].cause in _OWN_CAUSES}
@@ -211,21 +218,27 @@ class _Replay:
     def _snapshot(self, jobs: list[Job], runners: list[Runner], state: PlannerState) -> Snapshot:
         return Snapshot(
             now=self.now,
-            directory=self.stage.directory,
+            directory=self.scenario.directory,
             hosts={
-                host: HostState(report, self.now) for host, report in self.stage.reports.items()
+                host: HostState(report, self.now) for host, report in self.scenario.reports.items()
             },
             jobs=jobs,
-            runs=self.stage.runs,
-            coverage=self.stage.coverage,
+            runs=self.scenario.runs,
+            coverage=self.scenario.coverage,
             runners=runners,
             state=state,
-            runner_groups=self.stage.groups,
-            wants=self.stage.wants,
+            runner_groups=self.scenario.groups,
+            wants=self.scenario.wants,
+            profiles=self.scenario.profiles,
         )
 
     def _plan_for(self, jobs: list[Job]) -> Plan:
-        return plan(self._snapshot(jobs, list(self.runners.values()), self.state), self.settings)
+        runners = list(self.runners.values())
+        snapshot = self._snapshot([*jobs, *self.taken.values()], runners, self.state)
+        if busy := self.scenario.busy_repos:
+            warm = scheduled_warmth(busy, snapshot.directory, self.settings, self.now)
+            snapshot = replace(snapshot, warm=list(warm))
+        return plan(snapshot, self.settings)
 
     def _plan(self) -> None:
         result = self._plan_for(self._front())
@@ -236,6 +249,8 @@ class _Replay:
                 self.idle.pop(retirement.runner.name, None)
         for launch in result.launches:
             self._launch(launch)
+        for pool, host, target in {launch[:3] for launch in result.launches}:
+            self._note_peaks(pool, host, target)
         self.review_at = result.review_at
         # Slots are free at once, and a persistent pool grows by one runner for each plan.
         if result.retirements or any(
@@ -255,9 +270,17 @@ class _Replay:
         if launch.target.scope == "repo":
             self.backlog.served(launch.target.id, self.now)
 
+    def _note_peaks(self, pool: str, host: str, target: Target) -> None:
+        in_pool = [runner.target for runner in self.runners.values() if runner.pool == pool]
+        on_host = sum(runner.host == host for runner in self.runners.values())
+        self.stats.reached(f"pools.{pool}.max", len(in_pool))
+        self.stats.reached(f"pools.{pool}.max_per_repo", in_pool.count(target))
+        self.stats.reached(f"hosts.{host}.max_runners", on_host)
+        self.stats.reached(f"hosts.{host}.ceiling", on_host)
+
     def _give_up(self) -> None:
         queues = [queue for repo in self.backlog.queues.values() for queue in repo.values()]
         waits = self._plan_for([queue[0] for queue in queues]).waits
         for queue in queues:
-            reason = waits[queue[0].id].reason
-            self.tally.unserved(self.stage.repo_name(queue[0]), reason, len(queue))
+            for job in queue:
+                self.stats.unserved(self.work[job.id], waits[queue[0].id].reason)

@@ -1,15 +1,16 @@
 """What stays the same throughout a replay: the repos, the hosts and what each pool offers."""
 
 import math
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
-from app.capacity.sizing.ceiling import slots
+from app.capacity.forecast.schedules import BusyRepos, busy_repos, warms_busiest
+from app.capacity.series import JobSeries, TraceJob, hourly_peaks, percentile
 from app.capacity.sizing.runners import size
-from app.capacity.work import JobSeries, Work
 from app.model.directory import (
     RUNNER_PERMISSION,
     Certainty,
@@ -19,11 +20,14 @@ from app.model.directory import (
     RepoDirectory,
     RunnerGroup,
 )
-from app.model.host import HostReport, HostState, Platform
-from app.model.job import Job, Run
+from app.model.host import HostReport, HostState
+from app.model.job import Job, Run, Status
 from app.model.labels import Labels, fits
 from app.model.runner import Runner
+from app.model.size import JobKind, Profile, kind_of
+from app.planner.limits.gate import headroom
 from app.planner.routing.matching import Catalog
+from app.planner.snapshot import Snapshot
 from app.settings import Settings
 
 _COLD = {"min": 0, "schedule": ()}
@@ -33,12 +37,12 @@ _COLD = {"min": 0, "schedule": ()}
 class ReplayFleet:
     """What a replay starts from, besides the settings."""
 
-    platforms: Mapping[str, Platform]  # by host
+    reports: Mapping[str, HostReport]  # by host
     startup: float
     kept: Sequence[tuple[str, Runner]] = ()  # persistent and adopted, each with its target's name
 
 
-class Group(NamedTuple):
+class QueueKind(NamedTuple):
     """Queues that differ only in their repo."""
 
     labels: Labels
@@ -46,12 +50,12 @@ class Group(NamedTuple):
 
 
 class Scenario:
-    def __init__(self, work: Sequence[Work], settings: Settings, fleet: ReplayFleet) -> None:
+    def __init__(self, work: Sequence[TraceJob], settings: Settings, fleet: ReplayFleet) -> None:
         # A trace does not say what triggered a job, so no pool may refuse one for that.
         pools = {name: p.model_copy(update={"events": None}) for name, p in settings.pools.items()}
         self.settings = settings.model_copy(update={"autoscale": "live", "pools": pools})
-        self.reports = {host: HostReport(fleet.platforms[host]) for host in settings.hosts}
-        self.slots = slots(settings.hosts, settings)
+        self.reports = fleet.reports
+        self.is_sized = any(job.cpus or job.memory for job in work)
         self.margin = max((pool.burst_min_jobs for pool in pools.values()), default=1)
         self.all_ephemeral = not fleet.kept and not any(p.persistent for p in pools.values())
         self.paced = {  # each with settings that hold it alone, and keep no runner warm
@@ -59,8 +63,10 @@ class Scenario:
             for name, pool in pools.items()
             if pool.persistent or pool.pacing != "immediate"
         }
-        self.group_of = cache(self._group_of)
-        self._catalog = Catalog(self.settings, {h: HostState(r) for h, r in self.reports.items()})
+        self.kind_of_queue = cache(self._kind_of_queue)
+        hosts = {name: HostState(report) for name, report in self.reports.items()}
+        self._catalog = Catalog(self.settings, hosts)
+        self.slots = self._most_runners(hosts)
 
         names = dict.fromkeys(job.repo for job in work)
         named = [repo for pool in pools.values() for repo in pool.named_repos]
@@ -80,27 +86,82 @@ class Scenario:
         self._has_org_runners = bool(self.groups) or any(
             runner.target.scope == "org" for _, runner in fleet.kept
         )
-        self.wants = self._wants(work)
+        series = self._series(work)
+        self.wants, self.busy_repos = self._wants(series), self._busy_repos(series)
+        self.profiles = self._profiles(work) if self.is_sized else {}
 
-    def _group_of(self, repo_id: int, labels: Labels) -> Group:
+    def queued(self, id: int, job: TraceJob) -> Job:
+        """Jobs of one name that a trace gives different sizes are of different kinds."""
+        repo_id, name = self.repo_ids[job.repo], f"{job.name} {job.cpus} {job.memory}"
+        return Job(
+            id,
+            repo_id,
+            repo_id,
+            name,
+            job.labels,
+            Status.QUEUED,
+            job.queued_at,
+            workflow=job.workflow,
+        )
+
+    def _profiles(self, work: Sequence[TraceJob]) -> dict[JobKind, Profile]:
+        kinds: dict[JobKind, list[TraceJob]] = defaultdict(list)
+        for job in work:
+            kinds[kind_of(self.queued(0, job))].append(job)
+        profiles = {}
+        for kind, jobs in kinds.items():
+            durations = sorted(job.duration for job in jobs)
+            times = percentile(durations, 50), percentile(durations, 90)
+            profiles[kind] = Profile(jobs[0].cpus, jobs[0].memory, *times)
+        return profiles
+
+    def _most_runners(self, states: Mapping[str, HostState]) -> int:
+        """No plan has more ephemeral runners than this at once."""
+        hosts = self.settings.hosts
+        by_size = (
+            self.is_sized
+            or any(pool.cpus or pool.memory for pool in self.settings.pools.values())
+            or any(host.build.cpus or host.build.memory for host in hosts.values())
+        )
+        loads = headroom(Snapshot(0, RepoDirectory(), states), self.settings)
+        return sum(
+            min(host.max_runners, (host.ceiling if by_size else loads[name].ceiling) or sys.maxsize)
+            for name, host in hosts.items()
+        )
+
+    def _kind_of_queue(self, repo_id: int, labels: Labels) -> QueueKind:
         name, candidates = self.directory.repos[repo_id].name, self._catalog.fitting(labels)
-        return Group(
+        return QueueKind(
             labels, tuple(candidate.name for candidate in candidates if candidate.pool.serves(name))
         )
 
-    def _wants(self, work: Sequence[Work]) -> dict[tuple[str, int], int]:
-        """Persistent pools grow no further than these same jobs call for."""
-        lines: dict[tuple[str, int], JobSeries] = defaultdict(JobSeries)
+    def _series(self, work: Sequence[TraceJob]) -> dict[tuple[str, int], JobSeries]:
+        """By pool and repo id."""
+        series: dict[tuple[str, int], JobSeries] = defaultdict(JobSeries)
         for job in work:
             id = self.repo_ids[job.repo]
-            for pool in self.group_of(id, job.labels).pools[:1]:
-                if self.settings.pools[pool].persistent:
-                    lines[pool, id].add(job.queued_at, job.duration, 0)
-        sizings = {key: size(series, series.queued_at[-1], None) for key, series in lines.items()}
+            for pool in self.kind_of_queue(id, job.labels).pools[:1]:
+                series[pool, id].add(job.queued_at, job.duration, 0)
+        return series
+
+    def _wants(self, series: Mapping[tuple[str, int], JobSeries]) -> dict[tuple[str, int], int]:
+        """Persistent pools grow no further than these same jobs call for."""
+        sizings = {
+            key: size(jobs, jobs.queued_at[-1], None)
+            for key, jobs in series.items()
+            if self.settings.pools[key[0]].persistent
+        }
         return {key: sizing.want for key, sizing in sizings.items() if sizing and sizing.want}
 
-    def repo_name(self, job: Job) -> str:
-        return self.directory.repos[job.repo_id].name
+    def _busy_repos(self, series: Mapping[tuple[str, int], JobSeries]) -> BusyRepos:
+        return {
+            name: busy_repos(
+                {id: hourly_peaks(jobs.spans()) for (of, id), jobs in series.items() if of == name},
+                pool,
+            )
+            for name, pool in self.settings.pools.items()
+            if warms_busiest(pool)
+        }
 
     def runner_org(self, repo_id: int) -> int | None:
         """Its organization, in a fleet that registers any runner with one."""

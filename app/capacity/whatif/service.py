@@ -3,120 +3,98 @@
 import asyncio
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
-from functools import partial
-from pathlib import Path
 from typing import Any, Literal
 
-from app.backends.machine import this_platform
 from app.capacity.child import ChildFailed, Progress, in_child
-from app.capacity.whatif.replay import replay
-from app.capacity.whatif.scenario import ReplayFleet
-from app.capacity.whatif.tally import ReplayOutcome
-from app.capacity.whatif.trace import MAX_BYTES, TraceError, read_trace
-from app.capacity.work import Work
+from app.capacity.whatif.outcome import ReplayOutcome
+from app.capacity.whatif.proposal import proposed
+from app.capacity.whatif.sources import NothingToReplay, StoredHistory, Trace
+from app.capacity.whatif.trials import Trials, gain, in_words
 from app.clock import Signal
-from app.model.host import HostState, Platform
-from app.model.labels import github_hosted
+from app.model.host import HostState
 from app.model.reason import Reason
-from app.model.units import size_text
-from app.settings import Host, KubernetesHost, ProcessHost, Settings
-from app.store import history
-from app.store.database import reading
+from app.settings import Settings
+from app.settings.layers import Layers
 
-_LONGEST_LINE = 1_000_000  # so that a file with no line breaks is not read whole
+JOBS_SEARCHED = 3000  # the latest; finding what binds takes several replays
 CAVEAT = (
     "Job durations are held fixed: more jobs at once are not slower here, and a warm cache "
     "is not faster."
 )
 
 
-class NothingToReplay(Exception):
-    pass
-
-
-def platforms(settings: Settings, heard: Mapping[str, HostState]) -> dict[str, Platform]:
-    """What each host has said that it is, or else what it most likely is."""
-    known = {name: state.report.platform for name, state in heard.items() if state.heartbeat_at}
-    return {name: known.get(name) or _likely(host) for name, host in settings.hosts.items()}
-
-
-def _likely(host: Host) -> Platform:
-    if isinstance(host, KubernetesHost):
-        return Platform(arch=host.arch)
-    return this_platform() if isinstance(host, ProcessHost) else Platform(arch=this_platform().arch)
-
-
-@dataclass(frozen=True)
-class Trace:
-    path: Path
-    name: str
-
-    def read(self) -> list[Work]:
-        try:
-            if self.path.stat().st_size > MAX_BYTES:
-                raise TraceError(f"a trace is {size_text(MAX_BYTES)} at most")
-            with self.path.open(encoding="utf-8-sig", errors="replace", newline="") as lines:
-                return read_trace(iter(partial(lines.readline, _LONGEST_LINE), ""))
-        except (OSError, TraceError) as error:
-            why = error.strerror if isinstance(error, OSError) else error
-            raise NothingToReplay(f"{self.name}: {why}") from None
-
-
-@dataclass(frozen=True)
-class Stored:
-    path: Path
-    since: float
-
-
 @dataclass(frozen=True)
 class WhatIf:
-    source: Trace | Stored
-    current: Settings
-    proposed: Settings
+    source: Trace | StoredHistory
+    layers: Layers
     changes: Mapping[str, Any]
     startup: float
     explain: Callable[[Reason], str]
     hosts: Mapping[str, HostState] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        proposed(self.layers, self.changes).resolve()  # a mistake shows before the replay starts
+
     def __call__(self, progress: Progress) -> dict[str, Any]:
         """The figures for the proposed settings, with those for the current ones beside them."""
-        work, fleet = self._gather()
-        cases = [self.current, self.proposed] if self.changes else [self.current]
-        outcomes: list[ReplayOutcome] = []
-
-        def report(jobs: int) -> None:
-            progress((len(outcomes) + jobs / len(work)) / len(cases))
-
-        for settings in cases:
-            fleet = replace(fleet, platforms=platforms(settings, self.hosts))
-            outcomes.append(replay(work, settings, fleet, report).outcome(self.explain))
+        current = self.trials()
+        jobs, cases = current.jobs, 2 if self.changes else 1
+        current = replace(current, progress=lambda done: progress(done / len(jobs) / cases))
+        before, changed = current.baseline, current
+        if self.changes:
+            changed = replace(
+                current,
+                layers=proposed(self.layers, self.changes),
+                progress=lambda done: progress((1 + done / len(jobs)) / cases),
+            )
+        after = changed.baseline
         return {
-            **{figure.name: getattr(outcomes[-1], figure.name) for figure in fields(ReplayOutcome)},
-            "current": outcomes[0] if self.changes else None,
+            **{figure.name: getattr(after, figure.name) for figure in fields(ReplayOutcome)},
+            "current": before if self.changes else None,
             "changes": self.changes,
-            "source": self.source.name if isinstance(self.source, Trace) else "stored history",
-            "first_queued_at": work[0].queued_at,
-            "last_queued_at": work[-1].queued_at,
+            "verdict": _verdict(before, changed) if self.changes else None,
+            "source": self.source.name,
+            "first_queued_at": jobs[0].queued_at,
+            "last_queued_at": jobs[-1].queued_at,
             "startup_s": self.startup,
-            "note": " ".join([CAVEAT, *_out_of_reach(self.proposed)]),
+            "note": " ".join([CAVEAT, *_out_of_reach(changed.settings)]),
         }
 
-    def _gather(self) -> tuple[list[Work], ReplayFleet]:
+    def trials(self) -> Trials:
+        """Under the current settings."""
         if isinstance(self.source, Trace):
-            return self.source.read(), ReplayFleet({}, self.startup)
-        cases = (self.current, self.proposed)
+            return Trials(self.source.read(), self.layers, self.hosts, self.startup, self.explain)
+        cases = (self.layers.resolve(), proposed(self.layers, self.changes).resolve())
         ours = {n.casefold() for s in cases for pool in s.pools.values() for n in pool.labels}
-        with reading(self.source.path) as connection:
-            names = history.repo_names(connection)
-            work = [
-                Work(names[job.repo_id], job.labels, job.queued_at, job.duration)
-                for job in history.past_jobs(connection, self.source.since)
-                if not github_hosted(job.labels) or job.labels[0].casefold() in ours
-            ]
-            kept = history.lasting_runners(connection)
-        if not work:
+        jobs, kept = self.source.read(ours)
+        if not jobs:
             raise NothingToReplay("No self-hosted job finished in that time. Give a trace instead.")
-        return work, ReplayFleet({}, self.startup, kept)
+        return Trials(jobs, self.layers, self.hosts, self.startup, self.explain, kept)
+
+
+def _verdict(before: ReplayOutcome, changed: Trials) -> str:
+    if better := gain(before, changed.baseline):
+        return f"With this change, {better}."
+    if worse := gain(changed.baseline, before):
+        return f"This change makes things worse: without it, {worse}."
+    return f"This change makes little or no difference. {_what_binds(changed)}"
+
+
+def _what_binds(trials: Trials) -> str:
+    if not trials.leaves_room_to_gain:
+        return "Jobs hardly wait for more than their runners' start-up."
+    scope = ""
+    if len(trials.jobs) > JOBS_SEARCHED:
+        trials = replace(trials, jobs=trials.jobs[-JOBS_SEARCHED:], progress=lambda _: None)
+        scope = f" in the last {JOBS_SEARCHED:,} jobs"
+    for changes, outcome in trials.binding(list(trials.limits_reached())):
+        keys = " with ".join(f"`{change.key}`" for change in changes)
+        return (
+            f"What binds is {keys}. {in_words(changes)}: {gain(trials.baseline, outcome)}{scope}."
+        )
+    if trials.baseline.unserved:
+        return "Some jobs are unserved, for the reasons given below."
+    return "No limit in the settings binds: jobs wait for the CPUs and memory of their hosts."
 
 
 def _out_of_reach(settings: Settings) -> Iterator[str]:
@@ -140,23 +118,34 @@ class Replays:
 
     def __init__(self, changed: Signal) -> None:
         self.latest = Replay()
+        self.form: dict[str, str] = {}  # as it was last filled in, so that it is easy to vary
+        self.upload: Trace | None = None  # kept for further replays, until another replaces it
         self._changed = changed
         self._task: asyncio.Task[None] | None = None
 
-    def start(self, whatif: WhatIf, asked: Mapping[str, Any]) -> None:
-        """A trace is taken to be an upload, and is deleted afterwards."""
+    def start(self, whatif: WhatIf, asked: Mapping[str, Any], form: Mapping[str, str] = {}) -> None:
+        self.form = dict(form) or self.form
         if self._task:
             self._task.cancel()
+        if isinstance(whatif.source, Trace) and whatif.source != self.upload:
+            self._keep(whatif.source)
         self.latest = Replay("running", asked)
         self._changed.send()
         self._task = asyncio.create_task(self._run(whatif), name="what-if")
-        if isinstance(trace := whatif.source, Trace):
-            self._task.add_done_callback(lambda _: trace.path.unlink(missing_ok=True))
 
     async def stop(self) -> None:
         if self._task and self._task.cancel():
             self._update(state="none", progress=0)
             await asyncio.wait([self._task])
+
+    async def close(self) -> None:
+        await self.stop()
+        self._keep(None)
+
+    def _keep(self, upload: Trace | None) -> None:
+        if self.upload:
+            self.upload.path.unlink(missing_ok=True)
+        self.upload = upload
 
     async def _run(self, whatif: WhatIf) -> None:
         try:

@@ -9,20 +9,21 @@ from functools import cache
 from itertools import islice
 from operator import attrgetter
 
-from app.capacity.whatif.cells import Durations, Times, shown
-from app.capacity.work import DAY, Work
+from app.capacity.series import DAY, TraceJob
+from app.capacity.spreadsheet import as_text, as_written
+from app.capacity.whatif.columns import Durations, Times, read_cpus, read_memory, shown
 from app.model.labels import Labels
+from app.settings.quantities import exact_size
 
 REQUIRED = ("repo", "labels", "queued_at", "duration_s")
-COLUMNS = (*REQUIRED, "run_id", "name")
+OPTIONAL = ("name", "workflow", "cpus", "memory")
+COLUMNS = (*REQUIRED, "run_id", *OPTIONAL, "pool", "host", "conclusion")  # of an export
 
 MAX_BYTES = 200_000_000
 MAX_JOBS = 1_000_000
 MAX_DAYS = 1000
 
 _LINES_BEFORE_HEADER = 20
-_FORMULA_START = ("=", "+", "-", "@", "'")
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 
 
@@ -30,24 +31,17 @@ class TraceError(Exception):
     """One line that says where a trace is wrong, and how."""
 
 
-def trace_row(work: Work, run_id: int, name: str) -> list[object]:
-    queued_at = datetime.fromtimestamp(work.queued_at, UTC).isoformat().replace("+00:00", "Z")
-    duration = f"{work.duration:.2f}".rstrip("0").removesuffix(".")
-    repo, labels = _inert(work.repo), _inert(",".join(work.labels))
-    return [repo, labels, queued_at, duration, run_id, _inert(name)]
+def trace_row(job: TraceJob, run_id: int, *notes: str | None) -> list[object]:
+    """`notes` are the last columns, which a replay does not read."""
+    queued_at = datetime.fromtimestamp(job.queued_at, UTC).isoformat().replace("+00:00", "Z")
+    duration = f"{job.duration:.2f}".rstrip("0").removesuffix(".")
+    texts = (job.repo, ",".join(job.labels), job.name, job.workflow, *notes)
+    repo, labels, name, workflow, *rest = (as_text(text or "") for text in texts)
+    size = (job.cpus or "", exact_size(job.memory) if job.memory else "")
+    return [repo, labels, queued_at, duration, run_id, name, workflow, *size, *rest]
 
 
-def _inert(text: str) -> str:
-    """A leading apostrophe makes a spreadsheet take a cell as text, whatever follows."""
-    text = _CONTROL.sub(" ", text)
-    return f"'{text}" if text.lstrip().startswith(_FORMULA_START) else text
-
-
-def _as_written(cell: str) -> str:
-    return cell[1:] if cell[:1] == "'" and cell[1:].lstrip().startswith(_FORMULA_START) else cell
-
-
-def read_trace(text: Iterable[str]) -> list[Work]:
+def read_trace(text: Iterable[str]) -> list[TraceJob]:
     """The jobs in a trace's lines, oldest first."""
     jobs = sorted(_jobs(iter(text)), key=attrgetter("queued_at"))
     if not jobs:
@@ -58,23 +52,23 @@ def read_trace(text: Iterable[str]) -> list[Work]:
     return jobs
 
 
-def _jobs(lines: Iterator[str]) -> Iterator[Work]:
+def _jobs(lines: Iterator[str]) -> Iterator[TraceJob]:
     header_line, delimiter, header = _find_header(lines)
     places = [header.index(column) for column in REQUIRED]
-    repo_of, labels_of = cache(_repo), cache(_labels)  # so that equal values share their memory
+    optional = [header.index(column) if column in header else None for column in OPTIONAL]
+    describe = cache(_description)  # so that equal values share their memory
     rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     times, durations = Times(), Durations(delimiter)
-    line, repos, label_sets = header_line + 1, [], []
+    line, jobs = header_line + 1, []
     try:
         for row in rows:
             if _is_job(row, header):
                 _check_width(row, header, max(places))
                 repo, labels, queued_at, duration = (row[place].strip() for place in places)
-                repos.append(repo_of(repo))
-                label_sets.append(labels_of(labels))
+                jobs.append(describe(repo, labels, *(_cell(row, place) for place in optional)))
                 times.add(line, queued_at)
                 durations.add(line, duration)
-                if len(repos) > MAX_JOBS:
+                if len(jobs) > MAX_JOBS:
                     raise ValueError(f"a trace holds {MAX_JOBS:,} jobs at most")
             line = header_line + rows.line_num + 1
     except csv.Error as error:
@@ -82,9 +76,24 @@ def _jobs(lines: Iterator[str]) -> Iterator[Work]:
     except ValueError as error:
         raise TraceError(f"line {line}: {error}") from None
     try:
-        return map(Work, repos, label_sets, times.values(), durations.values())
+        timed = zip(jobs, times.values(), durations.values(), strict=True)
     except ValueError as error:
         raise TraceError(str(error)) from None
+    return (job._replace(queued_at=at, duration=seconds) for job, at, seconds in timed)
+
+
+def _cell(row: list[str], place: int | None) -> str:
+    return row[place].strip() if place is not None and place < len(row) else ""
+
+
+def _description(
+    repo: str, labels: str, name: str, workflow: str, cpus: str, memory: str
+) -> TraceJob:
+    """A job without its times."""
+    names = as_written(name), as_written(workflow) or None
+    return TraceJob(
+        _repo(repo), _labels(labels), 0, 0, *names, read_cpus(cpus), read_memory(memory)
+    )
 
 
 def _is_job(row: list[str], header: list[str]) -> bool:
@@ -136,7 +145,7 @@ def _check_width(row: list[str], header: list[str], last_needed: int) -> None:
 
 
 def _repo(cell: str) -> str:
-    if not re.fullmatch(r"[\w.-]+/[\w.-]+", name := _as_written(cell)):
+    if not re.fullmatch(r"[\w.-]+/[\w.-]+", name := as_written(cell)):
         raise ValueError(f"repo {shown(cell)} should be owner/name")
     return name
 
@@ -144,4 +153,4 @@ def _repo(cell: str) -> str:
 def _labels(cell: str) -> Labels:
     if "\ufffd" in cell:
         raise ValueError(f"labels {shown(cell)} are not UTF-8 text; save the file as UTF-8")
-    return tuple(filter(None, map(str.strip, _as_written(cell).split(","))))
+    return tuple(filter(None, map(str.strip, as_written(cell).split(","))))

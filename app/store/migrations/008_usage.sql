@@ -21,12 +21,20 @@ FROM (
     SELECT id, repo_id, run_id, workflow, name, labels, conclusion, queued_at, started_at,
         completed_at, pool, host, cpu_s, peak_memory_bytes, out_of_memory, refusal,
         min(coalesce(held_s, 0), completed_at - started_at) AS held_s,
-        conclusion IS NOT 'skipped' AND started_at >= queued_at AND completed_at >= started_at AS ran
+        conclusion IS NOT 'skipped' AND started_at >= queued_at
+            AND completed_at >= started_at AS ran
     FROM jobs LEFT JOIN job_usage ON job_id = id
     WHERE status = 'completed'
 );
 
 CREATE INDEX jobs_by_kind ON jobs (repo_id, workflow, name, completed_at);
+
+-- One for each filter of the History page.
+CREATE INDEX jobs_by_repo ON jobs (repo_id);
+CREATE INDEX jobs_by_workflow ON jobs (workflow COLLATE NOCASE);
+CREATE INDEX jobs_by_conclusion ON jobs (conclusion) WHERE conclusion IS NOT NULL;
+CREATE INDEX job_usage_by_pool ON job_usage (pool);
+CREATE INDEX job_usage_by_host ON job_usage (host);
 
 -- What was last learned of each kind of job, so that the first plan after a restart has it.
 CREATE TABLE job_sizes (
@@ -38,9 +46,9 @@ CREATE TABLE job_sizes (
     PRIMARY KEY (repo_id, workflow, name)
 );
 
--- What each job that ran adds to its month. '' is unknown, since NULLs in a key are all distinct.
+-- What each job that ran adds to its day. '' is unknown, since NULLs in a key are all distinct.
 CREATE VIEW job_totals AS
-SELECT id, completed_at, strftime('%Y-%m', completed_at, 'unixepoch') AS month, repo_id,
+SELECT id, completed_at, date(completed_at, 'unixepoch') AS day, repo_id,
     coalesce(workflow, '') AS workflow, coalesce(pool, '') AS pool, coalesce(host, '') AS host,
     labels, coalesce(conclusion, '') AS conclusion, 1 AS jobs, duration_s,
     CAST((duration_s + 59.999) / 60 AS INTEGER) AS billable_minutes,  -- GitHub rounds each job up
@@ -49,7 +57,7 @@ FROM finished_jobs WHERE ran;
 
 -- The totals of the jobs that retention has removed. Each job is either here or in `jobs`.
 CREATE TABLE pruned_totals (
-    month            TEXT NOT NULL,
+    day              TEXT NOT NULL,
     repo_id          INTEGER NOT NULL,
     workflow         TEXT NOT NULL,
     pool             TEXT NOT NULL,
@@ -62,14 +70,14 @@ CREATE TABLE pruned_totals (
     wait_s           REAL NOT NULL,
     measured_jobs    INTEGER NOT NULL,
     cpu_s            REAL NOT NULL,
-    PRIMARY KEY (month, repo_id, workflow, pool, host, labels, conclusion)
+    PRIMARY KEY (day, repo_id, workflow, pool, host, labels, conclusion)
 ) WITHOUT ROWID;
 
 -- REPLACE fires no delete trigger, so this is pruning alone.
 CREATE TRIGGER keep_totals BEFORE DELETE ON jobs
 BEGIN
     INSERT INTO pruned_totals
-    SELECT month, repo_id, workflow, pool, host, labels, conclusion, jobs, duration_s,
+    SELECT day, repo_id, workflow, pool, host, labels, conclusion, jobs, duration_s,
         billable_minutes, wait_s, measured_jobs, cpu_s
     FROM job_totals WHERE id = OLD.id
     ON CONFLICT DO UPDATE SET

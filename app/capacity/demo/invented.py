@@ -7,61 +7,71 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from app.capacity.work import DAY, HOUR, WEEK, hour_of
+from app.capacity.series import DAY, HOUR, WEEK, hour_of
 
 WEEKS = 8
 CORES = 12
 SECOND_RUNNER_AGE = 16 * DAY
 _SAMPLE_EVERY = 300
+SIZES = {  # the CPUs and memory that each job uses
+    "lint": (0.2, 150_000_000),
+    "check": (0.3, 200_000_000),
+    "test": (0.5, 400_000_000),
+    "package": (0.6, 500_000_000),
+    "build": (0.9, 700_000_000),
+    "nightly": (0.9, 800_000_000),
+}
 
 
-class SampleJob(NamedTuple):
+class InventedJob(NamedTuple):
     name: str
     queued_at: float
     started_at: float
     completed_at: float
 
 
-class _Habit(NamedTuple):
+class _RepoPattern(NamedTuple):
     pushes: float  # the chance of one in a working hour
     jobs: tuple[str, ...]  # of a push
     nightly: int  # jobs
     runners: int
 
 
-_HABITS = (
-    _Habit(0.92, ("lint", "test", "build"), 0, 1),
-    _Habit(0.3, ("test",), 6, 4),
-    _Habit(0.12, ("check", "package"), 0, 2),
-    _Habit(0.2, ("test",), 0, 1),
+_PATTERNS = (
+    _RepoPattern(0.92, ("lint", "test", "build"), 0, 1),
+    _RepoPattern(0.3, ("test",), 6, 4),
+    _RepoPattern(0.12, ("check", "package"), 0, 2),
+    _RepoPattern(0.2, ("test",), 0, 1),
 )
 
 
-def sample_jobs(nth_repo: int, now: float) -> Iterator[SampleJob]:
+def invented_jobs(nth_repo: int, now: float) -> Iterator[InventedJob]:
     """One repo's finished jobs. The first repo gains a second runner on the way."""
     rng = random.Random(nth_repo)
-    habit = _HABITS[nth_repo % len(_HABITS)]
-    free_at = [0.0] * habit.runners + ([now - SECOND_RUNNER_AGE] if nth_repo == 0 else [])
-    for queued_at, names in _runs(habit, rng, now):
+    pattern = _PATTERNS[nth_repo % len(_PATTERNS)]
+    free_at = [0.0] * pattern.runners + ([now - SECOND_RUNNER_AGE] if nth_repo == 0 else [])
+    for queued_at, names in _runs(pattern, rng, now):
         for name in names:
             started_at = max(queued_at, free_at[0]) + rng.randint(3, 12)
             completed_at = started_at + rng.randint(150, 600)
             heapq.heapreplace(free_at, completed_at)
             if completed_at < now:
-                yield SampleJob(name, queued_at, started_at, completed_at)
+                yield InventedJob(name, queued_at, started_at, completed_at)
 
 
-def _runs(habit: _Habit, rng: random.Random, now: float) -> Iterator[tuple[int, tuple[str, ...]]]:
+def _runs(
+    pattern: _RepoPattern, rng: random.Random, now: float
+) -> Iterator[tuple[int, tuple[str, ...]]]:
     for hour in range(hour_of(now) - WEEKS * WEEK, hour_of(now), HOUR):
         when = datetime.fromtimestamp(hour, UTC)
         working = when.weekday() < 5 and when.hour in (8, 9, 10, 11, 13, 14, 15, 16)
-        if habit.nightly and when.hour == 2:
-            yield hour + 60, tuple(f"nightly {part + 1}" for part in range(habit.nightly))
-        elif rng.random() < (habit.pushes if working else 0.015):
-            yield hour + rng.randrange(HOUR), habit.jobs
+        if pattern.nightly and when.hour == 2:
+            yield hour + 60, tuple(f"nightly {part + 1}" for part in range(pattern.nightly))
+        elif rng.random() < (pattern.pushes if working else 0.015):
+            yield hour + rng.randrange(HOUR), pattern.jobs
 
 
-def sample_load(jobs: list[SampleJob], now: float) -> Iterator[tuple[int, int, float]]:
+def invented_load(jobs: list[InventedJob], now: float) -> Iterator[tuple[int, int, float]]:
     """Readings of a host that ran `jobs`: the time, the number of jobs and the load."""
     rng = random.Random(0)
     running = Counter(
@@ -76,7 +86,7 @@ def sample_load(jobs: list[SampleJob], now: float) -> Iterator[tuple[int, int, f
         yield step * _SAMPLE_EVERY, running[step], round(load, 2)
 
 
-def sample_queue(jobs: list[SampleJob], now: float) -> Iterator[tuple[int, int, int]]:
+def invented_queue(jobs: list[InventedJob], now: float) -> Iterator[tuple[int, int, int]]:
     """For each minute of the last day: the time, and the jobs that were queued and running."""
     recent = [job for job in jobs if job.completed_at > now - DAY]
     for at in range(int(now - DAY), int(now), 60):

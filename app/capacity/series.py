@@ -14,14 +14,18 @@ DAY = 24 * HOUR
 WEEK = 7 * DAY
 
 
-class Work(NamedTuple):
+class TraceJob(NamedTuple):
     repo: str
     labels: Labels
     queued_at: float
     duration: float
+    name: str = ""
+    workflow: str | None = None
+    cpus: float | None = None  # its size, like the next
+    memory: int | None = None
 
 
-class Line(NamedTuple):
+class RepoPool(NamedTuple):
     """One repo's jobs for one pool: the unit of sizing and of the forecast."""
 
     repo_id: int
@@ -29,7 +33,7 @@ class Line(NamedTuple):
 
 
 class JobSeries:
-    """The jobs of one line, oldest first, in columns so that a million of them stay small."""
+    """Jobs, oldest first, in columns so that a million of them stay small."""
 
     def __init__(self) -> None:
         self.queued_at = array("d")

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from itertools import chain
 from statistics import fmean
 
-from app.capacity.work import HOUR, percentile
+from app.capacity.series import HOUR, TraceJob, percentile
 from app.model.reason import Reason
 
 REASONS_SHOWN = 10
+SHORT = 120  # seconds that a short job runs at most
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,30 +34,49 @@ class Unserved:
 
 @dataclass(frozen=True, slots=True)
 class ReplayOutcome(Waits):
+    short_jobs: Waits
     peak_running: int
+    peak_memory_bytes: int | None  # the sum of the sizes of running jobs; None if none has one
     runner_hours: float  # for which runners existed: starting, idle or busy
     repos: dict[str, Waits]  # the busiest first
     unserved_reasons: list[Unserved]  # the commonest
 
 
-class Tally:
+class ReplayStats:
     def __init__(self) -> None:
         self.settled = 0
         self.runner_seconds = 0.0
-        self._peak = 0
+        self.peaks: Counter[str] = Counter()  # by the setting that limits the figure
+        self._running = self._peak = 0
+        self._memory = self._peak_memory = 0
         self._waits: dict[str, array[float]] = defaultdict(lambda: array("d"))
+        self._short_waits = array("d")
         self._unserved: Counter[str] = Counter()
+        self._short_unserved = 0
         self._reasons: Counter[tuple[str, Reason]] = Counter()
 
-    def started(self, repo: str, wait: float, running: int) -> None:
+    def started(self, job: TraceJob, now: float) -> None:
         self.settled += 1
-        self._waits[repo].append(wait)
-        self._peak = max(self._peak, running)
+        self._waits[job.repo].append(now - job.queued_at)
+        if job.duration <= SHORT:
+            self._short_waits.append(now - job.queued_at)
+        self._running += 1
+        self._memory += job.memory or 0
+        self._peak = max(self._peak, self._running)
+        self._peak_memory = max(self._peak_memory, self._memory)
 
-    def unserved(self, repo: str, reason: Reason, jobs: int = 1) -> None:
-        self.settled += jobs
-        self._unserved[repo] += jobs
-        self._reasons[repo, reason] += jobs
+    def reached(self, setting: str, figure: int) -> None:
+        self.peaks[setting] = max(self.peaks[setting], figure)
+
+    def finished(self, job: TraceJob) -> None:
+        self._running -= 1
+        self._memory -= job.memory or 0
+
+    def unserved(self, job: TraceJob, reason: Reason) -> None:
+        self.settled += 1
+        self._unserved[job.repo] += 1
+        self._short_unserved += job.duration <= SHORT
+        self._reasons[job.repo, reason] += 1
 
     def outcome(self, explain: Callable[[Reason], str]) -> ReplayOutcome:
         repos = {
@@ -66,7 +86,9 @@ class Tally:
         commonest = self._reasons.most_common(REASONS_SHOWN)
         return ReplayOutcome(
             *_figures(chain(*self._waits.values()), self._unserved.total()),
+            short_jobs=Waits(*_figures(self._short_waits, self._short_unserved)),
             peak_running=self._peak,
+            peak_memory_bytes=self._peak_memory or None,
             runner_hours=round(self.runner_seconds / HOUR, 4),
             repos=dict(sorted(repos.items(), key=lambda item: -item[1].jobs)),
             unserved_reasons=[

@@ -8,15 +8,16 @@ from itertools import groupby
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
-from app.capacity.advice import Advice, Evidence, advise
+from app.capacity.advice import Advice, AdviceInputs, advise
 from app.capacity.child import Progress
-from app.capacity.forecast.model import Schedule, cron_fault
+from app.capacity.forecast.model import CronTrigger, cron_fault
+from app.capacity.series import DAY, HOUR, JobSeries, RepoPool
 from app.capacity.sizing import runners as sizing
-from app.capacity.sizing.ceiling import Level, Sample, load_levels
-from app.capacity.work import DAY, HOUR, JobSeries, Line
-from app.model.host import HostReport, HostState, Platform
+from app.capacity.sizing.ceiling import LoadLevel, LoadSample, load_levels
+from app.model.host import HostReport, HostState
 from app.model.job import CronLine
 from app.model.labels import Labels, github_hosted, routable
+from app.model.size import JobKind
 from app.planner.routing.matching import pool_for
 from app.settings import Settings
 from app.store import forecast, history
@@ -24,38 +25,43 @@ from app.store.database import reading
 
 RESCORED_FOR = DAY  # a job joins the history only when it ends, which may be hours later
 
-LineOf = Callable[[int, Labels], Line | None]
+RepoPoolOf = Callable[[int, Labels], RepoPool | None]
 
 
 @dataclass(frozen=True)
-class Study:
+class HistoryAnalysis:
     path: Path
     settings: Settings
-    platforms: Mapping[str, Platform]
+    hosts: Mapping[str, HostReport]
     crons: Sequence[CronLine]
     now: float
 
     def __call__(self, _progress: Progress) -> Advice:
         with reading(self.path) as connection:
-            evidence = self._evidence(connection)
-        return advise(evidence, self.settings, self.now)
+            inputs = self._inputs(connection)
+        return advise(inputs, self.settings, self.now)
 
-    def _evidence(self, connection: history.Connection) -> Evidence:
+    def _inputs(self, connection: history.Connection) -> AdviceInputs:
         names = history.repo_names(connection)
-        line_of = cache(partial(self._line, names))
-        lines: dict[Line, JobSeries] = defaultdict(JobSeries)
+        key_of = cache(partial(self._key, names))
+        series: dict[RepoPool, JobSeries] = defaultdict(JobSeries)
+        kinds: dict[JobKind, JobSeries] = defaultdict(JobSeries)
         for job in history.past_jobs(connection):
-            if line := line_of(job.repo_id, job.labels):
-                lines[line].add(job.queued_at, job.duration, job.wait)
+            if key := key_of(job.repo_id, job.labels):
+                series[key].add(job.queued_at, job.duration, job.wait)
+                if job.queued_at >= self.now - sizing.PERIOD:
+                    kind = JobKind(job.repo_id, job.workflow, job.name)
+                    kinds[kind].add(job.queued_at, job.duration, job.wait)
         unscored = forecast.to_score(connection, self.now - RESCORED_FOR, self.now - HOUR)
         faults = {cron: cron_fault(cron.cron, cron.timezone) for cron in self.crons}
         usable = [cron for cron, fault in faults.items() if not fault]
-        return Evidence(
-            lines=lines,
+        return AdviceInputs(
+            history=series,
+            kinds=kinds,
             repo_names=names,
             levels=dict(self._levels(connection)),
             second_runners=forecast.second_runners(connection),
-            schedules=[s for cron in usable for s in _schedules(cron, line_of, lines)],
+            schedules=[s for cron in usable for s in _schedules(cron, key_of, series)],
             cron_faults=[
                 f"{names[cron.repo_id]}: the cron line {cron.cron!r} in {cron.path} is left out "
                 f"({fault})."
@@ -63,30 +69,32 @@ class Study:
                 if fault and cron.repo_id in names
             ],
             predicted={
-                hour: {Line(repo_id, pool): peak for repo_id, pool, peak in expected}
+                hour: {RepoPool(repo_id, pool): peak for repo_id, pool, peak in expected}
                 for hour, expected in unscored.items()
             },
         )
 
-    def _line(self, names: Mapping[int, str], repo_id: int, labels: Labels) -> Line | None:
+    def _key(self, names: Mapping[int, str], repo_id: int, labels: Labels) -> RepoPool | None:
         """None for jobs that are not for self-hosted runners."""
         if repo_id not in names:
             return None
-        hosts = {name: HostState(HostReport(given)) for name, given in self.platforms.items()}
+        hosts = {name: HostState(report) for name, report in self.hosts.items()}
         pool = pool_for(labels, names[repo_id], self.settings, hosts)
-        return Line(repo_id, pool) if pool or not github_hosted(labels) else None
+        return RepoPool(repo_id, pool) if pool or not github_hosted(labels) else None
 
-    def _levels(self, connection: history.Connection) -> Iterator[tuple[str, list[Level]]]:
+    def _levels(self, connection: history.Connection) -> Iterator[tuple[str, list[LoadLevel]]]:
         rows = history.load_samples(connection, self.now - sizing.PERIOD)
         for host, samples in groupby(rows, key=lambda row: row["host"]):
-            yield host, load_levels(Sample(*row[1:]) for row in samples)
+            yield host, load_levels(LoadSample(*row[1:]) for row in samples)
 
 
-def _schedules(cron: CronLine, line_of: LineOf, known: Iterable[Line]) -> Iterator[Schedule]:
+def _schedules(
+    cron: CronLine, key_of: RepoPoolOf, known: Iterable[RepoPool]
+) -> Iterator[CronTrigger]:
     """Where `runs-on` cannot be read, a job is taken to go where all of its repo's jobs went."""
-    usual = [line for line in known if line.repo_id == cron.repo_id]
+    usual = [key for key in known if key.repo_id == cron.repo_id]
     guess = usual[0] if len(usual) == 1 else None
-    lines = [line_of(cron.repo_id, ls) if routable(ls) else guess for ls in cron.runs_on]
-    for line in dict.fromkeys(filter(None, lines)):
+    keys = [key_of(cron.repo_id, ls) if routable(ls) else guess for ls in cron.runs_on]
+    for key in dict.fromkeys(filter(None, keys)):
         zone = ZoneInfo(cron.timezone or "UTC")
-        yield Schedule(line, cron.cron, zone, cron.path, lines.count(line))
+        yield CronTrigger(key, cron.cron, zone, cron.path, keys.count(key))

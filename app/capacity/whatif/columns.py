@@ -1,4 +1,4 @@
-"""A trace's times and durations, as spreadsheets of any country write them.
+"""A trace's times, durations and sizes, as spreadsheets of any country write them.
 
 A column is read in every way that fits all its cells, so a `9/15/2025` settles each `9/4/2025`.
 Where two ways fit and disagree, it is refused.
@@ -12,12 +12,16 @@ from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from functools import lru_cache, partial
 
-from app.capacity.work import DAY
+from app.capacity.series import DAY, HOUR
+from app.settings.quantities import parse_size
 
 MAX_DURATION = 35 * DAY  # GitHub ends a whole run by then
+_MOST_CPUS = 4096
+_FEWEST_BARE_BYTES = 10**6
 _WHOLE_NUMBERS_NEEDED = 3  # to show that a column has no fractions
 
 _DATE = re.compile(r"(\d+)([-/.])(\d\d?)[-/.](\d+),?[T ]+(\d\d?)(:.+?)(?:\s?([AP])M)?(?: ?UTC)?")
+_CLOCK = re.compile(r"(\d+):([0-5]?\d):([0-5]?\d(?:[.,]\d+)?)")
 _SPACED = re.compile(r"(?<=\d)[ '’\xa0\u202f](?=\d{3}(?!\d))| ?s$")  # noqa: RUF001
 _GROUPED = {
     mark: re.compile(rf"[1-9]\d{{0,2}}([{mark}]\d{{3}})+([^\d{mark}]\d+)?") for mark in ".,"
@@ -94,11 +98,11 @@ def _time(cell: str, day_first: bool) -> float:
     if found := _DATE.fullmatch(cell.upper()):
         year, mark, month, day, hour, rest, half = found.groups()
         if len(year) <= 2:
-            if len(day) != 4 or rest.count(":") < 2:
+            if len(day) != 4 and mark == "-":
                 raise ValueError(
-                    f"queued_at {shown(cell)} has lost its seconds or its century; {_LIKE_THIS}"
+                    f"queued_at {shown(cell)} may have its year first or last; {_LIKE_THIS}"
                 )
-            year, day = day, year
+            year, day = day if len(day) == 4 else f"20{day}", year
             if not day_first and mark != ".":  # nobody puts the month first with points
                 month, day = day, month
         if half:
@@ -111,6 +115,12 @@ def _time(cell: str, day_first: bool) -> float:
 
 
 def _duration(cell: str, point: str) -> float:
+    if clock := _CLOCK.fullmatch(cell):
+        hours, minutes, rest = (float(part.replace(",", ".")) for part in clock.groups())
+        if (total := hours * HOUR + minutes * 60 + rest) <= MAX_DURATION:
+            return total
+    elif re.fullmatch(r"\d+:\d\d", cell):
+        raise ValueError(f"duration_s {cell} may be hours or minutes; write it like 0:05:00")
     text, thousands = cell, "," if point == "." else "."
     if not cell.isdecimal():
         text = _SPACED.sub("", cell)
@@ -126,6 +136,23 @@ def _duration(cell: str, point: str) -> float:
         f"duration_s {shown(cell)} should be seconds, from 0 to {MAX_DURATION}, "
         "and written like the others"
     )
+
+
+def read_cpus(cell: str) -> float | None:
+    with contextlib.suppress(ValueError):
+        if 0 <= (cpus := float(cell.replace(",", ".") or 0)) <= _MOST_CPUS:
+            return cpus or None
+    raise ValueError(f"cpus {shown(cell)} should be a number of CPUs, like 2 or 0.5")
+
+
+def read_memory(cell: str) -> int | None:
+    """A bare number is bytes, unless it is so small that a unit must have been meant."""
+    digits = re.sub(r"[\s.,'](?=\d{3}(?!\d))", "", cell)
+    if digits.isdecimal() and int(digits) >= _FEWEST_BARE_BYTES:
+        return parse_size(f"{digits}B")
+    with contextlib.suppress(ValueError):
+        return parse_size(re.sub(r",(?=\d\d?\D)", ".", cell) or "0") or None
+    raise ValueError(f"memory {shown(cell)} should be a size with its unit, like 512MB or 6GB")
 
 
 def shown(cell: str) -> str:

@@ -1,0 +1,83 @@
+"""Finished jobs by filter, a page at a time.
+
+They are listed by id, in which GitHub numbers jobs as it creates them. Every index ends in the id,
+so the index of any one filter gives its jobs in order, and a page costs the same wherever it is.
+"""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from app.store.database import reading
+from app.store.history import Connection, labels_from
+
+_IDS = (-(2**63), 2**63 - 1)
+_CONDITIONS = {
+    "repo": "repo_id = :repo",
+    "workflow": "workflow = :workflow COLLATE NOCASE",
+    "pool": "pool = :pool",
+    "host": "host = :host",
+    "conclusion": "conclusion = :conclusion",
+    "since": "+completed_at >= :since",  # the sign keeps SQLite off that index, and from sorting
+    "until": "+completed_at < :until",
+}
+_FIELDS = """
+    finished_jobs.id, repos.name AS repo, workflow, finished_jobs.name, labels, conclusion,
+    pool, host, queued_at, completed_at, wait_s, duration_s, cpu_s, peak_memory_bytes
+"""
+
+
+class HistoryFilter(NamedTuple):
+    repo: str | None = None  # `owner/name`, or the name alone
+    workflow: str | None = None
+    pool: str | None = None
+    host: str | None = None
+    conclusion: str | None = None
+    since: float | None = None  # of when they finished, like the next
+    until: float | None = None
+    before: int | None = None  # a job's id
+
+
+def search(path: Path, wanted: HistoryFilter, limit: int) -> list[dict[str, Any]]:
+    """Newest first."""
+    with reading(path) as connection:
+        repos = _repo_ids(connection, wanted.repo) if wanted.repo else [None]
+        ids = [id for repo in repos for id in _job_ids(connection, wanted, repo, limit)]
+        ids = sorted(ids, reverse=True)[:limit]
+        rows = connection.execute(
+            f"SELECT {_FIELDS} FROM finished_jobs LEFT JOIN repos ON repos.id = repo_id "
+            "WHERE finished_jobs.id IN (SELECT value FROM json_each(?)) ORDER BY 1 DESC",
+            [str(ids)],
+        )
+        return [{**row, "labels": labels_from(row["labels"])} for row in rows]
+
+
+def _repo_ids(connection: Connection, name: str) -> list[int | None]:
+    short_name = "substr(name, instr(name, '/') + 1)"
+    sql = f"SELECT id FROM repos WHERE ? COLLATE NOCASE IN (name, {short_name})"
+    return [id for (id,) in connection.execute(sql, [name])]
+
+
+def _job_ids(
+    connection: Connection, wanted: HistoryFilter, repo: int | None, limit: int
+) -> list[int]:
+    values = wanted._asdict() | {"repo": repo, "limit": limit}
+    values["first"], values["last"] = _id_range(connection, wanted)
+    conditions = [sql for name, sql in _CONDITIONS.items() if values[name] is not None]
+    by_place = wanted.pool is not None or wanted.host is not None
+    tables, id = (
+        ("job_usage CROSS JOIN jobs ON id = job_id", "job_id") if by_place else ("jobs", "id")
+    )
+    where = " AND ".join(["status = 'completed'", f"{id} BETWEEN :first AND :last", *conditions])
+    sql = f"SELECT {id} FROM {tables} WHERE {where} ORDER BY {id} DESC LIMIT :limit"
+    return [id for (id,) in connection.execute(sql, values)]
+
+
+def _id_range(connection: Connection, wanted: HistoryFilter) -> tuple[int, int]:
+    first, last = _IDS
+    if wanted.since is not None or wanted.until is not None:
+        first, last = connection.execute(
+            "SELECT coalesce(min(id), 1), coalesce(max(id), 0) FROM jobs "
+            "WHERE completed_at >= coalesce(?, 0) AND completed_at < coalesce(?, 1e12)",
+            [wanted.since, wanted.until],
+        ).fetchone()
+    return first, last if wanted.before is None else min(last, wanted.before - 1)

@@ -1,0 +1,105 @@
+"""What the Capacity page shows. It is the last advice, so no request reads the history."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from aiohttp import web
+
+from app.capacity.report import report
+from app.capacity.sizing.ceiling import LoadLevel
+from app.capacity.whatif.trials import in_words
+from app.model.units import counted
+from app.settings.pools import WEEKDAYS
+from app.web import charts
+from app.web.inputs import parsed
+from app.web.paging import PageQuery
+from app.web.render import page, redirect
+from app.web.services import SERVICES, Services
+
+MAX_UPLOAD = 20_000_000
+BLANK_FORMS = {
+    "whatif": {"set": "", "startup": "10s", "days": "30", "cores": "", "memory": "", "labels": ""},
+    "schedule": {"pool": "", "start": "08:00", "end": "18:00", "timezone": "UTC", "min": "2"}
+    | {str(day): "on" for day in WEEKDAYS[:5]},
+}
+
+
+def capacity_report(services: Services) -> dict[str, Any]:
+    advisor = services.advisor
+    figures = report(
+        advisor.advice,
+        advisor.recommendations,
+        advisor.score,
+        advisor.prewarmer,
+        services.scaler.snapshot,
+        services.settings.current,
+    )
+    return {
+        **figures,
+        "simulated": advisor.simulated,
+        "fetch": services.demand.feeds.health.history,
+        "notes": list(_notes(services)),
+    }
+
+
+def _notes(services: Services) -> Iterator[str]:
+    health = services.demand.feeds.health
+    if services.advisor.problem:
+        yield services.advisor.problem
+    if (fetch := health.history).repos_done < fetch.repos:
+        yield (
+            f"Past jobs are being fetched from GitHub: {fetch.fraction:.0%} done, with "
+            f"{fetch.repos_done:,} of {counted(fetch.repos, 'repo')} complete."
+        )
+    if health.cron_unreadable:
+        yield (
+            "The forecast uses history alone for "
+            f"{', '.join(health.cron_unreadable)}: reading cron lines needs `contents: read`."
+        )
+
+
+def capacity_page(
+    request: web.Request, refused: str = "", typed: Mapping[str, str] = {}, why: str = ""
+) -> web.Response:
+    """The form that `refused` names is shown as it was `typed`, with `why` inside it."""
+    services = request.app[SERVICES]
+    figures, replays = capacity_report(services), services.advisor.replays
+    forms = {**BLANK_FORMS, "whatif": BLANK_FORMS["whatif"] | replays.form}
+    if refused:
+        forms[refused] = dict.fromkeys(BLANK_FORMS[refused], "") | dict(typed)
+    return page(
+        request,
+        "capacity.html",
+        status=400 if refused else 200,
+        report=figures,
+        paged=parsed(request.query, PageQuery).of(len(figures["sizing"])),
+        charts={host["name"]: _load_chart(host["levels"]) for host in figures["hosts"]},
+        applied=in_words(services.advisor.applied.latest),
+        settings=services.settings.current,
+        replay=replays.latest,
+        upload=replays.upload,
+        max_upload=MAX_UPLOAD,
+        forms=forms,
+        refusals={refused: why} if refused else {},
+    )
+
+
+def back_to(
+    request: web.Request, section: str, message: str | None = None, ok: bool = True
+) -> web.Response:
+    response = redirect(request, "/capacity", message, ok=ok)
+    response.headers["Location"] += f"#{section}"
+    return response
+
+
+def _load_chart(levels: Sequence[LoadLevel]) -> charts.Chart | None:
+    if not levels:
+        return None
+    sure = [level.load if level.enough else None for level in levels]
+    unsure = [None if level.enough else level.load for level in levels]
+    series = [charts.Series("Median load", sure, "accent", "bars")]
+    if not all(level.enough for level in levels):
+        series.append(charts.Series("Too few samples", unsure, "muted", "bars"))
+    ticks = [(slot + 0.5, str(level.jobs)) for slot, level in enumerate(levels)]
+    names = [counted(level.jobs, "job") for level in levels]
+    return charts.chart("Load by jobs at once", series, names, ticks[:: len(ticks) // 13 + 1])

@@ -1,0 +1,131 @@
+"""Each recommendation names the change that a replay showed to help."""
+
+import pytest
+
+from app.capacity.recommendations import recommend
+from app.capacity.series import HOUR, TraceJob
+from app.capacity.sizing.ceiling import LoadSample, load_levels
+from app.capacity.undo import AppliedChanges
+from app.capacity.whatif.trials import SettingChange, Trials
+from app.model.host import HostReport, HostState, Reading
+from app.settings.layers import Layers
+from tests.capacity.builders import MONDAY
+
+GB = 10**9
+LABELS = ("self-hosted",)
+HOSTS = {"local": HostState(HostReport(reading=Reading(cores=12, memory_bytes=32 * GB)), 1)}
+
+
+def every_hour(*jobs, hours=5):
+    return [
+        job._replace(queued_at=MONDAY + n * HOUR + job.queued_at)
+        for n in range(hours)
+        for job in jobs
+    ]
+
+
+TEST = TraceJob("acme/app", LABELS, 0, 300, "test")
+BUILD = TraceJob("acme/app", LABELS, 0, 900, "build", "CI", 4, 8 * GB)
+LINT = TraceJob("acme/app", LABELS, 5, 20, "lint", "CI", 0.5, GB // 2)
+FOUR_AT_ONCE = every_hour(*[TEST] * 4)
+
+
+def advice_for(jobs, host=None, pool=None, loads=()):
+    file = {"hosts": {"local": {"trust_jobs": True, **(host or {})}}, "pools": {"ci": pool or {}}}
+    samples = [LoadSample(n, load, 12, False) for n, load in enumerate(loads)] * 10
+    trials = Trials(jobs, Layers(file=file), HOSTS, 10, str)
+    return recommend(trials, {"local": load_levels(samples)}).items
+
+
+@pytest.mark.parametrize(
+    ("host", "pool", "loads", "sentence"),
+    [
+        (
+            {"ceiling": 4},
+            {"max": 2},
+            [0, 1, 3],
+            "Raise `pools.ci.max` from 2 to 4: p90 wait falls from 5m20s to 10s.",
+        ),
+        (
+            {"ceiling": 4},
+            {"max": 4, "max_per_repo": 2},
+            [],
+            "Raise `pools.ci.max_per_repo` from 2 to 4",
+        ),
+        (
+            {"ceiling": 4},
+            {"pacing": "burst"},
+            [],
+            "Change `pools.ci.pacing` from burst to immediate",
+        ),
+        ({"ceiling": 3}, {}, [0, 1, 2, 3], "Raise `hosts.local.ceiling` from 3 to 4"),
+        (
+            {"ceiling": 3},
+            {"max": 3},
+            [],
+            "Raise `pools.ci.max` from 3 to 6 and raise `hosts.local.ceiling` from 3 to 4",
+        ),
+        (
+            {"ceiling": 2},
+            {},
+            [0, 6, 12],
+            "Add a machine like local (12 cores, 32GB): p90 wait falls from 5m20s to 10s.",
+        ),
+        (
+            {"ceiling": 4},
+            {},
+            [0, 9, 20, 30, 60],
+            "Lower `hosts.local.ceiling` from 4 to 3: the host is no longer overloaded, "
+            "and p90 wait rises from 10s to 5m20s.",
+        ),
+    ],
+)
+def test_the_limit_that_binds_is_the_one_that_is_named(host, pool, loads, sentence):
+    (only,) = advice_for(FOUR_AT_ONCE, host, pool, loads)
+    assert only.sentence.startswith(sentence)
+
+
+def test_there_is_no_advice_with_no_waits_with_few_jobs_or_while_sizes_are_unlearned():
+    assert not advice_for(FOUR_AT_ONCE, {"ceiling": 4})
+    assert not advice_for(FOUR_AT_ONCE[:19], {"ceiling": 1})
+    assert not advice_for(FOUR_AT_ONCE)
+
+
+def test_what_removing_a_ceiling_would_have_gained():
+    first, *_ = advice_for(every_hour(*[LINT] * 8), {"ceiling": 2})
+    assert (
+        first.sentence == "Remove `hosts.local.ceiling`, now 2: p90 wait falls from 1m40s to 10s."
+    )
+    assert "8, and their memory 4GB at most" in first.detail
+    assert first.changes == [("hosts.local.ceiling", 2, None)]
+
+
+def test_light_and_heavy_jobs_that_share_labels_are_named_with_their_new_runs_on():
+    (only,) = advice_for(every_hour(*[BUILD] * 4, LINT, LINT))
+    assert only.action == "In acme/app, give “CI / build” `runs-on: [self-hosted, large]`"
+    assert only.effect.endswith("to 10s")
+    assert "“CI / lint”" in only.detail
+    assert only.changes == [("pools.ci.labels", [], ["large"])]
+
+
+async def test_an_undo_restores_what_was_stored_and_what_was_not(site):
+    await site.settings.store("pools.ci.max", 2)
+    applied = AppliedChanges(site.settings)
+    changes = [SettingChange("pools.ci.max", 2, 4), SettingChange("hosts.local.ceiling", 1, None)]
+    await applied.apply(changes)
+    now = site.settings.current
+    assert (now.pools["ci"].max, now.hosts["local"].ceiling, site.settings.problems) == (
+        4,
+        None,
+        [],
+    )
+    assert await applied.undo() == changes
+    assert site.settings.layers.stored == {"pools.ci.max": 2}
+
+
+async def test_an_undo_never_overwrites_a_later_edit(site):
+    applied = AppliedChanges(site.settings)
+    await applied.apply([SettingChange("hosts.local.ceiling", 1, 2)])
+    await site.settings.store("hosts.local.ceiling", 5)
+    assert not await applied.undo()
+    assert site.settings.current.hosts["local"].ceiling == 5
