@@ -6,7 +6,6 @@ import json
 import os
 import shutil
 import signal
-from pathlib import Path
 
 import hooks
 from app.job_hooks.folder import Folder
@@ -19,6 +18,9 @@ SHELLS = ["bash", "dash", "busybox", "no-proc"]
 
 # It runs each hook that it is told to, and says how that went.
 WORKER = 'while read -r hook; do "$@" "$hook" </dev/null; echo "exit $?"; done'
+
+# The guard's pause before it kills, and the naps of the first hooks in line.
+SHORT_SLEEPS = 'sleep() { case $1 in 1 | 0.[1-3]) set -- 0.02 ;; esac; command sleep "$1"; }'
 
 
 class Job:
@@ -62,7 +64,9 @@ class Machine:
     def __init__(self, path, shell="bash"):
         self.path = path
         self.folder = Folder(path / "admission")
-        self.scripts = hooks.FOLDER
+        self.scripts = path / "hurried"
+        shutil.copytree(hooks.FOLDER, self.scripts, ignore=shutil.ignore_patterns("__*"))
+        self._edit_scripts("use_system_tools() {", f"{SHORT_SLEEPS}\nuse_system_tools() {{")
         self.jobs = []
         self.shell = [program("dash" if shell == "no-proc" else shell), "-e"]
         if shell == "busybox":
@@ -140,7 +144,6 @@ class Machine:
         self._edit_scripts("PATH=/usr/bin", f"PATH={tools}:/usr/bin")
 
     def _edit_scripts(self, old, new):
-        self.scripts = Path(shutil.copytree(hooks.FOLDER, self.path / "edited"))
         common = self.scripts / "common.sh"
         assert old in common.read_text()
         common.write_text(common.read_text().replace(old, new))

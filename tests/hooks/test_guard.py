@@ -1,6 +1,5 @@
 import json
 import os
-import shutil
 import subprocess
 
 import psutil
@@ -80,7 +79,8 @@ def facts(path, event):
 
 
 def test_the_scripts_are_clean_posix_shell():
-    command = [program("shellcheck"), "-s", "sh", "-x", *hooks.FOLDER.glob("*.sh")]
+    command = [program("shellcheck"), "-s", "sh", "-x", "--check-sourced"]
+    command += ["hooks/guard.sh", "hooks/job-completed.sh"]
     assert subprocess.run(command, cwd=hooks.FOLDER.parent).returncode == 0
 
 
@@ -121,6 +121,7 @@ async def test_the_operators_hook_runs_once_after_the_guard_and_its_status_count
 
 
 async def test_a_refusing_guard_cannot_be_signalled_into_returning(machine):
+    machine.scripts = hooks.FOLDER  # with its whole pause, in which to signal it
     job = await guarded(machine, pull(FORK), "pull_request")
     await job.next_line()
     for guard in psutil.Process(job.process.pid).children():
@@ -221,7 +222,6 @@ async def test_anything_missing_refuses_the_job(machine, name):
 
 @pytest.mark.parametrize("script", ["common.sh", "event.sh"])
 async def test_a_guard_that_lacks_one_of_its_files_still_ends_the_worker(machine, script):
-    machine.scripts = shutil.copytree(hooks.FOLDER, machine.path / "copy")
     (machine.scripts / script).unlink()
     assert await (await guarded(machine)).status() is None
 

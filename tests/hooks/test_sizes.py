@@ -3,7 +3,6 @@
 import json
 import os
 import random
-import shutil
 import subprocess
 
 import pytest
@@ -167,7 +166,7 @@ def test_a_hook_gives_a_job_the_priority_that_the_planner_does(tmp_path, awk):
     settings = Settings.model_validate({"priorities": rules})
     (tmp_path / "priorities").write_text(settings_files(settings)["priorities"])
     (tmp_path / "sizes").write_text(SIZES)
-    (tmp_path / "awk").symlink_to(shutil.which(program(awk)))
+    (tmp_path / "awk").symlink_to(program(awk))
     rng, found = random.Random(2), set()
     for _ in range(25):
         repo, workflow = rng.choice(["Acme/Web", "acme/old"]), rng.choice(["CI", "Release"])
