@@ -80,6 +80,7 @@ def facts(path, event):
 
 def test_the_scripts_are_clean_posix_shell():
     command = [program("shellcheck"), "-s", "sh", "-x", "--check-sourced"]
+    command += ["--exclude=SC2030,SC2031"]  # subshells keep their variables on purpose
     command += ["hooks/guard.sh", "hooks/job-completed.sh"]
     assert subprocess.run(command, cwd=hooks.FOLDER.parent).returncode == 0
 

@@ -341,3 +341,10 @@ async def test_runners_with_the_hooks_are_counted_and_none_is_not_zero_of_zero(d
         install(runners[0], machine.folder, None)
         daemon.runners = runners
         await reports(service, lambda report: report.hooks.summary == "1 of 2 runners")
+
+
+async def test_a_whole_daemon_tells_the_hooks_what_the_planner_has_to_share_out(hurried):
+    local = {"total_cpus": 6, "total_memory": "3GB"}
+    await hurried.start(hosts={"local": local}, admission={"mode": "enforce"})
+    sizes = hurried.root / "admission/sizes"
+    await eventually(lambda: sizes.exists() and sizes.read_text() == "cpus=6000 memory=3000\n")
