@@ -45,11 +45,7 @@ class AdmissionLimits:
     def of(cls, settings: Settings) -> Self:
         admission = settings.admission
         hosts = [host for host in settings.hosts.values() if host.is_local]
-        ceilings = [
-            host.ceiling if "ceiling" in host.model_fields_set else None
-            for host in hosts
-            if host.runs_job_hooks and not admission.max_concurrent
-        ]
+        ceilings = [h.ceiling for h in hosts if h.runs_job_hooks and not admission.max_concurrent]
         return cls(
             admission.mode,
             admission.max_concurrent or settings.local_ceiling,
