@@ -5,12 +5,12 @@ kind: Pod
 spec:
   initContainers:
     # A `container:` job mounts the runner's Node.js by path, so the daemon needs a copy.
+    # With no `image`, this has the runner's.
     - name: externals
-      image: ghcr.io/actions/actions-runner:latest
       command: [cp, -r, /home/runner/externals/., /externals]
       volumeMounts:
         - { name: externals, mountPath: /externals }
-    - name: docker
+    - name: docker # by this name it gets the proxy and the private CA
       image: docker:dind
       restartPolicy: Always # a sidecar: the runner starts once its probe passes
       args:

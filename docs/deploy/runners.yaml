@@ -35,6 +35,9 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [create, get, delete]
+  - apiGroups: [metrics.k8s.io]
+    resources: [pods]
+    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -8,19 +8,23 @@ from pathlib import Path
 
 import pytest
 
+from app.backends.container.kubernetes import credentials, kubeconfig
 from app.backends.container.launch import LISTENER
+from app.backends.registry import open_backend
 from app.model.host import Platform
-from app.model.instance import LaunchSpec, Release
+from app.model.instance import LaunchSpec, Phase, Release
+from app.scaler.hosts.backend import HostConfig
 from app.settings import Settings
 from tests.backends.wire import wired
 from tests.engines.apiserver import ApiServer
+from tests.engines.dockerd import Dockerd
 from tests.engines.kubelet import Kubelet
 from tests.engines.podman import Podman
 from tests.engines.registry import BORROWED, layer
+from tests.engines.watching import reaches
 
-__all__ = ["api_server", "docker", "kubelet", "kubernetes", "podman"]
-
-ON_PODMAN = pytest.mark.xdist_group("docker")
+ON_DOCKER = pytest.mark.xdist_group("docker")
+ON_PODMAN = pytest.mark.xdist_group("podman")
 ON_KUBERNETES = pytest.mark.xdist_group("kubernetes")
 
 HOOKS = Path(__file__).parents[2] / "hooks"
@@ -55,20 +59,27 @@ def _once(request, engine_class):
 class Rig:
     release = Release("2.336.0", Platform(), "unused", None)
 
+    prefix = ""
+
     def __init__(self, folder, **host):
+        self.pools = {}
         self.folder = folder
         self.configure(**host)
 
     def configure(self, **changes):
         self.host = getattr(self, "host", {}) | changes
         tree = {"state_dir": self.folder / "state", "hosts": {"engine": self.host}}
-        self.settings = Settings.model_validate(tree)
+        self.settings = Settings.model_validate(tree | {"pools": self.pools})
 
     def backend(self, install_id="one", changed=lambda: None):
-        return wired("engine", lambda: self.settings, install_id, HOOKS, changed)
+        return wired("engine", lambda: self.settings, self.prefix + install_id, HOOKS, changed)
+
+    def backend_behind(self, network):
+        return open_backend(HostConfig.of("engine", self.settings, f"{self.prefix}one", network))
 
     def spec(self, name, **env):
-        return LaunchSpec(name, {"PUPPET": name, **env}, jit_config=f"jit-of-{name}")
+        build = self.settings.hosts["engine"].build
+        return LaunchSpec(name, {"PUPPET": name, **env}, f"jit-of-{name}", build=build)
 
     async def listen(self, name):
         await self.say(name, LISTENING)
@@ -78,17 +89,19 @@ class Rig:
 
 
 class DockerRig(Rig):
-    def __init__(self, folder, podman):
-        self.podman = podman
+    def __init__(self, folder, engine):
+        self.engine, self.prefix = engine, engine.prefix
         self._orders = folder / "orders"
         self._orders.mkdir()
+        self._probes = itertools.count()
+        self.orders_volume = f"{self._orders}:/orders:ro"
         super().__init__(
             folder,
             backend="docker",
-            url=podman.url,
-            image=podman.registry.push("puppet:1", layer({LISTENER[0]: PUPPET})),
-            network="none",
-            volumes=[*BORROWED, f"{self._orders}:/orders:ro"],
+            url=engine.url,
+            image=engine.registry.push("puppet:1", layer({LISTENER[0]: PUPPET})),
+            network=engine.network,
+            volumes=[*BORROWED, self.orders_volume],
         )
 
     def order(self, name, script):
@@ -104,16 +117,28 @@ class DockerRig(Rig):
         await self.say(name, last_words)
         self.order(name, f"exit {code}")
 
+    async def ending_of(self, backend, script, spec=None):
+        """Of a runner that runs this script, and is then removed."""
+        spec = spec or self.spec(f"probe-{next(self._probes)}")
+        self.order(spec.name, f"{script}\nexit")
+        await backend.start(spec)
+        ended = await reaches(backend, spec.name, Phase.EXITED, 90)
+        await backend.stop(spec.name)
+        return ended
+
+    async def output_of(self, backend, script, spec=None):
+        return (await self.ending_of(backend, script, spec)).output
+
     async def traces(self, name):
-        return await self.podman.containers(name)
+        return await self.engine.containers(name)
 
 
 class KubernetesRig(Rig):
     def __init__(self, folder, server, kubelet):
         self.server = server
         self.kubelet = kubelet
-        kubeconfig = server.write_kubeconfig(folder / "kubeconfig")
-        super().__init__(folder, backend="kubernetes", kubeconfig=kubeconfig, ceiling=10)
+        file = server.write_kubeconfig(folder / "kubeconfig")
+        super().__init__(folder, backend="kubernetes", kubeconfig=file, ceiling=10)
 
     async def say(self, name, line):
         (await self.kubelet.container(name)).say(line)
@@ -141,6 +166,14 @@ async def podman(request, monkeypatch, tmp_path):
 
 
 @pytest.fixture
+async def dockerd(request, monkeypatch, tmp_path):
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+    engine = _once(request, Dockerd)
+    yield engine
+    await engine.clear()
+
+
+@pytest.fixture
 def api_server(request):
     server = _once(request, ApiServer)
     yield server
@@ -154,10 +187,21 @@ async def kubelet(api_server):
 
 
 @pytest.fixture
-def docker(tmp_path, podman):
+def on_podman(tmp_path, podman):
     return DockerRig(tmp_path, podman)
 
 
 @pytest.fixture
-def kubernetes(tmp_path, api_server, kubelet):
+def on_docker(tmp_path, dockerd):
+    return DockerRig(tmp_path, dockerd)
+
+
+@pytest.fixture
+def signing_in_quickly(monkeypatch):
+    """Without the child process, which would cost each backend half a second."""
+    monkeypatch.setattr(credentials, "read_kubeconfig", kubeconfig.read)
+
+
+@pytest.fixture
+def kubernetes(tmp_path, api_server, kubelet, signing_in_quickly):
     return KubernetesRig(tmp_path, api_server, kubelet)

@@ -6,13 +6,17 @@ import secrets
 
 import pytest
 
-from app.model.instance import Phase
+from app.model.instance import Ending, Phase, RunnerLogs
 from app.scaler.hosts.backend import BackendError
-from tests.backends.engines import ON_KUBERNETES, ON_PODMAN
+from tests.backends.engines import ON_DOCKER, ON_KUBERNETES, ON_PODMAN
 from tests.backends.processes import instance, reaches
 from tests.support.waiting import eventually
 
-ENGINES = [pytest.param("docker", marks=ON_PODMAN), pytest.param("kubernetes", marks=ON_KUBERNETES)]
+ENGINES = [
+    pytest.param("on_docker", marks=ON_DOCKER),
+    pytest.param("on_podman", marks=ON_PODMAN),
+    pytest.param("kubernetes", marks=ON_KUBERNETES),
+]
 
 
 @pytest.fixture(params=["process", "root_daemon", *ENGINES])
@@ -69,6 +73,22 @@ async def test_a_failed_runner_keeps_its_own_exit_code_and_last_words(rig, name)
         await backend.stop(name)
     assert (ended.exit_code, ended.took_job) == (7, False)
     assert "This version is deprecated" in ended.output
+
+
+@pytest.mark.parametrize("rig", ENGINES, indirect=True)
+async def test_a_crash_is_known_by_its_first_line_and_its_log_can_be_read(rig, name):
+    cause = "Unhandled exception. System.IO.IOException: No space left on device"
+    frames = (f"   at GitHub.Runner.Listener.Step{depth}()" for depth in range(60))
+    async with ready(rig) as backend:
+        await backend.start(rig.spec(name))
+        await rig.exit(name, 134, "\n".join([cause, *frames]))
+        ended = await reaches(backend, name, Phase.EXITED)
+        logs = await backend.logs(name)
+        await backend.stop(name)
+        assert await backend.logs("never-started") == RunnerLogs()
+    assert (ended.problem, ended.ending) == (cause, Ending.DISK_FULL)
+    assert logs.exit_code == 134
+    assert "Step59" in logs.output
 
 
 async def test_a_working_runner_outlives_the_daemon_and_is_adopted_by_the_next(rig, name):

@@ -91,9 +91,10 @@ class ApiServer:
         for kind in ("pods", "secrets", "resourcequotas"):
             self.call("DELETE", f"{RUNNERS}/{kind}", {"gracePeriodSeconds": 0})
 
-    def write_kubeconfig(self, path, url=None, user=None):
+    def write_kubeconfig(self, path, url=None, user=None, more=()):
         """For the shipped service account, which has the shipped Role and no other."""
         cluster = {"server": url or self.url, "certificate-authority": str(self.tls_dir / "ca.pem")}
+        cluster.update(more)
         config = {
             "current-context": "test",
             "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],

@@ -1,3 +1,1 @@
-from tests.backends.engines import api_server, docker, kubelet, kubernetes, podman
-
-__all__ = ["api_server", "docker", "kubelet", "kubernetes", "podman"]
+from tests.backends.engines import *  # noqa: F403

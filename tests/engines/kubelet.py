@@ -80,11 +80,11 @@ class Kubelet:
     async def container(self, runner):
         return await eventually(lambda: self.containers.get(runner))
 
-    async def exit(self, container, code):
+    async def exit(self, container, code, **more):
         container.exit_code = code
         container.news.set()
         phase = "Failed" if code else "Succeeded"
-        await self.set_state(container.pod, phase, {"terminated": {"exitCode": code}})
+        await self.set_state(container.pod, phase, {"terminated": {"exitCode": code, **more}})
 
     async def set_state(self, pod, phase, state):
         status = {"name": "runner", "state": state, "image": "any", "imageID": "", "ready": False}

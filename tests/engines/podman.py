@@ -3,15 +3,13 @@
 import json
 import os
 import shutil
-import socket
 import subprocess
 import tempfile
 import time
 from pathlib import Path
 
-from aiodocker import Docker
-
 from app.backends.container.launch import OFFICIAL_IMAGE
+from tests.engines.dockerd import DockerApi, answers
 from tests.engines.registry import Registry
 from tests.support.needs import need, program
 
@@ -29,7 +27,7 @@ network_config_dir = "{folder}/networks"
 MIRROR = '[[registry]]\nprefix = "{prefix}"\nlocation = "{address}"\ninsecure = true\n'
 
 
-class Podman:
+class Podman(DockerApi):
     def __init__(self):
         need(os.geteuid() == 0, "root, to run containers")
         for name in ("podman", "runc", "catatonit"):
@@ -45,7 +43,7 @@ class Podman:
         with (self._folder / "log").open("a") as log:
             command = self._command("system", "service", "--time=0", self.url)
             self._service = subprocess.Popen(command, env=self._env, stdout=log, stderr=log)
-        while not self._answers():
+        while not answers(self.socket):
             assert self._service.poll() is None, (self._folder / "log").read_text()
             time.sleep(0.02)
 
@@ -74,24 +72,13 @@ class Podman:
         assert done.returncode == 0, done.stderr
         return done.stdout
 
-    def client(self):
-        return Docker(self.url)
-
-    async def containers(self, runner=None):
-        labels = ["stablehand.runner" + (f"={runner}" if runner else "")]
-        async with self.client() as docker:
-            return await docker.containers.list(all=True, filters={"label": labels})
-
-    async def inspect(self, container):
-        async with self.client() as docker:
-            return await docker.containers.container(container.id).show()
-
     async def clear(self):
         async with self.client() as docker:
             for each in await docker.containers.list(all=True):
                 await each.delete(force=True, v=True)
             for image in await docker.images.list(filters={"reference": OFFICIAL_IMAGE}):
                 await docker.images.delete(image["Id"], force=True)
+            await docker.volumes.prune()
 
     def _configure(self):
         address = self.registry.address
@@ -110,7 +97,3 @@ class Podman:
     def _command(self, *words):
         places = (f"--{name}={self._folder / name}" for name in ("root", "runroot", "tmpdir"))
         return ["podman", *places, *words]
-
-    def _answers(self):
-        with socket.socket(socket.AF_UNIX) as probe:
-            return probe.connect_ex(str(self.socket)) == 0

@@ -1,11 +1,11 @@
 """A loopback image registry, and images that borrow this machine's /usr."""
 
-import gzip
 import hashlib
 import io
 import json
 import platform
 import re
+import secrets
 import tarfile
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -13,7 +13,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 BORROWED = ("/usr:/usr:ro", "/etc/alternatives:/etc/alternatives:ro")
 RUNNER_UID = 1001
 
-MANIFEST = "application/vnd.oci.image.manifest.v1+json"
+OCI = "application/vnd.oci.image"
+MANIFEST = f"{OCI}.manifest.v1+json"
 
 
 def layer(files=(), package=None):
@@ -27,12 +28,12 @@ def layer(files=(), package=None):
                 setattr(member, key, value)
             archive.addfile(member, io.BytesIO(content))
 
-        for name in ("bin", "sbin", "lib", "lib64"):
+        for name in ("bin", "lib", "lib64"):
             add(name, type=tarfile.SYMTYPE, linkname=f"usr/{name}")
         add("tmp", type=tarfile.DIRTYPE, mode=0o1777)
         add("home/runner", type=tarfile.DIRTYPE, uid=RUNNER_UID)
         for path, script in dict(files).items():
-            add(path.lstrip("/"), script.encode())
+            add(path.lstrip("/"), script if isinstance(script, bytes) else script.encode())
         if package:
             with tarfile.open(fileobj=io.BytesIO(package)) as runner:
                 for member in runner:
@@ -48,6 +49,7 @@ def digest(content):
 
 class Registry:
     def __init__(self):
+        self.id = secrets.token_hex(4)  # a label of its images, and so of their containers
         self.open = threading.Event()  # cleared, it holds every request
         self.open.set()
         self.login = None  # the `Authorization` header that it insists on
@@ -61,35 +63,40 @@ class Registry:
         self._server.shutdown()
         self._server.server_close()
 
-    def push(self, name, content, user=RUNNER_UID):
+    def push(self, name, content, user=RUNNER_UID, base=None, env=()):
         """`name` is like `ci/runner:1`. Returns the name to pull."""
+        layers = [self._blob(f"{OCI}.layer.v1.tar", each) for each in (base, content) if each]
         config = {
             "os": "linux",
             "architecture": {"aarch64": "arm64", "x86_64": "amd64"}[platform.machine()],
-            "config": {"User": str(user), "Env": ["PATH=/stubs:/usr/bin:/bin"]},
-            "rootfs": {"type": "layers", "diff_ids": [digest(content)]},
+            "config": {
+                "User": str(user),
+                "Env": ["PATH=/stubs:/usr/sbin:/usr/bin", *env],
+                "Labels": {"test.registry": self.id},
+            },
+            "rootfs": {"type": "layers", "diff_ids": [each["digest"] for each in layers]},
         }
         manifest = {
             "schemaVersion": 2,
             "mediaType": MANIFEST,
-            "config": self._blob("config.v1+json", json.dumps(config).encode()),
-            "layers": [self._blob("layer.v1.tar+gzip", gzip.compress(content, 1))],
+            "config": self._blob(f"{OCI}.config.v1+json", json.dumps(config).encode()),
+            "layers": layers,
         }
         self._content[name] = json.dumps(manifest).encode()
+        self._blob(MANIFEST, self._content[name])
         return f"{self.address}/{name}"
 
     def withdraw(self, name):
         del self._content[name]
 
-    def _blob(self, kind, content):
-        self._content[digest(content)] = content
-        media_type = f"application/vnd.oci.image.{kind}"
-        return {"mediaType": media_type, "digest": digest(content), "size": len(content)}
+    def _blob(self, media_type, content):
+        self._content[key := digest(content)] = content
+        return {"mediaType": media_type, "digest": key, "size": len(content)}
 
     def _find(self, path):
-        if found := re.fullmatch("/v2/(.+)/(manifests|blobs)/(.+)", path):
-            repository, kind, key = found.groups()
-            return self._content.get(key if kind == "blobs" else f"{repository}:{key}")
+        if found := re.fullmatch("/v2/(.+)/(?:manifests|blobs)/(.+)", path):
+            repository, key = found.groups()
+            return self._content.get(key if key.startswith("sha256:") else f"{repository}:{key}")
         return b"{}"
 
     def _handler(self):

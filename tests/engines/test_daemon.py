@@ -4,8 +4,10 @@ import contextlib
 
 import pytest
 
+from app.backends.container.launch import LISTENER
 from app.simulator import JobSpec
-from tests.backends.engines import LISTENING, ON_KUBERNETES, ON_PODMAN, RUNNING
+from tests.backends.engines import LISTENING, ON_DOCKER, ON_KUBERNETES, ON_PODMAN, RUNNING
+from tests.engines.network import reachable_from
 from tests.engines.podman import Podman
 from tests.engines.registry import BORROWED, layer
 from tests.support.stable import QUIET_HOST
@@ -45,24 +47,24 @@ async def until_working(*jobs):
     await eventually(lambda: all("main" in job.steps for job in jobs), 60)
 
 
-async def until_clean(stable, podman=None, kubelet=None):
+async def until_clean(stable, engine=None, kubelet=None):
     async def nothing_runs():
-        return not (podman and await podman.containers()) and not (kubelet and kubelet.pods)
+        return not (engine and await engine.containers()) and not (kubelet and kubelet.pods)
 
     await stable.until_clean()
     await eventually(nothing_runs)
 
 
 @pytest.fixture
-async def on_podman(podman, stable):
+async def served_by_podman(podman, stable):
     stable.configure(hosts={"local": None, "engine": docker_host(stable, podman)})
     yield stable
     await stable.kill()
 
 
 @ON_PODMAN
-async def test_a_container_takes_a_job_and_leaves_nothing(on_podman, podman):
-    stable = on_podman
+async def test_a_container_takes_a_job_and_leaves_nothing(served_by_podman, podman):
+    stable = served_by_podman
     job = stable.sim.queue(stable.repo, ["build"], duration=0.1)
     await stable.start()
     assert await eventually(lambda: job.conclusion, 60) == "success"
@@ -71,8 +73,10 @@ async def test_a_container_takes_a_job_and_leaves_nothing(on_podman, podman):
 
 
 @ON_PODMAN
-async def test_containers_outlive_a_killed_daemon_which_clears_up_on_its_return(on_podman, podman):
-    stable = on_podman
+async def test_containers_outlive_a_killed_daemon_which_clears_up_on_its_return(
+    served_by_podman, podman
+):
+    stable = served_by_podman
     ends_meanwhile, ends_later = queue(stable, 2)
     await stable.start()
     await until_working(ends_meanwhile, ends_later)
@@ -89,8 +93,8 @@ async def test_containers_outlive_a_killed_daemon_which_clears_up_on_its_return(
 
 
 @ON_PODMAN
-async def test_a_forks_job_that_takes_a_container_runs_no_step(on_podman):
-    stable = on_podman
+async def test_a_forks_job_that_takes_a_container_runs_no_step(served_by_podman):
+    stable = served_by_podman
     await stable.start(pools={"build": {"repos": ["acme/web"], "min": 1}})
     await stable.until_runners(1, "idle")
     run = stable.sim.runs.create(
@@ -100,6 +104,61 @@ async def test_a_forks_job_that_takes_a_container_runs_no_step(on_podman):
     assert await eventually(lambda: job.conclusion) == "failure"
     assert job.steps == []
     assert "it comes from a fork" in "".join(job.outputs.values())
+
+
+@pytest.fixture
+async def on_a_bridge(dockerd, hurried, tmp_path):
+    """Returns a function that configures a host on Docker Engine, with `files` in its image."""
+
+    def configure(files=(), env=(), **pool):
+        runner = layer(package=hurried.sim.releases.archive())
+        image = dockerd.registry.push(
+            f"stand-in:{tmp_path.name}", layer(files), base=runner, env=env
+        )
+        host = {"backend": "docker", "network": dockerd.network, "volumes": BORROWED, **QUIET_HOST}
+        pools = {"build": {"image": image, **pool}}
+        hurried.configure(hosts={"local": None, "engine": host}, pools=pools)
+
+    async with reachable_from(dockerd.gateway, hurried.sim):
+        yield configure
+
+
+@ON_DOCKER
+async def test_a_container_that_lives_on_after_its_job_is_stopped(on_a_bridge, dockerd, hurried):
+    lingering = """#!/usr/bin/python3 -IS
+import os, sys
+sys.path.insert(0, "/home/runner/bin")
+from standin.listener import main
+main("/home/runner")
+os.execlp("sleep", "sleep", "3600")"""
+    on_a_bridge({LISTENER[0]: lingering})
+    async with hurried.running() as sim:
+        job = sim.queue(hurried.repo, ["build"])
+        assert await eventually(lambda: job.conclusion, 60) == "success"
+        [container] = await dockerd.containers()
+        assert "completed with result: Succeeded" in dockerd.run("logs", container.id)
+
+        await hurried.clock.skip(60, step=10)
+        assert [each["State"] for each in await dockerd.containers()] == ["running"]
+        await hurried.clock.skip(90, step=10)
+        await until_clean(hurried, dockerd)
+
+
+@ON_DOCKER
+async def test_a_pools_image_limits_and_hook_apply_with_no_download_list(
+    on_a_bridge, dockerd, hurried
+):
+    hook = ["ACTIONS_RUNNER_HOOK_JOB_STARTED=/mine.sh"]
+    on_a_bridge({"/mine.sh": "echo the image says hello"}, hook, cpus=1, memory="128MiB")
+    hurried.sim.faults.fail(503, path="downloads")
+    async with hurried.running() as sim:
+        job = sim.queue(hurried.repo, ["build"], duration=None)
+        await until_working(job)
+        limits = (await dockerd.inspect(*await dockerd.containers()))["HostConfig"]
+        assert (limits["NanoCpus"], limits["Memory"]) == (10**9, 2**27)
+        assert "the image says hello" in job.outputs["started-hook"]
+        sim.runs.finish(job)
+        await until_clean(hurried, dockerd)
 
 
 @ON_KUBERNETES

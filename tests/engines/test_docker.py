@@ -1,9 +1,11 @@
 import asyncio
 import base64
 import json
+import os
 import ssl
 from dataclasses import replace
 
+import psutil
 import pytest
 from aiodocker import DockerError
 
@@ -11,6 +13,7 @@ from app.backends.container.docker import configs, engine_at, images
 from app.backends.container.launch import LISTENER, OFFICIAL_IMAGE
 from app.model.host import Reading
 from app.model.instance import Phase
+from app.model.spec import Build
 from app.scaler.hosts.backend import BackendError
 from tests.backends.engines import HOOKS, ON_PODMAN, PUPPET
 from tests.engines.network import Relay, make_certificate, server_tls
@@ -26,18 +29,15 @@ def puppet(edition):
 
 
 @pytest.fixture
+def docker(on_podman):
+    return on_podman
+
+
+@pytest.fixture
 async def backend(docker):
     async with docker.backend() as entered:
         await entered.prepare(docker.release)
         yield entered
-
-
-async def output_of(docker, backend, script, name="probe", **env):
-    await backend.start(docker.spec(name, **env))
-    docker.order(name, f"{script}\nexit")
-    output = (await reaches(backend, name, Phase.EXITED)).output
-    await backend.stop(name)
-    return output
 
 
 async def test_a_job_can_read_the_guard_but_not_change_it(docker, backend):
@@ -49,7 +49,9 @@ async def test_a_job_can_read_the_guard_but_not_change_it(docker, backend):
         rm -f "$guard" || echo no rm
         mv "${guard%/*}" /opt/other || echo no mv
     """
-    output = await output_of(docker, backend, script, ACTIONS_RUNNER_HOOK_JOB_STARTED="/dev/null")
+    output = await docker.output_of(
+        backend, script, docker.spec("probe", ACTIONS_RUNNER_HOOK_JOB_STARTED="/dev/null")
+    )
     size = (HOOKS / "guard.sh").stat().st_size
     assert output.splitlines() == [str(size), "no chmod", "no rm", "no mv"]
 
@@ -57,7 +59,7 @@ async def test_a_job_can_read_the_guard_but_not_change_it(docker, backend):
 async def test_a_runner_is_unprivileged_limited_and_under_an_init(docker, backend):
     docker.configure(cpus=0.5, memory="64MiB", shm_size="8MiB")
     await backend.start(docker.spec("a"))
-    shown = await docker.podman.inspect(*await docker.traces("a"))
+    shown = await docker.engine.inspect(*await docker.traces("a"))
     host = shown["HostConfig"]
     assert (host["NanoCpus"], host["Memory"], host["ShmSize"]) == (5 * 10**8, 2**26, 2**23)
     assert not host["Privileged"]
@@ -65,12 +67,12 @@ async def test_a_runner_is_unprivileged_limited_and_under_an_init(docker, backen
     assert "jit-of-a" not in str([shown["Path"], shown["Args"], shown["Config"]["Labels"]])
 
     script = 'echo "$(id -u) $(($$ > 1)) $ACTIONS_RUNNER_INPUT_JITCONFIG $NOTE"'
-    output = await output_of(docker, backend, script, NOTE="a 'b' $(c)=d")
+    output = await docker.output_of(backend, script, docker.spec("probe", NOTE="a 'b' $(c)=d"))
     assert output == "1001 1 jit-of-probe a 'b' $(c)=d"
 
 
 async def test_a_launch_that_fails_says_why_and_leaves_nothing(docker, backend):
-    docker.configure(image=docker.podman.registry.push("empty:1", layer()), network="nowhere")
+    docker.configure(image=docker.engine.registry.push("empty:1", layer()), network="nowhere")
     await backend.prepare(docker.release)
     with pytest.raises(BackendError, match="nowhere"):
         await backend.start(docker.spec("a"))
@@ -79,7 +81,7 @@ async def test_a_launch_that_fails_says_why_and_leaves_nothing(docker, backend):
 
 async def test_a_container_that_was_never_started_is_found_and_removed(docker, backend):
     labels = {"stablehand.install": "one", "stablehand.host": "engine", "stablehand.runner": "a"}
-    async with docker.podman.client() as client:
+    async with docker.engine.client() as client:
         await client.containers.create(
             {"Image": docker.host["image"], "Cmd": ["true"], "Labels": labels}
         )
@@ -96,7 +98,7 @@ async def test_a_half_removed_container_hides_no_other(docker, backend):
             await reaches(owner, name, Phase.EXITED)
         await backend.start(docker.spec("b"))
         for container in await docker.traces("a") + await docker.traces("c"):
-            docker.podman.lose_storage_of(container)
+            docker.engine.lose_storage_of(container)
 
         await reaches(backend, "b", Phase.STARTING)
         assert [instance.name for instance in await backend.instances()] == ["b"]
@@ -106,19 +108,20 @@ async def test_a_half_removed_container_hides_no_other(docker, backend):
 
 
 async def test_two_runners_never_get_the_same_gpu(docker, backend, monkeypatch):
-    give = configs.give_gpu
+    give = configs.give_gpus
 
-    def give_without_the_device(config, gpu, podman):
-        give(config, gpu, podman)
-        assert config["HostConfig"].pop("Devices") == [{"PathOnHost": f"nvidia.com/gpu={gpu}"}]
+    def give_without_the_device(config, gpus, podman):
+        give(config, gpus, podman)
+        devices = [each["PathOnHost"] for each in config["HostConfig"].pop("Devices")]
+        assert devices == [f"nvidia.com/gpu={gpu}" for gpu in gpus]
 
     async def gpus():
-        containers = await docker.podman.containers()
+        containers = await docker.engine.containers()
         return {
             c["Labels"]["stablehand.runner"]: c["Labels"][configs.GPU_LABEL] for c in containers
         }
 
-    monkeypatch.setattr(configs, "give_gpu", give_without_the_device)
+    monkeypatch.setattr(configs, "give_gpus", give_without_the_device)
     docker.configure(gpus=[0, 1])
     starts = (backend.start(docker.spec(name)) for name in "abc")
     refused = [str(e) for e in await asyncio.gather(*starts, return_exceptions=True) if e]
@@ -134,6 +137,14 @@ async def test_two_runners_never_get_the_same_gpu(docker, backend, monkeypatch):
         await restarted.start(docker.spec("d"))
         assert await gpus() == {**held, "d": gpu}
 
+        pair = replace(docker.spec("e"), build=Build(image=docker.host["image"], gpus=2))
+        await restarted.stop("d")
+        with pytest.raises(BackendError, match="needs 2 of this host's 2 `gpus`, and 1 are free"):
+            await restarted.start(pair)
+        await restarted.stop(*held)
+        await restarted.start(pair)
+        assert await gpus() == {"e": "0 1"}
+
 
 @pytest.fixture
 async def with_dind(docker, backend):
@@ -148,8 +159,8 @@ async def with_dind(docker, backend):
         daemon = {"/stubs/dockerd-entrypoint.sh": f"#!/bin/sh\n{dockerd}"}
         docker.configure(
             dind=True,
-            image=docker.podman.registry.push("with-docker:1", layer(runner)),
-            dind_image=docker.podman.registry.push(f"dind:{len(dockerd)}", layer(daemon), user=0),
+            image=docker.engine.registry.push("with-docker:1", layer(runner)),
+            dind_image=docker.engine.registry.push(f"dind:{len(dockerd)}", layer(daemon), user=0),
         )
         await backend.prepare(docker.release)
 
@@ -169,9 +180,9 @@ async def test_dind_shares_the_runners_paths_and_network_and_goes_with_it(
         touch _work/mine && cat _work/seen
         [ "$(readlink /proc/self/ns/net)" = "$(cat _work/net)" ] && echo same network
     """
-    assert await output_of(docker, backend, script) == "node\nsame network"
-    assert await docker.traces("probe") == []
-    assert docker.podman.run("volume", "ls", "--quiet") == ""
+    assert await docker.output_of(backend, script) == "node\nsame network"
+    assert await docker.engine.containers() == []
+    assert docker.engine.run("volume", "ls", "--quiet") == ""
 
 
 async def test_a_runner_whose_docker_daemon_dies_fails_with_its_words(docker, backend, with_dind):
@@ -185,14 +196,14 @@ async def test_a_runner_whose_docker_daemon_dies_fails_with_its_words(docker, ba
 
 async def test_the_official_image_follows_githubs_version(docker, monkeypatch):
     def tags():
-        names = docker.podman.run("images", "--format={{.Repository}}:{{.Tag}}").split()
+        names = docker.engine.run("images", "--format={{.Repository}}:{{.Tag}}").split()
         return {name.rpartition(":")[2] for name in names if name.startswith(OFFICIAL_IMAGE)}
 
     monkeypatch.setattr(images, "RETRY_AFTER", 0.1)
-    registry = docker.podman.registry
+    registry = docker.engine.registry
     for version in ("2.9.0", "2.99.0"):
         registry.push(f"actions/actions-runner:{version}", puppet(version))
-    docker.podman.run("pull", f"{OFFICIAL_IMAGE}:2.9.0")  # someone else's
+    docker.engine.run("pull", f"{OFFICIAL_IMAGE}:2.9.0")  # someone else's
     docker.configure(image=None)
     async with docker.backend() as backend:
         await backend.prepare(replace(docker.release, version="2.99.0"))
@@ -202,11 +213,11 @@ async def test_the_official_image_follows_githubs_version(docker, monkeypatch):
         await backend.prepare(replace(docker.release, version="2.100.0"))  # not published yet
         report = await backend.report()
         assert (report.preparing, report.blocked) == (None, None)
-        assert await output_of(docker, backend, "cat /edition") == "2.99.0"
+        assert await docker.output_of(backend, "cat /edition") == "2.99.0"
 
         registry.push("actions/actions-runner:2.100.0", puppet("2.100.0"))
         await reported(backend, lambda _: tags() == {"2.9.0", "2.100.0"})
-        assert await output_of(docker, backend, "cat /edition") == "2.100.0"
+        assert await docker.output_of(backend, "cat /edition") == "2.100.0"
 
         docker.configure(image=f"{OFFICIAL_IMAGE}:2.50.0")  # for which no other version will do
         with pytest.raises(BackendError, match="manifest unknown"):
@@ -215,7 +226,7 @@ async def test_the_official_image_follows_githubs_version(docker, monkeypatch):
 
 async def test_a_pull_shows_until_it_ends_and_a_failed_one_clears_by_itself(docker, monkeypatch):
     monkeypatch.setattr(images, "RETRY_AFTER", 0.2)
-    registry = docker.podman.registry
+    registry = docker.engine.registry
     docker.configure(image=f"{registry.address}/late:1")
     async with docker.backend() as backend:
         registry.open.clear()
@@ -230,16 +241,16 @@ async def test_a_pull_shows_until_it_ends_and_a_failed_one_clears_by_itself(dock
 
         registry.push("late:1", puppet("late"))
         await reported(backend, lambda report: not report.blocked and not report.preparing)
-        assert await output_of(docker, backend, "cat /edition") == "late"
+        assert await docker.output_of(backend, "cat /edition") == "late"
 
 
 async def test_a_moving_tag_is_refreshed_and_outlasts_its_registry(docker, monkeypatch):
     async def runs(edition):
         await backend.report()
-        return await output_of(docker, backend, "cat /edition") == edition
+        return await docker.output_of(backend, "cat /edition") == edition
 
     monkeypatch.setattr(images, "REFRESH_AFTER", 0.1)
-    registry = docker.podman.registry
+    registry = docker.engine.registry
     docker.configure(image=registry.push("moving:latest", puppet("old")).removesuffix(":latest"))
     async with docker.backend() as backend:
         await backend.prepare(docker.release)
@@ -254,7 +265,7 @@ async def test_a_moving_tag_is_refreshed_and_outlasts_its_registry(docker, monke
 
 
 async def test_a_private_image_is_pulled_with_the_users_login(docker, tmp_path, monkeypatch):
-    registry, login = docker.podman.registry, base64.b64encode(b"ci:pass:word").decode()
+    registry, login = docker.engine.registry, base64.b64encode(b"ci:pass:word").decode()
     monkeypatch.setattr(registry, "login", f"Basic {login}")
     docker.configure(image=registry.push("private:1", puppet("private")))
     async with docker.backend() as backend:
@@ -268,18 +279,21 @@ async def test_a_private_image_is_pulled_with_the_users_login(docker, tmp_path, 
 
 async def test_a_local_engine_has_this_machines_readings(backend):
     reading = (await backend.report()).reading
-    assert reading.cores and reading.free_disk
+    assert reading.cores and reading.memory_bytes and reading.free_disk
 
 
-async def test_a_remote_engine_is_unmeasured_and_is_found_again_after_an_outage(docker, tmp_path):
+async def test_a_remote_engine_tells_only_its_size_and_is_found_again_after_an_outage(
+    docker, tmp_path
+):
     tls_dir = make_certificate(tmp_path / "tls")
     tls = server_tls(tls_dir, ssl.CERT_REQUIRED)
-    async with Relay(tls, lambda: asyncio.open_unix_connection(docker.podman.socket)) as relay:
+    async with Relay(tls, lambda: asyncio.open_unix_connection(docker.engine.socket)) as relay:
         docker.configure(url=relay.url, tls_dir=tls_dir, ceiling=2)
         async with docker.backend() as backend:
             await backend.prepare(docker.release)
-            assert (await backend.report()).reading == Reading()
-            assert await output_of(docker, backend, "ls /opt/stablehand/guard.sh") == (
+            size = Reading(cores=os.cpu_count(), memory_bytes=psutil.virtual_memory().total)
+            assert (await backend.report()).reading == size
+            assert await docker.output_of(backend, "ls /opt/stablehand/guard.sh") == (
                 "/opt/stablehand/guard.sh"
             )
             await backend.start(docker.spec("a"))

@@ -1,18 +1,24 @@
 import asyncio
 import json
 import re
+import ssl
+import subprocess
+import sys
 import tomllib
+from dataclasses import replace
 
 import pytest
 
 from app.backends.container.kubernetes import backend as backend_module
-from app.backends.container.kubernetes import watch
-from app.model.instance import Instance, Phase
+from app.backends.container.kubernetes import cluster, watch
+from app.model.instance import Ending, Instance, Phase
+from app.model.spec import Build
+from app.network import Network
 from app.scaler.hosts.backend import BackendError
 from app.settings import Settings
 from tests.backends.engines import ON_KUBERNETES
 from tests.engines.apiserver import DEPLOY, NAMESPACE, RUNNERS, collection_of, shipped
-from tests.engines.network import Relay, server_tls
+from tests.engines.network import Relay, make_certificate, server_tls
 from tests.engines.watching import failure, reaches, reported
 from tests.support.waiting import eventually
 
@@ -23,6 +29,7 @@ pytestmark = ON_KUBERNETES
 def impatient(monkeypatch):
     monkeypatch.setattr(backend_module, "TRY_AGAIN_AFTER", 0.1)
     monkeypatch.setattr(watch, "RETRY_AFTER", 0.1)
+    monkeypatch.setattr(cluster, "SIGN_IN_PAUSE", 0)
 
 
 @pytest.fixture
@@ -63,7 +70,7 @@ async def test_the_default_pod_has_no_token_and_shows_no_secret(kubernetes, back
         {"name": volume["name"], "mountPath": "/opt/stablehand", "readOnly": True}
     ]
     mounted = {item["key"] for item in volume["secret"]["items"]}
-    assert "guard.sh" in mounted
+    assert "file.guard.sh" in mounted
     assert mounted == {key for key in secret["data"] if key.endswith(".sh")}
 
     env = (await kubernetes.kubelet.container("Build_X-1")).env
@@ -94,6 +101,52 @@ async def test_a_template_shapes_the_pod_but_cannot_drop_the_guard(kubernetes, b
     assert pod["spec"]["containers"][0]["image"] == "example.com/runner:1"
     env = (await kubernetes.kubelet.container("a")).env
     assert (env["A"], env["ACTIONS_RUNNER_HOOK_JOB_STARTED"]) == ("b", "/opt/stablehand/guard.sh")
+    assert env["STABLEHAND_NEXT_JOB_STARTED"] == "x"
+
+
+async def test_a_pools_image_and_size_are_the_pods(kubernetes, backend):
+    build = Build(image="example.com/small:1", cpus=0.5, memory=2**30, gpus=2)
+    await backend.start(replace(kubernetes.spec("a"), build=build))
+    [runner] = kubernetes.server.items("pods")[0]["spec"]["containers"]
+    amounts = {"cpu": "500m", "memory": "1073741824", "nvidia.com/gpu": "2"}
+    assert runner["image"] == build.image
+    assert runner["resources"] == {"limits": amounts, "requests": amounts}
+
+
+async def test_the_guards_refusal_is_read_from_the_pods_status(kubernetes, backend):
+    await backend.start(kubernetes.spec("a"))
+    container = await kubernetes.kubelet.container("a")
+    [runner] = kubernetes.server.items("pods")[0]["spec"]["containers"]
+    assert container.env["STABLEHAND_GUARD_REFUSAL"] == runner["terminationMessagePath"]
+    await kubernetes.kubelet.exit(container, 0, reason="Completed", message="it is a fork\n")
+    assert (await reaches(backend, "a", Phase.EXITED)).activity.refusal == "it is a fork"
+
+
+def test_the_daemon_does_not_load_the_client_library():
+    check = "import sys, app.backends.container.kubernetes; print(*sys.modules)"
+    assert "kubernetes_asyncio" not in subprocess.check_output(
+        [sys.executable, "-c", check], text=True
+    )
+
+
+async def test_a_client_certificate_and_a_server_name_are_used(kubernetes, tmp_path):
+    server, folder = kubernetes.server, make_certificate(tmp_path / "tls", "DNS:cluster.test")
+    user = {
+        "token": server.token,
+        "client-certificate": "tls/cert.pem",
+        "client-key": "tls/key.pem",
+    }
+
+    def connect():
+        return asyncio.open_connection("127.0.0.1", server.port, ssl=server.tls)
+
+    async with Relay(server_tls(folder, ssl.CERT_REQUIRED), connect) as relay:
+        named = {"certificate-authority": "tls/ca.pem", "tls-server-name": "cluster.test"}
+        kubernetes.configure(
+            kubeconfig=server.write_kubeconfig(tmp_path / "k", relay.url, user, named)
+        )
+        async with kubernetes.backend() as backend:
+            assert await backend.instances() == []
 
 
 async def test_a_bad_template_blocks_the_host_until_it_is_mended(kubernetes, backend, tmp_path):
@@ -126,8 +179,22 @@ async def test_the_shipped_template_is_accepted_where_privilege_is_allowed(kuber
     enforce("privileged")
     try:
         await reported(backend, lambda report: report.blocked is None)
+        company = Network("http://me:hunter2@proxy.test:3128", ca="The company's CA")
+        async with kubernetes.backend_behind(company) as behind:
+            await behind.prepare(kubernetes.release)
+            await behind.start(kubernetes.spec("b"))
+        [pod], [secret] = kubernetes.server.items("pods"), kubernetes.server.items("secrets")
     finally:
+        kubernetes.server.clear()
         enforce("baseline")
+
+    (externals, dind), [runner] = pod["spec"]["initContainers"], pod["spec"]["containers"]
+    assert externals["image"] == runner["image"] == "ghcr.io/actions/actions-runner:2.336.0"
+    for container in (dind, runner):
+        assert {"HTTPS_PROXY", "SSL_CERT_FILE"} <= {each["name"] for each in container["env"]}
+        assert "/opt/stablehand" in {each["mountPath"] for each in container["volumeMounts"]}
+    assert "file.ca.pem" in secret["data"]
+    assert "hunter2" not in json.dumps(pod)
 
 
 async def test_a_pod_that_cannot_start_blocks_the_host_in_the_clusters_words(kubernetes, backend):
@@ -218,6 +285,8 @@ async def test_an_evicted_pod_and_a_runner_beside_a_live_sidecar_have_exited(kub
     evicted, out_of_memory = [await reaches(backend, name, Phase.EXITED) for name in "ab"]
     assert (evicted.exit_code, evicted.output.splitlines()[-1]) == (None, "Evicted: Low on disk.")
     assert (out_of_memory.exit_code, out_of_memory.output.splitlines()[-1]) == (137, "OOMKilled")
+    assert (evicted.ending, out_of_memory.ending) == (Ending.DISK_FULL, Ending.OUT_OF_MEMORY)
+    assert out_of_memory.activity.out_of_memory
 
 
 async def test_the_watch_outlasts_an_outage_and_an_expired_version(kubernetes, tmp_path):

@@ -6,14 +6,14 @@ from app.scaler.hosts.backend import BackendError
 from tests.support.waiting import eventually
 
 
-async def reaches(backend, name, phase):
+async def reaches(backend, name, phase, timeout=30):
     async def found():
         with contextlib.suppress(BackendError):
             return next(
                 (i for i in await backend.instances() if (i.name, i.phase) == (name, phase)), None
             )
 
-    return await eventually(found)
+    return await eventually(found, timeout)
 
 
 async def reported(backend, check):

@@ -2,9 +2,11 @@
 
 import hashlib
 import re
+from collections.abc import Collection
 
-from app.backends.base import GUARD, BackendContext, contained
+from app.backends.base import GUARD, BackendContext, contained, guarded
 from app.model.instance import LaunchSpec
+from app.network import ca_bundle, job_environment
 from app.scaler.hosts.backend import BackendError
 
 OFFICIAL_IMAGE = "ghcr.io/actions/actions-runner"
@@ -13,30 +15,55 @@ GUARD_DIR = "/opt/stablehand"
 # Not run.sh, which exits 0 whatever became of the listener.
 LISTENER = (f"{RUNNER_ROOT}/bin/Runner.Listener", "run")
 STOP_GRACE = 15  # seconds; the runner takes 10 to end a step
+# CPU seconds that are the runner's own: until it listens, and from a job to its first step.
+LISTENER_CPU, WORKER_CPU = 0.5, 1.0
 CUT_SHORT = "Its launch was cut short."
 
 INSTALL_LABEL = "stablehand.install"
 HOST_LABEL = "stablehand.host"
 RUNNER_LABEL = "stablehand.runner"
 
+HOOK = "ACTIONS_RUNNER_HOOK_JOB_STARTED"
+_CA_FILE = "ca.pem"
 
-def environment(spec: LaunchSpec) -> dict[str, str]:
+
+def environment(
+    context: BackendContext, spec: LaunchSpec, hook: str, refusal: str, unless: Collection[str] = ()
+) -> dict[str, str]:
+    """`hook` is the image's or the template's own. The network's variables give way to `unless`."""
     if spec.jit_config is None:
         raise BackendError("persistent runners need a process host")
-    return {
+    env = {
+        **{name: text for name, text in _network_variables(context).items() if name not in unless},
+        HOOK: hook,
         **spec.env,
         "ACTIONS_RUNNER_INPUT_JITCONFIG": spec.jit_config,
-        "ACTIONS_RUNNER_HOOK_JOB_STARTED": f"{GUARD_DIR}/{GUARD}",
-        "ACTIONS_RUNNER_RETURN_VERSION_DEPRECATED_EXIT_CODE": "1",
         "ACTIONS_RUNNER_PRINT_LOG_TO_STDOUT": "",  # the official image turns its trace on
     }
+    return guarded(env, GUARD_DIR, refusal, started=f"{GUARD_DIR}/{GUARD}")
 
 
-def guard_scripts(context: BackendContext) -> dict[str, str]:
-    """The guard and what it sources. A container takes no admission slot."""
+def dind_environment(context: BackendContext, spec: LaunchSpec) -> dict[str, str]:
+    """A runner's Docker daemon pulls through the same proxy as its job."""
+    proxies = {name: value for name, value in spec.env.items() if name.lower().endswith("_proxy")}
+    return _network_variables(context) | proxies
+
+
+def launch_files(context: BackendContext, spec: LaunchSpec) -> dict[str, str]:
+    """What goes in `GUARD_DIR`, by name."""
     with contained("the guard cannot be read; install Stablehand again"):
-        names = (GUARD, "common.sh", "event.sh")
-        return {name: (context.hooks_dir / name).read_text("utf-8") for name in names}
+        paths = {context.hooks_dir / GUARD, *context.hooks_dir.glob("*.sh")}
+        scripts = {path.name: path.read_text("utf-8") for path in sorted(paths)}
+    return {**spec.files, **scripts, **ca_files(context)}
+
+
+def ca_files(context: BackendContext) -> dict[str, str]:
+    bundle = ca_bundle(context.config.network)
+    return {_CA_FILE: bundle} if bundle else {}
+
+
+def _network_variables(context: BackendContext) -> dict[str, str]:
+    return job_environment(context.config.network, f"{GUARD_DIR}/{_CA_FILE}", in_container=True)
 
 
 def object_name(context: BackendContext, name: str) -> str:

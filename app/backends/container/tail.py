@@ -6,8 +6,8 @@ import time
 from collections.abc import AsyncGenerator, Callable, Collection
 
 from app.backends.base import BackendContext
-from app.backends.output import TAIL_CHARACTERS, Progress, tail
-from app.model.instance import Instance, Phase
+from app.backends.output import TAIL_CHARACTERS, Progress, crash_cause, tail
+from app.model.instance import Ending, Instance, Phase
 from app.scaler.hosts.backend import BackendError
 
 # Yields a log's text: all of it as it is written if asked to follow, or else its last lines.
@@ -17,6 +17,8 @@ LAST_LINES = 200
 REOPEN_AFTER = 2.0  # seconds
 RETRY_AFTER = 30.0  # seconds, for a log that could not be read
 
+_NO_SPACE = "no space left on device"
+
 
 class Tail:
     def __init__(self, read: Reader, context: BackendContext) -> None:
@@ -24,6 +26,7 @@ class Tail:
         self._context = context
         self._progress = Progress()
         self._text = ""
+        self._crash: str | None = None
         self._readable = True
         self._complete = False
         self._reopen_at = 0.0
@@ -48,8 +51,25 @@ class Tail:
                 self._complete = True
         # With no log to go by, a clean exit is the sign of a job done.
         took_job = self._progress.took_job or (not self._readable and exit_code == 0)
-        output, listened = tail(f"{self._text}\n{epitaph}"), self._progress.listened
-        return Instance(name, Phase.EXITED, took_job, exit_code, output, listened=listened)
+        output = tail(f"{self._text}\n{epitaph}")
+        failed = exit_code != 0
+        disk_full = failed and _NO_SPACE in f"{self._crash} {output}".lower()
+        return Instance(
+            name,
+            Phase.EXITED,
+            took_job,
+            exit_code,
+            output,
+            problem=self._crash if failed else None,
+            listened=self._progress.listened,
+            ending=Ending.DISK_FULL if disk_full else None,
+        )
+
+    async def output(self) -> str:
+        """Of a runner that lives."""
+        async with self._turn:
+            await self._catch_up()
+        return tail(self._text)
 
     def close(self) -> None:
         if self._follower:
@@ -70,7 +90,7 @@ class Tail:
         else:
             self._readable = True
             self._progress = self._progress.after(text)
-            self._text = text[-TAIL_CHARACTERS:]
+            self._text, self._crash = text[-TAIL_CHARACTERS:], crash_cause(text)
 
     async def _follow(self) -> None:
         """Until it takes its one job, after which only its exit is news."""

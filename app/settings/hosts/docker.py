@@ -1,8 +1,10 @@
 """A host whose runners are containers."""
 
+from itertools import permutations
+from pathlib import PurePosixPath
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from app.model.spec import Build
 from app.settings.fields import (
@@ -10,10 +12,28 @@ from app.settings.fields import (
     FilePath,
     Live,
     Size,
+    WebUrl,
     Words,
     matching,
 )
 from app.settings.hosts.base import BaseHost
+
+DIND_DATA = "/var/lib/docker"
+_HOME = PurePosixPath("/home/runner")
+# A cache at or above one of these would hide the runner or the guard, or let a job replace them.
+_NEVER_KEPT = [
+    _HOME / path for path in ("bin", "externals", "_diag", "_work/_temp", "/opt/stablehand")
+]
+
+
+def _cache_path(text: str) -> str:
+    path = _HOME / text.strip().removeprefix("~/")
+    if not text.strip().startswith(("/", "~/")) or ".." in path.parts or ":" in text:
+        raise ValueError(f"write {text!r} as a path in the container, like ~/.npm or /var/cache/x")
+    if any(each.is_relative_to(path) or path.is_relative_to(each) for each in _NEVER_KEPT):
+        raise ValueError(f"{path} holds the runner's own files, which no job may leave to the next")
+    return str(path)
+
 
 _EngineUrl = Annotated[
     str,
@@ -39,17 +59,23 @@ class DockerHost(BaseHost):
     shm_size: Live[Size | None] = None
     """Size of `/dev/shm`."""
     gpus: Words[Annotated[str, Field(coerce_numbers_to_str=True)]] = ()
-    """GPU indexes or UUIDs. Each runner gets one to itself."""
+    """GPU indexes or UUIDs. Each runner gets one to itself, or its pool's `gpus`."""
     volumes: Words[str] = ()
     """Mounts, as `SOURCE:TARGET` or `SOURCE:TARGET:ro`."""
     dind: bool = False
     """Give each runner a privileged Docker daemon of its own."""
     dind_image: str = "docker:dind"
     """The image of that daemon."""
+    registry_mirror: WebUrl | None = None
+    """A mirror of Docker Hub for that daemon to pull from."""
+    caches: Words[Annotated[str, AfterValidator(_cache_path)]] = ()
+    """Folders in the container that are kept between jobs, for each pool and private repo."""
+    cache_budget: Live[Size] = 50 * 10**9
+    """The most that all caches kept on this host may take together."""
 
     @property
     def is_local(self) -> bool:
-        return self.url.startswith("unix://")
+        return self.url.startswith("unix://") and not self.ssh
 
     @property
     def gpu_count(self) -> int:
@@ -57,14 +83,36 @@ class DockerHost(BaseHost):
 
     @property
     def address(self) -> object:
-        return self.url, self.tls_dir
+        return self.url, self.tls_dir, self.ssh
 
     @property
     def build(self) -> Build:
         return Build(image=self.image, cpus=self.cpus, memory=self.memory)
 
     @model_validator(mode="after")
-    def _dind_has_its_own_network(self) -> Self:
+    def _dind_fits(self) -> Self:
         if self.dind and self.network == "host":
             raise ValueError("`dind` on the host's network would rewrite this machine's firewall")
+        if self.dind and self.gpus:
+            raise ValueError(
+                "`dind` and `gpus` do not go together: a `container:` job would get no GPU, and "
+                "the privileged daemon could take every runner's. Make two hosts on this engine"
+            )
+        if not self.dind and self.registry_mirror:
+            raise ValueError("`registry_mirror` is for `dind`; the engine's own is in daemon.json")
+        if not self.dind and DIND_DATA in self.caches:
+            raise ValueError(f"{DIND_DATA} in `caches` needs `dind`")
+        return self
+
+    @model_validator(mode="after")
+    def _caches_are_apart(self) -> Self:
+        for outer, inner in permutations(self.caches, 2):
+            if PurePosixPath(inner).is_relative_to(outer):
+                raise ValueError(f"in `caches`, {outer} already holds {inner}")
+        return self
+
+    @model_validator(mode="after")
+    def _ssh_reaches_a_socket(self) -> Self:
+        if self.ssh and (self.tls_dir or not self.url.startswith("unix://")):
+            raise ValueError("with `ssh`, `url` is a unix:// socket on that machine, without TLS")
         return self

@@ -1,11 +1,11 @@
 """A host whose runners are Pods."""
 
-from typing import Literal
+from typing import Literal, Self
+
+from pydantic import model_validator
 
 from app.model.spec import Build
-from app.settings.fields import (
-    FilePath,
-)
+from app.settings.fields import FilePath
 from app.settings.hosts.base import BaseHost
 
 
@@ -32,3 +32,9 @@ class KubernetesHost(BaseHost):
     @property
     def build(self) -> Build:
         return Build(image=self.image)
+
+    @model_validator(mode="after")
+    def _has_no_ssh(self) -> Self:
+        if self.ssh:
+            raise ValueError("a cluster is reached through its `kubeconfig`, and not by `ssh`")
+        return self

@@ -1,105 +1,102 @@
 """What the engine is asked to create. No I/O."""
 
-import io
 import shlex
-import tarfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from app.backends.container.launch import GUARD_DIR, LISTENER, RUNNER_ROOT, STOP_GRACE
-from app.settings.hosts import DockerHost
+from app.model.spec import Build
+from app.settings.hosts.docker import DIND_DATA, DockerHost
 
 Config = dict[str, Any]
 
 GPU_LABEL = "stablehand.gpu"
+CACHE_LABEL = "stablehand.cache"
 SIDECAR_LABEL = "stablehand.sidecar"
+REFUSAL = f"{GUARD_DIR}/refusal"
 
 _WORK_DIR = f"{RUNNER_ROOT}/_work"
 _SOCKET_DIR = "/run/dind"
 _DOCKER_GID = "123"  # as in the official image
+_AWAIT_DIND = "until docker info >/dev/null 2>&1; do sleep 0.2; done"
+# Of what the last job left in a kept Docker folder, only images and the build cache are wanted.
+_CLEAR_DIND = (
+    "{ docker rm --force --volumes $(docker ps --all --quiet); docker network prune --force;"
+    " docker volume rm $(docker volume ls --quiet); } >/dev/null 2>&1"
+)
 
 
-def runner_config(
-    host: DockerHost, image: str, env: Mapping[str, str], labels: Mapping[str, str]
-) -> Config:
+def runner_config(host: DockerHost, build: Build, image: str, env: Mapping[str, str]) -> Config:
     config: Config = {
         "Image": image,
         "Entrypoint": list(LISTENER[:1]),
         "Cmd": list(LISTENER[1:]),
         "WorkingDir": RUNNER_ROOT,
-        "Env": [f"{name}={value}" for name, value in env.items()],
-        "Labels": dict(labels),
+        "Env": _assignments(env),
+        "Labels": {},
         "StopTimeout": STOP_GRACE,
-        "HostConfig": {**_common(host), "Init": True, "Binds": list(host.volumes)},
+        "HostConfig": {**_common(host, build), "Init": True, "Binds": list(host.volumes)},
     }
     if host.network:
         config["HostConfig"]["NetworkMode"] = host.network
     if host.dind:
-        _await_dind(config)
+        _await_dind(config, keeps_images=DIND_DATA in host.caches)
     return config
 
 
-def _await_dind(config: Config) -> None:
+def _await_dind(config: Config, keeps_images: bool) -> None:
     """A `container:` job mounts the runner's folders by path, so its daemon shares them."""
-    wait = "until docker info >/dev/null 2>&1; do sleep 1; done"
+    steps = [_AWAIT_DIND, *([_CLEAR_DIND] if keeps_images else []), f"exec {shlex.join(LISTENER)}"]
     config["Entrypoint"] = ["/bin/sh", "-c"]
-    config["Cmd"] = [f"{wait}; exec {shlex.join(LISTENER)}"]
+    config["Cmd"] = ["; ".join(steps)]
     config["Env"].append(f"DOCKER_HOST=unix://{_SOCKET_DIR}/docker.sock")
     config["Volumes"] = {path: {} for path in (_WORK_DIR, f"{RUNNER_ROOT}/externals", _SOCKET_DIR)}
     config["HostConfig"]["GroupAdd"] = [_DOCKER_GID]
 
 
-def dind_config(host: DockerHost, runner_id: str, labels: Mapping[str, str]) -> Config:
+def dind_config(host: DockerHost, build: Build, runner_id: str, env: Mapping[str, str]) -> Config:
     """On the runner's network, where service containers are expected at localhost."""
     # Naming `dockerd` keeps the image from also listening on TCP.
-    dockerd = (
-        f"dockerd-entrypoint.sh dockerd --group={_DOCKER_GID}"
-        f" --host=unix://{_SOCKET_DIR}/docker.sock --host=unix:///var/run/docker.sock"
-    )
+    dockerd = ["dockerd-entrypoint.sh", "dockerd", f"--group={_DOCKER_GID}"]
+    dockerd += [f"--host=unix://{folder}/docker.sock" for folder in (_SOCKET_DIR, "/var/run")]
+    if host.registry_mirror:
+        dockerd.append(f"--registry-mirror={host.registry_mirror}")
     return {
         "Image": host.dind_image,
         "Entrypoint": ["/bin/sh", "-c"],
-        "Cmd": [f"chmod 777 {_WORK_DIR} && exec {dockerd}"],
-        "Labels": {**labels, SIDECAR_LABEL: "dind"},
+        "Cmd": [f"chmod 777 {_WORK_DIR} && exec {shlex.join(dockerd)}"],
+        "Env": _assignments(env),
+        "Labels": {SIDECAR_LABEL: "dind"},
+        "Volumes": {DIND_DATA: {}},  # an overlay cannot be stacked on the container's own
         "HostConfig": {
-            **_common(host),
+            **_common(host, build),
             "Privileged": True,
             "NetworkMode": f"container:{runner_id}",
             "VolumesFrom": [runner_id],
+            "Binds": [],
         },
     }
 
 
-def _common(host: DockerHost) -> Config:
+def _assignments(env: Mapping[str, str]) -> list[str]:
+    return [f"{name}={value}" for name, value in env.items()]
+
+
+def _common(host: DockerHost, build: Build) -> Config:
     limits = {
-        "NanoCpus": round((host.cpus or 0) * 1e9),
-        "Memory": host.memory,
-        "MemorySwap": host.memory,  # or else it may swap as much again
+        "NanoCpus": round((build.cpus or 0) * 1e9),
+        "Memory": build.memory,
+        "MemorySwap": build.memory,  # or else it may swap as much again
         "ShmSize": host.shm_size,
     }
     readable_log = {"LogConfig": {"Type": "json-file"}}
     return {name: limit for name, limit in limits.items() if limit} | readable_log
 
 
-def give_gpu(config: Config, gpu: str, podman: bool) -> None:
-    config["Labels"][GPU_LABEL] = gpu
+def give_gpus(config: Config, gpus: Sequence[str], podman: bool) -> None:
+    config["Labels"][GPU_LABEL] = " ".join(gpus)
     if podman:  # which accepts a device request, and ignores it
-        config["HostConfig"]["Devices"] = [{"PathOnHost": f"nvidia.com/gpu={gpu}"}]
+        config["HostConfig"]["Devices"] = [{"PathOnHost": f"nvidia.com/gpu={gpu}"} for gpu in gpus]
     else:
-        request = {"Driver": "nvidia", "DeviceIDs": [gpu], "Capabilities": [["gpu"]]}
+        request = {"Driver": "nvidia", "DeviceIDs": list(gpus), "Capabilities": [["gpu"]]}
         config["HostConfig"]["DeviceRequests"] = [request]
-
-
-def guard_archive(scripts: Mapping[str, str]) -> bytes:
-    """To unpack at `/`. Root owns it, and nobody may write to it."""
-    buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w") as archive:
-        folder = tarfile.TarInfo(GUARD_DIR.lstrip("/"))
-        folder.type, folder.mode = tarfile.DIRTYPE, 0o755
-        archive.addfile(folder)
-        for name, text in scripts.items():
-            content = text.encode()
-            member = tarfile.TarInfo(f"{folder.name}/{name}")
-            member.size, member.mode = len(content), 0o555
-            archive.addfile(member, io.BytesIO(content))
-    return buffer.getvalue()

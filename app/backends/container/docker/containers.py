@@ -5,26 +5,34 @@ import contextlib
 import functools
 import re
 from collections.abc import AsyncGenerator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Any
 from weakref import WeakValueDictionary
 
 from aiodocker import Docker, DockerError
 from aiodocker.containers import DockerContainer
 
 from app.backends.base import BackendContext
-from app.backends.container.docker.configs import GPU_LABEL, SIDECAR_LABEL
+from app.backends.container.docker.archives import read_files
+from app.backends.container.docker.configs import CACHE_LABEL, GPU_LABEL, REFUSAL, SIDECAR_LABEL
 from app.backends.container.docker.engine import QUICK, SLOW, Engine, unless_missing
+from app.backends.container.docker.machine import EngineMachine
+from app.backends.container.docker.stats import ContainerStats
 from app.backends.container.launch import (
     CUT_SHORT,
     HOST_LABEL,
     INSTALL_LABEL,
     RUNNER_LABEL,
+    RUNNER_ROOT,
     STOP_GRACE,
 )
 from app.backends.container.tail import LAST_LINES, Tail, Tails
-from app.model.instance import Instance, Phase
+from app.backends.output import diagnostics, refusal
+from app.model.instance import Activity, Ending, Instance, Phase, RunnerLogs
 from app.scaler.hosts.backend import BackendError
 
+_LOST = 255  # the status that Docker gives a container which was gone when it came back
 _HALF_REMOVED = re.compile(r'from store "?([0-9a-f]{64})"?: container not known')
 
 
@@ -34,7 +42,8 @@ class Container:
     host: str
     runner: str
     is_sidecar: bool
-    gpu: str | None
+    gpus: tuple[str, ...]
+    cache_key: str | None
     state: str
 
     @property
@@ -47,10 +56,13 @@ class Container:
 
 
 class Containers:
-    def __init__(self, context: BackendContext, engine: Engine) -> None:
+    def __init__(self, context: BackendContext, engine: Engine, machine: EngineMachine) -> None:
         self._context = context
         self._engine = engine
+        self._machine = machine
         self._tails = Tails(context)
+        self._stats: dict[str, ContainerStats] = {}
+        self._exits: dict[str, Instance] = {}
         self._waits: dict[str, asyncio.Task[None]] = {}
         self._removing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
@@ -65,18 +77,19 @@ class Containers:
                     host=each["Labels"].get(HOST_LABEL, ""),
                     runner=each["Labels"].get(RUNNER_LABEL, ""),
                     is_sidecar=SIDECAR_LABEL in each["Labels"],
-                    gpu=each["Labels"].get(GPU_LABEL),
+                    gpus=tuple(each["Labels"].get(GPU_LABEL, "").split()),
+                    cache_key=each["Labels"].get(CACHE_LABEL),
                     state=each["State"],
                 )
                 for each in await _list(docker, labels)
             ]
 
-    async def _on_host(self, runner: str | None = None) -> list[Container]:
+    async def on_host(self, runner: str | None = None) -> list[Container]:
         return [each for each in await self.on_engine(runner) if each.host == self._context.host]
 
     async def instances(self, launched: set[str]) -> list[Instance]:
         """`launched` names the runners that this process is starting, or has started."""
-        containers = await self._on_host()
+        containers = await self.on_host()
         self._keep({each.id for each in containers})
         sidecars = {each.runner: each for each in containers if each.is_sidecar}
         runners = sidecars | {each.runner: each for each in containers if not each.is_sidecar}
@@ -87,17 +100,33 @@ class Containers:
             )
         )
 
+    async def logs(self, runner: str) -> RunnerLogs:
+        containers = {each.is_sidecar: each for each in await self.on_host(runner)}
+        if False not in containers:
+            return RunnerLogs()
+        container = containers[False]
+        instance = await self._instance(container, containers.get(True), launched=True)
+        output = instance.output or await self._tail(container).output()
+        files = await read_files(self._engine, container.id, f"{RUNNER_ROOT}/_diag", "_diag/*.log")
+        return RunnerLogs(instance.exit_code, output, diagnostics(files))
+
     async def remove(self, runner: str) -> None:
         # In turns, because an engine refuses to remove what it is already removing.
         async with self._removing.setdefault(runner, asyncio.Lock()):
             # A sidecar goes first, since it uses the runner's network and volumes.
-            for each in sorted(await self._on_host(runner), key=lambda c: not c.is_sidecar):
+            for each in sorted(await self.on_host(runner), key=lambda c: not c.is_sidecar):
+                # A Docker daemon is just killed, unless what it writes is kept.
+                if each.cache_key or not each.is_sidecar:
+                    await self.wind_down(each)
                 async with self._engine.asking(SLOW) as docker:
-                    container = docker.containers.container(each.id)
                     with unless_missing():
-                        if each.state == "running" and not each.is_sidecar:
-                            await container.stop(t=STOP_GRACE)
-                        await container.delete(force=True, v=True)
+                        await docker.containers.container(each.id).delete(force=True, v=True)
+
+    async def wind_down(self, container: Container) -> None:
+        if container.state == "running":
+            async with self._engine.asking(SLOW) as docker:
+                with unless_missing():
+                    await docker.containers.container(container.id).stop(t=STOP_GRACE)
 
     def close(self) -> None:
         self._keep(set())
@@ -111,26 +140,47 @@ class Containers:
         if container.unstarted or container.is_sidecar:
             return Instance(name, Phase.EXITED, output=CUT_SHORT)
         if container.ended:
-            return await self._ended(container)
+            return await self._ended(container, sidecar)
         if container.id not in self._waits:
             wait = self._context.spawn(self._tell_of_exit(container), f"wait for {name}")
             self._waits[container.id] = wait
         instance = await self._tail(container).running(name)
         if sidecar and instance.phase is Phase.STARTING:  # it waits for its Docker daemon
             if sidecar.ended:
-                return await self._ended(sidecar, "The runner's own Docker daemon exited.")
+                epitaph = "The runner's own Docker daemon exited."
+                return await self._tail(sidecar).ended(name, None, epitaph)
             if sidecar.unstarted and not launched:
                 return Instance(name, Phase.EXITED, output=CUT_SHORT)
-        return instance
+        if container.id not in self._stats:
+            self._stats[container.id] = ContainerStats(self._context, self._engine)
+        measured = [each.id for each in (container, sidecar) if each]
+        return replace(instance, activity=self._stats[container.id].poll(measured, instance.phase))
 
-    async def _ended(self, container: Container, epitaph: str = "") -> Instance:
-        exit_code = None
-        with contextlib.suppress(BackendError):  # it may be half removed
-            async with self._engine.asking() as docker:
-                state = (await docker.containers.get(container.id))["State"]
-                exit_code = None if container.is_sidecar else int(state["ExitCode"])
-                epitaph = "It ran out of memory." if state.get("OOMKilled") else epitaph
-        return await self._tail(container).ended(container.runner, exit_code, epitaph)
+    async def _ended(self, container: Container, sidecar: Container | None) -> Instance:
+        if container.id not in self._exits:
+            try:
+                self._exits[container.id] = await self._examine(container, sidecar)
+            except BackendError:  # it may be half removed
+                return await self._tail(container).ended(container.runner, None)
+        return self._exits[container.id]
+
+    async def _examine(self, container: Container, sidecar: Container | None) -> Instance:
+        async with self._engine.asking() as docker:
+            state = (await docker.containers.get(container.id))["State"]
+            dind_state = (await docker.containers.get(sidecar.id))["State"] if sidecar else {}
+            code, epitaph = int(state["ExitCode"]), state.get("Error") or ""
+            ending = _ending(state, await self._machine.booted_at())
+        instance = await self._tail(container).ended(container.runner, code, epitaph)
+        if instance.took_job:
+            stats = self._stats.get(container.id)
+            recorded = await read_files(self._engine, container.id, REFUSAL)
+            activity = replace(
+                (stats and stats.activity) or Activity(),
+                out_of_memory=any(each.get("OOMKilled") for each in (state, dind_state)),
+                refusal=refusal("".join(recorded.values())),
+            )
+            instance = replace(instance, activity=activity)
+        return replace(instance, ending=ending or instance.ending)
 
     def _tail(self, container: Container) -> Tail:
         return self._tails.of(container.id, functools.partial(self._read_log, container.id))
@@ -154,6 +204,18 @@ class Containers:
         self._tails.keep(ids)
         for gone in self._waits.keys() - ids:
             self._waits.pop(gone).cancel()
+        self._stats = {each: stats for each, stats in self._stats.items() if each in ids}
+        self._exits = {each: instance for each, instance in self._exits.items() if each in ids}
+
+
+def _ending(state: dict[str, Any], booted_at: float | None) -> Ending | None:
+    if state["ExitCode"] == 0:
+        return None
+    if state.get("OOMKilled"):
+        return Ending.OUT_OF_MEMORY
+    started_at = datetime.fromisoformat(state["StartedAt"]).timestamp()
+    rebooted = booted_at is not None and started_at < booted_at
+    return Ending.REBOOT if rebooted or state["ExitCode"] == _LOST else None
 
 
 async def _list(docker: Docker, labels: list[str]) -> list[DockerContainer]:

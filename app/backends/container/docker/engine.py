@@ -6,6 +6,7 @@ import ssl
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import aiohttp
 from aiodocker import Docker, DockerError
@@ -18,6 +19,7 @@ QUICK = 10.0  # seconds, for a question
 SLOW = 120.0  # seconds, for making or removing a container
 
 _UNREACHABLE = 900  # the status that aiodocker gives a failed connection
+_SNAPSHOTTER = ["driver-type", "io.containerd.snapshotter.v1"]
 _ARCHITECTURES = {"amd64": "X64", "arm64": "ARM64", "arm": "ARM"}
 
 
@@ -25,7 +27,11 @@ _ARCHITECTURES = {"amd64": "X64", "arm64": "ARM64", "arm": "ARM"}
 class EngineFacts:
     product: str
     platform: Platform
+    api_version: str
+    cores: int
+    memory_bytes: int
     data_dir: Path
+    images_in_containerd: bool  # and so not under `data_dir`, as is the default since Docker 29
 
     @property
     def is_podman(self) -> bool:
@@ -45,6 +51,20 @@ class Engine:
             async with asyncio.timeout(seconds):
                 self._client = self._client or Docker(self._address, self._connector())
                 yield self._client
+
+    @contextlib.asynccontextmanager
+    async def request(
+        self, method: str, path: str, seconds: float = QUICK, **options: Any
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """For the parts of the API that aiodocker lacks."""
+        url = f"{self._address}/v{(await self.facts()).api_version}/{path}"
+        async with (
+            self.asking(seconds) as docker,
+            docker.session.request(method, url, **options) as response,
+        ):
+            if not response.ok:
+                raise BackendError((await response.json())["message"])
+            yield response
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
@@ -69,7 +89,11 @@ class Engine:
                 self._facts = EngineFacts(
                     product=f"{name} {version['Version']}",
                     platform=Platform(arch=_ARCHITECTURES.get(version["Arch"], version["Arch"])),
+                    api_version=version["ApiVersion"],
+                    cores=info["NCPU"],
+                    memory_bytes=info["MemTotal"],
                     data_dir=Path(info["DockerRootDir"]),
+                    images_in_containerd=_SNAPSHOTTER in (info.get("DriverStatus") or []),
                 )
         return self._facts
 

@@ -1,9 +1,10 @@
-"""Keeps an image on the engine ahead of need, and removes only what it pulled there itself."""
+"""Keeps images on the engine ahead of need, and removes only what it pulled there itself."""
 
 import asyncio
 import contextlib
 import logging
 import time
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from aiodocker import Docker, DockerError
@@ -11,7 +12,7 @@ from aiodocker import Docker, DockerError
 from app.backends.base import BackendContext
 from app.backends.container.docker.engine import SLOW, Engine, unless_missing
 from app.backends.container.docker.logins import full_name, login_for
-from app.backends.container.launch import OFFICIAL_IMAGE
+from app.backends.container.launch import OFFICIAL_IMAGE, object_name
 from app.model.units import size_text
 from app.scaler.hosts.backend import BackendError
 
@@ -22,51 +23,96 @@ REFRESH_AFTER = 3600.0
 STALLED_AFTER = 600.0  # Podman says nothing while it fetches a layer
 
 
+class Images:
+    """Those that a host needs. The name None stands for the official one, at GitHub's version."""
+
+    def __init__(self, context: BackendContext, engine: Engine) -> None:
+        self._context = context
+        self._engine = engine
+        self._images: dict[str | None, Image] = {}
+        self.pulling = False  # until the scaler asks for it, nothing is pulled
+        self.version: str | None = None
+
+    async def needed(self, runners: tuple[str | None, ...], dind: str | None) -> list["Image"]:
+        roles = dict.fromkeys(runners, "runner") | ({dind: "dind"} if dind else {})
+        before = self._images
+        self._images = {name: self.image(name, role) for name, role in roles.items()}
+        images = list(self._images.values())
+        for image in before.values():
+            if image not in images:
+                await image.close()
+        for image in images:
+            has_version = self.version or not isinstance(image, OfficialImage)
+            image.may_pull = self.pulling and bool(has_version)
+        return images
+
+    def image(self, name: str | None, role: str = "runner") -> "Image":
+        official = f"{OFFICIAL_IMAGE}:{self.version}" if self.version else OFFICIAL_IMAGE
+        known = self._images.get(name)
+        if known and (name or known.name == official):
+            return known
+        mark = f"localhost/stablehand/{object_name(self._context, role)}"
+        kind = Image if name else OfficialImage
+        return kind(self._context, self._engine, name or official, mark, self._in_use)
+
+    async def close(self) -> None:
+        await self.needed((), None)
+
+    async def _in_use(self) -> list[str]:
+        return [name for image in list(self._images.values()) if (name := await image.usable())]
+
+
 class Image:
     """What is pulled also gets a tag in the repository `mark`, which is how it is known later."""
 
-    def __init__(self, context: BackendContext, engine: Engine, mark: str) -> None:
+    def __init__(
+        self,
+        context: BackendContext,
+        engine: Engine,
+        name: str,
+        mark: str,
+        in_use: Callable[[], Awaitable[list[str]]],
+    ) -> None:
+        self.name = name
+        self.may_pull = False
+        self.progress: str | None = None  # of the pull under way
+        self.failure: str | None = None  # of the last pull
         self._context = context
         self._engine = engine
         self._mark = mark
-        self.progress: str | None = None  # of the pull under way
-        self.failure: str | None = None  # of the last pull
-        self._prepared: str | None = None
+        self._in_use = in_use
         self._pull: asyncio.Task[None] | None = None
         self._pulled_at = float("-inf")
 
-    async def prepare(self, wanted: str) -> None:
-        """Waits for a pull only when there is nothing to run meanwhile."""
-        if wanted != self._prepared:
-            await self.close()
-            self._prepared, self.failure, self._pulled_at = wanted, None, float("-inf")
-        if not await self.check(wanted) and self._pull:
+    async def prepare(self) -> bool:
+        """Whether there is something to run. Waits for a pull only when there is not."""
+        if not await self.check() and self._pull:
             await asyncio.wait([self._pull])
-            if self.failure:
-                raise BackendError(self.failure)
+        return bool(await self.usable())
 
-    async def check(self, wanted: str) -> str | None:
-        """The image to run now, if any. Once it has been prepared, this also keeps it fresh."""
-        usable = await self._usable(wanted)
+    async def check(self) -> str | None:
+        """As `usable`, but this also keeps it fresh."""
+        usable = await self.usable()
         age = time.monotonic() - self._pulled_at
-        if usable == wanted:
-            due = age > REFRESH_AFTER and not _never_moves(wanted)
+        if usable == self.name:
+            due = age > REFRESH_AFTER and not _never_moves(self.name)
         else:
             due = age > RETRY_AFTER
-        if due and wanted == self._prepared and not self.progress:
-            self.progress = f"pulling {wanted}"
-            self._pull = self._context.spawn(self._fetch(wanted), self.progress)
+        if due and self.may_pull and not self.progress:
+            self.progress = f"pulling {self.name}"
+            self._pull = self._context.spawn(self._fetch(self.name), self.progress)
         return usable
 
+    async def usable(self) -> str | None:
+        """The image to run now, if any."""
+        async with self._engine.asking() as docker:
+            return self.name if await _id_of(docker, self.name) else None
+
     async def close(self) -> None:
+        self.may_pull = False
         if self._pull:
             self._pull.cancel()
             await asyncio.wait([self._pull])
-        self.progress = None
-
-    async def _usable(self, wanted: str) -> str | None:
-        async with self._engine.asking() as docker:
-            return wanted if await _id_of(docker, wanted) else None
 
     async def _fetch(self, wanted: str) -> None:
         try:
@@ -78,13 +124,14 @@ class Image:
                     log.info("Pulled %s", wanted)
                     await docker.images.tag(after, self._mark, tag=after[-12:])
             self.failure = None
-            await self._prune(keep=after)
+            await self._prune()
         except BackendError as error:
             if self.failure is None:
                 log.warning("Cannot pull %s: %s", wanted, error)
             self.failure = f"cannot pull {wanted}: {error}"
         finally:
             self.progress, self._pulled_at = None, time.monotonic()
+            self._context.changed()
 
     async def _download(self, docker: Docker, wanted: str) -> None:
         layers: dict[str, tuple[int, int]] = {}
@@ -100,11 +147,13 @@ class Image:
                     done, total = map(sum, zip(*layers.values(), strict=True))
                     self.progress = f"pulling {wanted}: {size_text(done)} of {size_text(total)}"
 
-    async def _prune(self, keep: str) -> None:
-        """One that is still in use keeps its mark, and goes after a later pull."""
+    async def _prune(self) -> None:
+        """One that a container still uses keeps its mark, and goes after a later pull."""
         async with self._engine.asking(SLOW) as docker:
-            for image in await docker.images.list(filters={"reference": self._mark}):
-                if image["Id"] != keep:
+            marked = await docker.images.list(filters={"reference": self._mark})
+            keep = {await _id_of(docker, name) for name in await self._in_use()}
+            for image in marked:
+                if image["Id"] not in keep:
                     with contextlib.suppress(DockerError):
                         await self._remove(docker, image["Id"])
 
@@ -118,11 +167,11 @@ class Image:
 class OfficialImage(Image):
     """The default, for which another version will do while the current one cannot be had."""
 
-    async def _usable(self, wanted: str) -> str | None:
+    async def usable(self) -> str | None:
         async with self._engine.asking() as docker:
             images = await docker.images.list(filters={"reference": OFFICIAL_IMAGE})
             versions = [tag for each in images for tag in _tags(each) if _is_official_version(tag)]
-        return wanted if wanted in versions else max(versions, key=_version, default=None)
+        return self.name if self.name in versions else max(versions, key=_version, default=None)
 
 
 async def _id_of(docker: Docker, name: str) -> str | None:

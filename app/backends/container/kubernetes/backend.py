@@ -6,12 +6,18 @@ import functools
 import math
 import time
 from collections.abc import AsyncGenerator
+from dataclasses import replace
 from http import HTTPStatus
 from typing import cast
 
 from app.backends.base import BackendContext, BaseBackend
 from app.backends.container.kubernetes.cluster import QUICK, ApiError, Cluster, Json
-from app.backends.container.kubernetes.manifests import TemplateError, pod_manifest, secret_manifest
+from app.backends.container.kubernetes.manifests import (
+    TemplateError,
+    pod_and_secret_content,
+    secret_manifest,
+)
+from app.backends.container.kubernetes.metrics import PodMetrics
 from app.backends.container.kubernetes.status import CONTAINER, Pod
 from app.backends.container.kubernetes.watch import PodWatch
 from app.backends.container.launch import (
@@ -20,13 +26,11 @@ from app.backends.container.launch import (
     INSTALL_LABEL,
     OFFICIAL_IMAGE,
     RUNNER_LABEL,
-    environment,
-    guard_scripts,
     object_name,
 )
-from app.backends.container.tail import LAST_LINES, Tails
+from app.backends.container.tail import LAST_LINES, Tail, Tails
 from app.model.host import HostReport, Platform
-from app.model.instance import Instance, LaunchSpec, Phase, Release
+from app.model.instance import Activity, Ending, Instance, LaunchSpec, Phase, Release, RunnerLogs
 from app.scaler.hosts.backend import BackendError
 from app.settings.hosts import KubernetesHost
 
@@ -46,6 +50,7 @@ class KubernetesBackend(BaseBackend):
         self._cluster = Cluster(self._host)
         self._watch = PodWatch(self._cluster, selector, context.changed)
         self._tails = Tails(context)
+        self._metrics = PodMetrics(context, self._cluster, selector)
         self._writing = asyncio.Semaphore(AT_ONCE)
         self._version = "latest"
         self._refusal: str | None = None
@@ -56,6 +61,7 @@ class KubernetesBackend(BaseBackend):
 
     async def aclose(self) -> None:
         self._tails.keep(())
+        self._metrics.close()
         self._watching.cancel()
         await asyncio.wait([self._watching])
         await self._cluster.close()
@@ -89,7 +95,20 @@ class KubernetesBackend(BaseBackend):
     async def instances(self) -> list[Instance]:
         pods = await self._pods()
         self._tails.keep({pod.uid for pod in pods})
-        return await asyncio.gather(*map(self._instance, pods))
+        instances = await asyncio.gather(*map(self._instance, pods))
+        phases = {pod.name: each.phase for pod, each in zip(pods, instances, strict=True)}
+        self._metrics.poll(phases, {name for name in phases if phases[name] is Phase.WORKING})
+        return instances
+
+    async def logs(self, name: str) -> RunnerLogs:
+        """Without `_diag`: no file can be read from a container that has ended."""
+        pod = next((each for each in await self._pods() if each.runner == name), None)
+        if pod is None:
+            return RunnerLogs()
+        if pod.running:
+            return RunnerLogs(output=await self._tail(pod).output())
+        instance = await self._instance(pod)
+        return RunnerLogs(instance.exit_code, instance.output)
 
     async def stop(self, name: str) -> None:
         name = object_name(self._context, name)
@@ -115,23 +134,22 @@ class KubernetesBackend(BaseBackend):
         return [pod for pod in pods if pod.uid not in self._deleted]
 
     async def _create(self, spec: LaunchSpec, **query: str) -> None:
-        variables, scripts = environment(spec), guard_scripts(self._context)
         metadata: Json = {
             "name": object_name(self._context, spec.name),
             "labels": self._labels,
             "annotations": {RUNNER_LABEL: spec.name},
         }
         image = f"{OFFICIAL_IMAGE}:{self._version}"
-        manifest = pod_manifest(self._host, metadata, image, variables, scripts)
+        manifest, content = pod_and_secret_content(self._context, self._host, spec, metadata, image)
         # Strictly, so that a misspelt limit in a template is refused and not dropped.
         pod = await self._cluster.call("POST", "pods", manifest, fieldValidation="Strict", **query)
-        secret = secret_manifest(metadata, variables | scripts, self._uid(pod))
+        secret = secret_manifest(metadata, content, self._uid(pod))
         await self._cluster.call("POST", "secrets", secret, **query)
 
     async def _dry_run(self) -> None:
         """Quotas and policies apply to it too, and it costs no registration."""
         try:
-            await self._create(_TRIAL, dryRun="All")
+            await self._create(replace(_TRIAL, build=self._host.build), dryRun="All")
         except (ApiError, TemplateError) as error:
             self._note_refusal(error)
         else:
@@ -143,14 +161,20 @@ class KubernetesBackend(BaseBackend):
             self._context.changed()
 
     async def _instance(self, pod: Pod) -> Instance:
-        tail = self._tails.of(pod.uid, functools.partial(self._read_log, pod.name))
+        activity = self._metrics.activity_of(pod.name)
         if pod.ended:
-            return await tail.ended(pod.runner, pod.exit_code, pod.epitaph)
+            ended = await self._tail(pod).ended(pod.runner, pod.exit_code, pod.epitaph)
+            if (oom := pod.ending is Ending.OUT_OF_MEMORY) or pod.refusal:
+                activity = replace(activity or Activity(), out_of_memory=oom, refusal=pod.refusal)
+            return replace(ended, ending=pod.ending or ended.ending, activity=activity)
         if pod.running:
-            return await tail.running(pod.runner)
+            return replace(await self._tail(pod).running(pod.runner), activity=activity)
         if await self._lacks_secret(pod):
             return Instance(pod.runner, Phase.EXITED, output=CUT_SHORT)
         return Instance(pod.runner, Phase.STARTING, problem=pod.problem)
+
+    def _tail(self, pod: Pod) -> Tail:
+        return self._tails.of(pod.uid, functools.partial(self._read_log, pod.name))
 
     async def _lacks_secret(self, pod: Pod) -> bool:
         """A Pod left without one by a crash would otherwise wait for it, saying nothing."""

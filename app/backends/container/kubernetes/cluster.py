@@ -3,14 +3,15 @@
 import asyncio
 import contextlib
 import json
-import os
+import math
+import time
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
 import aiohttp
 
 from app.backends.base import contained
-from app.backends.container.kubernetes.library import ApiClient, Configuration, config
+from app.backends.container.kubernetes.credentials import ClusterCredentials, sign_in
 from app.scaler.hosts.backend import BackendError
 from app.settings.hosts import KubernetesHost
 
@@ -18,6 +19,8 @@ Json = dict[str, Any]
 
 QUICK = 10.0  # seconds, for a sign of life
 SLOW = 45.0  # seconds, for a write, which admission webhooks may hold up
+SIGN_IN_EVERY = 1800.0  # seconds; a Pod's token is replaced every hour
+SIGN_IN_PAUSE = 10.0  # at least, since each one starts a process
 
 
 class ApiError(BackendError):
@@ -30,13 +33,13 @@ class ApiError(BackendError):
 
 class Cluster:
     def __init__(self, host: KubernetesHost) -> None:
+        self.namespace = host.namespace
         self._host = host
-        self._client: ApiClient | None = None
-        self._configuration = Configuration()
-        self._configuration.connection_pool_maxsize = 0  # each idle runner holds one open
-        # Python 3.13 alone demands extensions that many clusters' certificates lack.
-        self._configuration.disable_strict_ssl_verification = True
-        self._signing_in = asyncio.Lock()
+        # Without a limit on connections, because each idle runner holds one open.
+        self._http = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
+        self._signing_in: asyncio.Task[ClusterCredentials] | None = None
+        self._signed_in_at = -math.inf
+        self._name = "the cluster"
 
     async def call(
         self, method: str, path: str, body: Json | None = None, **query: str | int
@@ -64,14 +67,13 @@ class Cluster:
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """`path` starts below the namespace, unless it starts with a slash."""
         if not path.startswith("/"):
-            path = f"/api/v1/namespaces/{self._host.namespace}/{path}"
+            path = f"/api/v1/namespaces/{self.namespace}/{path}"
         with self.understood(), self._reached():
             async with asyncio.timeout(seconds):
-                response = await self._send(method, path, body, query)
+                response = await self._send(method, path, body, query, SIGN_IN_EVERY)
                 if response.status == 401:  # a token from a credential plug-in has run out
                     response.close()
-                    await self._load_credentials()
-                    response = await self._send(method, path, body, query)
+                    response = await self._send(method, path, body, query, SIGN_IN_PAUSE)
                 async with response:
                     if not response.ok:
                         raise ApiError(response.status, _message(await response.text()))
@@ -91,45 +93,29 @@ class Cluster:
             raise BackendError(f"{self._name} is unreachable: {error}") from None
 
     async def close(self) -> None:
-        if self._client:
-            await self._client.close()
-
-    @property
-    def _name(self) -> str:
-        return f"the cluster at {self._configuration.host}" if self._client else "the cluster"
+        if self._signing_in:
+            self._signing_in.cancel()
+            await asyncio.gather(self._signing_in, return_exceptions=True)
+        await self._http.close()
 
     async def _send(
-        self, method: str, path: str, body: Json | None, query: Json
+        self, method: str, path: str, body: Json | None, query: Json, max_age: float
     ) -> aiohttp.ClientResponse:
-        async with self._signing_in:
-            if self._client is None:
-                await self._load_credentials()
-                self._client = ApiClient(self._configuration)
-        # The raw response: the library's models are slow to build, and it logs what it parses.
-        response: aiohttp.ClientResponse = await self._client.call_api(
-            path,
-            method,
-            query_params=list(query.items()),
-            body=body,
-            auth_settings=["BearerToken"],
-            _preload_content=False,
-        )
-        return response
+        credentials = await self._credentials(max_age)
+        self._name = f"the cluster at {credentials.server}"
+        url = credentials.server.rstrip("/") + path
+        options = {"timeout": aiohttp.ClientTimeout(), **credentials.request_options}
+        return await self._http.request(method, url, params=query, json=body, **options)
 
-    async def _load_credentials(self) -> None:
-        file, context = self._host.kubeconfig, self._host.context
-        if file and not file.is_file():
-            raise BackendError(f"the kubeconfig {file} does not exist")
-        try:
-            if "KUBERNETES_SERVICE_HOST" in os.environ and not (file or context):
-                config.load_incluster_config(self._configuration)
-            else:
-                await config.load_kube_config(file and str(file), context, self._configuration)
-        except config.ConfigException as error:
-            raise BackendError(f"cannot load the cluster's credentials: {error}") from None
-        except Exception as error:  # of any type, and its text may quote a token from the file
-            reason = error if isinstance(error, OSError) else type(error).__name__
-            raise BackendError(f"cannot use {file or 'the kubeconfig'}: {reason}") from None
+    async def _credentials(self, max_age: float) -> ClusterCredentials:
+        """Requests share one attempt and its outcome, and one that gives up does not end it."""
+        attempt, age = self._signing_in, time.monotonic() - self._signed_in_at
+        if attempt is None or (
+            attempt.done() and age >= (SIGN_IN_PAUSE if attempt.exception() else max_age)
+        ):
+            attempt = asyncio.create_task(asyncio.wait_for(sign_in(self._host), SLOW))
+            self._signing_in, self._signed_in_at = attempt, time.monotonic()
+        return await asyncio.shield(attempt)
 
 
 def _message(body: str) -> str:

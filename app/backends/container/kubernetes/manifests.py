@@ -3,17 +3,31 @@
 import base64
 import copy
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 import yaml
 
+from app.backends.base import BackendContext
 from app.backends.container.kubernetes.cluster import Json
 from app.backends.container.kubernetes.status import CONTAINER
-from app.backends.container.launch import GUARD_DIR, LISTENER, RUNNER_ROOT
+from app.backends.container.launch import (
+    GUARD_DIR,
+    HOOK,
+    LISTENER,
+    RUNNER_ROOT,
+    dind_environment,
+    environment,
+    launch_files,
+)
+from app.model.instance import LaunchSpec
+from app.model.spec import Build
 from app.scaler.hosts.backend import BackendError
 from app.settings.hosts import KubernetesHost
 
+_DIND = "docker"  # the name of a template's Docker daemon
+_REFUSAL = "/dev/termination-log"  # which the kubelet copies into the Pod's status
 _GUARD_VOLUME = "stablehand-guard"
 _ARCHITECTURES = {"X64": "amd64", "ARM64": "arm64"}
 # Otherwise a node autoscaler may evict a Pod in the middle of its job.
@@ -39,29 +53,46 @@ class TemplateError(BackendError):
     """`pod_template_file` cannot be used."""
 
 
-def pod_manifest(
-    host: KubernetesHost,
-    metadata: Json,
-    default_image: str,
-    variables: Collection[str],
-    scripts: Collection[str],
-) -> Json:
-    """`variables` and `scripts` are keys of the Secret that has the Pod's name."""
+def pod_and_secret_content(
+    context: BackendContext, host: KubernetesHost, spec: LaunchSpec, metadata: Json, official: str
+) -> tuple[Json, dict[str, str]]:
+    """The Secret has the Pod's name. `official` is the image to use where none is named."""
     file = host.pod_template_file
     template = _read_template(file) if file else copy.deepcopy(_DEFAULT_TEMPLATE)
-    try:
-        spec = _pod_spec(template["spec"], host)
-        runner = next(each for each in spec["containers"] if each["name"] == CONTAINER)
-        runner["image"] = host.image or runner.get("image") or default_image
-        runner.update(command=list(LISTENER), args=[], workingDir=RUNNER_ROOT)
-        _add_variables(runner, metadata["name"], variables)
-        _add_guard(spec, runner, metadata["name"], scripts)
+    secret, files = metadata["name"], launch_files(context, spec)
+    with _as_a_pod(file):
+        pod = _pod_spec(template["spec"], host)
+        runner = next(each for each in pod["containers"] if each["name"] == CONTAINER)
+        image = spec.build.image or runner.get("image") or official
+        runner.update(image=image, command=list(LISTENER), args=[], workingDir=RUNNER_ROOT)
+        runner["terminationMessagePath"] = _REFUSAL
+        runner["terminationMessagePolicy"] = "File"
+        _add_limits(runner, spec.build)
+        given = {each["name"]: each.get("value", "") for each in runner.get("env") or []}
+        variables = environment(context, spec, given.get(HOOK, ""), _REFUSAL, unless=given)
+        _add_variables(runner, secret, variables)
+        _mount_files(runner)
+        for each in (*(pod.get("initContainers") or []), *pod["containers"]):
+            each.setdefault("image", image)
+            if each["name"] == _DIND:
+                own = {variable["name"] for variable in each.get("env") or []}
+                shared = dind_environment(context, spec).keys() & variables.keys()
+                _add_variables(each, secret, sorted(shared - own))
+                _mount_files(each)
+        pod["volumes"] = [*(pod.get("volumes") or []), _files_volume(secret, files)]
         metadata = _merged(template.get("metadata") or {}, metadata)
+    content = variables | {f"file.{name}": text for name, text in files.items()}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod}, content
+
+
+@contextmanager
+def _as_a_pod(file: Path | None) -> Iterator[None]:
+    try:
+        yield
     except (AttributeError, KeyError, StopIteration, TypeError):
         raise TemplateError(
             f"{file} is not a Pod with a container named `{CONTAINER}` under `spec.containers`"
         ) from None
-    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
 
 
 def secret_manifest(metadata: Json, content: Mapping[str, str], pod_uid: str) -> Json:
@@ -101,20 +132,33 @@ def _pod_spec(given: Json, host: KubernetesHost) -> Json:
     }
 
 
-def _add_variables(runner: Json, secret: str, names: Collection[str]) -> None:
-    kept = [each for each in runner.get("env") or [] if each["name"] not in names]
-    runner["env"] = kept + [
+def _add_limits(runner: Json, build: Build) -> None:
+    """They are its requests too, since a request may not exceed its limit."""
+    cpu = build.cpus and f"{round(build.cpus * 1000)}m"
+    amounts = {"cpu": cpu, "memory": build.memory, "nvidia.com/gpu": build.gpus}
+    if ours := {name: str(amount) for name, amount in amounts.items() if amount is not None}:
+        resources = runner["resources"] = runner.get("resources") or {}
+        for kind in ("requests", "limits"):
+            resources[kind] = (resources.get(kind) or {}) | ours
+
+
+def _add_variables(container: Json, secret: str, names: Collection[str]) -> None:
+    kept = [each for each in container.get("env") or [] if each["name"] not in names]
+    container["env"] = kept + [
         {"name": name, "valueFrom": {"secretKeyRef": {"name": secret, "key": name}}}
         for name in names
     ]
 
 
-def _add_guard(spec: Json, runner: Json, secret: str, scripts: Collection[str]) -> None:
-    items = [{"key": name, "path": name} for name in scripts]
+def _files_volume(secret: str, names: Collection[str]) -> Json:
+    items = [{"key": f"file.{name}", "path": name} for name in names]
     source = {"secretName": secret, "items": items, "defaultMode": 0o555}
+    return {"name": _GUARD_VOLUME, "secret": source}
+
+
+def _mount_files(container: Json) -> None:
     mount = {"name": _GUARD_VOLUME, "mountPath": GUARD_DIR, "readOnly": True}
-    spec["volumes"] = [*(spec.get("volumes") or []), {"name": _GUARD_VOLUME, "secret": source}]
-    runner["volumeMounts"] = [*(runner.get("volumeMounts") or []), mount]
+    container["volumeMounts"] = [*(container.get("volumeMounts") or []), mount]
 
 
 def _merged(given: Json, ours: Json) -> Json:

@@ -1,0 +1,123 @@
+"""Makes and starts one runner's containers, with the GPUs and caches that are free."""
+
+import asyncio
+import contextlib
+from dataclasses import replace
+
+from aiodocker.containers import DockerContainer
+
+from app.backends.base import BackendContext
+from app.backends.container.docker import configs
+from app.backends.container.docker.archives import launch_archive, unpack
+from app.backends.container.docker.caches import CacheVolumes
+from app.backends.container.docker.containers import Container, Containers
+from app.backends.container.docker.engine import SLOW, Engine
+from app.backends.container.launch import (
+    HOOK,
+    HOST_LABEL,
+    INSTALL_LABEL,
+    RUNNER_LABEL,
+    ca_files,
+    dind_environment,
+    environment,
+    launch_files,
+    object_name,
+)
+from app.model.instance import LaunchSpec
+from app.scaler.hosts.backend import BackendError
+from app.settings.hosts.docker import DIND_DATA, DockerHost
+
+
+class ContainerLauncher:
+    def __init__(self, context: BackendContext, engine: Engine, containers: Containers) -> None:
+        self._context = context
+        self._engine = engine
+        self._containers = containers
+        # A GPU or a cache is taken from the moment that a container bears its label.
+        self._claiming = asyncio.Lock()
+        self.caches = CacheVolumes(context, engine, self._claiming)
+
+    async def launch(self, host: DockerHost, spec: LaunchSpec, image: str) -> None:
+        spec = await self._within_the_engine(spec)
+        files = launch_files(self._context, spec)
+        env = environment(self._context, spec, await self._hook_of(image), configs.REFUSAL)
+        config = configs.runner_config(host, spec.build, image, env)
+        labels = self._labels(spec.name)
+        key = spec.cache_key if host.caches else None
+        created: list[DockerContainer] = []
+        try:
+            async with self._claiming if host.gpus or key else contextlib.nullcontext():
+                await self._claim_gpus(host, spec, config)
+                volumes = await self._claim_caches(host, key) if key else {}
+                if key and volumes:
+                    labels[configs.CACHE_LABEL] = key
+                kept_images = {DIND_DATA: volumes.pop(DIND_DATA)} if DIND_DATA in volumes else {}
+                created.append(await self._create(config, spec.name, labels, volumes))
+                if host.dind:
+                    dind_env = dind_environment(self._context, spec)
+                    dind = configs.dind_config(host, spec.build, created[0].id, dind_env)
+                    created.append(await self._create(dind, spec.name, labels, kept_images))
+            await unpack(self._engine, created[0].id, launch_archive(files, volumes))
+            if host.dind and (ca := ca_files(self._context)):
+                await unpack(self._engine, created[1].id, launch_archive(ca))
+            async with self._engine.asking(SLOW) as docker:
+                for container in created:
+                    await docker.containers.container(container.id).start()
+        except BackendError:
+            if created:  # or else the name may be another runner's
+                with contextlib.suppress(BackendError):
+                    await self._containers.remove(spec.name)
+            raise
+
+    async def _within_the_engine(self, spec: LaunchSpec) -> LaunchSpec:
+        """Docker refuses a limit of more CPUs than it has."""
+        cpus, cores = spec.build.cpus, (await self._engine.facts()).cores
+        return replace(spec, build=replace(spec.build, cpus=cpus and min(cpus, cores)))
+
+    async def _claim_gpus(self, host: DockerHost, spec: LaunchSpec, config: configs.Config) -> None:
+        count = min(1, len(host.gpus)) if spec.build.gpus is None else spec.build.gpus
+        if count:
+            free = free_gpus(host, await self._containers.on_engine())
+            if len(free) < count:
+                raise BackendError(too_few_gpus(host, count, len(free)))
+            configs.give_gpus(config, free[:count], (await self._engine.facts()).is_podman)
+
+    async def _claim_caches(self, host: DockerHost, key: str) -> dict[str, str]:
+        """Their volumes, by path. They serve one job at a time, and any other gets none."""
+        containers = await self._containers.on_host()
+        holders = [each for each in containers if each.cache_key == key and not each.ended]
+        if not all(each.is_sidecar for each in holders):
+            return {}
+        for sidecar in holders:  # of a runner that has ended, and is about to be removed
+            await self._containers.wind_down(sidecar)
+        return await self.caches.volumes_for(key, host.caches)
+
+    async def _create(
+        self, config: configs.Config, name: str, labels: dict[str, str], volumes: dict[str, str]
+    ) -> DockerContainer:
+        suffix = "-dind" if configs.SIDECAR_LABEL in config["Labels"] else ""
+        config["Labels"] |= labels
+        config["HostConfig"]["Binds"] += [f"{volume}:{path}" for path, volume in volumes.items()]
+        async with self._engine.asking(SLOW) as docker:
+            called = object_name(self._context, name) + suffix
+            return await docker.containers.create(config, name=called)
+
+    async def _hook_of(self, image: str) -> str:
+        async with self._engine.asking() as docker:
+            assignments = (await docker.images.inspect(image))["Config"].get("Env") or []
+            return str(dict(each.partition("=")[::2] for each in assignments).get(HOOK, ""))
+
+    def _labels(self, name: str) -> dict[str, str]:
+        context = self._context
+        return {INSTALL_LABEL: context.install_id, HOST_LABEL: context.host, RUNNER_LABEL: name}
+
+
+def free_gpus(host: DockerHost, containers: list[Container]) -> list[str]:
+    taken = {gpu for each in containers if not each.ended for gpu in each.gpus}
+    return [gpu for gpu in host.gpus if gpu not in taken]
+
+
+def too_few_gpus(host: DockerHost, wanted: int, free: int) -> str:
+    if host.gpus and not free:
+        return f"every GPU is taken ({', '.join(host.gpus)})"
+    return f"it needs {wanted} of this host's {len(host.gpus)} `gpus`, and {free} are free"
