@@ -1,10 +1,12 @@
 # From the top of the repository: docker build -f docs/deploy/Dockerfile -t stablehand .
-FROM python:3.13-slim AS build
+ARG BASE=python:3.13-slim
+
+FROM $BASE AS build
 COPY . /src
-RUN python -m venv /opt/stablehand \
+RUN python3 -m venv /opt/stablehand \
     && /opt/stablehand/bin/pip install --no-cache-dir "/src[docker,kubernetes]"
 
-FROM python:3.13-slim
+FROM $BASE
 RUN useradd --uid 10001 --user-group --create-home --home-dir /var/lib/stablehand stablehand
 COPY --from=build /opt/stablehand /opt/stablehand
 ENV PATH=/opt/stablehand/bin:$PATH STABLEHAND_CONFIG=/etc/stablehand/config.toml
