@@ -136,7 +136,8 @@ async def _start(
     }
     for name, loop in loops.items():
         tasks.create_task(loop.run(), name=name)
-    tasks.create_task(keep_sampling(scaler, supply, clock), name="sampler")
+    sampling = keep_sampling(scaler, supply, clock, lambda: admission.holds)
+    tasks.create_task(sampling, name="sampler")
     tasks.create_task(keep_estimating(scaler, settings, clock), name="estimator")
     tasks.create_task(settings.watch(clock), name="config file")
     tasks.create_task(_warm_up(clock), name="templates")

@@ -6,6 +6,7 @@ import secrets
 from aiohttp import web
 from cachetools import LRUCache
 
+from app.capacity.forecast.schedules import schedule_text
 from app.model.runner import Runner
 from app.scaler.controls import Refused
 from app.status.wording import describe, explain
@@ -84,6 +85,8 @@ async def _runners_page(
     services = request.app[SERVICES]
     await services.settled()
     admission = await services.admission.report()
+    pools, now = services.settings.current.pools, services.clock.now()
+    schedules = ((name, schedule_text(pool, now)) for name, pool in pools.items())
     present = present_runners(services)
     paged = parsed(request.query, PageQuery).of(len(present))
     return page(
@@ -95,7 +98,8 @@ async def _runners_page(
         problems=[p for p in services.monitor.assess().problems if p.path == "/runners"],
         runners=[runner_view(services, runner) for runner in present[paged.rows]],
         paged=paged,
-        pools=list(services.settings.current.pools),
+        pools=list(pools),
+        schedules={name: text for name, text in schedules if text},
         admission=admission,
         typed=typed,
         refusal=refusal,
