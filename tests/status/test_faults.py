@@ -16,7 +16,7 @@ from app.store.database import StoreError
 from app.store.settings import StoredSettings
 from tests.store.test_disk_faults import disk, fill  # noqa: F401
 from tests.support.cli import Cli
-from tests.support.web import Document
+from tests.support.web import Document, Visitor
 
 FAULTS = {}
 
@@ -49,6 +49,8 @@ async def every_runner_crashes_at_start(h):
     yield Said("pool:build:launch:local", ("pool build fail to start on local", "exited with code"))
     assert last_words in (await run(h, "doctor")).out and last_words in await text_of(h, "/doctor")
     assert "Try now" in await text_of(h, "/")
+    page = await (await Visitor.sign_in(h)).submit("/doctor/launch", pool="build")
+    assert "was listening" not in page.text and "fail to start" in page.text
     assert (await run(h, "try")).code == 1
     crashes.clear()
     assert "was listening on local" in (await run(h, "try")).out

@@ -100,6 +100,7 @@ async def test_a_job_that_the_hooks_hold_is_waiting_everywhere(hurried):
         assert (held["status"], held["cause"], held["position"]) == ("in_progress", "held", 1)
         assert held["waited_s"] >= 240 and "runs 1 job at once" in held["detail"]
         assert (status["running"], status["causes"]) == (1, {"held": 1})
+        assert (status["hosts"][0]["jobs"], status["hosts"][0]["held"]) == (1, 1)
         assert "1 job is waiting on a runner, held by the job hooks." in await text_of(hurried, "/")
         assert held["detail"] in await text_of(hurried, "/queue")
         assert 'stablehand_waiting_jobs{cause="held"} 1.0' in await hurried.get("/metrics")
@@ -126,3 +127,33 @@ async def test_a_finished_job_shows_its_hold_its_usage_and_the_guards_refusal(hu
         for text in (page, (await why(hurried, job.id)).out):
             assert "The guard on its runner refused it: it comes from a fork." in text
             assert "1m30s of CPU time, and 1.5GB of memory at its peak" in text
+
+
+async def test_a_waiting_job_has_a_size_a_place_and_a_likely_start(hurried):
+    clock, spec = hurried.clock, JobSpec("test", ["build"], duration=600)
+    for hours in range(1, 6):
+        hurried.sim.runs.backdate(hurried.repo, spec, at=clock.now() - 3600 * hours)
+    pools = {"build": {"cpus": 1, "memory": "100MB", "max": 1}}
+    async with hurried.running(pools=pools, history={"backfill": "1d"}) as sim:
+        first, _, last = (
+            sim.queue(hurried.repo, ["build"], name="test", duration=None) for _ in "123"
+        )
+        await clock.until(lambda: first.started_at, 60)
+
+        def foreseen():
+            estimate = hurried.services.scaler.estimates.get(last.id)
+            return estimate and estimate.starts_at and estimate.position == 2
+
+        await clock.until(foreseen, 240, step=3)
+        seen = await hurried.get(f"/api/v1/jobs/{last.id}")
+        assert seen["size"] == {"cpus": 1, "memory_bytes": 10**8, "source": "pool"}
+        assert 900 < seen["eta_s"] < 1300
+        assert seen["eta_range_s"][0] <= seen["eta_s"] <= seen["eta_range_s"][1]
+        for path in ("/queue", f"/jobs/{last.id}"):
+            assert re.search(
+                r"Place 2, starts in (about |\d+m to )\d+m", await text_of(hurried, path)
+            )
+        said = (await why(hurried, last.id)).out
+        assert re.search(
+            r"Place +2\n +Starts +in .*\n +Size +1 CPU and 100MB, set by its pool", said
+        )

@@ -1,8 +1,11 @@
 """Hosts and failing launches, as the latest plan saw them."""
 
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, replace
 
 from app.model.host import HostState, Reading
+from app.model.runner import State
+from app.model.units import counted
 from app.planner.limits.gate import headroom
 from app.planner.result import HostLoad
 from app.status.hosts import Condition, condition
@@ -17,6 +20,7 @@ class HostView:
     state: Condition
     detail: str | None  # why it is down, or what it prepares
     jobs: int
+    held: int  # by the job hooks, beside those
     ceiling: int
     ceiling_is_hard: bool  # or else it is how many jobs of unknown size fit
     cpus: float  # charged on its machine, like the memory
@@ -43,8 +47,15 @@ class FailingLaunch:
 
 
 def hosts(services: Services) -> list[HostView]:
-    loads = headroom(services.scaler.snapshot, services.settings.current)
-    return [_host_view(services, name, load) for name, load in loads.items()]
+    """The gate counts a held job, since it has a runner. Its figures here are of running ones."""
+    snapshot, settings = services.scaler.snapshot, services.settings.current
+    loads = shown = headroom(snapshot, settings)
+    held = {r.key: r for r in snapshot.runners if r.running_job_id in services.admission.holds}
+    if held:
+        runners = [replace(r, state=State.IDLE) if r.key in held else r for r in snapshot.runners]
+        shown = headroom(replace(snapshot, runners=runners), settings)
+    held_on = Counter(runner.host for runner in held.values())
+    return [_host_view(services, n, loads[n], shown[n], held_on[n]) for n in loads]
 
 
 def failing_launches(services: Services) -> list[FailingLaunch]:
@@ -65,16 +76,22 @@ def failing_launches(services: Services) -> list[FailingLaunch]:
     return sorted(found, key=lambda launch: -launch.failed_at)
 
 
-def _host_view(services: Services, name: str, load: HostLoad) -> HostView:
+def _host_view(
+    services: Services, name: str, gated: HostLoad, load: HostLoad, held: int
+) -> HostView:
     host = services.settings.current.hosts[name]
     state = services.scaler.snapshot.hosts.get(name) or HostState()
-    word, detail = condition(state, load)
+    word, detail = condition(state, gated)
+    refusals = [describe(shortage) for shortage in load.shortages]
+    if held and gated.shortages:
+        refusals.append(f"the job hooks hold {counted(held, 'job')}")
     return HostView(
         name=name,
         backend=host.backend,
         state=word,
         detail=detail,
         jobs=load.jobs,
+        held=held,
         ceiling=load.ceiling,
         ceiling_is_hard=load.ceiling_is_hard,
         cpus=load.cpus,
@@ -84,7 +101,7 @@ def _host_view(services: Services, name: str, load: HostLoad) -> HostView:
         runners=load.runners,
         max_runners=host.max_runners,
         drained=state.drained,
-        refusals=tuple(map(describe, load.shortages)),
+        refusals=tuple(refusals),
         heartbeat_at=state.heartbeat_at,
         reading=state.report.reading,
     )
