@@ -85,6 +85,13 @@ def test_cpus_run_out_too():
     assert "needs about 6 of its CPUs; 0 is free" in said(world, build)
 
 
+def test_builds_that_use_every_core_keep_their_slots_unless_total_cpus_is_set():
+    world = sized({"total_cpus": None, "total_memory": "300GB"})
+    world.report(reading={"cores": 12})
+    world.queue(9, name="build")
+    assert len(world.plan().launches) == 3
+
+
 def test_a_ceiling_stays_a_hard_limit():
     world = sized({"ceiling": 4})
     world.queue(20, name="lint")

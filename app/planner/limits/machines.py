@@ -55,6 +55,7 @@ class Machine:
         self.installed = max((report.reading.memory_bytes or 0 for report in reports), default=0)
         cpus = min((host.total_cpus for host in hosts if host.total_cpus), default=cores)
         memory = min((host.total_memory for host in hosts if host.total_memory), default=None)
+        self.cpus_are_set = any(host.total_cpus for host in hosts)
         self.shares = equal_shares(hosts, cores)
         self.cpus = Resource("cpus", cpus) if cpus else Resource("jobs", self.shares)
         self.light_cpus = Resource("cpus", cpus or math.inf)
@@ -103,10 +104,15 @@ class HostRoom:
         """Light jobs' CPUs add up apart from the others', so a lint never waits for a build's."""
         charge: Charge = [(memory, size.memory_bytes) for memory in self._memories]
         cpus = self.machine.light_cpus if self.is_light(size) else self.machine.cpus
-        charge.append((cpus, size.cpus if self.total_cpus else 1))
+        charge.append((cpus, self._cpus_for(size) if self.total_cpus else 1))
         if self.gpus and (count := min(1, self.gpus.total) if gpus is None else gpus):
             charge.append((self.gpus, count))
         return charge
+
+    def _cpus_for(self, size: JobSize) -> float:
+        """A build uses all the cores that it finds, so its mean must not cost the machine slots."""
+        overcommits = size.source is SizeSource.LEARNED and not self.machine.cpus_are_set
+        return min(size.cpus, self.share.cpus) if overcommits else size.cpus
 
     def add(self, size: JobSize, gpus: int | None, sign: int, ends_at: float | None = None) -> None:
         for resource, amount in self.charge_for(size, gpus):
