@@ -2,14 +2,13 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Hashable
+from typing import NamedTuple
 
 from app.model.directory import Target
-from app.model.job import Status
+from app.model.job import Job, Status
 from app.model.labels import fits
 from app.model.reason import Reason, because
 from app.model.runner import Runner, State, Wanted
-from app.model.size import Profile, SizeSource
 from app.model.spec import Kind
 from app.planner.limits.sizes import Sizer
 from app.planner.result import Cause, Deficit, Wait
@@ -45,6 +44,7 @@ def explain(
     timers: Timers,
 ) -> dict[int, Wait]:
     waits: dict[int, Wait] = {}
+    lacks: dict[int, _Lack | None] = {}  # by the id of a reason, which many groups share
     refused = _refused_forks(groups)
     for group in groups:
         jobs = group.jobs
@@ -53,34 +53,48 @@ def explain(
             jobs = jobs[len(group.answers) :]
         if jobs:
             why = _why(group, supply) or why_unmatched(group, supply, catalog, snapshot, timers)
-            lack = _lack_in(why.reason) if snapshot.profiles else None
             for job in jobs:
                 waits[job.id] = why
-                if lack and _is_for_a_larger_job(lack, sizer.profile(job), why.pool, sizer):
-                    reason = because("larger-job-fits", parts=(why.reason,))
-                    waits[job.id] = why._replace(reason=reason)
-        if refused and group.candidates and group.queued:
+            if group.blocked and snapshot.profiles:
+                if id(why.reason) not in lacks:
+                    lacks[id(why.reason)] = _lack_in(why, sizer)
+                if lack := lacks[id(why.reason)]:
+                    _name_larger_jobs(group, jobs, lack, sizer, waits)
+        if refused and group.candidates and group.answers:
             _name_forks_ahead(group, refused, waits)
     return waits
 
 
-def _lack_in(reason: Reason) -> Reason | None:
-    """The want of CPUs or memory that this reason opens with, if it does."""
-    while "parts" in reason.values:
-        reason = reason.values["parts"][0]
-    return reason if reason.code in _FIGURES else None
+class _Lack(NamedTuple):
+    figure: str  # of a profile
+    needs: float
+    of_a_larger_job: Reason
 
 
-def _is_for_a_larger_job(lack: Reason, profile: Profile, pool: str | None, sizer: Sizer) -> bool:
-    figure, needs = _FIGURES[lack.code], lack.values.get("needs", math.inf)
-    if profile.cpus is None or (getattr(profile, figure) or math.inf) >= needs:
-        return False
-    return sizer.size(profile, pool, lack.values["host"]).source is SizeSource.LEARNED
+def _lack_in(why: Wait, sizer: Sizer) -> _Lack | None:
+    """The want of CPUs or memory that a reason opens with, where jobs have sizes of their own."""
+    reason = why.reason
+    while parts := reason.values.get("parts"):
+        reason = parts[0]
+    if reason.code not in _FIGURES or not sizer.learns(why.pool, reason.values["host"]):
+        return None
+    needs = reason.values.get("needs", math.inf)
+    return _Lack(_FIGURES[reason.code], needs, because("larger-job-fits", parts=(why.reason,)))
+
+
+def _name_larger_jobs(
+    group: JobGroup, jobs: list[Job], lack: _Lack, sizer: Sizer, waits: dict[int, Wait]
+) -> None:
+    for job in jobs:
+        own = group.profile if len(group.jobs) == 1 else sizer.profile(job)
+        if own.cpus is not None and (getattr(own, lack.figure) or math.inf) < lack.needs:
+            cause, _, pool = waits[job.id]
+            waits[job.id] = Wait(cause, lack.of_a_larger_job, pool)
 
 
 def _refused_forks(groups: list[JobGroup]) -> list[JobGroup]:
-    refused = (group for group in groups if group.refusal and not group.candidates)
-    return [g for g in refused if g.queued and g.refusal and g.refusal.reason.code in _FORKS]
+    refused = (group for group in groups if not group.candidates and group.queued)
+    return [group for group in refused if group.refusal and group.refusal.reason.code in _FORKS]
 
 
 def _name_forks_ahead(group: JobGroup, refused: list[JobGroup], waits: dict[int, Wait]) -> None:
@@ -98,15 +112,14 @@ def _name_forks_ahead(group: JobGroup, refused: list[JobGroup], waits: dict[int,
 
 def deficits_of(groups: list[JobGroup]) -> list[Deficit]:
     """Of each pool, for each reason."""
-    gists: dict[int, Hashable] = {}  # groups share their reasons, and a gist is slow to make
-    short: dict[tuple[str, Hashable], tuple[Wait, list[JobGroup]]] = {}
+    gists: dict[int, int] = {}  # by the id of a reason, since a gist is slow to make
+    short: dict[tuple[str, int], tuple[Wait, list[JobGroup]]] = {}
     for group in groups:
         if why := group.blocked:
-            if id(why.reason) not in gists:
-                gists[id(why.reason)] = hash(why.reason.gist)
-            short.setdefault((group.candidates[0].name, gists[id(why.reason)]), (why, []))[
-                1
-            ].append(group)
+            if (gist := gists.get(id(why.reason))) is None:
+                gist = gists[id(why.reason)] = hash(why.reason.gist)
+            _, blocked = short.setdefault((group.candidates[0].name, gist), (why, []))
+            blocked.append(group)
     return [
         Deficit(pool, _targets(blocked), sum(group.need for group in blocked), why)
         for (pool, _), (why, blocked) in short.items()

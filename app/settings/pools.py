@@ -201,7 +201,7 @@ class Pool(Section):
         return [repo for repo in plain if self.serves(repo)]
 
     def serves(self, repo_name: str) -> bool:
-        return matches(self.repos, repo_name)
+        return self.repos == ("*",) or matches(self.repos, repo_name)
 
     def min_at(self, now: float) -> int:
         return max((w.min for w in self.schedule if w.is_open(now)), default=self.min)

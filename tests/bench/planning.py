@@ -52,10 +52,9 @@ def crowded(jobs, repos, sized=False):
 
 
 def seconds_for(snapshot, settings):
-    # timeit turns the garbage collector off, which the daemon does not.
-    timer = timeit.Timer(
-        lambda: plan(snapshot, settings), "import gc; gc.enable()", time.process_time
-    )
+    # timeit turns the garbage collector off, so it is set up as `serve` has it.
+    setup = "import gc; gc.enable(); gc.set_threshold(50_000)"
+    timer = timeit.Timer(lambda: plan(snapshot, settings), setup, time.process_time)
     return statistics.median(timer.repeat(repeat=21, number=1))
 
 

@@ -69,17 +69,19 @@ class HostChooser:
     def _refusal_by(
         self, figure: str | None, candidate: PoolCandidate, profile: Profile, key: object
     ) -> Wait | None:
-        if key not in self._refusals:
-            claims = {
-                host: _only(figure, self._sizer.claim(profile, candidate.name, host))
-                for host in candidate.labels_on
-            }
-            hosts = self._with_room(candidate.name, claims)
-            self._refusals[key] = hosts if isinstance(hosts, Wait) else None
-        return self._refusals[key]
+        if key in self._refusals:
+            return self._refusals[key]
+        claims = {}
+        for host in candidate.labels_on:
+            claims[host] = _only(figure, self._sizer.claim(profile, candidate.name, host))
+        hosts = self._with_room(candidate.name, claims)
+        refusal = self._refusals[key] = hosts if isinstance(hosts, Wait) else None
+        return refusal
 
     def save_room(self, candidate: PoolCandidate, group: JobGroup) -> None:
         """Keep what the group lacks from later jobs, on the host that will have it soonest."""
+        if candidate.labels_on.keys() <= self._saved_for.keys():
+            return
         hosts = [
             host
             for host in candidate.labels_on

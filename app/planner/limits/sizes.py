@@ -78,6 +78,10 @@ class Sizer:
             cpus, memory, source = pool.cpus or cpus, pool.memory or memory, _POOL
         return JobSize(cpus, memory, source)
 
+    def learns(self, pool: str | None, host: str) -> bool:
+        """Whether the settings leave a job's size to its history."""
+        return self.size(UNKNOWN, pool, host).source is _SHARE
+
     def claim(self, profile: Profile, name: str | None, host: str) -> Claim:
         pool, lasts = self._settings.pools.get(name or ""), profile.long_duration_s
         size = self.size(profile, name, host)

@@ -20,7 +20,7 @@ class PoolCandidate:
     pool: Pool
     labels_on: Mapping[str, Labels]
 
-    @property
+    @cached_property
     def org(self) -> bool:
         return self.pool.scope == "org"
 

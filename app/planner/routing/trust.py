@@ -61,7 +61,8 @@ class Router:
             installation = self._snapshot.directory.installation_of(repo)
             blocker = _installation_blocker(candidate, installation)
             self._blockers[key] = blocker or self._group_blocker(candidate, repo)
-        return self._blockers[key] or self._outside_group(candidate, repo)
+        blocker = self._blockers[key]
+        return blocker or (self._outside_group(candidate, repo) if candidate.org else None)
 
     def _run_blocker(self, candidate: PoolCandidate, repo: Repo, run: Run | None) -> Wait | None:
         name, pool = candidate.name, candidate.pool
@@ -115,7 +116,7 @@ class Router:
         return _group_too_wide(candidate, group, siblings)
 
     def _outside_group(self, candidate: PoolCandidate, repo: Repo) -> Wait | None:
-        group = self._group(candidate, repo) if candidate.org else None
+        group = self._group(candidate, repo)
         if not isinstance(group, RunnerGroup) or group.admits(repo):
             return None
         if repo.private:
