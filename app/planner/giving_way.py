@@ -61,9 +61,8 @@ def _free_room(waiting: list[JobGroup], spare: list[Runner], growth: Growth) -> 
     for runner in spare:
         limits.remove(runner)
     for group in waiting:
-        for _ in range(group.need):
-            key = (group.candidates, group.profile)
-            if not spare or key in hopeless:
+        for _ in range(group.need if spare else 0):
+            if (key := (group.candidates, group.profile)) in hopeless:
                 break
             allowed = [
                 c for c in group.candidates if not (c.pool.persistent or growth.blocker(group, c))

@@ -23,8 +23,8 @@ Minimums = dict[tuple[str, Target], Minimum]
 def minimums_of(snapshot: Snapshot, settings: Settings, router: Router, timers: Timers) -> Minimums:
     minimums: Minimums = {}
     for name, pool in settings.pools.items():
-        if pool.schedule:
-            timers.passed((snapshot.now // 60 + 1) * 60)
+        for window in pool.schedule:
+            timers.passed(window.next_edge(snapshot.now))
         if count := pool.min_at(snapshot.now):
             for target in _kept_targets(router.catalog.candidates[name], snapshot, router):
                 minimums[name, target] = Minimum(

@@ -65,6 +65,13 @@ class Window(Section):
         opened_yesterday = WEEKDAYS[(local - timedelta(days=1)).weekday()] in self.days
         return (opens_today and after_start) or (opened_yesterday and before_end)
 
+    def next_edge(self, now: float) -> float:
+        """The next time at which it may open or close."""
+        today = datetime.fromtimestamp(now, self.timezone).date()
+        days, times = (today, today + timedelta(days=1)), (self.start, self.end)
+        edges = (datetime.combine(day, at, self.timezone) for day in days for at in times)
+        return min(at for edge in edges if (at := edge.timestamp()) > now)
+
     @model_validator(mode="after")
     def _times_are_plain(self) -> Self:
         if self.start.tzinfo or self.end.tzinfo:

@@ -49,6 +49,7 @@ class Sizer:
         self._limits = {name: host.build for name, host in settings.hosts.items()}
         self._sizes: dict[object, JobSize] = {}
         self._by_target: dict[Target, dict[Labels, list[Job]]] = {}
+        self._narrowed: dict[tuple[Place, Labels], Place] = {}
         self._claims: dict[Place, list[Claim]] = {}
 
     def profile(self, job: Job) -> Profile:
@@ -109,6 +110,11 @@ class Sizer:
         """With only the `wanted` labels, if that keeps off jobs of another size or priority."""
         if not (self._snapshot.profiles or self._settings.priorities):
             return place
+        if (place, wanted) not in self._narrowed:
+            self._narrowed[place, wanted] = self._narrow(place, wanted)
+        return self._narrowed[place, wanted]
+
+    def _narrow(self, place: Place, wanted: Labels) -> Place:
         asked = {labels for labels in self._jobs_at(place.target) if fits(labels, place.labels)}
         if all(fits(labels, wanted) for labels in asked):
             return place
