@@ -30,6 +30,19 @@ class Profile(NamedTuple):
 UNKNOWN = Profile()
 
 
+def larger(one: Profile, other: Profile) -> Profile:
+    """As much as either needs of each thing. An unknown figure may be any."""
+    if one == other:
+        return one
+    memory = max(one.memory_bytes or 0, other.memory_bytes or 0) or None
+    lasts = _most(one.long_duration_s, other.long_duration_s)
+    return Profile(_most(one.cpus, other.cpus), memory, None, lasts)
+
+
+def _most(one: float | None, other: float | None) -> float | None:
+    return None if one is None or other is None else max(one, other)
+
+
 class SizeSource(StrEnum):
     POOL = "pool"
     HOST = "host"  # its limits for a container

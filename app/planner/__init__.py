@@ -40,8 +40,6 @@ def plan(snapshot: Snapshot, settings: Settings) -> Plan:
     groups, withholdings = split_withheld(
         group_jobs(snapshot, router, supply), snapshot, supply, timers
     )
-    for group in groups if snapshot.profiles else ():
-        group.profile = host_usage.sizer.largest(group.jobs)
     covering = cover(groups, snapshot, supply)
     retirements = idle_too_long(snapshot, settings, supply, groups, covering, minimums, timers)
 

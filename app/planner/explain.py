@@ -59,7 +59,7 @@ def explain(
                 if id(why.reason) not in lacks:
                     lacks[id(why.reason)] = _lack_in(why, sizer)
                 if lack := lacks[id(why.reason)]:
-                    _name_larger_jobs(group, jobs, lack, sizer, waits)
+                    _name_larger_jobs(group, jobs, lack, snapshot, waits)
         if refused and group.candidates and group.answers:
             _name_forks_ahead(group, refused, waits)
     return waits
@@ -83,10 +83,10 @@ def _lack_in(why: Wait, sizer: Sizer) -> _Lack | None:
 
 
 def _name_larger_jobs(
-    group: JobGroup, jobs: list[Job], lack: _Lack, sizer: Sizer, waits: dict[int, Wait]
+    group: JobGroup, jobs: list[Job], lack: _Lack, snapshot: Snapshot, waits: dict[int, Wait]
 ) -> None:
     for job in jobs:
-        own = group.profile if len(group.jobs) == 1 else sizer.profile(job)
+        own = group.profile if len(group.jobs) == 1 else snapshot.profile_of(job)
         if own.cpus is not None and (getattr(own, lack.figure) or math.inf) < lack.needs:
             cause, _, pool = waits[job.id]
             waits[job.id] = Wait(cause, lack.of_a_larger_job, pool)

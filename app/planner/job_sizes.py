@@ -33,7 +33,7 @@ class JobSizes(Mapping[int, JobSize]):
 
     def __getitem__(self, job_id: int) -> JobSize:
         job, pool, host = self._places[job_id]
-        return self._sizer.size(self._sizer.profile(job), pool, host)
+        return self._sizer.size(self._snapshot.profile_of(job), pool, host)
 
     def __iter__(self) -> Iterator[int]:
         return iter(self._places)

@@ -17,7 +17,6 @@ from app.model.host import HostState
 from app.model.job import Job, Status
 from app.model.labels import Labels, fits
 from app.model.runner import Runner, State
-from app.model.size import UNKNOWN, kind_of
 from app.model.spec import Kind, RunnerSpec
 from app.planner import Plan, Snapshot, plan
 from app.planner.result import Launch
@@ -144,7 +143,7 @@ class Playout:
         heapq.heappush(self._ends, (self._now + seconds, key))
 
     def _usual(self, job: Job) -> float | None:
-        return self._snapshot.profiles.get(kind_of(job), UNKNOWN).duration_s
+        return self._snapshot.profile_of(job).duration_s
 
     def _duration(self, job: Job) -> float:
         usual = self._usual(job)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from app.model.directory import Coverage, ForkPolicy, RepoDirectory, RunnerGroup, Target
 from app.model.host import HostState
@@ -11,7 +11,7 @@ from app.model.job import Job, Run
 from app.model.labels import Labels
 from app.model.reason import Reason
 from app.model.runner import Runner
-from app.model.size import JobKind, Profile
+from app.model.size import UNKNOWN, JobKind, Profile
 
 
 class Backoff(NamedTuple):
@@ -95,6 +95,10 @@ class Snapshot:
     fork_policies: Mapping[int, ForkPolicy] = field(default_factory=dict)  # by repo id
     foreign_runners: Mapping[Target, Sequence[ForeignRunner]] = field(default_factory=dict)
     clock_skew: float = 0.0  # GitHub's time, which dates jobs, minus ours
+
+    def profile_of(self, job: Job) -> Profile:
+        kind = cast(JobKind, (job.repo_id, job.workflow, job.name))  # equal, and quicker to make
+        return self.profiles.get(kind, UNKNOWN)
 
     def queued_at(self, job: Job) -> float:
         """By our clock."""

@@ -1,6 +1,7 @@
 """Which of a pool's hosts takes one more runner, or why none does."""
 
 import math
+from bisect import bisect_left, insort
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
@@ -33,7 +34,8 @@ class HostChooser:
         self._sizer = usage.sizer
         self._failing = failing
         self._any_failing = bool(snapshot.backoffs)
-        self._saved_for: dict[str, float] = {}  # seconds until the saved room is ready, by host
+        self._saving: set[str] = set()  # hosts
+        self._saved_waits: list[float] = []  # seconds until each saved room is ready, in order
         self._honours_saved = True
         self._blockers: dict[tuple[str, str], Wait | None] = {}
         self._refusals: dict[object, Wait | None] = {}
@@ -56,36 +58,39 @@ class HostChooser:
 
     def refusal(self, candidate: PoolCandidate, profile: Profile) -> Wait | None:
         """A quick no, by one figure at a time, since a long queue has few values of each."""
-        if refusal := self._refusal_by(None, candidate, profile, candidate):
-            return refusal
         cpus, memory, _, lasts = profile
-        alike = candidate if self._any_failing else candidate.shape  # such pools get one answer
-        refusal = self._refusal_by("memory", candidate, profile, (alike, memory, cpus is None))
-        if refusal is None:
-            passes = sum(lasts <= wait for wait in self._saved_for.values()) if lasts else 0
-            refusal = self._refusal_by("cpus", candidate, profile, (alike, cpus, passes, "cpus"))
-        return refusal and Wait(refusal.cause, refusal.reason, candidate.name)
+        passes = bisect_left(self._saved_waits, math.inf if lasts is None else lasts)
+        # Pools of one shape get one answer, unless the launches of one are failing.
+        alike = candidate if self._any_failing else candidate.shape
+        for key in (
+            (alike, None),
+            (alike, "memory", memory, not cpus),
+            (alike, "cpus", cpus, passes),
+        ):
+            if key not in self._refusals:
+                self._refusals[key] = self._refusal_by(key[1], candidate, profile)
+            if refusal := self._refusals[key]:
+                return Wait(refusal.cause, refusal.reason, candidate.name)
+        return None
 
     def _refusal_by(
-        self, figure: str | None, candidate: PoolCandidate, profile: Profile, key: object
+        self, figure: str | None, candidate: PoolCandidate, profile: Profile
     ) -> Wait | None:
-        if key in self._refusals:
-            return self._refusals[key]
-        claims = {}
-        for host in candidate.labels_on:
-            claims[host] = _only(figure, self._sizer.claim(profile, candidate.name, host))
+        claims = {
+            host: _only(figure, self._sizer.claim(profile, candidate.name, host))
+            for host in candidate.labels_on
+        }
         hosts = self._with_room(candidate.name, claims)
-        refusal = self._refusals[key] = hosts if isinstance(hosts, Wait) else None
-        return refusal
+        return hosts if isinstance(hosts, Wait) else None
 
     def save_room(self, candidate: PoolCandidate, group: JobGroup) -> None:
         """Keep what the group lacks from later jobs, on the host that will have it soonest."""
-        if candidate.labels_on.keys() <= self._saved_for.keys():
+        if candidate.labels_on.keys() <= self._saving:
             return
         hosts = [
             host
             for host in candidate.labels_on
-            if host not in self._saved_for and not self._blocker(candidate.name, host)
+            if host not in self._saving and not self._blocker(candidate.name, host)
         ]
         if not hosts:
             return
@@ -100,7 +105,8 @@ class HostChooser:
         host = min(ready_at, key=ready_at.__getitem__, default=None)
         if host is None or ready_at[host] == math.inf:
             return
-        self._saved_for[host] = ready_at[host] - self._now
+        self._saving.add(host)
+        insort(self._saved_waits, ready_at[host] - self._now)
         for resource, _ in lacking[host]:
             resource.saved_until = min(ready_at[host], resource.saved_until or math.inf)
         self.forget()

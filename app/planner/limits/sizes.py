@@ -7,7 +7,7 @@ jobs that they could get: the first for the largest, a second just like it for t
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import NamedTuple
 
 from app.model.directory import Target
@@ -46,18 +46,12 @@ class Sizer:
         self._snapshot = snapshot
         self._settings = settings
         self.shares = shares
+        self.profile = snapshot.profile_of
         self._limits = {name: host.build for name, host in settings.hosts.items()}
         self._sizes: dict[object, JobSize] = {}
         self._by_target: dict[Target, dict[Labels, list[Job]]] = {}
         self._narrowed: dict[tuple[Place, Labels], Place] = {}
         self._claims: dict[Place, list[Claim]] = {}
-
-    def profile(self, job: Job) -> Profile:
-        kind = (job.repo_id, job.workflow, job.name)  # equal to its JobKind, and quicker to make
-        return self._snapshot.profiles.get(kind, UNKNOWN)  # type: ignore[call-overload,no-any-return]
-
-    def largest(self, jobs: list[Job]) -> Profile:
-        return self.profile(jobs[0]) if len(jobs) == 1 else reduce(_larger, map(self.profile, jobs))
 
     def size(self, profile: Profile, pool: str | None, host: str) -> JobSize:
         key = (profile.cpus, profile.memory_bytes, pool, host)
@@ -170,16 +164,3 @@ class Sizer:
         for labels, jobs in self._jobs_at(place.target).items():
             if fits(labels, place.labels):
                 yield from jobs
-
-
-def _larger(one: Profile, other: Profile) -> Profile:
-    """As much as either needs of each thing. An unknown figure may be any."""
-    if one == other:
-        return one
-    memory = max(one.memory_bytes or 0, other.memory_bytes or 0) or None
-    lasts = _most(one.long_duration_s, other.long_duration_s)
-    return Profile(_most(one.cpus, other.cpus), memory, None, lasts)
-
-
-def _most(one: float | None, other: float | None) -> float | None:
-    return None if one is None or other is None else max(one, other)

@@ -8,7 +8,7 @@ from app.model.directory import Repo
 from app.model.job import Job, Status
 from app.model.labels import Labels
 from app.model.runner import Runner, State
-from app.model.size import UNKNOWN, Profile
+from app.model.size import UNKNOWN, Profile, larger
 from app.planner.result import Wait
 from app.planner.routing.matching import PoolCandidate
 from app.planner.routing.supply import Supply
@@ -82,6 +82,9 @@ def group_jobs(snapshot: Snapshot, router: Router, supply: Supply) -> list[JobGr
             group = groups[key] = JobGroup(
                 repo, job.labels, job.status is queued, [], candidates, refusal, fitting
             )
+        if snapshot.profiles:
+            profile = snapshot.profile_of(job)
+            group.profile = larger(group.profile, profile) if group.jobs else profile
         group.jobs.append(job)
         group.need += group.queued
     return list(groups.values())
