@@ -19,6 +19,7 @@ from app.cli import (
     service,
     settings,
     status,
+    usage,
     webhooks,
     whatif,
 )
@@ -76,5 +77,6 @@ cli.add_typer(hooks.commands, name="hooks")
 cli.add_typer(webhooks.commands, name="webhooks")
 cli.add_typer(history.commands, name="history")
 cli.command()(whatif.whatif)
+cli.command()(usage.usage)
 cli.add_typer(service.commands, name="service")
 cli.command()(agent.agent)
