@@ -31,6 +31,7 @@ from app.backends.ssh.protocol import (
     calls_of,
     line_of,
 )
+from app.model.instance import LaunchSpec
 from app.scaler.hosts.backend import Backend, BackendError, HostConfig
 from app.tasks import background
 
@@ -118,11 +119,15 @@ class Agent(Session):
 
 
 def _settled(argument: Any) -> Any:
-    """Launch records stay on this machine, apart for each installation that uses it."""
-    if not isinstance(argument, HostConfig):
-        return argument
-    state = platformdirs.user_state_path("stablehand-agent")
-    return replace(argument, state_dir=state / argument.install_id, secrets=(state,))
+    """With the paths that only this machine knows."""
+    match argument:
+        case HostConfig():  # launch records stay here, apart for each installation
+            state = platformdirs.user_state_path("stablehand-agent")
+            return replace(argument, state_dir=state / argument.install_id, secrets=(state,))
+        case LaunchSpec(env={"STABLEHAND_ADMISSION_DIR": written}):
+            folder = str(Path.home() / Path(written).expanduser())
+            return replace(argument, env={**argument.env, "STABLEHAND_ADMISSION_DIR": folder})
+    return argument
 
 
 async def _wait_until_alone(config: HostConfig) -> None:

@@ -11,15 +11,17 @@ from app.backends.base import BackendContext
 from app.backends.ssh import failures
 from app.backends.ssh.connection import Connection, connect
 from app.backends.ssh.failures import SshError
-from app.backends.ssh.protocol import Edition, Session, calls_of
+from app.backends.ssh.protocol import Session, calls_of
 from app.model.host import HostReport
 from app.model.instance import Adoptions, LaunchSpec
 from app.scaler.hosts.backend import Backend, BackendError, HostConfig
+from app.scaler.hosts.hosts import Hosts
 from app.settings.hosts import BaseHost, Host
 
 FIRST_RETRY = 0.5
 LONGEST_RETRY = 10.0
 LONGEST_LOGIN_RETRY = 60.0  # servers ban an address that keeps failing to log in
+UPGRADE_WAIT = 45.0  # an upgrade there shows only in a new agent
 NEWS_INTERVAL = 0.05  # at least, however often an agent claims to have some
 
 
@@ -45,7 +47,6 @@ class SshBackend:
         return passed_on
 
     async def connection(self) -> Connection:
-        """For the other things that an agent serves."""
         await self._tried.wait()
         if self._connection is None:
             failure = self._failure
@@ -81,8 +82,8 @@ class SshBackend:
     async def _backend(self, *, same_edition: bool = False) -> Backend:
         """Another edition still lists and removes runners, but might misread a launch's rules."""
         connection, config = await self.connection(), self._context.config
-        if same_edition and connection.edition.fingerprint != Edition.ours().fingerprint:
-            raise failures.other_version(config.host, connection.edition)
+        if same_edition:
+            connection.require_our_edition()
         backend = connection.stub(Backend)
         if self._sent != config:
             await backend.configure(for_agent(config))
@@ -111,17 +112,19 @@ class SshBackend:
         return LONGEST_LOGIN_RETRY if refused else LONGEST_RETRY
 
     async def _hold_connection(self) -> None:
-        """Ends only by raising why."""
+        """Raises if there was none."""
         config = self._context.config
         async with connect(config.host) as connection:
             await connection.stub(Session).open(for_agent(config))
             self._connection, self._sent = connection, config
             self._tried.set()
             try:
-                await self._pass_on_news(connection)
+                async with asyncio.timeout(UPGRADE_WAIT if connection.is_another_edition else None):
+                    await self._pass_on_news(connection)
+            except TimeoutError:
+                self._failure = failures.other_version(config.host, connection.edition)
             except BackendError as error:
                 self._failure = error
-                raise
             finally:
                 self._connection = None
 
@@ -131,6 +134,13 @@ class SshBackend:
             self._context.changed()
             await asyncio.sleep(NEWS_INTERVAL)
             await backend.changed()
+
+
+async def connection_to(hosts: Hosts, name: str) -> Connection:
+    """The one that the daemon keeps, for the other things that an agent serves."""
+    if not isinstance(backend := await hosts.backend(name), SshBackend):
+        raise BackendError("its runners on this machine are still being wound down")
+    return await backend.connection()
 
 
 def for_agent(config: HostConfig) -> HostConfig:

@@ -37,17 +37,11 @@ _FIND = (
 
 @asynccontextmanager
 async def ssh(host: BaseHost, command: str) -> AsyncIterator[asyncio.subprocess.Process]:
-    config = ["-F", str(host.ssh_config_file)] if host.ssh_config_file else []
+    options = [f"-o{option}" for option in _OPTIONS]
+    options += ["-F", str(host.ssh_config_file)] if host.ssh_config_file else []
     try:
         process = await asyncio.create_subprocess_exec(
-            *(
-                "ssh",
-                *config,
-                *(f"-o{option}" for option in _OPTIONS),
-                "--",
-                str(host.ssh),
-                command,
-            ),
+            *("ssh", *options, "--", str(host.ssh), command),
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.PIPE,

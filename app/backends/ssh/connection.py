@@ -72,6 +72,14 @@ class Connection:
         calls = calls_of(cast(type, interface))
         return cast(T, SimpleNamespace(**{n: partial(self._call, c) for n, c in calls.items()}))
 
+    def require_our_edition(self) -> None:
+        if self.is_another_edition:
+            raise failures.other_version(self.host, self.edition)
+
+    @property
+    def is_another_edition(self) -> bool:
+        return self.edition.fingerprint != Edition.ours().fingerprint
+
     async def begin(self, tasks: asyncio.TaskGroup) -> None:
         errors = tasks.create_task(self._read_errors())
         try:
@@ -184,7 +192,7 @@ class Connection:
             self.clock_ahead = theirs - (sent + time.time()) / 2
 
     def _bad_reply(self, error: ValueError) -> SshError:
-        if self.edition.fingerprint != Edition.ours().fingerprint:
+        if self.is_another_edition:
             return failures.other_version(self.host, self.edition)
         what = error.errors()[0]["msg"] if isinstance(error, ValidationError) else str(error)
         return failures.bad_reply(self.host, what)

@@ -5,17 +5,15 @@ from dataclasses import fields, is_dataclass, replace
 from enum import Enum
 from typing import Any
 
-from yarl import URL
-
 from app.model.host import PLATFORMS, Platform, Reading
-from app.model.instance import Adopted, Instance, RunnerLogs
+from app.model.instance import Instance, RunnerLogs
 
 MAX_TEXT = 8_000
 MAX_LOG = 200_000
 MAX_ITEMS = 4_096
 MAX_NUMBER = 2**53  # sums of these still fit the database
 
-_SIGNED = ("exit_code",)
+_SIGNED = ("exit_code", "priority", "created_at")
 
 
 def vetted(value: Any, name: str = "a value", max_text: int = MAX_TEXT) -> Any:
@@ -29,6 +27,8 @@ def vetted(value: Any, name: str = "a value", max_text: int = MAX_TEXT) -> Any:
             raise ValueError(f"{name} is out of range")
         case list() | tuple() | frozenset() | dict() if len(value) > MAX_ITEMS:
             raise ValueError(f"{name} has over {MAX_ITEMS} entries")
+        case tuple() if hasattr(value, "_fields"):
+            return type(value)(*(vetted(each, name) for each in value))
         case list() | tuple() | frozenset():
             return type(value)(vetted(each, name) for each in value)
         case dict():
@@ -44,8 +44,6 @@ def _vetted_record(record: Any) -> Any:
             raise ValueError("a runner's name is not one that we give")
         case Reading() if 0 in (record.cores, record.memory_bytes):
             raise ValueError("it has no cores or no memory")
-        case Adopted():
-            URL(record.github_url)
     max_text = MAX_LOG if isinstance(record, RunnerLogs) else MAX_TEXT
     names = (field.name for field in fields(record))
     return replace(record, **{n: vetted(getattr(record, n), n, max_text) for n in names})

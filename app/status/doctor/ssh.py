@@ -4,8 +4,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
-from app.backends.ssh import failures
-from app.backends.ssh.backend import SshBackend, for_agent
+from app.backends.ssh.backend import connection_to, for_agent
 from app.backends.ssh.connection import Connection, connect
 from app.backends.ssh.failures import SshError
 from app.backends.ssh.protocol import Edition
@@ -35,8 +34,7 @@ class ChecksOverSsh(MachineChecks):
         check, machine = f"host {config.name}", config.host.ssh
         try:
             async with self._connection(config) as connection:
-                if connection.edition.fingerprint != Edition.ours().fingerprint:
-                    raise failures.other_version(config.host, connection.edition)
+                connection.require_our_edition()
                 checks = connection.stub(MachineChecks)
                 theirs = await checks.examine(for_agent(config), runs_jobs, alone)
         except SshError as error:
@@ -58,10 +56,8 @@ class ChecksOverSsh(MachineChecks):
         if self._watched is None:
             async with connect(config.host) as connection:
                 yield connection
-        elif isinstance(backend := await self._watched.backend(config.name), SshBackend):
-            yield await backend.connection()
         else:
-            raise BackendError("its runners on this machine are still being wound down")
+            yield await connection_to(self._watched, config.name)
 
 
 def _of_connection(check: str, connection: Connection) -> Iterator[Finding]:
