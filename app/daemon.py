@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator, Coroutine, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any, Protocol
 
 from app import statedir
@@ -16,6 +15,7 @@ from app.capacity.sampler import keep_sampling
 from app.clock import Clock
 from app.demand import Demand
 from app.github.client import GitHub
+from app.job_hooks.reach import Machines
 from app.job_hooks.service import AdmissionService
 from app.listening import bind, local_url, serving, webhook_only
 from app.retry import RetryQueue
@@ -118,7 +118,7 @@ async def _start(
         fleet, hosts, supply, demand, github, advisor.advise, logbook.keep, settings, queue, clock
     )
     journal = Journal(supply, demand, queue, clock)
-    admission = AdmissionService(database, settings, clock, partial(_runner_folders, hosts))
+    admission = AdmissionService(database, settings, clock, Machines(hosts))
 
     def planned() -> None:
         journal.plan_made(scaler.plan, scaler.snapshot, settings.current.autoscale)
@@ -183,14 +183,6 @@ def _retention_cutoff(settings: LiveSettings, clock: Clock, github: GitHub) -> f
     if skew is None or abs(skew) > 3600:
         return None
     return clock.now() - settings.current.history.retention
-
-
-async def _runner_folders(hosts: Hosts) -> list[Path]:
-    """Of persistent and adopted runners."""
-    monitors = hosts.monitors.values()
-    ours = [one.folder for monitor in monitors for one in monitor.instances.values()]
-    adopted = [one.folder for monitor in monitors for one in monitor.adoptions.runners]
-    return [Path(folder) for folder in (*ours, *adopted) if folder]
 
 
 async def _save(services: Services) -> None:

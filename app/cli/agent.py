@@ -18,9 +18,10 @@ def agent() -> None:
     import logging
 
     from app.backends.ssh.agent import serve
+    from app.job_hooks.machine import MachineHooks
     from app.settings.inherited import raise_open_files_limit
     from app.status.doctor.machine import MachineChecks
 
     logging.basicConfig(level=logging.INFO, format="%(message)s")  # the daemon logs these
     raise_open_files_limit()
-    asyncio.run(serve({MachineChecks: MachineChecks()}))
+    asyncio.run(serve({MachineChecks: MachineChecks(), MachineHooks: MachineHooks()}))

@@ -1,10 +1,11 @@
 """`stablehand hooks`: admission control for hand-registered runners. The daemon may be down."""
 
 import asyncio
-from collections.abc import Callable
-from dataclasses import asdict
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -34,67 +35,150 @@ _NO_RUNNERS = "No runner folders: name some, or set a process host's `runner_dir
 RunnerDirs = Annotated[
     list[Path] | None,
     typer.Argument(
-        metavar="RUNNER_DIR",
-        help="Runner folders. By default those that `runner_dirs` names.",
-        exists=True,
-        file_okay=False,
-        resolve_path=True,
+        metavar="RUNNER_DIR", help="Runner folders. By default those that `runner_dirs` names."
     ),
+]
+HostOption = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="Only on this host's machine, where any RUNNER_DIR is."),
 ]
 
 
+@dataclass(frozen=True)
+class _Visit:
+    machine: str  # empty for this one
+    hooks: "MachineHooks"
+    paths: "HookPaths"
+    folders: list[str]
+
+    def at(self, text: str) -> str:
+        return f"{self.machine}: {text}" if self.machine else text
+
+
 @commands.command()
-def install(ctx: typer.Context, runner_dirs: RunnerDirs = None) -> None:
+def install(ctx: typer.Context, runner_dirs: RunnerDirs = None, host: HostOption = None) -> None:
     """Add the hooks to each runner's .env. A hook that it already has keeps running."""
-    settings, machine, paths = _this_machine(ctx)
-    chosen = _chosen(runner_dirs, machine, paths)
-    _publish(ctx, settings, machine, paths)
-    say(_describe(asyncio.run(machine.limits(paths))))
-    _report(asyncio.run(machine.install(paths, chosen)), _installed)
+
+    async def change(visit: _Visit) -> list["HookChange"]:
+        await _publish(ctx, visit)
+        say(visit.at(_describe(await visit.hooks.limits(visit.paths))))
+        return await visit.hooks.install(visit.paths, visit.folders)
+
+    _change(ctx, runner_dirs, host, change, _installed)
 
 
 @commands.command()
-def uninstall(ctx: typer.Context, runner_dirs: RunnerDirs = None) -> None:
+def uninstall(ctx: typer.Context, runner_dirs: RunnerDirs = None, host: HostOption = None) -> None:
     """Put each runner's .env back as it was."""
-    _, machine, paths = _this_machine(ctx)
-    changes = asyncio.run(machine.uninstall(_chosen(runner_dirs, machine, paths)))
-    _report(changes, lambda change: "removed" if change.changed else "not installed")
-
-
-@commands.command()
-def status(ctx: typer.Context, runner_dirs: RunnerDirs = None, as_json: JsonOption = False) -> None:
-    """Show which runners have the hooks or need a restart."""
-    _, machine, paths = _this_machine(ctx)
-    limits = asyncio.run(machine.limits(paths))
-    found = asyncio.run(machine.statuses(paths, _folders(runner_dirs, machine, paths)))
-    if as_json:
-        show_json({"limits": limits and asdict(limits), "runners": [asdict(x) for x in found]})
-        return
-    say(_describe(limits), "")
-    show_table(
-        ["runner", "hooks", "note"],
-        ([x.folder, "installed" if x.installed else "not installed", x.note] for x in found),
-        empty=_NO_RUNNERS,
+    _change(
+        ctx,
+        runner_dirs,
+        host,
+        lambda visit: visit.hooks.uninstall(visit.folders),
+        lambda change: "removed" if change.changed else "not installed",
     )
 
 
-def _this_machine(ctx: typer.Context) -> tuple["Settings", "MachineHooks", "HookPaths"]:
+@commands.command()
+def status(
+    ctx: typer.Context,
+    runner_dirs: RunnerDirs = None,
+    host: HostOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show which runners have the hooks or need a restart."""
+    limits: list[Any] = []
+    runners: list[dict[str, Any]] = []
+    rows = []
+
+    async def look(visit: _Visit) -> None:
+        found = await visit.hooks.limits(visit.paths)
+        limits.append(found and asdict(found))
+        if not as_json:
+            say(visit.at(_describe(found)))
+        for x in await visit.hooks.statuses(visit.paths, visit.folders):
+            runners.append({**asdict(x), "ssh": visit.machine or None})
+            rows.append([visit.at(x.folder), "not " * (not x.installed) + "installed", x.note])
+
+    troubles = asyncio.run(_visit_machines(load_settings(ctx), runner_dirs, host, look))
+    if as_json:
+        show_json({"limits": next(iter(limits), None), "runners": runners})
+    elif limits:
+        say("")
+        show_table(["runner", "hooks", "note"], rows, empty=_NO_RUNNERS)
+    if troubles:
+        raise Failure(" ".join(troubles))
+
+
+def _change(
+    ctx: typer.Context,
+    given: list[Path] | None,
+    host: str | None,
+    change: Callable[[_Visit], Awaitable[list["HookChange"]]],
+    outcome: Callable[["HookChange"], str],
+) -> None:
+    changes = []
+
+    async def apply(visit: _Visit) -> None:
+        for each in await change(visit) if visit.folders else ():
+            restart = "; restart this runner when it is idle" if each.needs_restart else ""
+            text = f"unchanged. {each.error}" if each.error else outcome(each) + restart
+            say(visit.at(f"{each.folder}: {text}"))
+            changes.append(each)
+
+    troubles = asyncio.run(_visit_machines(load_settings(ctx), given, host, apply))
+    if failures := sum(each.error is not None for each in changes):
+        troubles.append(f"{failures} of {len(changes)} could not be changed.")
+    if troubles or not changes:
+        raise Failure(" ".join(troubles) or _NO_RUNNERS)
+
+
+async def _visit_machines(
+    settings: "Settings",
+    given: list[Path] | None,
+    host: str | None,
+    act: Callable[[_Visit], Awaitable[None]],
+) -> list[str]:
+    """Returns what went wrong. One machine's trouble does not keep the others from their turn."""
+    from app.backends.ssh.connection import connect
+    from app.backends.ssh.failures import SshError
     from app.job_hooks.machine import MachineHooks
     from app.job_hooks.runners import HookPaths
+    from app.scaler.hosts.backend import BackendError
 
-    settings = load_settings(ctx)
-    return settings, MachineHooks(), HookPaths.of(settings)
+    troubles = []
+    for machine in _machines(settings, given, host):
+        named = [str(path) if machine else _existing(path) for path in given or ()]
+        visit = _Visit(machine, MachineHooks(), HookPaths.of(settings, machine), [])
+        try:
+            async with AsyncExitStack() as stack:
+                if machine:
+                    agent = await stack.enter_async_context(connect(settings.hosts_on(machine)[0]))
+                    agent.require_our_edition()
+                    visit = replace(visit, hooks=agent.stub(MachineHooks))
+                folders = named or await visit.hooks.configured_runners(visit.paths)
+                await act(replace(visit, folders=list(dict.fromkeys(folders))))
+        except SshError as error:
+            troubles.append(f"{error} {error.fix}")
+        except BackendError as error:
+            troubles.append(visit.at(str(error)))
+    return troubles
 
 
-def _folders(given: list[Path] | None, machine: "MachineHooks", paths: "HookPaths") -> list[str]:
-    named = list(dict.fromkeys(map(str, given or ())))
-    return named or asyncio.run(machine.configured_runners(paths))
+def _machines(settings: "Settings", given: list[Path] | None, host: str | None) -> list[str]:
+    from app.job_hooks.reach import hooked_machines
+    from app.settings.hosts import THIS_MACHINE
+
+    known = {n: h.ssh or THIS_MACHINE for n, h in settings.hosts.items() if h.runs_job_hooks}
+    if host and host not in known:
+        raise Failure(f"no process host is named {host!r} (known: {', '.join(known) or 'none'}).")
+    return [known[host]] if host else [THIS_MACHINE] if given else hooked_machines(settings)
 
 
-def _chosen(given: list[Path] | None, machine: "MachineHooks", paths: "HookPaths") -> list[str]:
-    if chosen := _folders(given, machine, paths):
-        return chosen
-    raise Failure(_NO_RUNNERS)
+def _existing(folder: Path) -> str:
+    if not folder.is_dir():
+        raise typer.BadParameter(f"{folder} is not a folder on this machine.")
+    return str(folder.resolve())
 
 
 def _installed(change: "HookChange") -> str:
@@ -104,33 +188,20 @@ def _installed(change: "HookChange") -> str:
     return ("installed" if change.changed else "already installed") + order
 
 
-def _report(changes: list["HookChange"], outcome: Callable[["HookChange"], str]) -> None:
-    for change in changes:
-        restart = "; restart this runner when it is idle" if change.needs_restart else ""
-        text = f"unchanged. {change.error}" if change.error else outcome(change) + restart
-        say(f"{change.folder}: {text}")
-    if failures := sum(change.error is not None for change in changes):
-        raise Failure(f"{failures} of {len(changes)} could not be changed.")
-
-
-def _publish(
-    ctx: typer.Context, settings: "Settings", machine: "MachineHooks", paths: "HookPaths"
-) -> None:
-    from app.job_hooks.files import AdmissionError
+async def _publish(ctx: typer.Context, visit: _Visit) -> None:
     from app.job_hooks.machine import HookFiles, as_owner_of
-    from app.job_hooks.policy import settings_files
+    from app.job_hooks.policy import AdmissionLimits, settings_files
 
     # A running daemon knows the limits better: its environment may not be ours.
-    if asyncio.run(machine.limits(paths)) and _daemon_answers(ctx):
+    has_limits = await visit.hooks.limits(visit.paths) is not None
+    if has_limits and await asyncio.to_thread(_daemon_answers, ctx):
         return
-    try:
-        with as_owner_of(settings.state_dir):
-            settings = _with_stored(ctx, settings)
-            is_on = settings.admission.mode != "off"
-            files = HookFiles(is_on, settings_files(settings), create=True)
-            asyncio.run(machine.publish(paths, files))
-    except AdmissionError as error:
-        raise Failure(str(error)) from None
+    settings, cores = load_settings(ctx), await visit.hooks.cores()
+    with as_owner_of(settings.state_dir):
+        settings = _with_stored(ctx, settings)
+        limits = AdmissionLimits.of(settings, visit.machine, cores)
+        files = HookFiles(limits.mode != "off", settings_files(settings, limits), create=True)
+        await visit.hooks.publish(visit.paths, files)
 
 
 def _daemon_answers(ctx: typer.Context) -> bool:

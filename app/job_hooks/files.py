@@ -8,10 +8,12 @@ import tempfile
 from pathlib import Path
 from typing import BinaryIO
 
+from app.scaler.hosts.backend import BackendError
+
 MAX_SMALL_FILE = 2**20
 
 
-class AdmissionError(Exception):
+class AdmissionError(BackendError):
     """A sentence for the operator."""
 
 

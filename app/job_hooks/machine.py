@@ -44,6 +44,9 @@ class HookChange:
 class MachineHooks:
     """A failure is an `AdmissionError` or an `OSError`. Times are by this machine's clock."""
 
+    async def cores(self) -> int:
+        return os.cpu_count() or 1
+
     async def publish(self, paths: HookPaths, files: HookFiles) -> None:
         await asyncio.to_thread(_publish, paths, files)
 
@@ -60,7 +63,7 @@ class MachineHooks:
         return await asyncio.to_thread(_read_log, paths.folder, cursors)
 
     async def statuses(self, paths: HookPaths, folders: list[str]) -> list[HookStatus]:
-        return await asyncio.to_thread(runners.statuses, map(Path, folders), paths)
+        return await asyncio.to_thread(runners.statuses, map(runners.resolved, folders), paths)
 
     async def configured_runners(self, paths: HookPaths) -> list[str]:
         return list(map(str, await asyncio.to_thread(runners.configured_runners, paths)))
@@ -141,6 +144,6 @@ def _uninstall(folders: list[str]) -> list[HookChange]:
 def _attempt(change: Callable[[Path], HookChange], folder: str) -> HookChange:
     """One runner's trouble does not keep the others from being changed."""
     try:
-        return change(Path(folder).expanduser().resolve())
+        return change(runners.resolved(folder))
     except (OSError, AdmissionError) as error:
         return HookChange(folder, error=explain(error))

@@ -1,8 +1,8 @@
-"""What uses this machine beyond the job hooks' slots: containers, and jobs over their size."""
+"""What uses a machine beyond the job hooks' slots: containers, and jobs over their size."""
 
 from typing import NamedTuple
 
-from app.job_hooks.policy import AdmissionLimits, Amounts
+from app.job_hooks.policy import Amounts
 from app.model.instance import Activity
 from app.model.runner import State
 from app.planner.result import Plan
@@ -23,9 +23,9 @@ class OutsideUse(NamedTuple):
         )
 
 
-def machine_total(plan: Plan, settings: Settings) -> Amounts | None:
-    """None until a host on this machine has been measured."""
-    loads = (plan.hosts.get(name) for name, host in settings.hosts.items() if host.is_local)
+def machine_total(plan: Plan, settings: Settings, machine: str) -> Amounts | None:
+    """None until a host on that machine has been measured."""
+    loads = (plan.hosts.get(name) for name, h in settings.hosts.items() if h.machine == machine)
     measured = (
         Amounts.of(load.total_cpus, load.total_memory_bytes)
         for load in loads
@@ -34,13 +34,15 @@ def machine_total(plan: Plan, settings: Settings) -> Amounts | None:
     return max(measured, default=None)
 
 
-def outside_use(plan: Plan, snapshot: Snapshot, settings: Settings) -> OutsideUse:
-    total, limit = machine_total(plan, settings) or Amounts(), AdmissionLimits.of(settings).limit
+def outside_use(
+    plan: Plan, snapshot: Snapshot, settings: Settings, machine: str, limit: int
+) -> OutsideUse:
+    total = machine_total(plan, settings, machine) or Amounts()
     share = Amounts(total.millicpus // limit, total.megabytes // limit)
     jobs = millicpus = megabytes = 0
     for runner in snapshot.runners:
         host = settings.hosts.get(runner.host)
-        if runner.state is not State.BUSY or host is None or not host.is_local:
+        if runner.state is not State.BUSY or host is None or host.machine != machine:
             continue
         known = plan.sizes.get(runner.job_id or 0)
         size = Amounts.of(known.cpus, known.memory_bytes) if known else share

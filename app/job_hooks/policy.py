@@ -13,6 +13,7 @@ from typing import NamedTuple, Self
 from app.model.labels import folded
 from app.model.size import JobKind, Profile
 from app.settings import Settings
+from app.settings.hosts import THIS_MACHINE
 from app.store.admission import JobKey
 
 _OVERTAKE_LIMIT = 300  # where there is no host to set it
@@ -42,13 +43,13 @@ class AdmissionLimits:
     top_priority: int = 0
 
     @classmethod
-    def of(cls, settings: Settings) -> Self:
+    def of(cls, settings: Settings, machine: str = THIS_MACHINE, cores: int | None = None) -> Self:
         admission = settings.admission
-        hosts = [host for host in settings.hosts.values() if host.is_local]
+        hosts = settings.hosts_on(machine)
         ceilings = [h.ceiling for h in hosts if h.runs_job_hooks and not admission.max_concurrent]
         return cls(
             admission.mode,
-            admission.max_concurrent or settings.local_ceiling,
+            admission.max_concurrent or settings.ceiling_on(machine, cores),
             round(admission.max_wait),
             round(admission.slot_ttl),
             is_hard=bool(admission.max_concurrent),
@@ -78,7 +79,7 @@ class AdmissionLimits:
         return f"{' '.join(words[:4])}\n{' '.join(words[4:])}\n"
 
 
-def settings_files(settings: Settings) -> dict[str, str]:
+def settings_files(settings: Settings, limits: AdmissionLimits | None = None) -> dict[str, str]:
     """A line of `priorities` is a priority, then repos, workflows, branches, events and labels."""
     rules = (
         _row(
@@ -86,7 +87,7 @@ def settings_files(settings: Settings) -> dict[str, str]:
         )
         for r in settings.priorities
     )
-    return {"priorities": "".join(rules), "limits": AdmissionLimits.of(settings).text()}
+    return {"priorities": "".join(rules), "limits": (limits or AdmissionLimits.of(settings)).text()}
 
 
 def sizes_file(

@@ -27,6 +27,7 @@ class HookedJob:
     job_id: int | None  # once GitHub has said which job it is
     name: str | None
     reason: str | None = None  # why it is held now
+    place: int | None = None  # in its machine's line, while it is held
     expired: bool = False  # it still runs, but no longer counts
 
 

@@ -21,7 +21,7 @@ from app.job_hooks.folder import Folder
 from app.job_hooks.report import HookCount
 from app.model.units import counted
 from app.settings import Settings
-from app.settings.hosts import ProcessHost
+from app.settings.hosts import THIS_MACHINE, ProcessHost
 
 _TICK = 0.01  # how finely the kernel tells when a process started
 
@@ -35,18 +35,22 @@ class HookPaths:
     runner_dirs: tuple[str, ...]
 
     @classmethod
-    def of(cls, settings: Settings) -> Self:
-        """On the daemon's own machine."""
-        hosts = [h for h in settings.hosts.values() if isinstance(h, ProcessHost) and h.is_local]
+    def of(cls, settings: Settings, machine: str = THIS_MACHINE) -> Self:
+        hosts = [host for host in settings.hosts_on(machine) if isinstance(host, ProcessHost)]
+        folder = settings.admission_dir(machine)
         return cls(
-            str(settings.admission_dir) if settings.admission_dir else None,
+            str(folder) if folder else None,
             tuple(str(host.root) for host in hosts),
             tuple(str(pattern) for host in hosts for pattern in host.runner_dirs),
         )
 
     @property
     def folder(self) -> Folder | None:
-        return Folder(Path(self.admission_dir).expanduser()) if self.admission_dir else None
+        """A link in its own place is not followed."""
+        if not self.admission_dir:
+            return None
+        written = Path(self.admission_dir)
+        return Folder(resolved(written.parent) / written.name)
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,16 +66,22 @@ class HookStatus:
         return self.problem or ("needs a restart" if self.needs_restart else None)
 
 
+def resolved(path: str | Path) -> Path:
+    """Paths for another machine come as they were written, and start at the home folder there."""
+    whole = Path(path).expanduser()
+    return (whole if whole.is_absolute() else Path.home() / whole).resolve()
+
+
 def configured_runners(paths: HookPaths) -> list[Path]:
     """What the `runner_dirs` settings name. A pattern may also match things that are no runner."""
-    patterns = (Path(pattern).expanduser() for pattern in paths.runner_dirs)
+    patterns = map(resolved, paths.runner_dirs)
     matches = (Path(match) for pattern in patterns for match in glob.glob(str(pattern)))  # noqa: PTH207
     return sorted({match.resolve() for match in matches if _is_runner(match)})
 
 
 def is_managed(runner: Path, paths: HookPaths) -> bool:
     """Such a runner is given the hooks at each start, behind a guard that `.env` would displace."""
-    roots = [Path(root).expanduser().resolve() for root in paths.roots]
+    roots = list(map(resolved, paths.roots))
     homes = (step for step in runner.parents if step.parent in roots)
     return any((home / "hooks/guard.sh").exists() for home in homes)
 

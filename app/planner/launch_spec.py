@@ -8,6 +8,7 @@ from app.model.runner import Runner
 from app.model.spec import Kind, RunnerSpec
 from app.planner.renames import excluded_ids, included_ids
 from app.settings import Settings
+from app.settings.hosts import THIS_MACHINE
 from app.settings.pools import matches
 
 _RULES = {True: "allow", False: "refuse", "approved": "approved"}
@@ -21,7 +22,7 @@ def launch_spec(
     host, pool = settings.hosts[runner.host], settings.pools[name]
     env = {**host.env, **pool.env, **_guard_rules(spec, directory)}
     if host.runs_job_hooks:
-        env["STABLEHAND_ADMISSION_DIR"] = str(settings.admission_dir)
+        env["STABLEHAND_ADMISSION_DIR"] = str(settings.admission_dir(host.ssh or THIS_MACHINE))
         if pool.cpus:
             env["STABLEHAND_POOL_MILLICPUS"] = f"{pool.cpus * 1000:.0f}"
         if pool.memory:

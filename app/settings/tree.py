@@ -100,13 +100,13 @@ class Admission(Section):
     mode: Live[Choice[Literal["off", "observe", "enforce"]]] = "off"
     """`off`, `observe` (log what would be held) or `enforce`."""
     max_concurrent: Live[Limit | None] = None
-    """Jobs at once on this machine. By default as many as fit by size, within any `ceiling`."""
+    """Jobs at once on each machine. By default as many as fit by size, within any `ceiling`."""
     max_wait: Live[Duration] = 600
     """A held job is admitted after this long."""
     slot_ttl: Live[Interval] = 6 * 3600
     """A slot is taken back after this long."""
     dir: RunnerPath | None = None
-    """Slots, limits and the log. By default `admission` in the first process host's `root`."""
+    """This machine's slots and log. By default `admission` in its first process host's `root`."""
 
 
 class Prewarm(Section):
@@ -182,22 +182,21 @@ class Settings(Section):
 
     def ceiling_of(self, host: str) -> int:
         """How many jobs of unknown size it runs at once."""
-        return self.hosts[host].ceiling or equal_shares(self._hosts_on(self.hosts[host].machine))
+        return self.hosts[host].ceiling or equal_shares(self.hosts_on(self.hosts[host].machine))
 
-    @property
-    def local_ceiling(self) -> int:
-        """The same for all the hosts on this machine together."""
-        local = self._hosts_on(THIS_MACHINE)
-        shares = equal_shares(local)
-        return min(shares, sum(host.ceiling or shares for host in local)) or shares
+    def ceiling_on(self, machine: str = THIS_MACHINE, cores: int | None = None) -> int:
+        """The same for all the hosts on a machine together."""
+        hosts = self.hosts_on(machine)
+        shares = equal_shares(hosts, cores)
+        return min(shares, sum(host.ceiling or shares for host in hosts)) or shares
 
-    def _hosts_on(self, machine: str | None) -> list[Host]:
+    def hosts_on(self, machine: str | None) -> list[Host]:
         return [host for host in self.hosts.values() if host.machine == machine]
 
-    @property
-    def admission_dir(self) -> Path | None:
-        roots = (h.root for h in self._hosts_on(THIS_MACHINE) if isinstance(h, ProcessHost))
-        return self.admission.dir or next((root / "admission" for root in roots), None)
+    def admission_dir(self, machine: str = THIS_MACHINE) -> Path | None:
+        roots = (host.root for host in self.hosts_on(machine) if isinstance(host, ProcessHost))
+        chosen = self.admission.dir if machine == THIS_MACHINE else None
+        return chosen or next((root / "admission" for root in roots), None)
 
     @property
     def secret_paths(self) -> list[Path]:
@@ -226,8 +225,9 @@ class Settings(Section):
         if pool.persistent and not isinstance(host, ProcessHost):
             raise ValueError(f"pools.{name}.hosts: persistent runners need a process host")
         if isinstance(host, ProcessHost) and not (host.run_as or host.trust_jobs):
+            risk = "tamper with its agent" if host.ssh else "read the App's key"
             raise ValueError(
-                f"hosts.{host_name}: jobs could read the App's key; "
+                f"hosts.{host_name}: jobs could {risk}; "
                 "set `run_as` to a separate user, or `trust_jobs = true`"
             )
         if not 1 <= len(self.labels_for(pool, host_name, Platform())) <= MAX_LABELS:

@@ -11,6 +11,7 @@ import pytest
 from app.clock import Clock
 from app.job_hooks import machine as machine_module
 from app.job_hooks import tail
+from app.job_hooks.reach import Machines
 from app.job_hooks.runners import install
 from app.job_hooks.service import AdmissionService
 from app.model.directory import RepoDirectory, Target
@@ -41,17 +42,17 @@ class HastyClock(Clock):
         await super().wait(wake, seconds / 50)
 
 
-class Daemon:
+class Daemon(Machines):
     def __init__(self, database, settings):
         self.database, self.settings = database, settings
         self.runners = []
 
-    async def runner_folders(self):
-        return self.runners
+    def runner_folders(self, machine):
+        return list(map(str, self.runners))
 
     @contextlib.asynccontextmanager
     async def running(self):
-        service = AdmissionService(self.database, self.settings, HastyClock(), self.runner_folders)
+        service = AdmissionService(self.database, self.settings, HastyClock(), self)
         assert (await service.report()).hooks.summary == "checking"
         task = asyncio.create_task(service.run())
         try:
