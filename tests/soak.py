@@ -1,7 +1,8 @@
 """`make soak [ARGS="--for 60"]`: real processes and a real daemon, under every fault at once.
 
 The daemon is killed every so often in the first half. The second half has the same faults but one
-daemon, whose memory and descriptors must stay flat.
+daemon, whose memory and descriptors must stay flat. With `--ssh` the runners are on three other
+machines, whose links are cut and whose agents are killed throughout.
 """
 
 import argparse
@@ -11,16 +12,18 @@ import statistics
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psutil
 
 from app.simulator import JobSpec, Simulator
+from tests.ssh.machines import Lan, kill
 from tests.support.stable import Stable
 from tests.support.waiting import eventually
 
 CEILING = 8
+CEILINGS = {"one": 3, "two": 3, "three": 2}  # over SSH
 REPOS = 50
 BACKLOG = 40
 DESCRIPTOR_SWING = 30  # idle connections to and from GitHub come and go
@@ -33,7 +36,8 @@ WORKFLOWS = [
 
 
 class Soak:
-    def __init__(self, stable, jobs, seconds, seed):
+    def __init__(self, stable, jobs, seconds, seed, machines=()):
+        self.machines, self.cuts, self.agent_kills = machines, 0, 0
         self.stable, self.sim = stable, stable.sim
         self.jobs_wanted, self.seconds = jobs, seconds
         self.chance = random.Random(seed)
@@ -102,6 +106,18 @@ class Soak:
             if self.sim.runs.running:
                 self.usage.append((daemon.memory_info().rss / 1e6, daemon.num_fds()))
 
+    async def cut_links(self):
+        """Some cuts heal before either side has given up, and some do not."""
+        while self.machines and self.progress < 1:
+            await asyncio.sleep(self.chance.uniform(2, 8))
+            kill(agents := self.chance.choice(self.machines).agents())
+            self.agent_kills += len(agents)
+            link = self.chance.choice(self.machines).link
+            link.cut()
+            self.cuts += 1
+            await asyncio.sleep(self.chance.choice((3, 12, 30)))
+            link.mend()
+
     async def watch_ceiling(self):
         while True:
             online = sum(runner.online for runner in self.sim.runners.present)
@@ -112,13 +128,16 @@ class Soak:
         pools = {"large": {"labels": ["build", "large"], "idle_timeout": "10s"}}
         pools["build"] = {"idle_timeout": "10s"}
         poll = {"interval": "3s", "idle_interval": "15s"}
-        await self.stable.start(hosts={"local": {"ceiling": CEILING}}, pools=pools, poll=poll)
+        far = {m.folder.name: m.host(ceiling=CEILINGS[m.folder.name]) for m in self.machines}
+        hosts = {"local": None, **far} if far else {"local": {"ceiling": CEILING}}
+        await self.stable.start(hosts=hosts, pools=pools, poll=poll)
         self.set_faults()
         watching = asyncio.create_task(self.watch_ceiling())
-        await asyncio.gather(self.feed(), self.disturb())
+        await asyncio.gather(self.feed(), self.disturb(), self.cut_links())
         with suppress(AssertionError):  # the checks say what is left
             await eventually(lambda: self.finished, 300)
             await self.stable.until_clean(120)
+            await eventually(lambda: not any(machine.leftovers() for machine in self.machines))
         watching.cancel()
 
     def checks(self):
@@ -128,7 +147,7 @@ class Soak:
         made = len(self.sim.runners.made)
         consumed = self.consumed + self.start_crashes.struck
         ratio = (made - consumed) / len(jobs)
-        left = self.stable.leftovers()
+        left = self.stable.leftovers() + [path for m in self.machines for path in m.leftovers()]
         quarter = len(self.usage) // 4
         (rss0, fds0), (rss1, fds1) = (
             map(statistics.median, zip(*part, strict=True))
@@ -144,13 +163,17 @@ class Soak:
         yield ratio <= 1.05, f"{ratio:.3f} registrations a job ({made:,}, less {consumed} spoiled)"
         yield rss1 <= rss0 + 10, f"memory went from {rss0:.0f} MB to {rss1:.0f} MB"
         yield fds1 <= fds0 + DESCRIPTOR_SWING, f"descriptors went from {fds0:.0f} to {fds1:.0f}"
+        if self.machines:
+            yield self.cuts > 0, f"{self.cuts} links cut, and {self.agent_kills} agents killed"
         yield "Traceback" not in self.stable.log, f"no traceback from {self.kills + 1} daemons"
 
 
 async def main(options):
-    with tempfile.TemporaryDirectory(prefix="stablehand-soak-") as folder:
+    with tempfile.TemporaryDirectory(prefix="stablehand-soak-") as folder, ExitStack() as stack:
+        lan = stack.enter_context(Lan(Path(folder))) if options.ssh else None
+        machines = [lan.machine(name) for name in CEILINGS if lan]
         async with Stable(Path(folder), Simulator(seed=options.seed)) as stable:
-            soak = Soak(stable, options.jobs, options.seconds, options.seed)
+            soak = Soak(stable, options.jobs, options.seconds, options.seed, machines)
             await soak.run()
             checks = list(soak.checks())
             if not all(held for held, _ in checks):
@@ -165,5 +188,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=5200)
     parser.add_argument("--for", dest="seconds", type=float, help="seconds, in place of --jobs")
+    parser.add_argument("--ssh", action="store_true", help="three other machines; needs root")
     parser.add_argument("--seed", type=int, default=1)
     sys.exit(asyncio.run(main(parser.parse_args())))

@@ -5,7 +5,7 @@ import os
 import platform
 import sys
 
-from tests.bench import launches, planning, polling, scale, webhooks, whatif
+from tests.bench import launches, planning, polling, sampling, scale, ssh, webhooks, whatif
 
 BENCHMARKS = {
     "launch": launches.one_job,
@@ -15,10 +15,13 @@ BENCHMARKS = {
     "polling": polling.without_webhooks,
     "plan": planning.one_plan,
     "eta": planning.start_times,
+    "sampling": sampling.running_jobs,
     "idle": scale.idle,
     "scale": scale.large_history,
     "whatif": whatif.replays,
     "forecast": whatif.forecast,
+    "ssh-launch": ssh.launch,
+    "ssh-idle": ssh.idle,
 }
 
 if unknown := set(sys.argv[1:]) - set(BENCHMARKS):

@@ -11,9 +11,8 @@ def machine(tmp_path):
 
 
 @pytest.fixture
-def lan(tmp_path, monkeypatch):
+def lan(tmp_path):
     with Lan(tmp_path) as lan:
-        monkeypatch.setenv("PATH", lan.path)
         yield lan
 
 

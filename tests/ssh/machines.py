@@ -14,6 +14,7 @@ import sys
 import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from unittest.mock import patch
 
 import psutil
 
@@ -125,6 +126,11 @@ class Machine(ExitStack):
     def agents(self):
         return [p for p in self._sessions() if (p.info["cmdline"] or [""])[-1] == "agent"]
 
+    def leftovers(self):
+        """Launch records, and runner folders that have been used."""
+        used = self.home.glob("stablehand-runners/*/*/*/runner/_diag")
+        return [*self.state.glob("*/*/runners/*/*/record.json"), *used]
+
     def cut_at(self, call):
         """The next such request gets through, and then the link is cut before its reply."""
         (self.folder / "trap").touch()
@@ -165,7 +171,7 @@ class Link:
 
 
 class Lan(ExitStack):
-    """Whatever is to reach its machines needs `path` as its PATH."""
+    """While it is open, `ssh` in this process and its children reaches its machines alone."""
 
     def __init__(self, folder):
         super().__init__()
@@ -177,7 +183,7 @@ class Lan(ExitStack):
         self._inside = (program("nsenter"), f"--net=/run/netns/{self._near}")
         client = shlex.join([*self._inside, program("ssh")])
         shim = script(self.folder / "lan/ssh", f'exec {client} "$@"')
-        self.path = f"{shim.parent}:{os.environ['PATH']}"
+        self.enter_context(patch.dict(os.environ, PATH=f"{shim.parent}:{os.environ['PATH']}"))
         return self
 
     def machine(self, name, round_trip_ms=0):
