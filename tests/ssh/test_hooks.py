@@ -10,7 +10,9 @@ from tests.support.waiting import eventually
 AHEAD = 7200
 
 
-async def test_hooks_are_installed_there_and_hold_jobs_by_its_limits_and_clock(hurried, machine, monkeypatch):
+async def test_hooks_are_installed_there_and_hold_jobs_by_its_limits_and_clock(
+    hurried, machine, monkeypatch
+):
     hurried.clock.wrong_by = -AHEAD
     monkeypatch.setattr("app.backends.ssh.connection.time", SimpleNamespace(time=hurried.clock.now))
     repos = [hurried.sim.add_repo(f"acme/r{number}") for number in range(2)]
