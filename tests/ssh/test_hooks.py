@@ -40,7 +40,7 @@ async def test_hooks_are_installed_there_and_hold_jobs_by_its_limits_and_clock(
         await eventually(lambda: second.conclusion)
     said = await hurried.cli("hooks", "uninstall", "--host", "mini", f"~/fleet/{folders[0].name}")
     assert "removed" in said.stdout
-    assert ["STABLEHAND" in (folder / ".env").read_text() for folder in folders] == [False, True]
+    assert [(folder / ".env").exists() for folder in folders] == [False, True]
 
 
 async def test_a_one_job_runner_there_takes_a_slot_there(hurried, machine):
