@@ -80,8 +80,8 @@ class SizeLearner:
         except BaseException:
             self._stale.update(kinds)
             raise
-        if (profiles := {**self.profiles, **learned}) != self.profiles:
-            self.profiles = profiles
+        if any(self.profiles.get(kind) != profile for kind, profile in learned.items()):
+            self.profiles = {**self.profiles, **learned}
             self._changed.send()
 
     async def prune(self, before: float, limit: int) -> int:

@@ -5,7 +5,9 @@ from collections import Counter
 from collections.abc import Callable, Collection
 
 from app.clock import Clock
+from app.model.host import Reading
 from app.model.runner import State
+from app.planner import Plan, Snapshot
 from app.scaler.scaler import Scaler
 from app.store.database import StoreError
 from app.store.supply import SupplyStore
@@ -18,19 +20,25 @@ INTERVAL = 60.0
 async def keep_sampling(
     scaler: Scaler, store: SupplyStore, clock: Clock, held: Callable[[], Collection[int]] = tuple
 ) -> None:
-    """`held` gives the ids of the jobs that the job hooks hold. Those wait, and do not run."""
+    """`held` gives the ids of the jobs that the job hooks hold."""
     while True:
         await clock.sleep(INTERVAL)
-        snapshot, plan = scaler.snapshot, scaler.plan
-        busy = [runner for runner in snapshot.runners if runner.state is State.BUSY]
-        holding = Counter(runner.host for runner in busy if runner.job_id in held())
-        hosts = {
-            name: (plan.hosts[name].machine_jobs - holding[name], state.report.reading)
-            for name, state in snapshot.hosts.items()
-            if name in plan.hosts and state.heartbeat_at and not state.problem
-        }
-        queued, running = plan.queued + holding.total(), len(busy) - holding.total()
         try:
-            await store.add_samples(snapshot.now, queued, running, hosts)
+            snapshot = scaler.snapshot
+            await store.add_samples(snapshot.now, *figures(snapshot, scaler.plan, held()))
         except StoreError as error:
             log.warning("a sample was not stored: %s", error)
+
+
+def figures(
+    snapshot: Snapshot, plan: Plan, held: Collection[int]
+) -> tuple[int, int, dict[str, tuple[int, Reading]]]:
+    """Jobs queued and running, and each host's jobs and reading. A held job counts as queued."""
+    busy = [runner for runner in snapshot.runners if runner.state is State.BUSY]
+    holding = Counter(runner.host for runner in busy if runner.job_id in held)
+    hosts = {
+        name: (plan.hosts[name].machine_jobs - holding[name], state.report.reading)
+        for name, state in snapshot.hosts.items()
+        if name in plan.hosts and state.heartbeat_at and not state.problem
+    }
+    return plan.queued + holding.total(), len(busy) - holding.total(), hosts

@@ -7,7 +7,9 @@ import tomlkit
 from app.capacity import advisor
 from app.capacity.advisor import Advisor
 from app.capacity.analysis import HistoryAnalysis
+from app.capacity.child import ChildFailed
 from app.capacity.whatif import service
+from app.capacity.whatif.sources import NothingToReplay
 from app.demand import Demand
 from app.settings.live import LiveSettings
 from app.store.database import FILE_NAME, Database
@@ -85,7 +87,10 @@ def analyses(monkeypatch):
     async def here(work, progress=lambda _: None):
         if isinstance(work, HistoryAnalysis):
             made.append(work)
-        return work(progress)
+        try:
+            return work(progress)
+        except NothingToReplay as error:
+            raise ChildFailed(error) from None
 
     monkeypatch.setattr(advisor, "in_child", here)
     monkeypatch.setattr(service, "in_child", here)

@@ -29,7 +29,7 @@ async def until(daemon, path, check):
         reply = await daemon.get(path)
         return check(reply) and reply
 
-    return await eventually(reached, 90)
+    return await eventually(reached, 40)
 
 
 async def test_a_new_fleet_is_told_that_there_is_not_enough_yet(daemon):
@@ -47,6 +47,18 @@ async def test_a_new_fleet_is_told_that_there_is_not_enough_yet(daemon):
             assert words in await daemon.get(path)
         assert "not enough yet" in (await daemon.cli("history", "capacity")).stdout
         await refuses_bad_questions(daemon)
+        await records_a_real_job(daemon)
+
+
+async def records_a_real_job(daemon):
+    job = daemon.sim.queue(daemon.repo, ["build"], name="real", duration=1.5)
+    found = await until(
+        daemon, "/api/v1/history", lambda h: h["jobs"] and h["jobs"][0]["peak_memory_bytes"]
+    )
+    (row,) = found["jobs"]
+    assert (row["id"], row["pool"], row["host"]) == (job.id, "build", "local")
+    assert row["cpu_s"] is not None
+    assert [r["name"] for r in (await daemon.get("/api/v1/usage?by=pool"))["rows"]] == ["build"]
 
 
 async def refuses_bad_questions(daemon):

@@ -6,6 +6,7 @@ from app.capacity.recommendations import recommend
 from app.capacity.series import HOUR, TraceJob
 from app.capacity.sizing.ceiling import LoadSample, load_levels
 from app.capacity.undo import AppliedChanges
+from app.capacity.whatif.proposal import running_nothing
 from app.capacity.whatif.trials import SettingChange, Trials
 from app.model.host import HostReport, HostState, Reading
 from app.settings.layers import Layers
@@ -31,9 +32,9 @@ FOUR_AT_ONCE = every_hour(*[TEST] * 4)
 
 
 def advice_for(jobs, host=None, pool=None, loads=()):
-    file = {"hosts": {"local": {"trust_jobs": True, **(host or {})}}, "pools": {"ci": pool or {}}}
+    file = {"hosts": {"local": host or {}}, "pools": {"ci": pool or {}}}
     samples = [LoadSample(n, load, 12, False) for n, load in enumerate(loads)] * 10
-    trials = Trials(jobs, Layers(file=file), HOSTS, 10, str)
+    trials = Trials(jobs, running_nothing(Layers(file=file)), HOSTS, 10, str)
     return recommend(trials, {"local": load_levels(samples)}).items
 
 
@@ -89,6 +90,20 @@ def test_there_is_no_advice_with_no_waits_with_few_jobs_or_while_sizes_are_unlea
     assert not advice_for(FOUR_AT_ONCE, {"ceiling": 4})
     assert not advice_for(FOUR_AT_ONCE[:19], {"ceiling": 1})
     assert not advice_for(FOUR_AT_ONCE)
+
+
+@pytest.mark.parametrize(
+    ("host", "pool"),
+    [
+        ({}, {"scope": "org", "lifecycle": "persistent", "pacing": "immediate", "min": 4}),
+        ({"backend": "docker", "image": "a"}, {"image": "b", "cpus": 2}),
+        ({"backend": "kubernetes", "image": "a"}, {"hosts": ["local"], "min": 1, "scope": "org"}),
+    ],
+)
+def test_only_changes_that_the_settings_allow_are_tried(host, pool):
+    advice = advice_for(every_hour(*[TEST] * 8), {"ceiling": 4, **host}, pool, [0, 3, 6, 9, 12])
+    assert not any("max_per_repo" in each.sentence for each in advice)
+    assert advice or pool.get("lifecycle")
 
 
 def test_what_removing_a_ceiling_would_have_gained():

@@ -1,13 +1,19 @@
+from dataclasses import replace
+
 import pytest
 
 from app.capacity.advice import AdviceInputs, advise
 from app.capacity.forecast.model import Score
 from app.capacity.forecast.prewarm import Prewarmer
+from app.capacity.kinds import summarize
 from app.capacity.report import report
+from app.capacity.sampler import figures
 from app.capacity.series import DAY, HOUR, RepoPool
 from app.model.directory import RepoDirectory, Target
+from app.model.host import HostState
 from app.model.runner import Runner, State
 from app.model.spec import Kind, RunnerSpec
+from app.planner import plan
 from app.planner.snapshot import Snapshot
 from tests.capacity.builders import MONDAY, series_of, settings_with
 
@@ -47,3 +53,19 @@ def test_the_verdict_says_whether_more_runners_are_needed(at_once, verdict):
 def test_a_persistent_pool_has_its_hand_registered_runners_and_wants_no_more_than_its_cap():
     (row,) = report_on([6], {"lifecycle": "persistent"}, [ADOPTED])["sizing"]
     assert (row["have"], row["want"], row["uncapped"], row["lacks"]) == (1, 4, 6, 3)
+
+
+def test_a_job_that_the_hooks_hold_is_sampled_as_queued_and_not_as_load():
+    runners = [replace(ADOPTED, name=f"r{id}", state=State.BUSY, job_id=id) for id in range(1, 7)]
+    snapshot = Snapshot(
+        NOW, RepoDirectory(), {"local": HostState(heartbeat_at=NOW)}, runners=runners
+    )
+    queued, running, hosts = figures(snapshot, plan(snapshot, settings_with()), {3, 4, 5, 6})
+    assert (queued, running, hosts["local"][0]) == (4, 2, 2)
+
+
+def test_kinds_of_job_are_listed_by_their_total_time_with_a_trend():
+    slower = [(NOW - 10 * DAY, 100, 1)] * 4 + [(NOW - DAY, 150, 9)] * 3
+    kinds = summarize({"new": series_of([(NOW, 5, 0)] * 9), "slower": series_of(slower)}, NOW)
+    rows = [(k.kind, k.runs, k.duration_s, k.wait_p90_s, k.trend) for k in kinds]
+    assert rows == [("slower", 7, 100, 9, 0.5), ("new", 9, 5, 0, None)]

@@ -32,6 +32,7 @@ def read(text):
         b"Duration_S\tQueued At\tRepo\tLabels\tnote\t\n"
         b"1 200,5\t2025/09/01 02:00:00+02:00\t acme/app \tself-hosted,gpu\tt\xe9st\t\n",
         f'{HEADER}acme/app, "self-hosted,gpu", {MONDAY}, "1,200.50"'.encode(),
+        f"```csv\n{HEADER}{ROW}```\n".encode(),
         f"{HEADER}{ROW}Total,,,1200.5\n".encode(),
     ],
 )
@@ -99,7 +100,7 @@ def test_a_job_may_have_a_size(cells, size):
     assert [(job.cpus, job.memory) for job in read(SIZED + cells)] == [size]
 
 
-@pytest.mark.parametrize("cells", ["many;", "-1;", "nan;", ";8", ";4096", ";1,500 MB"])
+@pytest.mark.parametrize("cells", ["many;", "-1;", "nan;", ";8", ";4096", ";1,500 MB", ";1.500MB"])
 def test_a_size_that_is_unclear_is_refused(cells):
     with pytest.raises(TraceError, match=r"^line 2: (cpus|memory) .* like"):
         read(SIZED + cells)

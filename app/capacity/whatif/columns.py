@@ -150,8 +150,9 @@ def read_memory(cell: str) -> int | None:
     digits = re.sub(r"[\s.,'](?=\d{3}(?!\d))", "", cell)
     if digits.isdecimal() and int(digits) >= _FEWEST_BARE_BYTES:
         return parse_size(f"{digits}B")
-    with contextlib.suppress(ValueError):
-        return parse_size(re.sub(r",(?=\d\d?\D)", ".", cell) or "0") or None
+    if not re.match(r"[1-9]\d{0,2}[.,]\d{3}(?!\d)", cell):  # 1.500MB may be either of two
+        with contextlib.suppress(ValueError):
+            return parse_size(cell.replace(",", ".") or "0") or None
     raise ValueError(f"memory {shown(cell)} should be a size with its unit, like 512MB or 6GB")
 
 

@@ -97,14 +97,14 @@ def _description(
 
 
 def _is_job(row: list[str], header: list[str]) -> bool:
-    """False for an empty row, a row of totals, and the header again where files were joined."""
+    """False for an empty row, a code fence, a row of totals, or the header of a joined file."""
     text = "".join(row)
     if "/" in text:  # as in every repo's name
         return True
     is_total = any(_TOTAL.fullmatch(cell.strip()) for cell in row[:1]) and ":" not in "".join(
         row[1:]
     )
-    return bool(text.strip()) and not is_total and _names(row) != header
+    return bool(text.strip().strip("`")) and not is_total and _names(row) != header
 
 
 def _names(row: list[str]) -> list[str]:

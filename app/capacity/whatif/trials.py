@@ -81,7 +81,8 @@ class Trials:
         limits: dict[str, int | None] = {}
         for name, pool in self.settings.pools.items():
             limits[f"pools.{name}.max"] = pool.max or None  # 0 is a pool that is switched off
-            limits[f"pools.{name}.max_per_repo"] = pool.max_per_repo
+            if pool.scope == "repo":
+                limits[f"pools.{name}.max_per_repo"] = pool.max_per_repo
             if pool.pacing != "immediate" and not pool.persistent:
                 yield SettingChange(f"pools.{name}.pacing", pool.pacing, "immediate")
         for name, host in self.settings.hosts.items():
