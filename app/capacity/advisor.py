@@ -30,6 +30,7 @@ from app.demand import Demand
 from app.model.host import HostState
 from app.planner.snapshot import Snapshot
 from app.settings import Settings
+from app.settings.layers import Layers
 from app.settings.live import LiveSettings
 from app.store import history
 from app.store.database import Database, StoreError
@@ -148,24 +149,23 @@ class Advisor:
         if (basis := (self._outlook(), extent, crons, names)) == self._analysed:
             return
         settings, now = self._settings.current, self._clock.now()
+        layers, relevant = self._settings.layers, self._relevant_settings()
         advice = Advice(now)
         if crons or any(extent):
             hosts = host_reports(settings, self._hosts)
             advice = await self._in_child(HistoryAnalysis(self._path, settings, hosts, crons, now))
             await self._record(advice, hour_of(now) + HOUR)
         await self._adopt(advice, now)
-        self._recommended = self._relevant_settings(), await self._recommend(advice, now)
+        self._recommended = relevant, await self._recommend(advice, layers, now)
         self._analysed = basis
         self.changed.send()
 
-    async def _recommend(self, advice: Advice, now: float) -> Recommendations:
+    async def _recommend(self, advice: Advice, layers: Layers, now: float) -> Recommendations:
         if sum(sizing.jobs for sizing in advice.sizings.values()) < recommendations.JOBS_NEEDED:
             return Recommendations()
         source = StoredHistory(self._path, now - recommendations.PERIOD)
         explain = str  # no recommendation quotes why a job was unserved
-        whatif = WhatIf(
-            source, self._settings.layers, {}, recommendations.STARTUP, explain, self._hosts
-        )
+        whatif = WhatIf(source, layers, {}, recommendations.STARTUP, explain, self._hosts)
         return await self._in_child(Recommender(whatif, advice.levels))
 
     async def _in_child(self, work: Callable[[Progress], T]) -> T:
@@ -182,7 +182,7 @@ class Advisor:
 
     async def _record(self, advice: Advice, next_hour: int) -> None:
         expected = expected_by_hour(advice.windows).get(next_hour, {})
-        await self._forecasts.predict(next_hour, [(*line, n) for line, n in expected.items()])
+        await self._forecasts.predict(next_hour, [(*key, n) for key, n in expected.items()])
         await self._forecasts.score(advice.scores)
 
     async def _adopt(self, advice: Advice, now: float) -> None:

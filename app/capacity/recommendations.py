@@ -8,9 +8,8 @@ from itertools import count
 from app.capacity.child import Progress
 from app.capacity.series import DAY, TraceJob
 from app.capacity.sizing.ceiling import LoadLevel, suggest
-from app.capacity.whatif.machines import host_reports
+from app.capacity.whatif.machines import host_reports, new_machine
 from app.capacity.whatif.outcome import ReplayOutcome
-from app.capacity.whatif.proposal import new_machine
 from app.capacity.whatif.service import JOBS_SEARCHED, WhatIf
 from app.capacity.whatif.sources import NothingToReplay
 from app.capacity.whatif.trials import SettingChange, Trials, gain, in_words, moves
@@ -194,14 +193,14 @@ def _add_a_machine(trials: Trials) -> list[Recommendation]:
         host, reading = settings.hosts[name], report.reading
         if not (reading.cores and reading.memory_bytes and (learned or host.ceiling)):
             continue
-        labels = [*host.labels, report.platform.os, report.platform.arch]
-        changes = new_machine(settings, reading.cores, reading.memory_bytes, labels)
-        twin = next(iter(changes)).split(".")[1]
-        changes[f"hosts.{twin}.ceiling"] = host.ceiling
+        labels = (*host.labels, report.platform.os, report.platform.arch)
+        twin, changes, state = new_machine(settings, reading.cores, reading.memory_bytes, labels)
+        limits = host.model_dump(mode="json", include={"ceiling", "total_cpus", "total_memory"})
+        changes |= {f"hosts.{twin}.{key}": value for key, value in limits.items()}
         for key, pool in settings.pools.items():
             hosts = settings.hosts_of(pool)
             changes[f"pools.{key}.hosts"] = [*hosts, twin] if name in hosts else hosts
-        outcome = trials.run(changes)
+        outcome = replace(trials, hosts={**trials.hosts, twin: state}).run(changes)
         if effect := gain(trials.baseline, outcome):
             size = f"{counted(reading.cores, 'core')}, {size_text(reading.memory_bytes)}"
             detail = "No setting that its hosts can bear would do as much."

@@ -18,7 +18,7 @@ INTERVAL = 60.0
 
 
 async def keep_sampling(
-    scaler: Scaler, store: SupplyStore, clock: Clock, held: Callable[[], Collection[int]] = tuple
+    scaler: Scaler, store: SupplyStore, clock: Clock, held: Callable[[], Collection[int]]
 ) -> None:
     """`held` gives the ids of the jobs that the job hooks hold."""
     while True:

@@ -8,6 +8,7 @@ import aiohttp
 import pytest
 from playwright.async_api import expect
 
+from app.capacity import recommendations
 from app.capacity.demo import seed_demo_history
 from app.model.directory import Repo
 from app.store.database import FILE_NAME, Database
@@ -19,7 +20,8 @@ HEADER = "repo,labels,queued_at,duration_s,name\n"
 
 
 @pytest.fixture
-async def daemon(tmp_path, analyses):
+async def daemon(tmp_path, analyses, monkeypatch):
+    monkeypatch.setattr(recommendations, "PERIOD", 7 * 86400)  # half as much to replay
     async with Hurried(tmp_path) as daemon:
         yield daemon
 

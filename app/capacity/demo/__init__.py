@@ -39,8 +39,8 @@ async def seed_demo_history(
     await Facts(database).put(SIMULATED, True)
     samples = {repo.id: list(invented_jobs(nth, now)) for nth, repo in enumerate(repos)}
     jobs = [(repo_id, job) for repo_id, sample in samples.items() for job in sample]
-    everything = [job for _, job in jobs]
     jobs.sort(key=lambda pair: pair[1].queued_at)
+    everything = [job for _, job in jobs]
     # Ids are negative, so that none is ever that of a job which GitHub reports.
     rows = [_job(id, repo_id, labels, job) for id, (repo_id, job) in enumerate(jobs, -len(jobs))]
     await history.import_history(
@@ -51,10 +51,7 @@ async def seed_demo_history(
         queue=list(invented_queue(everything, now)),
         second_runner=(repos[0].id, now - SECOND_RUNNER_AGE),
     )
-    used = {
-        row.id: _usage(pool, host, job)
-        for row, job in zip(rows, (job for _, job in jobs), strict=True)
-    }
+    used = {id: _usage(pool, host, job) for id, job in enumerate(everything, -len(jobs))}
     await UsageStore(database).put(used)
     sizes = SizeStore(database)
     await sizes.put({kind: await learn(sizes, kind) for kind in set(map(kind_of, rows))}, now)

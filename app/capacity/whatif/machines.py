@@ -1,14 +1,33 @@
 """What a replay takes each host to be."""
 
+import math
 import os
 from collections.abc import Mapping
+from itertools import count
+from typing import Any, NamedTuple
 
 import psutil
 
 from app.backends.machine import this_platform
 from app.model.host import HostReport, HostState, Platform, Reading
-from app.model.labels import folded
+from app.model.labels import Labels, folded
 from app.settings import Host, KubernetesHost, ProcessHost, Settings
+
+
+class NewMachine(NamedTuple):
+    """One that is yet to be bought."""
+
+    name: str
+    changes: dict[str, Any]  # to the settings
+    state: HostState  # what it would say of itself
+
+
+def new_machine(settings: Settings, cores: int, memory: int, labels: Labels) -> NewMachine:
+    name = next(x for n in count(1) if (x := f"machine-{n}") not in settings.hosts)
+    changes = {f"hosts.{name}.backend": "process", f"hosts.{name}.labels": list(labels)}
+    platform = _by_labels(labels, this_platform())
+    report = HostReport(platform, Reading(cores=cores, memory_bytes=memory))
+    return NewMachine(name, changes, HostState(report, heartbeat_at=math.inf))
 
 
 def host_reports(settings: Settings, heard: Mapping[str, HostState]) -> dict[str, HostReport]:
@@ -21,7 +40,7 @@ def host_reports(settings: Settings, heard: Mapping[str, HostState]) -> dict[str
         elif host.is_local:
             platform, cores, memory = _likely(host), os.cpu_count(), psutil.virtual_memory().total
         else:
-            platform, cores, memory = _labelled(host), None, None
+            platform, cores, memory = _by_labels(host.labels, _likely(host)), None, None
         reports[name] = HostReport(platform, Reading(cores=cores, memory_bytes=memory))
     return reports
 
@@ -32,9 +51,8 @@ def _likely(host: Host) -> Platform:
     return this_platform() if isinstance(host, ProcessHost) else Platform(arch=this_platform().arch)
 
 
-def _labelled(host: Host) -> Platform:
-    """A machine that is yet to be bought can say by its labels what it is."""
-    likely, labels = _likely(host), folded(host.labels)
+def _by_labels(given: Labels, likely: Platform) -> Platform:
+    labels = folded(given)
     system = next((name for name in ("Linux", "macOS") if name.lower() in labels), likely.os)
     arch = next((name for name in ("X64", "ARM64", "ARM") if name.lower() in labels), likely.arch)
     return Platform(system, arch)

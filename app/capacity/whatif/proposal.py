@@ -1,15 +1,13 @@
 """What a user asks of a replay: `KEY=VALUE` changes to the settings, and a start-up time."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
-from itertools import count
 from typing import Any
 
 from app.capacity.series import HOUR
-from app.planner.limits.machines import usable
-from app.settings import Settings, SettingsError
+from app.settings import SettingsError
 from app.settings.layers import Layers, did_you_mean, parse_text
-from app.settings.quantities import exact_size, parse_duration
+from app.settings.quantities import parse_duration
 
 
 def parse_changes(lines: Iterable[str]) -> dict[str, Any]:
@@ -31,20 +29,6 @@ def parse_startup(text: str) -> float:
     if seconds > HOUR:
         raise SettingsError("startup: must be 1h at most")
     return seconds
-
-
-def new_machine(
-    settings: Settings, cores: float, memory: int, labels: Sequence[str]
-) -> dict[str, Any]:
-    """The changes that add a host, which keeps the usual reserve of its `memory`."""
-    name = next(x for n in count(1) if (x := f"machine-{n}") not in settings.hosts)
-    host = {
-        "backend": "process",
-        "total_cpus": cores,
-        "total_memory": exact_size(int(usable(memory))),
-        "labels": list(labels),
-    }
-    return {f"hosts.{name}.{key}": value for key, value in host.items()}
 
 
 def running_nothing(layers: Layers) -> Layers:

@@ -12,13 +12,14 @@ from aiohttp import web
 from pydantic import BaseModel, ConfigDict, Field
 
 from app.capacity.series import DAY
-from app.capacity.whatif.proposal import new_machine, parse_changes, parse_startup
+from app.capacity.whatif.machines import new_machine
+from app.capacity.whatif.proposal import parse_changes, parse_startup
 from app.capacity.whatif.service import WhatIf
 from app.capacity.whatif.sources import StoredHistory, Trace
 from app.capacity.whatif.trace import MAX_BYTES, MAX_DAYS
 from app.model.units import size_text
 from app.settings import SettingsError
-from app.settings.fields import Amount, Size
+from app.settings.fields import Size
 from app.status.wording import explain
 from app.web.capacity.view import MAX_UPLOAD, back_to, capacity_page
 from app.web.guard import accepts
@@ -41,7 +42,7 @@ class WhatIfRequest(BaseModel):
 
 
 class MachineForm(BaseModel):
-    cores: Amount
+    cores: int = Field(ge=1, le=4096)
     memory: Annotated[Size, Field(gt=0)]
     labels: str = ""
 
@@ -90,13 +91,13 @@ async def _start(request: web.Request, form: dict[str, str]) -> None:
         raise web.HTTPBadRequest(text=f"The form's fields take {MAX_TYPED:,} characters at most.")
     question = parsed({name: form.get(name, "") for name in ("startup", "days")}, WhatIfRequest)
     question.set = parse_changes(form.get("set", "").splitlines())
+    hosts = dict(services.scaler.snapshot.hosts)
     if any(form.get(name, "").strip() for name in MachineForm.model_fields):
-        cores, memory, labels = dict(parsed(form, MachineForm)).values()
-        machine = new_machine(
-            services.settings.current, cores, memory, labels.replace(",", " ").split()
-        )
-        question.set = machine | question.set
-    whatif = _whatif(services, question)
+        typed = parsed(form, MachineForm)
+        labels = tuple(typed.labels.replace(",", " ").split())
+        machine = new_machine(services.settings.current, typed.cores, typed.memory, labels)
+        question.set, hosts[machine.name] = machine.changes | question.set, machine.state
+    whatif = replace(_whatif(services, question), hosts=hosts)
     if isinstance(upload := (await request.post()).get("trace"), web.FileField):
         whatif = replace(whatif, source=await asyncio.to_thread(_keep, upload))
         form = form | {"source": "trace"}
