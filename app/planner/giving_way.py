@@ -1,4 +1,4 @@
-"""Idle ephemeral runners give up their slots, when those are all that waiting work lacks."""
+"""Idle ephemeral runners give up their room, when that is all that waiting work lacks."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
@@ -6,7 +6,6 @@ from app.model.reason import because
 from app.model.runner import Runner, State
 from app.model.spec import Kind
 from app.planner.limits.growth import Growth
-from app.planner.limits.pools import PoolLimits
 from app.planner.limits.sizes import Place
 from app.planner.result import Retire
 from app.planner.routing.job_groups import JobGroup
@@ -56,47 +55,39 @@ def _unneeded(
 
 def _free_room(waiting: list[JobGroup], spare: list[Runner], growth: Growth) -> Iterator[Retire]:
     """Look for places as if every spare runner had gone, and keep those that need not."""
-    limits = growth.limits
-    hopeless: set[object] = set()
     for runner in spare:
-        limits.remove(runner)
+        growth.limits.remove(runner)
     for group in waiting:
-        for _ in range(group.need if spare else 0):
-            if (key := (group.candidates, group.profile)) in hopeless:
+        for _ in range(group.need):
+            if not (spare and _find(group, growth)):
                 break
-            allowed = [
-                c for c in group.candidates if not (c.pool.persistent or growth.blocker(group, c))
-            ]
-            candidate = next((c for c in allowed if _place(group, c, limits)), None)
-            if candidate is None:
-                hopeless.update([key] if len(allowed) == len(group.candidates) else ())
-                break
-            for runner in _swap(group, candidate, spare, limits):
+            for runner in _swap(group, spare, growth):
                 spare.remove(runner)
                 yield Retire(runner, because("slot-needed", repo=group.repo.name))
     for runner in spare:
-        limits.add(runner)
+        growth.limits.add(runner)
 
 
-def _swap(
-    group: JobGroup, candidate: PoolCandidate, spare: list[Runner], limits: PoolLimits
-) -> list[Runner]:
+def _swap(group: JobGroup, spare: list[Runner], growth: Growth) -> list[Runner]:
     """Reserve the group's room, and return as few as must go for it, the first ones by choice."""
-    leaving, staying = [], []
+    limits, leaving, staying = growth.limits, [], []
     for runner in reversed(spare):
         limits.add(runner)
-        if _place(group, candidate, limits):
+        if _find(group, growth):
             staying.append(runner)
         else:
             limits.remove(runner)
             leaving.append(runner)
-    if place := _place(group, candidate, limits):
-        limits.reserve(candidate, place)
+    if found := _find(group, growth):
+        limits.reserve(*found)
     for runner in staying:
         limits.remove(runner)
     return leaving
 
 
-def _place(group: JobGroup, candidate: PoolCandidate, limits: PoolLimits) -> Place | None:
-    place = limits.place_for(candidate, candidate.target(group.repo), group)
-    return place if isinstance(place, Place) else None
+def _find(group: JobGroup, growth: Growth) -> tuple[PoolCandidate, Place] | None:
+    for candidate in group.candidates:
+        place = None if candidate.pool.persistent else growth.place_for(group, candidate)
+        if isinstance(place, Place):
+            return candidate, place
+    return None

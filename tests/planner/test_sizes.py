@@ -238,3 +238,10 @@ def test_as_many_idle_runners_give_way_as_a_large_job_needs():
     idle = [world.runner(repo="docs", ago=ago) for ago in (60, 50, 40)]
     world.queue(name="build")
     assert {retire.runner.name for retire in world.plan().retirements} == {r.name for r in idle[:2]}
+
+
+def test_a_lints_left_over_runner_gives_way_at_its_repos_limit():
+    world = sized(pools={"build": {"labels": ["build", "light"], "max_per_repo": 1}})
+    left_over = world.runner(labels=("light",), ago=20)
+    world.queue(name="build")
+    assert [retire.runner for retire in world.plan().retirements] == [left_over]

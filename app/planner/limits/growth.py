@@ -28,18 +28,20 @@ class Growth:
     def place_for(self, group: JobGroup, candidate: PoolCandidate) -> Place | Wait:
         target = candidate.target(group.repo)
         if not candidate.pool.persistent:
-            return self.blocker(group, candidate) or self.limits.place_for(candidate, target, group)
+            return self._blocker(group, candidate) or self.limits.place_for(
+                candidate, target, group
+            )
         standing = [r for r in self.limits.runners_of(target) if r.is_standing]
         if not standing and not candidate.pool.provision_unserved:
             return Wait(
                 Cause.UNSERVED, because("no-first-runner", pool=candidate.name), candidate.name
             )
-        blocker = self._sized_out(group, candidate, standing) or self.blocker(group, candidate)
+        blocker = self._sized_out(group, candidate, standing) or self._blocker(group, candidate)
         return blocker or self.limits.place_for(
             candidate, target, group, waive_headroom=not standing
         )
 
-    def blocker(self, group: JobGroup, candidate: PoolCandidate) -> Wait | None:
+    def _blocker(self, group: JobGroup, candidate: PoolCandidate) -> Wait | None:
         """Why the group's target gets no runner now, whatever room the hosts have."""
         pool = candidate.pool
         paced = pool.pacing != "immediate" or pool.lifecycle == "persistent"
