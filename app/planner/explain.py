@@ -100,7 +100,7 @@ def _refused_forks(groups: list[JobGroup]) -> list[JobGroup]:
 def _name_forks_ahead(group: JobGroup, refused: list[JobGroup], waits: dict[int, Wait]) -> None:
     """GitHub gives a runner to the oldest job that fits, which the guard may then have to fail."""
     candidate = group.candidates[0]
-    target, labels = candidate.target(group.repo), candidate.labels_on[candidate.first_host]
+    target, labels = group.target, candidate.labels_on[candidate.first_host]
     rivals = (g for g in refused if target in g.repo.targets and fits(g.labels, labels))
     queued_at = sorted(job.queued_at for rival in rivals for job in rival.jobs)
     for job in group.jobs if queued_at else ():
@@ -127,7 +127,7 @@ def deficits_of(groups: list[JobGroup]) -> list[Deficit]:
 
 
 def _targets(groups: list[JobGroup]) -> tuple[Target, ...]:
-    return tuple(dict.fromkeys(group.candidates[0].target(group.repo) for group in groups))
+    return tuple(dict.fromkeys(group.target for group in groups))
 
 
 def _why(group: JobGroup, supply: Supply) -> Wait | None:

@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_right
 from itertools import accumulate
+from operator import itemgetter
 
 from app.model.job import Job
 from app.planner.routing.job_groups import JobGroup
@@ -25,12 +26,18 @@ class Order:
         # Among jobs that all take the same room, none can pass another.
         self._sizes_differ = _sizes_differ(snapshot, settings)
 
+    def by_priority(self, groups: list[JobGroup]) -> dict[int, list[JobGroup]]:
+        if len(self._levels) == 1:
+            return {0: groups} if groups else {}
+        found: dict[int, list[JobGroup]] = {}
+        for group in groups:
+            found.setdefault(self.priority(group), []).append(group)
+        return found
+
     def priority(self, group: JobGroup) -> int:
         """GitHub chooses within a group, so the jobs ahead of an urgent one are as urgent."""
         if len(self._levels) == 1:
             return 0
-        if len(group.jobs) == 1:
-            return self._aged(group.jobs[0], group)
         if group not in self._priorities:
             from_last = (self._aged(job, group) for job in reversed(group.jobs))
             self._priorities[group] = list(accumulate(from_last, max))[::-1]
@@ -45,15 +52,15 @@ class Order:
         return self._levels[bisect_right(self._levels, given + earned) - 1]
 
     def overdue(self, groups: list[JobGroup]) -> list[JobGroup]:
-        """Those that smaller jobs may no longer pass, oldest first."""
+        """Those that smaller jobs may no longer pass, the longest overdue first."""
         if not self._sizes_differ:
             return []
         skew, limits = self._snapshot.clock_skew, self._overtake_limits
         due_at = [g.next_job.queued_at - skew + limits[g.candidates[0].first_host] for g in groups]
         now = self._timers.now
         self._timers.passed(min((at for at in due_at if at > now), default=now))
-        found = [group for group, at in zip(groups, due_at, strict=True) if at <= now]
-        return sorted(found, key=lambda group: group.next_job.queued_at)
+        found = [(at, group) for group, at in zip(groups, due_at, strict=True) if at <= now]
+        return [group for _, group in sorted(found, key=itemgetter(0))]
 
     def is_starved(self, group: JobGroup) -> bool:
         """It has had no runner lately, which fair shares allow if its repo has smaller jobs."""

@@ -28,10 +28,7 @@ class Placer:
 
     def share_out(self, groups: list[JobGroup]) -> None:
         """By priority. Within one, overdue groups are seen to first, and then all share."""
-        levels: dict[int, list[JobGroup]] = defaultdict(list)
-        for group in groups:
-            if group.need and group.candidates:
-                levels[self._order.priority(group)].append(group)
+        levels = self._order.by_priority([g for g in groups if g.need and g.candidates])
         while levels:
             level = max(levels)
             waiting = levels.pop(level)
@@ -39,19 +36,21 @@ class Placer:
             for group in self._overdue:
                 if self._find(group) and self._order.is_starved(group):
                     self._serve(group)
-            self._share_fairly([group for group in waiting if self._is_due(group, level)], level)
-            for group in waiting:
-                if group.need and not group.blocked:  # its urgent jobs have their runners
-                    levels[self._order.priority(group)].append(group)
+            self._share_fairly(waiting, level)
+            less_urgent = [group for group in waiting if group.need and not group.blocked]
+            for lower, moved in self._order.by_priority(less_urgent).items():
+                levels.setdefault(lower, []).extend(moved)
 
     def _is_due(self, group: JobGroup, level: int) -> bool:
-        return group.need > 0 and not group.blocked and self._order.priority(group) == level
+        """A group that has no runner coming is still at the level where it began."""
+        return not group.answers or (group.need > 0 and self._order.priority(group) == level)
 
     def _share_fairly(self, groups: list[JobGroup], level: int) -> None:
         """The target with the fewest runners goes first, then the one served least recently."""
         queues: dict[Target, deque[JobGroup]] = defaultdict(deque)
         for group in groups:
-            queues[group.candidates[0].target(group.repo)].append(group)
+            if not group.blocked and self._is_due(group, level):
+                queues[group.target].append(group)
         turns = [self._turn(target, queue) for target, queue in queues.items()]
         heapq.heapify(turns)
         while turns:

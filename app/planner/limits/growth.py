@@ -26,7 +26,8 @@ class Growth:
         self._queued: Counter[tuple[str, Target]] | None = None
 
     def place_for(self, group: JobGroup, candidate: PoolCandidate) -> Place | Wait:
-        target = candidate.target(group.repo)
+        first = candidate is group.candidates[0]
+        target = group.target if first else candidate.target(group.repo)
         if not candidate.pool.persistent:
             return self._blocker(group, candidate) or self.limits.place_for(
                 candidate, target, group

@@ -37,11 +37,13 @@ class HostChooser:
         self._saving: set[str] = set()  # hosts
         self._saved_waits: list[float] = []  # seconds until each saved room is ready, in order
         self._honours_saved = True
+        self._has_refused = False  # since the last change, so the rest of the queue may be too
         self._blockers: dict[tuple[str, str], Wait | None] = {}
         self._refusals: dict[object, Wait | None] = {}
 
     def forget(self) -> None:
         """The hosts' use has changed."""
+        self._has_refused = False
         self._blockers.clear()
         self._refusals.clear()
 
@@ -49,15 +51,19 @@ class HostChooser:
         self, candidate: PoolCandidate, target: Target, group: JobGroup | None, waive: bool
     ) -> Place | Wait:
         """For `group`, or for any job. To `waive` headroom is to need only a folder's disk."""
+        quick = self._has_refused and group and not (group.answers or waive)
+        if group and quick and (refusal := self._quick_refusal(candidate, group.profile)):
+            return refusal
         places = self._places(candidate, target, group)
         claims = {host: self._usage.next_claim(place) for host, place in places.items()}
         hosts = self._with_room(candidate.name, claims, waive)
         if isinstance(hosts, Wait):
+            self._has_refused = True
             return hosts
         return min((places[host] for host in hosts), key=lambda p: self._rank(candidate, p))
 
-    def refusal(self, candidate: PoolCandidate, profile: Profile) -> Wait | None:
-        """A quick no, by one figure at a time, since a long queue has few values of each."""
+    def _quick_refusal(self, candidate: PoolCandidate, profile: Profile) -> Wait | None:
+        """By one figure at a time, since a long queue has few values of each."""
         cpus, memory, _, lasts = profile
         passes = bisect_left(self._saved_waits, math.inf if lasts is None else lasts)
         # Pools of one shape get one answer, unless the launches of one are failing.

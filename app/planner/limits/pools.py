@@ -107,17 +107,14 @@ class PoolLimits:
         waive_headroom: bool = False,
     ) -> Place | Wait:
         """Where a runner for `group`, or for any job, can start, or why nowhere."""
-        if blocker := self.pool_blocker(candidate):
+        if blocker := self._pool_blocker(candidate):
             return blocker
-        whole_group = group and not (group.answers or waive_headroom)
-        if group and whole_group and (refusal := self.hosts.refusal(candidate, group.profile)):
-            return refusal
         place = self.hosts.choose(candidate, target, group, waive_headroom)
         if isinstance(place, Wait):
             return place
         return self._trial_blocker(candidate.name, place.host) or place
 
-    def pool_blocker(self, candidate: PoolCandidate) -> Wait | None:
+    def _pool_blocker(self, candidate: PoolCandidate) -> Wait | None:
         name, limit = candidate.name, candidate.pool.max
         if limit is None or (have := self._by_pool[name]) < limit:
             return None

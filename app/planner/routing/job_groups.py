@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 
-from app.model.directory import Repo
+from app.model.directory import Repo, Target
 from app.model.job import Job, Status
 from app.model.labels import Labels
 from app.model.runner import Runner, State
@@ -22,6 +22,7 @@ class JobGroup:
 
     repo: Repo
     labels: Labels
+    target: Target  # where its first pool registers runners
     queued: bool  # rather than behind a gate
     jobs: list[Job]
     candidates: Sequence[PoolCandidate]  # of the pools that may serve them, best first
@@ -79,8 +80,9 @@ def group_jobs(snapshot: Snapshot, router: Router, supply: Supply) -> list[JobGr
             repo = snapshot.directory.repos.get(job.repo_id) or Repo(job.repo_id, "?/?", None)
             candidates, refusal = router.candidates(repo, job.labels, run)
             fitting = supply.fitting(repo, job.labels)
+            target = repo.target(candidates[0].pool.scope if candidates else "repo")
             group = groups[key] = JobGroup(
-                repo, job.labels, job.status is queued, [], candidates, refusal, fitting
+                repo, job.labels, target, job.status is queued, [], candidates, refusal, fitting
             )
         if snapshot.profiles:
             profile = snapshot.profile_of(job)
