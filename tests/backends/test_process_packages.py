@@ -254,6 +254,7 @@ async def test_a_burst_finds_a_copy_of_a_large_package_ready_for_each_runner(pro
 
 async def test_a_trusted_job_that_edits_the_cache_or_a_spare_copy_spoils_no_runner(process):
     async with process.prepared() as backend:
+        await asyncio.sleep(0.02)  # file times advance in ticks of up to 10 ms
         for version in process.home.glob("**/version"):
             version.write_text("2.336.x")
         with pytest.raises(BackendError, match="package was changed"):

@@ -5,6 +5,7 @@ registered and unpacked beforehand, and started directly.
 """
 
 import asyncio
+import contextlib
 import os
 import subprocess
 import time
@@ -93,9 +94,12 @@ async def large_package():
 
 
 async def large_burst():
+    def spares():
+        with contextlib.suppress(FileNotFoundError):  # the mode is that of a finished copy
+            return sum(copy.stat().st_mode == 0o40755 for copy in stable.root.glob("*/scratch/*"))
+
     async def spares_are_made():
-        await eventually(lambda: len(list(stable.root.glob("*/scratch/*/runner"))) == 10, 300)
-        await asyncio.sleep(5)
+        await eventually(lambda: not list(stable.root.glob("*/slots/*")) and spares() == 10, 300)
         await asyncio.to_thread(os.sync)  # as after any quiet minute
 
     async with scratch_stable() as stable:

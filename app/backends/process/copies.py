@@ -8,7 +8,7 @@ from pathlib import Path
 
 from app.backends.base import BackendContext
 from app.backends.process.layout import RUNNER
-from app.backends.process.packages import Package, PackageCache, fingerprint
+from app.backends.process.packages import Package, PackageCache, is_unchanged
 from app.backends.process.scratch import Scratch
 from app.backends.process.user import JobUser
 from app.scaler.hosts.backend import BackendError
@@ -30,7 +30,12 @@ class CopySpec:
 class SpareCopy:
     spec: CopySpec
     folder: Path
-    fingerprint: int | None  # where jobs can reach it
+    changed_ns: int
+
+    async def is_intact(self) -> bool:
+        if self.spec.user.is_daemon:  # then jobs can reach it
+            return await is_unchanged(self.folder, self.changed_ns)
+        return self.folder.exists()
 
 
 class Copies:
@@ -39,7 +44,6 @@ class Copies:
         self._packages = packages
         self._context = context
         self._turns = asyncio.Semaphore(AT_ONCE)
-        self._walking = asyncio.Lock()
         self._spares: list[SpareCopy] = []
         self._wanted: list[CopySpec] = []
         self._stocking: asyncio.Task[None] | None = None
@@ -54,7 +58,7 @@ class Copies:
     async def put(self, spec: CopySpec, target: Path) -> None:
         while spare := next((each for each in self._spares if each.spec == spec), None):
             self._spares.remove(spare)
-            if await self._is_intact(spare):
+            if await spare.is_intact():
                 return await self._scratch.place(spare.folder, target)
             await self._scratch.discard(spare.folder)
         return await self._scratch.place(await self._make(spec), target)
@@ -85,22 +89,13 @@ class Copies:
                     await self._scratch.discard(surplus.folder)
                 else:
                     folder = await self._make(spec := self._wanted[0])
-                    self._spares.append(
-                        SpareCopy(spec, folder, await self._fingerprint(spec, folder))
-                    )
+                    self._spares.append(SpareCopy(spec, folder, folder.stat().st_ctime_ns))
                     self._progressed.set()
         except (BackendError, OSError) as error:
             log.warning("Cannot make a spare copy of the runner package: %s", error)
             self._retry_at = time.monotonic() + RETRY_INTERVAL
         finally:
             self._progressed.set()
-
-    async def _is_intact(self, spare: SpareCopy) -> bool:
-        try:
-            now = await self._fingerprint(spare.spec, spare.folder)
-        except OSError:
-            return False
-        return now == spare.fingerprint and spare.folder.exists()
 
     def _has_spare(self) -> bool:
         return any(spare.spec in self._wanted for spare in self._spares)
@@ -117,9 +112,3 @@ class Copies:
             await self._scratch.discard(folder)
             raise BackendError(self._packages.status)
         return folder
-
-    async def _fingerprint(self, spec: CopySpec, folder: Path) -> int | None:
-        if not spec.user.is_daemon:
-            return None
-        async with self._walking:  # several threads would only starve the event loop
-            return await asyncio.to_thread(fingerprint, folder)

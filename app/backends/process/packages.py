@@ -3,7 +3,6 @@
 import asyncio
 import json
 import logging
-import os
 import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from app.backends.process.download import checked_size, download, unpack
 from app.backends.process.scratch import Scratch
+from app.backends.process.user import run
 from app.model.instance import Release
 from app.network import Network
 from app.scaler.hosts.backend import BackendError
@@ -22,20 +22,19 @@ log = logging.getLogger(__name__)
 class Package:
     folder: Path
     size: int
-    fingerprint: int
+    changed_ns: int  # its folder's change time
 
 
-def fingerprint(folder: Path) -> int:
-    """Changes with any write inside the folder: no program can set a file's change time."""
-    marks, pending = set(), [os.fspath(folder)]
-    while pending:
-        with os.scandir(pending.pop()) as entries:
-            for entry in entries:
-                status = entry.stat(follow_symlinks=False)
-                marks.add((entry.name, status.st_ino, status.st_ctime_ns, status.st_size))
-                if entry.is_dir(follow_symlinks=False):
-                    pending.append(entry.path)
-    return hash(frozenset(marks))
+async def is_unchanged(folder: Path, changed_ns: int) -> bool:
+    """Whether nothing in it was written after that change of the folder itself.
+
+    Unlike a file's other times, its change time cannot be set.
+    """
+    try:
+        newer = await run(["find", str(folder), "-newercc", str(folder), "-print", "-quit"])
+        return not newer and folder.stat().st_ctime_ns == changed_ns
+    except (BackendError, FileNotFoundError):
+        return False
 
 
 class PackageCache:
@@ -56,14 +55,14 @@ class PackageCache:
         """Take up the package of an earlier run, unless a power cut or a cleaner damaged it."""
         try:
             name, size = json.loads(self._pointer.read_bytes())
-            if checked_size(self._folder / name) == size:
-                self._current = Package(self._folder / name, size, fingerprint(self._folder / name))
+            if checked_size(folder := self._folder / name) == size:
+                self._current = Package(folder, size, folder.stat().st_ctime_ns)
         except (OSError, ValueError, BackendError) as error:
             log.debug("No runner package to take up: %s", error)
 
     async def is_intact(self, package: Package) -> bool:
         """Jobs that run as the daemon's user can write to it. If one has, it is fetched again."""
-        if await asyncio.to_thread(fingerprint, package.folder) == package.fingerprint:
+        if await is_unchanged(package.folder, package.changed_ns):
             return True
         if self._current == package:
             log.warning("%s was changed after it was unpacked", package.folder)
@@ -106,18 +105,18 @@ class PackageCache:
             self.status = f"unpacking runner {release.version}"
             await unpack(draft / "archive", draft / "package")
             size = await asyncio.to_thread(checked_size, draft / "package")
-            mark = await asyncio.to_thread(fingerprint, draft / "package")
-            self._commit(draft, Package(folder, size, mark))
+            self._commit(draft, folder, size)
         finally:
             await self._scratch.discard(draft)
 
-    def _commit(self, draft: Path, package: Package) -> None:
-        if package.folder.exists():
-            package.folder.rename(draft / "replaced")
-        (draft / "package").rename(package.folder)
-        (draft / "pointer").write_text(json.dumps([package.folder.name, package.size]))
+    def _commit(self, draft: Path, folder: Path, size: int) -> None:
+        if folder.exists():
+            folder.rename(draft / "replaced")
+        (draft / "package").rename(folder)
+        folder.chmod(0o755)  # so that it is the last to change, which a rename does not promise
+        (draft / "pointer").write_text(json.dumps([folder.name, size]))
         (draft / "pointer").replace(self._pointer)
-        self._current = package
+        self._current = Package(folder, size, folder.stat().st_ctime_ns)
 
     async def _discard(self, folder: Path) -> None:
         log.info("Removing runner package %s, which nothing uses", folder.name)
