@@ -9,7 +9,7 @@ from app.model.instance import Activity
 WORKER = "Runner.Worker"
 
 
-class JobUsage:
+class JobMeter:
     """The CPU time of the listener and the worker themselves is left out; their memory is not."""
 
     def __init__(self) -> None:

@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from app.backends.machine import runner_processes
-from app.backends.machine.usage import JobUsage
+from app.backends.machine.usage import JobMeter
 from app.backends.process.sampler import Measured
 from app.model.instance import Adopted, Adoptions
 from app.scaler.hosts.backend import BackendError
@@ -23,7 +23,7 @@ _FILES = (".runner_migrated", ".runner")  # in the order that the runner tries t
 
 class AdoptedRunners:
     def __init__(self) -> None:
-        self._usage: dict[str, JobUsage] = {}  # all of these are by folder
+        self._usage: dict[str, JobMeter] = {}  # all of these are by folder
         self._listeners: dict[str, int] = {}
         self._busy: set[str] = set()
 
@@ -31,7 +31,7 @@ class AdoptedRunners:
         found, problems = await asyncio.to_thread(read_folders, patterns)
         found = [one for one in found if not Path(one.folder).is_relative_to(ours)]
         processes = await asyncio.to_thread(runner_processes) if found else []
-        self._usage = {one.folder: self._usage.get(one.folder) or JobUsage() for one in found}
+        self._usage = {one.folder: self._usage.get(one.folder) or JobMeter() for one in found}
         self._listeners = {str(p.folder): p.pid for p in reversed(processes) if not p.is_worker}
         self._busy = {str(p.folder) for p in processes if p.is_worker}
         runners = (

@@ -20,7 +20,7 @@ import psutil
 
 from app.backends.machine import RunnerProcess, memory, runner_processes
 from app.backends.machine.processes import UNREADABLE, session_members, start_time
-from app.backends.machine.usage import JobUsage
+from app.backends.machine.usage import JobMeter
 from app.backends.output import Progress
 from app.backends.process.aftermath import ending_of, recorded_refusal
 from app.backends.process.layout import RUNNER
@@ -52,7 +52,7 @@ class ManagedRunner:
     def _begin(self) -> None:
         self.exit_code: int | None = None
         self.listener: int | None = None
-        self.usage = JobUsage()
+        self.usage = JobMeter()
         self.transcript = Transcript(self._files / "output", self.record.progress)
         self._has_worker = self._had_worker = False
         self._unseen_since = math.inf

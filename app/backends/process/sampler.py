@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from app.backends.machine import memory
 from app.backends.machine.trees import ProcessSample, ProcessTrees
-from app.backends.machine.usage import JobUsage
+from app.backends.machine.usage import JobMeter
 
 INTERVAL = 1.0
 FIRST_INTERVAL = 0.2  # until a runner's first worker shows
@@ -19,7 +19,7 @@ TIME_TO_DIE = 2.5
 class Measured(NamedTuple):
     listener: int
     mark: int | None
-    usage: JobUsage
+    usage: JobMeter
 
 
 class Sampler:
@@ -27,8 +27,8 @@ class Sampler:
         self._working = working
         self._trees = ProcessTrees()
         self._oom_kills = 0
-        self._largest: tuple[ProcessSample, JobUsage] | None = None
-        self._suspect: tuple[ProcessSample, JobUsage] | None = None
+        self._largest: tuple[ProcessSample, JobMeter] | None = None
+        self._suspect: tuple[ProcessSample, JobMeter] | None = None
         self._suspect_until = 0.0
         self._wake = asyncio.Event()
 
@@ -55,7 +55,7 @@ class Sampler:
         everyone = [(process, job.usage) for job in jobs for process in trees[job.listener]]
         self._blame(everyone)
 
-    def _blame(self, everyone: Sequence[tuple[ProcessSample, JobUsage]]) -> None:
+    def _blame(self, everyone: Sequence[tuple[ProcessSample, JobMeter]]) -> None:
         """Only root may ask whom the kernel killed for memory, but it picks the largest."""
         before, self._oom_kills = self._oom_kills, memory.oom_kills()
         if self._oom_kills > before:
