@@ -34,6 +34,7 @@ GRACE = 10  # for a listener to close its session
 WORKER_DELAY = 10  # from "Running job" until its worker shows, at most
 SESSION_MEMORY = 120  # later than this after its end, a session's number may be another's
 UPDATE_WAIT = 60
+RECOUNT_INTERVAL = 30
 
 
 class ManagedRunner:
@@ -56,7 +57,8 @@ class ManagedRunner:
         self.transcript = Transcript(self._files / "output", self.record.progress)
         self._has_worker = self._had_worker = False
         self._unseen_since = math.inf
-        self._oom_kills: int | None = None  # the machine's count when it last ran
+        self._oom_kills: int | None = None  # the machine's count while it ran
+        self._recount_at = 0.0
         self._refusal: str | None = None
         self._ending: Ending | None = None
 
@@ -141,7 +143,7 @@ class ManagedRunner:
     def launch(self, script: bytes, ended: Callable[[], None]) -> None:
         self.record.progress, self.reported = Progress(), None
         self._begin()
-        self._oom_kills = memory.oom_kills()
+        self._count_oom_kills()
         shell = self._spawn()
         assert shell.stdin
         loop = asyncio.get_running_loop()
@@ -184,7 +186,9 @@ class ManagedRunner:
         if self.transcript.progress.took_job:
             self._refusal = recorded_refusal(self.record, self.transcript.progress)
         if self.running:
-            self._oom_kills = memory.oom_kills()
+            # Seldom, lest the count take in the kill of a listener whose shell has yet to tell.
+            if self.listener and time.monotonic() > self._recount_at:
+                self._count_oom_kills()
         elif not self._ending:
             self._ending = ending_of(self.record, self.exit_code, self.transcript, self._oom_kills)
             self._oom_kills = None
@@ -229,6 +233,9 @@ class ManagedRunner:
         self.observe(await asyncio.to_thread(runner_processes))
         if self.phase is Phase.WORKING and self.reported not in (None, Phase.WORKING):
             raise BackendError(f"runner {self.name} may have just taken a job")
+
+    def _count_oom_kills(self) -> None:
+        self._oom_kills, self._recount_at = memory.oom_kills(), time.monotonic() + RECOUNT_INTERVAL
 
     def _read_exit(self, text: str) -> None:
         """The shell's `times`, and then the code."""
