@@ -14,6 +14,7 @@ from app.capacity.estimator import keep_estimating
 from app.capacity.sampler import keep_sampling
 from app.clock import Clock
 from app.demand import Demand
+from app.demand.runner_hints import RunnerHints
 from app.github.client import GitHub
 from app.job_hooks.reach import Machines
 from app.job_hooks.service import AdmissionService
@@ -120,7 +121,10 @@ async def _start(
     journal = Journal(supply, demand, queue, clock)
     admission = AdmissionService(database, settings, clock, Machines(hosts))
 
+    hints = RunnerHints(demand, settings, clock)
+
     def planned() -> None:
+        hints.follow(scaler.snapshot.runners)
         journal.plan_made(scaler.plan, scaler.snapshot, settings.current.autoscale)
         admission.plan_made(scaler.plan, scaler.snapshot)
 

@@ -23,6 +23,7 @@ from poller.polls import Polls
 from poller.pushes import Pushes
 from poller.reads import Reads
 from poller.rechecks import Rechecks
+from poller.runner_groups import RunnerGroups
 from poller.schedules import Schedules
 from poller.stale_jobs import StaleJobs
 
@@ -71,6 +72,7 @@ class Dispatch:
         self._schedules = Schedules(context)
         self._stale_jobs = StaleJobs(context, self._discovery, self._polls)
         self._fork_policies = ForkPolicies(context)
+        self._runner_groups = RunnerGroups(context)
         self._annotations = Annotations(context)
         self._followed: Interest | None = None
         self._directory_read = False
@@ -103,6 +105,7 @@ class Dispatch:
         self._demand.repos.watch(interest.repo_ids, self._directory_read)
         self._polls.watch()
         self._fork_policies.follow()
+        self._runner_groups.follow()
         self._review()
         for job in self._demand.work.jobs.values():
             if job.status is Status.QUEUED and job.run_id not in self._demand.work.runs:

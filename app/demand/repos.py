@@ -8,8 +8,9 @@ from app.clock import Clock, Signal
 from app.demand.requests import RequestQueue
 from app.demand.work import OpenWork
 from app.model import membership
-from app.model.directory import Certainty, Coverage, ForkPolicy, Repo, RepoDirectory
+from app.model.directory import Certainty, Coverage, ForkPolicy, Repo, RepoDirectory, RunnerGroup
 from app.model.merge import Presumed
+from app.model.reason import Reason
 from app.store.database import Database
 from app.store.repos import save_directory
 
@@ -27,6 +28,8 @@ class WatchedRepos:
         self.directory = directory
         self.coverage: dict[int, Coverage] = {}
         self.fork_policies: dict[int, ForkPolicy] = {}  # where forks are served, once read
+        # By installation, once read: its runner groups, or why they could not be read.
+        self.runner_groups: dict[int, list[RunnerGroup] | Reason] = {}
         self._database = database
         self._clock = clock
         self._work = work

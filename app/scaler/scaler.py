@@ -12,11 +12,10 @@ from app.model.runner import Event, Runner, Wanted
 from app.model.spec import Kind
 from app.planner import Plan, Snapshot, plan
 from app.planner.result import Estimate
+from app.planner.runner_groups import groups_by_pool
 from app.planner.snapshot import PlannerState
 from app.retry import RetryQueue, Task
 from app.scaler.controls import Controls
-from app.scaler.groups import RunnerGroups
-from app.scaler.hints import RunnerHints
 from app.scaler.hosts.hosts import Hosts
 from app.scaler.hosts.packages import Packages
 from app.scaler.runners.controller import RunnerController
@@ -64,10 +63,9 @@ class Scaler:
         self._settings = settings
         self._queue = queue
         self._clock = clock
-        self._groups = RunnerGroups(github, demand, settings, clock)
         self._packages = Packages(github, demand, hosts, settings, clock)
         self._registrations = Registrations(github, demand, fleet, hosts, clock)
-        steps = Steps(github, hosts, demand, self._groups, keep_logs, clock)
+        steps = Steps(github, hosts, demand, keep_logs, clock)
         self.runners = RunnerController(
             fleet, steps, self._registrations, hosts, demand, settings, queue, clock
         )
@@ -75,7 +73,6 @@ class Scaler:
             self.runners, hosts, self._packages, self._look, store, settings, clock
         )
         self._state = PlannerState(grown_at=store.grown_at)
-        self._hints = RunnerHints(demand, settings, clock)
         self._planned = asyncio.Event()
         self._clock_offset = clock.now() - clock.monotonic()
         self.changed = Signal()
@@ -112,7 +109,6 @@ class Scaler:
         self._follow_the_clock()
         self._follow_hosts()
         self.runners.reconcile_all()
-        self._hints.follow(self.runners.fleet.runners.values())
         snapshot, settings = self._look(), self._settings.current
         if len(snapshot.jobs) < LARGE_QUEUE:
             result = plan(snapshot, settings)
@@ -156,7 +152,7 @@ class Scaler:
             backoffs=runners.backoffs.current | unfetched,
             foreign_runners=dict(self._registrations.foreign),
             fork_policies=dict(demand.repos.fork_policies),
-            runner_groups=self._groups.by_pool(),
+            runner_groups=groups_by_pool(demand.repos.runner_groups, settings),
             clock_skew=skew if abs(skew) > SKEW_NOISE else 0.0,
         )
         return self._advise(snapshot, settings)
@@ -182,8 +178,8 @@ class Scaler:
     def _keep_fresh(self) -> None:
         self._registrations.in_question = unmatched_targets(self.plan, self.snapshot)
         if self._github.configured:
-            for source in (self._groups, self._registrations, self._packages):
-                source.keep_fresh(self._queue)
+            self._registrations.keep_fresh(self._queue)
+            self._packages.keep_fresh(self._queue)
         if self.runners.fleet.unsaved or self._state.grown_at != self._store.grown_at:
             self._queue.ensure(Task("save", "saving the runners", self._save, longest_retry=15))
 

@@ -9,6 +9,7 @@ from app.demand import Demand
 from app.github.budget import Priority
 from app.github.client import GitHub, Owner
 from app.github.errors import GitHubError, MissingPermission, NotFound, RunnerBusy
+from app.model.directory import RunnerGroup
 from app.model.instance import LaunchSpec, Registration, RunnerLogs
 from app.model.job import Status
 from app.model.labels import distinct, folded
@@ -16,8 +17,8 @@ from app.model.reason import Reason, because
 from app.model.runner import Runner, State, Step
 from app.model.spec import Kind, RunnerSpec
 from app.planner.launch_spec import launch_spec
+from app.planner.runner_groups import groups_by_pool
 from app.retry import RetryableError
-from app.scaler.groups import RunnerGroups
 from app.scaler.hosts.backend import BackendError
 from app.scaler.hosts.hosts import Hosts
 from app.scaler.runners.decide import DISPATCH_DELAY
@@ -35,20 +36,13 @@ KeepLogs = Callable[[Runner, RunnerLogs | None], Awaitable[None]]
 
 class Steps:
     def __init__(
-        self,
-        github: GitHub,
-        hosts: Hosts,
-        demand: Demand,
-        groups: RunnerGroups,
-        keep_logs: KeepLogs,
-        clock: Clock,
+        self, github: GitHub, hosts: Hosts, demand: Demand, keep_logs: KeepLogs, clock: Clock
     ) -> None:
         self.registered: dict[str, LaunchSpec] = {}  # by name; secret, and so never stored
         self.keep_logs = keep_logs
         self._github = github
         self._hosts = hosts
         self._demand = demand
-        self._groups = groups
         self._clock = clock
 
     async def take(
@@ -81,7 +75,7 @@ class Steps:
 
     async def _register(self, runner: Runner, settings: Settings) -> Outcome:
         directory, owner = self._demand.repos.directory, self._owner(runner)
-        group, github_id = self._groups.of(runner), None
+        group, github_id = self._group(runner, settings), None
         if isinstance(group, Reason):
             return Outcome(group)
         spec = launch_spec(runner, settings, directory, group)
@@ -102,7 +96,7 @@ class Steps:
         await (await self._hosts.backend(runner.host)).start(self.registered[runner.name])
 
     async def _restart(self, runner: Runner, spec: RunnerSpec, settings: Settings) -> Outcome:
-        group, directory = self._groups.of(runner), self._demand.repos.directory
+        group, directory = self._group(runner, settings), self._demand.repos.directory
         known = None if isinstance(group, Reason) else group
         launch = launch_spec(replace(runner, spec=spec), settings, directory, known)
         await (await self._hosts.backend(runner.host)).start(launch)
@@ -158,6 +152,11 @@ class Steps:
             if found.name == runner.name:
                 return owner, found.id
         raise NotFound(f"GitHub has no runner named {runner.name}.")
+
+    def _group(self, runner: Runner, settings: Settings) -> RunnerGroup | Reason | None:
+        groups = groups_by_pool(self._demand.repos.runner_groups, settings)
+        unread = because("group-unread", pool=runner.pool) if runner.target.scope == "org" else None
+        return unread and groups.get((runner.pool or "", runner.target.id), unread)
 
     def _owner(self, runner: Runner) -> Owner:
         if owner := self._demand.repos.directory.owner(runner.target):

@@ -1,0 +1,20 @@
+"""Which runner group each organization pool has in each installation."""
+
+from collections.abc import Mapping
+
+from app.model.directory import RunnerGroup
+from app.model.reason import Reason
+from app.planner.routing.trust import group_of
+from app.settings import Settings
+
+
+def groups_by_pool(
+    listed: Mapping[int, list[RunnerGroup] | Reason], settings: Settings
+) -> dict[tuple[str, int], RunnerGroup | Reason]:
+    """The group, or why there is none. Absent until the installation's groups have been read."""
+    return {
+        (name, id): group_of(name, pool, groups) if isinstance(groups, list) else groups
+        for name, pool in settings.pools.items()
+        for id, groups in listed.items()
+        if pool.scope == "org"
+    }
