@@ -76,6 +76,14 @@ def test_an_error_leads_however_long_the_queue_is():
     assert (found.level, found.problem) == ("bad", "daemon:stalled")
 
 
+def test_an_adopted_fleet_needs_no_pool_and_is_not_doubted_before_the_repos_are_listed():
+    adopted = Settings.model_validate({"hosts": {"mini": {"runner_dirs": ["/srv/runner"]}}})
+    assert judged(settings=adopted).level == "ok"
+    unplaced = [because("unplaced", folder="/srv/runner", url="https://github.com/acme/web")]
+    assert judged(supply_problems=unplaced, complete=False).level == "busy"
+    assert judged(supply_problems=unplaced).problem == "runners:unadopted"
+
+
 def with_host(**changes):
     return replace(SNAPSHOT, hosts={"mini": replace(SNAPSHOT.hosts["mini"], **changes)})
 

@@ -19,7 +19,8 @@ async def text_of(hurried, path):
 
 
 async def is_ready(hurried):
-    await hurried.clock.until(lambda: hurried.services.demand.repos.complete, 30)
+    """No time is skipped, since the hooks go by the real clock."""
+    await eventually(lambda: hurried.services.demand.repos.complete)
 
 
 async def test_a_run_without_jobs_and_a_pull_request_are_read_from_github(hurried):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from app.model.health import ErrorKind, ErrorReport
+from app.settings import ProcessHost
 from app.status.problem import Problem, as_sentence, error, problem, severity, warning
 from app.status.situation import Situation
 
@@ -54,7 +55,8 @@ def _unfinished_set_up(situation: Situation) -> Iterator[Problem]:
         summary = "Stablehand is not connected to GitHub."
         step = "Run `stablehand open`, and create its App."
         yield error("credentials", "none", summary, step, "/setup")
-    if not settings.pools and not situation.snapshot.runners:
+    adopts = any(isinstance(h, ProcessHost) and h.runner_dirs for h in settings.hosts.values())
+    if not (settings.pools or adopts or situation.snapshot.runners):
         summary = "There is no pool, so no runner can start."
         step = "Add a host and a pool to the config file."
         yield warning("pools", "none", summary, step, "/settings")

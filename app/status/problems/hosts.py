@@ -89,7 +89,10 @@ def _unfetched(situation: Situation) -> Iterator[Problem]:
 
 
 def _unadopted(situation: Situation) -> Iterator[Problem]:
-    reasons = [each for each in situation.supply_problems if each.code != "not-fetched"]
+    # Until the repos have been listed, every runner seems to belong to an unknown one.
+    listed = situation.complete or situation.snapshot.coverage
+    other = ("not-fetched",) if listed else ("not-fetched", "unplaced")
+    reasons = [each for each in situation.supply_problems if each.code not in other]
     if reasons:
         summary = f"{counted(len(reasons), 'runner folder')} cannot be adopted."
         summary += "".join(f" {as_sentence(describe(each))}" for each in reasons[:NAMED])
