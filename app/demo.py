@@ -20,12 +20,18 @@ from app.model.runner import State
 from app.model.units import counted
 from app.settings.live import LiveSettings
 from app.simulator import Simulator
-from app.simulator.office import BUILD, Office
+from app.simulator.office import BUILD, LIGHT, Office
 from app.store.database import FILE_NAME, Database
 
 NOTICE = "This is a demo. GitHub, the jobs and the history are simulated."
 HOST = "local"
-CEILING = 4
+# Stand-in jobs only sleep, so the machine and their sizes are made up.
+MACHINE = {"total_cpus": 12, "total_memory": "28GB"}
+POOLS = {
+    "build": {"labels": ["build"], "cpus": 3, "memory": "8GB"},
+    "light": {"labels": ["light"], "cpus": 1, "memory": "1GB"},
+    "gpu": {"labels": ["gpu"], "cpus": 1, "memory": "2GB", "max": 1},
+}
 FINISH_TIMEOUT = 90.0
 
 
@@ -57,7 +63,7 @@ def _configure(folder: Path, sim: Simulator, port: int) -> Path:
         (folder / name).touch(mode=0o600)
         (folder / name).write_text(secret)
     files = {"private_key_file": "app.pem", "webhook_secret_file": "secret"}
-    # Stand-in jobs only sleep, so whatever else this machine does is no reason to hold them.
+    # Whatever else this machine does is no reason to hold jobs that only sleep.
     any_machine = {"max_load_per_core": 100, "min_free_disk": "50MB", "max_swapins_per_s": 100_000}
     any_machine |= {"block_on_pressure": False, "count_foreign_jobs": False}
     config = {
@@ -66,8 +72,8 @@ def _configure(folder: Path, sim: Simulator, port: int) -> Path:
         "autoscale": "live",
         "github": {"url": sim.web_url, "app_id": app.id, **files},
         "poll": {"interval": "5s", "idle_interval": "10s"},
-        "hosts": {HOST: {"root": "runners", "trust_jobs": True, "ceiling": CEILING, **any_machine}},
-        "pools": {"build": {"labels": ["build"]}, "gpu": {"labels": ["gpu"], "max": 1}},
+        "hosts": {HOST: {"root": "runners", "trust_jobs": True, **MACHINE, **any_machine}},
+        "pools": POOLS,
     }
     path = folder / "stablehand.toml"
     path.write_text(tomlkit.dumps(config))
@@ -103,14 +109,16 @@ async def _until(done: Callable[[], bool], seconds: float | None) -> None:
 
 def _summarize(office: Office, sim: Simulator) -> int:
     jobs = office.jobs
-    waits = [job.started_at - job.created_at for job in jobs if job.runner and job.started_at]
+    waits = {job: job.started_at - job.created_at for job in jobs if job.runner and job.started_at}
     print(
         f"{len(waits)} of {counted(len(jobs), 'job')} got a runner, in {len(office.repos)} repos."
     )
-    if waits:
-        print(f"They waited {statistics.median(waits):.1f} s (median), {max(waits):.1f} s at most.")
+    for name, labels in (("Heavy", BUILD), ("Light", LIGHT)):
+        if some := [wait for job, wait in waits.items() if set(job.labels) == set(labels)]:
+            median = statistics.median(some)
+            print(f"{name} jobs waited {median:.1f} s (median), {max(some):.1f} s at most.")
     print(
-        f"At most {sim.runs.peak_running} ran at once, under a ceiling of {CEILING}, "
+        f"At most {sim.runs.peak_running} ran at once, within {MACHINE['total_memory']}, "
         f"with {counted(len(sim.runners.made), 'registration')}."
     )
     return len(jobs) - len(waits)

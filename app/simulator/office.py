@@ -7,6 +7,7 @@ from app.simulator.model import JobSpec, SimJob, SimRepo, SimRun
 from app.simulator.server import Simulator
 
 BUILD = ("self-hosted", "build")
+LIGHT = ("self-hosted", "light")
 GPU = ("self-hosted", "gpu")
 
 _NIGHTLY = """\
@@ -19,13 +20,17 @@ jobs:
 """
 _WORKFLOWS = {
     "acme/api": [
-        JobSpec("lint", BUILD, 2),
+        JobSpec("lint", LIGHT, 1),
         JobSpec("test", BUILD, 4, matrix=3),
         JobSpec("package", BUILD, 2, needs=["lint", "test"]),
     ],
-    "acme/web": [JobSpec("build", BUILD, 3), JobSpec("e2e", BUILD, 5, matrix=2, needs=["build"])],
+    "acme/web": [
+        JobSpec("typecheck", LIGHT, 1),
+        JobSpec("build", BUILD, 3),
+        JobSpec("e2e", BUILD, 5, matrix=2, needs=["build"]),
+    ],
     "acme/models": [JobSpec("train", GPU, 6), JobSpec("evaluate", GPU, 3, needs=["train"])],
-    "acme/docs": [JobSpec("links", ["ubuntu-latest"], 4), JobSpec("site", BUILD, 3)],
+    "acme/docs": [JobSpec("links", ["ubuntu-latest"], 4), JobSpec("site", LIGHT, 2)],
 }
 _BRANCHES = ("main", "fix-retries", "new-search", "bump-deps")
 BUSY_ENOUGH = 8  # queued jobs
