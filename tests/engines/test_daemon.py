@@ -105,6 +105,11 @@ async def test_a_forks_job_that_takes_a_container_runs_no_step(served_by_podman)
     assert job.steps == []
     assert "it comes from a fork" in "".join(job.outputs.values())
 
+    async def says_why():
+        return "refused it: it comes from a fork" in str(await stable.get(f"/api/v1/jobs/{job.id}"))
+
+    await eventually(says_why)
+
 
 @pytest.fixture
 async def on_a_bridge(dockerd, hurried, tmp_path):

@@ -75,6 +75,7 @@ async def test_a_job_is_served_from_the_compose_file(on_a_bridge, dockerd):
         await compose("up", "-d")  # as a new user has it, with no config
         await eventually(is_up, 90)
         assert "http://127.0.0.1:8470/" in await compose(*STABLEHAND, "open")
+        await compose("down")
 
         as_if_set_up(service, stable, port)
         job = stable.sim.queue(stable.repo, ["build"])
