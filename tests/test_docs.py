@@ -32,6 +32,13 @@ def test_every_cause_is_explained():
     assert set(re.findall(r"(?m)^\| `([a-z-]+)` \|", page)) == set(Cause)
 
 
+def test_the_architecture_page_names_files_that_exist():
+    page = (ROOT / "docs/architecture.md").read_text()
+    paths = re.findall(r"`((?:app|hooks|poller|tests|webhooks)/[\w./]*)`", page)
+    assert len(paths) > 30
+    assert [path for path in paths if not (ROOT / path).exists()] == []
+
+
 def anchors(page):
     headings = re.findall(r"(?m)^#+ (.*)", page.read_text())
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
