@@ -91,7 +91,7 @@ def settings_files(settings: Settings, limits: AdmissionLimits | None = None) ->
 
 
 def sizes_file(
-    total: Amounts, limit: int, profiles: Mapping[JobKind, Profile], keys: Iterable[JobKey]
+    total: Amounts, limit: int, profiles: Mapping[JobKind, Profile], keys: Iterable[JobKey], cpus_are_set: bool
 ) -> str:
     """The machine's totals, and then lines of repo id, workflow, job key, size and labels.
 
@@ -110,17 +110,19 @@ def sizes_file(
     share = Amounts(total.millicpus // limit, total.megabytes // limit)
     lines = [f"cpus={total.millicpus} memory={total.megabytes}\n"]
     for row, same_key in sorted(kinds.items()):
-        sizes = [_size(profiles.get(kind, Profile()), share) for kind in same_key]
+        sizes = [_size(profiles.get(kind, Profile()), share, cpus_are_set) for kind in same_key]
         largest = map(max, zip(*sizes, strict=True))
         lines.append(_row(*row, *largest, _list(labels.get(row, ()))))
     return "".join(lines)
 
 
-def _size(profile: Profile, share: Amounts) -> Amounts:
+def _size(profile: Profile, share: Amounts, cpus_are_set: bool) -> Amounts:
+    """As the planner has it: without `total_cpus`, no learned size takes over one share of CPUs."""
     learned = Amounts.of(profile.cpus or 0, profile.memory_bytes or 0)
     if profile.cpus is None:  # too few runs yet, though one may have outgrown its share
         return Amounts(share.millicpus, max(share.megabytes, learned.megabytes))
-    return Amounts(max(1, learned.millicpus), learned.megabytes or share.megabytes)
+    millicpus = learned.millicpus if cpus_are_set else min(learned.millicpus, share.millicpus)
+    return Amounts(max(1, millicpus), learned.megabytes or share.megabytes)
 
 
 def _list(items: Iterable[str]) -> str:

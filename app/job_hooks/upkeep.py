@@ -148,7 +148,8 @@ class MachineAdmission:
         texts, is_on = settings_files(self._settings.current, limits), limits.mode != "off"
         if is_on and self.total:
             known = (self.total, limits.limit, self._profiles, await self._store.keys())
-            texts["sizes"] = await asyncio.to_thread(sizes_file, *known)
+            is_set = any(h.total_cpus for h in self._settings.current.hosts_on(self._machine))
+            texts["sizes"] = await asyncio.to_thread(sizes_file, *known, cpus_are_set=is_set)
         files = HookFiles(is_on, texts, self.outside if is_on else None)
         await self._hooks.publish(self._paths, files)
 

@@ -30,7 +30,7 @@ PROFILES = {
     JobKind(1, "CI", "hungry"): Profile(memory_bytes=12 * GB),
 }
 KEYS = [JobKey(JobKind(1, "CI", "Check the style"), "lint", ("self-hosted", "GPU"))]
-SIZES = sizes_file(TOTAL, 2, PROFILES, KEYS)
+SIZES = sizes_file(TOTAL, 2, PROFILES, KEYS, cpus_are_set=True)
 BUILD, LINT, UNKNOWN = "6000.10000", "500.200", "0.0"
 
 
@@ -190,3 +190,9 @@ def test_a_hook_gives_a_job_the_priority_that_the_planner_does(tmp_path, awk):
         found.add(expected)
         assert call("job.sh", "size_and_priority", tmp_path, **env).endswith(f".{expected}"), env
     assert found == {9, -3, 2, 1, 0}
+
+
+def test_without_total_cpus_a_build_is_charged_one_share_of_them():
+    sizes = sizes_file(TOTAL, 2, PROFILES, KEYS, cpus_are_set=False)
+    assert f"build\t{TOTAL.millicpus // 2}\t10000" in sizes
+    assert "lint\t500\t200" in sizes
