@@ -5,7 +5,7 @@ import tomllib
 import pytest
 
 from app.settings import Settings
-from tests.ssh.machines import OTHER_EDITION, OTHER_VERSION, new_key, script
+from tests.ssh.machines import OTHER_EDITION, OTHER_VERSION, Machine, new_key, script
 from tests.support.cli import Cli
 from tests.support.waiting import eventually
 
@@ -100,6 +100,16 @@ def test_a_talking_profile_and_a_compatible_version_are_told_of_and_work(machine
     assert "Welcome!\\x1b[2J" in topics["profile-prints"]["detail"]
     assert topics["other-version"]["level"] == "note"
     assert "agent_command" in found["config"]
+
+
+def test_a_jump_host_works_and_its_unknown_key_is_not_asked_about(machine, check, tmp_path):
+    with Machine(tmp_path / "gate") as gate:
+        machine.config.write_text(
+            f"{machine.config.read_text()}ProxyJump gate\n{gate.config.read_text()}"
+        )
+        assert check("--json").json["config"]
+        gate.known_hosts.write_text("")
+        assert check("--json").json["findings"][0]["topic"] == "unknown-host-key"
 
 
 @pytest.mark.parametrize("machine", ["-oProxyCommand=true", "ci@mini; true", "ci@mini true", ""])

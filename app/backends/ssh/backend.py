@@ -21,6 +21,7 @@ from app.settings.hosts import BaseHost, Host
 FIRST_RETRY = 0.5
 LONGEST_RETRY = 10.0
 LONGEST_LOGIN_RETRY = 60.0  # servers ban an address that keeps failing to log in
+START_TIMEOUT = 600.0  # a job waits on it, and heartbeats do not show that it is stuck
 UPGRADE_WAIT = 45.0  # an upgrade there shows only in a new agent
 NEWS_INTERVAL = 0.05  # at least, however often an agent claims to have some
 
@@ -68,7 +69,11 @@ class SshBackend:
         return await (await self._backend(same_edition=True)).report()
 
     async def start(self, spec: LaunchSpec) -> None:
-        await (await self._backend(same_edition=True)).start(spec)
+        try:
+            async with asyncio.timeout(START_TIMEOUT):
+                await (await self._backend(same_edition=True)).start(spec)
+        except TimeoutError:
+            raise BackendError(f"its agent did not start it in {START_TIMEOUT:.0f} s") from None
 
     async def adopted(self) -> Adoptions:
         ahead = (await self.connection()).clock_ahead
