@@ -3,7 +3,7 @@
 import pytest
 
 from tests.backends import test_contract
-from tests.backends.engines import ON_PODMAN
+from tests.backends.engines import ON_DOCKER
 from tests.ssh.machines import Machine
 
 globals().update({k: v for k, v in vars(test_contract).items() if k.startswith("test_")})
@@ -14,7 +14,7 @@ name = test_contract.name
     params=[
         "process",
         pytest.param("root_daemon", marks=pytest.mark.slow),
-        pytest.param("docker", marks=[ON_PODMAN, pytest.mark.slow]),
+        pytest.param("on_docker", marks=[ON_DOCKER, pytest.mark.slow]),
     ]
 )
 def rig(request, tmp_path):
