@@ -91,7 +91,11 @@ def settings_files(settings: Settings, limits: AdmissionLimits | None = None) ->
 
 
 def sizes_file(
-    total: Amounts, limit: int, profiles: Mapping[JobKind, Profile], keys: Iterable[JobKey], cpus_are_set: bool
+    total: Amounts,
+    limit: int,
+    profiles: Mapping[JobKind, Profile],
+    keys: Iterable[JobKey],
+    cpus_are_set: bool,
 ) -> str:
     """The machine's totals, and then lines of repo id, workflow, job key, size and labels.
 

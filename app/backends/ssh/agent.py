@@ -23,10 +23,10 @@ from app.backends.ssh import protocol
 from app.backends.ssh.protocol import (
     GREETING,
     MAX_LINE,
-    Call,
     CallReply,
     CallRequest,
     Edition,
+    RemoteCall,
     Session,
     calls_of,
     line_of,
@@ -57,7 +57,7 @@ class Agent(Session):
     def __init__(self, tasks: asyncio.TaskGroup, replies: BinaryIO) -> None:
         self._tasks = tasks
         self._replies = replies
-        self._offered: dict[str, tuple[Call, Any]] = {}
+        self._offered: dict[str, tuple[RemoteCall, Any]] = {}
         self._running: dict[int, asyncio.Task[None]] = {}
 
     async def ping(self) -> float:

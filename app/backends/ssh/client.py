@@ -50,7 +50,7 @@ async def ssh(host: BaseHost, command: str) -> AsyncIterator[asyncio.subprocess.
             start_new_session=True,
             env=os.environ | {"SSH_ASKPASS_REQUIRE": "never"},
         )
-    except OSError as error:
+    except (OSError, ValueError) as error:
         raise failures.no_client(error) from None
     try:
         yield process

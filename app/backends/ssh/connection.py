@@ -12,16 +12,17 @@ from typing import Any, TypeVar, cast
 
 from pydantic import ValidationError
 
+from app.backends.base import contained
 from app.backends.ssh import failures, protocol
 from app.backends.ssh.client import find_stablehand, ssh
 from app.backends.ssh.failures import SshError
 from app.backends.ssh.protocol import (
     GREETING,
     MAX_LINE,
-    Call,
     CallReply,
     CallRequest,
     Edition,
+    RemoteCall,
     Session,
     calls_of,
     line_of,
@@ -102,7 +103,7 @@ class Connection:
             if not waiting.done():
                 waiting.set_result(None)
 
-    async def _call(self, call: Call, *arguments: Any) -> Any:
+    async def _call(self, call: RemoteCall, *arguments: Any) -> Any:
         id, waiting = self._send(call, *arguments)
         try:
             reply = await waiting
@@ -120,10 +121,13 @@ class Connection:
             self.hang_up(self._bad_reply(error))
             raise self._failed() from None
 
-    def _send(self, call: Call, *arguments: Any) -> tuple[int, "asyncio.Future[CallReply | None]"]:
+    def _send(
+        self, call: RemoteCall, *arguments: Any
+    ) -> tuple[int, "asyncio.Future[CallReply | None]"]:
         if self.failure:
             raise self._failed()
-        id, packed = next(self._ids), call.pack_arguments(arguments)
+        with contained(f"{call.name} cannot be sent"):
+            id, packed = next(self._ids), call.pack_arguments(arguments)
         self._requests.write(line_of(CallRequest(id=id, call=call.name, arguments=packed)))
         if self._requests.transport.get_write_buffer_size() > 4 * MAX_LINE:
             self.hang_up(failures.lost(self.host, "takes no more requests"))

@@ -39,8 +39,8 @@ class SshError(BackendError):
         return SshError(self.topic, str(self), self.fix)
 
 
-def no_client(error: OSError) -> SshError:
-    detail = f"The `ssh` command cannot be run here ({error.strerror})."
+def no_client(error: Exception) -> SshError:
+    detail = f"The `ssh` command cannot be run here ({error})."
     return SshError("no-client", detail, "Install OpenSSH's client, and put it on the PATH.")
 
 

@@ -71,7 +71,7 @@ class Edition(BaseModel, frozen=True):
 
 
 @dataclass(frozen=True)
-class Call:
+class RemoteCall:
     name: str
     hints: tuple[Any, ...]  # of its parameters, and last of its result
 
@@ -89,10 +89,10 @@ class Call:
 
 
 @cache
-def calls_of(interface: type) -> dict[str, Call]:
+def calls_of(interface: type) -> dict[str, RemoteCall]:
     """By the names of its methods."""
     return {
-        name: Call(f"{interface.__name__}.{name}", tuple(get_type_hints(method).values()))
+        name: RemoteCall(f"{interface.__name__}.{name}", tuple(get_type_hints(method).values()))
         for name, method in inspect.getmembers(interface, inspect.iscoroutinefunction)
         if not name.startswith("_")
     }
