@@ -11,7 +11,8 @@ def agent() -> None:
     mode = os.fstat(0).st_mode
     if not (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)):
         raise Failure(
-            "the daemon runs this by itself. There, try `stablehand hosts check USER@HOST`."
+            "a daemon runs this through SSH. "
+            "On the daemon's machine, try `stablehand hosts check USER@MACHINE`."
         )
 
     import asyncio
