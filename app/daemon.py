@@ -33,7 +33,7 @@ from app.store.retention import keep_pruned
 from app.store.settings import Facts, StoredSettings
 from app.store.supply import SupplyStore
 from app.tasks import background
-from app.web.access import Access
+from app.web.auth.access import Access
 from app.web.pages.public import PublicQueue
 from app.web.render import compile_templates
 from app.web.server import build_app

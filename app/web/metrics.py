@@ -17,7 +17,7 @@ from app.model.runner import State
 from app.planner.result import Cause
 from app.status.problem import Problem
 from app.status.queue import JobCounts
-from app.web.guard import public
+from app.web.auth.guard import public
 from app.web.render import json_reply
 from app.web.services import SERVICES, Services
 from app.web.views import feeds, fleet

@@ -16,7 +16,7 @@ from app.logs import inert
 from app.model.units import counted, duration_text, size_text
 from app.status.causes import CAUSES
 from app.status.figures import cpus_text, eta_text, job_size_text, usage_text
-from app.web.access import CALLER
+from app.web.auth.access import CALLER
 from app.web.services import SERVICES
 
 REFRESH_HEADER = "X-Stablehand-Refresh"  # set when a page updates itself

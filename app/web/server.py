@@ -12,12 +12,13 @@ from app.settings import SettingsError
 from app.settings.live import UnknownSetting
 from app.status.wording import explain
 from app.store.database import StoreError
-from app.web import capacity, events, metrics, setup, signin
-from app.web.access import ACCESS, Access
+from app.web import capacity, events, metrics, setup
 from app.web.api import health, jobs
 from app.web.api import runners as runners_api
 from app.web.api import settings as settings_api
-from app.web.guard import admit, public
+from app.web.auth import signin
+from app.web.auth.access import ACCESS, Access
+from app.web.auth.guard import admit, public
 from app.web.pages import doctor, github, overview, queue, runners, settings
 from app.web.prefix import PrefixedRoutes, without_prefix
 from app.web.render import FLASHES, content_policy, json_reply, page

@@ -3,7 +3,7 @@ import stat
 import pytest
 
 from app.settings import SettingsError
-from app.web.access import LINK_LIFE, SESSION_LIFE, Access, Role
+from app.web.auth.access import LINK_LIFE, SESSION_LIFE, Access, Role
 from tests.support.clock import VirtualClock
 
 

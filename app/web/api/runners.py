@@ -4,7 +4,7 @@ from aiohttp import web
 from pydantic import BaseModel, Field
 
 from app.web import actions
-from app.web.guard import operator_only
+from app.web.auth.guard import operator_only
 from app.web.inputs import json_of, parsed
 from app.web.render import json_reply
 from app.web.services import SERVICES

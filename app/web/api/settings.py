@@ -4,11 +4,11 @@ from aiohttp import web
 from pydantic import BaseModel, Field, JsonValue
 
 from app.web import actions
-from app.web.access import ACCESS
+from app.web.auth.access import ACCESS
+from app.web.auth.signin import LOCAL_PATH
 from app.web.inputs import json_of
 from app.web.render import json_reply
 from app.web.services import SERVICES
-from app.web.signin import LOCAL_PATH
 from app.web.views.settings import setting_view
 
 routes = web.RouteTableDef()

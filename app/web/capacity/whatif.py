@@ -21,8 +21,8 @@ from app.model.units import size_text
 from app.settings import SettingsError
 from app.settings.fields import Size
 from app.status.wording import explain
+from app.web.auth.guard import accepts
 from app.web.capacity.view import MAX_UPLOAD, back_to, capacity_page
-from app.web.guard import accepts
 from app.web.inputs import form_of, json_of, parsed
 from app.web.render import json_reply
 from app.web.services import SERVICES, Services

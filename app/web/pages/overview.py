@@ -10,7 +10,7 @@ from app.planner.result import Cause
 from app.store.database import StoreError
 from app.store.overview import Peak, queue_peaks
 from app.web import setup
-from app.web.access import CALLER
+from app.web.auth.access import CALLER
 from app.web.charts import Chart, Series, chart
 from app.web.render import page, redirect
 from app.web.services import SERVICES, Services

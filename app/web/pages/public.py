@@ -11,7 +11,7 @@ from app.github.budget import Priority
 from app.github.errors import GitHubError
 from app.status.public import PublicJob, public_jobs
 from app.status.references import PastedIds, reference_in
-from app.web.guard import public
+from app.web.auth.guard import public
 from app.web.render import content_policy, rendered
 from app.web.services import Services
 

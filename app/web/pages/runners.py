@@ -11,7 +11,7 @@ from app.model.runner import Runner
 from app.scaler.controls import Refused
 from app.status.wording import describe, explain
 from app.web import actions
-from app.web.guard import CSRF_FIELD, operator_only
+from app.web.auth.guard import CSRF_FIELD, operator_only
 from app.web.inputs import form_of, parsed
 from app.web.paging import PageQuery
 from app.web.render import page, redirect

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from app.github.errors import GitHubError
 from app.settings import SettingsError
 from app.settings.tree import GitHubSettings, api_url_for
-from app.web.access import same
+from app.web.auth.access import same
 from app.web.disk import write_whole
 from app.web.inputs import form_of, proxied_https
 from app.web.render import redirect

@@ -20,7 +20,7 @@ from app.web.render import redirect
 from app.web.services import Services
 from app.web.setup import files, job_user, tables
 from app.web.setup.answers import HostAnswers, complaint
-from app.web.setup.machine import Machine, survey
+from app.web.setup.machine import Survey, survey
 from app.web.setup.progress import SetupProgress, advance, step_page
 from app.web.setup.stage import Stage, configure, during, elsewhere, stage_of
 from app.web.views.jobs import Jobs
@@ -170,7 +170,7 @@ async def _unready(settings: Settings) -> _Unready | None:
 
 async def _form_page(
     request: web.Request,
-    machine: Machine,
+    machine: Survey,
     form: Mapping[str, object],
     problem: str | None = None,
     unready: _Unready | None = None,

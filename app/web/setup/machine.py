@@ -16,7 +16,7 @@ _SHARED_ROOT = "/Users/Shared" if sys.platform == "darwin" else "/srv"
 
 
 @dataclass(frozen=True)
-class Machine:
+class Survey:
     engine_url: str | None
     in_cluster: bool
     missing_extras: list[str]
@@ -31,11 +31,11 @@ class Machine:
         return "docker" if self.engine_url and "docker" not in self.missing_extras else "user"
 
 
-async def survey() -> Machine:
+async def survey() -> Survey:
     shared_root = f"{_SHARED_ROOT}/stablehand-runners"
     own_root = str(Path.home() / "stablehand-runners")
     libraries = {"docker": "aiodocker", "kubernetes": "kubernetes_asyncio"}
-    return Machine(
+    return Survey(
         engine_url=await _engine_url(),
         in_cluster="KUBERNETES_SERVICE_HOST" in os.environ,
         missing_extras=[extra for extra, module in libraries.items() if not find_spec(module)],

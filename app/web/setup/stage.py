@@ -7,7 +7,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from app.settings.live import LiveSettings
-from app.web.guard import operator_only
+from app.web.auth.guard import operator_only
 from app.web.render import redirect
 from app.web.services import SERVICES, Services
 from app.web.setup import files

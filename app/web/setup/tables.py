@@ -8,7 +8,7 @@ from app.model.directory import RUNNER_PERMISSION, Installation, Scope
 from app.settings import Settings, SettingsError
 from app.web.setup.answers import HostAnswers
 from app.web.setup.files import Entry, Table
-from app.web.setup.machine import Machine
+from app.web.setup.machine import Survey
 
 HOST = "local"
 APP_KEYS = ("app_id", "private_key_file", "webhook_secret_file")
@@ -37,7 +37,7 @@ def without_app(written: Written) -> list[Table]:
 
 
 def for_host(
-    answers: HostAnswers, machine: Machine, installations: Sequence[Installation]
+    answers: HostAnswers, machine: Survey, installations: Sequence[Installation]
 ) -> list[Table]:
     name = "cluster" if answers.choice == "kubernetes" else HOST
     entries = _backend(answers, machine)
@@ -96,7 +96,7 @@ def _reach(installations: Sequence[Installation]) -> list[Entry]:
     return entries
 
 
-def _backend(answers: HostAnswers, machine: Machine) -> list[Entry]:
+def _backend(answers: HostAnswers, machine: Survey) -> list[Entry]:
     if answers.choice == "docker":
         if not machine.engine_url:
             raise SettingsError("The container engine no longer answers.")

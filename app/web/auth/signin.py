@@ -7,8 +7,8 @@ from aiohttp import web
 
 from app.store.database import StoreError
 from app.store.settings import Facts
-from app.web.access import ACCESS, CALLER, SESSION_LIFE, Caller, Role
-from app.web.guard import check_csrf, public
+from app.web.auth.access import ACCESS, CALLER, SESSION_LIFE, Caller, Role
+from app.web.auth.guard import check_csrf, public
 from app.web.inputs import form_of, proxied_https
 from app.web.render import page, prefix_of, redirect
 from app.web.services import SERVICES

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
 
-from app.web.access import ACCESS, CALLER, Caller, same
+from app.web.auth.access import ACCESS, CALLER, Caller, same
 from app.web.inputs import form_of
 
 CSRF_FIELD = "csrf"
