@@ -5,7 +5,7 @@ import os
 import platform
 import sys
 
-from tests.bench import launches, planning, polling, sampling, scale, ssh, webhooks, whatif
+from tests.bench import launches, planning, polling, sampling, scale, sizes, ssh, webhooks, whatif
 
 BENCHMARKS = {
     "launch": launches.one_job,
@@ -16,6 +16,7 @@ BENCHMARKS = {
     "plan": planning.one_plan,
     "eta": planning.start_times,
     "sampling": sampling.running_jobs,
+    "sizes": sizes.real_jobs,
     "idle": scale.idle,
     "scale": scale.large_history,
     "whatif": whatif.replays,

@@ -4,6 +4,7 @@ import json
 import os
 import time
 
+import psutil
 import pytest
 
 from tests.e2e.test_persistent_fleets import EAGER, hand_register, listen
@@ -170,3 +171,20 @@ async def test_a_matrix_is_served_across_200_ms_of_delay(hurried, lan):
         await until_clean(hurried, machine)
     assert {job.conclusion for job in jobs} == {"success"}
     assert sim.runs.peak_running <= 4
+
+
+@pytest.mark.slow
+async def test_a_daemon_killed_during_a_cut_leaves_no_client_or_agent(lan, stable):
+    def has_ended():
+        try:
+            return client.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    machine = lan.machine("mini")
+    await stable.start(hosts=only(machine))
+    await host_is(stable, "mini", "ready")
+    [client] = psutil.Process(stable.process.pid).children()
+    machine.link.cut()
+    await stable.kill()
+    await eventually(lambda: has_ended() and not machine.agents(), 60)
