@@ -9,7 +9,7 @@ from app.model.reason import Reason, because
 from app.model.runner import Runner, State
 from app.model.size import UNKNOWN, SizeSource
 from app.model.spec import Kind
-from app.planner.limits.machines import Charge, HostRoom, Machine, rooms_of
+from app.planner.limits.machines import Charge, HostRoom, MachineRoom, rooms_of
 from app.planner.limits.sizes import Claim, Place, Sizer
 from app.planner.result import HostLoad
 from app.planner.snapshot import Snapshot
@@ -61,7 +61,7 @@ def lack_of_room(name: str, room: HostRoom, claim: Claim, now: float) -> Reason 
     return None
 
 
-def _load(name: str, limit: float, machine: Machine, reading: Reading) -> Iterator[Reason]:
+def _load(name: str, limit: float, machine: MachineRoom, reading: Reading) -> Iterator[Reason]:
     load, cores = reading.load, reading.cores
     if load is None or not cores or not machine.jobs + machine.reserved:
         return

@@ -49,7 +49,7 @@ class Resource:
 Charge = list[tuple[Resource, float]]
 
 
-class Machine:
+class MachineRoom:
     def __init__(self, hosts: list[Host], reports: list[HostReport]) -> None:
         cores = max((report.reading.cores or 0 for report in reports), default=0) or None
         self.installed = max((report.reading.memory_bytes or 0 for report in reports), default=0)
@@ -65,9 +65,7 @@ class Machine:
         )
         self.foreign_jobs = max(counted, default=0)
         self.jobs = self.foreign_jobs
-        self.reserved = (
-            0  # ephemeral runners that have no job yet, but could take one at any moment
-        )
+        self.reserved = 0  # ephemeral runners that could take a job at any moment
         self.light = 0  # among those jobs and runners
         self.pending_load = 0.0  # how many of the others are too recent to show in the load
         self.pending_light_load = 0.0  # and the CPUs of the light ones that are
@@ -82,7 +80,7 @@ def usable(installed: int) -> float:
 class HostRoom:
     """One host's part in its machine."""
 
-    def __init__(self, host: Host, report: HostReport, machine: Machine) -> None:
+    def __init__(self, host: Host, report: HostReport, machine: MachineRoom) -> None:
         self.machine = machine
         self.jobs, self.reserved, self.runners = machine.foreign_jobs, 0, 0
         self.gpus = None if host.gpu_count is None else Resource("gpus", host.gpu_count)
@@ -134,7 +132,7 @@ def rooms_of(hosts: Mapping[str, Host], reports: Mapping[str, HostReport]) -> di
         together[(name,) if host.machine is None else host.machine].append(name)
     rooms: dict[str, HostRoom] = {}
     for names in together.values():
-        machine = Machine([hosts[name] for name in names], [reports[name] for name in names])
+        machine = MachineRoom([hosts[name] for name in names], [reports[name] for name in names])
         rooms |= {name: HostRoom(hosts[name], reports[name], machine) for name in names}
         whole = max((rooms[name] for name in names), key=lambda room: room.total_memory)
         whole.add(whole.share, 0, machine.foreign_jobs)
