@@ -10,10 +10,11 @@ from app.model.reason import Reason, because
 from app.model.spec import Kind
 from app.planner.result import Cause, Wait
 from app.planner.routing.job_groups import JobGroup
-from app.planner.routing.matching import Catalog
+from app.planner.routing.matching import Catalog, PoolCandidate
 from app.planner.routing.supply import Supply
 from app.planner.snapshot import Snapshot
 from app.planner.timers import Timers
+from app.settings.pools import matches
 
 HOSTED_STARTS_WITHIN = 60.0
 # Only to guess at typos, so an image that is missing here is still taken for GitHub's.
@@ -40,13 +41,20 @@ def why_unmatched(
     if github_hosted(group.labels):
         return _hosted(group.labels[0], snapshot.queued_at(group.jobs[0]), timers)
     if candidates := catalog.fitting(group.labels):
-        return Wait(Cause.UNSERVED, because("repo-not-in-pool", pool=candidates[0].name, repo=repo))
+        return Wait(Cause.UNSERVED, _left_out(repo, candidates[0]))
     nearby = {labels: ("pool", pool) for labels, pool in catalog.labels_for_repo(repo).items()}
     adopted = (runner for runner in supply.around(group.repo) if runner.kind is Kind.ADOPTED)
     nearby |= {runner.labels: ("runner", runner.name) for runner in adopted}
     if not nearby:
         return Wait(Cause.UNSERVED, because("no-pool", repo=repo))
     return Wait(Cause.LABEL_MISMATCH, _mismatch(group.labels, nearby))
+
+
+def _left_out(repo: str, candidate: PoolCandidate) -> Reason:
+    for entry in candidate.pool.repos:
+        if entry.startswith("!") and matches((entry[1:],), repo):
+            return because("repo-excluded", pool=candidate.name, repo=repo, entry=entry)
+    return because("repo-not-in-pool", pool=candidate.name, repo=repo)
 
 
 def _foreign(group: JobGroup, snapshot: Snapshot) -> Wait | None:

@@ -37,6 +37,7 @@ SENTENCES = {
     "no-pool": "No pool serves {repo}.",
     "nothing-fits": "No pool or runner serves this repo with the labels [{labels:list}].",
     "repo-not-in-pool": "Pool {pool} has its labels, but does not serve {repo}.",
+    "repo-excluded": "Pool {pool} has its labels, but leaves out {repo}.",
     "renamed-exclusion": "Pool {pool} leaves out {repo}, under a name that it had before.",
     "public-repo": "{repo} is public, and pool {pool} serves only private repos.",
     "fork": "It runs code from a fork, which pool {pool} does not allow.",
@@ -123,6 +124,7 @@ NEXT_STEPS = {
     "no-pool": "Add a pool for it.",
     "nothing-fits": "Add a pool for it.",
     "repo-not-in-pool": "Add the repo to pools.{pool}.repos.",
+    "repo-excluded": "To serve it, take `{entry}` out of pools.{pool}.repos.",
     "renamed-exclusion": "Bring pools.{pool}.repos up to date.",
     "public-repo": "If strangers' code may run there, set pools.{pool}.allow_public = true.",
     "fork": (
