@@ -88,3 +88,10 @@ def test_hosts_with_one_ssh_destination_share_a_machine():
     world = World(hosts=TWO_MACHINES | {"local": None, "engine": engine})
     world.queue(9)
     assert len(world.plan().launches) == 4
+
+
+def test_hosts_on_one_machine_take_turns_when_spread():
+    hosts = {"engine": {"backend": "docker"}}
+    world = World(hosts=hosts, pools={"build": {"placement": "spread"}})
+    world.queue(4)
+    assert [launch.host for launch in world.plan().launches] == ["local", "engine"] * 2

@@ -64,7 +64,7 @@ class HostChooser:
 
     def _quick_refusal(self, candidate: PoolCandidate, profile: Profile) -> Wait | None:
         """By one figure at a time, since a long queue has few values of each."""
-        cpus, memory, _, lasts = profile
+        cpus, memory, lasts = profile.cpus, profile.memory_bytes, profile.long_duration_s
         passes = bisect_left(self._saved_waits, math.inf if lasts is None else lasts)
         # Pools of one shape get one answer, unless the launches of one are failing.
         alike = candidate if self._any_failing else candidate.shape
@@ -136,11 +136,12 @@ class HostChooser:
             return {place.host: place for place in whole}
         return {place.host: self._sizer.narrowed(place, group.labels) for place in whole}
 
-    def _rank(self, candidate: PoolCandidate, place: Place) -> tuple[float, bool]:
-        """Equals keep the pool's order."""
-        spread = candidate.pool.placement == "spread"
-        fullness = round(self._usage.rooms[place.host].fullness, 6) if spread else 0
-        return fullness, not self._holds_caches(candidate.pool, place)
+    def _rank(self, candidate: PoolCandidate, place: Place) -> tuple[float, ...]:
+        """Equals keep the pool's order. Hosts on one machine are always equally full."""
+        room, cold = self._usage.rooms[place.host], not self._holds_caches(candidate.pool, place)
+        if candidate.pool.placement == "fill":
+            return (cold,)
+        return round(room.fullness, 6), cold, room.jobs + room.reserved
 
     def _holds_caches(self, pool: Pool, place: Place) -> bool:
         if not (caches := self._usage.reports[place.host].caches):
