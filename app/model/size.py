@@ -1,9 +1,11 @@
 """What a job is charged on its host, and what history says of jobs like it."""
 
+from collections.abc import Mapping
 from enum import StrEnum
 from typing import NamedTuple
 
 from app.model.job import Job
+from app.model.labels import Labels
 
 
 class JobKind(NamedTuple):
@@ -28,6 +30,9 @@ class Profile(NamedTuple):
 
 
 UNKNOWN = Profile()
+
+# By repo id and labels: the most memory that any kind of job needs.
+Peaks = Mapping[int, Mapping[Labels, int]]
 
 
 def larger(one: Profile, other: Profile) -> Profile:

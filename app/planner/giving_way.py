@@ -1,4 +1,4 @@
-"""Idle ephemeral runners give up their room, when that is all that waiting work lacks."""
+"""Idle ephemeral runners go when waiting work needs their room, or when they have too little."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
@@ -6,6 +6,7 @@ from app.model.reason import because
 from app.model.runner import Runner, State
 from app.model.spec import Kind
 from app.planner.limits.growth import Growth
+from app.planner.limits.pools import PoolLimits
 from app.planner.limits.sizes import Place
 from app.planner.result import Retire
 from app.planner.routing.job_groups import JobGroup
@@ -22,9 +23,6 @@ def make_way(
     growth: Growth,
     timers: Timers,
 ) -> list[Retire]:
-    waiting = [group for group in groups if group.blocked and not group.withheld]
-    if not waiting:
-        return []
     ephemeral = [runner for runner in growth.limits.runners if runner.kind is Kind.EPHEMERAL]
     going = {retire.runner.key for retire in retiring}
     going |= {runner.key for runner in ephemeral if runner.state is State.RETIRING}
@@ -32,6 +30,7 @@ def make_way(
     spare += _unneeded((r for r in ephemeral if r.key not in going), covering, growth, timers)
     if not spare:
         return []
+    waiting = [group for group in groups if group.blocked and not group.withheld]
     with growth.limits.hosts.ignoring_saved_room():
         freed = list(_free_room(waiting, spare, growth))
     return [retire for retire in freed if retire.runner.key not in going]
@@ -64,8 +63,20 @@ def _free_room(waiting: list[JobGroup], spare: list[Runner], growth: Growth) -> 
             for runner in _swap(group, spare, growth):
                 spare.remove(runner)
                 yield Retire(runner, because("slot-needed", repo=group.repo.name))
-    for runner in spare:
-        growth.limits.add(runner)
+    yield from _put_back(spare, growth.limits)
+
+
+def _put_back(spare: list[Runner], limits: PoolLimits) -> Iterator[Retire]:
+    """A runner must not listen for a job that would overcommit its host's memory."""
+    leaving = []
+    for runner in reversed(spare):
+        if needs := limits.usage.memory_lacking_for(runner):
+            leaving.append(runner)
+            yield Retire(runner, because("no-room-to-listen", needs=needs))
+        else:
+            limits.add(runner)
+    for runner in leaving:  # they hold their room until they are gone
+        limits.add(runner)
 
 
 def _swap(group: JobGroup, spare: list[Runner], growth: Growth) -> list[Runner]:

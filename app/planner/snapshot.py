@@ -11,7 +11,7 @@ from app.model.job import Job, Run
 from app.model.labels import Labels
 from app.model.reason import Reason
 from app.model.runner import Runner
-from app.model.size import UNKNOWN, JobKind, Profile
+from app.model.size import UNKNOWN, JobKind, Peaks, Profile
 
 
 class Backoff(NamedTuple):
@@ -92,6 +92,7 @@ class Snapshot:
     wants: Mapping[tuple[str, int], int] = field(default_factory=dict)  # by pool and repo id
     warm: Sequence[Warm] = ()
     profiles: Mapping[JobKind, Profile] = field(default_factory=dict)
+    peaks: Peaks = field(default_factory=dict)  # of those profiles
     fork_policies: Mapping[int, ForkPolicy] = field(default_factory=dict)  # by repo id
     foreign_runners: Mapping[Target, Sequence[ForeignRunner]] = field(default_factory=dict)
     clock_skew: float = 0.0  # GitHub's time, which dates jobs, minus ours

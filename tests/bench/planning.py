@@ -44,7 +44,7 @@ def crowded(jobs, repos, sized=False):
         world.queue(1, repo, labels, ago=chance.uniform(0, 600), name=name)
         if sized:
             cpus, memory = (float(f"{chance.lognormvariate(0, 1):.2g}") for _ in range(2))
-            world.learn(name, cpus, memory, chance.uniform(10, 900), repo)
+            world.learn(name, cpus, memory, chance.uniform(10, 900), repo, labels)
     for number in range(repos // 12):
         state = (State.BUSY, State.BUSY, State.STARTING, State.IDLE)[number % 4]
         world.runner(state, f"p{number % POOLS}", f"r{number}", ago=10)

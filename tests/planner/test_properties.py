@@ -191,7 +191,7 @@ def sized_worlds(draw):
         draw(st.lists(KINDS, min_size=2, max_size=5))
     ):
         repo, name = draw(REPOS), f"kind {number}"
-        world.learn(name, cpus, memory, lasts if draw(st.booleans()) else None, repo)
+        world.learn(name, cpus, memory, lasts if draw(st.booleans()) else None, repo, labels)
         kinds.append({"repo": repo, "labels": labels, "name": name, "lasts": lasts})
     return world, kinds
 

@@ -139,7 +139,8 @@ def test_labels_are_narrowed_to_keep_a_build_off_a_lints_runner():
 
 
 def test_labels_stay_whole_among_jobs_of_one_size():
-    world = sized()
+    world = World(hosts={"local": MACHINE}, pools={"build": {"labels": ["build", "light"]}})
+    world.learn("lint", 0.5, 1), world.learn("lint", 0.5, 1, labels=["light"])
     world.queue(name="lint"), world.queue(labels=["light"], name="lint")
     assert {len(launch.labels) for launch in world.plan().launches} == {5}
 
@@ -245,3 +246,39 @@ def test_a_lints_left_over_runner_gives_way_at_its_repos_limit():
     left_over = world.runner(labels=("light",), ago=20)
     world.queue(name="build")
     assert [retire.runner for retire in world.plan().retirements] == [left_over]
+
+
+@pytest.mark.parametrize("scope", ["repo", "org"])
+@pytest.mark.parametrize(("labels", "kept"), [(["build"], 1), (["gpu"], 3)])
+def test_spare_runners_have_room_for_the_largest_job_that_may_come(scope, labels, kept):
+    pool = {"scope": scope, "min": 3, "repos": ["acme/web"]}
+    world = World(hosts={"local": MACHINE}, pools={"build": pool})
+    world.learn("link", 2, 16, labels=labels)
+    world.run(60)
+    assert (len(world.launched), world.retired) == (kept, [])
+
+
+def test_a_spare_runners_room_goes_to_short_jobs():
+    world = sized(pools={"build": {"min": 1, "repos": ["acme/web", "acme/*"]}})
+    world.learn("link", 2, 30)
+    world.run(60)
+    world.queue(5, name="lint"), world.queue(5, "api", name="lint")
+    world.run(1)
+    assert len(world.running()) == 10
+
+
+def test_an_idle_runner_goes_when_a_job_that_it_could_get_no_longer_fits():
+    world = sized()
+    running(world, "build"), running(world, "lint")
+    idle = world.runner(ago=20)
+    assert not world.plan().retirements
+    running(world, "build")
+    [(runner, reason)] = world.plan().retirements
+    assert runner == idle and "could be given a job that needs about 12GB" in describe(reason)
+
+
+def test_labels_are_narrowed_against_a_build_that_is_not_queued_yet():
+    world = sized()
+    world.learn("lint", 0.5, 1, labels=["light"])
+    world.queue(labels=["light"], name="lint")
+    assert [launch.labels for launch in world.plan().launches] == [("light",)]

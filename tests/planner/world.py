@@ -46,7 +46,7 @@ class World:
         self.repos, self.jobs, self.runs, self.runners = {}, {}, {}, {}
         self.hosts = {name: HostState() for name in self.settings.hosts}
         self.silent, self.certainty = set(), {}
-        self.profiles, self.former_names = {}, {}
+        self.profiles, self.peaks, self.former_names = {}, {}, {}
         self.extra = {}  # any other field of the snapshot
         self.state = PlannerState()
         self.max_parallel = None
@@ -80,9 +80,11 @@ class World:
             self._durations[id] = lasts
         return self.jobs[ids[-1]]
 
-    def learn(self, name, cpus, gigabytes, lasts=None, repo="web"):
-        memory = gigabytes and int(gigabytes * GB)
-        self.profiles[JobKind(self.repo(repo).id, None, name)] = Profile(cpus, memory, lasts, lasts)
+    def learn(self, name, cpus, gigabytes, lasts=None, repo="web", labels=("build",)):
+        memory, repo_id = gigabytes and int(gigabytes * GB), self.repo(repo).id
+        self.profiles[JobKind(repo_id, None, name)] = Profile(cpus, memory, lasts, lasts)
+        peaks = self.peaks.setdefault(repo_id, {})
+        peaks[tuple(labels)] = max(memory or 0, peaks.get(tuple(labels), 0))
 
     def runner(self, state=State.IDLE, pool="build", repo="web", *, ago=0, host="local", **fields):
         config = self.settings.pools.get(pool)
@@ -119,6 +121,7 @@ class World:
             runners=list(self.runners.values()),
             state=self.state,
             profiles=self.profiles,
+            peaks=self.peaks,
             runner_groups={(name, 1): self.group for name in self.settings.pools},
         )
         return replace(snapshot, **self.extra)

@@ -148,7 +148,7 @@ class HostUsage:
             size, ends_at = self.sizer.running(runner)
             gpus = self.sizer.claim(UNKNOWN, runner.pool, runner.host).gpus
         else:
-            place = Place(runner.pool, runner.host, runner.target, runner.labels)
+            place = Place.of(runner)
             nth = self._without_a_job[place] + min(sign, 0)
             self._without_a_job[place] += sign
             (size, gpus, _), ends_at = self.sizer.nth_claim(place, nth), None
@@ -163,6 +163,14 @@ class HostUsage:
 
     def next_claim(self, place: Place) -> Claim:
         return self.sizer.nth_claim(place, self._without_a_job[place])
+
+    def memory_lacking_for(self, runner: Runner) -> int | None:
+        """Of a runner that is not counted: the learned size that it has no room for."""
+        claim = self.next_claim(Place.of(runner))
+        lacks = any(resource.name == "memory" for resource, _ in self.lacking(runner.host, claim))
+        return (
+            claim.size.memory_bytes if lacks and claim.size.source is SizeSource.LEARNED else None
+        )
 
     def shortages(self, name: str) -> tuple[Reason, ...]:
         return tuple(shortages(name, self._hosts[name], self.rooms[name], self.reports[name]))

@@ -35,7 +35,7 @@ def supplies(runner: Runner, name: str, pool: Pool) -> bool:
 class PoolLimits:
     def __init__(self, snapshot: Snapshot, host_usage: HostUsage, timers: Timers) -> None:
         self._snapshot = snapshot
-        self._host_usage = host_usage
+        self.usage = host_usage
         self._timers = timers
         self._by_pool: Counter[str | None] = Counter()
         self._starting: Counter[str] = Counter()  # by host
@@ -51,7 +51,7 @@ class PoolLimits:
             self._track(runner)
 
     def is_up(self, host: str) -> bool:
-        return host in self._host_usage.down and not self._host_usage.down[host]
+        return host in self.usage.down and not self.usage.down[host]
 
     def _track(self, runner: Runner) -> None:
         self._by_pool[runner.pool] += 1
@@ -63,7 +63,7 @@ class PoolLimits:
 
     def add(self, runner: Runner) -> None:
         self._track(runner)
-        self._host_usage.count(runner)
+        self.usage.count(runner)
         self.hosts.forget()
 
     def reserve(self, candidate: PoolCandidate, place: Place) -> None:
@@ -75,7 +75,7 @@ class PoolLimits:
     def remove(self, runner: Runner) -> None:
         self._by_pool[runner.pool] -= 1
         self._by_target[runner.target].remove(runner)
-        self._host_usage.count(runner, -1)
+        self.usage.count(runner, -1)
         self.hosts.forget()
 
     def runners_of(self, target: Target) -> list[Runner]:

@@ -2,6 +2,7 @@
 
 GitHub chooses which job a runner takes. So runners with no job yet are charged for the largest
 jobs that they could get: the first for the largest, a second just like it for the next, and so on.
+Those left over are charged for the largest job that is known to come their way.
 """
 
 import math
@@ -30,6 +31,10 @@ class Place(NamedTuple):
     target: Target
     labels: Labels
 
+    @classmethod
+    def of(cls, runner: Runner) -> "Place":
+        return cls(runner.pool, runner.host, runner.target, runner.labels)
+
 
 class Claim(NamedTuple):
     """What a runner takes of its host."""
@@ -50,6 +55,7 @@ class Sizer:
         self._limits = {name: host.build for name, host in settings.hosts.items()}
         self._sizes: dict[object, JobSize] = {}
         self._by_target: dict[Target, dict[Labels, list[Job]]] = {}
+        self._peaks: dict[Target, dict[Labels, int]] = {}
         self._narrowed: dict[tuple[Place, Labels], Place] = {}
         self._claims: dict[Place, list[Claim]] = {}
 
@@ -86,8 +92,22 @@ class Sizer:
         """Of a runner with no job, after `nth` others like it. Past the queue, any job may come."""
         if place not in self._claims:
             self._claims[place] = self._claims_at(place) if self._snapshot.profiles else []
-        claims = self._claims[place]
-        return claims[nth] if nth < len(claims) else self.claim(UNKNOWN, place.pool, place.host)
+        if nth < len(claims := self._claims[place]):
+            return claims[nth]
+        return self.claim(Profile(memory_bytes=self._peak(place)), place.pool, place.host)
+
+    def _peak(self, place: Place) -> int:
+        """The most memory that a job with fitting labels is known to need, queued or not."""
+        if not self._snapshot.peaks:
+            return 0
+        if (peaks := self._peaks.get(place.target)) is None:
+            peaks = self._peaks[place.target] = {}
+            for repo in self._snapshot.directory.repos_of(place.target):
+                for labels, memory in self._snapshot.peaks.get(repo.id, {}).items():
+                    peaks[labels] = max(memory, peaks.get(labels, 0))
+        return max(
+            (most for labels, most in peaks.items() if fits(labels, place.labels)), default=0
+        )
 
     def _claims_at(self, place: Place) -> list[Claim]:
         queued = (job for job in self._fitting(place) if job.status is Status.QUEUED)
@@ -109,6 +129,10 @@ class Sizer:
         return self._narrowed[place, wanted]
 
     def _narrow(self, place: Place, wanted: Labels) -> Place:
+        kept = tuple(label for label in place.labels if label.casefold() in folded(wanted))
+        narrow = place._replace(labels=kept)
+        if self.learns(place.pool, place.host) and self._peak(narrow) < self._peak(place):
+            return narrow
         asked = {labels for labels in self._jobs_at(place.target) if fits(labels, place.labels)}
         if all(fits(labels, wanted) for labels in asked):
             return place
@@ -116,8 +140,7 @@ class Sizer:
         first = next(sizes)
         if not self._settings.priorities and all(size == first for size in sizes):
             return place
-        kept = tuple(label for label in place.labels if label.casefold() in folded(wanted))
-        return place._replace(labels=kept)
+        return narrow
 
     def running(self, runner: Runner) -> tuple[JobSize, float | None]:
         """The larger of its job's size and its use, and when that job is expected to end."""

@@ -20,6 +20,7 @@ SENTENCES = {
     "idle": "It has been idle for {seconds:duration}.",
     "unused": "It has had no job for {seconds:duration}.",
     "slot-needed": "Its room is needed by {repo}.",
+    "no-room-to-listen": "It could be given a job that needs about {needs:size}, and less is free.",
     "passed-over": "It has had no job from the queue beside it, so another will try.",
     "surplus": "GitHub is holding the queued jobs, so one runner is enough for them.",
 }
