@@ -19,6 +19,7 @@ class Problem:
     output: str = ""  # a runner's last lines
     retry_pool: str | None = None  # a launch from this pool would show whether it is repaired
     overdue: bool = False  # it has lasted long enough already, so its alert does not wait
+    lapses: bool = False  # time alone takes it off the list, so its end proves no repair
 
     @property
     def headline(self) -> str:

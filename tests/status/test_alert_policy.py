@@ -70,3 +70,10 @@ def test_a_job_name_is_no_mention_link_or_markup():
     active = ["@e", "<!", "<@", "](", "://a", "*", " _i", "~", "`", "||", "\x1b", "\u202e", "\nz"]
     assert not [mark for mark in active if mark in said]
     assert "max_per_repo" in said and message.body.endswith("Mend it.\nhttps://ci.test/")
+
+
+def test_what_lapses_without_proof_of_a_repair_is_not_called_cleared():
+    episodes = advance({}, [broken("a", lapses=True)], AFTER, 0).episodes
+    message = messages.cleared(advance(episodes, [], AFTER, 0).cleared, "")
+    assert (message.title, message.kind) == ("Stablehand, no longer seen: a is down", "info")
+    assert "cleared" not in message.body.lower()

@@ -27,6 +27,7 @@ class Said:
     words: tuple[str, ...]
     within: float = 60
     fatal: bool = False
+    lapses: bool = False
 
 
 def fault(**config):
@@ -71,7 +72,8 @@ async def runners_die_in_mid_job(h):
     h.sim.faults.break_runners("crash-mid-job", times=2)
     jobs = [h.sim.queue(h.repo, ["build"], duration=None) for _ in range(2)]
     await h.clock.until(lambda: len(h.services.monitor.job_states().deaths) == 2, 30, step=0)
-    yield Said("pool:build:deaths:local", ("2 runners of pool build died in mid-job on local",))
+    words = ("2 runners of pool build died in mid-job on local",)
+    yield Said("pool:build:deaths:local", words, lapses=True)
     status, job = await h.get("/api/v1/status"), await h.get(f"/api/v1/jobs/{jobs[0].id}")
     assert (status["running"], status["lost"], job["standing"]) == (0, 2, "lost")
     assert "Its runner died" in (await run(h, "why", job["id"])).out
@@ -129,6 +131,8 @@ async def every_delivery_has_a_wrong_signature(h):
 async def github_is_down(h):
     outage = h.sim.faults.fail(503)
     yield Said("github:down", ("GitHub is down", "503"))
+    await h.clock.until(lambda: not h.services.demand.repos.complete, 60)
+    assert "No poll works now" in await text_of(h, "/github")
     outage.clear()
 
 
@@ -286,7 +290,7 @@ async def test_a_fault_is_named_everywhere_and_clears(hurried, sent, name, reque
         assert not await anext(steps, None)
 
         await h.clock.until(lambda: monitor.assess().verdict.level == "ok", 240, step=2)
-        await h.clock.until(lambda: alerts("success"), 60)
+        await h.clock.until(lambda: alerts("info" if said.lapses else "success"), 60)
         assert "All is well" in await text_of(h, "/")
         assert "All is well" in (await run(h, "doctor")).out
         assert (await h.get("/healthz"))["ok"] and not await keys_in_metrics(h)

@@ -59,7 +59,8 @@ class Alerter:
         with suppress(StoreError):
             state = await self._facts.get("alerts") or {"announced": {}, "outboxes": {}}
             for key, (headline, since) in state["announced"].items():
-                self._episodes[key] = Episode(headline, since, announced=True)
+                # Until it is seen again: the restart may only have lost the evidence.
+                self._episodes[key] = Episode(headline, since, announced=True, may_lapse=True)
             for id, outbox in state["outboxes"].items():
                 self._outboxes[id] = [Message(**message) for message in outbox]
         self._saved = self._state()

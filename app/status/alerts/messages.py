@@ -45,9 +45,15 @@ def begun(problems: Sequence[Problem], base_url: str) -> Message:
 
 
 def cleared(episodes: Sequence[Episode], base_url: str) -> Message:
-    lines = [f"Cleared: {as_text(e.headline)} It began at {_time(e.since)}." for e in episodes]
-    title = _title("Stablehand, cleared", episodes[0].headline, episodes)
-    return Message(title, f"{_body(lines)}\n{base_url}/", "success")
+    lines = [
+        f"{'No longer seen' if each.may_lapse else 'Cleared'}: {as_text(each.headline)} "
+        f"It began at {_time(each.since)}."
+        for each in episodes
+    ]
+    unproved = any(each.may_lapse for each in episodes)
+    opening = "Stablehand, no longer seen" if unproved else "Stablehand, cleared"
+    title = _title(opening, episodes[0].headline, episodes)
+    return Message(title, f"{_body(lines)}\n{base_url}/", "info" if unproved else "success")
 
 
 def as_text(text: str) -> str:

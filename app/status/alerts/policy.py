@@ -22,6 +22,7 @@ class Episode:
     absent: float = 0.0  # seconds since it last was
     announced: bool = False
     relapses: int = 0
+    may_lapse: bool = False  # its absence proves no repair
 
 
 class News(NamedTuple):
@@ -62,13 +63,13 @@ def advance(
 
 
 def _seen(episode: Episode | None, problem: Problem, elapsed: float, after: float) -> Episode:
-    fresh = Episode(problem.headline, problem.since or 0.0)
+    fresh = Episode(problem.headline, problem.since or 0.0, may_lapse=problem.lapses)
     if episode is None:
         return fresh
     if not episode.announced and episode.absent >= max(after, SHORTEST_QUIET):
         return replace(fresh, relapses=episode.relapses)
     if episode.announced:
-        return replace(episode, absent=0.0)
+        return replace(episode, absent=0.0, may_lapse=problem.lapses)
     since = episode.since if episode.lasted else fresh.since
     return replace(fresh, since=since, lasted=episode.lasted + elapsed, relapses=episode.relapses)
 

@@ -55,14 +55,23 @@ def main() -> int:
     message, given = Message(**order["message"]), order["network"]
     no_proxy = None if given["no_proxy"] is None else tuple(given["no_proxy"])
     with applied_to_this_process(Network(**given | {"no_proxy": no_proxy})):
-        import apprise
+        return notify(order["url"], message)
 
-        asset = apprise.AppriseAsset(app_id="Stablehand", app_desc="Stablehand")
-        receivers = apprise.Apprise(asset=asset)
-        if not receivers.add(order["url"]):
-            return NOT_UNDERSTOOD
-        text = apprise.NotifyFormat.TEXT
-        sent = receivers.notify(message.body, message.title, message.kind, body_format=text)
+
+def notify(url: str, message: Message) -> int:
+    import apprise
+
+    asset = apprise.AppriseAsset(app_id="Stablehand", app_desc="Stablehand")
+    receiver = apprise.Apprise.instantiate(url, asset=asset)
+    if receiver is None:
+        return NOT_UNDERSTOOD
+    if receiver.overflow_mode == apprise.OverflowMode.UPSTREAM:
+        # A message that a service refuses as too long would hold up all those behind it.
+        receiver.overflow_mode = apprise.OverflowMode.SPLIT
+    text = apprise.NotifyFormat.TEXT
+    sent = apprise.Apprise(receiver).notify(
+        message.body, message.title, message.kind, body_format=text
+    )
     return 0 if sent else REFUSED
 
 

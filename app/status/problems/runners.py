@@ -86,8 +86,10 @@ def _deaths(situation: Situation) -> Iterator[Problem]:
             f"on {host}. {latest.runner}: {describe(latest.reason)}"
         )
         step = f"Run `stablehand runners logs {latest.runner}`, and re-run the job on GitHub."
-        level = severity(len(deaths) > 1)
-        yield problem(level, subject, f"deaths:{host}", summary, step, PAGE, since=deaths[0].at)
+        level, since = severity(len(deaths) > 1), deaths[0].at
+        yield problem(
+            level, subject, f"deaths:{host}", summary, step, PAGE, since=since, lapses=True
+        )
 
 
 def _offline(situation: Situation) -> Iterator[Problem]:
