@@ -202,7 +202,10 @@ def _add_a_machine(trials: Trials) -> list[Recommendation]:
             changes[f"pools.{key}.hosts"] = [*hosts, twin] if name in hosts else hosts
         outcome = replace(trials, hosts={**trials.hosts, twin: state}).run(changes)
         if effect := gain(trials.baseline, outcome):
-            size = f"{counted(reading.cores, 'core')}, {size_text(reading.memory_bytes)}"
+            cpus = (
+                f"{host.total_cpus:g} CPUs" if host.total_cpus else counted(reading.cores, "core")
+            )
+            size = f"{cpus}, {size_text(host.total_memory or reading.memory_bytes)}"
             detail = "No setting that its hosts can bear would do as much."
             found.append(Recommendation(f"Add a machine like {name} ({size})", effect, detail))
     return found

@@ -147,13 +147,14 @@ def _repos(advice: Advice, snapshot: Snapshot, settings: Settings) -> list[Row]:
     runners: dict[Target, list[Runner]] = defaultdict(list)
     for runner in snapshot.runners:
         runners[runner.target].append(runner)
-    limits = {name: _limit(pool, settings) for name, pool in settings.pools.items()}
+    learned = any(profile.cpus for profile in snapshot.profiles.values())
+    limits = {name: _limit(pool, settings, learned) for name, pool in settings.pools.items()}
     rows = []
     for key, size in advice.sizings.items():
         name = advice.repo_names[key.repo_id]
         repo = snapshot.directory.repos.get(key.repo_id) or Repo(key.repo_id, name, None)
         have = _have(key, [r for target in repo.targets for r in runners[target]], settings)
-        limit = limits.get(key.pool or "")
+        limit, by_size = limits.get(key.pool or "", (None, False))
         lacks = (size.want or 0) - have if limit is None else (size.uncapped or 0) - limit
         rows.append(
             {
@@ -161,6 +162,7 @@ def _repos(advice: Advice, snapshot: Snapshot, settings: Settings) -> list[Row]:
                 "pool": key.pool,
                 "have": have,
                 "on_demand": limit,
+                "by_size": by_size,
                 "lacks": max(0, lacks),
                 **vars(size),
             }
@@ -168,12 +170,15 @@ def _repos(advice: Advice, snapshot: Snapshot, settings: Settings) -> list[Row]:
     return sorted(rows, key=lambda row: (-row["lacks"], -row["jobs"]))
 
 
-def _limit(pool: Pool, settings: Settings) -> int | None:
-    """The most runners that an ephemeral pool would start for one repo."""
+def _limit(pool: Pool, settings: Settings, learned: bool) -> tuple[int | None, bool]:
+    """The most runners that an ephemeral pool starts for one repo, and whether sizes decide."""
     if pool.persistent:
-        return None
-    limits = (slots(settings.hosts_of(pool), settings), pool.max, pool.max_per_repo)
-    return min(limit for limit in limits if limit is not None)
+        return None, False
+    hosts = {name: settings.hosts[name] for name in settings.hosts_of(pool)}
+    sized = {n: h for n, h in hosts.items() if not h.ceiling and (learned or pool.cpus)}
+    room = slots(hosts.keys() - sized, settings) + sum(h.max_runners for h in sized.values())
+    most = min(limit for limit in (room, pool.max, pool.max_per_repo) if limit is not None)
+    return most, bool(sized) and most == room
 
 
 def _have(key: RepoPool, runners: Sequence[Runner], settings: Settings) -> int:

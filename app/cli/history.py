@@ -157,6 +157,12 @@ def _show_jobs(rows: list[dict[str, Any]]) -> None:
         say("")
 
 
+def _runners(row: dict[str, Any]) -> object:
+    if row["on_demand"] is None:
+        return row["have"]
+    return "as many as fit" if row["by_size"] else f"up to {row['on_demand']}"
+
+
 def _show_sizing(rows: list[dict[str, Any]]) -> None:
     show_table(
         ["repo", "pool", "runners", "recommended", "peak", "p90 wait", "over 1m", "jobs"],
@@ -164,7 +170,7 @@ def _show_sizing(rows: list[dict[str, Any]]) -> None:
             [
                 row["repo"],
                 row["pool"],
-                row["have"] if row["on_demand"] is None else f"up to {row['on_demand']}",
+                _runners(row),
                 row["want"] or NOT_ENOUGH,
                 row["peak"],
                 _wait(row["wait_p90_s"]),

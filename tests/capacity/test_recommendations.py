@@ -144,3 +144,9 @@ async def test_an_undo_never_overwrites_a_later_edit(site):
     await site.settings.store("hosts.local.ceiling", 5)
     assert not await applied.undo()
     assert site.settings.current.hosts["local"].ceiling == 5
+
+
+def test_a_machine_to_add_is_described_by_the_totals_that_were_replayed():
+    host = {"ceiling": 2, "total_cpus": 6, "total_memory": "8GB"}
+    (only,) = advice_for(FOUR_AT_ONCE, host, loads=[0, 6, 12])
+    assert only.action == "Add a machine like local (6 CPUs, 8GB)"

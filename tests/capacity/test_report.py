@@ -23,14 +23,14 @@ ADOPTED = Runner(
 )
 
 
-def report_on(at_once, pool=None, runners=()):
+def report_on(at_once, pool=None, runners=(), settings=None):
     """For repos that each queue that many jobs every hour, on a host with a ceiling of 2."""
     lines = {
         RepoPool(id, "ci"): series_of([(MONDAY + n * HOUR, 600, 0) for n in range(24)] * jobs)
         for id, jobs in enumerate(at_once)
     }
     names = {line.repo_id: f"acme/repo{line.repo_id}" for line in lines}
-    settings = settings_with(pool=pool)
+    settings = settings or settings_with(pool=pool)
     advice = advise(AdviceInputs(lines, names, {}, {}, [], [], {}), settings, NOW)
     snapshot = Snapshot(NOW, RepoDirectory(), {}, runners=runners)
     return report(advice, None, Score(), Prewarmer(), snapshot, settings)
@@ -69,3 +69,13 @@ def test_kinds_of_job_are_listed_by_their_total_time_with_a_trend():
     kinds = summarize({"new": series_of([(NOW, 5, 0)] * 9), "slower": series_of(slower)}, NOW)
     rows = [(k.kind, k.runs, k.duration_s, k.wait_p90_s, k.trend) for k in kinds]
     assert rows == [("slower", 7, 100, 9, 0.5), ("new", 9, 5, 0, None)]
+
+
+def test_a_host_that_admits_by_size_is_not_said_to_stop_at_a_number():
+    def row_of(pool):
+        settings = settings_with({"ceiling": None}, {"cpus": 0.1, **pool})
+        [row] = report_on([9], settings=settings)["sizing"]
+        return row["on_demand"], row["by_size"], row["lacks"]
+
+    assert row_of({}) == (32, True, 0)
+    assert row_of({"max": 8}) == (8, False, 1)
