@@ -67,12 +67,13 @@ def show_hosts(hosts: Sequence[dict[str, Any]]) -> None:
 def _row(host: dict[str, Any]) -> tuple[object, ...]:
     reading = host["reading"]
     load, disk = reading["load"], reading["free_disk"]
+    jobs = f"{host['jobs']}/{host['ceiling']}" if host["ceiling_is_hard"] else host["jobs"]
     cpus, memory = host["total_cpus"], host["total_memory_bytes"]
     return (
         host["name"],
         host["backend"],
         host["state"],
-        f"{host['jobs']}/{host['ceiling']}" if host["ceiling_is_hard"] else host["jobs"],
+        f"{jobs}, {host['held']} held" if host["held"] else jobs,
         cpus and f"{round(host['cpus'], 1):g}/{round(cpus, 1):g}",
         memory and f"{size_text(host['memory_bytes'])}/{size_text(memory)}",
         f"{host['runners']}/{host['max_runners']}",

@@ -27,6 +27,8 @@ class Deaths:
         if reason.code == "died-in-job":
             death = self.by_job[reason.values["id"]] = Death(event.at, runner.name, reason)
             self.in_a_row.setdefault(_place(runner), []).append(death)
+        elif reason.code == "forced-out" and runner.running_job_id:  # no fault of its pool
+            self.by_job[runner.running_job_id] = Death(event.at, runner.name, reason)
         elif reason.code == "exited" and reason.values["exit_code"] == 0:
             self._job_ended(runner)
 

@@ -13,9 +13,15 @@ def misfortune(
     """What happened, and the next step."""
     if usage and usage.refusal:
         detail = f"The guard on its runner refused it: {as_sentence(usage.refusal)}"
-        return detail, "It took a runner that was meant for other jobs. Check its `runs-on`."
+        return (
+            detail,
+            "Give such runs a `runs-on` that no pool here matches.",
+        )
     if death:
-        detail = f"Its runner died. {describe(death.reason.values['what'])}"
+        if death.reason.code == "forced-out":
+            detail = "Its runner was ended by force, at an operator's request."
+        else:
+            detail = f"Its runner died. {describe(death.reason.values['what'])}"
         if job.status is Status.COMPLETED:
             return detail, "Read the runner's log, and re-run the job."
         return detail, "GitHub fails the job once it notices. Cancel it there to re-run it sooner."

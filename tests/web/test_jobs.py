@@ -105,6 +105,8 @@ async def test_a_job_that_the_hooks_hold_is_waiting_everywhere(hurried):
         assert "1 job is waiting on a runner, held by the job hooks." in await text_of(hurried, "/")
         assert held["detail"] in await text_of(hurried, "/queue")
         assert 'stablehand_waiting_jobs{cause="held"} 1.0' in await hurried.get("/metrics")
+        hosts = await asyncio.to_thread(Cli(hurried.config_path), "hosts")
+        assert re.search(r" 1/\d, 1 held ", hosts.out), hosts.out
         assert "held: The job hooks hold it" in (await why(hurried, jobs[id].id)).out
 
 
@@ -158,3 +160,35 @@ async def test_a_waiting_job_has_a_size_a_place_and_a_likely_start(hurried):
         assert re.search(
             r"Place +2\n +Starts +in .*\n +Size +1 CPU and 100MB, set by its pool", said
         )
+
+
+async def test_a_job_says_that_the_guard_refused_it_or_that_it_was_ended_by_force(hurried):
+    async with hurried.running(hosts={"local": {"ceiling": 1}}) as sim:
+        [fork] = sim.runs.create(hurried.repo, JobSpec("pr", ["build"]), fork=True).jobs
+        await hurried.until_cause(fork, "refused")
+        push = sim.queue(hurried.repo, ["build"], duration=None)
+        scaler = hurried.services.scaler
+        [runner] = await eventually(
+            lambda: [r for r in scaler.snapshot.runners if r.running_job_id == push.id]
+        )
+        await scaler.controls.remove_runner(runner.key, force=True)
+        for job, words in (
+            (fork, "The guard on its runner refused it: it comes from a fork"),
+            (push, "Its runner was ended by force, at an operator's request."),
+        ):
+
+            async def is_said(job=job, words=words):
+                return words in await text_of(hurried, f"/jobs/{job.id}")
+
+            await eventually(is_said, 15)
+            assert words in (await why(hurried, job.id)).out
+        assert not hurried.services.monitor.assess().situation.deaths
+
+
+async def test_a_page_past_the_end_shows_the_last_and_reversed_dates_are_named(hurried):
+    async with hurried.running(autoscale="dry-run") as sim:
+        await hurried.until_cause(sim.queue(hurried.repo, ["build"]), "not-live")
+        await eventually(lambda: hurried.services.journal.latest(1))
+        assert "No decisions yet" not in await text_of(hurried, "/decisions?page=9")
+        reversed_dates = await text_of(hurried, "/history?since=2027-01-01&until=2026-01-01")
+        assert "From is later than To" in reversed_dates

@@ -27,7 +27,7 @@ async def show(request: web.Request) -> web.Response:
 @routes.get("/capacity/jobs")
 async def jobs(request: web.Request) -> web.Response:
     advisor = request.app[SERVICES].advisor
-    paged = parsed(request.query, PageQuery).of(len(advisor.advice.kinds))
+    paged = parsed(request.query, PageQuery).within(len(advisor.advice.kinds))
     rows = job_rows(advisor.advice, advisor.sizes.profiles, paged.rows)
     return page(request, "capacity_jobs.html", jobs=rows, paged=paged)
 

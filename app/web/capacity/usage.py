@@ -62,7 +62,7 @@ async def usage_page(request: web.Request) -> web.Response:
         refusal=None,
         month=month,
         chart=_chart(report, month),
-        paged=parsed(request.query, PageQuery).of(len(report.rows)),
+        paged=parsed(request.query, PageQuery).within(len(report.rows)),
     )
 
 

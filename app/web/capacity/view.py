@@ -72,7 +72,7 @@ def capacity_page(
         "capacity.html",
         status=400 if refused else 200,
         report=figures,
-        paged=parsed(request.query, PageQuery).of(len(figures["sizing"])),
+        paged=parsed(request.query, PageQuery).within(len(figures["sizing"])),
         charts={host["name"]: _load_chart(host["levels"]) for host in figures["hosts"]},
         applied=in_words(services.advisor.applied.latest),
         settings=services.settings.current,

@@ -7,7 +7,7 @@ from aiohttp import web
 from cachetools import LRUCache
 
 from app.capacity.forecast.schedules import schedule_text
-from app.model.runner import Runner
+from app.model.runner import Runner, State
 from app.scaler.controls import Refused
 from app.status.wording import describe, explain
 from app.web import actions
@@ -75,7 +75,7 @@ async def change(request: web.Request) -> web.Response:
 async def decisions(request: web.Request) -> web.Response:
     query = parsed(request.query, PageQuery)
     latest = await request.app[SERVICES].journal.latest(MAX_DECISIONS)
-    paged = query.of(len(latest))
+    paged = query.within(len(latest))
     return page(request, "decisions.html", decisions=latest[paged.rows], paged=paged)
 
 
@@ -88,7 +88,7 @@ async def _runners_page(
     pools, now = services.settings.current.pools, services.clock.now()
     schedules = ((name, schedule_text(pool, now)) for name, pool in pools.items())
     present = present_runners(services)
-    paged = parsed(request.query, PageQuery).of(len(present))
+    paged = parsed(request.query, PageQuery).within(len(present))
     return page(
         request,
         "runners.html",
@@ -97,6 +97,7 @@ async def _runners_page(
         limits=services.settings.current.hosts,
         problems=[p for p in services.monitor.assess().problems if p.path == "/runners"],
         runners=[runner_view(services, runner) for runner in present[paged.rows]],
+        on_hosts=sum(runner.state is not State.GONE for runner in present),
         paged=paged,
         pools=list(pools),
         schedules={name: text for name, text in schedules if text},
