@@ -20,6 +20,7 @@ def routable(labels: Labels) -> bool:
     return bool(labels) and not any("${{" in label for label in labels)
 
 
+@lru_cache(maxsize=16384)
 def fits(job_labels: Labels, runner_labels: Labels) -> bool:
     return folded(job_labels) <= folded(runner_labels) and routable(job_labels)
 

@@ -137,10 +137,10 @@ def _why(group: JobGroup, supply: Supply) -> Wait | None:
     if group.withheld:
         return Wait(Cause.GITHUB_HOLDING, _why_withheld(group), group.pool)
     blocked = group.blocked
-    if blocked and (blocked.cause is Cause.HOST_DOWN or not group.candidates[0].pool.persistent):
+    if blocked and (not group.candidates[0].persistent or blocked.cause is Cause.HOST_DOWN):
         return blocked
     standing = [r for r in group.fitting if r.kind is not Kind.EPHEMERAL]
-    only_standing = all(candidate.pool.persistent for candidate in group.candidates)
+    only_standing = all(candidate.persistent for candidate in group.candidates)
     if only_standing and not group.refusal and (down := _out_of_service(standing, supply, group)):
         return down
     if known := blocked or group.refusal:

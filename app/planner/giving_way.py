@@ -98,7 +98,7 @@ def _swap(group: JobGroup, spare: list[Runner], growth: Growth) -> list[Runner]:
 
 def _find(group: JobGroup, growth: Growth) -> tuple[PoolCandidate, Place] | None:
     for candidate in group.candidates:
-        place = None if candidate.pool.persistent else growth.place_for(group, candidate)
+        place = None if candidate.persistent else growth.place_for(group, candidate)
         if isinstance(place, Place):
             return candidate, place
     return None

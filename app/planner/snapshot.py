@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple
 
 from app.model.directory import Coverage, ForkPolicy, RepoDirectory, RunnerGroup, Target
 from app.model.host import HostState
@@ -98,7 +98,7 @@ class Snapshot:
     clock_skew: float = 0.0  # GitHub's time, which dates jobs, minus ours
 
     def profile_of(self, job: Job) -> Profile:
-        kind = cast(JobKind, (job.repo_id, job.workflow, job.name))  # equal, and quicker to make
+        kind: Any = job.repo_id, job.workflow, job.name  # equal to a JobKind, and quicker to make
         return self.profiles.get(kind, UNKNOWN)
 
     def queued_at(self, job: Job) -> float:

@@ -199,3 +199,11 @@ def test_a_fitting_runner_that_is_not_ours_is_named(online, cause, words):
     why = world.why(world.queue(labels=["xcode"]))
     assert why.cause == cause
     assert f"old-mac fits, but is {words}" in describe(why.reason)
+
+
+@pytest.mark.parametrize("pool", [{"repos": ["acme/web"]}, {"scope": "org"}])
+def test_what_holds_for_one_repo_is_not_taken_for_the_next(pool):
+    world = World(pools={"build": pool})
+    served, other = world.queue(), world.queue(repo="api")
+    world.group = RunnerGroup(2, "Web", False, frozenset({served.repo_id}))
+    assert [world.why(job).cause == "starting" for job in (served, other)] == [True, False]

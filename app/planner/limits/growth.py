@@ -28,30 +28,23 @@ class Growth:
     def place_for(self, group: JobGroup, candidate: PoolCandidate) -> Place | Wait:
         first = candidate is group.candidates[0]
         target = group.target if first else candidate.target(group.repo)
-        if not candidate.pool.persistent:
-            return self._blocker(group, candidate) or self.limits.place_for(
-                candidate, target, group
-            )
-        standing = [r for r in self.limits.runners_of(target) if r.is_standing]
-        if not standing and not candidate.pool.provision_unserved:
-            return Wait(
-                Cause.UNSERVED, because("no-first-runner", pool=candidate.name), candidate.name
-            )
-        blocker = self._sized_out(group, candidate, standing) or self._blocker(group, candidate)
-        return blocker or self.limits.place_for(
-            candidate, target, group, waive_headroom=not standing
+        if candidate.is_eager and not self._snapshot.backoffs:  # most of a long queue
+            return self.limits.place_for(candidate, target, group)
+        blocker, is_first_runner = None, False
+        if candidate.persistent:
+            standing = [r for r in self.limits.runners_of(target) if r.is_standing]
+            blocker, is_first_runner = self._sized_out(group, candidate, standing), not standing
+        return (
+            blocker
+            or self.limits.target_blocker(candidate, target)
+            or self._delay(group, candidate, target)
+            or self.limits.place_for(candidate, target, group, waive_headroom=is_first_runner)
         )
 
-    def _blocker(self, group: JobGroup, candidate: PoolCandidate) -> Wait | None:
-        """Why the group's target gets no runner now, whatever room the hosts have."""
+    def _delay(self, group: JobGroup, candidate: PoolCandidate, target: Target) -> Wait | None:
         pool = candidate.pool
-        paced = pool.pacing != "immediate" or pool.lifecycle == "persistent"
-        if not (paced or pool.max_per_repo or self._snapshot.backoffs):
+        if pool.pacing == "immediate" and not pool.persistent:
             return None
-        target = candidate.target(group.repo)
-        blocker = self.limits.target_blocker(candidate, target)
-        if blocker or not paced:
-            return blocker
         queued = self._queued_for(candidate, target) if pool.pacing == "burst" else 0
         return self.pacer.delay(candidate, target, self._snapshot.queued_at(group.next_job), queued)
 
@@ -67,8 +60,11 @@ class Growth:
         self, group: JobGroup, candidate: PoolCandidate, standing: list[Runner]
     ) -> Wait | None:
         """A persistent pool grows to the usual demand, not to that of one large matrix."""
-        want = self._snapshot.wants.get((candidate.name, group.repo.id))
+        name = candidate.name
+        if not standing and not candidate.pool.provision_unserved:
+            return Wait(Cause.UNSERVED, because("no-first-runner", pool=name), name)
+        want = self._snapshot.wants.get((name, group.repo.id))
         have = sum(fits(group.labels, runner.labels) for runner in standing)
         if want is None or candidate.org or have < max(want, 1):
             return None
-        return Wait(Cause.POOL_LIMIT, because("sized-out", runners=have, want=want), candidate.name)
+        return Wait(Cause.POOL_LIMIT, because("sized-out", runners=have, want=want), name)

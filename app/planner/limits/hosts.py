@@ -54,30 +54,34 @@ class HostChooser:
         quick = self._has_refused and group and not (group.answers or waive)
         if group and quick and (refusal := self._quick_refusal(candidate, group.profile)):
             return refusal
+        asked = (candidate, target, group and group.labels, waive)
+        if refusal := self._refusals.get(asked):  # an organization's repos all ask the same
+            return refusal
         places = self._places(candidate, target, group)
         claims = {host: self._usage.next_claim(place) for host, place in places.items()}
         hosts = self._with_room(candidate.name, claims, waive)
         if isinstance(hosts, Wait):
-            self._has_refused = True
+            self._has_refused, self._refusals[asked] = True, hosts
             return hosts
         return min((places[host] for host in hosts), key=lambda p: self._rank(candidate, p))
 
     def _quick_refusal(self, candidate: PoolCandidate, profile: Profile) -> Wait | None:
         """By one figure at a time, since a long queue has few values of each."""
-        cpus, memory, lasts = profile.cpus, profile.memory_bytes, profile.long_duration_s
-        passes = bisect_left(self._saved_waits, math.inf if lasts is None else lasts)
         # Pools of one shape get one answer, unless the launches of one are failing.
         alike = candidate if self._any_failing else candidate.shape
-        for key in (
-            (alike, None),
-            (alike, "memory", memory, not cpus),
-            (alike, "cpus", cpus, passes),
-        ):
-            if key not in self._refusals:
-                self._refusals[key] = self._refusal_by(key[1], candidate, profile)
-            if refusal := self._refusals[key]:
-                return Wait(refusal.cause, refusal.reason, candidate.name)
-        return None
+        known, (cpus, memory), lasts = self._refusals, profile[:2], profile.long_duration_s
+        if alike not in known:
+            known[alike] = self._refusal_by(None, candidate, profile)
+        if not (refusal := known[alike]):
+            if (by_memory := (alike, memory, not cpus)) not in known:
+                known[by_memory] = self._refusal_by("memory", candidate, profile)
+            refusal = known[by_memory]
+        if not refusal:
+            passes = bisect_left(self._saved_waits, math.inf if lasts is None else lasts)
+            if (by_cpus := (alike, "cpus", cpus, passes)) not in known:
+                known[by_cpus] = self._refusal_by("cpus", candidate, profile)
+            refusal = known[by_cpus]
+        return refusal and Wait(refusal.cause, refusal.reason, candidate.name)
 
     def _refusal_by(
         self, figure: str | None, candidate: PoolCandidate, profile: Profile
@@ -132,7 +136,7 @@ class HostChooser:
         whole = (
             Place(candidate.name, h, target, labels) for h, labels in candidate.labels_on.items()
         )
-        if group is None or candidate.pool.persistent:
+        if group is None or candidate.persistent:
             return {place.host: place for place in whole}
         return {place.host: self._sizer.narrowed(place, group.labels) for place in whole}
 

@@ -43,7 +43,7 @@ class Pacer:
 
     def sweep_delay(self, candidate: PoolCandidate, cooldown: float) -> Wait | None:
         """Persistent pools change by one runner at a time, and plan again in between."""
-        if not candidate.pool.persistent or self.may_sweep(cooldown):
+        if not candidate.persistent or self.may_sweep(cooldown):
             return None
         return Wait(Cause.PACING, because("sweep", seconds=min(SWEEP, cooldown)), candidate.name)
 
@@ -56,7 +56,7 @@ class Pacer:
         self._served[target] = self._timers.now
         if candidate.pool.pacing != "immediate":
             self._grown[candidate.name, target] = self._timers.now
-        if candidate.pool.persistent:
+        if candidate.persistent:
             self.note_sweep()
 
     def note_sweep(self) -> None:

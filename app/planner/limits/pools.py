@@ -107,18 +107,13 @@ class PoolLimits:
         waive_headroom: bool = False,
     ) -> Place | Wait:
         """Where a runner for `group`, or for any job, can start, or why nowhere."""
-        if blocker := self._pool_blocker(candidate):
-            return blocker
+        name, limit = candidate.name, candidate.pool.max
+        if limit is not None and (have := self._by_pool[name]) >= limit:
+            return _at_its_max(name, have, limit)
         place = self.hosts.choose(candidate, target, group, waive_headroom)
         if isinstance(place, Wait):
             return place
-        return self._trial_blocker(candidate.name, place.host) or place
-
-    def _pool_blocker(self, candidate: PoolCandidate) -> Wait | None:
-        name, limit = candidate.name, candidate.pool.max
-        if limit is None or (have := self._by_pool[name]) < limit:
-            return None
-        return _at_its_max(name, have, limit)
+        return self._trial_blocker(name, place.host) or place
 
     def _failing(self, pool: str, host: str) -> Wait | None:
         backoff = self._snapshot.backoffs.get((pool, host))

@@ -44,6 +44,14 @@ class Claim(NamedTuple):
     lasts: float = math.inf  # at most, once it has its job
 
 
+class _QueuedSizes(NamedTuple):
+    """Of the jobs that runners of one place could get, the largest first."""
+
+    by_cpus: list[JobSize]
+    memory: list[int]
+    lasts: float
+
+
 class Sizer:
     def __init__(
         self, snapshot: Snapshot, settings: Settings, shares: Mapping[str, JobSize]
@@ -53,19 +61,13 @@ class Sizer:
         self.shares = shares
         self.profile = snapshot.profile_of
         self._limits = {name: host.build for name, host in settings.hosts.items()}
-        self._sizes: dict[object, JobSize] = {}
         self._by_target: dict[Target, dict[Labels, list[Job]]] = {}
         self._peaks: dict[Target, dict[Labels, int]] = {}
         self._narrowed: dict[tuple[Place, Labels], Place] = {}
-        self._claims: dict[Place, list[Claim]] = {}
+        self._queued: dict[Place, _QueuedSizes] = {}
+        self._claims: dict[tuple[Place, int], Claim] = {}
 
-    def size(self, profile: Profile, pool: str | None, host: str) -> JobSize:
-        key = (profile.cpus, profile.memory_bytes, pool, host)
-        if (size := self._sizes.get(key)) is None:
-            size = self._sizes[key] = self._size(profile, pool, host)
-        return size
-
-    def _size(self, profile: Profile, name: str | None, host: str) -> JobSize:
+    def size(self, profile: Profile, name: str | None, host: str) -> JobSize:
         share, limits = self.shares[host], self._limits[host]
         cpus, memory, source = share
         if profile.cpus is not None:
@@ -84,17 +86,33 @@ class Sizer:
         return self.size(UNKNOWN, pool, host).source is _SHARE
 
     def claim(self, profile: Profile, name: str | None, host: str) -> Claim:
-        pool, lasts = self._settings.pools.get(name or ""), profile.long_duration_s
-        size = self.size(profile, name, host)
-        return Claim(size, pool.gpus if pool else 0, math.inf if lasts is None else lasts)
+        pool = self._settings.pools.get(name or "")
+        return Claim(self.size(profile, name, host), pool.gpus if pool else 0, _lasts(profile))
 
     def nth_claim(self, place: Place, nth: int) -> Claim:
         """Of a runner with no job, after `nth` others like it. Past the queue, any job may come."""
-        if place not in self._claims:
-            self._claims[place] = self._claims_at(place) if self._snapshot.profiles else []
-        if nth < len(claims := self._claims[place]):
-            return claims[nth]
-        return self.claim(Profile(memory_bytes=self._peak(place)), place.pool, place.host)
+        if (place, nth) not in self._claims:
+            by_cpus, memory, lasts = self._queued_at(place)
+            if nth < len(by_cpus):
+                cpus, _, source = by_cpus[nth]
+                size = JobSize(cpus, memory[nth], source)
+                claim = Claim(size, self.claim(UNKNOWN, place.pool, place.host).gpus, lasts)
+            else:
+                claim = self.claim(Profile(memory_bytes=self._peak(place)), place.pool, place.host)
+            self._claims[place, nth] = claim
+        return self._claims[place, nth]
+
+    def _queued_at(self, place: Place) -> _QueuedSizes:
+        if place not in self._queued:
+            jobs = self._fitting(place) if self._snapshot.profiles else ()
+            profiles = [self.profile(job) for job in jobs if job.status is Status.QUEUED]
+            sizes = [self.size(profile, place.pool, place.host) for profile in profiles]
+            self._queued[place] = _QueuedSizes(
+                sorted(sizes, reverse=True),
+                sorted((size.memory_bytes for size in sizes), reverse=True),
+                max(map(_lasts, profiles), default=math.inf),
+            )
+        return self._queued[place]
 
     def _peak(self, place: Place) -> int:
         """The most memory that a job with fitting labels is known to need, queued or not."""
@@ -105,20 +123,7 @@ class Sizer:
             for repo in self._snapshot.directory.repos_of(place.target):
                 for labels, memory in self._snapshot.peaks.get(repo.id, {}).items():
                     peaks[labels] = max(memory, peaks.get(labels, 0))
-        return max(
-            (most for labels, most in peaks.items() if fits(labels, place.labels)), default=0
-        )
-
-    def _claims_at(self, place: Place) -> list[Claim]:
-        queued = (job for job in self._fitting(place) if job.status is Status.QUEUED)
-        claims = [self.claim(self.profile(job), place.pool, place.host) for job in queued]
-        by_cpus = sorted((claim.size for claim in claims), reverse=True)
-        memory = sorted((claim.size.memory_bytes for claim in claims), reverse=True)
-        lasts = max((claim.lasts for claim in claims), default=math.inf)
-        return [
-            Claim(JobSize(size.cpus, memory_bytes, size.source), claims[0].gpus, lasts)
-            for size, memory_bytes in zip(by_cpus, memory, strict=True)
-        ]
+        return max((peaks[labels] for labels in peaks if fits(labels, place.labels)), default=0)
 
     def narrowed(self, place: Place, wanted: Labels) -> Place:
         """With only the `wanted` labels, if that keeps off jobs of another size or priority."""
@@ -187,3 +192,7 @@ class Sizer:
         for labels, jobs in self._jobs_at(place.target).items():
             if fits(labels, place.labels):
                 yield from jobs
+
+
+def _lasts(profile: Profile) -> float:
+    return math.inf if profile.long_duration_s is None else profile.long_duration_s

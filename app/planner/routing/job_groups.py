@@ -61,7 +61,7 @@ class JobGroup:
         """The runners that could take one of its jobs, the least special first."""
         pools = {None, *(candidate.name for candidate in self.candidates)}
         able = (r for r in self.fitting if r.pool in pools and r.key in supply.ready)
-        if self.withheld and not all(candidate.pool.persistent for candidate in self.candidates):
+        if self.withheld and not all(candidate.persistent for candidate in self.candidates):
             # Its group may be what holds the jobs, and a runner that stays is never replaced.
             able = (r for r in able if not (r.is_standing and r.target.scope == "org"))
         return sorted(able, key=lambda r: (len(r.labels), r.state is not State.IDLE))
@@ -71,7 +71,7 @@ def group_jobs(snapshot: Snapshot, router: Router, supply: Supply) -> list[JobGr
     """In the order of their oldest jobs."""
     groups: dict[object, JobGroup] = {}
     running, queued = Status.IN_PROGRESS, Status.QUEUED
-    for job in sorted(snapshot.jobs, key=attrgetter("queued_at")):
+    for job in snapshot.jobs:
         if job.status is running:
             continue
         run = snapshot.runs.get(job.run_id)
@@ -89,4 +89,7 @@ def group_jobs(snapshot: Snapshot, router: Router, supply: Supply) -> list[JobGr
             group.profile = larger(group.profile, profile) if group.jobs else profile
         group.jobs.append(job)
         group.need += group.queued
-    return list(groups.values())
+    for group in groups.values():
+        if len(group.jobs) > 1:
+            group.jobs.sort(key=attrgetter("queued_at"))
+    return sorted(groups.values(), key=lambda group: group.jobs[0].queued_at)

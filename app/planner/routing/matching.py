@@ -25,6 +25,16 @@ class PoolCandidate:
         return self.pool.scope == "org"
 
     @cached_property
+    def persistent(self) -> bool:
+        return self.pool.persistent
+
+    @cached_property
+    def is_eager(self) -> bool:
+        """Nothing holds a target back but the room in the pool and on its hosts."""
+        pool = self.pool
+        return not (pool.persistent or pool.max_per_repo) and pool.pacing == "immediate"
+
+    @cached_property
     def first_host(self) -> str:
         return next(iter(self.labels_on))
 

@@ -2,7 +2,14 @@
 
 from collections.abc import Sequence
 
-from app.model.directory import RUNNER_PERMISSION, Installation, Repo, RunnerGroup
+from app.model.directory import (
+    RUNNER_PERMISSION,
+    Installation,
+    Repo,
+    RepoDirectory,
+    RunnerGroup,
+    Target,
+)
 from app.model.job import Run
 from app.model.labels import Labels
 from app.model.reason import Reason, because
@@ -29,14 +36,20 @@ class Router:
             for name, pool in settings.pools.items()
         }
         self._blockers: dict[tuple[str, int | None], Wait | None] = {}
+        self._for_all_repos: dict[object, Sequence[PoolCandidate]] = {}
+        self._strays: dict[object, Repo | None] = {}
 
     def candidates(
         self, repo: Repo, labels: Labels, run: Run | None
     ) -> tuple[Sequence[PoolCandidate], Wait | None]:
         """The pools that may serve a job, best first, and the refusal of the best that may not."""
+        alike = (labels, repo.installation_id, repo.private, run and run.event)
+        own_code = not (run and run.from_fork)
+        if own_code and (for_all := self._for_all_repos.get(alike)):
+            return for_all, None
         allowed: tuple[PoolCandidate, ...] = ()
         refusal = None
-        for candidate in self.catalog.fitting(labels):
+        for candidate in (fitting := self.catalog.fitting(labels)):
             if not candidate.pool.serves(repo.name):
                 continue
             if blocker := self.repo_blocker(candidate, repo) or self._run_blocker(
@@ -45,7 +58,16 @@ class Router:
                 refusal = refusal or blocker
             else:
                 allowed += (candidate,)
+        if own_code and not refusal and alike not in self._for_all_repos:
+            any_repo = all(self._serves_all(candidate, repo) for candidate in fitting)
+            self._for_all_repos[alike] = allowed if any_repo else ()
         return allowed, refusal
+
+    def _serves_all(self, candidate: PoolCandidate, repo: Repo) -> bool:
+        """Neither the pool nor its runner group picks among this installation's repos."""
+        group = self._group(candidate, repo) if candidate.org else None
+        selects = isinstance(group, RunnerGroup) and group.repo_ids is not None
+        return candidate.pool.repos == ("*",) and not selects
 
     def repo_blocker(self, candidate: PoolCandidate, repo: Repo) -> Wait | None:
         """Why a pool whose `repos` name this repo still cannot serve it."""
@@ -112,8 +134,17 @@ class Router:
             return Wait(Cause.UNKNOWN, because("group-unread", pool=name), name)
         if isinstance(group, Reason):
             return Wait(Cause.LAUNCH_FAILING, group, name)
-        siblings = self._snapshot.directory.repos_of(repo.target(candidate.pool.scope))
-        return _group_too_wide(candidate, group, siblings)
+        pool = candidate.pool
+        key = (repo.installation_id, group, pool.repos, pool.allow_public)
+        if key not in self._strays:
+            self._strays[key] = _stray(pool, group, repo.target("org"), self._snapshot.directory)
+        if (stray := self._strays[key]) is None:
+            return None
+        setting = "allow_public" if pool.serves(stray.name) else "repos"
+        reason = because(
+            "group-too-wide", group=group.name, repo=stray.name, pool=name, setting=setting
+        )
+        return Wait(Cause.REFUSED, reason, name)
 
     def _outside_group(self, candidate: PoolCandidate, repo: Repo) -> Wait | None:
         group = self._group(candidate, repo)
@@ -153,15 +184,17 @@ def _installation_blocker(
     return Wait(Cause.UNSERVED, reason, candidate.name)
 
 
-def _group_too_wide(candidate: PoolCandidate, group: RunnerGroup, repos: list[Repo]) -> Wait | None:
-    """Any repo that the group admits can take the pool's runners, so it must admit no other."""
-    name, pool = candidate.name, candidate.pool
+def _stray(pool: Pool, group: RunnerGroup, org: Target, directory: RepoDirectory) -> Repo | None:
+    """A repo that the pool does not serve, and that the group lets take its runners."""
+    owner = directory.name_of(org).casefold()
+    if pool.repos in (("*",), (f"{owner}/*",)) and (pool.allow_public or not group.allows_public):
+        return None
+    if group.repo_ids is None:
+        repos = directory.repos_of(org)
+    else:
+        repos = [directory.repos[id] for id in sorted(group.repo_ids) if id in directory.repos]
     for repo in repos:
         wanted = pool.serves(repo.name) and (repo.private or pool.allow_public)
-        if not wanted and not repo.archived and group.admits(repo):
-            setting = "allow_public" if pool.serves(repo.name) else "repos"
-            reason = because(
-                "group-too-wide", group=group.name, repo=repo.name, pool=name, setting=setting
-            )
-            return Wait(Cause.REFUSED, reason, name)
+        if not (wanted or repo.archived) and repo.installation_id == org.id and group.admits(repo):
+            return repo
     return None
