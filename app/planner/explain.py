@@ -172,14 +172,14 @@ def _out_of_service(standing: list[Runner], supply: Supply, group: JobGroup) -> 
             return Wait(Cause.HOST_DOWN, down, group.pool)
     if not standing or any(_is_up(runner, supply) for runner in standing):
         return None
-    return Wait(Cause.RUNNER_DOWN, _why_down(standing[0]), group.pool)
+    return Wait(Cause.RUNNER_DOWN, _why_down(standing[0], supply), group.pool)
 
 
 def _is_up(runner: Runner, supply: Supply) -> bool:
     return (runner.state is State.BUSY and runner.in_service) or runner.key in supply.ready
 
 
-def _why_down(runner: Runner) -> Reason:
+def _why_down(runner: Runner, supply: Supply) -> Reason:
     unregistered = runner.state is State.UNREGISTERED
     if runner.kind is Kind.ADOPTED and unregistered:
         return because("adopted-unregistered", runner=runner.name)
@@ -188,7 +188,8 @@ def _why_down(runner: Runner) -> Reason:
     if runner.leaving:
         return because("runner-leaving", runner=runner.name)
     if runner.paused:
-        return because("runner-paused", runner=runner.name, pool=runner.pool)
+        setting = f"pools.{runner.pool}" if runner.host in supply.hosts else f"hosts.{runner.host}"
+        return because("runner-paused", runner=runner.name, setting=setting)
     if runner.outdated or runner.wanted is Wanted.RESTARTED:
         return because("runner-renewing", runner=runner.name)
     if unregistered:

@@ -232,3 +232,12 @@ def test_an_organizations_runner_that_gets_no_job_does_not_keep_a_pool_from_it()
     world.queue()
     world.run(120, step=10)
     assert [runner.target for runner in world.launched] == [world.target()]
+
+
+@pytest.mark.parametrize(("host", "setting"), [("local", "pools.old"), ("gone", "hosts.gone")])
+def test_a_runner_with_no_place_names_the_setting_that_left(host, setting):
+    world = World(pools={"build": {"lifecycle": "persistent"}})
+    runner = world.runner(State.OFFLINE, paused=True)
+    pool = "old" if host == "local" else "build"
+    world.runners[runner.name] = replace(runner, host=host, pool=pool)
+    assert f"Restore {setting}," in next_step(world.why(world.queue()).reason)

@@ -15,7 +15,7 @@ class Supply:
     def __init__(self, snapshot: Snapshot, hosts: Mapping[str, HostLoad]) -> None:
         self.ready: dict[str, Runner] = {}  # those that can take a job, by key
         self.unlearned: list[Runner] = []  # took a job, but which one is not yet known
-        self._hosts = hosts
+        self.hosts = hosts
         self._by_target: dict[Target, list[Runner]] = {}
         self._targets: dict[int, tuple[Target, ...]] = {}
         self._fitting: dict[tuple[object, Labels], list[Runner]] = {}
@@ -30,7 +30,7 @@ class Supply:
                     self.ready[runner.key] = runner
 
     def host_down(self, runner: Runner) -> Reason | None:
-        host = self._hosts.get(runner.host)
+        host = self.hosts.get(runner.host)
         down = host.down if host else None
         return down and because("host-down", host=runner.host, parts=(down,))
 

@@ -160,7 +160,7 @@ NEXT_STEPS = {
     "runners-taken": "Wait for a job to end, or add a pool that can start more.",
     "runner-drained": "Run `stablehand runners resume {runner}`.",
     "runner-leaving": "Run `stablehand runners add` to have another.",
-    "runner-paused": "Restore pools.{pool}, or run `stablehand runners remove {runner}`.",
+    "runner-paused": "Restore {setting}, or run `stablehand runners remove {runner}`.",
     "runner-offline": "See the Runners page for the state of {host}.",
     "runner-unregistered": "Run `stablehand runners remove {runner}`, and add another.",
     "adopted-offline": "Start it: run `./svc.sh start` in {folder}.",
