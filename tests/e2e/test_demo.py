@@ -24,6 +24,7 @@ async def test_ctrl_c_in_the_middle_of_jobs_leaves_nothing(stable):
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # even under `&`
     )
     await eventually(lambda: list(temporary.glob("*/runners/*/*/*/runner/_diag/Worker*")), 90)
     os.killpg(stable.process.pid, signal.SIGINT)
