@@ -14,6 +14,7 @@ To share one between tests, use `async with Stable(folder) as stable`.
 import asyncio
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -24,6 +25,7 @@ import aiohttp
 import psutil
 import tomlkit
 
+from app import statedir
 from app.simulator import Simulator
 from tests.support.waiting import eventually
 
@@ -99,6 +101,7 @@ class Stable:
     async def __aexit__(self, *exception):
         await self.kill()
         self.kill_processes()
+        self.remove_temporary_folders()
         await self._exits.aclose()
 
     def configure(self, **changes):
@@ -118,9 +121,11 @@ class Stable:
                 stdout=log,
                 stderr=log,
             )
-        await eventually(lambda: url_file.exists() or self.process.returncode is not None, 90)
+        await eventually(
+            lambda: os.path.lexists(url_file) or self.process.returncode is not None, 90
+        )
         assert self.process.returncode is None, self.log
-        self.url = url_file.read_text().strip()
+        self.url = statedir.advertised_url(self.state_dir)
         if self.send_webhooks and self.sim.created_app:
             self.sim.app.webhook_url = f"{self.url}/webhook"
         await self.get("/healthz")
@@ -215,6 +220,12 @@ class Stable:
         for process in self.processes():
             with suppress(psutil.NoSuchProcess):
                 process.kill()
+
+    def remove_temporary_folders(self):
+        """A runner's TMPDIR lies outside this test's folder, and stays if the runner is killed."""
+        for record in self.folder.glob("**/runners/*/*/record.json"):
+            if folder := json.loads(record.read_text()).get("temporary"):
+                shutil.rmtree(folder, ignore_errors=True)
 
     def leftovers(self):
         """Registrations, processes and used runner folders that still exist."""
