@@ -24,7 +24,8 @@ class JobMeter:
         if listener not in now:  # `finish` has the last word
             self.worker = None
             return
-        worker = next((p for p in tree if p.parent == listener and p.name == WORKER), None)
+        workers = (p for p in tree if p.parent == listener and p.name == WORKER)
+        worker = max(workers, key=lambda p: p.started, default=None)  # others are zombies
         if worker and not (self._latest_worker and _is_same(worker, self._latest_worker)):
             # What is older than the worker counts from now on.
             self._last = {p.pid: p for p in tree if p.pid == listener or p.started < worker.started}
