@@ -58,13 +58,15 @@ async def test_a_kill_at_any_step_of_a_start_or_a_stop_loses_nothing(process):
     await assert_only_the_spare_copy_is_left(process)
 
 
-async def test_each_file_operation_of_a_start_and_a_stop_may_fail(process):
+@pytest.mark.slow
+@pytest.mark.parametrize("error", ["ENOSPC", "EACCES", "EIO"])
+async def test_each_file_operation_of_a_start_and_a_stop_may_fail(process, error):
     await start_bystander(process)
     async with process.daemon() as daemon:
         await daemon.prepare(process.release)
-        for step, error in enumerate(itertools.cycle([errno.ENOSPC, errno.EACCES, errno.EIO]), 1):
+        for step in itertools.count(1):
             name = f"step-{step}"
-            await daemon.strike_at(step, error)
+            await daemon.strike_at(step, getattr(errno, error))
             with contextlib.suppress(BackendError):
                 await daemon.start(process.spec(name, cache_key="web", files={"repos": "1"}))
                 await process.ask(name, "true")
@@ -136,6 +138,18 @@ async def test_on_a_full_disk_a_new_daemon_frees_its_caches_and_carries_on(proce
         assert not await process.traces("b")
 
 
+async def test_a_full_disk_blocks_launches_and_hides_no_reading(process):
+    with mounted(process, "-t", "tmpfs", "-o", "size=1m,mode=755", "tmpfs", process.root.parent):
+        async with process.prepared():
+            pass
+        with contextlib.suppress(OSError):
+            (process.root / "filler").write_bytes(bytes(2 * 10**6))
+        async with process.backend() as backend:
+            report = await backend.report()
+    assert report.reading.free_disk == 0
+    assert report.blocked == "the runner package cannot be copied: No space left on device"
+
+
 async def test_runners_are_still_known_after_root_moves_behind_a_link(process, monkeypatch):
     monkeypatch.setattr(runner, "WORKER_DELAY", 0)
     async with process.prepared() as backend:
@@ -154,6 +168,32 @@ async def test_runners_are_still_known_after_root_moves_behind_a_link(process, m
         await reaches(backend, "busy", Phase.LISTENING)
         await backend.halt("busy")
         assert (await instance(backend, "busy")).output.endswith("Exiting...")  # not killed
+
+
+@pytest.mark.parametrize("part", ["slots", "caches", "packages"])
+async def test_a_part_of_root_may_move_behind_a_link_too(root_daemon, part):
+    rig = root_daemon
+    async with rig.prepared() as backend:
+        await backend.start(rig.spec("busy", cache_key="web"))
+        await rig.take_job("busy")
+        await rig.ask("busy", "touch mine $HOME/mine")
+    (rig.home / part).symlink_to((rig.home / part).rename(rig.root / "moved"))
+    (stray := rig.home / "tools/old").mkdir(parents=True)  # the last that a sweep removes
+    async with rig.prepared() as backend:
+        await backend.prepare(rig.publish("2.337.0"))
+        await eventually(lambda: not stray.exists())
+        await backend.start(rig.spec("next", cache_key="web"))
+        assert await rig.ask("next", "ls $HOME") == ""
+        assert await rig.ask("busy", "cat mine $HOME/mine externals/node/bin/node") == "#!/bin/sh"
+
+
+async def test_a_link_in_place_of_a_slot_is_not_followed(process):
+    (kept := process.folder / "kept").mkdir()
+    async with process.prepared() as backend:
+        await backend.start(process.spec("a"))
+        await process.ask("a", f'slot=${{PWD%/*}}; mv "$slot" "$slot-aside"; ln -s {kept} "$slot"')
+        await finish(process, backend, "a")
+    assert kept.exists()
 
 
 async def test_a_runner_whose_processes_cannot_be_seen_counts_as_working(process, monkeypatch):

@@ -3,10 +3,13 @@
 import json
 import os
 import sys
+from contextlib import ExitStack
 
 import pytest
 
 from app.backends.machine import memory
+from app.backends.machine.trees import ProcessSample
+from app.backends.machine.usage import JobMeter
 from app.backends.output import DIAG_BYTES
 from app.backends.process import fork_notices, home_path_notices, sampler
 from app.model.instance import Ending, Phase, RunnerLogs
@@ -83,18 +86,29 @@ async def test_each_job_of_a_persistent_or_adopted_runner_is_measured_afresh(pro
     (folder / "bin/Runner.Worker").write_text(PUPPET["bin/Runner.Worker"])
     (folder / "bin/Runner.Worker").chmod(0o755)
     process.configure(runner_dirs=[folder])
-    with run_by_hand(process, folder, "Runner.Listener", "run") as listener:
+    with run_by_hand(process, folder, "Runner.Listener", "run") as listener, ExitStack() as end:
+        end.callback(listener.kill)
         async with process.prepared() as backend:
             await backend.start(process.spec("a", **PERSISTENT))
             await process.ask("mini-run", f"cd {folder}")
             for name, look in (("a", lambda: instance(backend, "a")), ("mini-run", adopted)):
-                job = step(process, "job", f"{BURN}; {BURN}; sleep 600")
+                job = step(process, "job", f"{BURN}; {BURN}; touch $ORDERS-done; sleep 600")
                 worker = await process.start_worker(name, job)
+                await eventually((process.orders / f"{name}-done").exists)
                 await measured(look, lambda used: used.cpu_s > 0.15)
                 worker.kill()
                 await process.start_worker(name, "sleep 600")
                 await measured(look, lambda used: used.cpu_s < 0.1)
-        listener.kill()
+
+
+def test_a_worker_that_is_not_yet_reaped_does_not_hide_the_next():
+    listener = ProcessSample(2, 1, "Runner.Listener", 0, 0, 0, 0)
+    first = ProcessSample(3, 2, "Runner.Worker", 1, 0, children_cpu_s=9, private_bytes=0)
+    second = ProcessSample(4, 2, "Runner.Worker", 2, 0, children_cpu_s=1, private_bytes=0)
+    meter = JobMeter()
+    meter.update(2, [listener, first])
+    meter.update(2, [listener, first, second])
+    assert meter.activity.cpu_s == 1
 
 
 async def test_the_largest_process_that_goes_as_the_kernel_kills_ran_out_of_memory(
@@ -190,6 +204,12 @@ def test_a_pool_that_allows_forks_needs_a_job_user_of_its_own(host, shared_with)
     assert [shared_with in notice.summary for notice in found.values()] == [True] * bool(
         shared_with
     )
+
+
+def test_a_pool_that_allows_forks_needs_runners_that_keep_nothing():
+    pool = {"allow_forks": "approved", "lifecycle": "persistent"}
+    ((_, notice),) = fork_notices(settings({"a": {"run_as": "x"}}, {"forks": pool}))
+    assert 'lifecycle = "ephemeral"' in notice.next_step
 
 
 def test_path_entries_under_the_accounts_home_are_pointed_out(monkeypatch):

@@ -14,7 +14,7 @@ from app.backends.machine.meter import free_disk
 from app.backends.process.caches import CacheStore
 from app.backends.process.copies import Copies, CopySpec
 from app.backends.process.environment import home_mode
-from app.backends.process.layout import Layout, real
+from app.backends.process.layout import Layout, as_laid_out, real
 from app.backends.process.packages import Package, PackageCache
 from app.backends.process.record import LaunchRecord
 from app.backends.process.scratch import Leftovers, Scratch
@@ -76,7 +76,7 @@ class HostFolder:
             record.package = None
 
     async def tear_down(self, record: LaunchRecord) -> None:
-        await self._scratch.discard(slot := real(record.slot))
+        await self._scratch.discard(slot := as_laid_out(record.slot))
         if os.path.lexists(slot) and (error := self._leftovers.errors().get(slot)):
             raise BackendError(error)
         for cache in record.caches:
@@ -85,7 +85,7 @@ class HostFolder:
             else:
                 await self._scratch.discard(cache)
         if record.tools:
-            await self.caches.cap(real(record.tools), self._host.tool_cache_size)
+            await self.caches.cap(record.tools, self._host.tool_cache_size)
 
     def restock(self) -> None:
         """Spare copies are the last thing to give way to the disk floor."""
@@ -114,7 +114,7 @@ class HostFolder:
         await self.prune()
         live = {process.folder.parent for process in await asyncio.to_thread(runner_processes)}
         for folder in [*self.layout.slots.glob("*"), *self.layout.unkeyed_caches.glob("*")]:
-            if folder not in live and folder not in self._in_use():
+            if real(folder) not in live and folder not in self._in_use():
                 await self._scratch.discard(folder)
 
     def _shortfall(self, extra: int = 0) -> int:

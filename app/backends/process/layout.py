@@ -77,8 +77,15 @@ class Layout:
 
 
 def real(path: Path) -> Path:
-    """Compare paths only in this form: `root` may have moved, and left a link,."""
     return Path(os.path.realpath(path))
+
+
+def as_laid_out(path: Path) -> Path:
+    """A recorded slot, cache or package as a `Layout` names it now, to compare or remove it.
+
+    `root` may have moved and left a link, which is followed. A link further down is not.
+    """
+    return real(path.parents[1]) / path.parent.name / path.name
 
 
 def install(files: Mapping[str, bytes], folder: Path) -> None:

@@ -83,7 +83,7 @@ def unlinked_entries(path: str, home: str, links: tuple[str, ...]) -> list[str]:
 
 
 def fork_notices(settings: Settings) -> Iterator[tuple[str, Notice]]:
-    """By host: a pool that runs forks' code as a user who has something to lose."""
+    """By host: a pool that runs forks' code where it can reach other jobs."""
     served = [
         (pool_name, pool.allow_forks, name, host)
         for pool_name, pool in settings.pools.items()
@@ -96,6 +96,8 @@ def fork_notices(settings: Settings) -> Iterator[tuple[str, Notice]]:
             for other, _, _, theirs in served
             if other != pool and (theirs.machine, theirs.run_as) == (host.machine, host.run_as)
         }
+        if forks and settings.pools[pool].persistent:
+            yield name, _forks_persist(pool, name)
         if not forks or (host.run_as and not others):
             continue
         whose = (
@@ -109,6 +111,16 @@ def fork_notices(settings: Settings) -> Iterator[tuple[str, Notice]]:
             "and name that host alone in its `hosts`."
         )
         yield name, Notice(f"forks-share-user:{pool}", summary, fix)
+
+
+def _forks_persist(pool: str, host: str) -> Notice:
+    return Notice(
+        f"forks-persist:{pool}",
+        f"Pool {pool} allows forks, and its runners on host {host} are persistent, so a fork's "
+        "job can read what earlier jobs left, and change what later ones run.",
+        f'Serve forks from a pool with `lifecycle = "ephemeral"`, and take `allow_forks` out of '
+        f"[pools.{pool}].",
+    )
 
 
 def _some(paths: list[Path]) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 from pydantic import AliasChoices, BaseModel, Field
 
 from app.backends.output import Progress
-from app.backends.process.layout import RUNNER, Layout, real
+from app.backends.process.layout import RUNNER, Layout, as_laid_out, real
 
 
 class LaunchRecord(BaseModel):
@@ -34,9 +34,9 @@ class LaunchRecord(BaseModel):
 
     @property
     def caches(self) -> list[Path]:
-        return [real(cache) for cache in (self.tools, self.home) if cache]
+        return [as_laid_out(cache) for cache in (self.tools, self.home) if cache]
 
     @property
     def paths(self) -> list[Path]:
         """All that must stay for as long as the runner does."""
-        return [*self.caches, *map(real, filter(None, (self.slot, self.package, self.temporary)))]
+        return [*self.caches, *(as_laid_out(path) for path in (self.slot, self.package) if path)]
