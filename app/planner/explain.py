@@ -2,10 +2,11 @@
 
 import math
 from bisect import bisect_right
+from collections import defaultdict
 from typing import NamedTuple
 
 from app.model.directory import Target
-from app.model.job import Job, Status
+from app.model.job import Status
 from app.model.labels import fits
 from app.model.reason import Reason, because
 from app.model.runner import Runner, State, Wanted
@@ -53,13 +54,15 @@ def explain(
             jobs = jobs[len(group.answers) :]
         if jobs:
             why = _why(group, supply) or why_unmatched(group, supply, catalog, snapshot, timers)
+            if (key := id(why.reason)) not in lacks and group.blocked and snapshot.profiles:
+                lacks[key] = _lack_in(why, sizer)
+            lack = lacks.get(key)
             for job in jobs:
-                waits[job.id] = why
-            if group.blocked and snapshot.profiles:
-                if id(why.reason) not in lacks:
-                    lacks[id(why.reason)] = _lack_in(why, sizer)
-                if lack := lacks[id(why.reason)]:
-                    _name_larger_jobs(group, jobs, lack, snapshot, waits)
+                own = snapshot.profile_of(job) if lack and len(group.jobs) > 1 else group.profile
+                if lack and own.cpus and (getattr(own, lack.figure) or math.inf) < lack.needs:
+                    waits[job.id] = Wait(why.cause, lack.of_a_larger_job, why.pool)
+                else:
+                    waits[job.id] = why
         if refused and group.candidates and group.answers:
             _name_forks_ahead(group, refused, waits)
     return waits
@@ -80,16 +83,6 @@ def _lack_in(why: Wait, sizer: Sizer) -> _Lack | None:
         return None
     needs = reason.values.get("needs", math.inf)
     return _Lack(_FIGURES[reason.code], needs, because("larger-job-fits", parts=(why.reason,)))
-
-
-def _name_larger_jobs(
-    group: JobGroup, jobs: list[Job], lack: _Lack, snapshot: Snapshot, waits: dict[int, Wait]
-) -> None:
-    for job in jobs:
-        own = group.profile if len(group.jobs) == 1 else snapshot.profile_of(job)
-        if own.cpus is not None and (getattr(own, lack.figure) or math.inf) < lack.needs:
-            cause, _, pool = waits[job.id]
-            waits[job.id] = Wait(cause, lack.of_a_larger_job, pool)
 
 
 def _refused_forks(groups: list[JobGroup]) -> list[JobGroup]:
@@ -113,16 +106,16 @@ def _name_forks_ahead(group: JobGroup, refused: list[JobGroup], waits: dict[int,
 def deficits_of(groups: list[JobGroup]) -> list[Deficit]:
     """Of each pool, for each reason."""
     gists: dict[int, int] = {}  # by the id of a reason, since a gist is slow to make
-    short: dict[tuple[str, int], tuple[Wait, list[JobGroup]]] = {}
+    short: dict[tuple[str, int], list[JobGroup]] = defaultdict(list)
     for group in groups:
         if why := group.blocked:
             if (gist := gists.get(id(why.reason))) is None:
                 gist = gists[id(why.reason)] = hash(why.reason.gist)
-            _, blocked = short.setdefault((group.candidates[0].name, gist), (why, []))
-            blocked.append(group)
+            short[group.candidates[0].name, gist].append(group)
     return [
         Deficit(pool, _targets(blocked), sum(group.need for group in blocked), why)
-        for (pool, _), (why, blocked) in short.items()
+        for (pool, _), blocked in short.items()
+        if (why := blocked[0].blocked)
     ]
 
 
