@@ -282,3 +282,10 @@ def test_labels_are_narrowed_against_a_build_that_is_not_queued_yet():
     world.learn("lint", 0.5, 1, labels=["light"])
     world.queue(labels=["light"], name="lint")
     assert [launch.labels for launch in world.plan().launches] == [("light",)]
+
+
+def test_a_runner_with_no_job_is_not_called_a_job():
+    world = sized({"total_memory": "18GB"})
+    world.learn("link", 2, 16)
+    world.runner()
+    assert "less is left beside 1 runner" in said(world, world.queue(repo="docs"))

@@ -24,7 +24,7 @@ SENTENCES = {
     "needs-gpus": "the job needs {needs:#GPU}; {free} free",
     "needs-share": (
         "a job whose size is not yet known takes 1/{shares} of it, and less is left beside "
-        "{jobs:#job}"
+        "{jobs:#runner}"
     ),
     "alone-for-memory": "the job needs about {needs:size} of {total:size}, so it has to run alone",
     "alone-for-cpus": "the job needs about {needs:.3g} CPUs of {total:g}, so it has to run alone",
