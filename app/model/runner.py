@@ -1,8 +1,9 @@
 """A runner, from the intent to start it until the last trace of it is gone."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from typing import Self
 
 from app.model.decision import Verb
 from app.model.directory import Target
@@ -11,6 +12,10 @@ from app.model.reason import Reason
 from app.model.spec import Kind, Renewal, RunnerSpec
 
 UNKNOWN_TARGET = Target("repo", 0)  # of a runner that its host shows, and the database had lost
+MAX_EVENTS = 20
+PROVEN_AFTER = 10.0  # of listening: a deprecated runner says that it listens, then exits
+LONGEST_PAUSE = 300.0
+LONGEST_RETRY = 20.0  # of a step; short, because the GitHub client has pauses of its own
 
 
 class State(StrEnum):
@@ -31,6 +36,13 @@ class Wanted(StrEnum):
     RETIRED = "retired"  # removed, unless a job shows that it is in use after all
     REMOVED = "removed"  # once it has no job
     KILLED = "killed"  # removed now, with its job
+
+
+_VERBS: Mapping[Wanted, Verb] = {
+    Wanted.RUNNING: "resume",
+    Wanted.DRAINED: "drain",
+    Wanted.RESTARTED: "restart",
+}
 
 
 class Step(StrEnum):
@@ -159,5 +171,77 @@ class Runner:
         return fit and self.wanted is Wanted.RUNNING and not self.paused
 
     @property
+    def is_set_aside(self) -> bool:
+        """It is meant to stay, but is offline or without its labels."""
+        unlabelled = self.labelling is not Labelling.ON
+        return self.is_standing and (unlabelled or self.state is State.OFFLINE)
+
+    @property
     def can_take_a_job(self) -> bool:
         return self.state in (State.REGISTERING, State.STARTING, State.IDLE) and self.in_service
+
+    @property
+    def remedy(self) -> Wanted:
+        """For a runner that has stopped working. A persistent one has a folder worth keeping."""
+        return Wanted.REMOVED if self.kind is Kind.EPHEMERAL else Wanted.RESTARTED
+
+    def has_worked(self, now: float) -> bool:
+        """Whether its latest start has proved good."""
+        if self.state is State.GONE:
+            return self.last_job_at is not None
+        listening = self.state is State.IDLE and now >= self.state_since + PROVEN_AFTER
+        return listening or self.state is State.BUSY
+
+    # Changed copies, of which the reconciler makes each new row.
+
+    def entered(self, state: State, now: float) -> Self:
+        return self if self.state is state else replace(self, state=state, state_since=now)
+
+    def listed_as(self, presence: Presence, now: float) -> Self:
+        same = self.presence is presence
+        return self if same else replace(self, presence=presence, presence_since=now)
+
+    def noted(
+        self, now: float, reason: Reason, verb: Verb | None = None, by_hand: bool = False
+    ) -> Self:
+        return replace(self, events=(*self.events, Event(now, reason, verb, by_hand))[-MAX_EVENTS:])
+
+    def wanting(self, wanted: Wanted, now: float, reason: Reason, by_hand: bool = False) -> Self:
+        verb = _VERBS.get(wanted, "retire")
+        return replace(self, wanted=wanted).noted(now, reason, verb, by_hand)
+
+    def for_removal(self) -> Self:
+        """With no way back, and without undoing a person's `--force`."""
+        return self if self.wanted is Wanted.KILLED else replace(self, wanted=Wanted.REMOVED)
+
+    def failed(self, step: Step, now: float, reason: Reason, output: str = "") -> Self:
+        """A step that fails again in the same way is one event, unless it was a launch."""
+        earlier, launch = self.failures.get(step), step in (Step.REGISTER, Step.START)
+        count = earlier.count + 1 if earlier else 1
+        longest = LONGEST_PAUSE if launch or step is Step.REPLACE else LONGEST_RETRY
+        failure = StepFailure(reason, count, now + pause_after(count, longest), output)
+        runner = replace(self, failures={**self.cleared(step).failures, step: failure})
+        repeated = earlier is not None and earlier.reason == reason and not launch
+        return runner if repeated else runner.noted(now, reason, "fail")
+
+    def cleared(self, *steps: Step) -> Self:
+        rest = {step: failure for step, failure in self.failures.items() if step not in steps}
+        return self if len(rest) == len(self.failures) else replace(self, failures=rest)
+
+    def shifted(self, seconds: float) -> Self:
+        """For a wall clock that has jumped."""
+        failures = {s: replace(f, retry_at=f.retry_at + seconds) for s, f in self.failures.items()}
+        return replace(
+            self,
+            created_at=self.created_at + seconds,
+            state_since=self.state_since + seconds,
+            presence_since=self.presence_since + seconds,
+            last_job_at=self.last_job_at and self.last_job_at + seconds,
+            job_ended_at=self.job_ended_at and self.job_ended_at + seconds,
+            failures=failures,
+        )
+
+
+def pause_after(failures: int, longest: float = LONGEST_PAUSE) -> float:
+    """Doubling at first, then slower, since a whole matrix can fail at once for a passing cause."""
+    return min(2.0 ** min(failures, 10), 5.0 * failures, longest)

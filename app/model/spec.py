@@ -67,11 +67,21 @@ class RunnerSpec:
     @cached_property
     def replace_hash(self) -> str:
         """Of what is fixed at registration, and of whose jobs may have left files on it."""
-        trust, scope = self.trust, self.target.scope
-        repos = sorted(trust.repos) if scope == "org" else None
+        return digest(self.kind, self.target.scope, sorted(folded(self.labels)), self._trust_hash)
+
+    @cached_property
+    def _trust_hash(self) -> str:
+        trust = self.trust
+        repos = sorted(trust.repos) if self.target.scope == "org" else None
         jobs = (repos, trust.events and sorted(trust.events), trust.allow_public, trust.allow_forks)
-        group = self.group and self.group.casefold()
-        return digest(self.kind, scope, sorted(folded(self.labels)), group, jobs, self.build)
+        return digest(self.group and self.group.casefold(), jobs, self.build)
+
+    def is_trusted_like(self, other: "RunnerSpec") -> bool:
+        """Whether the same jobs reach both, and run as the same user."""
+        return self._trust_hash == other._trust_hash
+
+    def is_same_sort(self, other: "RunnerSpec") -> bool:
+        return (self.kind, self.target.scope) == (other.kind, other.target.scope)
 
     def renewal_for(self, desired: "RunnerSpec") -> Renewal | None:
         if self.replace_hash != desired.replace_hash:

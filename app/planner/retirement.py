@@ -1,7 +1,7 @@
-"""Which runners should go or be restarted. Only idle ones ever are."""
+"""Which runners should go, be restarted or be renewed. None ever is in mid-job."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from app.model.directory import Certainty, Target
 from app.model.reason import because
@@ -21,6 +21,22 @@ from app.settings import Settings
 # A queue that cannot be read may not be empty. After this long, new demand can bring runners back.
 UNKNOWN_QUEUE_PATIENCE = 600.0
 MAX_STALL_DOUBLINGS = 5
+
+
+def next_to_renew(runners: Iterable[Runner]) -> set[str]:
+    """In each pool one outdated runner, idle if possible, and none while another is out."""
+    chosen: dict[str | None, Runner] = {}
+    blocked = set()
+    for runner in runners:
+        if runner.kind is not Kind.PERSISTENT or runner.paused or runner.draining:
+            continue
+        on_its_way = runner.state in (State.REGISTERING, State.STARTING)
+        if on_its_way or (runner.outdated and runner.is_set_aside):
+            blocked.add(runner.pool)
+        elif runner.outdated and runner.is_standing:
+            other = chosen.setdefault(runner.pool, runner)
+            chosen[runner.pool] = runner if other.state is State.BUSY else other
+    return {runner.name for pool, runner in chosen.items() if pool not in blocked}
 
 
 def stalled(groups: list[JobGroup], supply: Supply, timers: Timers) -> list[Runner]:

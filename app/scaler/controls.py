@@ -55,9 +55,6 @@ class Controls:
     async def add_runner(
         self, pool: str, target_name: str, host: str | None = None, force: bool = False
     ) -> Runner:
-        _check("pool", pool, self._settings.current.pools)
-        if host is not None:
-            _check("host", host, self._settings.current.hosts)
         target = self._snapshot().directory.target_named(target_name.strip())
         if target is None:
             raise Unknown(because("no-such-target", target=target_name))
@@ -124,7 +121,9 @@ class Controls:
     async def _add(self, pool: str, target: Target, host: str | None, force: bool) -> Runner:
         while True:
             snapshot, settings = self._snapshot(), self._settings.current
-            _check("pool", pool, settings.pools)  # the settings can change meanwhile
+            _check("pool", pool, settings.pools)  # each time, since the settings can change
+            if host is not None:
+                _check("host", host, settings.hosts)
             launch = launch_by_hand(pool, target, host, force, snapshot, settings)
             if isinstance(launch, Wait):
                 if all(state.heartbeat_at or state.problem for state in snapshot.hosts.values()):
@@ -147,7 +146,9 @@ class Controls:
     async def _until_past(self, runner: Runner, *states: State) -> Runner:
         while runner.state in states and not runner.failures and runner.key in self._rows:
             await self._clock.sleep(POLL_INTERVAL)
-            runner = self._rows.get(runner.key) or self._runners.forgotten.get(runner.key, runner)
+            runner = self._rows.get(runner.key) or self._runners.fleet.dropped.get(
+                runner.key, runner
+            )
         if failure := runner.failures.get(Step.REGISTER) or runner.failures.get(Step.START):
             raise Refused(failure.reason)
         if runner.state is State.GONE and runner.last_job_at is None:

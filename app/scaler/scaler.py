@@ -8,7 +8,7 @@ from app.clock import Clock, Signal
 from app.demand import Demand
 from app.github.client import GitHub
 from app.model.reason import Reason, because
-from app.model.runner import Event, Runner, Wanted
+from app.model.runner import Wanted
 from app.model.spec import Kind
 from app.planner import Plan, Snapshot, plan
 from app.planner.result import Estimate
@@ -79,7 +79,7 @@ class Scaler:
         self.progress_at = clock.monotonic()
         self.snapshot, self.plan = self._look(), Plan()
         self.estimates: Mapping[int, Estimate] = {}  # by job id
-        self.runners.listeners.append(self._on_event)
+        self.runners.listeners.append(self._packages.runner_event)
         for signal in (demand.changed, settings.changed, hosts.looked, self.runners.changed):
             signal.connect(self.wake.set)
 
@@ -186,10 +186,6 @@ class Scaler:
     async def _save(self) -> None:
         await self._store.save_growth(self._state.grown_at)
         await self.runners.fleet.flush()
-
-    def _on_event(self, runner: Runner, event: Event) -> None:
-        if event.reason.code == "deprecated":
-            self._packages.expire(runner.host)
 
     def _time_to_next_pass(self) -> float:
         settled = all(r.is_standing and not r.failures for r in self.snapshot.runners)

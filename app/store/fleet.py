@@ -11,6 +11,8 @@ import secrets
 from collections.abc import Iterable, Mapping
 from typing import Self
 
+from cachetools import LRUCache
+
 from app.model.runner import Runner
 from app.model.spec import Kind
 from app.store.database import Database
@@ -38,6 +40,7 @@ class Fleet:
             for runner in runners
             if runner.kind is Kind.ADOPTED or runner.name.startswith(self._prefix)
         }
+        self.dropped = LRUCache[str, Runner](256)  # the last rows of runners that are gone
         self.unsaved: set[str] = set()
         self._flushing = asyncio.Lock()
 
@@ -57,7 +60,8 @@ class Fleet:
         self.unsaved.add(runner.key)
 
     def drop(self, key: str) -> None:
-        self.runners.pop(key, None)
+        if runner := self.runners.pop(key, None):
+            self.dropped[key] = runner
         self.unsaved.add(key)
 
     async def flush(self) -> None:

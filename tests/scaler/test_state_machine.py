@@ -169,3 +169,74 @@ def test_only_a_runner_that_could_not_work_counts_as_a_failed_launch(
     world.exit(name, code)
     world.wait(1), world.look(), world.reconcile()
     assert (world.rows[name].state, bool(world.rows[name].failures)) == (State.GONE, is_failure)
+
+
+def test_an_ephemeral_runner_that_exits_to_update_itself_is_a_failed_launch():
+    world = World(Kind.EPHEMERAL)
+    name = world.launch()
+    world.settle(6, step=2)
+    world.exit(name, 4)
+    world.look(), world.reconcile()
+    assert Step.START in world.rows[name].failures
+
+
+def until_under_way(world, step):
+    for _ in range(50):
+        world.wait(2), world.look(), world.reconcile()
+        for name, (each, *_) in list(world.under_way.items()):
+            if each is step:
+                return name
+            world.finish_step(name)
+    raise AssertionError(f"no runner came to {step}")
+
+
+def test_a_runner_stays_if_its_successor_is_called_off_as_it_starts():
+    world = serving(Kind.PERSISTENT, 1)
+    [old], before = world.rows, world.desired
+    world.desired = replace(before, labels=("typo",))
+    until_under_way(world, Step.START)
+    world.desired = before
+    world.settle()
+    assert_converged(world)
+    assert list(world.rows) == [old]
+
+
+def test_one_listing_that_shows_a_runner_as_offline_does_not_end_it():
+    world = serving(Kind.EPHEMERAL, 1)
+    [name] = world.rows
+    world.truth[name].online = False
+    world.settle(100)
+    assert world.rows[name].can_take_a_job
+    world.settle(200)
+    assert not world.rows
+
+
+def test_a_forced_removal_holds_for_a_runner_that_turns_out_to_live_on():
+    world = serving(Kind.EPHEMERAL, 1)
+    [name] = world.rows
+    world.give_job(name), world.wait(2), world.want(name, Wanted.KILLED)
+    working = world.truth[name].instance
+    world.finish_step(until_under_way(world, Step.REMOVE))
+    world.truth[name].instance = working  # as when its host could not be reached
+    assert until_under_way(world, Step.REMOVE) == name
+
+
+def test_a_job_is_seen_on_a_hung_runner_that_was_restarted_just_before_a_crash():
+    world = serving(Kind.PERSISTENT, 1)
+    [name] = world.rows
+    world.give_job(name), world.wait(2), world.look(), world.read_jobs(), world.reconcile()
+    world.end_job(name, hangs=True), world.read_jobs(), world.reconcile(), world.wait(120)
+    world.finish_step(until_under_way(world, Step.RESTART))
+    world.crash()
+    world.listen(name), world.give_job(name), world.wait(2)
+    world.want(name, Wanted.DRAINED)
+    world.look(), world.reconcile()
+    assert world.rows[name].state is State.BUSY
+
+
+def test_a_job_is_one_event_even_if_github_tells_of_it_before_the_host():
+    world = serving(Kind.PERSISTENT, 1)
+    [name] = world.rows
+    world.give_job(name), world.read_jobs(), world.reconcile()
+    world.wait(2), world.look(), world.reconcile()
+    assert [event.reason.code for event in world.rows[name].events].count("took-job") == 1

@@ -14,8 +14,8 @@ from app.model.job import Job, Status
 from app.model.reason import because
 from app.model.runner import Runner, State, Step, Wanted
 from app.model.spec import Kind, RunnerSpec
-from app.scaler.runners.changes import shifted, wanting
-from app.scaler.runners.decide import DISPATCH_DELAY, next_to_renew, reconcile
+from app.planner.retirement import next_to_renew
+from app.scaler.runners.decide import DISPATCH_DELAY, reconcile
 from app.scaler.runners.found import recovered
 from app.scaler.runners.observe import RunnerListing, RunnerObservation, may_have_a_job
 from app.scaler.runners.outcomes import Outcome, after_step
@@ -69,7 +69,7 @@ class World:
 
     def want(self, name, wanted):
         if name in self.rows and (wanted is Wanted.KILLED or not self.rows[name].leaving):
-            self.rows[name] = wanting(self.rows[name], wanted, self.now, WHY)
+            self.rows[name] = self.rows[name].wanting(wanted, self.now, WHY)
             self.stored = dict(self.rows)
 
     def look(self):
@@ -150,7 +150,7 @@ class World:
 
     def jump(self, seconds):
         self.now, self.seen_since = self.now + seconds, self.seen_since + seconds
-        self.rows = {name: shifted(row, seconds) for name, row in self.rows.items()}
+        self.rows = {name: row.shifted(seconds) for name, row in self.rows.items()}
         self.stored, self.jobs_read_at = dict(self.rows), 0.0
         for truth in self.truth.values():
             truth.arriving_at = truth.arriving_at and truth.arriving_at + seconds

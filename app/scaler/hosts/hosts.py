@@ -49,19 +49,26 @@ class Hosts:
             watching = monitor.run(self._open_backend)
             self._watching[name] = self._tasks.create_task(watching, name=f"host {name}")
 
+    @property
+    def all_answered(self) -> bool:
+        """Each lists its runners, or is known to be down."""
+        return all(m.is_listing or m.state.problem for m in self.monitors.values())
+
     def is_drained(self, name: str) -> bool:
         return name in self.drained or name in self._winding_down
 
+    def is_down(self, name: str) -> bool:
+        monitor = self.monitors.get(name)
+        return bool(monitor and monitor.state.problem and not monitor.is_listing)
+
     def monitor_of(self, runner: Runner) -> HostMonitor | None:
         """None if its host has left the settings, or is down and a person will not wait for it."""
-        monitor = self.monitors.get(runner.host)
-        down = monitor is not None and monitor.state.problem and not monitor.is_listing
-        return None if down and runner.wanted is Wanted.KILLED else monitor
+        given_up = runner.wanted is Wanted.KILLED and self.is_down(runner.host)
+        return None if given_up else self.monitors.get(runner.host)
 
     def may_have(self, runner: str) -> bool:
         """True also while a host has yet to give its first answer."""
-        monitors = self.monitors.values()
-        return any(runner in m.instances or not (m.has_looked or m.state.problem) for m in monitors)
+        return not self.all_answered or any(runner in m.instances for m in self.monitors.values())
 
     async def backend(self, name: str) -> Backend:
         if name not in self.monitors:

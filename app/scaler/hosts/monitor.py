@@ -27,7 +27,6 @@ class HostMonitor:
         self.state = HostState()
         self.instances: dict[str, Instance] = {}
         self.adoptions = Adoptions()
-        self.has_looked = False
         self.has_listened = False  # any runner, ever
         self.seen_since = math.inf  # when the present run of good looks began
         self.changed_at: dict[str, float] = {}  # of runners acted on since the last look began
@@ -99,8 +98,7 @@ class HostMonitor:
                 instances, self.adoptions = await backend.instances(), await backend.adopted()
                 self.instances = {instance.name: instance for instance in instances}
                 self.changed_at = {name: at for name, at in self.changed_at.items() if at >= began}
-                self.has_looked = listed = True
-                self.seen_since = min(self.seen_since, self._clock.now())
+                self.seen_since, listed = min(self.seen_since, self._clock.now()), True
                 self.has_listened |= any(each.listened or each.took_job for each in instances)
                 if began - self._reported_at >= REPORT_INTERVAL:
                     await self.report_now()

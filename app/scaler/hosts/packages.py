@@ -9,8 +9,10 @@ from app.clock import Clock
 from app.demand import Demand
 from app.github.client import GitHub, Owner
 from app.model.directory import RUNNER_PERMISSION
+from app.model.host import Platform
 from app.model.instance import Release
 from app.model.reason import Reason, because
+from app.model.runner import Event, Runner
 from app.retry import RetryableError, RetryQueue, Task
 from app.scaler.hosts.backend import BackendError
 from app.scaler.hosts.hosts import Hosts
@@ -34,8 +36,9 @@ class Packages:
         self._fetched: dict[str, tuple[float, object]] = {}  # by host: when, and for what
         self._attempts: Counter[str] = Counter()
 
-    def expire(self, host: str) -> None:
-        self._fetched.pop(host, None)
+    def runner_event(self, runner: Runner, event: Event) -> None:
+        if event.reason.code == "deprecated":
+            self._fetched.pop(runner.host, None)
 
     def keep_fresh(self, queue: RetryQueue) -> None:
         self.problems = {host: why for host, why in self.problems.items() if host in self._monitors}
@@ -50,7 +53,7 @@ class Packages:
             backend = await monitor.backend()
             await backend.pull_images()
             if None in monitor.config.images:
-                await backend.prepare(await self._release(host))
+                await backend.prepare(await self._release(host, monitor.state.report.platform))
         except RetryableError as error:
             self._attempts[host] += 1
             self.problems[host] = because("not-fetched", host=host, error=str(error))
@@ -74,8 +77,8 @@ class Packages:
         other = purpose != (monitor, monitor.config.images)
         return (other or self._clock.monotonic() >= at + interval) and any(self._owners(host))
 
-    async def _release(self, host: str) -> Release:
-        owners, platform = list(self._owners(host)), self._monitors[host].state.report.platform
+    async def _release(self, host: str, platform: Platform) -> Release:
+        owners = list(self._owners(host))
         if not owners:
             raise BackendError("The App may not manage runners for any repo that this host serves.")
         # Each retry asks another, so that one failing repo does not stop a whole host.
@@ -93,8 +96,8 @@ class Packages:
         settings, directory = self._settings.current, self._demand.repos.directory
         for pool in settings.pools.values():
             for repo in directory.repos.values() if host in settings.hosts_of(pool) else ():
-                installation = directory.installation_of(repo)
-                if installation is None or installation.suspended or repo.archived:
+                installation = directory.installation_for(repo.target("repo"))
+                if installation is None or repo.archived:
                     continue
                 allowed = installation.may(RUNNER_PERMISSION[pool.scope], "read")
                 if allowed and pool.serves(repo.name):

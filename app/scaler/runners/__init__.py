@@ -4,5 +4,6 @@
     host ── sees ──────┼─ observe ── next_step ── one step ── its outcome, stored on the runner
     GitHub ── says ────┘
 
-`observe`, `decide`, `outcomes` and `changes` are pure. `controller` joins them to `steps`.
+Read `decide` first. It is pure, like `observe`, `exits`, `outcomes` and `found`. `controller`
+gathers what they need to know, and has `steps` do the I/O.
 """

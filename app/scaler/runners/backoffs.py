@@ -3,11 +3,9 @@
 from collections import Counter
 
 from app.model.directory import Target
-from app.model.runner import Runner, State, Step, StepFailure
+from app.model.runner import LONGEST_RETRY, Runner, State, Step, StepFailure, pause_after
 from app.model.spec import Kind
 from app.planner.snapshot import Backoff
-from app.scaler.runners.changes import LONGEST_RETRY, pause_after
-from app.scaler.runners.observe import has_worked
 
 FORGET_AFTER = 3600.0  # a failure that nothing has retried for so long says little about the next
 
@@ -30,7 +28,7 @@ class Backoffs:
         # A runner that was launched before those that failed says nothing about new launches.
         backoff = self.current.get((pool, runner.host))
         recent = backoff and (runner.created_at >= backoff.since or Step.START in before.failures)
-        if recent and has_worked(runner, now):
+        if recent and runner.has_worked(now):
             del self.current[pool, runner.host]
 
     def forget_old(self, now: float) -> None:

@@ -1,12 +1,13 @@
-"""Gives the reconciler what it needs to know of each runner, and starts the steps that it names."""
+"""Gives the reconciler what it needs to know of each runner, and starts the steps that it names.
+
+Begin at `reconcile_all`, which the scaler calls on every pass. Each new row goes through `_write`.
+"""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
-
-from cachetools import LRUCache
 
 from app.clock import Clock, Signal
 from app.demand import Demand
@@ -18,13 +19,13 @@ from app.model.reason import Reason, because
 from app.model.runner import UNKNOWN_TARGET, Event, Runner, State, Step, Wanted
 from app.model.spec import Kind, RunnerSpec
 from app.planner.result import Launch
+from app.planner.retirement import next_to_renew
 from app.planner.spec import approved_repos, completed_spec, desired_spec, spec_for
 from app.retry import RetryQueue, Task
 from app.scaler.hosts.hosts import Hosts
 from app.scaler.runners import found
 from app.scaler.runners.backoffs import Backoffs
-from app.scaler.runners.changes import cleared, noted, shifted, wanting
-from app.scaler.runners.decide import next_to_renew, reconcile
+from app.scaler.runners.decide import reconcile
 from app.scaler.runners.observe import RunnerObservation
 from app.scaler.runners.outcomes import Outcome, after_step
 from app.scaler.runners.registrations import Registrations
@@ -52,7 +53,6 @@ class RunnerController:
         self.changed = Signal()
         self.listeners: list[Callable[[Runner, Event], None]] = []  # told of each new event
         self.unplaced: dict[str, list[Adopted]] = {}  # by host: registered where the App is not
-        self.forgotten = LRUCache[str, Runner](256)  # the last rows of runners that are gone
         self._steps = steps
         self._registrations = registrations
         self._hosts = hosts
@@ -60,8 +60,8 @@ class RunnerController:
         self._settings = settings
         self._queue = queue
         self._clock = clock
-        self._launching: dict[str, bool] = {}  # by name: whether even without `live`
-        self._acting: set[str] = set()
+        self._launching: dict[str, bool] = {}  # by name: whether a person asked for it
+        self._acting: set[str] = set()  # runners with a step under way
         self._listening: dict[str, bool] = {}  # of adopted runners, by key
 
     def launch(self, launch: Launch, at: float, by_hand: bool = False) -> Runner:
@@ -70,12 +70,12 @@ class RunnerController:
         approved = approved_repos(target, repos.directory, repos.fork_policies)
         spec = spec_for(pool, host, target, launch.labels, self._settings.current, approved)
         runner = Runner(self.fleet.new_name(pool), pool, host, spec, State.REGISTERING, at, at)
-        self._launching[runner.name] = by_hand or launch.reason.code == "successor"
-        self._reconcile(self._write(noted(runner, at, launch.reason, "launch", by_hand)))
+        self._launching[runner.name] = by_hand
+        self._reconcile(runner.noted(at, launch.reason, "launch", by_hand))
         return self.fleet.runners[runner.key]
 
     def want(self, key: str, wanted: Wanted, reason: Reason, by_hand: bool = False) -> None:
-        runner = wanting(self.fleet.runners[key], wanted, self._clock.now(), reason, by_hand)
+        runner = self.fleet.runners[key].wanting(wanted, self._clock.now(), reason, by_hand)
         self._write(replace(runner, stalls=runner.stalls + (wanted is Wanted.RESTARTED)))
         self.changed.send()
 
@@ -91,10 +91,8 @@ class RunnerController:
             code = "adopted-killed-registered"
         self._registrations.hurry(runner.target)
         reason = because(code, runner=runner.name, folder=runner.folder)
-        if runner.key in self.fleet.runners:
-            self._write(
-                noted(self.fleet.runners[runner.key], self._clock.now(), reason, "retire", True)
-            )
+        if latest := self.fleet.runners.get(runner.key):
+            self._write(latest.noted(self._clock.now(), reason, "retire", by_hand=True))
         return reason
 
     def trial_worked(self, trial: Runner) -> None:
@@ -102,21 +100,21 @@ class RunnerController:
         self.backoffs.current.pop((trial.pool or "", trial.host), None)
         for runner in list(self.fleet.runners.values()):
             if (runner.pool, runner.host, runner.state) == (trial.pool, trial.host, State.OFFLINE):
-                self._write(cleared(runner, *Step))
+                self._write(runner.cleared(*Step))
         self.changed.send()
 
     def shift(self, seconds: float) -> None:
         self.backoffs.shift(seconds)
         for runner in list(self.fleet.runners.values()):
-            self.fleet.put(shifted(runner, seconds))
+            self.fleet.put(runner.shifted(seconds))
 
     def reconcile_all(self) -> None:
         self._recover()
         ours = [runner for runner in self.fleet.runners.values() if runner.kind is not Kind.ADOPTED]
-        turns = next_to_renew(ours)
+        turns = next_to_renew(runner for runner in ours if not self._hosts.is_down(runner.host))
         for runner in ours:
             self._reconcile(runner, its_turn=runner.name in turns)
-        self._adopt([r for r in self.fleet.runners.values() if r.kind is Kind.ADOPTED])
+        self._adopt()
         self._registrations.news.clear()
         self.backoffs.forget_old(self._clock.now())
 
@@ -128,14 +126,12 @@ class RunnerController:
         if runner.target == UNKNOWN_TARGET and seen.job:
             runner = found.placed(runner, seen.job, settings, self._demand.repos.directory)
         runner, step = reconcile(runner, seen)
+        self._write(runner)
         if step is Step.REPLACE and seen.desired:
             reason, pool = because("successor", runner=runner.name), runner.pool or ""
-            successor = self.launch(
-                Launch(pool, runner.host, runner.target, seen.desired.labels, reason), seen.now
-            )
-            runner, step = replace(runner, successor=successor.name), None
-        self._write(runner)
-        if step:
+            launch = Launch(pool, runner.host, runner.target, seen.desired.labels, reason)
+            self._write(replace(runner, successor=self.launch(launch, seen.now).name))
+        elif step:
             self._acting.add(runner.key)
             work = partial(self._take, step, runner, seen.desired, settings)
             self._queue.add(Task(runner.key, f"{step} runner {runner.name}", work))
@@ -143,6 +139,7 @@ class RunnerController:
     def _observation(self, runner: Runner, settings: Settings, its_turn: bool) -> RunnerObservation:
         name, work, monitor = runner.name, self._demand.work, self._hosts.monitor_of(runner)
         host, repos = monitor.state if monitor else HostState(), self._demand.repos
+        live = settings.autoscale == "live"
         seen = RunnerObservation(
             now=self._clock.now(),
             desired=desired_spec(runner, settings, host, repos.directory, repos.fork_policies),
@@ -152,8 +149,8 @@ class RunnerController:
             finished_job=work.last_finished_on(name),
             jobs_read_at=self._jobs_read_at(runner),
             successor=self.fleet.runners.get(runner.successor or ""),
-            may_launch=name in self._launching
-            and (self._launching[name] or settings.autoscale == "live"),
+            live=live,
+            may_launch=name in self._launching and (live or self._launching[name]),
             registered=name in self._steps.registered,
             acting=name in self._acting,
             its_turn=its_turn,
@@ -181,15 +178,13 @@ class RunnerController:
     ) -> None:
         if step is Step.FORGET:
             await self._steps.keep_logs(runner, None)
-            self.forgotten[runner.key] = runner
             self.fleet.drop(runner.key)
         else:
             with self._hosts.changing(runner) if step in ON_HOST else nullcontext():
                 outcome = await self._store_intent(step)
                 outcome = outcome or await self._steps.take(step, runner, desired, settings)
-            self._write(
-                after_step(self.fleet.runners[runner.key], step, outcome, self._clock.now())
-            )
+            latest = self.fleet.runners[runner.key]
+            self._write(after_step(latest, step, outcome, self._clock.now()))
         self._acting.discard(runner.key)
         if step is Step.REGISTER:  # a job is waiting, so the start does not wait for a plan
             self._reconcile(self.fleet.runners[runner.key])
@@ -204,7 +199,7 @@ class RunnerController:
             return Outcome(because("unsaved", error=str(error))) if step is Step.REGISTER else None
         return None
 
-    def _write(self, runner: Runner) -> Runner:
+    def _write(self, runner: Runner) -> None:
         before = self.fleet.runners.get(runner.key)
         self.backoffs.follow(before or runner, runner, self._clock.now())
         if runner is not before and runner != before:
@@ -216,33 +211,36 @@ class RunnerController:
         if runner.state is not State.REGISTERING:
             self._launching.pop(runner.name, None)
             self._steps.registered.pop(runner.name, None)
-        return runner
 
     def _recover(self) -> None:
+        """Make a row for each runner of ours that a host shows and the database has lost."""
         for host, monitor in self._hosts.monitors.items():
             for name, instance in monitor.instances.items():
                 if name not in self.fleet.runners and monitor.knows_about(name):
                     pool = self.fleet.pool_of(name, self._settings.current.pools)
                     self._write(found.recovered(instance, pool, host, self._clock.now()))
 
-    def _adopt(self, rows: Iterable[Runner]) -> None:
-        monitors, now = self._hosts.monitors, self._clock.now()
+    def _adopt(self) -> None:
+        monitors, directory = self._hosts.monitors, self._demand.repos.directory
+        rows = [runner for runner in self.fleet.runners.values() if runner.kind is Kind.ADOPTED]
         # The rows of a host that has been renamed go to whichever host has their folders.
         known = {(r.host if r.host in monitors else None, r.folder): r for r in rows}
-        directory, present, self.unplaced = self._demand.repos.directory, set(), {}
-        for host, monitor in monitors.items():
-            if not monitor.has_looked:
-                present |= {runner.key for runner in known.values() if runner.host == host}
-            for one in monitor.adoptions.runners:
-                row = known.get((host, one.folder)) or known.get((None, one.folder))
-                if runner := found.adopted(one, host, row, directory, now):
-                    present.add(runner.key)
-                    self._follow_adopted(runner, one)
-                else:
-                    self.unplaced.setdefault(host, []).append(one)
-        for key in {runner.key for runner in known.values()} - present:
-            self.fleet.drop(key)
-            self._listening.pop(key, None)
+        folders = [(host, one) for host, m in monitors.items() for one in m.adoptions.runners]
+        # Old copies of a folder have its key too. The one in use comes last, and so prevails.
+        folders.sort(key=lambda each: (each[1].working, each[1].listening, each[1].created_at))
+        present, self.unplaced = {}, {}
+        for host, one in folders:
+            row = known.get((host, one.folder)) or known.get((None, one.folder))
+            if runner := found.adopted(one, host, row, directory, self._clock.now()):
+                present[runner.key] = runner, one
+            else:
+                self.unplaced.setdefault(host, []).append(one)
+        for runner, one in present.values():
+            self._follow_adopted(runner, one)
+        for row in (row for row in rows if row.key not in present):
+            if self._hosts.all_answered and not self._hosts.is_down(row.host):
+                self.fleet.drop(row.key)
+                self._listening.pop(row.key, None)
 
     def _follow_adopted(self, runner: Runner, one: Adopted) -> None:
         if self._listening.get(runner.key) != one.listening:

@@ -1,18 +1,16 @@
 """The next step for a runner. Pure. One that may have a job is never given a step that stops it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 from app.model.runner import UNKNOWN_TARGET, Labelling, Presence, Runner, State, Step, Wanted
 from app.model.spec import Kind, Renewal
-from app.scaler.runners.changes import cleared
 from app.scaler.runners.observe import RunnerObservation, observe
 
 DISPATCH_DELAY = 2.0  # for a job that GitHub assigned just before it stopped offering any
 LATE_REGISTRATION = 15.0  # a call that failed may still take effect for this long
 UNLEARNED_LIMIT = 60.0  # after which a finished runner no longer stands for a queued job
 RECOVERY_GRACE = 60.0  # for the feeds to tell of the job of a runner whose row was lost
-_ON_THEIR_WAY = (State.REGISTERING, State.STARTING)
 _RUNNING = (State.STARTING, State.IDLE, State.BUSY)
 
 
@@ -24,32 +22,12 @@ def reconcile(runner: Runner, seen: RunnerObservation) -> tuple[Runner, Step | N
     steps = list(_steps(runner, seen))
     if runner.failures and seen.looked:
         needed = {Step.REGISTER, Step.START, *steps, Step.REPLACE if runner.successor else None}
-        runner = cleared(runner, *(set(Step) - needed))
+        runner = runner.cleared(*(set(Step) - needed))
     waiting = {step for step, failure in runner.failures.items() if seen.now < failure.retry_at}
     step = next((step for step in steps if step not in waiting), None)
     if step in (Step.UNLABEL, Step.RELABEL):
         runner = replace(runner, labelling=Labelling.UNSURE)
     return runner, step
-
-
-def next_to_renew(runners: Iterable[Runner]) -> set[str]:
-    """In each pool one outdated runner, idle if possible, and none while another is out."""
-    chosen: dict[str | None, Runner] = {}
-    blocked = set()
-    for runner in runners:
-        if runner.kind is not Kind.PERSISTENT or runner.paused or runner.draining:
-            continue
-        if runner.state in _ON_THEIR_WAY or (runner.outdated and _is_out(runner)):
-            blocked.add(runner.pool)
-        elif runner.outdated and runner.is_standing:
-            other = chosen.setdefault(runner.pool, runner)
-            chosen[runner.pool] = runner if other.state is State.BUSY else other
-    return {runner.name for pool, runner in chosen.items() if pool not in blocked}
-
-
-def _is_out(runner: Runner) -> bool:
-    unlabelled = runner.labelling is not Labelling.ON
-    return runner.is_standing and (unlabelled or runner.state is State.OFFLINE)
 
 
 def _steps(runner: Runner, seen: RunnerObservation) -> Iterator[Step]:
@@ -69,13 +47,14 @@ def _steps(runner: Runner, seen: RunnerObservation) -> Iterator[Step]:
     elif runner.state is State.RETIRING:
         yield from _retiring(runner, seen.now)
     elif runner.state is State.OFFLINE:
-        yield from _reviving(runner, seen.now)
+        yield from _reviving(runner, seen)
     elif runner.kind is Kind.PERSISTENT and runner.state in _RUNNING and _should_stop(runner, seen):
         yield Step.HALT
 
 
 def _should_stop(runner: Runner, seen: RunnerObservation) -> bool:
-    renewing = runner.outdated is not None and (seen.its_turn or _is_out(runner))
+    may_renew = runner.outdated is Renewal.RESTART or (runner.outdated is not None and seen.live)
+    renewing = may_renew and (seen.its_turn or runner.is_set_aside)
     return renewing or runner.paused or runner.wanted is not Wanted.RUNNING
 
 
@@ -89,13 +68,14 @@ def _labelling(runner: Runner, seen: RunnerObservation) -> Iterator[Step]:
         yield Step.UNLABEL
 
 
-def _reviving(runner: Runner, now: float) -> Iterator[Step]:
+def _reviving(runner: Runner, seen: RunnerObservation) -> Iterator[Step]:
     crash = runner.failures.get(Step.START)
     if runner.paused or runner.wanted is not Wanted.RUNNING or runner.successor:
         return
     if runner.outdated is Renewal.REPLACE:
-        yield Step.REPLACE
-    elif runner.outdated or crash is None or now >= crash.retry_at:
+        if seen.live:
+            yield Step.REPLACE
+    elif runner.outdated or crash is None or seen.now >= crash.retry_at:
         yield Step.RESTART
 
 

@@ -8,7 +8,6 @@ from app.model.job import Job
 from app.model.reason import because
 from app.model.runner import UNKNOWN_TARGET, Presence, Runner, State, Wanted
 from app.model.spec import Kind, RunnerSpec
-from app.scaler.runners.changes import entered, listed_as, wanting
 from app.scaler.runners.observe import RunnerListing
 from app.settings import Settings
 
@@ -17,7 +16,7 @@ def recovered(instance: Instance, pool: str | None, host: str, now: float) -> Ru
     """One of ours whose row was lost. What it was made from is unknown, so it has to go."""
     spec = RunnerSpec(Kind.PERSISTENT if instance.folder else Kind.EPHEMERAL, UNKNOWN_TARGET, ())
     runner = Runner(instance.name, pool, host, spec, State.RETIRING, now, now)
-    return wanting(runner, Wanted.REMOVED, now, because("recovered"))
+    return runner.wanting(Wanted.REMOVED, now, because("recovered"))
 
 
 def placed(runner: Runner, job: Job, settings: Settings, directory: RepoDirectory) -> Runner:
@@ -39,35 +38,27 @@ def adopted(
         found.github_url.split("/", 3)[-1].strip("/").removesuffix(".git")
     )
     if known:
-        moved = target not in (None, known.target) or host != known.host
-        spec = replace(known.spec, target=target or known.target) if moved else known.spec
-        return replace(known, host=host, spec=spec) if moved else known
+        return replace(known, host=host, spec=replace(known.spec, target=target or known.target))
     if target is None:
         return None
-    runner = Runner(
-        found.name, None, host, RunnerSpec(Kind.ADOPTED, target, ()), State.OFFLINE, now, now
-    )
-    return replace(
-        runner, created_at=found.created_at, github_id=found.github_id, folder=found.folder
-    )
+    spec = RunnerSpec(Kind.ADOPTED, target, ())
+    runner = Runner(found.name, None, host, spec, State.OFFLINE, found.created_at, now)
+    return replace(runner, github_id=found.github_id, folder=found.folder)
 
 
 def observe_adopted(
     runner: Runner, found: Adopted, listing: RunnerListing | None, job: Job | None, now: float
 ) -> Runner:
     """It is shown and counted, but never started, stopped or reconfigured."""
-    if listing and (listed := listing.found):
-        runner = listed_as(runner, Presence.ONLINE if listed.online else Presence.OFFLINE, now)
-        runner = replace(runner, spec=replace(runner.spec, labels=listed.labels))
-    elif listing:
-        runner = listed_as(runner, Presence.ABSENT, now)
+    if listing:
+        runner = runner.listed_as(listing.presence, now)
+    if listing and listing.found:
+        runner = replace(runner, spec=replace(runner.spec, labels=listing.found.labels))
     if found.working:
         if runner.state is not State.BUSY:
             runner = replace(runner, last_job_at=now, job_id=None)
-        if job and job.id != runner.job_id:
-            runner = replace(runner, job_id=job.id)
-        return entered(runner, State.BUSY, now)
+        return replace(runner.entered(State.BUSY, now), job_id=job.id if job else runner.job_id)
     if runner.presence is Presence.ABSENT:
-        return entered(runner, State.UNREGISTERED, now)
+        return runner.entered(State.UNREGISTERED, now)
     online = found.listening and runner.presence is not Presence.OFFLINE
-    return entered(runner, State.IDLE if online else State.OFFLINE, now)
+    return runner.entered(State.IDLE if online else State.OFFLINE, now)

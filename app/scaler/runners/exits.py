@@ -1,0 +1,47 @@
+"""Whether a listener's exit was a failed start, a death in mid-job, or in order. Pure."""
+
+from app.model.instance import Instance
+from app.model.job import Job
+from app.model.reason import Reason, because
+from app.model.runner import Runner, State, Step, Wanted
+from app.model.spec import Kind
+
+DEPRECATED_EXIT = 7
+UPDATING_EXITS = (3, 4)
+
+
+def after_exit(
+    runner: Runner, instance: Instance, job: Job | None, watched_since: float, now: float
+) -> Runner:
+    if runner.state not in (State.STARTING, State.IDLE, State.BUSY):
+        return runner  # it was known, or meant
+    if reason := _why_start_failed(runner, instance, watched_since, now):
+        return runner.failed(Step.START, now, _with_ending(reason, instance), instance.output)
+    code = instance.exit_code
+    reason = because("ended") if code is None else because("exited", exit_code=code)
+    reason = _with_ending(reason, instance)
+    if code != 0 and job:
+        return runner.noted(now, because("died-in-job", what=reason, id=job.id), "fail")
+    return runner.noted(now, reason)
+
+
+def _why_start_failed(
+    runner: Runner, instance: Instance, watched_since: float, now: float
+) -> Reason | None:
+    """An end while nobody watched, as in a reboot, says nothing about new runners."""
+    code = instance.exit_code
+    if runner.state is State.BUSY or runner.wanted is not Wanted.RUNNING:
+        return None
+    if code == DEPRECATED_EXIT:
+        return because("deprecated")
+    updating = code in UPDATING_EXITS and runner.kind is Kind.PERSISTENT
+    orderly = updating or (code == 0 and instance.listened)
+    if orderly or runner.state_since < watched_since or instance.took_job or runner.has_worked(now):
+        return None
+    reason = because("ended-early") if code is None else because("exited-early", exit_code=code)
+    words = instance.problem or instance.output.strip().rpartition("\n")[2][:300]
+    return because("with-last-words", what=reason, words=words) if words else reason
+
+
+def _with_ending(reason: Reason, instance: Instance) -> Reason:
+    return because(instance.ending, what=reason) if instance.ending else reason
