@@ -108,7 +108,7 @@ async def _start(
     tasks: asyncio.TaskGroup,
 ) -> Services:
     queue, supply = RetryQueue(tasks, clock), SupplyStore(database)
-    await supply.load_growth()
+    await supply.load()
     hosts = Hosts(open_backend, install_id, tasks, clock)
     hosts.drained |= await supply.drained_hosts()
     fleet = await Fleet.open(database, install_id)

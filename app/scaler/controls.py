@@ -1,6 +1,7 @@
 """What a person can ask for. Only they can override the gate, or end a job."""
 
 from collections.abc import Callable, Collection
+from itertools import chain
 from typing import Literal
 
 from app.clock import Clock
@@ -61,12 +62,17 @@ class Controls:
         return await self._until_past(await self._add(pool, target, host, force), State.REGISTERING)
 
     async def try_launch(self, pool: str) -> Reason:
-        """Start one real runner, wait until it listens, and remove it."""
+        """Start one real runner, where launches fail if they do. Remove it once it listens."""
         _check("pool", pool, self._settings.current.pools)
-        target = next(served_targets(pool, self._snapshot(), self._settings.current), None)
+        failing = self._runners.backoffs.places_of(pool)
+        host = next((place for place in failing if isinstance(place, str)), None)
+        served = served_targets(pool, self._snapshot(), self._settings.current)
+        target = next(
+            chain((place for place in failing if isinstance(place, Target)), served), None
+        )
         if target is None:
             raise Refused(because("serves-nobody", pool=pool))
-        began, runner = self._clock.monotonic(), await self._add(pool, target, None, force=False)
+        began, runner = self._clock.monotonic(), await self._add(pool, target, host, force=False)
         try:
             await self._until_past(runner, State.REGISTERING, State.STARTING)
         finally:

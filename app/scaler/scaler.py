@@ -69,6 +69,7 @@ class Scaler:
         self.runners = RunnerController(
             fleet, steps, self._registrations, hosts, demand, settings, queue, clock
         )
+        self.runners.backoffs.restore(store.backoffs)
         self.controls = Controls(
             self.runners, hosts, self._packages, self._look, store, settings, clock
         )
@@ -180,11 +181,14 @@ class Scaler:
         if self._github.configured:
             self._registrations.keep_fresh(self._queue)
             self._packages.keep_fresh(self._queue)
-        if self.runners.fleet.unsaved or self._state.grown_at != self._store.grown_at:
+        stored = self._store.grown_at, self._store.backoffs
+        current = self._state.grown_at, self.runners.backoffs.current
+        if self.runners.fleet.unsaved or current != stored:
             self._queue.ensure(Task("save", "saving the runners", self._save, longest_retry=15))
 
     async def _save(self) -> None:
         await self._store.save_growth(self._state.grown_at)
+        await self._store.save_backoffs(dict(self.runners.backoffs.current))
         await self.runners.fleet.flush()
 
     def _time_to_next_pass(self) -> float:

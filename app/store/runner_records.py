@@ -18,11 +18,11 @@ def dump(runner: Runner) -> str:
 
 def parse(text: str) -> Runner:
     """Raises ValueError, KeyError or TypeError for anything but a runner."""
-    fields = json.loads(text, object_hook=_with_reasons)
+    fields = json.loads(text, object_hook=with_reasons)
     return _RUNNER.validate_python(fields if "spec" in fields else _from_format_5(fields))
 
 
-def _with_reasons(node: dict[str, Any]) -> Any:
+def with_reasons(node: dict[str, Any]) -> Any:
     if node.keys() != {"code", "values"}:
         return node
     values = {k: tuple(v) if isinstance(v, list) else v for k, v in node["values"].items()}

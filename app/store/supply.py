@@ -1,14 +1,20 @@
-"""Drains, cooldowns, decisions and the samples of each minute."""
+"""Drains, cooldowns, failed launches, decisions and the samples of each minute."""
 
+import json
 import sqlite3
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, astuple
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from app.model.decision import Decision
 from app.model.directory import Target
 from app.model.host import Reading
+from app.model.reason import Reason
 from app.store.database import Database
+from app.store.runner_records import with_reasons
+from app.store.settings import Facts
 
 _PUT_SAMPLE = """
     INSERT INTO host_samples VALUES (
@@ -20,16 +26,29 @@ _AGEING = {"decisions": "at", "host_samples": "at", "queue_samples": "at", "grow
 
 
 Growth = Mapping[tuple[str, Target], float]  # when each paced pool last grew for a target
+LaunchPlace = tuple[str, str | Target]  # a pool, with a host or a target
+BackoffRow = tuple[int, float, float, Reason, str, float]  # the fields of the planner's `Backoff`
+
+_BACKOFFS = TypeAdapter(list[tuple[LaunchPlace, BackoffRow]])
 
 
 class SupplyStore:
     def __init__(self, database: Database) -> None:
-        self.grown_at: Growth = {}  # as stored
+        self.grown_at: Growth = {}  # as stored, like the next
+        self.backoffs: Mapping[LaunchPlace, BackoffRow] = {}
         self._database = database
 
-    async def load_growth(self) -> None:
+    async def load(self) -> None:
         rows = await self._database.read("SELECT pool, scope, target_id, grown_at FROM growth")
         self.grown_at = {(pool, Target(scope, id)): at for pool, scope, id, at in rows}
+        text = await Facts(self._database).get("backoffs") or "[]"
+        self.backoffs = dict(_BACKOFFS.validate_python(json.loads(text, object_hook=with_reasons)))
+
+    async def save_backoffs(self, backoffs: Mapping[LaunchPlace, BackoffRow]) -> None:
+        if backoffs != self.backoffs:
+            text = _BACKOFFS.dump_json(list(backoffs.items())).decode()
+            await Facts(self._database).put("backoffs", text)
+            self.backoffs = backoffs
 
     async def save_growth(self, grown_at: Growth) -> None:
         if grown_at != self.grown_at:

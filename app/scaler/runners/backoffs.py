@@ -1,18 +1,22 @@
-"""How long a pool's launches pause after failing. Every pause ends by itself."""
+"""How long a pool's launches pause after failing.
+
+Every pause ends by itself, but the failure is kept until a launch works there.
+"""
 
 from collections import Counter
+from collections.abc import Mapping
 
-from app.model.directory import Target
+from app.model.directory import RepoDirectory, Target
 from app.model.runner import LONGEST_RETRY, Runner, State, Step, StepFailure, pause_after
 from app.model.spec import Kind
 from app.planner.snapshot import Backoff
-
-FORGET_AFTER = 3600.0  # a failure that nothing has retried for so long says little about the next
+from app.settings import Settings
+from app.store.supply import BackoffRow, LaunchPlace
 
 
 class Backoffs:
     def __init__(self) -> None:
-        self.current: dict[tuple[str, str | Target], Backoff] = {}
+        self.current: dict[LaunchPlace, Backoff] = {}
         self.launches: Counter[tuple[str, str, str]] = Counter()  # by pool, host and outcome
 
     def follow(self, before: Runner, runner: Runner, now: float) -> None:
@@ -31,8 +35,25 @@ class Backoffs:
         if recent and runner.has_worked(now):
             del self.current[pool, runner.host]
 
-    def forget_old(self, now: float) -> None:
-        self.current = {k: b for k, b in self.current.items() if now <= b.until + FORGET_AFTER}
+    def restore(self, stored: Mapping[LaunchPlace, BackoffRow]) -> None:
+        """Their pauses are over, since a restart often follows a repair."""
+        self.current = {key: Backoff(*row)._replace(until=0.0) for key, row in stored.items()}
+
+    def places_of(self, pool: str) -> list[str | Target]:
+        """Where its launches fail, the one tried longest ago first."""
+        keys = sorted(self.current, key=lambda key: self.current[key].failed_at)
+        return [place for name, place in keys if name == pool]
+
+    def forget_unused(self, settings: Settings, directory: RepoDirectory) -> None:
+        def is_used(name: str, place: str | Target) -> bool:
+            if (pool := settings.pools.get(name)) is None:
+                return False
+            if isinstance(place, str):
+                return place in settings.hosts_of(pool)
+            repos = directory.repos_of(place) if place.scope == pool.scope else ()
+            return any(pool.serves(repo.name) and not repo.archived for repo in repos)
+
+        self.current = {key: each for key, each in self.current.items() if is_used(*key)}
 
     def shift(self, seconds: float) -> None:
         self.current = {key: backoff.shifted(seconds) for key, backoff in self.current.items()}

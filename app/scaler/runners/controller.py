@@ -116,7 +116,7 @@ class RunnerController:
             self._reconcile(runner, its_turn=runner.name in turns)
         self._adopt()
         self._registrations.news.clear()
-        self.backoffs.forget_old(self._clock.now())
+        self.backoffs.forget_unused(self._settings.current, self._demand.repos.directory)
 
     def _reconcile(self, runner: Runner, its_turn: bool = False) -> None:
         settings = self._settings.current
