@@ -6,8 +6,9 @@ from typing import Any
 
 from app.model.directory import ForkPolicy, RepoDirectory, Target
 from app.model.host import PLATFORMS, HostState
+from app.model.job import Job
 from app.model.labels import Labels, folded
-from app.model.runner import Runner
+from app.model.runner import UNKNOWN_TARGET, Runner
 from app.model.spec import Build, Kind, RunnerSpec, digest
 from app.settings import Host, Pool, ProcessHost, Settings
 
@@ -56,6 +57,16 @@ def spec_for(
     )
 
 
+def has_place(name: str, place: str | Target, settings: Settings, directory: RepoDirectory) -> bool:
+    """Whether a pool may launch on that host, or for that target."""
+    if (pool := settings.pools.get(name)) is None:
+        return False
+    if isinstance(place, str):
+        return place in settings.hosts_of(pool)
+    repos = directory.repos_of(place) if place.scope == pool.scope else ()
+    return any(pool.serves(repo.name) and not repo.archived for repo in repos)
+
+
 def desired_spec(
     runner: Runner,
     settings: Settings,
@@ -78,6 +89,14 @@ def desired_spec(
     before = runner.spec.trust.approved_repos
     approved = approved_repos(runner.target, directory, policies or {}, before)
     return spec_for(runner.pool or "", runner.host, runner.target, labels, settings, approved)
+
+
+def recovered_spec(
+    runner: Runner, job: Job, settings: Settings, directory: RepoDirectory
+) -> RunnerSpec:
+    """Of a runner whose row was lost. Its job shows where it is registered."""
+    pool, repo = settings.pools.get(runner.pool or ""), directory.repos.get(job.repo_id)
+    return replace(runner.spec, target=repo.target(pool.scope) if pool and repo else UNKNOWN_TARGET)
 
 
 def completed_spec(runner: Runner, settings: Settings) -> RunnerSpec:

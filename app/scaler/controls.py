@@ -1,7 +1,6 @@
 """What a person can ask for. Only they can override the gate, or end a job."""
 
 from collections.abc import Callable, Collection
-from itertools import chain
 from typing import Literal
 
 from app.clock import Clock
@@ -67,9 +66,7 @@ class Controls:
         failing = self._runners.backoffs.places_of(pool)
         host = next((place for place in failing if isinstance(place, str)), None)
         served = served_targets(pool, self._snapshot(), self._settings.current)
-        target = next(
-            chain((place for place in failing if isinstance(place, Target)), served), None
-        )
+        target = next((place for place in failing if isinstance(place, Target)), next(served, None))
         if target is None:
             raise Refused(because("serves-nobody", pool=pool))
         began, runner = self._clock.monotonic(), await self._add(pool, target, host, force=False)

@@ -96,3 +96,13 @@ async def test_a_host_can_leave_the_settings_while_its_package_is_fetched(hurrie
         await eventually(lambda: list(hurried.services.scaler.hosts.monitors) == ["mini"])
         left.set()
         await run_a_job(hurried)
+
+
+async def test_a_runner_whose_host_left_while_the_daemon_was_down_gets_no_more_jobs(hurried):
+    async with hurried.running(pools=ONE):
+        runner = (await run_a_job(hurried, "echo warm > cache")).runner
+    local = hurried.config["hosts"]["local"]
+    async with hurried.running(hosts={"local": None, "mini": local}):
+        await hurried.clock.until(lambda: "build" not in runner.labels, within=15)
+    async with hurried.running(hosts={"local": local, "mini": None}):
+        assert (await run_a_job(hurried, "cat cache")).output.strip() == "warm"

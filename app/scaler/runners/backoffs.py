@@ -10,6 +10,7 @@ from app.model.directory import RepoDirectory, Target
 from app.model.runner import LONGEST_RETRY, Runner, State, Step, StepFailure, pause_after
 from app.model.spec import Kind
 from app.planner.snapshot import Backoff
+from app.planner.spec import has_place
 from app.settings import Settings
 from app.store.supply import BackoffRow, LaunchPlace
 
@@ -45,15 +46,8 @@ class Backoffs:
         return [place for name, place in keys if name == pool]
 
     def forget_unused(self, settings: Settings, directory: RepoDirectory) -> None:
-        def is_used(name: str, place: str | Target) -> bool:
-            if (pool := settings.pools.get(name)) is None:
-                return False
-            if isinstance(place, str):
-                return place in settings.hosts_of(pool)
-            repos = directory.repos_of(place) if place.scope == pool.scope else ()
-            return any(pool.serves(repo.name) and not repo.archived for repo in repos)
-
-        self.current = {key: each for key, each in self.current.items() if is_used(*key)}
+        current = self.current.items()
+        self.current = {key: each for key, each in current if has_place(*key, settings, directory)}
 
     def shift(self, seconds: float) -> None:
         self.current = {key: backoff.shifted(seconds) for key, backoff in self.current.items()}

@@ -20,7 +20,7 @@ from app.model.runner import UNKNOWN_TARGET, Event, Runner, State, Step, Wanted
 from app.model.spec import Kind, RunnerSpec
 from app.planner.result import Launch
 from app.planner.retirement import next_to_renew
-from app.planner.spec import approved_repos, completed_spec, desired_spec, spec_for
+from app.planner.spec import approved_repos, completed_spec, desired_spec, recovered_spec, spec_for
 from app.retry import RetryQueue, Task
 from app.scaler.hosts.hosts import Hosts
 from app.scaler.runners import found
@@ -119,12 +119,12 @@ class RunnerController:
         self.backoffs.forget_unused(self._settings.current, self._demand.repos.directory)
 
     def _reconcile(self, runner: Runner, its_turn: bool = False) -> None:
-        settings = self._settings.current
+        settings, directory = self._settings.current, self._demand.repos.directory
         if runner.spec.format_5_hash is not None:
             runner = replace(runner, spec=completed_spec(runner, settings))
         seen = self._observation(runner, settings, its_turn)
         if runner.target == UNKNOWN_TARGET and seen.job:
-            runner = found.placed(runner, seen.job, settings, self._demand.repos.directory)
+            runner = replace(runner, spec=recovered_spec(runner, seen.job, settings, directory))
         runner, step = reconcile(runner, seen)
         self._write(runner)
         if step is Step.REPLACE and seen.desired:

@@ -61,10 +61,12 @@ def _should_stop(runner: Runner, seen: RunnerObservation) -> bool:
 def _labelling(runner: Runner, seen: RunnerObservation) -> Iterator[Step]:
     if runner.presence is Presence.ABSENT or runner.wanted in (Wanted.RETIRED, Wanted.KILLED):
         return
+    # One on a host that has left the settings may listen still, and only GitHub can tell.
+    running = runner.state in _RUNNING or (runner.paused and runner.presence is Presence.ONLINE)
     if not _should_stop(runner, seen):
         if runner.labelling is not Labelling.ON:
             yield Step.RELABEL
-    elif runner.state in _RUNNING and runner.labelling is not Labelling.OFF:
+    elif running and runner.labelling is not Labelling.OFF:
         yield Step.UNLABEL
 
 

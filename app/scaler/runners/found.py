@@ -9,7 +9,6 @@ from app.model.reason import because
 from app.model.runner import UNKNOWN_TARGET, Presence, Runner, State, Wanted
 from app.model.spec import Kind, RunnerSpec
 from app.scaler.runners.observe import RunnerListing
-from app.settings import Settings
 
 
 def recovered(instance: Instance, pool: str | None, host: str, now: float) -> Runner:
@@ -17,13 +16,6 @@ def recovered(instance: Instance, pool: str | None, host: str, now: float) -> Ru
     spec = RunnerSpec(Kind.PERSISTENT if instance.folder else Kind.EPHEMERAL, UNKNOWN_TARGET, ())
     runner = Runner(instance.name, pool, host, spec, State.RETIRING, now, now)
     return runner.wanting(Wanted.REMOVED, now, because("recovered"))
-
-
-def placed(runner: Runner, job: Job, settings: Settings, directory: RepoDirectory) -> Runner:
-    """A recovered runner's job shows where it is registered."""
-    pool, repo = settings.pools.get(runner.pool or ""), directory.repos.get(job.repo_id)
-    target = repo.target(pool.scope) if pool and repo else runner.target
-    return replace(runner, spec=replace(runner.spec, target=target))
 
 
 def adopted(
