@@ -181,9 +181,8 @@ class Scaler:
         if self._github.configured:
             self._registrations.keep_fresh(self._queue)
             self._packages.keep_fresh(self._queue)
-        stored = self._store.grown_at, self._store.backoffs
-        current = self._state.grown_at, self.runners.backoffs.current
-        if self.runners.fleet.unsaved or current != stored:
+        stored = self._store.holds(self._state.grown_at, self.runners.backoffs.current)
+        if self.runners.fleet.unsaved or not stored:
             self._queue.ensure(Task("save", "saving the runners", self._save, longest_retry=15))
 
     async def _save(self) -> None:

@@ -44,6 +44,9 @@ class SupplyStore:
         text = await Facts(self._database).get("backoffs") or "[]"
         self.backoffs = dict(_BACKOFFS.validate_python(json.loads(text, object_hook=with_reasons)))
 
+    def holds(self, grown_at: Growth, backoffs: Mapping[LaunchPlace, BackoffRow]) -> bool:
+        return (grown_at, backoffs) == (self.grown_at, self.backoffs)
+
     async def save_backoffs(self, backoffs: Mapping[LaunchPlace, BackoffRow]) -> None:
         if backoffs != self.backoffs:
             text = _BACKOFFS.dump_json(list(backoffs.items())).decode()

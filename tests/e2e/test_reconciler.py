@@ -105,13 +105,14 @@ async def test_new_settings_reach_a_persistent_runner_even_at_the_pools_max(hurr
         await eventually(restarted)
         job = await run_a_job(hurried, "echo $COLOUR $(cat cache)")
         assert (job.runner, job.output.strip()) == (first, "chestnut warm")
-        stored = b"".join(p.read_bytes() for p in hurried.state_dir.glob("stablehand.db*"))
-        assert b"chestnut" not in stored
 
         await hurried.set("pools.build.labels", ["build", "gpu"])
         job = sim.queue(hurried.repo, ["gpu"])
         await hurried.clock.until(lambda: job.conclusion and first.removed_at, within=90)
         assert [runner.name for runner in sim.runners.present] == [job.runner.name] != [first.name]
+    # Only now: closing one of these files would drop SQLite's locks on it, in this same process.
+    stored = b"".join(p.read_bytes() for p in hurried.state_dir.glob("stablehand.db*"))
+    assert b"chestnut" not in stored
 
 
 async def test_a_runners_job_follows_the_jobs_row(hurried):

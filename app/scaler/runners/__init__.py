@@ -1,7 +1,7 @@
 """The reconciler, which alone writes a runner's state, and the steps that it asks for.
 
     planner ── wants ──┐
-    host ── sees ──────┼─ observe ── next_step ── one step ── its outcome, stored on the runner
+    host ── sees ──────┼─ observe ── decide ── one step ── its outcome, stored on the runner
     GitHub ── says ────┘
 
 Read `decide` first. It is pure, like `observe`, `exits`, `outcomes` and `found`. `controller`

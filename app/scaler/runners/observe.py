@@ -58,9 +58,7 @@ def observe(runner: Runner, seen: RunnerObservation) -> Runner:
     runner = _follow_settings(runner, seen)
     if seen.listing:
         runner = _follow_github(runner, seen.listing, seen.now)
-    if runner.state is State.REGISTERING and seen.acting:
-        return runner
-    if runner.state is State.REGISTERING and not seen.instance:
+    if runner.state is State.REGISTERING and (seen.acting or not seen.instance):
         return _launching(runner, seen)
     if seen.looked:
         runner = _follow_host(runner, seen)
@@ -126,11 +124,11 @@ def _follow_labels(runner: Runner, found: Registered) -> Runner:
 
 def _launching(runner: Runner, seen: RunnerObservation) -> Runner:
     """GitHub can take minutes to answer, and a person may have said stop meanwhile."""
-    if runner.leaving:
-        return runner.entered(State.GONE, seen.now)
-    if seen.may_launch or not seen.looked:
+    may_go_on = not runner.leaving and (seen.may_launch or not seen.looked)
+    if seen.acting or may_go_on:
         return runner
-    return runner.entered(State.GONE, seen.now).noted(seen.now, because("called-off"), "retire")
+    gone = runner.entered(State.GONE, seen.now)
+    return gone if runner.leaving else gone.noted(seen.now, because("called-off"), "retire")
 
 
 def _follow_host(runner: Runner, seen: RunnerObservation) -> Runner:

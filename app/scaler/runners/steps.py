@@ -51,7 +51,7 @@ class Steps:
         """`desired` is what `settings` give the runner."""
         steps: dict[Step, Callable[[], Awaitable[Outcome | None]]] = {
             Step.REGISTER: lambda: self._register(runner, settings),
-            Step.START: lambda: self._start(runner),
+            Step.START: lambda: self._start(runner, self.registered[runner.name]),
             Step.RESTART: lambda: self._restart(runner, desired or runner.spec, settings),
             Step.UNLABEL: lambda: self._unlabel(runner),
             Step.RELABEL: lambda: self._relabel(runner),
@@ -92,14 +92,14 @@ class Steps:
         self.registered[runner.name] = spec
         return Outcome(github_id=github_id)
 
-    async def _start(self, runner: Runner) -> None:
-        await (await self._hosts.backend(runner.host)).start(self.registered[runner.name])
+    async def _start(self, runner: Runner, spec: LaunchSpec) -> None:
+        await (await self._hosts.backend(runner.host)).start(spec)
 
     async def _restart(self, runner: Runner, spec: RunnerSpec, settings: Settings) -> Outcome:
         group, directory = self._group(runner, settings), self._demand.repos.directory
         known = None if isinstance(group, Reason) else group
-        launch = launch_spec(replace(runner, spec=spec), settings, directory, known)
-        await (await self._hosts.backend(runner.host)).start(launch)
+        runner = replace(runner, spec=spec)
+        await self._start(runner, launch_spec(runner, settings, directory, known))
         return Outcome(spec=spec)
 
     async def _unlabel(self, runner: Runner) -> None:
