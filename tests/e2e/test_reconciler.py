@@ -38,6 +38,10 @@ async def events_of(hurried, name):
     return " ".join(event["text"] for event in log["events"])
 
 
+async def until_forgotten(hurried):
+    await hurried.clock.until(lambda: not hurried.services.scaler.runners.fleet.runners, within=90)
+
+
 @pytest.fixture
 def quick_kills(monkeypatch):
     monkeypatch.setattr("app.backends.process.runner.GRACE", 1)
@@ -257,7 +261,7 @@ async def test_a_runners_log_outlives_it_and_is_the_operators_alone(hurried):
         job = sim.queue(hurried.repo, ["build"], duration=None)
         await eventually(lambda: job.aborted)
         sim.runs.complete(job, "failure")
-        await hurried.clock.until(lambda: not sim.runners.present, within=60)
+        await until_forgotten(hurried)
         await hurried.until_clean()
     path = f"/api/v1/runners/{job.runner.name}/log"
     async with hurried.running():
@@ -310,6 +314,7 @@ async def test_force_frees_a_runner_whose_host_is_down_and_it_is_removed_on_retu
 
     async with hurried.running(poll=SLOW_POLL) as sim:
         await run_a_job(hurried)
+        await until_forgotten(hurried)
         added = await hurried.call(
             "POST", "/api/v1/runners", {"pool": "build", "target": "acme/web"}
         )
