@@ -63,6 +63,24 @@ async def test_with_large_text_on_a_phone_no_page_is_wider_than_the_screen(hurri
     assert not too_wide
 
 
+async def test_a_job_is_ended_from_a_phone_and_a_failing_step_is_shown(hurried, page):
+    async with hurried.running() as sim:
+        sim.queue(hurried.repo, ["build"], name="x" * 120, duration=None)
+        link = await hurried.call("POST", "/api/v1/sign-in-links")
+        await page.goto(hurried.url + link["path"])
+        await page.goto(f"{hurried.url}/runners")
+        await expect(page.get_by_role("link", name="x" * 120)).to_be_visible()
+        await page.get_by_text("End now…").click()
+        for width in (1280, 390):
+            await page.set_viewport_size({"width": width, "height": 800})
+            assert await page.evaluate(STICKING_OUT, 1) is None
+        sim.faults.fail(500)
+        await page.get_by_role("button", name="Remove it, and fail").click()
+        await expect(page.get_by_text("It could not be deregistered")).to_be_visible()
+        await expect(page.get_by_text("0 runners on 1 host")).to_be_visible()
+        await page.goto("about:blank")
+
+
 async def sees_the_queue_change_without_losing_what_is_typed(stable, page):
     field = page.get_by_placeholder("Paste a job, run or PR URL")
     await field.press_sequentially("half-typ")
