@@ -10,7 +10,7 @@ from app.clock import Clock, Signal
 from app.demand import Demand
 from app.demand.mirror import Batch
 from app.model.job import Status
-from app.model.size import JobKind, Profile, kind_of
+from app.model.size import JobKind, Peaks, Profile, kind_of, peaks_of
 from app.planner.snapshot import Snapshot
 from app.store.database import StoreError
 from app.store.sizes import SizeStore
@@ -23,7 +23,10 @@ KINDS_AT_ONCE = 200
 
 
 async def learn(store: SizeStore, kind: JobKind) -> Profile:
-    return profile_of([PastRun(*run) for run in await store.latest_runs(kind, RUNS_READ)])
+    profile = profile_of([PastRun(*run) for run in await store.latest_runs(kind, RUNS_READ)])
+    if not profile.memory_bytes:
+        return profile
+    return profile._replace(labels=await store.latest_labels(kind))
 
 
 class SizeLearner:
@@ -32,6 +35,7 @@ class SizeLearner:
     ) -> None:
         # Replaced, never changed, because a plan may be reading it in a thread.
         self.profiles: Mapping[JobKind, Profile] = {}
+        self.peaks: Peaks = {}
         self.progress_at = clock.monotonic()
         self._store = store
         self._usage = usage
@@ -43,7 +47,7 @@ class SizeLearner:
         demand.work.on_commit(self._on_commit)
 
     async def load(self) -> None:
-        self.profiles = await self._store.load()
+        self._keep(await self._store.load())
         self._stale |= set(map(kind_of, self._demand.work.jobs.values())) - self.profiles.keys()
 
     def observe(self, snapshot: Snapshot) -> None:
@@ -54,7 +58,7 @@ class SizeLearner:
             elif used.peak_memory_bytes:
                 known = self.profiles.get(kind_of(job), Profile())
                 if (new := raised(known, used.peak_memory_bytes, used.out_of_memory)) != known:
-                    self.profiles = {**self.profiles, kind_of(job): new}
+                    self._keep({**self.profiles, kind_of(job): new._replace(labels=job.labels)})
 
     async def run(self) -> None:
         while True:
@@ -81,13 +85,16 @@ class SizeLearner:
             self._stale.update(kinds)
             raise
         if any(self.profiles.get(kind) != profile for kind, profile in learned.items()):
-            self.profiles = {**self.profiles, **learned}
+            self._keep({**self.profiles, **learned})
             self._changed.send()
 
     async def prune(self, before: float, limit: int) -> int:
         if gone := set(await self._store.prune(before, limit)):
-            self.profiles = {kind: p for kind, p in self.profiles.items() if kind not in gone}
+            self._keep({kind: p for kind, p in self.profiles.items() if kind not in gone})
         return len(gone)
+
+    def _keep(self, profiles: Mapping[JobKind, Profile]) -> None:
+        self.profiles, self.peaks = profiles, peaks_of(profiles)
 
     def _on_commit(self, batch: Batch) -> None:
         for job, *_ in batch.records.values():

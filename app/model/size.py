@@ -27,12 +27,22 @@ class Profile(NamedTuple):
     memory_bytes: int | None = None  # a recent high peak, with its margin
     duration_s: float | None = None  # the median
     long_duration_s: float | None = None  # few runs take longer
+    labels: Labels = ()  # that its latest run asked for
 
 
 UNKNOWN = Profile()
 
 # By repo id and labels: the most memory that any kind of job needs.
 Peaks = Mapping[int, Mapping[Labels, int]]
+
+
+def peaks_of(profiles: Mapping[JobKind, Profile]) -> Peaks:
+    peaks: dict[int, dict[Labels, int]] = {}
+    for kind, profile in profiles.items():
+        if profile.memory_bytes:
+            of_repo = peaks.setdefault(kind.repo_id, {})
+            of_repo[profile.labels] = max(profile.memory_bytes, of_repo.get(profile.labels, 0))
+    return peaks
 
 
 def larger(one: Profile, other: Profile) -> Profile:

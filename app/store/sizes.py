@@ -5,6 +5,7 @@ import sqlite3
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
+from app.model.labels import Labels
 from app.model.size import JobKind, Profile
 from app.store.database import Database
 
@@ -19,9 +20,13 @@ def stored_profiles(connection: sqlite3.Connection) -> dict[JobKind, Profile]:
 
 def _profiles(rows: Iterable[sqlite3.Row]) -> dict[JobKind, Profile]:
     return {
-        JobKind(repo_id, workflow or None, name): Profile(**json.loads(profile))
+        JobKind(repo_id, workflow or None, name): _profile(**json.loads(profile))
         for repo_id, workflow, name, profile in rows
     }
+
+
+def _profile(labels: Iterable[str] = (), **figures: Any) -> Profile:
+    return Profile(**figures, labels=tuple(labels))
 
 
 class SizeStore:
@@ -64,6 +69,13 @@ class SizeStore:
             {**kind._asdict(), "limit": limit},
         )
         return list(map(tuple, rows))
+
+    async def latest_labels(self, kind: JobKind) -> Labels:
+        rows = await self._database.read(
+            f"SELECT labels FROM jobs WHERE {_OF_KIND} ORDER BY completed_at DESC LIMIT 1",
+            kind._asdict(),
+        )
+        return tuple(json.loads(rows[0]["labels"])) if rows else ()
 
     async def prune(self, before: float, limit: int) -> list[JobKind]:
         """Returns the kinds that it forgot."""

@@ -99,9 +99,11 @@ def rig(site):
 
 
 async def test_three_runs_give_a_size_that_the_first_plan_after_a_restart_has(rig):
-    assert await rig.learn() == Profile(2, 1.2 * GB, 100, 100)
+    learned = Profile(2, 1.2 * GB, 100, 100, ("self-hosted",))
+    assert await rig.learn() == learned
     await rig.restart()
-    assert rig.plan() == Profile(2, 1.2 * GB, 100, 100)
+    assert rig.plan() == learned
+    assert rig.advisor.sizes.peaks == {1: {("self-hosted",): 1.2 * GB}}
     await rig.advisor.sizes.save()
     assert await rig.advisor.usage.of(3) == JobUsage("ci", "local", 200, GB)
 
@@ -120,7 +122,7 @@ async def test_a_job_that_outgrows_its_size_raises_it_in_the_same_plan(rig, acti
 
 async def test_held_time_is_no_part_of_a_duration_and_does_not_dilute_cpu(rig):
     await UsageStore(rig.site.database).put_held(dict.fromkeys([1, 2, 3], 60))
-    assert await rig.learn() == Profile(5, 1.2 * GB, 40, 40)
+    assert await rig.learn() == Profile(5, 1.2 * GB, 40, 40, ("self-hosted",))
 
 
 async def test_a_refused_job_keeps_its_reason_and_teaches_nothing(rig):
