@@ -44,7 +44,7 @@ def report(
         "replayed": found and found.basis,
         "jobs": job_rows(advice, snapshot.profiles, slice(JOBS_LISTED)),
         "job_kinds": len(advice.kinds),
-        "schedules": _schedules(snapshot, settings),
+        "schedules": schedule_rows(snapshot, settings),
         "computed_at": advice.at,
         "fleet": {"want": advice.together, "slots": room},
         "sizing": repos,
@@ -114,7 +114,7 @@ def job_rows(advice: Advice, profiles: Mapping[JobKind, Profile], rows: slice) -
     ]
 
 
-def _schedules(snapshot: Snapshot, settings: Settings) -> list[Row]:
+def schedule_rows(snapshot: Snapshot, settings: Settings) -> list[Row]:
     return [
         {
             "pool": name,

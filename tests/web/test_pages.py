@@ -178,3 +178,10 @@ async def test_streams_end_at_shutdown_and_sessions_survive_it(stable):
         reply = await stable.request("GET", path)
         assert reply.status == 503
         assert "The database is not available" in await reply.text()
+
+
+async def test_a_schedule_that_warms_no_repo_yet_says_so_beside_the_runners(hurried):
+    days = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
+    window = {"days": days, "start": "08:00", "end": "18:00", "min": 2}
+    async with hurried.running(pools={"build": {"schedule": [window]}}):
+        assert "None is started until a repo has run a job" in await hurried.get("/runners")

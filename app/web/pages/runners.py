@@ -6,7 +6,7 @@ import secrets
 from aiohttp import web
 from cachetools import LRUCache
 
-from app.capacity.forecast.schedules import schedule_text
+from app.capacity.report import schedule_rows
 from app.model.runner import Runner, State
 from app.scaler.controls import Refused
 from app.status.wording import describe, explain
@@ -85,8 +85,7 @@ async def _runners_page(
     services = request.app[SERVICES]
     await services.settled()
     admission = await services.admission.report()
-    pools, now = services.settings.current.pools, services.clock.now()
-    schedules = ((name, schedule_text(pool, now)) for name, pool in pools.items())
+    settings = services.settings.current
     present = present_runners(services)
     paged = parsed(request.query, PageQuery).within(len(present))
     return page(
@@ -94,13 +93,13 @@ async def _runners_page(
         "runners.html",
         status=409 if refusal else 200,
         hosts=fleet.hosts(services),
-        limits=services.settings.current.hosts,
+        limits=settings.hosts,
         problems=[p for p in services.monitor.assess().problems if p.path == "/runners"],
         runners=[runner_view(services, runner) for runner in present[paged.rows]],
         on_hosts=sum(runner.state is not State.GONE for runner in present),
         paged=paged,
-        pools=list(pools),
-        schedules={name: text for name, text in schedules if text},
+        pools=list(settings.pools),
+        schedules=schedule_rows(services.scaler.snapshot, settings),
         admission=admission,
         typed=typed,
         refusal=refusal,
