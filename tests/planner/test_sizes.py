@@ -289,3 +289,13 @@ def test_a_runner_with_no_job_is_not_called_a_job():
     world.learn("link", 2, 16)
     world.runner()
     assert "less is left beside 1 runner" in said(world, world.queue(repo="docs"))
+
+
+@pytest.mark.parametrize("state", list(State))
+@pytest.mark.parametrize("lost", [{"host": "gone"}, {"pool": "gone"}])
+def test_a_runner_whose_host_or_pool_left_the_settings_holds_up_nothing(state, lost):
+    world = sized()
+    runner = world.runner(state, repo="docs", ago=60)
+    world.runners[runner.name] = replace(runner, **lost)
+    world.queue(3, name="build")
+    assert world.plan().launches

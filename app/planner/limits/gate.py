@@ -166,6 +166,8 @@ class HostUsage:
 
     def memory_lacking_for(self, runner: Runner) -> int | None:
         """Of a runner that is not counted: the learned size that it has no room for."""
+        if runner.host not in self.rooms:
+            return None
         claim = self.next_claim(Place.of(runner))
         lacks = any(resource.name == "memory" for resource, _ in self.lacking(runner.host, claim))
         return (
