@@ -4,6 +4,7 @@ import contextlib
 import errno
 import itertools
 import shutil
+import signal
 from pathlib import Path
 
 import psutil
@@ -228,6 +229,18 @@ async def test_a_process_that_shed_its_mark_ends_with_its_session(process):
         await eventually(lambda: any(one.name() == "sleep" for one in process.processes("a")))
         await finish(process, backend, "a")
         await eventually(lambda: not process.processes("a"))
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGQUIT", "SIGHUP", "SIGTERM"])
+async def test_a_signal_that_the_daemon_ignores_still_reaches_jobs(process, request, name):
+    number = signal.Signals[name]
+    before = signal.signal(number, signal.SIG_IGN)  # as under `nohup`, or `&` in a script
+    request.addfinalizer(lambda: signal.signal(number, before))
+    async with process.prepared() as backend:
+        await backend.start(process.spec("a"))
+        signal.raise_signal(number)
+        said = await process.ask("a", f"ulimit -c 0; sh -c 'kill -{number:d} $$'; echo $?")
+    assert said.endswith(str(128 + number))
 
 
 def test_on_macos_a_process_that_dies_while_it_is_read_is_skipped(monkeypatch):

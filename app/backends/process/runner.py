@@ -26,7 +26,7 @@ from app.backends.process.aftermath import ending_of, recorded_refusal
 from app.backends.process.layout import RUNNER
 from app.backends.process.record import LaunchRecord
 from app.backends.process.transcript import Transcript
-from app.backends.process.user import JobUser
+from app.backends.process.user import JobUser, keep_ignored_signals_from_children
 from app.model.instance import Activity, Ending, Instance, Phase
 from app.scaler.hosts.backend import BackendError
 
@@ -250,6 +250,7 @@ class ManagedRunner:
         for path in (self.transcript.path, self._exit_file):
             path.unlink(missing_ok=True)
             path.touch(mode=0o600)
+        keep_ignored_signals_from_children()
         command, options = self.user.shell()
         with self._exit_file.open("ab") as code, self.transcript.path.open("ab") as output:
             return subprocess.Popen(command, stdout=code, stderr=output, cwd="/", **options)

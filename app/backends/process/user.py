@@ -5,6 +5,7 @@ import contextlib
 import os
 import pwd
 import shlex
+import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -76,6 +77,14 @@ class JobUser:
     async def call(self, function: str, *arguments: object, inside: Path = Path("/")) -> str:
         command, options = self.shell()
         return await run(command, script((function, *arguments)), cwd=inside, **options)
+
+
+def keep_ignored_signals_from_children() -> None:
+    """Under `nohup` or a script's `&` we ignore some, and a shell cannot undo that. A handler
+    that does nothing is as good for us, and `exec` resets it."""
+    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGTERM):
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 async def run(command: list[str], stdin_bytes: bytes | None = None, **options: Any) -> str:
