@@ -172,3 +172,9 @@ def test_an_untried_host_gets_a_few_runners_first_and_loses_no_work_to_the_next(
     assert world.why(job).cause == "starting"
     world.hosts["local"] = replace(world.hosts["local"], untried=False)
     assert [launch.host for launch in world.act().launches] == ["local"] * 12
+
+
+def test_a_host_that_cannot_start_runners_is_not_called_full():
+    world = World()
+    world.report(blocked="The runner cannot start on this machine.")
+    assert "can start no runner now" in describe(world.why(world.queue()).reason)

@@ -213,6 +213,8 @@ def _only(figure: str | None, claim: Claim) -> Claim:
 def _full(pool: str, host: str, shortages: tuple[Reason, ...]) -> Wait | None:
     if not shortages:
         return None
+    if any(reason.code == "engine-full" for reason in shortages):
+        return Wait(Cause.HOST_LIMIT, because("host-blocked", host=host, parts=shortages), pool)
     return Wait(Cause.HOST_LIMIT, because("host-full", host=host, parts=shortages), pool)
 
 

@@ -4,6 +4,7 @@ SENTENCES = {
     "every-host": "{parts: }",
     "host-down": "Host {host} takes no runners: {parts:clause}.",
     "host-full": "Host {host} is full: {parts:; }.",
+    "host-blocked": "Host {host} can start no runner now: {parts:; }.",
     "host-preparing": "Host {host} is getting ready: {progress:clause}.",
     "host-on-trial": "The first {runners} runners are starting on {host}. The rest follow them.",
     "starts-failing": "On {host}, {failures:#start} failed: {error}",
