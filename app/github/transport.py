@@ -87,10 +87,10 @@ class Transport:
         async with self._reads if call.priority.is_polling else self._launches:
             budget.check(call.priority)
             try:
-                began = perf_counter()
+                began, sent_at = perf_counter(), self._clock.monotonic()
                 response, body = await self._exchange(api_url, call, headers)
                 took = perf_counter() - began
-                self._note_date(response.headers)
+                self._note_date(response.headers, sent_at)
                 budget.answered(
                     call.priority, response.status, response.headers, self.github_now(), took
                 )
@@ -120,10 +120,13 @@ class Transport:
             raise errors.GitHubError(f"{api_url} redirected a write; check `github.api_url`.")
         return response, body
 
-    def _note_date(self, headers: Mapping[str, str]) -> None:
+    def _note_date(self, headers: Mapping[str, str], sent_at: float) -> None:
+        """It was stamped, to the second, at some time since `sent_at`. An epoch that fits stays."""
         with suppress(KeyError, ValueError):
             stated = parsedate_to_datetime(headers["date"]).timestamp()
-            self._epoch = stated - self._clock.monotonic()
+            least, most = stated - self._clock.monotonic(), stated + 1 - sent_at
+            if self._epoch is None or not least <= self._epoch <= most:
+                self._epoch = least
 
 
 def headers_for(*, jwt: str | None = None, token: str | None = None) -> dict[str, str]:

@@ -122,6 +122,20 @@ async def test_a_wrong_clock_is_measured_and_survived(rig, error):
     assert rig.github.clock_skew == -error
 
 
+async def test_a_reply_that_is_slow_to_arrive_is_no_sign_of_a_wrong_clock(rig, monkeypatch):
+    await rig.github.runners(rig.web)
+    http_date, now, monotonic = rig.sim.http_date, rig.clock.now(), rig.clock.monotonic()
+
+    def stamped_long_before_it_arrives():
+        date = http_date()
+        rig.clock.now, rig.clock.monotonic = lambda: now + 8, lambda: monotonic + 8
+        return date
+
+    monkeypatch.setattr(rig.sim, "http_date", stamped_long_before_it_arrives)
+    await rig.github.runners(rig.web)
+    assert abs(rig.github.clock_skew) <= 1
+
+
 async def test_credentials_are_followed_and_can_be_tried_before_they_are_saved(rig):
     key, wrong = rig.settings.credentials.private_key, rig.sim.app.id
     rig.sim.create_app("Second")
