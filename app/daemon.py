@@ -27,7 +27,9 @@ from app.status.alerts.alerter import Alerter
 from app.status.journal import Journal
 from app.status.monitor import Monitor
 from app.status.runner_logs import Logbook
-from app.store.database import FILE_NAME, Database, StoreError
+from app.store.database import Database
+from app.store.errors import StoreError
+from app.store.file import FILE_NAME
 from app.store.fleet import Fleet
 from app.store.retention import keep_pruned
 from app.store.settings import Facts, StoredSettings

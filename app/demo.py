@@ -21,7 +21,8 @@ from app.model.units import counted
 from app.settings.live import LiveSettings
 from app.simulator import Simulator
 from app.simulator.office import BUILD, LIGHT, Office
-from app.store.database import FILE_NAME, Database
+from app.store.database import Database
+from app.store.file import FILE_NAME
 
 NOTICE = "This is a demo. GitHub, the jobs and the history are simulated."
 HOST = "local"

@@ -13,7 +13,7 @@ from app.model.directory import Certainty, Coverage
 from app.model.health import WebhookState
 from app.model.merge import GATED
 from app.retry import RetryableError
-from app.store.database import StoreError
+from app.store.errors import StoreError
 from poller.context import PollerContext
 from poller.projection import Load, Speed, depth_of, project
 from poller.reads import Read

@@ -5,7 +5,7 @@ from aiohttp import web
 from app.clock import Clock
 from app.demand import Demand
 from app.settings.live import LiveSettings
-from app.store.database import StoreError
+from app.store.errors import StoreError
 from webhooks.body import BodyReader, json_of
 from webhooks.events import BrokenJson, Events
 from webhooks.recording import Spool

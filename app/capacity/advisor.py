@@ -33,7 +33,8 @@ from app.settings import Settings
 from app.settings.layers import Layers
 from app.settings.live import LiveSettings
 from app.store import history
-from app.store.database import Database, StoreError
+from app.store.database import Database
+from app.store.errors import StoreError
 from app.store.forecast import ForecastStore
 from app.store.settings import Facts
 from app.store.sizes import SizeStore

@@ -21,7 +21,7 @@ from app.model.size import JobKind
 from app.planner.routing.matching import pool_for
 from app.settings import Settings
 from app.store import forecast, history
-from app.store.database import reading
+from app.store.file import reading
 
 RESCORED_FOR = DAY  # a job joins the history only when it ends, which may be hours later
 

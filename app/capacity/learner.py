@@ -12,7 +12,7 @@ from app.demand.mirror import Batch
 from app.model.job import Status
 from app.model.size import JobKind, Peaks, Profile, kind_of, peaks_of
 from app.planner.snapshot import Snapshot
-from app.store.database import StoreError
+from app.store.errors import StoreError
 from app.store.sizes import SizeStore
 
 log = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ from app.model.host import Reading
 from app.model.runner import State
 from app.planner import Plan, Snapshot
 from app.scaler.scaler import Scaler
-from app.store.database import StoreError
+from app.store.errors import StoreError
 from app.store.supply import SupplyStore
 
 log = logging.getLogger(__name__)

@@ -16,7 +16,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         from app.cli.common import Failure
         from app.logs import inert
         from app.settings import SettingsError
-        from app.store.database import StoreError
+        from app.store.errors import StoreError
 
         if not isinstance(error, Failure | SettingsError | StoreError | OSError):
             raise

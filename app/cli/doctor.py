@@ -76,7 +76,8 @@ async def _examine_alone(ctx: typer.Context) -> list["Finding"]:
     from app.settings.live import LiveSettings
     from app.status.doctor.alone import examine
     from app.status.doctor.finding import Finding
-    from app.store.database import FILE_NAME, StoreError, verify
+    from app.store.errors import StoreError
+    from app.store.file import FILE_NAME, verify
 
     settings = LiveSettings(config_path(ctx), os.environ)
     async with GitHub(settings, clock := Clock()) as github:

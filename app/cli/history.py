@@ -61,7 +61,7 @@ def _output(file: Path) -> Iterator[TextIO]:
 def _write_trace(database: Path, since: float, output: TextIO) -> int:
     from app.capacity.whatif.sources import sized_jobs
     from app.capacity.whatif.trace import COLUMNS, trace_row
-    from app.store.database import reading_upgraded
+    from app.store.file import reading_upgraded
 
     writer = csv.writer(output, lineterminator="\n")
     writer.writerow(COLUMNS)
@@ -94,7 +94,7 @@ def backup(
 
 
 def database_of(ctx: typer.Context) -> Path:
-    from app.store.database import FILE_NAME
+    from app.store.file import FILE_NAME
 
     path = load_settings(ctx).state_dir / FILE_NAME
     if not path.exists():

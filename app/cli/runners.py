@@ -12,6 +12,8 @@ from app.model.units import duration_text
 
 commands = typer.Typer(help="List, add, remove, drain and resume runners, and read their logs.")
 
+_MARKS = {"draining": "drained", "leaving": "leaving"}
+
 RunnerArgument = Annotated[
     str, typer.Argument(metavar="RUNNER", help="The runner, as `runners list` names it.")
 ]
@@ -101,7 +103,7 @@ def logs(ctx: typer.Context, runner: RunnerArgument, as_json: JsonOption = False
 
 
 def _row(runner: dict[str, Any]) -> tuple[object, ...]:
-    state = ", ".join([runner["state"], *(m for m in ("draining", "leaving") if runner[m])])
+    state = ", ".join([runner["state"], *(word for flag, word in _MARKS.items() if runner[flag])])
     since = duration_text(round(time.time() - runner["state_since"]))
     names = (runner[field] for field in ("key", "kind", "pool", "host", "target"))
     return (*names, state, since, runner["job_id"])

@@ -66,7 +66,7 @@ def _question(
     from app.settings.conflicts import with_valid
     from app.settings.layers import Layers
     from app.status.wording import explain
-    from app.store.database import FILE_NAME
+    from app.store.file import FILE_NAME
     from app.store.history import stored_settings
 
     try:

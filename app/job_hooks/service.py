@@ -18,7 +18,8 @@ from app.settings.hosts import THIS_MACHINE
 from app.settings.live import LiveSettings
 from app.status.wording import describe
 from app.store.admission import AdmissionStore, HookDecision
-from app.store.database import Database, StoreError
+from app.store.database import Database
+from app.store.errors import StoreError
 from app.tasks import background
 
 log = logging.getLogger(__name__)

@@ -23,7 +23,7 @@ from app.planner.snapshot import Snapshot
 from app.scaler.hosts.backend import BackendError
 from app.settings.live import LiveSettings
 from app.store.admission import AdmissionStore
-from app.store.database import StoreError
+from app.store.errors import StoreError
 
 log = logging.getLogger(__name__)
 

@@ -22,7 +22,8 @@ from app.status.problems.daemon import breakdowns
 from app.status.queue import JobStates
 from app.status.situation import Situation
 from app.status.verdict import Verdict, verdict
-from app.store.database import Database, StoreError
+from app.store.database import Database
+from app.store.errors import StoreError
 from app.store.settings import Facts
 
 log = logging.getLogger(__name__)

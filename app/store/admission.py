@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from app.model.labels import Labels
 from app.model.size import JobKind
-from app.store.database import FILE_NAME, Database, reading
+from app.store.database import Database
+from app.store.file import FILE_NAME, reading
 
 _COLUMNS = "at, decision, entry, owner_kind, waited_s, ran_s, runner, repo, run_id, job"
 _logged = attrgetter(*_COLUMNS.split(", "))

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from app.store.database import Damaged, as_store_error, reading
+from app.store.errors import Damaged, as_store_error
+from app.store.file import reading
 
 
 @contextmanager

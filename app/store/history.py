@@ -13,7 +13,8 @@ from app.model.job import Job
 from app.model.labels import Labels
 from app.model.runner import Runner, State
 from app.model.spec import Kind, RunnerSpec
-from app.store.database import Database, reading
+from app.store.database import Database
+from app.store.file import reading
 
 Connection = sqlite3.Connection  # as `reading` gives it
 

@@ -7,7 +7,7 @@ so the index of any one filter gives its jobs in order, and a page costs the sam
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from app.store.database import reading
+from app.store.file import reading
 from app.store.history import Connection, labels_from
 
 _IDS = (-(2**63), 2**63 - 1)

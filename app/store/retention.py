@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from app.clock import Clock
-from app.store.database import StoreError
+from app.store.errors import StoreError
 
 log = logging.getLogger(__name__)
 

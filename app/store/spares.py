@@ -10,7 +10,7 @@ from pathlib import Path
 
 from app.model.runner import Runner
 from app.model.spec import Kind
-from app.store.database import StoreError
+from app.store.errors import StoreError
 from app.store.runner_records import dump, parse
 
 

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from app.model.labels import Labels
-from app.store.database import Database, reading_upgraded
+from app.store.database import Database
+from app.store.file import reading_upgraded
 from app.store.history import labels_from, repo_names
 
 _COLUMNS = "pool, host, cpu_s, peak_memory_bytes, out_of_memory, refusal"

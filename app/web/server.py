@@ -11,7 +11,7 @@ from app.scaler.controls import Refused, Unknown
 from app.settings import SettingsError
 from app.settings.live import UnknownSetting
 from app.status.wording import explain
-from app.store.database import StoreError
+from app.store.errors import StoreError
 from app.web import capacity, events, metrics, setup
 from app.web.api import health, jobs
 from app.web.api import runners as runners_api

@@ -12,7 +12,8 @@ from app.capacity.whatif import service
 from app.capacity.whatif.sources import NothingToReplay
 from app.demand import Demand
 from app.settings.live import LiveSettings
-from app.store.database import FILE_NAME, Database
+from app.store.database import Database
+from app.store.file import FILE_NAME
 from app.store.settings import StoredSettings
 from tests.capacity.builders import MONDAY
 from tests.support.browser import browser, page  # noqa: F401

@@ -11,7 +11,8 @@ from playwright.async_api import expect
 from app.capacity import recommendations
 from app.capacity.demo import seed_demo_history
 from app.model.directory import Repo
-from app.store.database import FILE_NAME, Database
+from app.store.database import Database
+from app.store.file import FILE_NAME
 from tests.support.hurried import Hurried
 from tests.support.waiting import eventually
 

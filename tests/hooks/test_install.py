@@ -9,7 +9,8 @@ import pytest
 import hooks
 from app.backends.process.layout import Layout
 from app.job_hooks.envfile import variables
-from app.store.database import FILE_NAME, Database
+from app.store.database import Database
+from app.store.file import FILE_NAME
 from app.store.settings import StoredSettings
 from tests.support.cli import Cli
 from tests.support.needs import program

@@ -12,7 +12,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from app.status.alerts.messages import as_text
-from app.store.database import StoreError
+from app.store.errors import StoreError
 from app.store.settings import StoredSettings
 from tests.store.test_disk_faults import disk, fill  # noqa: F401
 from tests.support.cli import Cli

@@ -14,7 +14,8 @@ from app.model.health import ErrorKind
 from app.settings.live import LiveSettings
 from app.store import database as module
 from app.store.backup import back_up
-from app.store.database import RECHECK_INTERVAL, Damaged, Database, DiskFull, StoreError
+from app.store.database import RECHECK_INTERVAL, Database
+from app.store.errors import Damaged, DiskFull, StoreError
 from app.store.settings import Facts
 from tests.support.cli import Cli
 from tests.support.clock import VirtualClock

@@ -12,7 +12,7 @@ from app.model.runner import Runner
 from app.model.size import JobKind, Profile
 from app.model.units import size_text
 from app.store import history, sizes
-from app.store.database import reading_upgraded
+from app.store.file import reading_upgraded
 
 _LONGEST_LINE = 1_000_000  # so that a file with no line breaks is not read whole
 

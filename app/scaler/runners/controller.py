@@ -32,7 +32,7 @@ from app.scaler.runners.registrations import Registrations
 from app.scaler.runners.steps import ON_GITHUB, ON_HOST, Steps
 from app.settings import Settings
 from app.settings.live import LiveSettings
-from app.store.database import StoreError
+from app.store.errors import StoreError
 from app.store.fleet import Fleet
 
 

@@ -20,7 +20,7 @@ from app.status.alerts.messages import Message
 from app.status.alerts.policy import Episode, advance
 from app.status.alerts.sender import NotDelivered, send
 from app.status.problem import Problem
-from app.store.database import StoreError
+from app.store.errors import StoreError
 from app.store.settings import Facts
 
 MAX_OUTBOX = 20  # the oldest give way

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from aiohttp import web
 
-from app.store.database import StoreError
+from app.store.errors import StoreError
 from app.store.settings import Facts
 from app.web.auth.access import ACCESS, CALLER, SESSION_LIFE, Caller, Role
 from app.web.auth.guard import check_csrf, public

@@ -7,7 +7,7 @@ from aiohttp import web
 from app.model.runner import State
 from app.model.units import duration_text
 from app.planner.result import Cause
-from app.store.database import StoreError
+from app.store.errors import StoreError
 from app.store.overview import Peak, queue_peaks
 from app.web import setup
 from app.web.auth.access import CALLER

@@ -11,7 +11,7 @@ from app.model.runner import State
 from app.planner.result import Cause
 from app.status.problem import Problem
 from app.status.verdict import Verdict
-from app.store.database import StoreError
+from app.store.errors import StoreError
 from app.store.overview import recent_waits
 from app.web.services import Services
 from app.web.views import feeds, fleet

@@ -1,0 +1,61 @@
+"""Why the database failed, in words that name the disk or the damage."""
+
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from app.model.health import ErrorKind
+from app.retry import RetryableError
+
+LEAST_ROOM = 256 * 1024  # with less than this, a disk counts as full
+
+
+class StoreError(RetryableError):
+    """The database could not be read or written. Nothing of the failed step was kept."""
+
+    kind = ErrorKind.DATABASE
+
+
+class DiskFull(StoreError):
+    kind = ErrorKind.DATABASE_FULL
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(f"The disk that holds {path} is full.")
+
+
+class Damaged(StoreError):
+    kind = ErrorKind.DATABASE_DAMAGED
+
+    def __init__(self, path: Path, detail: object) -> None:
+        super().__init__(
+            f"{path} is damaged ({detail}). It is unchanged; restore a backup, or move it away to "
+            "start afresh."
+        )
+
+
+@contextmanager
+def as_store_error(path: Path, written: Path | None = None) -> Iterator[None]:
+    """`written` is the file that needs space, if that is not `path`."""
+    try:
+        yield
+    except sqlite3.Error as error:
+        name = getattr(error, "sqlite_errorname", "")
+        if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+            raise Damaged(path, error) from error
+        maybe_full = name.startswith(("SQLITE_IOERR", "SQLITE_CANTOPEN"))
+        if name in ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE") or (
+            maybe_full and is_full(written or path)
+        ):
+            raise DiskFull(written or path) from error
+        raise StoreError(f"{path}: {error}") from error
+
+
+def is_full(path: Path) -> bool:
+    with suppress(OSError):
+        disk = os.statvfs(path.parent)
+        blocks = disk.f_bavail if os.geteuid() else disk.f_bfree
+        out_of_inodes = disk.f_files > 0 and disk.f_ffree == 0
+        return out_of_inodes or (disk.f_blocks > 0 and blocks * disk.f_frsize < LEAST_ROOM)
+    return False
