@@ -13,9 +13,11 @@ from app.daemon import running
 from app.model.health import ErrorKind
 from app.settings.live import LiveSettings
 from app.store import database as module
+from app.store import file
 from app.store.backup import back_up
 from app.store.database import RECHECK_INTERVAL, Database
 from app.store.errors import Damaged, DiskFull, StoreError
+from app.store.file import reading
 from app.store.settings import Facts
 from tests.support.cli import Cli
 from tests.support.clock import VirtualClock
@@ -52,7 +54,7 @@ async def used(folder, value="kept"):
 
 def damage(path):
     """Overwrites the page of the table `facts` in place, and returns the sound content."""
-    with module.reading(path) as connection:
+    with reading(path) as connection:
         [[page]] = connection.execute("SELECT rootpage FROM sqlite_master WHERE name = 'facts'")
     sound = path.read_bytes()
     with path.open("r+b") as file:
@@ -67,8 +69,8 @@ async def test_with_the_disk_full_it_opens_migrates_and_writes_once_there_is_roo
     path, clock = await used(disk), VirtualClock()
     with statedir.claimed(disk):
         pass
-    migrations = [*module._migrations(), (999, "CREATE TABLE later AS SELECT 7;")]
-    monkeypatch.setattr(module, "_migrations", lambda: migrations)
+    migrations = [*file._migrations(), (999, "CREATE TABLE later AS SELECT 7;")]
+    monkeypatch.setattr(file, "_migrations", lambda: migrations)
     fill(disk)
 
     with statedir.claimed(disk), statedir.advertised(disk, "http://127.0.0.1:8470"):
