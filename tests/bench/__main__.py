@@ -11,6 +11,7 @@ BENCHMARKS = {
     "launch": launches.one_job,
     "matrix": launches.matrix,
     "package": launches.large_package,
+    "burst": launches.large_burst,
     "webhooks": webhooks.throughput,
     "polling": polling.without_webhooks,
     "plan": planning.one_plan,
