@@ -73,6 +73,7 @@ class AsInstallation:
         self._token = ""
         self._renew_at = self._expires_at = 0.0
         self._renewing = asyncio.Lock()
+        self._waiting = {priority: asyncio.Lock() for priority in Priority}
 
     def granted(self, permissions: Mapping[str, str]) -> None:
         """A token keeps the permissions that it was made with, so a change needs a new one."""
@@ -81,12 +82,13 @@ class AsInstallation:
         self._permissions = permissions
 
     async def turn(self, priority: Priority) -> None:
-        """Wait until the budget has room at this priority."""
-        self.budget.check(priority)
-        while (delay := self.budget.delay(priority, self._share())) > 0.001:
-            shortest = _SHORTEST_SLEEP if priority >= Priority.ACTIVE else 0
-            await self._clock.sleep(min(max(delay, shortest), _LONGEST_SLEEP))
+        """Wait until the budget has room at this priority, behind those that came earlier."""
+        async with self._waiting[priority]:
             self.budget.check(priority)
+            while (delay := self.budget.delay(priority, self._share())) > 0.001:
+                shortest = _SHORTEST_SLEEP if priority >= Priority.ACTIVE else 0
+                await self._clock.sleep(min(max(delay, shortest), _LONGEST_SLEEP))
+                self.budget.check(priority)
 
     async def send(self, call: Call, etag: str | None = None) -> Reply:
         with self.last_error.watching(call.priority):

@@ -313,3 +313,20 @@ async def test_a_refused_connection_is_told_plainly(rig):
         url = stopped.api_url
     with pytest.raises(errors.Unavailable, match=r"reached: [\d.:]+ refused the connection"):
         await rig.github.check_app(url, rig.settings.credentials)
+
+
+async def test_a_read_that_waits_for_the_pace_is_not_overtaken_by_later_ones(rig):
+    reader, finished = rig.github.reader(rig.web, Priority.ACTIVE), []
+
+    async def read(name, count):
+        for _ in range(count):
+            await reader.newest_runs()
+        finished.append(name)
+
+    async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(read("many", 300))
+        await rig.clock.advance(2.01)  # it has used up the burst, and takes each token as it comes
+        tasks.create_task(read("one", 1))
+        waited = await rig.clock.until(lambda: "one" in finished, 60)
+        await rig.clock.advance(60)
+    assert waited <= 2
