@@ -14,7 +14,7 @@ from app.backends.machine.meter import free_disk
 from app.backends.process.caches import CacheStore
 from app.backends.process.copies import Copies, CopySpec
 from app.backends.process.environment import home_mode
-from app.backends.process.layout import Layout, as_laid_out, real
+from app.backends.process.layout import Layout, all_as_laid_out, as_laid_out, real
 from app.backends.process.packages import Package, PackageCache
 from app.backends.process.record import LaunchRecord
 from app.backends.process.scratch import Leftovers, Scratch
@@ -129,7 +129,7 @@ class HostFolder:
         return next(slot for slot in slots if slot not in taken and not os.path.lexists(slot))
 
     def _in_use(self) -> set[Path]:
-        return {path for record in self._records() for path in record.paths}
+        return all_as_laid_out(path for record in self._records() for path in record.paths)
 
     @property
     def _package(self) -> Package:

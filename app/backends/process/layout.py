@@ -5,8 +5,9 @@ jobs out of it, without looking inside and without privileges.
 """
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from app.backends.base import GUARD
@@ -86,6 +87,12 @@ def as_laid_out(path: Path) -> Path:
     `root` may have moved and left a link, which is followed. A link further down is not.
     """
     return real(path.parents[1]) / path.parent.name / path.name
+
+
+def all_as_laid_out(paths: Iterable[Path]) -> set[Path]:
+    """Each start asks this of every runner's paths, so their `root` is looked up once."""
+    has_moved = cache(lambda home: os.path.realpath(home) != home)
+    return {as_laid_out(p) if has_moved(str(p).rsplit("/", 2)[0]) else p for p in paths}
 
 
 def install(files: Mapping[str, bytes], folder: Path) -> None:

@@ -39,4 +39,4 @@ class LaunchRecord(BaseModel):
     @property
     def paths(self) -> list[Path]:
         """All that must stay for as long as the runner does."""
-        return [*self.caches, *(as_laid_out(path) for path in (self.slot, self.package) if path)]
+        return [path for path in (self.slot, self.package, self.tools, self.home) if path]
