@@ -14,6 +14,7 @@ from app.model.spec import Kind, Renewal, RunnerSpec
 UNKNOWN_TARGET = Target("repo", 0)  # of a runner that its host shows, and the database had lost
 MAX_EVENTS = 20
 PROVEN_AFTER = 10.0  # of listening: a deprecated runner says that it listens, then exits
+UNLEARNED_LIMIT = 60.0  # after which a runner whose job is unknown stands for no queued job
 LONGEST_PAUSE = 300.0
 LONGEST_RETRY = 20.0  # of a step; short, because the GitHub client has pauses of its own
 

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from app.model.directory import RunnerGroup
+from app.model.directory import Certainty, RunnerGroup
 from app.model.job import Status
 from app.model.runner import State
 from app.planner.snapshot import ForeignRunner
@@ -77,6 +77,17 @@ def test_a_runner_with_an_unknown_job_covers_one_until_the_next_read(state):
     world.runner(state, last_job_at=world.now)
     assert not world.plan().launches
     world.now += 5
+    assert len(world.plan().launches) == 1
+
+
+def test_a_capped_read_may_have_skipped_that_job_so_the_runner_covers_it_for_a_minute():
+    world = World()
+    world.certainty["web"] = Certainty.AT_LEAST
+    world.queue(ago=10)
+    world.runner(State.BUSY, last_job_at=world.now)
+    world.now += 5
+    assert not world.plan().launches
+    world.now += 60
     assert len(world.plan().launches) == 1
 
 

@@ -6,10 +6,10 @@ The pairing is only a count: GitHub decides which job a runner really takes.
 from collections import defaultdict
 from collections.abc import Mapping
 
-from app.model.directory import Coverage, Target
+from app.model.directory import Certainty, Coverage, Target
 from app.model.labels import fits
 from app.model.reason import because
-from app.model.runner import Runner, State
+from app.model.runner import UNLEARNED_LIMIT, Runner, State
 from app.planner.result import Cause, Wait
 from app.planner.routing.job_groups import JobGroup
 from app.planner.routing.supply import Supply
@@ -46,11 +46,14 @@ def _cover_with_unlearned(
 
 def _may_have_taken(runner: Runner, group: JobGroup, snapshot: Snapshot) -> bool:
     taken_at = runner.last_job_at or 0
+    poll = snapshot.coverage.get(group.repo.id, _NEVER_READ)
+    # A capped poll may have skipped the job that it took.
+    skipped = poll.certainty is Certainty.AT_LEAST and snapshot.now < taken_at + UNLEARNED_LIMIT
     return (
         group.need > 0
         and fits(group.labels, runner.labels)
         and snapshot.queued_at(group.next_job) <= taken_at + CLOCK_SLACK
-        and snapshot.coverage.get(group.repo.id, _NEVER_READ).read_at < taken_at
+        and (poll.read_at < taken_at or skipped)
     )
 
 

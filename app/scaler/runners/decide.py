@@ -3,13 +3,21 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from app.model.runner import UNKNOWN_TARGET, Labelling, Presence, Runner, State, Step, Wanted
+from app.model.runner import (
+    UNKNOWN_TARGET,
+    UNLEARNED_LIMIT,
+    Labelling,
+    Presence,
+    Runner,
+    State,
+    Step,
+    Wanted,
+)
 from app.model.spec import Kind, Renewal
 from app.scaler.runners.observe import RunnerObservation, observe
 
 DISPATCH_DELAY = 2.0  # for a job that GitHub assigned just before it stopped offering any
 LATE_REGISTRATION = 15.0  # a call that failed may still take effect for this long
-UNLEARNED_LIMIT = 60.0  # after which a finished runner no longer stands for a queued job
 RECOVERY_GRACE = 60.0  # for the feeds to tell of the job of a runner whose row was lost
 _RUNNING = (State.STARTING, State.IDLE, State.BUSY)
 
