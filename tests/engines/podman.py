@@ -8,6 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from app.backends.container.docker.configs import SIDECAR_LABEL
 from app.backends.container.launch import OFFICIAL_IMAGE
 from tests.engines.dockerd import DockerApi, answers
 from tests.engines.registry import Registry
@@ -74,7 +75,9 @@ class Podman(DockerApi):
 
     async def clear(self):
         async with self.client() as docker:
-            for each in await docker.containers.list(all=True):
+            containers = await docker.containers.list(all=True)
+            # Podman refuses to remove a runner before the sidecar that shares its network.
+            for each in sorted(containers, key=lambda c: SIDECAR_LABEL not in (c["Labels"] or ())):
                 await each.delete(force=True, v=True)
             for image in await docker.images.list(filters={"reference": OFFICIAL_IMAGE}):
                 await docker.images.delete(image["Id"], force=True)
