@@ -321,3 +321,20 @@ async def is_on_every_surface(h, said):
         503 if said.fatal else 200,
         len(listed),
     )
+
+
+async def test_a_runner_that_dies_before_github_names_its_job_is_a_death_too(hurried):
+    h = hurried
+    async with h.running():
+        h.sim.faults.break_runners("crash-mid-job")
+        job = h.sim.queue(h.repo, ["build"], duration=None)
+        h.sim.webhooks.hold = True
+        h.sim.faults.stall(path="/actions/runs$")
+
+        def is_gone():
+            return any(runner.state == "gone" for runner in h.services.scaler.snapshot.runners)
+
+        await h.clock.until(is_gone, 30, step=0)
+        for delivery in h.sim.webhooks.take():
+            await h.sim.webhooks.deliver(delivery)
+        await h.clock.until(lambda: job.id in h.services.monitor.job_states().deaths, 10, step=0)

@@ -15,7 +15,7 @@ from app.model.labels import folded
 from app.model.reason import because
 from app.model.runner import Labelling, Presence, Runner, State, Step, Wanted
 from app.model.spec import Kind, RunnerSpec
-from app.scaler.runners.exits import after_exit
+from app.scaler.runners.exits import after_exit, after_late_job
 
 OFFLINE_LIMIT = 120.0  # for a runner that says it listens, while GitHub says that it does not
 START_SLACK = 10.0  # between GitHub's start of a job and our seeing it on the host
@@ -201,6 +201,8 @@ def _not_running(runner: Runner, seen: RunnerObservation) -> Runner:
 
 def _follow_job(runner: Runner, seen: RunnerObservation) -> Runner:
     job, finished = seen.job, seen.finished_job
+    if job and runner.job_is_unknown and runner.state is State.GONE:
+        runner = after_late_job(runner, job, seen.now)
     if job and (runner.job_id, runner.job_ended_at) != (job.id, None):
         return _paired(replace(runner, job_ended_at=None, job_is_over=False), job, seen.now)
     if runner.job_id is None and finished and runner.last_job_at:
