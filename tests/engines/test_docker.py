@@ -33,13 +33,6 @@ def docker(on_podman):
     return on_podman
 
 
-@pytest.fixture
-async def backend(docker):
-    async with docker.backend() as entered:
-        await entered.prepare(docker.release)
-        yield entered
-
-
 async def test_a_job_can_read_the_guard_but_not_change_it(docker, backend):
     script = """
         guard=$ACTIONS_RUNNER_HOOK_JOB_STARTED

@@ -27,13 +27,6 @@ def docker(on_docker):
     return on_docker
 
 
-@pytest.fixture
-async def backend(docker):
-    async with docker.backend() as entered:
-        await entered.prepare(docker.release)
-        yield entered
-
-
 async def test_a_job_over_its_memory_limit_is_killed_and_that_is_said(docker, backend):
     docker.configure(memory="32MiB", cpus=os.cpu_count() + 1)
     ended = await docker.ending_of(backend, f"{TAKE_JOB}; exec python3 -c 'b\"x\" * 2**27'")
