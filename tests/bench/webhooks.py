@@ -4,6 +4,9 @@ import asyncio
 import gc
 import sys
 import time
+from contextlib import asynccontextmanager
+from statistics import median
+from typing import NamedTuple
 
 import psutil
 from yarl import URL
@@ -14,6 +17,7 @@ from tests.support.stable import free_port
 
 CONNECTIONS = 32
 SIZE = 8192
+ROUNDS, RUNS = 7, 60
 
 BARE_SERVER = """
 import sys
@@ -82,46 +86,61 @@ async def send_all(port, requests, connections=CONNECTIONS, pause=0.0):
     return len(times) / (time.perf_counter() - began), times
 
 
+class Round(NamedTuple):
+    rate: float
+    times: list[float]
+    cpu: float  # the server's seconds for one request
+
+
 async def timed(server, port, requests):
-    """The rate, each answer's time, and the server's CPU seconds for one request."""
     process = psutil.Process(server.pid)
     before = sum(process.cpu_times()[:2])
     rate, times = await send_all(port, requests)
-    return rate, times, (sum(process.cpu_times()[:2]) - before) / len(requests)
+    return Round(rate, times, (sum(process.cpu_times()[:2]) - before) / len(requests))
 
 
-async def bare_handler(requests):
+@asynccontextmanager
+async def bare_handler():
     port = free_port()
     command = (sys.executable, "-uc", BARE_SERVER, str(port))
     server = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE)
     await server.stdout.readline()
     try:
-        return await timed(server, port, requests * 3)
+        yield server, port
     finally:
         server.terminate()
         await server.wait()
 
 
 async def throughput():
-    async with scratch_stable() as stable:
-        requests = whole_runs(stable.sim, stable.repo, 200)
+    """The daemon and the baseline take turns, since a shared machine's speed drifts."""
+    async with scratch_stable() as stable, bare_handler() as (bare_server, bare_port):
+        batches = [whole_runs(stable.sim, stable.repo, RUNS) for _ in range(ROUNDS)]
         last_id = max(stable.sim.runs.jobs)
         # Holding the poller's listings back leaves every delivery news to the daemon.
         stable.sim.faults.stall(path="/actions/runs$")
         await stable.start()
         stable.sim.queue(stable.repo, ["build"], duration=None)
         await stable.until_runners(1, "busy")
-        rate, times, cpu = await timed(stable.process, URL(stable.url).port, requests)
+        ours, bare = [], []
+        for requests in batches:
+            ours.append(await timed(stable.process, URL(stable.url).port, requests))
+            await asyncio.sleep(1)  # what the daemon has left to do must not slow the baseline
+            bare.append(await timed(bare_server, bare_port, requests * 3))
         assert (await stable.get("/api/v1/demand"))["total"] == 1
-        last = await stable.get(f"/api/v1/jobs/{last_id}")
-        assert last["status"] == "completed"
-        await stable.kill()
-        bare, _, bare_cpu = await bare_handler(requests)
+        assert (await stable.get(f"/api/v1/jobs/{last_id}"))["status"] == "completed"
+    shares = sorted(one.rate / other.rate for one, other in zip(ours, bare, strict=True))
+    times = [seconds for each in ours for seconds in each.times]
     show(
-        "Signed 8 KB deliveries stored, 32 connections, scaler on",
-        f"{rate:,.0f} a second, {rate / bare:.0%} of the baseline; {spread(times)}; "
-        f"{cpu * 1e6:.0f} µs of CPU each",
+        f"Signed 8 KB deliveries stored, 32 connections, scaler on, median of {ROUNDS} rounds",
+        f"{median(shares):.0%} of the baseline ({shares[0]:.0%} to {shares[-1]:.0%}); "
+        f"{speed(ours)}; {spread(times)}",
         ">= 40%, p99 <= 50 ms",
-        rate >= 0.4 * bare and percentile(times, 0.99) <= 0.05,
-        f"a bare handler, {bare:,.0f} a second; {bare_cpu * 1e6:.0f} µs of CPU each",
+        median(shares) >= 0.4 and percentile(times, 0.99) <= 0.05,
+        f"a bare handler, {speed(bare)}",
     )
+
+
+def speed(rounds):
+    rate, cpu = median(each.rate for each in rounds), median(each.cpu for each in rounds)
+    return f"{rate:,.0f} a second, {cpu * 1e6:.0f} µs of CPU each"
