@@ -5,6 +5,8 @@ import contextlib
 import time
 from collections.abc import Callable
 
+REST_FACTOR = 7
+
 
 class Clock:
     def now(self) -> float:
@@ -17,6 +19,10 @@ class Clock:
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
+
+    async def rest(self, began: float, longest: float) -> None:
+        """After a loop's work, so that it takes an eighth of the time however often it is woken."""
+        await self.sleep(min((self.monotonic() - began) * REST_FACTOR, longest))
 
     async def wait(self, wake: asyncio.Event, seconds: float) -> None:
         """Sleep until `wake` is set or the time is up, and clear it for the next wait."""

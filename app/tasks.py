@@ -1,8 +1,13 @@
-"""Background tasks that end with the block that started them."""
+"""Background work: tasks that end with their block, and threads that delay no exit."""
 
 import asyncio
-from collections.abc import AsyncIterator
+import threading
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import Future
 from contextlib import asynccontextmanager
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 class _Stop(Exception):
@@ -24,3 +29,18 @@ async def background() -> AsyncIterator[asyncio.TaskGroup]:
         pass
     if failure:
         raise failure
+
+
+def in_own_thread(work: Callable[[], T]) -> asyncio.Future[T]:
+    """For a wait of any length: `to_thread` has few workers, and the process outwaits them all."""
+    result = Future[T]()
+    result.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            result.set_result(work())
+        except Exception as error:
+            result.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return asyncio.wrap_future(result)

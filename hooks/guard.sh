@@ -64,8 +64,8 @@ judge() {
     use_system_tools
     # shellcheck source=hooks/event.sh
     . "$here/event.sh"
-    repo=$(printf %s "${GITHUB_REPOSITORY-}" | tr '[:upper:]' '[:lower:]')
-    event=${GITHUB_EVENT_NAME-}
+    repo=${GITHUB_REPOSITORY-} event=${GITHUB_EVENT_NAME-}
+    case $repo in *[[:upper:]]*) repo=$(printf %s "$repo" | tr '[:upper:]' '[:lower:]') ;; esac
 
     has_rules || conclude "the runner was started without its rules"
     case $repo:$event in :* | *: | *[!a-z0-9_./:-]*)

@@ -32,7 +32,6 @@ log = logging.getLogger(__name__)
 TICK = 5.0
 BUSY_TICK = 1.0  # while there are runners whose deadlines and retries need a look
 LARGE_QUEUE = 500  # planned in a thread, so that webhooks are answered meanwhile
-REST_FACTOR = 7  # planning takes at most an eighth of the time, however fast changes come
 LONGEST_REST = 2.0  # after a pass that a frozen or swapping machine made slow
 CLOCK_JUMP = 5.0
 SKEW_NOISE = 2.0  # it is measured in whole seconds, across the network
@@ -103,7 +102,7 @@ class Scaler:
             began = self._clock.monotonic()
             await self._pass()
             self.progress_at = self._clock.monotonic()
-            await self._clock.sleep(min((self.progress_at - began) * REST_FACTOR, LONGEST_REST))
+            await self._clock.rest(began, LONGEST_REST)
             await self._clock.wait(self.wake, self._time_to_next_pass())
 
     async def _pass(self) -> None:

@@ -2,6 +2,7 @@
 
 import calendar
 import contextlib
+import math
 import os
 import re
 import subprocess
@@ -33,26 +34,31 @@ class ProcessTrees:
 
     def __init__(self) -> None:
         self._roots: Mapping[int, int | None] = {}
-        self._root_of: dict[int, int | None] = {}
+        self._root_of: dict[int, int] = {}
+        self._outsiders: dict[int, float] = {}  # when each began
 
     def sample(self, roots: Mapping[int, int | None]) -> dict[int, list[ProcessSample]]:
         """`roots` gives each listener's pid, and the mark that its descendants carry if any."""
-        known = self._root_of
-        if roots.keys() != self._roots.keys():
-            known = {pid: root for pid, root in known.items() if root in roots}
-        known |= {root: root for root in roots}
-        pids = psutil.pids() if roots else []
-        self._roots, self._root_of = roots, {pid: known.get(pid) for pid in pids}
-        found = _samples([pid for pid in pids if known.get(pid, pid)])
+        # Only a process that began after a new listener can turn out to be in its tree.
+        new = _samples(list(roots.keys() - self._roots.keys()))
+        earliest = min((root.started for root in new), default=math.inf)
+        pids = set(psutil.pids() if roots else ())
+        self._roots = roots
+        self._outsiders = {p: at for p, at in self._outsiders.items() if p in pids and at < earliest}
+        self._root_of = {p: r for p, r in self._root_of.items() if p in pids and r in roots}
+        self._root_of |= {root: root for root in roots}
         marked = {mark: root for root, mark in roots.items() if mark}
         trees: dict[int, list[ProcessSample]] = {root: [] for root in roots}
+        found = _samples(sorted(pids - self._outsiders.keys()))
         for process in sorted(found, key=lambda each: each.started):
-            root = self._root_of[process.pid] or self._root_of.get(process.parent)
+            root = self._root_of.get(process.pid) or self._root_of.get(process.parent)
             if not root and marked:
                 root = marked.get(_mark(process.pid))
             if root:
                 self._root_of[process.pid] = root
                 trees[root].append(process)
+            else:
+                self._outsiders[process.pid] = process.started
         return trees
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import cast
 
 from app.backends.base import BackendContext
@@ -15,7 +16,7 @@ from app.backends.process.environment import (
 from app.backends.process.layout import GUARD_FILES, REFUSAL, install
 from app.backends.process.runner import UPDATE_WAIT, ManagedRunner
 from app.backends.process.temporary import TMPDIR
-from app.backends.process.user import exports, script
+from app.backends.process.user import JobUser, exports, script
 from app.model.instance import LaunchSpec, Registration
 from app.network import ca_bundle
 from app.scaler.hosts.backend import BackendError
@@ -54,7 +55,8 @@ class Launcher:
     ) -> None:
         record, config = runner.record, self._context.config
         host = cast("ProcessHost", config.host)
-        self._place_files(runner, spec)
+        folder = record.folder
+        self._place_files(folder.parent, runner.user, spec)
         assert record.temporary
         steps: list[tuple[object, ...]] = [("make_tmpdir", record.temporary / TMPDIR)]
         if home := own_home(record, host, spec.env):
@@ -62,14 +64,12 @@ class Launcher:
             steps.append(("make_home", home, account_home, *host.home_links))
         env = exports(runner_environment(record, host, config.network, spec.env) | dict(inputs))
         limits = runner.mark, OPEN_FILES_AT_START, UPDATE_WAIT if record.persistent else 0
-        runner.launch(
-            script(*steps, ("supervise", record.folder, *limits, env, *command)), self._ended
-        )
+        runner.launch(script(*steps, ("supervise", folder, *limits, env, *command)), self._ended)
 
-    def _place_files(self, runner: ManagedRunner, spec: LaunchSpec) -> None:
-        slot, bundle = runner.record.folder.parent, ca_bundle(self._context.config.network)
+    def _place_files(self, slot: Path, user: JobUser, spec: LaunchSpec) -> None:
+        bundle, refusal = ca_bundle(self._context.config.network), slot / REFUSAL
         texts = {**spec.files, **({CA_FILE: bundle} if bundle else {})}
         install({name: os.fsencode(text) for name, text in texts.items()}, slot / GUARD_FILES)
-        (slot / REFUSAL).unlink(missing_ok=True)
-        (slot / REFUSAL).touch()
-        (slot / REFUSAL).chmod(0o600 if runner.user.is_daemon else 0o622)
+        refusal.unlink(missing_ok=True)
+        refusal.touch(exist_ok=False)
+        refusal.chmod(0o600 if user.is_daemon else 0o622)

@@ -18,6 +18,8 @@ RUNNER = "runner"
 GUARD_FILES = "files"
 REFUSAL = "refusal"
 
+PERSISTENT = "persistent"
+
 
 @dataclass(frozen=True, slots=True)
 class Layout:
@@ -43,7 +45,7 @@ class Layout:
     @property
     def persistent(self) -> Path:
         """Slots of persistent runners, by name."""
-        return self.home / "persistent"
+        return self.home / PERSISTENT
 
     @property
     def caches(self) -> Path:

@@ -5,7 +5,7 @@ from pathlib import Path
 from pydantic import AliasChoices, BaseModel, Field
 
 from app.backends.output import Progress
-from app.backends.process.layout import RUNNER, Layout, as_laid_out, real
+from app.backends.process.layout import PERSISTENT, RUNNER, Layout, as_laid_out, real
 
 
 class LaunchRecord(BaseModel):
@@ -30,7 +30,7 @@ class LaunchRecord(BaseModel):
 
     @property
     def persistent(self) -> bool:
-        return self.slot.parent.name == Layout(Path()).persistent.name
+        return self.slot.parts[-2] == PERSISTENT
 
     @property
     def caches(self) -> list[Path]:

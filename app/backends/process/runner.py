@@ -10,7 +10,6 @@ import hashlib
 import math
 import re
 import subprocess
-import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -29,12 +28,15 @@ from app.backends.process.transcript import Transcript
 from app.backends.process.user import JobUser, keep_ignored_signals_from_children
 from app.model.instance import Activity, Ending, Instance, Phase
 from app.scaler.hosts.backend import BackendError
+from app.tasks import in_own_thread
 
 GRACE = 10  # for a listener to close its session
 WORKER_DELAY = 10  # from "Running job" until its worker shows, at most
 SESSION_MEMORY = 120  # later than this after its end, a session's number may be another's
 UPDATE_WAIT = 60
 RECOUNT_INTERVAL = 30
+
+Followed = subprocess.Popen[bytes] | psutil.Process  # our child, or one that we found
 
 
 class ManagedRunner:
@@ -46,7 +48,8 @@ class ManagedRunner:
         self.reported: Phase | None = None  # what the scaler was last told
         self._files = files
         self._exit_file = files / "exit-code"
-        self._process: psutil.Process | None = None
+        self._saved = ""
+        self._process: Followed | None = None
         self._alive_at = -math.inf
         self._begin()
 
@@ -129,9 +132,11 @@ class ManagedRunner:
     def save(self) -> None:
         self._files.parents[1].mkdir(mode=0o700, parents=True, exist_ok=True)
         self._files.mkdir(mode=0o700, parents=True, exist_ok=True)
-        draft = self._files / "record.new"
-        draft.write_text(self.record.model_dump_json())
-        draft.replace(self._files / "record.json")
+        if (text := self.record.model_dump_json()) != self._saved:
+            draft = self._files / "record.new"
+            draft.write_text(text)
+            draft.replace(self._files / "record.json")
+            self._saved = text
 
     def forget(self) -> None:
         """The record goes last, so that a failure here can be tried again."""
@@ -146,10 +151,10 @@ class ManagedRunner:
         self._count_oom_kills()
         shell = self._spawn()
         assert shell.stdin
-        loop = asyncio.get_running_loop()
-        threading.Thread(target=_reap, args=(shell, loop, ended), daemon=True).start()
+        # Not through asyncio, which kills the children that it watches when it closes.
+        in_own_thread(shell.wait).add_done_callback(lambda _: ended())
         with contextlib.suppress(BrokenPipeError), shell.stdin:  # if it died, its output says why
-            self._follow(shell.pid)
+            self._follow(shell.pid, shell)
             self.save()
             shell.stdin.write(script)
 
@@ -245,7 +250,7 @@ class ManagedRunner:
             if times and not self.record.persistent:
                 self.usage.finish(sum(60 * int(m) + float(s) for m, s in times))
 
-    def _spawn(self) -> "subprocess.Popen[bytes]":
+    def _spawn(self) -> subprocess.Popen[bytes]:
         self.save()
         for path in (self.transcript.path, self._exit_file):
             path.unlink(missing_ok=True)
@@ -253,27 +258,21 @@ class ManagedRunner:
         keep_ignored_signals_from_children()
         command, options = self.user.shell()
         with self._exit_file.open("ab") as code, self.transcript.path.open("ab") as output:
-            return subprocess.Popen(command, stdout=code, stderr=output, cwd="/", **options)
+            options |= {"stdin": subprocess.PIPE, "stdout": code, "stderr": output}
+            return subprocess.Popen(command, cwd="/", **options)
 
-    def _follow(self, pid: int) -> None:
+    def _follow(self, pid: int, child: Followed | None = None) -> None:
         with contextlib.suppress(psutil.NoSuchProcess):
-            self._process, self._alive_at = psutil.Process(pid), time.monotonic()
+            self._process, self._alive_at = child or psutil.Process(pid), time.monotonic()
             self.record.pid, self.record.started = pid, start_time(pid)
 
 
-def _is_alive(process: psutil.Process) -> bool:
+def _is_alive(process: Followed) -> bool:
+    if isinstance(process, subprocess.Popen):
+        return process.returncode is None
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
     except UNREADABLE:
         return True
-
-
-def _reap(
-    shell: "subprocess.Popen[bytes]", loop: asyncio.AbstractEventLoop, ended: Callable[[], None]
-) -> None:
-    """On a thread, since asyncio kills the children that it watches when it closes."""
-    shell.wait()
-    with contextlib.suppress(RuntimeError):  # the loop has closed
-        loop.call_soon_threadsafe(ended)

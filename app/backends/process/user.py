@@ -9,21 +9,24 @@ import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from app.backends.output import tail
 from app.scaler.hosts.backend import BackendError
 from app.settings import ProcessHost
+from app.tasks import in_own_thread
 
-SHELL = ("/usr/bin/env", "-i", "/bin/sh", "-s")
+SHELL = ("/bin/sh", "-s")
+SUDO_SHELL = ("/usr/bin/env", "-i", *SHELL)
 _FUNCTIONS = Path(__file__).with_name("user.sh").read_text()
 
 
 def sudo_rule(host: ProcessHost) -> str:
     """The line for sudoers: one exact command, as the job user alone. sudo-rs takes it too."""
     daemon = JobUser(os.geteuid()).account.pw_name
-    return f"{daemon} ALL=({host.run_as}) NOPASSWD: {' '.join(SHELL)}"
+    return f"{daemon} ALL=({host.run_as}) NOPASSWD: {' '.join(SUDO_SHELL)}"
 
 
 def script(*calls: Sequence[object]) -> bytes:
@@ -65,9 +68,9 @@ class JobUser:
 
     def shell(self) -> tuple[list[str], dict[str, Any]]:
         """The command and Popen options for a shell of this user that awaits a `script`."""
-        options: dict[str, Any] = {"stdin": subprocess.PIPE, "start_new_session": True}
+        options: dict[str, Any] = {"start_new_session": True}
         if self.needs_sudo:
-            return ["sudo", "-n", "-u", self.account.pw_name, *SHELL], options
+            return ["sudo", "-n", "-u", self.account.pw_name, *SUDO_SHELL], options
         if not self.is_daemon:
             account = self.account
             groups = os.getgrouplist(account.pw_name, account.pw_gid)
@@ -87,20 +90,21 @@ def keep_ignored_signals_from_children() -> None:
             signal.signal(number, lambda *_: None)
 
 
-async def run(command: list[str], stdin_bytes: bytes | None = None, **options: Any) -> str:
-    """What a command prints. If it fails, its complaint is raised."""
-    process = await asyncio.create_subprocess_exec(
-        *command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options
-    )
-    finished = asyncio.ensure_future(process.communicate(stdin_bytes))
+async def run(command: list[str], stdin_bytes: bytes = b"", **options: Any) -> str:
+    """What a command prints. If it fails, its complaint is raised.
+
+    asyncio's own subprocesses hold up the loop for each fork, which on a busy machine is long.
+    """
+    call = partial(subprocess.run, command, input=stdin_bytes, capture_output=True, **options)
+    finished = in_own_thread(call)
     try:
-        output, errors = await asyncio.shield(finished)
+        process = await asyncio.shield(finished)
     except asyncio.CancelledError:
         # sudo cannot be killed, so give it a moment to let go of the files that it works on.
-        with contextlib.suppress(TimeoutError):
+        with contextlib.suppress(TimeoutError, OSError):
             await asyncio.wait_for(finished, 5)
         raise
     if process.returncode:
-        complaint = tail(errors.decode(errors="replace")).splitlines()[:3]
+        complaint = tail(process.stderr.decode(errors="replace")).splitlines()[:3]
         raise BackendError("; ".join(complaint) or f"{command[0]} ended with {process.returncode}")
-    return output.decode(errors="replace")
+    return str(process.stdout, errors="replace")

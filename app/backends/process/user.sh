@@ -16,7 +16,7 @@ clone() {
 make_folder() { mkdir -m 700 "$1"; }
 
 copy_whole() { # NAME PACKAGE
-    make_folder "$1" && clone "$2"/. "$1" && chmod 700 "$1"
+    clone "$2"/. "$1" && chmod 700 "$1"
 }
 
 # For a package that jobs cannot write to. `bin` must be real, since the runner takes its parent
@@ -38,8 +38,8 @@ unlock() { # NAME
 
 kilobytes() { # NAME
     [ -d "$1" ] && [ ! -L "$1" ] || return
-    unlock "$1"
-    du -skx "$1" | cut -f 1
+    usage=$(du -skx "$1" 2>/dev/null) || { unlock "$1"; usage=$(du -skx "$1"); }
+    echo "${usage%%[!0-9]*}"
 }
 
 delete() { # NAME...

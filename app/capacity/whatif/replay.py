@@ -89,7 +89,7 @@ class _Replay:
             self._hand_out()
             self._admit()
             self.review_at = None
-            if not self._is_full():
+            if not self._is_settled():
                 self._plan()
             if step % 100 == 0:
                 progress(self.stats.settled)
@@ -191,10 +191,11 @@ class _Replay:
             )
             self.idle[name] = None
 
-    def _is_full(self) -> bool:
-        """Whether each slot is taken and no runner idles, which leaves a plan nothing to do."""
+    def _is_settled(self) -> bool:
+        """A plan has nothing to do if no runner idles, and each slot is taken or none is wanted."""
+        wanted = self.backlog.queues or self.scenario.keeps_warm or self.state.withholdings
         taken = len(self.runners) >= self.scenario.slots
-        return taken and not self.idle and self.scenario.all_ephemeral
+        return (taken or not wanted) and not self.idle and self.scenario.all_ephemeral
 
     def _front(self) -> list[Job]:
         # Enough to cover every free runner, fill every free slot and be a burst.

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from app.model.host import HostReport, HostState, Pressure, Reading
 from app.model.reason import Reason, because
 from app.model.runner import Runner, State
-from app.model.size import UNKNOWN, SizeSource
+from app.model.size import SizeSource
 from app.model.spec import Kind
 from app.planner.limits.machines import Charge, HostRoom, MachineRoom, rooms_of
 from app.planner.limits.sizes import Claim, Place, Sizer
@@ -146,7 +146,7 @@ class HostUsage:
     def _charge(self, runner: Runner, room: HostRoom, sign: int, since: float) -> None:
         if runner.state is State.BUSY and runner.job_id is not None:
             size, ends_at = self.sizer.running(runner)
-            gpus = self.sizer.claim(UNKNOWN, runner.pool, runner.host).gpus
+            gpus = self.sizer.unknown(runner.pool, runner.host).gpus
         else:
             place = Place.of(runner)
             nth = self._without_a_job[place] + min(sign, 0)

@@ -87,6 +87,7 @@ class HostRoom:
         self._memories = [machine.memory]
         if 0 < (own := report.reading.memory_bytes or 0) < machine.installed:
             self._memories.append(Resource("memory", usable(own)))  # an engine in a VM
+        self._charges: dict[tuple[JobSize, int | None], Charge] = {}
         self.total_memory = min(memory.total for memory in self._memories)
         self.total_cpus = machine.cpus.total if machine.cpus.name == "cpus" else None
         self.share = JobSize(
@@ -99,6 +100,11 @@ class HostRoom:
         return size.source is SizeSource.LEARNED and size.cpus < self.share.cpus / 2
 
     def charge_for(self, size: JobSize, gpus: int | None) -> Charge:
+        if (charge := self._charges.get((size, gpus))) is None:
+            charge = self._charges[size, gpus] = self._charge_for(size, gpus)
+        return charge
+
+    def _charge_for(self, size: JobSize, gpus: int | None) -> Charge:
         """Light jobs' CPUs add up apart from the others', so a lint never waits for a build's."""
         charge: Charge = [(memory, size.memory_bytes) for memory in self._memories]
         cpus = self.machine.light_cpus if self.is_light(size) else self.machine.cpus

@@ -66,6 +66,7 @@ class Sizer:
         self._narrowed: dict[tuple[Place, Labels], Place] = {}
         self._queued: dict[Place, _QueuedSizes] = {}
         self._claims: dict[tuple[Place, int], Claim] = {}
+        self._unknown: dict[tuple[str | None, str], Claim] = {}
 
     def size(self, profile: Profile, name: str | None, host: str) -> JobSize:
         share, limits = self.shares[host], self._limits[host]
@@ -83,7 +84,13 @@ class Sizer:
 
     def learns(self, pool: str | None, host: str) -> bool:
         """Whether the settings leave a job's size to its history."""
-        return self.size(UNKNOWN, pool, host).source is _SHARE
+        return self.unknown(pool, host).size.source is _SHARE
+
+    def unknown(self, pool: str | None, host: str) -> Claim:
+        """Of a job that has no history."""
+        if (claim := self._unknown.get((pool, host))) is None:
+            claim = self._unknown[pool, host] = self.claim(UNKNOWN, pool, host)
+        return claim
 
     def claim(self, profile: Profile, name: str | None, host: str) -> Claim:
         pool = self._settings.pools.get(name or "")
@@ -91,12 +98,14 @@ class Sizer:
 
     def nth_claim(self, place: Place, nth: int) -> Claim:
         """Of a runner with no job, after `nth` others like it. Past the queue, any job may come."""
+        if not (self._snapshot.profiles or self._snapshot.peaks):
+            return self.unknown(place.pool, place.host)
         if (place, nth) not in self._claims:
             by_cpus, memory, lasts = self._queued_at(place)
             if nth < len(by_cpus):
                 cpus, _, source = by_cpus[nth]
                 size = JobSize(cpus, memory[nth], source)
-                claim = Claim(size, self.claim(UNKNOWN, place.pool, place.host).gpus, lasts)
+                claim = Claim(size, self.unknown(place.pool, place.host).gpus, lasts)
             else:
                 claim = self.claim(Profile(memory_bytes=self._peak(place)), place.pool, place.host)
             self._claims[place, nth] = claim
@@ -104,7 +113,7 @@ class Sizer:
 
     def _queued_at(self, place: Place) -> _QueuedSizes:
         if place not in self._queued:
-            jobs = self._fitting(place) if self._snapshot.profiles else ()
+            jobs = self._fitting(place)
             profiles = [self.profile(job) for job in jobs if job.status is Status.QUEUED]
             sizes = [self.size(profile, place.pool, place.host) for profile in profiles]
             self._queued[place] = _QueuedSizes(
@@ -149,6 +158,8 @@ class Sizer:
 
     def running(self, runner: Runner) -> tuple[JobSize, float | None]:
         """The larger of its job's size and its use, and when that job is expected to end."""
+        if not (self._snapshot.profiles or self._snapshot.activity):
+            return self.unknown(runner.pool, runner.host).size, None
         job = self.job_of(runner)
         profile = self.profile(job) if job else UNKNOWN
         cpus, memory, source = self.size(profile, runner.pool, runner.host)

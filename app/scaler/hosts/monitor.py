@@ -19,6 +19,7 @@ BUSY_INTERVAL = 2.0
 IDLE_INTERVAL = 5.0
 REPORT_INTERVAL = 1.0
 ANSWER_TIMEOUT = 30.0
+LONGEST_REST = 0.25  # a slow look may only have waited for the network
 
 
 class HostMonitor:
@@ -68,8 +69,10 @@ class HostMonitor:
             async with open_backend(self.config) as self._backend, background() as tasks:
                 tasks.create_task(self._listen(self._backend), name=f"news of {self.config.name}")
                 while True:
-                    await self._look()
+                    began = self._clock.monotonic()
+                    await self._look(began)
                     self._looked()
+                    await self._clock.rest(began, LONGEST_REST)
                     pause = BUSY_INTERVAL if self.instances else IDLE_INTERVAL
                     await self._clock.wait(self.wake, pause)
         except BackendError as error:
@@ -89,9 +92,9 @@ class HostMonitor:
                 await self._clock.sleep(BUSY_INTERVAL)
             self.wake.set()
 
-    async def _look(self) -> None:
+    async def _look(self, began: float) -> None:
         """Runners first: they still need looking after on a host that can start no more."""
-        began, listed = self._clock.monotonic(), False
+        listed = False
         try:
             async with asyncio.timeout(ANSWER_TIMEOUT):
                 backend = await self.backend()

@@ -26,10 +26,12 @@ _Destination = Annotated[
     str, matching(r"(ssh://)?\w[\w.@:%\[\]-]*", "write it as for ssh, like ci@mini2.local")
 ]
 
+_CORES = os.cpu_count() or 1  # slow to ask for in every plan
+
 
 def default_ceiling(cores: float | None = None) -> int:
     """How many jobs of unknown size run at once. By default of this machine."""
-    return max(2, int(cores or os.cpu_count() or 1) // 4)
+    return max(2, int(cores or _CORES) // 4)
 
 
 class BaseHost(Section):
