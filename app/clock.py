@@ -2,10 +2,9 @@
 
 import asyncio
 import contextlib
+import math
 import time
 from collections.abc import Callable
-
-REST_FACTOR = 7
 
 
 class Clock:
@@ -20,16 +19,34 @@ class Clock:
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
 
-    async def rest(self, began: float, longest: float) -> None:
-        """After a loop's work, so that it takes an eighth of the time however often it is woken."""
-        await self.sleep(min((self.monotonic() - began) * REST_FACTOR, longest))
-
     async def wait(self, wake: asyncio.Event, seconds: float) -> None:
         """Sleep until `wake` is set or the time is up, and clear it for the next wait."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await wake.wait()
         wake.clear()
+
+
+class DutyCycle:
+    """Keeps a loop's work to a share of the time, however often it is woken.
+
+    After a quiet spell a few rounds need no rest, so a lone event is never kept waiting.
+    """
+
+    SHARE = 1 / 16
+    BURST = 0.25  # the rest that may be owed
+
+    def __init__(self, clock: Clock, longest_rest: float) -> None:
+        self._clock = clock
+        self._longest_rest = longest_rest
+        self._rested_at = -math.inf
+
+    async def rest(self, began: float) -> None:
+        """After work that `began` then, by the monotonic clock."""
+        now = self._clock.monotonic()
+        rested_at = max(self._rested_at, began) + (now - began) / self.SHARE
+        self._rested_at = min(rested_at, now + self.BURST + self._longest_rest)
+        await self._clock.sleep(self._rested_at - self.BURST - now)
 
 
 class Signal:

@@ -1,16 +1,20 @@
 """The few fields that we use of GitHub's replies and webhooks, and their meaning in our model."""
 
+import re
 from datetime import datetime
 from typing import Annotated, Any
 
 from pydantic import AliasChoices, AliasPath, BaseModel, BeforeValidator, ConfigDict, Field
 
 from app.model.directory import Installation, Repo
+from app.model.host import Platform
+from app.model.instance import Release
 from app.model.job import Feed, Job, Run, Status
 
 Id = Annotated[int, Field(gt=0, lt=2**63)]  # what SQLite can hold
 Attempt = Annotated[int, Field(ge=0, lt=2**31)]
 _NAME = r"[^/]*[^/.][^/]*"  # not dots alone, since it becomes part of a URL
+_SYSTEMS = {"Linux": "linux", "macOS": "osx"}
 _STATUSES = {status.value: status for status in Status}
 
 
@@ -174,6 +178,15 @@ class Download(Payload):
     filename: str
     sha256_checksum: str | None = None
     temp_download_token: str | None = Field(None, repr=False)
+
+    def to_release(self, platform: Platform) -> Release | None:
+        """None if it is for another platform."""
+        version = re.search(r"\d+\.\d+\.\d+", self.filename)
+        spelled = _SYSTEMS.get(platform.os), platform.arch.lower()
+        if not version or (self.os, self.architecture) != spelled:
+            return None
+        url, token = self.download_url, self.temp_download_token
+        return Release(version[0], platform, url, self.sha256_checksum, token)
 
 
 class GroupPayload(Payload):

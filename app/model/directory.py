@@ -99,6 +99,14 @@ class RepoDirectory:
         installation = self.installation_of(owner) if isinstance(owner, Repo) else owner
         return installation if installation and not installation.suspended else None
 
+    def runners_owner(self, target: Target) -> Repo | Installation | None:
+        """None unless the App may read the runners there."""
+        installation = self.installation_for(target)
+        if installation is None or (target.scope == "org" and not installation.is_org):
+            return None
+        allowed = installation.may(RUNNER_PERMISSION[target.scope], "read")
+        return self.owner(target) if allowed else None
+
     def name_of(self, target: Target) -> str:
         match self.owner(target):
             case Repo(name=name) | Installation(account=name):

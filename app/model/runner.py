@@ -7,7 +7,7 @@ from typing import Self
 
 from app.model.decision import Verb
 from app.model.directory import Target
-from app.model.labels import Labels
+from app.model.labels import Labels, folded
 from app.model.reason import Reason
 from app.model.spec import Kind, Renewal, RunnerSpec
 
@@ -118,6 +118,7 @@ class Runner:
     job_ended_at: float | None = None  # since when that job's row has not said that it runs here
     job_is_over: bool = False  # GitHub has confirmed it
     jobs_seen: int = 0  # its host's count
+    crash: Reason | None = None  # how its listener died, until GitHub names the job that it had
     stalls: int = 0  # restarts for getting no job, since it last had one
 
     cleaned: bool = False  # nothing of it is left on its host
@@ -185,6 +186,13 @@ class Runner:
     def remedy(self) -> Wanted:
         """For a runner that has stopped working. A persistent one has a folder worth keeping."""
         return Wanted.REMOVED if self.kind is Kind.EPHEMERAL else Wanted.RESTARTED
+
+    def added_to(self, listed: Labels) -> Labels | None:
+        """Those of its labels on GitHub that a person added. None if some of its own are off."""
+        own = folded(self.labels)
+        if not own <= folded(listed):
+            return None
+        return tuple(label for label in listed if label.casefold() not in own)
 
     def has_worked(self, now: float) -> bool:
         """Whether its latest start has proved good."""

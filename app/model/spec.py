@@ -84,6 +84,8 @@ class RunnerSpec:
         return (self.kind, self.target.scope) == (other.kind, other.target.scope)
 
     def renewal_for(self, desired: "RunnerSpec") -> Renewal | None:
+        if self == desired:  # as nearly always, and quicker than hashing
+            return None
         if self.replace_hash != desired.replace_hash:
             return Renewal.REPLACE
         return Renewal.RESTART if self.restart_hash != desired.restart_hash else None

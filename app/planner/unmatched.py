@@ -5,10 +5,11 @@ import re
 from collections.abc import Mapping
 from functools import lru_cache
 
+from app.model.directory import Target
 from app.model.labels import Labels, fits, folded, github_hosted, routable
 from app.model.reason import Reason, because
 from app.model.spec import Kind
-from app.planner.result import Cause, Wait
+from app.planner.result import Cause, Plan, Wait
 from app.planner.routing.job_groups import JobGroup
 from app.planner.routing.matching import Catalog, PoolCandidate
 from app.planner.routing.supply import Supply
@@ -17,6 +18,8 @@ from app.planner.timers import Timers
 from app.settings.pools import matches
 
 HOSTED_STARTS_WITHIN = 60.0
+MAX_UNMATCHED_REPOS = 10
+_NONE_OF_OURS = (Cause.LABEL_MISMATCH, Cause.UNSERVED)
 # Only to guess at typos, so an image that is missing here is still taken for GitHub's.
 _HOSTED_IMAGES = (
     *("ubuntu-latest", "ubuntu-slim", "ubuntu-22.04", "ubuntu-24.04", "ubuntu-26.04"),
@@ -27,6 +30,14 @@ _HOSTED_IMAGES = (
 _WELL_FORMED = re.compile(
     r"(ubuntu-(latest|slim|\d[02468]\.04)|windows-(latest|11|20\d\d)|macos-(latest|\d\d))(-.+)?"
 )
+
+
+def unmatched_targets(plan: Plan, snapshot: Snapshot) -> set[Target]:
+    """Where somebody else's runner may be what a job waits for. A few, to spare the quota."""
+    unmatched = {id for id, wait in plan.waits.items() if wait.cause in _NONE_OF_OURS}
+    repo_ids = sorted({job.repo_id for job in snapshot.jobs if job.id in unmatched})
+    repos = filter(None, map(snapshot.directory.repos.get, repo_ids[:MAX_UNMATCHED_REPOS]))
+    return {target for repo in repos for target in repo.targets}
 
 
 def why_unmatched(

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Mapping
 
-from app.clock import Clock, Signal
+from app.clock import Clock, DutyCycle, Signal
 from app.demand import Demand
 from app.github.client import GitHub
 from app.model.reason import Reason, because
@@ -14,6 +14,7 @@ from app.planner import Plan, Snapshot, plan
 from app.planner.result import Estimate
 from app.planner.runner_groups import groups_by_pool
 from app.planner.snapshot import PlannerState
+from app.planner.unmatched import unmatched_targets
 from app.retry import RetryQueue, Task
 from app.scaler.controls import Controls
 from app.scaler.hosts.hosts import Hosts
@@ -21,7 +22,7 @@ from app.scaler.hosts.packages import Packages
 from app.scaler.runners.controller import RunnerController
 from app.scaler.runners.registrations import Registrations
 from app.scaler.runners.steps import KeepLogs, Steps
-from app.scaler.snapshot import activity_of, host_state, unmatched_targets, without_a_package
+from app.scaler.snapshot import activity_of, host_state, without_a_package
 from app.settings import Settings
 from app.settings.live import LiveSettings
 from app.store.fleet import Fleet
@@ -77,6 +78,8 @@ class Scaler:
         self._clock_offset = clock.now() - clock.monotonic()
         self.changed = Signal()
         self.progress_at = clock.monotonic()
+        self._follow_hosts()
+        settings.changed.connect(self._follow_hosts)  # a person's request may precede the next pass
         self.snapshot, self.plan = self._look(), Plan()
         self.estimates: Mapping[int, Estimate] = {}  # by job id
         self.runners.listeners.append(self._packages.runner_event)
@@ -98,11 +101,12 @@ class Scaler:
             await self._planned.wait()
 
     async def run(self) -> None:
+        duty = DutyCycle(self._clock, LONGEST_REST)
         while True:
             began = self._clock.monotonic()
             await self._pass()
             self.progress_at = self._clock.monotonic()
-            await self._clock.rest(began, LONGEST_REST)
+            await duty.rest(began)
             await self._clock.wait(self.wake, self._time_to_next_pass())
 
     async def _pass(self) -> None:
@@ -129,7 +133,6 @@ class Scaler:
 
     def _look(self) -> Snapshot:
         """All that a plan depends on, as copies that stay still while it is made."""
-        self._follow_hosts()
         settings, demand, runners = self._settings.current, self._demand, self.runners
         now, skew = self._clock.now(), self._github.clock_skew or 0.0
         hosts = {

@@ -8,13 +8,9 @@ from app.model.host import HostState
 from app.model.instance import Activity, Adopted
 from app.model.reason import Reason
 from app.model.runner import Runner
-from app.planner.result import Cause, Plan
-from app.planner.snapshot import Backoff, Snapshot
+from app.planner.snapshot import Backoff
 from app.scaler.hosts.monitor import HostMonitor
 from app.settings import Settings
-
-MAX_UNMATCHED_REPOS = 10
-_NONE_OF_OURS = (Cause.LABEL_MISMATCH, Cause.UNSERVED)
 
 
 def host_state(
@@ -45,14 +41,6 @@ def activity_of(runners: Iterable[Runner], hosts: Mapping[str, HostMonitor]) -> 
         if r.host in hosts
     )
     return {key: one.activity for key, one in seen if one and one.activity}
-
-
-def unmatched_targets(plan: Plan, snapshot: Snapshot) -> set[Target]:
-    """Where somebody else's runner may be what a job waits for. A few, to spare the quota."""
-    unmatched = {id for id, wait in plan.waits.items() if wait.cause in _NONE_OF_OURS}
-    repo_ids = sorted({job.repo_id for job in snapshot.jobs if job.id in unmatched})
-    repos = filter(None, map(snapshot.directory.repos.get, repo_ids[:MAX_UNMATCHED_REPOS]))
-    return {target for repo in repos for target in repo.targets}
 
 
 def without_a_package(

@@ -167,7 +167,6 @@ async def test_a_busy_runner_that_is_drained_takes_no_further_job(hurried, what)
         running = await start_a_job(hurried)
         runner, labels = running.runner, set(running.runner.labels)
         runner.labels.append("by-hand")
-        await hurried.clock.skip(130, step=20)
         queued = sim.runs.create(hurried.repo, JobSpec("test", ["build"], matrix=20)).jobs
         path = f"/api/v1/{what.format(runner.name)}"
         reply = await hurried.call("POST" if "drain" in what else "DELETE", path)

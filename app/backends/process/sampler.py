@@ -9,7 +9,7 @@ from typing import NamedTuple
 from app.backends.machine import memory
 from app.backends.machine.trees import ProcessSample, ProcessTrees
 from app.backends.machine.usage import JobMeter
-from app.clock import Clock
+from app.clock import Clock, DutyCycle
 
 INTERVAL = 1.0
 FIRST_INTERVAL = 0.2  # until a runner's first worker shows
@@ -39,14 +39,14 @@ class Sampler:
             self._wake.set()
 
     async def run(self) -> None:
-        clock = Clock()
+        duty = DutyCycle(Clock(), FIRST_INTERVAL)
         while True:
             self._wake.clear()
-            jobs, began = list(self._working()), clock.monotonic()
+            jobs, began = list(self._working()), time.monotonic()
             roots = {job.listener: job.mark for job in jobs}
             with contextlib.suppress(OSError):  # then they stay unmeasured
                 self._record(jobs, await asyncio.to_thread(self._trees.sample, roots))
-            await clock.rest(began, FIRST_INTERVAL)
+            await duty.rest(began)
             interval = INTERVAL if all(job.usage.activity for job in jobs) else FIRST_INTERVAL
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(interval if jobs else None):

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-from app.clock import Clock
+from app.clock import Clock, DutyCycle
 from app.model.host import HostState
 from app.model.instance import Adoptions, Instance
 from app.scaler.hosts.backend import Backend, BackendError, HostConfig, OpenBackend
@@ -65,6 +65,7 @@ class HostMonitor:
             self.state = replace(self.state, heartbeat_at=heartbeat_at + seconds)
 
     async def run(self, open_backend: OpenBackend) -> None:
+        duty = DutyCycle(self._clock, LONGEST_REST)
         try:
             async with open_backend(self.config) as self._backend, background() as tasks:
                 tasks.create_task(self._listen(self._backend), name=f"news of {self.config.name}")
@@ -72,7 +73,7 @@ class HostMonitor:
                     began = self._clock.monotonic()
                     await self._look(began)
                     self._looked()
-                    await self._clock.rest(began, LONGEST_REST)
+                    await duty.rest(began)
                     pause = BUSY_INTERVAL if self.instances else IDLE_INTERVAL
                     await self._clock.wait(self.wake, pause)
         except BackendError as error:

@@ -1,6 +1,5 @@
 """Keeping each host on the runner version that GitHub lists, well inside its 30 days."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
@@ -8,7 +7,6 @@ from functools import partial
 from app.clock import Clock
 from app.demand import Demand
 from app.github.client import GitHub, Owner
-from app.model.directory import RUNNER_PERMISSION
 from app.model.host import Platform
 from app.model.instance import Release
 from app.model.reason import Reason, because
@@ -20,7 +18,6 @@ from app.settings.live import LiveSettings
 
 REFRESH_INTERVAL = 6 * 3600.0
 LOST_INTERVAL = 5.0
-_SYSTEMS = {"Linux": "linux", "macOS": "osx"}
 
 
 class Packages:
@@ -83,12 +80,9 @@ class Packages:
             raise BackendError("The App may not manage runners for any repo that this host serves.")
         # Each retry asks another, so that one failing repo does not stop a whole host.
         owner = owners[self._attempts[host] % len(owners)]
-        spelled = _SYSTEMS.get(platform.os), platform.arch.lower()
         for listed in await self._github.runner_downloads(owner):
-            version = re.search(r"\d+\.\d+\.\d+", listed.filename)
-            if version and (listed.os, listed.architecture) == spelled:
-                url, token = listed.download_url, listed.temp_download_token
-                return Release(version[0], platform, url, listed.sha256_checksum, token)
+            if release := listed.to_release(platform):
+                return release
         raise BackendError(f"GitHub lists no runner for {platform.os} on {platform.arch}.")
 
     def _owners(self, host: str) -> Iterator[Owner]:
@@ -96,9 +90,6 @@ class Packages:
         settings, directory = self._settings.current, self._demand.repos.directory
         for pool in settings.pools.values():
             for repo in directory.repos.values() if host in settings.hosts_of(pool) else ():
-                installation = directory.installation_for(repo.target("repo"))
-                if installation is None or repo.archived:
-                    continue
-                allowed = installation.may(RUNNER_PERMISSION[pool.scope], "read")
-                if allowed and pool.serves(repo.name):
-                    yield repo if pool.scope == "repo" else installation
+                owner = directory.runners_owner(repo.target(pool.scope))
+                if owner and not repo.archived and pool.serves(repo.name):
+                    yield owner

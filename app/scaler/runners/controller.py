@@ -157,8 +157,7 @@ class RunnerController:
         )
         if monitor is None:
             return seen
-        return replace(
-            seen,
+        return seen._replace(
             instance=monitor.instances.get(name),
             looked=monitor.knows_about(name),
             host_seen_since=monitor.seen_since,

@@ -1,6 +1,8 @@
 """Whether a listener's exit was a failed start, a death in mid-job, or in order. Pure."""
 
-from app.model.instance import Ending, Instance
+from dataclasses import replace
+
+from app.model.instance import Instance
 from app.model.job import Job
 from app.model.reason import Reason, because
 from app.model.runner import Runner, State, Step, Wanted
@@ -20,22 +22,8 @@ def after_exit(
     code = instance.exit_code
     reason = because("ended") if code is None else because("exited", exit_code=code)
     reason = _with_ending(reason, instance)
-    if code != 0 and job:
-        return _died(runner, reason, job, now)
-    return runner.noted(now, reason)
-
-
-def after_late_job(runner: Runner, job: Job, now: float) -> Runner:
-    """It can die before GitHub has said which job it took."""
-    for event in runner.events:
-        how = event.reason.values["what"] if event.reason.code in set(Ending) else event.reason
-        if how.code == "ended" or (how.code == "exited" and how.values["exit_code"] != 0):
-            return _died(runner, event.reason, job, now)
-    return runner
-
-
-def _died(runner: Runner, how: Reason, job: Job, now: float) -> Runner:
-    return runner.noted(now, because("died-in-job", what=how, id=job.id), "fail")
+    runner = replace(runner, crash=reason if code != 0 else None)
+    return runner if runner.crash and job else runner.noted(now, reason)
 
 
 def _why_start_failed(

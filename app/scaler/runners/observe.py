@@ -4,18 +4,17 @@
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from app.github.payloads import Registered
 from app.model.directory import Target
 from app.model.instance import Instance, Phase
 from app.model.job import Job
-from app.model.labels import folded
 from app.model.reason import because
 from app.model.runner import Labelling, Presence, Runner, State, Step, Wanted
 from app.model.spec import Kind, RunnerSpec
-from app.scaler.runners.exits import after_exit, after_late_job
+from app.scaler.runners.exits import after_exit
 
 OFFLINE_LIMIT = 120.0  # for a runner that says it listens, while GitHub says that it does not
 START_SLACK = 10.0  # between GitHub's start of a job and our seeing it on the host
@@ -32,8 +31,7 @@ class RunnerListing(NamedTuple):
         return Presence.ONLINE if self.found.online else Presence.OFFLINE
 
 
-@dataclass(frozen=True, slots=True)
-class RunnerObservation:
+class RunnerObservation(NamedTuple):
     now: float
     desired: RunnerSpec | None  # what the settings give now; None if they have no place for it
     drained: bool = False  # its host is
@@ -116,10 +114,9 @@ def _follow_github(runner: Runner, listing: RunnerListing, now: float) -> Runner
 def _follow_labels(runner: Runner, found: Registered) -> Runner:
     if runner.kind is not Kind.PERSISTENT or runner.labelling is not Labelling.ON:
         return runner
-    own = folded(runner.labels)
-    if not own <= folded(found.labels):  # as after a backup was restored during a drain
+    if (extra := runner.added_to(found.labels)) is None:  # as after restoring a backup in a drain
         return replace(runner, labelling=Labelling.UNSURE)
-    return replace(runner, extra_labels=tuple(x for x in found.labels if x.casefold() not in own))
+    return replace(runner, extra_labels=extra)
 
 
 def _launching(runner: Runner, seen: RunnerObservation) -> Runner:
@@ -201,8 +198,9 @@ def _not_running(runner: Runner, seen: RunnerObservation) -> Runner:
 
 def _follow_job(runner: Runner, seen: RunnerObservation) -> Runner:
     job, finished = seen.job, seen.finished_job
-    if job and runner.job_is_unknown and runner.state is State.GONE:
-        runner = after_late_job(runner, job, seen.now)
+    if job and runner.crash:
+        death = because("died-in-job", what=runner.crash, id=job.id)
+        runner = replace(runner, crash=None).noted(seen.now, death, "fail")
     if job and (runner.job_id, runner.job_ended_at) != (job.id, None):
         return _paired(replace(runner, job_ended_at=None, job_is_over=False), job, seen.now)
     if runner.job_id is None and finished and runner.last_job_at:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from app.model.labels import Labels
 from app.model.reason import Reason, because
 from app.model.runner import Labelling, Presence, Runner, State, Step, Wanted
 from app.model.spec import RunnerSpec
@@ -13,6 +14,7 @@ class Outcome:
     skipped: bool = False  # the runner has a job after all
     github_id: int | None = None  # of a registration that was made
     spec: RunnerSpec | None = None  # that it was restarted with
+    extra_labels: Labels | None = None  # to be stored before the step is taken again
 
 
 def after_step(runner: Runner, step: Step, outcome: Outcome, now: float) -> Runner:
@@ -25,6 +27,8 @@ def after_step(runner: Runner, step: Step, outcome: Outcome, now: float) -> Runn
         return replace(runner, job_ended_at=now) if outcome.skipped else _hung(runner, now)
     if outcome.skipped:
         return runner
+    if outcome.extra_labels is not None:
+        return replace(runner, extra_labels=outcome.extra_labels)
     if step is Step.REGISTER:
         return replace(runner, github_id=outcome.github_id)
     return _done(runner, step, outcome, now).noted(now, because(f"did-{step}"))
@@ -36,7 +40,7 @@ def _done(runner: Runner, step: Step, outcome: Outcome, now: float) -> Runner:
             return runner.entered(State.STARTING, now).listed_as(Presence.OFFLINE, now)
         case Step.RESTART:
             runner = replace(runner, spec=outcome.spec or runner.spec, outdated=None, jobs_seen=0)
-            return runner.entered(State.STARTING, now)
+            return replace(runner.entered(State.STARTING, now), crash=None)
         case Step.UNLABEL:
             return replace(runner, labelling=Labelling.OFF)
         case Step.RELABEL:

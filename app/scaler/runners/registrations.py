@@ -14,7 +14,7 @@ from app.clock import Clock
 from app.demand import Demand
 from app.github.client import GitHub, Owner
 from app.github.errors import RunnerBusy
-from app.model.directory import RUNNER_PERMISSION, Target
+from app.model.directory import Target
 from app.model.runner import Runner, State
 from app.model.spec import Kind
 from app.planner.snapshot import ForeignRunner
@@ -71,17 +71,9 @@ class Registrations:
         """An organization is known by its installation, whose id a reinstall changes."""
         return target.scope == "org" and target.id not in self._demand.repos.directory.installations
 
-    def _readable(self, target: Target) -> Owner | None:
-        directory = self._demand.repos.directory
-        installation = directory.installation_for(target)
-        if installation is None or (target.scope == "org" and not installation.is_org):
-            return None
-        allowed = installation.may(RUNNER_PERMISSION[target.scope], "read")
-        return directory.owner(target) if allowed else None
-
     async def _read(self, target: Target) -> None:
         self._read_at[target], runners = self._clock.monotonic(), self._fleet.runners
-        owner = self._readable(target)
+        owner = self._demand.repos.directory.runners_owner(target)
         strays = await self._compare(target, owner) if owner else 0
         used = target in self.in_question or any(r.target == target for r in runners.values())
         if not strays and not used:

@@ -12,7 +12,7 @@ from app.github.errors import GitHubError, MissingPermission, NotFound, RunnerBu
 from app.model.directory import RunnerGroup
 from app.model.instance import LaunchSpec, Registration, RunnerLogs
 from app.model.job import Status
-from app.model.labels import distinct, folded
+from app.model.labels import distinct, folded, read_only
 from app.model.reason import Reason, because
 from app.model.runner import Runner, State, Step
 from app.model.spec import Kind, RunnerSpec
@@ -102,9 +102,15 @@ class Steps:
         await self._start(runner, launch_spec(runner, settings, directory, known))
         return Outcome(spec=spec)
 
-    async def _unlabel(self, runner: Runner) -> None:
-        await self._github.remove_labels(*await self._registration(runner))
+    async def _unlabel(self, runner: Runner) -> Outcome:
+        owner, id = await self._registration(runner)
+        listed = (await self._github.runner(owner, id)).labels
+        still_on = listed != read_only(listed)  # an earlier try may have taken them off
+        if still_on and (extra := runner.added_to(listed)) not in (None, runner.extra_labels):
+            return Outcome(extra_labels=extra)
+        await self._github.remove_labels(owner, id)
         await self._clock.sleep(DISPATCH_DELAY)
+        return Outcome()
 
     async def _relabel(self, runner: Runner) -> None:
         owner, id = await self._registration(runner)
