@@ -8,7 +8,7 @@ from app.scaler.scaler import Scaler
 from app.settings.live import LiveSettings
 
 SHORTEST_REST = 1.0
-REST_FACTOR = 10  # so that estimating takes at most a tenth of one core
+REST_FACTOR = 20  # so that estimating takes at most a twentieth of one core
 
 
 async def keep_estimating(scaler: Scaler, settings: LiveSettings, clock: Clock) -> None:
@@ -18,6 +18,6 @@ async def keep_estimating(scaler: Scaler, settings: LiveSettings, clock: Clock) 
         await planned.wait()
         planned.clear()
         if scaler.plan.queued or scaler.estimates:
-            began = clock.monotonic()
-            scaler.estimates = await asyncio.to_thread(estimate, scaler.snapshot, settings.current)
+            began, facts = clock.monotonic(), (scaler.snapshot, settings.current, scaler.plan)
+            scaler.estimates = await asyncio.to_thread(estimate, *facts)
             await clock.sleep(max(SHORTEST_REST, min(clock.monotonic() - began, 3) * REST_FACTOR))

@@ -2,20 +2,19 @@
 
 from collections import Counter
 
-from app.planner import Snapshot, plan
+from app.planner import Plan, Snapshot
 from app.planner.playout import START_UP, Playout
 from app.planner.result import Cause, Estimate
 from app.settings import Settings
 
 EARLIEST, LATEST = 0.6, 1.5  # times the expected wait
 _MOVING = (Cause.STARTING, Cause.NOT_LIVE, Cause.PACING, Cause.POOL_LIMIT, Cause.HOST_LIMIT)
-_STANDING = (Cause.HOST_DOWN, Cause.LAUNCH_FAILING, Cause.RUNNER_DOWN)
+_IN_LINE = (*_MOVING, Cause.HOST_DOWN, Cause.LAUNCH_FAILING, Cause.RUNNER_DOWN)
 
 
-def estimate(snapshot: Snapshot, settings: Settings) -> dict[int, Estimate]:
-    """By job id. A job that nothing of ours will serve is in no line."""
-    present = plan(snapshot, settings)
-    waits = {id: wait for id, wait in present.waits.items() if wait.cause in _MOVING + _STANDING}
+def estimate(snapshot: Snapshot, settings: Settings, present: Plan) -> dict[int, Estimate]:
+    """By job id, given that snapshot's plan. A job that nothing of ours serves is in no line."""
+    waits = {id: wait for id, wait in present.waits.items() if wait.cause in _IN_LINE}
     waiting = sorted((j for j in snapshot.jobs if j.id in waits), key=lambda j: (j.queued_at, j.id))
     moving = [job for job in waiting if waits[job.id].cause in _MOVING]
     starts = dict(Playout(snapshot, settings, present, moving).starts()) if moving else {}

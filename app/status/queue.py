@@ -65,11 +65,11 @@ class JobStates:
         running = lost = 0
         for job in jobs:
             if why := self.wait_of(job):
-                group = found.get(why.cause) or Waiting(0, job, why)
+                if (group := found.get(why.cause)) is None:
+                    group = found[why.cause] = Waiting(0, job, why)
                 group.jobs += 1
                 if job.queued_at < group.oldest.queued_at:
                     group.oldest, group.why = job, why
-                found[why.cause] = group
             elif self.death_of(job):
                 lost += 1
             else:

@@ -19,6 +19,7 @@ from app.clock import Clock, Signal
 from app.model.health import ErrorKind, ErrorReport
 from app.store.errors import LEAST_ROOM, DiskFull, StoreError, as_store_error, is_full
 from app.store.file import copy_in_memory, prepare, uri, verify
+from app.store.rows import Statement
 
 log = logging.getLogger(__name__)
 
@@ -84,6 +85,15 @@ class Database:
         async with self._writing:
             with self._noting_failure():
                 return (await self._writable().execute(sql, parameters)).rowcount
+
+    async def write_all(self, statements: Sequence[Statement]) -> None:
+        """Commit them together."""
+        if len(statements) == 1:  # one trip to the connection's thread, not three
+            await self.write(*statements[0])
+            return
+        async with self.transaction() as connection:
+            for statement in statements:
+                await connection.execute(*statement)
 
     async def read(self, sql: str, parameters: Parameters = ()) -> list[sqlite3.Row]:
         """For quick queries, which share a connection. Long ones use `reading`."""

@@ -16,6 +16,7 @@ from cachetools import LRUCache
 from app.model.runner import Runner
 from app.model.spec import Kind
 from app.store.database import Database
+from app.store.rows import deleting_rows, replacing_rows
 from app.store.runner_records import dump, parse
 from app.store.spares import Spares
 
@@ -78,12 +79,11 @@ class Fleet:
     async def _save(self, runners: Mapping[str, Runner | None]) -> None:
         if persistent := self._spares.among(runners):
             await asyncio.to_thread(self._spares.save, persistent)
-        async with self._database.transaction() as db:
-            if present := [_row(runner) for runner in runners.values() if runner]:
-                marks = ", ".join("?" * len(present[0]))
-                await db.executemany(f"REPLACE INTO runners VALUES ({marks})", present)
-            if gone := [[key] for key, runner in runners.items() if runner is None]:
-                await db.executemany("DELETE FROM runners WHERE key = ?", gone)
+        present = [_row(runner) for runner in runners.values() if runner]
+        statements = replacing_rows("runners", present)
+        if gone := [key for key, runner in runners.items() if runner is None]:
+            statements.append(deleting_rows("runners", "key", gone))
+        await self._database.write_all(statements)
 
     def _stem(self, pool: str) -> str:
         return self._prefix + re.sub("[^a-z0-9]", "-", pool.lower())

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from app.model.job import Feed, Job, Run, Status, StatusChange
 from app.store.database import Database
-from app.store.rows import ROWS_AT_ONCE, as_json, replace_rows, replacing_rows
+from app.store.rows import as_json, deleting_rows, replacing_rows
 
 LONG_AGO = -1e9  # on the monotonic clock: before any read of this process
 
@@ -63,15 +63,11 @@ async def open_runs(database: Database) -> list[Run]:
 async def save_work(
     database: Database, records: Collection[JobRecord], runs: list[Run], closed_runs: list[int]
 ) -> None:
-    jobs = list(map(_job_row, records))
-    if not (runs or closed_runs) and len(jobs) <= ROWS_AT_ONCE:
-        await database.write(*replacing_rows(_JOBS, jobs))  # one trip to the thread, not three
-        return
-    async with database.transaction() as connection:
-        await replace_rows(connection, _JOBS, jobs)
-        await replace_rows(connection, "runs", list(map(_run_values, runs)))
-        if closed_runs:
-            await connection.execute(f"DELETE FROM runs WHERE id IN {_IDS}", [as_json(closed_runs)])
+    statements = replacing_rows(_JOBS, list(map(_job_row, records)))
+    statements += replacing_rows("runs", list(map(_run_values, runs)))
+    if closed_runs:
+        statements.append(deleting_rows("runs", "id", closed_runs))
+    await database.write_all(statements)
 
 
 async def prune(database: Database, before: float, limit: int) -> int:

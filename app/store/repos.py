@@ -5,7 +5,7 @@ from dataclasses import astuple
 
 from app.model.directory import Installation, Repo, RepoDirectory
 from app.store.database import Database
-from app.store.rows import as_json, replace_rows
+from app.store.rows import as_json, replacing_rows
 
 
 async def load_directory(database: Database) -> RepoDirectory:
@@ -31,11 +31,11 @@ async def save_directory(database: Database, old: RepoDirectory, new: RepoDirect
         for each in new.installations.values()
     ]
     repos = [astuple(repo) for repo in new.repos.values() if repo != old.repos.get(repo.id)]
-    async with database.transaction() as connection:
-        await replace_rows(connection, "repos", repos)
-        if new.installations != old.installations:
-            await connection.execute("DELETE FROM installations")
-            await replace_rows(connection, "installations", installations)
-        if new.former_names != old.former_names:
-            await connection.execute("DELETE FROM former_repo_names")
-            await replace_rows(connection, "former_repo_names", list(new.former_names.items()))
+    statements = replacing_rows("repos", repos)
+    if new.installations != old.installations:
+        statements.append(("DELETE FROM installations", ()))
+        statements += replacing_rows("installations", installations)
+    if new.former_names != old.former_names:
+        statements.append(("DELETE FROM former_repo_names", ()))
+        statements += replacing_rows("former_repo_names", list(new.former_names.items()))
+    await database.write_all(statements)

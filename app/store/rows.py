@@ -1,24 +1,29 @@
-"""Writing rows quickly."""
+"""Statements that write many rows."""
 
 from collections.abc import Sequence
 from itertools import chain
 from typing import Any
 
-from aiosqlite import Connection
 from pydantic_core import to_json
 
 ROWS_AT_ONCE = 500
 
+Statement = tuple[str, Sequence[Any]]  # SQL, and its parameters
 
-def replacing_rows(table: str, rows: Sequence[Sequence[Any]]) -> tuple[str, list[Any]]:
+
+def replacing_rows(table: str, rows: Sequence[Sequence[Any]]) -> list[Statement]:
     """Many rows to a statement: `executemany` would queue for the GIL again after each one."""
-    values = ", ".join([f"({', '.join('?' * len(rows[0]))})"] * len(rows))
-    return f"REPLACE INTO {table} VALUES {values}", list(chain(*rows))
-
-
-async def replace_rows(connection: Connection, table: str, rows: Sequence[Sequence[Any]]) -> None:
+    statements: list[Statement] = []
     for start in range(0, len(rows), ROWS_AT_ONCE):
-        await connection.execute(*replacing_rows(table, rows[start : start + ROWS_AT_ONCE]))
+        some = rows[start : start + ROWS_AT_ONCE]
+        values = ", ".join([f"({', '.join('?' * len(some[0]))})"] * len(some))
+        statements.append((f"REPLACE INTO {table} VALUES {values}", list(chain(*some))))
+    return statements
+
+
+def deleting_rows(table: str, column: str, keys: Sequence[object]) -> Statement:
+    sql = f"DELETE FROM {table} WHERE {column} IN (SELECT value FROM json_each(?))"
+    return sql, [as_json(keys)]
 
 
 def as_json(value: object) -> str:

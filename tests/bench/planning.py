@@ -15,7 +15,6 @@ from app.model.job import Status
 from app.model.runner import State
 from app.model.size import kind_of
 from app.planner import plan
-from app.planner.estimates import estimate
 from app.planner.playout import START_UP
 from tests.bench.common import show
 from tests.planner.world import World
@@ -104,7 +103,7 @@ def estimates_at(now, played):
             arrivals |= {job.id: one} if one.queued_at == now else {}
     for job in world.jobs.values():
         world.profiles[kind_of(job)] = profile_of(runs[job.name][: -RUNS_READ - 1 : -1])
-    estimates = estimate(world.snapshot(), world.settings)
+    estimates = world.estimates()
     return [(one, estimates[id]) for id, one in arrivals.items()]
 
 

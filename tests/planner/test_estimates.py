@@ -4,7 +4,6 @@ import pytest
 
 from app.model.job import Status
 from app.model.runner import State
-from app.planner.estimates import estimate
 from app.planner.playout import START_UP
 from tests.planner.world import World
 
@@ -20,7 +19,7 @@ def one_slot(**config):
 
 
 def foreseen(world, *jobs):
-    found = estimate(world.snapshot(), world.settings)
+    found = world.estimates()
     return [
         (found[job.id].position, found[job.id].starts_at and found[job.id].starts_at - world.now)
         for job in jobs
@@ -85,4 +84,4 @@ def test_the_end_of_a_very_long_queue_has_only_positions(monkeypatch):
 def test_a_job_that_nothing_serves_is_in_no_line():
     world = one_slot()
     world.queue(labels=["nowhere"])
-    assert not estimate(world.snapshot(), world.settings)
+    assert not world.estimates()

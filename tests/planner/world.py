@@ -20,6 +20,7 @@ from app.model.runner import Runner, State
 from app.model.size import JobKind, Profile
 from app.model.spec import Kind, RunnerSpec
 from app.planner import Snapshot, plan
+from app.planner.estimates import estimate
 from app.planner.snapshot import PlannerState
 from app.settings import Settings
 from tests.support.stable import merged
@@ -125,6 +126,10 @@ class World:
             runner_groups={(name, 1): self.group for name in self.settings.pools},
         )
         return replace(snapshot, **self.extra)
+
+    def estimates(self):
+        snapshot = self.snapshot()
+        return estimate(snapshot, self.settings, plan(snapshot, self.settings))
 
     def plan(self):
         return plan(self.snapshot(), self.settings)

@@ -44,7 +44,9 @@ class ProcessTrees:
         earliest = min((root.started for root in new), default=math.inf)
         pids = set(psutil.pids() if roots else ())
         self._roots = roots
-        self._outsiders = {p: at for p, at in self._outsiders.items() if p in pids and at < earliest}
+        self._outsiders = {
+            p: at for p, at in self._outsiders.items() if p in pids and at < earliest
+        }
         self._root_of = {p: r for p, r in self._root_of.items() if p in pids and r in roots}
         self._root_of |= {root: root for root in roots}
         marked = {mark: root for root, mark in roots.items() if mark}

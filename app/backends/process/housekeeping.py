@@ -20,6 +20,7 @@ from app.scaler.hosts.backend import BackendError
 log = logging.getLogger(__name__)
 
 SWEEP_INTERVAL = 3600
+PAUSE = 0.1  # so that the launch which woke it goes first, and a burst wakes it once
 RETRY_INTERVAL = 60  # after a failure that may pass
 
 
@@ -59,6 +60,7 @@ class Housekeeping:
 
     async def run(self) -> None:
         while await self._wake.wait():
+            await asyncio.sleep(PAUSE)
             self._wake.clear()
             try:
                 with contained("cannot tidy up"):

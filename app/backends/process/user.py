@@ -9,7 +9,6 @@ import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -95,8 +94,9 @@ async def run(command: list[str], stdin_bytes: bytes = b"", **options: Any) -> s
 
     asyncio's own subprocesses hold up the loop for each fork, which on a busy machine is long.
     """
-    call = partial(subprocess.run, command, input=stdin_bytes, capture_output=True, **options)
-    finished = in_own_thread(call)
+    finished: asyncio.Future[subprocess.CompletedProcess[bytes]] = in_own_thread(
+        lambda: subprocess.run(command, input=stdin_bytes, capture_output=True, **options)
+    )
     try:
         process = await asyncio.shield(finished)
     except asyncio.CancelledError:
@@ -107,4 +107,4 @@ async def run(command: list[str], stdin_bytes: bytes = b"", **options: Any) -> s
     if process.returncode:
         complaint = tail(process.stderr.decode(errors="replace")).splitlines()[:3]
         raise BackendError("; ".join(complaint) or f"{command[0]} ended with {process.returncode}")
-    return str(process.stdout, errors="replace")
+    return process.stdout.decode(errors="replace")

@@ -21,6 +21,8 @@ from app.store.usage import JobUsage, UsageStore
 from app.web.paging import PageQuery
 from app.web.services import Services
 
+_LISTED_LATER = {Cause.GATED: 1, Cause.GITHUB_HOSTED: 2}
+
 
 @dataclass(frozen=True)
 class SizeView:
@@ -181,7 +183,7 @@ class Jobs:
         if why is None:
             group = 4 if job.status is Status.COMPLETED else 3
         else:
-            group = {Cause.GATED: 1, Cause.GITHUB_HOSTED: 2}.get(why.cause, 0)
+            group = _LISTED_LATER.get(why.cause, 0)
         return group, job.queued_at, job.id
 
     def _copy(self) -> list[Job]:
