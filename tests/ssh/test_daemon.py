@@ -54,7 +54,7 @@ async def test_a_job_runs_there_and_is_measured_logged_and_cleaned_up(hurried, m
         await until_clean(hurried, machine)
         log = await hurried.get(f"/api/v1/runners/{job.runner.name}/log")
     assert (log["exit_code"], "Listening for Jobs" in log["output"]) == (0, True)
-    assert not list(hurried.folder.rglob("~"))
+    assert not any("~" in folders for _, folders, _ in os.walk(hurried.folder))
     await eventually(lambda: not machine.agents())
 
 

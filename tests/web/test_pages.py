@@ -182,6 +182,6 @@ async def test_streams_end_at_shutdown_and_sessions_survive_it(stable):
 
 async def test_a_schedule_that_warms_no_repo_yet_says_so_beside_the_runners(hurried):
     days = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
-    window = {"days": days, "start": "08:00", "end": "18:00", "min": 2}
+    window = {"days": days, "start": "08:00", "end": "08:00", "min": 2}  # always open
     async with hurried.running(pools={"build": {"schedule": [window]}}):
         assert "None is started until a repo has run a job" in await hurried.get("/runners")
