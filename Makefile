@@ -12,8 +12,7 @@ run: .venv/.installed
 
 # More workers than cores, since most tests wait on processes and timers.
 test: .venv/.dev
-	@$(BIN)/python -m compileall -q app hooks poller webhooks
-	$(BIN)/pytest -n 5 --dist loadgroup -m "not slow" $(ARGS)
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 5 --dist loadgroup -m "not slow" $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -1,11 +1,24 @@
+import gc
+from functools import cache
+
 import pytest
 from hypothesis import settings
 
+from app.settings import credentials
+from tests.support.analysis import spare_the_child
 from tests.support.hurried import Hurried
 from tests.support.stable import Stable
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+gc.set_threshold(50_000)  # as `serve` has it
+# Checking a key takes longer than most tests.
+credentials.parse_private_key = cache(credentials.parse_private_key)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture
@@ -16,6 +29,7 @@ async def stable(tmp_path):
 
 
 @pytest.fixture
-async def hurried(tmp_path):
+async def hurried(tmp_path, monkeypatch):
+    spare_the_child(monkeypatch.setattr)
     async with Hurried(tmp_path) as hurried:
         yield hurried

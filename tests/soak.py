@@ -172,7 +172,7 @@ async def main(options):
     with tempfile.TemporaryDirectory(prefix="stablehand-soak-") as folder, ExitStack() as stack:
         lan = stack.enter_context(Lan(Path(folder))) if options.ssh else None
         machines = [lan.machine(name) for name in CEILINGS if lan]
-        async with Stable(Path(folder), Simulator(seed=options.seed)) as stable:
+        async with Stable(Path(folder), Simulator(seed=options.seed), forked=False) as stable:
             soak = Soak(stable, options.jobs, options.seconds, options.seed, machines)
             await soak.run()
             checks = list(soak.checks())

@@ -10,7 +10,7 @@ USUAL_POLL = {"interval": "15s", "idle_interval": "60s"}
 @asynccontextmanager
 async def scratch_stable():
     with tempfile.TemporaryDirectory(prefix="stablehand-bench-") as folder:
-        async with Stable(Path(folder)) as stable:
+        async with Stable(Path(folder), forked=False) as stable:
             stable.sim.limits.enabled = False
             stable.app.events.remove("workflow_run")  # so each launch must read its run first
             stable.configure(poll=USUAL_POLL)

@@ -1,30 +1,56 @@
 """Faults of GitHub's and of the disk, all the way through the daemon."""
 
+import asyncio
 import resource
 from collections import Counter
 
 import psutil
+import pytest
 
+from app.clock import DutyCycle
 from app.simulator import JobSpec
+from tests.support.analysis import spare_the_child
+from tests.support.clock import VirtualClock
+from tests.support.hurried import Hurried
 from tests.support.needs import need
+from tests.support.pretend import PretendBackend
 from tests.support.waiting import eventually
 
 
-async def test_500_jobs_all_run_through_lost_repeated_and_shuffled_webhooks(hurried):
-    sim = hurried.sim
+@pytest.fixture
+async def virtual(tmp_path, monkeypatch):
+    clock = VirtualClock()
+    # Work takes no virtual time, so the loops would never rest.
+    monkeypatch.setattr(DutyCycle, "rest", lambda *_: clock.sleep(0.4))
+    spare_the_child(monkeypatch.setattr)
+    async with Hurried(tmp_path, clock) as stable:
+        PretendBackend.install(stable.sim, monkeypatch)
+        yield stable
+
+
+async def test_500_jobs_all_run_through_lost_repeated_and_shuffled_webhooks(virtual):
+    """The soak does the same with real processes."""
+    sim = virtual.sim
     repos = [sim.add_repo(f"acme/r{number}") for number in range(20)]
     sim.limits.points_per_minute = 100_000  # hours of work are squeezed into minutes
     sim.webhooks.loss, sim.webhooks.repeat, sim.webhooks.delay = 0.3, 0.2, (0.0, 1.0)
     sim.webhooks.parallel = 8
     sim.faults.fail(share=0.05)
+
+    def all_over(runs):
+        sim.tick()
+        return all(run.conclusion for run in runs)
+
     poll = {"interval": "15s", "idle_interval": "15s"}
-    async with hurried.running(hosts={"local": {"ceiling": 16}}, poll=poll):
+    async with virtual.running(hosts={"local": {"ceiling": 16}}, poll=poll):
         specs = JobSpec("test", ["build"], matrix=4), JobSpec("pack", ["build"], needs=["test"])
         runs = [sim.runs.create(repo, *specs) for repo in repos * 5]
-        await hurried.clock.until(lambda: all(run.conclusion for run in runs), 3600, step=0.3)
-        demand = hurried.services.demand
-        await hurried.clock.until(lambda: demand.repos.complete and not demand.work.jobs, 300)
-        assert (await hurried.get("/api/v1/demand"))["queued"] == 0
+        await virtual.clock.until(lambda: all_over(runs), 3600, step=0.5)
+        demand = virtual.services.demand
+        await virtual.clock.until(lambda: demand.repos.complete and not demand.work.jobs, 300)
+        reply = asyncio.create_task(virtual.get("/api/v1/demand"))  # it may wait for a plan
+        await virtual.clock.until(reply.done, 60)
+        assert reply.result()["queued"] == 0
     assert Counter(job.conclusion for run in runs for job in run.jobs) == {"success": 500}
     assert sim.runs.peak_running <= 16
 

@@ -93,6 +93,7 @@ class Podman(DockerApi):
         self._env = {
             "PATH": os.environ["PATH"],
             "HOME": str(self._folder),
+            "DPKG_ADMINDIR": str(self._folder),  # or each `info` searches every installed package
             "CONTAINERS_CONF": str(self._folder / "containers.conf"),
             "CONTAINERS_REGISTRIES_CONF": str(self._folder / "registries.conf"),
         }

@@ -4,7 +4,6 @@ import asyncio
 import json
 import math
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from functools import cache
 from unittest.mock import patch
 
 import aiohttp
@@ -16,7 +15,6 @@ from app.demand import Demand
 from app.github import transport
 from app.github.client import GitHub
 from app.model.job import Status
-from app.settings import credentials
 from app.settings.live import LiveSettings
 from app.simulator import Simulator
 from app.store.database import Database
@@ -27,7 +25,6 @@ from webhooks.body import signature
 from webhooks.receiver import Receiver
 
 BUILD = ("self-hosted", "build")
-_parsed_once = cache(credentials.parse_private_key)  # checking a key takes longer than most tests
 
 
 class Feeds:
@@ -161,7 +158,6 @@ async def open_feeds(folder, hints=False):
 
         try:
             with (
-                patch.object(credentials, "parse_private_key", _parsed_once),
                 patch.object(transport, "perf_counter", stopwatch),
                 patch.object(
                     context, "HINT_INTERVAL", context.HINT_INTERVAL if hints else math.inf

@@ -72,9 +72,11 @@ class HurriedClock(Clock):
 
 
 class Hurried(Stable):
-    def __init__(self, folder):
-        self.clock = HurriedClock()
-        super().__init__(folder, Simulator(self.clock.true_time))
+    def __init__(self, folder, virtual_clock=None):
+        """A `VirtualClock` does for a test that starts no process."""
+        self.clock = virtual_clock or HurriedClock()
+        sim = Simulator(self.clock.now if virtual_clock else self.clock.true_time)
+        super().__init__(folder, sim)
 
     @asynccontextmanager
     async def running(self, **changes):

@@ -19,7 +19,9 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 from contextlib import AsyncExitStack, suppress
+from pathlib import Path
 
 import aiohttp
 import psutil
@@ -27,6 +29,7 @@ import tomlkit
 
 from app import statedir
 from app.simulator import Simulator
+from tests.support.forks import Forked
 from tests.support.waiting import eventually
 
 COMMAND = (sys.executable, "-m", "app.cli")
@@ -59,7 +62,9 @@ def free_port():
 
 
 class Stable:
-    def __init__(self, folder, sim=None):
+    def __init__(self, folder, sim=None, *, forked=True):
+        """Unless `forked`, each command is the real program, which takes a second to start."""
+        self.forked = forked
         self.folder = folder
         self.sim = sim or Simulator()
         self.config_path = folder / "stablehand.toml"
@@ -113,14 +118,7 @@ class Stable:
         self.configure(**changes)
         url_file = self.state_dir / "url"
         url_file.unlink(missing_ok=True)
-        with self.log_path.open("a") as log:
-            self.process = await asyncio.create_subprocess_exec(
-                *(*COMMAND, "--config", self.config_path, "serve"),
-                env=self.env,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-            )
+        self.process = await self._spawn(["serve"], self.log_path, self.log_path)
         await eventually(
             lambda: os.path.lexists(url_file) or self.process.returncode is not None, 90
         )
@@ -198,20 +196,35 @@ class Stable:
 
     async def cli(self, *arguments):
         """Run a command as a process. The result has returncode, stdout and stderr."""
-        command = [*COMMAND, "--config", str(self.config_path), *map(str, arguments)]
-        options = {"env": self.env, "capture_output": True, "text": True, "timeout": 120}
-        return await asyncio.to_thread(subprocess.run, command, **options)
+        with tempfile.TemporaryDirectory() as folder:
+            outputs = Path(folder, "stdout"), Path(folder, "stderr")
+            process = await self._spawn(arguments, *outputs)
+            try:
+                code = await asyncio.wait_for(process.wait(), 120)
+            except TimeoutError:
+                process.kill()
+                raise
+            return subprocess.CompletedProcess(arguments, code, *map(Path.read_text, outputs))
+
+    async def _spawn(self, arguments, stdout, stderr):
+        arguments = list(map(str, ("--config", self.config_path, *arguments)))
+        if self.forked:
+            return Forked(arguments, self.env, stdout, stderr)
+        with stdout.open("a") as out, stderr.open("a") as err:
+            return await asyncio.create_subprocess_exec(
+                *COMMAND, *arguments, env=self.env, stdin=subprocess.DEVNULL, stdout=out, stderr=err
+            )
 
     def processes(self):
         """Everything that runs in or from this test's folder, the daemon aside."""
         inside, found = f"{self.folder}/", []
-        for process in psutil.process_iter(["name", "cwd", "cmdline", "status"]):
-            info = process.info
-            words = [f"{info['cwd']}/", *(info["cmdline"] or [])[:3]]
-            alive = info["status"] != psutil.STATUS_ZOMBIE and process.pid != os.getpid()
-            if alive and any(word.startswith(inside) for word in words):
-                found.append(process)
-        return found
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                command = process.cmdline()[:3]  # a zombie and a kernel thread have none
+                if command and any(w.startswith(inside) for w in (*command, f"{process.cwd()}/")):
+                    process.info = process.as_dict(["name", "cmdline"])
+                    found.append(process)
+        return [process for process in found if process.pid != os.getpid()]
 
     def listeners(self):
         return [p for p in self.processes() if p.info["name"] == "Runner.Listener"]
