@@ -36,13 +36,13 @@ class WatchedRepos:
         self._requests = requests
         self._changed = changed
         self._revising = asyncio.Lock()
-        self._directory_read = False
+        self.directory_read = False
 
     @property
     def complete(self) -> bool:
         """Whether the known queued jobs are all that there are."""
         certain = (each.certainty is Certainty.COMPLETE for each in self.coverage.values())
-        return self._directory_read and all(certain)
+        return self.directory_read and all(certain)
 
     async def revise(self, change: Callable[[RepoDirectory], RepoDirectory]) -> None:
         """Change the directory. Jobs in repos that it puts out of reach stop being demand."""
@@ -74,9 +74,9 @@ class WatchedRepos:
             self._requests.directory(repo.installation_id or stored.installation_id)
 
     def watch(self, repo_ids: Collection[int], directory_read: bool) -> None:
-        if self.coverage.keys() != set(repo_ids) or self._directory_read != directory_read:
+        if self.coverage.keys() != set(repo_ids) or self.directory_read != directory_read:
             self.coverage = {id: self.coverage.get(id, Coverage()) for id in repo_ids}
-            self._directory_read = directory_read
+            self.directory_read = directory_read
             self._changed.send()
 
     def cover(self, repo_id: int, coverage: Coverage) -> None:

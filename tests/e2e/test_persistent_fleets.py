@@ -47,6 +47,7 @@ async def test_a_persistent_runner_keeps_its_workspace_through_everything(stable
     for file in stable.state_dir.glob("stablehand.db*"):  # as after a damaged database
         file.unlink()
     await stable.start()
+    await eventually(lambda: stable.listeners() and runner.online)
 
     await stable.call("POST", f"/api/v1/runners/{runner.name}/drain")
     await stable.until_runners(1, "offline")

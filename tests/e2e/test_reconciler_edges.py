@@ -106,3 +106,23 @@ async def test_a_runner_whose_host_left_while_the_daemon_was_down_gets_no_more_j
         await hurried.clock.until(lambda: "build" not in runner.labels, within=15)
     async with hurried.running(hosts={"local": local, "mini": None}):
         assert (await run_a_job(hurried, "cat cache")).output.strip() == "warm"
+
+
+async def test_a_removal_waits_for_github_to_list_the_repos_after_a_database_was_lost(hurried):
+    async with hurried.running(pools=ONE) as sim:
+        runner = (await run_a_job(hurried)).runner
+    for file in hurried.state_dir.glob("stablehand.db*"):
+        file.unlink()
+    outage = sim.faults.fail()
+    async with hurried.running():
+        await hurried.call("DELETE", f"/api/v1/runners/{runner.name}")
+
+        async def error():
+            return (await hurried.runners())[0]["error"]
+
+        assert "has not yet listed the App's repos" in await eventually(error)
+        await hurried.clock.skip(10)
+        assert runner.online
+        outage.clear()
+        await hurried.clock.until(lambda: not sim.runners.present, 600, step=5)
+        await hurried.until_clean()

@@ -69,7 +69,9 @@ class Steps:
 
     async def deregister(self, runner: Runner) -> None:
         """Where the App can no longer do it, GitHub forgets an offline runner by itself."""
-        if self._demand.repos.directory.installation_for(runner.target):
+        repos = self._demand.repos
+        unread = not (repos.directory_read or repos.directory.owner(runner.target))
+        if unread or repos.directory.installation_for(runner.target):
             with suppress(NotFound, MissingPermission):
                 await self._github.delete_runner(*await self._registration(runner))
 
@@ -167,4 +169,6 @@ class Steps:
     def _owner(self, runner: Runner) -> Owner:
         if owner := self._demand.repos.directory.owner(runner.target):
             return owner
+        if not self._demand.repos.directory_read:
+            raise GitHubError("GitHub has not yet listed the App's repos.")
         raise GitHubError("The App is no longer installed there.")
