@@ -7,7 +7,8 @@ from collections.abc import Callable
 from contextlib import suppress
 
 DAY = 86400.0
-LONGEST_SLEEP = 0.25  # A clock that is moved by hand tells nobody.
+# A clock that is moved by hand tells nobody, and may stand just short of a due time.
+SHORTEST_SLEEP, LONGEST_SLEEP = 0.001, 0.25
 
 
 class SimTimers:
@@ -39,5 +40,5 @@ class SimTimers:
             self._changed.clear()
             sleep = min(self._heap[0][0] - self._clock(), LONGEST_SLEEP) if self._heap else None
             with suppress(TimeoutError):
-                async with asyncio.timeout(sleep):
+                async with asyncio.timeout(None if sleep is None else max(sleep, SHORTEST_SLEEP)):
                     await self._changed.wait()

@@ -3,7 +3,6 @@
 import asyncio
 import concurrent.futures.thread  # noqa: F401 - another user may be unable to import these later
 import encodings.idna  # noqa: F401
-import multiprocessing
 import os
 import pwd
 import signal
@@ -12,13 +11,11 @@ import sys
 import app.backends.process  # noqa: F401
 from app.backends.registry import open_backend
 from app.scaler.hosts.backend import BackendError, HostConfig
+from tests.support.forks import FORKS
 
 CHANGES = {"os.mkdir", "os.rename", "os.chmod", "os.remove", "os.rmdir", "subprocess.Popen"}
 READS = {"open", "os.listdir", "os.scandir"}
 FILES = ("/tmp", "/private/tmp", "/proc/self/mountinfo")
-
-FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload([__name__, "pytest"])
 
 
 class Daemon:

@@ -10,15 +10,15 @@ import os
 
 from app.cli import main
 
-_forks = multiprocessing.get_context("forkserver")
-_forks.set_forkserver_preload(["tests.support.preloaded"])
+FORKS = multiprocessing.get_context("forkserver")  # a process has one, with one list of modules
+FORKS.set_forkserver_preload(["pytest", "tests.backends.daemon", "tests.support.preloaded"])
 
 
 class Forked:
     """With the part of `asyncio.subprocess.Process` that tests use."""
 
     def __init__(self, arguments, env, stdout, stderr):
-        self._process = _forks.Process(target=_run, args=(arguments, env, stdout, stderr))
+        self._process = FORKS.Process(target=_run, args=(arguments, env, stdout, stderr))
         self._process.start()
         self.pid = self._process.pid
 
