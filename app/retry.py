@@ -79,7 +79,8 @@ class RetryQueue:
         return key in self._queued or key in self._running
 
     async def _run(self, task: Task, due: float) -> None:
-        await self._clock.sleep(due - self._clock.monotonic())
+        if (delay := due - self._clock.monotonic()) > 0:
+            await self._clock.sleep(delay)
         # Until it has its turn it is still queued, and can be made more urgent.
         async with task.turn(), self._locks.setdefault(task.key, asyncio.Lock()):
             del self._queued[task.key]

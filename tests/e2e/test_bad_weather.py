@@ -7,6 +7,7 @@ from collections import Counter
 import psutil
 import pytest
 
+from app.capacity import estimator
 from app.clock import DutyCycle
 from app.simulator import JobSpec
 from tests.support.analysis import spare_the_child
@@ -22,6 +23,7 @@ async def virtual(tmp_path, monkeypatch):
     clock = VirtualClock()
     # Work takes no virtual time, so the loops would never rest.
     monkeypatch.setattr(DutyCycle, "rest", lambda *_: clock.sleep(0.4))
+    monkeypatch.setattr(estimator, "SHORTEST_REST", 30)
     spare_the_child(monkeypatch.setattr)
     async with Hurried(tmp_path, clock) as stable:
         PretendBackend.install(stable.sim, monkeypatch)

@@ -1,4 +1,4 @@
-"""The system's Chromium, driven by Playwright. Import both fixtures to use `page`."""
+"""The system's headless Chromium, driven by Playwright. Import both fixtures to use `page`."""
 
 import pytest
 from playwright.async_api import async_playwright, expect
@@ -20,7 +20,7 @@ expect.set_options(timeout=30_000)
 
 @pytest.fixture
 async def browser():
-    chromium = program("chromium")
+    chromium = program("chromium-headless-shell")
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(executable_path=chromium, args=QUIET)
         yield browser
