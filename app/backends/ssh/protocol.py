@@ -55,7 +55,7 @@ class CallReply(BaseModel):
 class Edition(BaseModel, frozen=True):
     """Two versions with one fingerprint can do everything together."""
 
-    version: str = Field(pattern=r"^[\w.+!-]{1,40}$")
+    version: str = Field(pattern=r"^[A-Za-z0-9_.+!-]{1,40}$")  # `\w` compiles to 4 MB
     fingerprint: str = Field(max_length=64)
 
     @classmethod
