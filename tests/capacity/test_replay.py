@@ -246,3 +246,12 @@ def test_the_job_hooks_let_a_light_job_pass_a_held_heavy_one():
     fleet = settings_with(MACHINE, pools={}, admission={"mode": "enforce", "max_wait": "1h"})
     outcome = outcome_of(work, fleet, kept=[adopted("acme/app")] * 3)
     assert (outcome.short_jobs.wait_p90_s, outcome.wait_p90_s) == (0, 1200)
+
+
+def test_a_small_job_of_a_repo_far_down_the_line_passes_as_it_would_live(monkeypatch):
+    heavy = [job._replace(repo=f"acme/r{n}") for n, job in enumerate(sized(20, 300, 1, 20))]
+    work, fleet = heavy + sized(1, 5, 1, 1, at=1), settings_with(MACHINE | {"ceiling": 2})
+    outcome = outcome_of(work, fleet)
+    assert outcome.repos["acme/app"].wait_mean_s == 10
+    monkeypatch.setattr(Backlog, "front", everything)
+    assert outcome == outcome_of(work, fleet)

@@ -15,6 +15,8 @@ from app.model.labels import Labels
 from app.model.runner import Runner
 from app.model.size import kind_of
 
+SIZED_REPOS = 32  # whose jobs a plan sees at least, since a small one may pass from far behind
+
 _Rank = tuple[float, float, int]  # two keys to sort by, and a repo's id
 NotYet = Callable[[str, list[Job]], set[Labels]]  # of a pool, and one repo's jobs
 
@@ -115,13 +117,14 @@ class Backlog:
     def front(self, depth: int, supplied: Collection[int], not_yet: NotYet) -> list[Job]:
         """The first `depth` jobs of each queue of the `supplied` repos, and of those next up."""
         repos = {id for id in supplied if id in self.queues}
+        count = max(depth, SIZED_REPOS) if self._scenario.is_sized else depth
         for (pool, _), order in list(self._turns.items()):
-            if len(order) > depth and pool in self._scenario.paced:
-                while self._vet(pool, list(_first(order, depth, supplied)), depth, not_yet):
+            if len(order) > count and pool in self._scenario.paced:
+                while self._vet(pool, list(_first(order, count, supplied)), depth, not_yet):
                     pass
-            repos.update(_first(order, depth, supplied))
+            repos.update(_first(order, count, supplied))
         for kinds in self._oldest.values():
-            repos.update(id for order in kinds.values() for id in _first(order, depth, supplied))
+            repos.update(id for order in kinds.values() for id in _first(order, count, supplied))
         return sorted((job for id in repos for job in self._jobs(id, depth)), key=lambda j: j.id)
 
     def _vet(self, pool: str, repos: list[int], depth: int, not_yet: NotYet) -> bool:
