@@ -299,3 +299,14 @@ def test_a_runner_whose_host_or_pool_left_the_settings_holds_up_nothing(state, l
     world.runners[runner.name] = replace(runner, **lost)
     world.queue(3, name="build")
     assert world.plan().launches
+
+
+@pytest.mark.parametrize("state", [State.REGISTERING, State.STARTING, State.IDLE])
+def test_a_runner_is_charged_for_its_job_before_its_host_has_seen_it_start(state):
+    world = sized()
+    running(world, "build")
+    early, taken = world.runner(state), world.queue(name="build", status=Status.IN_PROGRESS)
+    world.jobs[taken.id] = replace(taken, runner_name=early.name)
+    world.queue(name="build")
+    world.queue(3, name="lint")
+    assert not world.plan().launches  # any new runner could get the third build

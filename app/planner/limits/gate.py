@@ -144,7 +144,7 @@ class HostUsage:
             self._charge(runner, room, sign, runner.created_at)
 
     def _charge(self, runner: Runner, room: HostRoom, sign: int, since: float) -> None:
-        if runner.state is State.BUSY and runner.job_id is not None:
+        if (runner.state is State.BUSY and runner.job_id is not None) or self.sizer.job_of(runner):
             size, ends_at = self.sizer.running(runner)
             gpus = self.sizer.unknown(runner.pool, runner.host).gpus
         else:

@@ -16,6 +16,7 @@ from app.model.job import Job, Status
 from app.model.labels import Labels, fits, folded
 from app.model.runner import Runner, State
 from app.model.size import UNKNOWN, JobSize, Profile, SizeSource
+from app.model.spec import Kind
 from app.planner.snapshot import Snapshot
 from app.settings import Settings
 
@@ -177,7 +178,14 @@ class Sizer:
         return JobSize(cpus, memory, source), ends_at
 
     def job_of(self, runner: Runner) -> Job | None:
-        return self._started.get(runner.job_id or 0) if runner.state is State.BUSY else None
+        """GitHub can say that a one-job runner has its job before the host has seen it start."""
+        if runner.state is State.BUSY:
+            return self._started.get(runner.job_id or 0)
+        return self._by_runner.get(runner.name) if runner.kind is Kind.EPHEMERAL else None
+
+    @cached_property
+    def _by_runner(self) -> dict[str, Job]:
+        return {job.runner_name: job for job in self._snapshot.jobs if job.runner_name}
 
     @cached_property
     def _started(self) -> dict[int, Job]:
