@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import asynccontextmanager
 from typing import TypeVar
@@ -29,6 +29,15 @@ async def background() -> AsyncIterator[asyncio.TaskGroup]:
         pass
     if failure:
         raise failure
+
+
+async def uninterrupted(work: Awaitable[T]) -> T:
+    """A cancellation takes effect once the work has ended."""
+    task = asyncio.ensure_future(work)
+    try:
+        return await asyncio.shield(task)
+    finally:
+        await asyncio.wait([task])
 
 
 def in_own_thread(work: Callable[[], T]) -> asyncio.Future[T]:

@@ -8,6 +8,7 @@ from dataclasses import replace
 import psutil
 import pytest
 from aiodocker import DockerError
+from aiodocker.images import DockerImages
 
 from app.backends.container.docker import configs, engine_at, images
 from app.backends.container.launch import LISTENER, OFFICIAL_IMAGE
@@ -255,6 +256,29 @@ async def test_a_moving_tag_is_refreshed_and_outlasts_its_registry(docker, monke
         await backend.prepare(docker.release)
         assert await runs("new")
         assert (await backend.report()).blocked is None
+
+
+async def test_an_image_that_arrived_just_before_a_stop_goes_when_superseded(docker, monkeypatch):
+    arrived, tag = asyncio.Event(), DockerImages.tag
+
+    async def tag_late(*args, **options):
+        arrived.set()
+        await asyncio.sleep(0.1)
+        return await tag(*args, **options)
+
+    monkeypatch.setattr(DockerImages, "tag", tag_late)
+    registry = docker.engine.registry
+    name = registry.push("stopped:latest", puppet("stopped"))
+    docker.configure(image=name)
+    async with docker.backend() as backend:
+        await backend.pull_images()
+        await arrived.wait()
+    old = docker.engine.run("images", "--quiet", name).split()[0]
+
+    registry.push("stopped:latest", puppet("later"))
+    async with docker.backend() as backend:
+        await backend.prepare(docker.release)
+        await eventually(lambda: old not in docker.engine.run("images", "--quiet"))
 
 
 async def test_a_private_image_is_pulled_with_the_users_login(docker, tmp_path, monkeypatch):

@@ -15,6 +15,7 @@ from app.backends.container.docker.logins import full_name, login_for
 from app.backends.container.launch import OFFICIAL_IMAGE, object_name
 from app.model.units import size_text
 from app.scaler.hosts.backend import BackendError
+from app.tasks import uninterrupted
 
 log = logging.getLogger(__name__)
 
@@ -118,11 +119,10 @@ class Image:
         try:
             async with self._engine.asking(None) as docker:
                 before = await _id_of(docker, wanted)
-                await self._download(docker, wanted)
-                after = (await docker.images.inspect(wanted))["Id"]
-                if after != before:
-                    log.info("Pulled %s", wanted)
-                    await docker.images.tag(after, self._mark, tag=after[-12:])
+                try:
+                    await self._download(docker, wanted)
+                finally:  # a stop may come just as the image arrives
+                    await uninterrupted(self._mark_if_new(wanted, before))
             self.failure = None
             await self._prune()
         except BackendError as error:
@@ -132,6 +132,12 @@ class Image:
         finally:
             self.progress, self._pulled_at = None, time.monotonic()
             self._context.changed()
+
+    async def _mark_if_new(self, name: str, before: str | None) -> None:
+        async with self._engine.asking() as docker:
+            if (after := await _id_of(docker, name)) and after != before:
+                log.info("Pulled %s", name)
+                await docker.images.tag(after, self._mark, tag=after[-12:])
 
     async def _download(self, docker: Docker, wanted: str) -> None:
         layers: dict[str, tuple[int, int]] = {}
