@@ -15,6 +15,7 @@ UNKNOWN_TARGET = Target("repo", 0)  # of a runner that its host shows, and the d
 MAX_EVENTS = 20
 PROVEN_AFTER = 10.0  # of listening: a deprecated runner says that it listens, then exits
 UNLEARNED_LIMIT = 60.0  # after which a runner whose job is unknown stands for no queued job
+EXIT_BURST, EXIT_WINDOW = 3, 60.0  # so many exits in so many seconds are restarted at once
 LONGEST_PAUSE = 300.0
 LONGEST_RETRY = 20.0  # of a step; short, because the GitHub client has pauses of its own
 
@@ -200,6 +201,12 @@ class Runner:
             return self.last_job_at is not None
         listening = self.state is State.IDLE and now >= self.state_since + PROVEN_AFTER
         return listening or self.state is State.BUSY
+
+    def keeps_exiting(self, now: float) -> bool:
+        """Each exit may be in good order, and together they are still a crash loop."""
+        recent = (event for event in self.events if event.at > now - EXIT_WINDOW)
+        exits = sum(event.reason.code == "exited" for event in recent)
+        return exits >= EXIT_BURST or Step.START in self.failures
 
     # Changed copies, of which the reconciler makes each new row.
 

@@ -180,6 +180,23 @@ def test_an_ephemeral_runner_that_exits_to_update_itself_is_a_failed_launch():
     assert Step.START in world.rows[name].failures
 
 
+@pytest.mark.parametrize("code", [0, 3])
+def test_a_persistent_runner_that_keeps_exiting_in_good_order_is_restarted_ever_more_slowly(code):
+    world, restarts = serving(Kind.PERSISTENT, 1), []
+    [name] = world.rows
+    for second in range(600):
+        world.listen(name), world.exit(name, code)
+        world.wait(1), world.look(), world.reconcile()
+        if name in world.under_way:
+            restarts.append(second)
+            world.finish_step(name)
+    assert restarts[:3] == [0, 1, 2] and len(restarts) < 25
+    assert Step.START in world.rows[name].failures
+    world.settle()
+    assert_converged(world)
+    assert not world.rows[name].failures
+
+
 def until_under_way(world, step):
     for _ in range(50):
         world.wait(2), world.look(), world.reconcile()

@@ -36,7 +36,7 @@ def _why_start_failed(
     if code == DEPRECATED_EXIT:
         return because("deprecated")
     updating = code in UPDATING_EXITS and runner.kind is Kind.PERSISTENT
-    orderly = updating or (code == 0 and instance.listened)
+    orderly = (updating or (code == 0 and instance.listened)) and not runner.keeps_exiting(now)
     if orderly or runner.state_since < watched_since or instance.took_job or runner.has_worked(now):
         return None
     reason = because("ended-early") if code is None else because("exited-early", exit_code=code)
