@@ -61,7 +61,8 @@ class Relay:
 
     def cut(self):
         for writer in self._open:
-            writer.transport.abort()
+            if not writer.is_closing():  # Python 3.11.2 cannot abort closed TLS
+                writer.transport.abort()
         self._open.clear()
 
     async def _serve(self, reader, writer):
