@@ -28,6 +28,7 @@ from app.network import Network
 from app.settings import Settings
 from tests.backends.daemon import Daemon
 from tests.backends.wire import wired
+from tests.support.folders import matches
 from tests.support.needs import need, program
 from tests.support.waiting import eventually
 
@@ -155,11 +156,11 @@ class ProcessRig:
         self.tell(name, f"echo {shlex.quote(last_words)} >&2; exit {code}")
 
     async def traces(self, name):
-        records = list(self.state.glob(f"**/runners/local/{name}"))
+        records = matches(self.state, f"**/runners/local/{name}")
         return records + self.processes(name) + ([] if self._in_use() else self.folders())
 
     def folders(self):
-        slots = [*self.root.glob("*/slots/*"), *self.root.glob("*/persistent/*")]
+        slots = [*matches(self.root, "*/slots/*"), *matches(self.root, "*/persistent/*")]
         return slots + self.temporary_folders()
 
     def temporary_folders(self, install_id="one"):
@@ -184,7 +185,7 @@ class ProcessRig:
             shutil.rmtree(folder, ignore_errors=True)
 
     def _in_use(self):
-        return any(self.state.glob("**/runners/local/*"))
+        return any(matches(self.state, "**/runners/local/*"))
 
     def _own(self, install_id):
         state_dir = self.state if install_id == "one" else self.state / install_id

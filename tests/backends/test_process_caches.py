@@ -12,6 +12,7 @@ from app.backends.eviction import KeptCache, disk_shortfall, evictions
 from app.model.instance import Phase
 from app.network import Network
 from tests.backends.processes import PERSISTENT, finish, instance
+from tests.support.folders import matches
 from tests.support.waiting import eventually
 
 FILL = 'head -c {} /dev/urandom >"$RUNNER_TOOL_CACHE/tool"'
@@ -119,7 +120,7 @@ async def test_a_repos_tool_caches_together_stay_under_the_cap(process, limit, k
             await process.ask(name, FILL.format(200_000))
         for name in "ba":
             await backend.stop(name)
-    assert len(list(process.home.glob("caches/*/files/tool"))) == kept
+    assert len(matches(process.home, "caches/*/files/tool")) == kept
 
 
 async def test_idle_caches_give_way_to_the_budget_the_disk_floor_and_age(process, monkeypatch):
@@ -160,7 +161,7 @@ async def test_read_only_folders_in_a_cache_are_counted_reused_and_removed(sudo_
         assert await run_job(sudo_daemon, backend, "web", f"{replace}; ({lock})") == "tool"
     sudo_daemon.configure(cache_budget="150kB")
     async with sudo_daemon.prepared():
-        await eventually(lambda: not list(sudo_daemon.home.glob("*/*/files/a")))
+        await eventually(lambda: not matches(sudo_daemon.home, "*/*/files/a"))
 
 
 async def test_a_runner_of_the_first_release_is_adopted_and_its_shared_caches_go(process):

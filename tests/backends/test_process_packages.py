@@ -16,6 +16,7 @@ from app.network import Network
 from app.scaler.hosts.backend import BackendError
 from app.simulator import Simulator
 from tests.backends.processes import PUPPET, archive_of, finish, reaches
+from tests.support.folders import matches
 from tests.support.needs import program
 from tests.support.waiting import eventually
 
@@ -178,7 +179,7 @@ async def test_a_download_cut_short_by_a_kill_is_cleared_and_done_again(process)
     process.replies["2.336.0"] = stalling(archive, go_on)
     async with process.daemon() as daemon:
         preparing = asyncio.create_task(daemon.prepare(process.release))
-        (partial,) = await eventually(lambda: list(process.home.glob("scratch/*/archive")))
+        (partial,) = await eventually(lambda: matches(process.home, "scratch/*/archive"))
     await asyncio.gather(preparing, return_exceptions=True)
     go_on.set()
     process.replies["2.336.0"] = archive

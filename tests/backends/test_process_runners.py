@@ -9,6 +9,7 @@ from app.backends.process import runner, transcript
 from app.model.instance import Phase
 from app.scaler.hosts.backend import BackendError
 from tests.backends.processes import STAMP, instance, reaches
+from tests.support.folders import matches
 from tests.support.waiting import eventually
 
 
@@ -43,11 +44,11 @@ async def test_what_one_job_does_to_its_copy_or_the_guard_does_not_reach_the_nex
 
 async def test_a_start_uses_the_copy_that_was_staged_and_stages_the_next(process):
     async with process.prepared() as backend:
-        (staged,) = process.home.glob("scratch/*/runner")
+        (staged,) = matches(process.home, "scratch/*/runner")
         inode = staged.stat().st_ino
         await backend.start(process.spec("a"))
         assert (process.home / "slots/1/runner").stat().st_ino == inode
-        await eventually(lambda: list(process.home.glob("scratch/*/runner/version")))
+        await eventually(lambda: matches(process.home, "scratch/*/runner/version"))
 
 
 async def test_runners_started_at_once_get_a_slot_each_and_a_repo_always_gets_its_own(process):

@@ -12,6 +12,7 @@ from app.model.instance import Phase, Registration
 from app.scaler.hosts.backend import BackendError, HostConfig
 from app.settings.live import LiveSettings
 from tests.backends.processes import finish, reaches, rig_for, sudoers
+from tests.support.folders import matches
 from tests.support.needs import need, program
 from tests.support.waiting import eventually
 
@@ -31,7 +32,7 @@ def is_dead(process):
 async def test_a_job_can_change_its_own_folder_and_nothing_of_ours(rig, users):
     async with rig.prepared() as backend:
         await backend.start(rig.spec("a"))
-        (staged,) = await eventually(lambda: list(rig.home.glob("scratch/*/runner/version")))
+        (staged,) = await eventually(lambda: matches(rig.home, "scratch/*/runner/version"))
         assert await rig.ask("a", "id -un; touch mine bin/mine") == users[1]
         for forbidden in (
             f"ls {rig.state}",
@@ -97,7 +98,7 @@ async def test_clean_up_beats_what_a_job_left_and_harms_nothing_else(any_rig):
         assert not is_dead(neighbours)
         await backend.stop("b")
     assert not rig.folders()
-    assert not list(rig.home.glob("scratch/*/runner/w"))
+    assert not matches(rig.home, "scratch/*/runner/w")
     assert precious.stat().st_mode & 0o777 == 0o400
 
 
@@ -109,7 +110,7 @@ async def test_files_that_a_container_left_as_root_do_not_hold_the_slot(rig):
         assert not await rig.traces("a")
         notices = [notice.key for notice in (await backend.report()).notices]
     assert notices == ["not-removed"] * bool(rig.daemon_user)
-    assert bool(list(rig.home.glob("scratch/*/runner/roots"))) == bool(rig.daemon_user)
+    assert bool(matches(rig.home, "scratch/*/runner/roots")) == bool(rig.daemon_user)
 
 
 async def test_a_persistent_runner_owns_all_of_its_copy_and_survives_the_daemon(rig):

@@ -12,6 +12,7 @@ import time
 
 from app.simulator import JobSpec
 from tests.bench.common import percentile, scratch_stable, show, spread
+from tests.support.folders import matches
 from tests.support.waiting import eventually
 
 REGISTRATION = 0.3
@@ -96,10 +97,12 @@ async def large_package():
 async def large_burst():
     def spares():
         with contextlib.suppress(FileNotFoundError):  # the mode is that of a finished copy
-            return sum(copy.stat().st_mode == 0o40755 for copy in stable.root.glob("*/scratch/*"))
+            return sum(
+                copy.stat().st_mode == 0o40755 for copy in matches(stable.root, "*/scratch/*")
+            )
 
     async def spares_are_made():
-        await eventually(lambda: not list(stable.root.glob("*/slots/*")) and spares() == 10, 300)
+        await eventually(lambda: not matches(stable.root, "*/slots/*") and spares() == 10, 300)
         await asyncio.to_thread(os.sync)  # as after any quiet minute
 
     async with scratch_stable() as stable:

@@ -11,6 +11,7 @@ import pytest
 
 from app import demo
 from app.settings import SettingsError
+from tests.support.folders import matches
 from tests.support.stable import COMMAND
 from tests.support.waiting import eventually
 
@@ -26,7 +27,7 @@ async def test_ctrl_c_in_the_middle_of_jobs_leaves_nothing(stable):
         start_new_session=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # even under `&`
     )
-    await eventually(lambda: list(temporary.glob("*/runners/*/*/*/runner/_diag/Worker*")), 90)
+    await eventually(lambda: matches(temporary, "*/runners/*/*/*/runner/_diag/Worker*"), 90)
     os.killpg(stable.process.pid, signal.SIGINT)
     output, _ = await stable.process.communicate()
     assert (stable.process.returncode, b"Traceback" in output) == (0, False), output

@@ -18,6 +18,7 @@ from unittest.mock import patch
 
 import psutil
 
+from tests.support.folders import matches
 from tests.support.needs import need, program
 from tests.support.stable import QUIET_HOST, free_port
 
@@ -128,8 +129,8 @@ class Machine(ExitStack):
 
     def leftovers(self):
         """Launch records, and runner folders that have been used."""
-        used = self.home.glob("stablehand-runners/*/*/*/runner/_diag")
-        return [*self.state.glob("*/*/runners/*/*/record.json"), *used]
+        used = matches(self.home, "stablehand-runners/*/*/*/runner/_diag")
+        return [*matches(self.state, "*/*/runners/*/*/record.json"), *used]
 
     def cut_at(self, call):
         """The next such request gets through, and then the link is cut before its reply."""

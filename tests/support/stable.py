@@ -29,6 +29,7 @@ import tomlkit
 
 from app import statedir
 from app.simulator import Simulator
+from tests.support.folders import matches
 from tests.support.forks import Forked
 from tests.support.waiting import eventually
 
@@ -243,7 +244,7 @@ class Stable:
     def leftovers(self):
         """Registrations, processes and used runner folders that still exist."""
         used = (".runner", "_diag", "_work")
-        folders = [path for name in used for path in self.root.glob(f"*/*/*/runner/{name}")]
+        folders = [path for name in used for path in matches(self.root, f"*/*/*/runner/{name}")]
         return [*self.sim.runners.present, *self.processes(), *folders]
 
     async def until_clean(self, timeout=30):
