@@ -49,6 +49,8 @@ class SizeLearner:
     async def load(self) -> None:
         self._keep(await self._store.load())
         self._stale |= set(map(kind_of, self._demand.work.jobs.values())) - self.profiles.keys()
+        # The last daemon may have stopped between storing a job's end and learning from it.
+        self._stale |= await self._store.kinds_of_latest(KINDS_AT_ONCE)
 
     def observe(self, snapshot: Snapshot) -> None:
         self._usage.observe(snapshot)

@@ -51,6 +51,15 @@ class SizeStore:
         )
         return {JobKind(*row) for row in rows}
 
+    async def kinds_of_latest(self, jobs: int) -> set[JobKind]:
+        """Of so many jobs that ended last."""
+        rows = await self._database.read(
+            "SELECT repo_id, workflow, name FROM jobs WHERE completed_at IS NOT NULL"
+            " ORDER BY completed_at DESC LIMIT ?",
+            [jobs],
+        )
+        return {JobKind(*row) for row in rows}
+
     async def latest_runs(self, kind: JobKind, limit: int) -> list[tuple[Any, ...]]:
         """Conclusion, duration, CPU seconds, peak memory and a kill for memory; newest first.
 

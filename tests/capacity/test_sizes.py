@@ -108,6 +108,19 @@ async def test_three_runs_give_a_size_that_the_first_plan_after_a_restart_has(ri
     assert await rig.advisor.usage.of(3) == JobUsage("ci", "local", 200, GB)
 
 
+async def test_a_run_that_ended_just_before_a_stop_is_learned_from_afterwards(rig):
+    for _ in range(2):
+        await rig.start(Activity(200, 0, GB))
+        await rig.finish()
+    await rig.start(Activity(200, 0, GB))
+    await rig.advisor.sizes.save()
+    await rig.github_says(3, done=True)
+    rig.advisor = rig.site.advisor()
+    await rig.advisor.load()
+    await rig.advisor.sizes.save()
+    assert rig.advisor.sizes.profiles[KIND] == Profile(2, 1.2 * GB, 100, 100, ("self-hosted",))
+
+
 @pytest.mark.parametrize(
     ("activity", "memory"),
     [(Activity(1, 0, 3 * GB), 3.6 * GB), (Activity(1, 0, GB, out_of_memory=True), 2 * GB)],
