@@ -9,6 +9,7 @@ import pytest
 
 from app.capacity import estimator
 from app.clock import DutyCycle
+from app.model.instance import Instance, Phase
 from app.simulator import JobSpec
 from tests.support.analysis import spare_the_child
 from tests.support.clock import VirtualClock
@@ -72,3 +73,31 @@ async def test_a_disk_that_takes_no_writes_loses_no_job_and_heals(stable):
     daemon.rlimit(resource.RLIMIT_FSIZE, (unlimited, unlimited))
     await eventually(lambda: waiting.conclusion == "success")
     await stable.until_clean()
+
+
+class LateStarts(PretendBackend):
+    """As an engine that carries out a start only after it has been taken for a failed one."""
+
+    late = None
+
+    async def start(self, spec):
+        self.late = spec
+
+    async def instances(self):
+        return [Instance(self.late.name, Phase.EXITED)] if self.late else await super().instances()
+
+    async def logs(self, name):
+        if spec := self.late:
+            self.late = None
+            await super().start(spec)
+        return await super().logs(name)
+
+
+async def test_a_runner_that_starts_just_as_it_is_cleaned_up_keeps_its_job(virtual, monkeypatch):
+    LateStarts.install(virtual.sim, monkeypatch)
+    async with virtual.running() as sim:
+        job = sim.queue(virtual.repo, ["build"], duration=30)
+        await virtual.clock.until(lambda: sim.tick() or job.aborted or job.conclusion, 120)
+        assert (job.aborted, job.conclusion) == (None, "success")
+        await virtual.clock.until(lambda: not virtual.services.scaler.runners.fleet.runners, 120)
+        assert not sim.runners.present

@@ -171,6 +171,18 @@ def test_only_a_runner_that_could_not_work_counts_as_a_failed_launch(
     assert (world.rows[name].state, bool(world.rows[name].failures)) == (State.GONE, is_failure)
 
 
+def test_a_runner_that_starts_after_all_is_not_stopped_while_a_job_is_on_its_way():
+    world = World(Kind.EPHEMERAL)
+    name = world.launch()
+    until_under_way(world, Step.START)
+    world.crash()
+    until_under_way(world, Step.REMOVE)
+    world.listen(name), world.give_job(name), world.finish_step(name)
+    assert world.truth[name].job
+    world.settle()
+    assert_converged(world)
+
+
 def test_an_ephemeral_runner_that_exits_to_update_itself_is_a_failed_launch():
     world = World(Kind.EPHEMERAL)
     name = world.launch()

@@ -17,7 +17,7 @@ from app.model.spec import Kind, RunnerSpec
 from app.planner.retirement import next_to_renew
 from app.scaler.runners.decide import DISPATCH_DELAY, reconcile
 from app.scaler.runners.found import recovered
-from app.scaler.runners.observe import RunnerListing, RunnerObservation, may_have_a_job
+from app.scaler.runners.observe import RunnerListing, RunnerObservation, must_stay
 from app.scaler.runners.outcomes import Outcome, after_step
 from app.scaler.runners.steps import ON_GITHUB, ON_HOST
 
@@ -37,6 +37,7 @@ class Truth:
     job: int | None = None  # that GitHub has given it, and has not completed
     arriving_at: float | None = None  # when its host will show that job
     hung: bool = False
+    starts_late: bool = False  # it looks ended, but its host may yet act on a dead daemon's call
 
     @property
     def runs(self):
@@ -144,6 +145,10 @@ class World:
         self.rows[name] = after_step(self.rows[name], step, outcome, self.now)
 
     def crash(self):
+        for name, (step, *_) in self.under_way.items():
+            truth = self.truth[name]
+            if step is Step.START and truth.made_from.kind is Kind.EPHEMERAL:
+                truth.instance, truth.starts_late = Instance(name, Phase.EXITED), True
         self.rows, self.seen_since = dict(self.stored), float("inf")
         self.launching, self.credentials, self.under_way = set(), set(), {}
         self.listed, self.news = {}, {}
@@ -192,7 +197,7 @@ class World:
 
     def _stop(self, step, name):
         truth, row = self.truth[name], self.rows[name]
-        if may_have_a_job(row, truth.instance, self.job_rows.get(name)):
+        if must_stay(row, truth.instance, self.job_rows.get(name)):
             return Outcome(skipped=True)
         # While GitHub refuses to take its labels off, a job can slip in at the last instant.
         unavoidable = truth.arriving_at and Step.UNLABEL in row.failures
@@ -214,6 +219,9 @@ class World:
 
     def listen(self, name):
         truth = self.truth[name]
+        if truth.starts_late and truth.instance:
+            truth.started_with, truth.starts_late = truth.made_from, False
+            truth.show(phase=Phase.STARTING)
         if truth.runs and truth.instance.phase is Phase.STARTING:
             truth.show(phase=Phase.LISTENING, listened=True)
             truth.online = True

@@ -13,7 +13,7 @@ class PretendBackend(BaseBackend):
     def install(cls, sim, monkeypatch):
         """In place of the process backend, for a daemon in this process."""
         monkeypatch.setattr(cls, "sim", sim)
-        monkeypatch.setitem(registry.BACKENDS, "process", f"{__name__}:{cls.__name__}")
+        monkeypatch.setitem(registry.BACKENDS, "process", f"{cls.__module__}:{cls.__name__}")
 
     def __init__(self, context):
         super().__init__(context)

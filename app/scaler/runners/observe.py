@@ -74,6 +74,12 @@ def may_have_a_job(runner: Runner, instance: Instance | None, job: Job | None) -
     return not runner.job_is_over and (finishing or instance.phase is Phase.WORKING)
 
 
+def must_stay(runner: Runner, instance: Instance | None, job: Job | None) -> bool:
+    """At the last look before a stop. A start that seemed to have failed may have worked since."""
+    runs = instance is not None and instance.phase is not Phase.EXITED
+    return (runs and runner.state is State.GONE) or may_have_a_job(runner, instance, job)
+
+
 def _follow_settings(runner: Runner, seen: RunnerObservation) -> Runner:
     """Outside `live` no workspace is given up, but a runner whose trust has changed must stop."""
     spec, desired, ephemeral = runner.spec, seen.desired, runner.kind is Kind.EPHEMERAL

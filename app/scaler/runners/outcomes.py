@@ -11,7 +11,7 @@ from app.model.spec import RunnerSpec
 @dataclass(frozen=True, slots=True)
 class Outcome:
     error: Reason | None = None
-    skipped: bool = False  # the runner has a job after all
+    skipped: bool = False  # the runner has a job, or could get one, after all
     github_id: int | None = None  # of a registration that was made
     spec: RunnerSpec | None = None  # that it was restarted with
     extra_labels: Labels | None = None  # to be stored before the step is taken again

@@ -14,7 +14,7 @@ from app.model.instance import LaunchSpec, Registration, RunnerLogs
 from app.model.job import Status
 from app.model.labels import distinct, folded, read_only
 from app.model.reason import Reason, because
-from app.model.runner import Runner, State, Step
+from app.model.runner import Runner, Step
 from app.model.spec import Kind, RunnerSpec
 from app.planner.launch_spec import launch_spec
 from app.planner.runner_groups import groups_by_pool
@@ -22,7 +22,7 @@ from app.retry import RetryableError
 from app.scaler.hosts.backend import BackendError
 from app.scaler.hosts.hosts import Hosts
 from app.scaler.runners.decide import DISPATCH_DELAY
-from app.scaler.runners.observe import may_have_a_job
+from app.scaler.runners.observe import must_stay
 from app.scaler.runners.outcomes import Outcome
 from app.settings import Settings
 
@@ -144,10 +144,9 @@ class Steps:
         with suppress(BackendError):
             if for_good:
                 await self.keep_logs(runner, await backend.logs(runner.name))
-        instances = [] if runner.state is State.GONE else await backend.instances()
-        instance = next((each for each in instances if each.name == runner.name), None)
+        instance = next((i for i in await backend.instances() if i.name == runner.name), None)
         job = next(iter(self._demand.work.running_on(runner.name)), None)
-        if may_have_a_job(runner, instance, job):
+        if must_stay(runner, instance, job):
             return Outcome(skipped=True)
         await (backend.stop if for_good else backend.halt)(runner.name)
         return Outcome()
