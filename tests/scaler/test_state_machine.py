@@ -171,6 +171,14 @@ def test_only_a_runner_that_could_not_work_counts_as_a_failed_launch(
     assert (world.rows[name].state, bool(world.rows[name].failures)) == (State.GONE, is_failure)
 
 
+def test_a_failed_registration_is_cleaned_up_without_troubling_its_host():
+    world = World(Kind.EPHEMERAL)
+    name = world.launch()
+    world.reconcile(), world.finish_step(name, reports_success=False)
+    world.settle(200)
+    assert not world.rows and world.steps_taken == {Step.REGISTER, Step.DEREGISTER}
+
+
 def test_a_runner_that_starts_after_all_is_not_stopped_while_a_job_is_on_its_way():
     world = World(Kind.EPHEMERAL)
     name = world.launch()

@@ -20,8 +20,9 @@ class Outcome:
 def after_step(runner: Runner, step: Step, outcome: Outcome, now: float) -> Runner:
     if outcome.error:
         runner = runner.failed(step, now, outcome.error)
-        # A launch is cleaned up like any runner, since a failed call may still have had its effect.
-        return runner.entered(State.GONE, now) if step in (Step.REGISTER, Step.START) else runner
+        # A failed call may still have had its effect, but only a start can have reached the host.
+        gone = replace(runner.entered(State.GONE, now), cleaned=step is Step.REGISTER)
+        return gone if step in (Step.REGISTER, Step.START) else runner
     runner = runner.cleared(step)
     if step is Step.CONFIRM:
         return replace(runner, job_ended_at=now) if outcome.skipped else _hung(runner, now)
