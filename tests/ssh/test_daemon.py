@@ -9,6 +9,7 @@ import pytest
 
 from tests.e2e.test_persistent_fleets import EAGER, hand_register, listen
 from tests.ssh.machines import OTHER_EDITION, Machine, kill
+from tests.support.folders import matches
 from tests.support.waiting import eventually
 
 
@@ -54,7 +55,7 @@ async def test_a_job_runs_there_and_is_measured_logged_and_cleaned_up(hurried, m
         await until_clean(hurried, machine)
         log = await hurried.get(f"/api/v1/runners/{job.runner.name}/log")
     assert (log["exit_code"], "Listening for Jobs" in log["output"]) == (0, True)
-    assert not any("~" in folders for _, folders, _ in os.walk(hurried.folder))
+    assert not matches(hurried.folder, "**/~")
     await eventually(lambda: not machine.agents())
 
 
