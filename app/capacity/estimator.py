@@ -18,6 +18,8 @@ async def keep_estimating(scaler: Scaler, settings: LiveSettings, clock: Clock) 
         await planned.wait()
         planned.clear()
         if scaler.plan.queued or scaler.estimates:
-            began, facts = clock.monotonic(), (scaler.snapshot, settings.current, scaler.plan)
-            scaler.estimates = await asyncio.to_thread(estimate, *facts)
+            began = clock.monotonic()
+            scaler.estimates = await asyncio.to_thread(
+                estimate, scaler.snapshot, settings.current, scaler.plan
+            )
             await clock.sleep(max(SHORTEST_REST, min(clock.monotonic() - began, 3) * REST_FACTOR))

@@ -5,7 +5,7 @@
 
 import math
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 from app.github.payloads import Registered
 from app.model.directory import Target
@@ -65,7 +65,7 @@ def observe(runner: Runner, seen: RunnerObservation) -> Runner:
 
 def may_have_a_job(runner: Runner, instance: Instance | None, job: Job | None) -> bool:
     """Either witness is enough: each has been seen to lag."""
-    if instance is None or instance.phase is Phase.EXITED or runner.wanted is Wanted.KILLED:
+    if not _runs(instance) or runner.wanted is Wanted.KILLED:
         return False
     if job or instance.jobs > runner.jobs_seen:
         return True
@@ -76,8 +76,11 @@ def may_have_a_job(runner: Runner, instance: Instance | None, job: Job | None) -
 
 def must_stay(runner: Runner, instance: Instance | None, job: Job | None) -> bool:
     """At the last look before a stop. A start that seemed to have failed may have worked since."""
-    runs = instance is not None and instance.phase is not Phase.EXITED
-    return (runs and runner.state is State.GONE) or may_have_a_job(runner, instance, job)
+    return (_runs(instance) and runner.state is State.GONE) or may_have_a_job(runner, instance, job)
+
+
+def _runs(instance: Instance | None) -> TypeGuard[Instance]:
+    return instance is not None and instance.phase is not Phase.EXITED
 
 
 def _follow_settings(runner: Runner, seen: RunnerObservation) -> Runner:
@@ -139,7 +142,7 @@ def _follow_host(runner: Runner, seen: RunnerObservation) -> Runner:
     if instance and instance.jobs != runner.jobs_seen:
         runner = _took_a_job(runner, now) if instance.jobs > runner.jobs_seen else runner
         runner = replace(runner, jobs_seen=instance.jobs)
-    if instance is None or instance.phase is Phase.EXITED:
+    if not _runs(instance):
         return _not_running(runner, seen)
     if runner.state is State.GONE:  # a start that reported failure has worked after all
         runner = replace(runner.for_removal(), cleaned=False)

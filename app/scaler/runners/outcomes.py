@@ -20,9 +20,10 @@ class Outcome:
 def after_step(runner: Runner, step: Step, outcome: Outcome, now: float) -> Runner:
     if outcome.error:
         runner = runner.failed(step, now, outcome.error)
+        if step not in (Step.REGISTER, Step.START):
+            return runner
         # A failed call may still have had its effect, but only a start can have reached the host.
-        gone = replace(runner.entered(State.GONE, now), cleaned=step is Step.REGISTER)
-        return gone if step in (Step.REGISTER, Step.START) else runner
+        return replace(runner.entered(State.GONE, now), cleaned=step is Step.REGISTER)
     runner = runner.cleared(step)
     if step is Step.CONFIRM:
         return replace(runner, job_ended_at=now) if outcome.skipped else _hung(runner, now)
