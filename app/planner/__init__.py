@@ -49,11 +49,14 @@ def plan(snapshot: Snapshot, settings: Settings) -> Plan:
     placer.share_out([group for group in groups if not group.withheld])
     if live:
         retirements += make_way(groups, covering, retirements, growth, timers)
-    placer.share_out([group for group in groups if group.withheld])
+    if withholdings:
+        placer.share_out([group for group in groups if group.withheld])
     warm_deficits = placer.keep_warm(minimums, router.catalog)
     retirements += unused_persistent(snapshot, settings, minimums, pacer, timers)
 
     state = pacer.state() if live else pacer.before
+    if withholdings != state.withholdings:
+        state = replace(state, withholdings=withholdings)
     return Plan(
         launches=placer.launches,
         retirements=retirements,
@@ -63,6 +66,6 @@ def plan(snapshot: Snapshot, settings: Settings) -> Plan:
         sizes=JobSizes(snapshot, groups, host_usage.sizer),
         hosts=hosts,
         queued=sum(len(group.jobs) for group in groups if group.is_demand),
-        state=replace(state, withholdings=withholdings),
+        state=state,
         review_at=timers.next_at,
     )

@@ -8,6 +8,7 @@ from app.model.reason import because
 from app.planner.limits.gate import HostUsage
 from app.planner.limits.pools import PoolLimits
 from app.planner.result import Cause, Launch, Wait
+from app.planner.routing.matching import PoolCandidate
 from app.planner.routing.trust import Router
 from app.planner.snapshot import Snapshot
 from app.planner.timers import Timers
@@ -23,7 +24,7 @@ def launch_by_hand(
     if host is not None:
         if host not in candidate.labels_on:
             return Wait(Cause.UNSERVED, because("host-not-in-pool", pool=pool, host=host))
-        candidate = replace(candidate, labels_on={host: candidate.labels_on[host]})
+        candidate = PoolCandidate(pool, candidate.pool, {host: candidate.labels_on[host]})
     if blocker := _trust_blocker(pool, target, snapshot, router):
         return blocker
     limits = PoolLimits(snapshot, host_usage, Timers(snapshot.now))

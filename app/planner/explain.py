@@ -45,8 +45,6 @@ def explain(
     timers: Timers,
 ) -> dict[int, Wait]:
     waits: dict[int, Wait] = {}
-    lacks: dict[int, _Lack | None] = {}  # by the id of a reason, which many groups share
-    refused = _refused_forks(groups)
     for group in groups:
         jobs = group.jobs
         if group.answers and not group.withheld:
@@ -54,18 +52,31 @@ def explain(
             jobs = jobs[len(group.answers) :]
         if jobs:
             why = _why(group, supply) or why_unmatched(group, supply, catalog, snapshot, timers)
-            if (key := id(why.reason)) not in lacks and group.blocked and snapshot.profiles:
-                lacks[key] = _lack_in(why, sizer)
-            lack = lacks.get(key)
             for job in jobs:
-                own = snapshot.profile_of(job) if lack and len(group.jobs) > 1 else group.profile
-                if lack and own.cpus and (getattr(own, lack.figure) or math.inf) < lack.needs:
-                    waits[job.id] = Wait(why.cause, lack.of_a_larger_job, why.pool)
-                else:
-                    waits[job.id] = why
-        if refused and group.candidates and group.answers:
-            _name_forks_ahead(group, refused, waits)
+                waits[job.id] = why
+    if snapshot.profiles:
+        _name_larger_jobs(groups, sizer, waits)
+    if refused := _refused_forks(groups):
+        for group in groups:
+            if group.candidates and group.answers:
+                _name_forks_ahead(group, refused, waits)
     return waits
+
+
+def _name_larger_jobs(groups: list[JobGroup], sizer: Sizer, waits: dict[int, Wait]) -> None:
+    """A job that would fit waits all the same, if its runner could get one that would not."""
+    lacks: dict[int, _Lack | None] = {}  # by the id of a reason, which many groups share
+    for group in groups:
+        if not (why := group.blocked):
+            continue
+        if (key := id(why.reason)) not in lacks:
+            lacks[key] = _lack_in(why, sizer)
+        if lack := lacks[key]:
+            for job in group.jobs:
+                own = sizer.profile(job) if len(group.jobs) > 1 else group.profile
+                smaller = own.cpus and (getattr(own, lack.figure) or math.inf) < lack.needs
+                if smaller and waits[job.id] is why:
+                    waits[job.id] = Wait(why.cause, lack.of_a_larger_job, why.pool)
 
 
 class _Lack(NamedTuple):

@@ -71,7 +71,7 @@ def idle_too_long(
     idle = [runner for runner in idle if runner.pool in settings.pools]
     if not idle:
         return []
-    surplus = {r.key for group in groups if group.withheld for r in group.able_runners(supply)}
+    surplus = {r.key for group in groups if group.withheld for r in group.able}
     staying = Counter((r.pool, r.target) for r in snapshot.runners if _stays(r, supply))
     retirements = []
     for runner in sorted(idle, key=lambda runner: runner.state_since):

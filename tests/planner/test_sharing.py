@@ -1,3 +1,4 @@
+import gc
 from dataclasses import replace
 
 import pytest
@@ -167,3 +168,15 @@ def test_min_looks_only_at_the_repos_that_it_names():
     world.plan()
     object.__setattr__(directory, "repos", Unwalkable(directory.repos))
     assert [launch.target for launch in world.plan().launches] == [world.target("web")]
+
+
+def test_a_plan_is_freed_without_the_garbage_collector():
+    """The daemon seldom collects, and each plan holds on to a copy of the queue."""
+    world = World(hosts=TWO_SLOTS)
+    world.learn("test", 1, 1)
+    world.queue(5, name="test")
+    world.runner(State.BUSY)
+    world.plan()
+    gc.collect()
+    world.plan()
+    assert gc.collect() == 0

@@ -144,7 +144,9 @@ class HostUsage:
             self._charge(runner, room, sign, runner.created_at)
 
     def _charge(self, runner: Runner, room: HostRoom, sign: int, since: float) -> None:
-        if (runner.state is State.BUSY and runner.job_id is not None) or self.sizer.job_of(runner):
+        if self.sizer.is_uniform:
+            (size, gpus, _), ends_at = self.sizer.unknown(runner.pool, runner.host), None
+        elif (runner.state is State.BUSY and runner.job_id) or self.sizer.job_of(runner):
             size, ends_at = self.sizer.running(runner)
             gpus = self.sizer.unknown(runner.pool, runner.host).gpus
         else:
@@ -154,7 +156,8 @@ class HostUsage:
             (size, gpus, _), ends_at = self.sizer.nth_claim(place, nth), None
         built_with = runner.spec.build.gpus
         room.add(size, gpus if built_with is None else built_with, sign, ends_at)
-        pending = sign * min(1.0, max(0.0, 1 - (self._now - since) / LOAD_LAG))
+        age = self._now - since
+        pending = sign * min(1.0, 1 - age / LOAD_LAG) if age < LOAD_LAG else 0
         if room.is_light(size):
             room.machine.light += sign
             room.machine.pending_light_load += pending * size.cpus

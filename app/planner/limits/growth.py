@@ -26,10 +26,10 @@ class Growth:
         self._queued: Counter[tuple[str, Target]] | None = None
 
     def place_for(self, group: JobGroup, candidate: PoolCandidate) -> Place | Wait:
-        first = candidate is group.candidates[0]
-        target = group.target if first else candidate.target(group.repo)
         if candidate.is_eager and not self._snapshot.backoffs:  # most of a long queue
-            return self.limits.place_for(candidate, target, group)
+            full = self.limits.hosts.full.get(candidate)
+            return full or self.limits.place_for(candidate, candidate.target(group.repo), group)
+        target = candidate.target(group.repo)
         blocker, is_first_runner = None, False
         if candidate.persistent:
             standing = [r for r in self.limits.runners_of(target) if r.is_standing]

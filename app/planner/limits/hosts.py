@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left, insort
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from app.model.directory import Target
@@ -11,6 +11,7 @@ from app.model.reason import Reason, because
 from app.model.size import JobSize, Profile
 from app.model.spec import Kind, RunnerSpec
 from app.planner.launch_spec import cache_key
+from app.planner.limits.failures import LaunchFailures
 from app.planner.limits.gate import HostUsage, free_disk, lack_of_room
 from app.planner.limits.sizes import Claim, Place
 from app.planner.result import Cause, Wait
@@ -22,17 +23,16 @@ from app.settings import Pool
 # Of several hosts' reasons, the first of these is the job's cause.
 _MOST_TELLING = (Cause.STARTING, Cause.LAUNCH_FAILING, Cause.HOST_LIMIT, Cause.HOST_DOWN)
 
-Failing = Callable[[str, str], Wait | None]  # by pool and host
 Claims = Mapping[str, Claim]  # by host
 
 
 class HostChooser:
-    def __init__(self, snapshot: Snapshot, usage: HostUsage, failing: Failing) -> None:
+    def __init__(self, snapshot: Snapshot, usage: HostUsage, failures: LaunchFailures) -> None:
         self._now = snapshot.now
         self._directory = snapshot.directory
         self._usage = usage
         self._sizer = usage.sizer
-        self._failing = failing
+        self._failures = failures
         self._any_failing = bool(snapshot.backoffs)
         self._saving: set[str] = set()  # hosts
         self._saved_waits: list[float] = []  # seconds until each saved room is ready, in order
@@ -40,12 +40,14 @@ class HostChooser:
         self._has_refused = False  # since the last change, so the rest of the queue may be too
         self._blockers: dict[tuple[str, str], Wait | None] = {}
         self._refusals: dict[object, Wait | None] = {}
+        self.full: dict[PoolCandidate, Wait] = {}  # those known to have room for no job at all
 
     def forget(self) -> None:
         """The hosts' use has changed."""
         self._has_refused = False
         self._blockers.clear()
         self._refusals.clear()
+        self.full.clear()
 
     def choose(
         self, candidate: PoolCandidate, target: Target, group: JobGroup | None, waive: bool
@@ -72,11 +74,12 @@ class HostChooser:
         known, (cpus, memory), lasts = self._refusals, profile[:2], profile.long_duration_s
         if alike not in known:
             known[alike] = self._refusal_by(None, candidate, profile)
-        if not (refusal := known[alike]):
-            if (by_memory := (alike, memory, not cpus)) not in known:
-                known[by_memory] = self._refusal_by("memory", candidate, profile)
-            refusal = known[by_memory]
-        if not refusal:
+        if refusal := known[alike]:
+            self.full[candidate] = Wait(refusal.cause, refusal.reason, candidate.name)
+            return self.full[candidate]
+        if (by_memory := (alike, memory, not cpus)) not in known:
+            known[by_memory] = self._refusal_by("memory", candidate, profile)
+        if not (refusal := known[by_memory]):
             passes = bisect_left(self._saved_waits, math.inf if lasts is None else lasts)
             if (by_cpus := (alike, "cpus", cpus, passes)) not in known:
                 known[by_cpus] = self._refusal_by("cpus", candidate, profile)
@@ -199,7 +202,7 @@ class HostChooser:
     def _unusable(self, pool: str, host: str) -> Wait | None:
         if down := self._usage.down[host]:
             return Wait(Cause.HOST_DOWN, because("host-down", host=host, parts=(down,)), pool)
-        return self._failing(pool, host)
+        return self._failures.on_host(pool, host)
 
 
 def _only(figure: str | None, claim: Claim) -> Claim:

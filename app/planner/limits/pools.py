@@ -8,13 +8,14 @@ from app.model.labels import folded
 from app.model.reason import because
 from app.model.runner import Runner, State
 from app.model.spec import Kind, RunnerSpec
+from app.planner.limits.failures import LaunchFailures
 from app.planner.limits.gate import HostUsage, is_presumed_dead
 from app.planner.limits.hosts import HostChooser
 from app.planner.limits.sizes import Place
 from app.planner.result import Cause, Wait
 from app.planner.routing.job_groups import JobGroup
 from app.planner.routing.matching import PoolCandidate
-from app.planner.snapshot import Backoff, Snapshot
+from app.planner.snapshot import Snapshot
 from app.planner.timers import Timers
 from app.settings import Pool
 
@@ -36,12 +37,11 @@ class PoolLimits:
     def __init__(self, snapshot: Snapshot, host_usage: HostUsage, timers: Timers) -> None:
         self._snapshot = snapshot
         self.usage = host_usage
-        self._timers = timers
         self._by_pool: Counter[str | None] = Counter()
         self._starting: Counter[str] = Counter()  # by host
         self._by_target: dict[Target, list[Runner]] = {}
-        self._unproven: list[Runner] = []
-        self.hosts = HostChooser(snapshot, host_usage, self._failing)
+        self._failures = LaunchFailures(snapshot, timers)
+        self.hosts = HostChooser(snapshot, host_usage, self._failures)
         self.runners = [
             runner
             for runner in snapshot.runners
@@ -58,8 +58,7 @@ class PoolLimits:
         if runner.state in _ON_THEIR_WAY:
             self._starting[runner.host] += 1
         self._by_target.setdefault(runner.target, []).append(runner)
-        if self._snapshot.backoffs and runner.can_take_a_job:
-            self._unproven.append(runner)
+        self._failures.track(runner)
 
     def add(self, runner: Runner) -> None:
         self._track(runner)
@@ -91,12 +90,7 @@ class PoolLimits:
         if limit and target.scope == "repo" and (have := self.have(candidate, target)) >= limit:
             reason = because("repo-max", pool=name, runners=have, limit=limit)
             return Wait(Cause.POOL_LIMIT, reason, name)
-        backoff = self._snapshot.backoffs.get((name, target))
-        if backoff and self._backing_off(backoff, name, target):
-            return Wait(
-                Cause.LAUNCH_FAILING, because("registration-failing", error=backoff.error), name
-            )
-        return None
+        return self._failures.on_github(name, target)
 
     def place_for(
         self,
@@ -115,30 +109,12 @@ class PoolLimits:
             return place
         return self._trial_blocker(name, place.host) or place
 
-    def _failing(self, pool: str, host: str) -> Wait | None:
-        backoff = self._snapshot.backoffs.get((pool, host))
-        if not backoff or not self._backing_off(backoff, pool, host):
-            return None
-        reason = because(
-            "starts-failing", host=host, failures=backoff.failures, error=backoff.error
-        )
-        return Wait(Cause.LAUNCH_FAILING, reason, pool)
-
     def _trial_blocker(self, pool: str, host: str) -> Wait | None:
         """If runners cannot run there at all, a large matrix must not be the way to find out."""
         if not self._snapshot.hosts[host].untried or self._starting[host] < TRIAL_RUNNERS:
             return None
         return Wait(
             Cause.STARTING, because("host-on-trial", host=host, runners=TRIAL_RUNNERS), pool
-        )
-
-    def _backing_off(self, backoff: Backoff, pool: str, place: str | Target) -> bool:
-        """When the pause is over, one launch tries the way before the others follow."""
-        return not self._timers.passed(backoff.until) or any(
-            runner.pool == pool
-            and place in (runner.host, runner.target)
-            and runner.created_at >= backoff.failed_at
-            for runner in self._unproven
         )
 
 

@@ -61,6 +61,7 @@ class Sizer:
         self._settings = settings
         self.shares = shares
         self.profile = snapshot.profile_of
+        self.is_uniform = not (snapshot.profiles or snapshot.peaks or snapshot.activity)
         self._limits = {name: host.build for name, host in settings.hosts.items()}
         self._by_target: dict[Target, dict[Labels, list[Job]]] = {}
         self._peaks: dict[Target, dict[Labels, int]] = {}
@@ -99,7 +100,7 @@ class Sizer:
 
     def nth_claim(self, place: Place, nth: int) -> Claim:
         """Of a runner with no job, after `nth` others like it. Past the queue, any job may come."""
-        if not (self._snapshot.profiles or self._snapshot.peaks):
+        if self.is_uniform:
             return self.unknown(place.pool, place.host)
         if (place, nth) not in self._claims:
             by_cpus, memory, lasts = self._queued_at(place)
@@ -159,8 +160,6 @@ class Sizer:
 
     def running(self, runner: Runner) -> tuple[JobSize, float | None]:
         """The larger of its job's size and its use, and when that job is expected to end."""
-        if not (self._snapshot.profiles or self._snapshot.activity):
-            return self.unknown(runner.pool, runner.host).size, None
         job = self.job_of(runner)
         profile = self.profile(job) if job else UNKNOWN
         cpus, memory, source = self.size(profile, runner.pool, runner.host)

@@ -4,7 +4,6 @@ The pairing is only a count: GitHub decides which job a runner really takes.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
 
 from app.model.directory import Certainty, Coverage, Target
 from app.model.labels import fits
@@ -23,7 +22,7 @@ def cover(groups: list[JobGroup], snapshot: Snapshot, supply: Supply) -> dict[st
     """Answer as many jobs as possible, and return the group that each runner covers, by key."""
     if supply.unlearned:
         _cover_with_unlearned(groups, snapshot, supply.unlearned)
-    covering = _match([group for group in groups if group.need and group.fitting], supply)
+    covering = _match([group for group in groups if group.need and group.able])
     for key, group in covering.items():
         group.answer(_coming(supply.ready[key], group, snapshot))
     return covering
@@ -57,44 +56,26 @@ def _may_have_taken(runner: Runner, group: JobGroup, snapshot: Snapshot) -> bool
     )
 
 
-def _match(groups: list[JobGroup], supply: Supply) -> dict[str, JobGroup]:
+def _match(groups: list[JobGroup]) -> dict[str, JobGroup]:
     """A maximum matching. A greedy one would launch again for jobs that it launched for before."""
-    shared: dict[object, list[str]] = {}  # groups of an organization often have the same choices
-    choices: dict[JobGroup, list[str]] = {}
-    for group in groups:
-        if group.reach not in shared:
-            shared[group.reach] = [runner.key for runner in group.able_runners(supply)]
-        choices[group] = shared[group.reach]
-
     covering: dict[str, JobGroup] = {}
-    exhausted: set[object] = set()
-    for group in sorted(
-        choices, key=lambda group: (group.withheld, len(group.candidates), len(choices[group]))
-    ):
+    exhausted: set[int] = set()
+    for group in sorted(groups, key=lambda g: (g.withheld, len(g.candidates), len(g.able))):
         if group.reach in exhausted:
             continue
-        free = [key for key in choices[group] if key not in covering][: group.need]
+        free = [runner.key for runner in group.able if runner.key not in covering][: group.need]
         covering.update(dict.fromkeys(free, group))
-        if not all(
-            _reassign(group, choices, covering, set()) for _ in range(group.need - len(free))
-        ):
+        if not all(_reassign(group, covering, set()) for _ in range(group.need - len(free))):
             exhausted.add(group.reach)
     return covering
 
 
-def _reassign(
-    group: JobGroup,
-    choices: Mapping[JobGroup, list[str]],
-    covering: dict[str, JobGroup],
-    tried: set[object],
-) -> bool:
+def _reassign(group: JobGroup, covering: dict[str, JobGroup], tried: set[int]) -> bool:
     """Find `group` one more runner, moving other groups to their own alternatives if need be."""
     tried.add(group.reach)  # a group with the same choices has nothing new to try
-    for key in sorted(choices[group], key=covering.__contains__):
+    for key in sorted((runner.key for runner in group.able), key=covering.__contains__):
         holder = covering.get(key)
-        if holder is None or (
-            holder.reach not in tried and _reassign(holder, choices, covering, tried)
-        ):
+        if holder is None or (holder.reach not in tried and _reassign(holder, covering, tried)):
             covering[key] = group
             return True
     return False

@@ -7,7 +7,7 @@ from operator import attrgetter
 from app.model.directory import Repo, Target
 from app.model.job import Job, Status
 from app.model.labels import Labels
-from app.model.runner import Runner, State
+from app.model.runner import Runner
 from app.model.size import UNKNOWN, Profile, larger
 from app.planner.result import Wait
 from app.planner.routing.matching import PoolCandidate
@@ -28,6 +28,7 @@ class JobGroup:
     candidates: Sequence[PoolCandidate]  # of the pools that may serve them, best first
     refusal: Wait | None  # of a pool that matches, but may not
     fitting: Sequence[Runner]  # whatever their state or pool
+    able: Sequence[Runner]  # those that could take one of its jobs, the least special first
     need: int = 0  # how many more runners it wants
     profile: Profile = UNKNOWN  # of the largest of them
     withheld: bool = False  # by GitHub
@@ -49,47 +50,37 @@ class JobGroup:
         return self.jobs[len(self.answers)]
 
     @property
-    def reach(self) -> object:
-        """Equal for groups that have the same candidates."""
-        return id(self.fitting), self.candidates, self.withheld
+    def reach(self) -> int:
+        """Equal for groups that share their able runners, as an organization's often do."""
+        return id(self.able)
 
     def answer(self, wait: Wait) -> None:
         self.answers += (wait,)
         self.need -= 1
 
-    def able_runners(self, supply: Supply) -> list[Runner]:
-        """The runners that could take one of its jobs, the least special first."""
-        pools = {None, *(candidate.name for candidate in self.candidates)}
-        able = (r for r in self.fitting if r.pool in pools and r.key in supply.ready)
-        if self.withheld and not all(candidate.persistent for candidate in self.candidates):
-            # Its group may be what holds the jobs, and a runner that stays is never replaced.
-            able = (r for r in able if not (r.is_standing and r.target.scope == "org"))
-        return sorted(able, key=lambda r: (len(r.labels), r.state is not State.IDLE))
-
 
 def group_jobs(snapshot: Snapshot, router: Router, supply: Supply) -> list[JobGroup]:
     """In the order of their oldest jobs."""
     groups: dict[object, JobGroup] = {}
+    runs, repos, sized = snapshot.runs, snapshot.directory.repos, bool(snapshot.profiles)
     running, queued = Status.IN_PROGRESS, Status.QUEUED
-    for job in snapshot.jobs:
+    for job in sorted(snapshot.jobs, key=attrgetter("queued_at")):
         if job.status is running:
             continue
-        run = snapshot.runs.get(job.run_id)
-        key = (job.repo_id, job.labels, job.status, run and run.event, run and run.from_fork)
+        run, labels = runs.get(job.run_id), job.labels
+        key = (job.repo_id, labels, job.status, run and run.event, run and run.from_fork)
         if (group := groups.get(key)) is None:
-            repo = snapshot.directory.repos.get(job.repo_id) or Repo(job.repo_id, "?/?", None)
-            candidates, refusal = router.candidates(repo, job.labels, run)
-            fitting = supply.fitting(repo, job.labels)
-            target = repo.target(candidates[0].pool.scope if candidates else "repo")
+            repo = repos.get(job.repo_id) or Repo(job.repo_id, "?/?", None)
+            candidates, refusal = router.candidates(repo, labels, run)
+            fitting = supply.fitting(repo, labels)
+            able = fitting and supply.able(fitting, candidates)
+            target = repo.target(candidates[0].scope if candidates else "repo")
             group = groups[key] = JobGroup(
-                repo, job.labels, target, job.status is queued, [], candidates, refusal, fitting
+                repo, labels, target, job.status is queued, [], candidates, refusal, fitting, able
             )
-        if snapshot.profiles:
+        if sized:
             profile = snapshot.profile_of(job)
             group.profile = larger(group.profile, profile) if group.jobs else profile
         group.jobs.append(job)
         group.need += group.queued
-    for group in groups.values():
-        if len(group.jobs) > 1:
-            group.jobs.sort(key=attrgetter("queued_at"))
-    return sorted(groups.values(), key=lambda group: group.jobs[0].queued_at)
+    return list(groups.values())

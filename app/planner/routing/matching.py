@@ -1,8 +1,6 @@
 """Which pools, on which hosts, offer the labels that a job asks for."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property
 
 from app.model.directory import Repo, Target
 from app.model.host import HostState
@@ -12,39 +10,24 @@ from app.settings import Pool, Settings
 _UNHEARD_OF = HostState()
 
 
-@dataclass(frozen=True, eq=False)
 class PoolCandidate:
     """A pool, with the labels that its runners get on each host, in the order of filling."""
 
-    name: str
-    pool: Pool
-    labels_on: Mapping[str, Labels]
-
-    @cached_property
-    def org(self) -> bool:
-        return self.pool.scope == "org"
-
-    @cached_property
-    def persistent(self) -> bool:
-        return self.pool.persistent
-
-    @cached_property
-    def is_eager(self) -> bool:
-        """Nothing holds a target back but the room in the pool and on its hosts."""
-        pool = self.pool
-        return not (pool.persistent or pool.max_per_repo) and pool.pacing == "immediate"
-
-    @cached_property
-    def first_host(self) -> str:
-        return next(iter(self.labels_on))
-
-    @cached_property
-    def shape(self) -> str:
-        """Equal for pools whose runners take the same room on the same hosts."""
-        return repr((*self.labels_on, self.pool.cpus, self.pool.memory, self.pool.gpus))
+    def __init__(self, name: str, pool: Pool, labels_on: Mapping[str, Labels]) -> None:
+        self.name = name
+        self.pool = pool
+        self.labels_on = labels_on
+        self.first_host = next(iter(labels_on), "")
+        self.scope = pool.scope
+        self.org = pool.scope == "org"
+        self.persistent = pool.persistent
+        # Nothing holds a target back but the room in the pool and on its hosts.
+        self.is_eager = not (self.persistent or pool.max_per_repo) and pool.pacing == "immediate"
+        # Equal for pools whose runners take the same room on the same hosts.
+        self.shape = (*labels_on, pool.cpus, pool.memory, pool.gpus)
 
     def target(self, repo: Repo) -> Target:
-        return repo.target(self.pool.scope)
+        return repo.target(self.scope)
 
 
 class Catalog:
@@ -61,7 +44,7 @@ class Catalog:
         if labels not in self._fitting:
             narrowed = (_narrowed(candidate, labels) for candidate in self.candidates.values())
             self._fitting[labels] = sorted(
-                (candidate for candidate in narrowed if candidate.labels_on),
+                filter(None, narrowed),
                 key=lambda candidate: min(map(len, candidate.labels_on.values())),
             )
         return self._fitting[labels]
@@ -94,6 +77,6 @@ def _labels_on(pool: Pool, settings: Settings, hosts: Mapping[str, HostState]) -
     }
 
 
-def _narrowed(candidate: PoolCandidate, labels: Labels) -> PoolCandidate:
+def _narrowed(candidate: PoolCandidate, labels: Labels) -> PoolCandidate | None:
     labels_on = {host: given for host, given in candidate.labels_on.items() if fits(labels, given)}
-    return PoolCandidate(candidate.name, candidate.pool, labels_on)
+    return PoolCandidate(candidate.name, candidate.pool, labels_on) if labels_on else None

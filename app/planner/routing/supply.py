@@ -8,6 +8,7 @@ from app.model.reason import Reason, because
 from app.model.runner import Runner, State
 from app.model.spec import Kind
 from app.planner.result import HostLoad
+from app.planner.routing.matching import PoolCandidate
 from app.planner.snapshot import Snapshot
 
 
@@ -19,6 +20,7 @@ class Supply:
         self._by_target: dict[Target, list[Runner]] = {}
         self._targets: dict[int, tuple[Target, ...]] = {}
         self._fitting: dict[tuple[object, Labels], list[Runner]] = {}
+        self._able: dict[object, list[Runner]] = {}
         for runner in snapshot.runners:
             if runner.job_is_unknown:
                 self.unlearned.append(runner)
@@ -41,12 +43,26 @@ class Supply:
     def fitting(self, repo: Repo, labels: Labels) -> Sequence[Runner]:
         """In any state. Repos that have only their organization's runners share one list."""
         if (targets := self._targets.get(repo.id)) is None:
-            targets = self._targets[repo.id] = tuple(
-                t for t in repo.targets if t in self._by_target
-            )
+            targets = tuple(filter(self._by_target.__contains__, repo.targets))
+            self._targets[repo.id] = targets
         if not targets:
             return ()
         key = (targets, labels)
         if key not in self._fitting:
             self._fitting[key] = [r for r in self.around(repo) if fits(labels, r.labels)]
         return self._fitting[key]
+
+    def able(
+        self, fitting: Sequence[Runner], candidates: Sequence[PoolCandidate], withheld: bool = False
+    ) -> Sequence[Runner]:
+        """Those that could take a job now, the least special first. Equal askers share one list."""
+        if not self.ready:
+            return ()
+        if (key := (id(fitting), candidates, withheld)) not in self._able:
+            pools = {None, *(candidate.name for candidate in candidates)}
+            able = [r for r in fitting if r.pool in pools and r.key in self.ready]
+            if withheld and not all(candidate.persistent for candidate in candidates):
+                # Its group may be what holds the jobs, and a runner that stays is never replaced.
+                able = [r for r in able if not (r.is_standing and r.target.scope == "org")]
+            self._able[key] = sorted(able, key=lambda r: (len(r.labels), r.state is not State.IDLE))
+        return self._able[key]

@@ -26,8 +26,8 @@ def split_withheld(
 ) -> tuple[list[JobGroup], Withholdings]:
     """Move withheld jobs to groups of their own, and return the evidence to remember."""
     earlier = snapshot.state.withholdings
-    watched = [n for n in groups if n.need and (n.fitting or (earlier and _key(n) in earlier))]
-    beside_idle = _beside_idle_runners(watched, supply, timers)
+    watched = [n for n in groups if n.need and (n.able or (earlier and _key(n) in earlier))]
+    beside_idle = _beside_idle_runners(watched, timers)
     withholdings: Withholdings = {}
     withheld_groups = []
     running = _running(snapshot) if earlier else set()
@@ -42,7 +42,8 @@ def split_withheld(
         if key in beside_idle or withheld.stop:
             withholdings[key] = evidence
         if jobs := group.jobs[withheld]:
-            withheld_groups.append(replace(group, jobs=jobs, need=1, withheld=True))
+            able = supply.able(group.fitting, group.candidates, withheld=True)
+            withheld_groups.append(replace(group, jobs=jobs, able=able, need=1, withheld=True))
             del group.jobs[withheld]
             group.need = len(group.jobs)
     return (
@@ -54,13 +55,11 @@ def _key(group: JobGroup) -> tuple[int, Labels]:
     return group.repo.id, group.labels
 
 
-def _beside_idle_runners(
-    groups: list[JobGroup], supply: Supply, timers: Timers
-) -> set[tuple[int, Labels]]:
-    answers: dict[object, bool] = {}  # an organization's groups share their runners
+def _beside_idle_runners(groups: list[JobGroup], timers: Timers) -> set[tuple[int, Labels]]:
+    answers: dict[int, bool] = {}
     for group in groups:
         if group.reach not in answers:
-            idle = (runner for runner in group.able_runners(supply) if runner.state is State.IDLE)
+            idle = (runner for runner in group.able if runner.state is State.IDLE)
             answers[group.reach] = any(timers.passed(r.state_since + SETTLED_AFTER) for r in idle)
     return {_key(group) for group in groups if answers[group.reach]}
 
