@@ -107,6 +107,18 @@ def test_many_waiting_repos_cost_little_and_fare_as_if_the_planner_saw_all(
     assert cost < (sum(shown) - cost) / 2
 
 
+@pytest.mark.parametrize("rule", [{"repos": ["acme/urgent"]}, {"workflows": ["Deploy"]}])
+@pytest.mark.parametrize("priority", [1000, 10, -10])
+def test_a_priority_counts_however_many_repos_wait_before_it(rule, priority, monkeypatch):
+    work = [job for n in range(60) for job in jobs(1, 90 + n, n, f"acme/r{n}")]
+    work += jobs(8, at=100, repo="acme/urgent")
+    work += [job._replace(workflow="Deploy") for job in jobs(2, at=101, repo="acme/urgent")]
+    ranked = settings_with(priorities=[{"priority": priority, **rule}])
+    outcome = outcome_of(work, ranked)
+    monkeypatch.setattr(Backlog, "front", everything)
+    assert outcome == outcome_of(work, ranked)
+
+
 def test_the_planner_is_shown_no_more_of_a_backlog_than_it_can_act_on(shown):
     strays = [job for n in range(500) for job in jobs(1, labels=(f"run-{n}",))]
     outcome = outcome_of(jobs(1000) + strays, settings_with())

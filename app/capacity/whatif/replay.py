@@ -52,7 +52,7 @@ class _Replay:
         self.stats = ReplayStats()
         self.arrived = 0
         self.runner_seconds = 0.0
-        self.backlog = Backlog(self.scenario)
+        self.backlog = Backlog(self.scenario, self._not_yet)
         self.runners: dict[str, Runner] = {}
         self.idle: dict[str, None] = {}  # names, the longest idle first
         self.held: dict[str, Job] = {}  # by the job hooks, in order; by runner name
@@ -197,13 +197,6 @@ class _Replay:
         taken = len(self.runners) >= self.scenario.slots
         return (taken or not wanted) and not self.idle and self.scenario.all_ephemeral
 
-    def _front(self) -> list[Job]:
-        # Enough to cover every free runner, fill every free slot and be a burst.
-        busy = len(self.running) + len(self.held)
-        depth = len(self.runners) - busy + max(0, self.scenario.slots - busy) + self.scenario.margin
-        supplied = {r.target.id for r in self.runners.values() if r.target.scope == "repo"}
-        return self.backlog.front(depth, supplied, self._not_yet)
-
     def _not_yet(self, pool: str, jobs: list[Job]) -> set[Labels]:
         """The queues that `pool` would leave waiting even with no other repo or runner there."""
         state = PlannerState(grown_at=self.state.grown_at)
@@ -242,7 +235,7 @@ class _Replay:
         return plan(snapshot, self.settings)
 
     def _plan(self) -> None:
-        result = self._plan_for(self._front())
+        result = self._plan_for(self.backlog.front(self.runners.values()))
         self.state = result.state
         for retirement in result.retirements:
             if retirement.runner.state is not State.BUSY:

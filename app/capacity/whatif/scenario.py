@@ -56,7 +56,8 @@ class Scenario:
         self.settings = settings.model_copy(update={"autoscale": "live", "pools": pools})
         self.reports = fleet.reports
         self.is_sized = any(job.cpus or job.memory for job in work)
-        self.margin = max((pool.burst_min_jobs for pool in pools.values()), default=1)
+        bursts = (pool.burst_min_jobs for pool in pools.values() if pool.pacing == "burst")
+        self.margin = max(bursts, default=1)
         self.all_ephemeral = not fleet.kept and not any(p.persistent for p in pools.values())
         self.keeps_warm = any(pool.min or pool.schedule for pool in pools.values())
         self.paced = {  # each with settings that hold it alone, and keep no runner warm
