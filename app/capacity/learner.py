@@ -10,7 +10,7 @@ from app.clock import Clock, Signal
 from app.demand import Demand
 from app.demand.mirror import Batch
 from app.model.job import Status
-from app.model.size import JobKind, Peaks, Profile, kind_of, peaks_of
+from app.model.size import UNKNOWN, JobKind, Peaks, Profile, kind_of, peaks_of
 from app.planner.snapshot import Snapshot
 from app.store.errors import StoreError
 from app.store.sizes import SizeStore
@@ -43,12 +43,14 @@ class SizeLearner:
         self._clock = clock
         self._changed = changed
         self._stale: set[JobKind] = set()
+        self._unsized: set[int] = set()  # ids of new jobs, whose kinds may have a history
         self._wake = asyncio.Event()
         demand.work.on_commit(self._on_commit)
 
     async def load(self) -> None:
         self._keep(await self._store.load())
-        self._stale |= set(map(kind_of, self._demand.work.jobs.values())) - self.profiles.keys()
+        jobs = self._demand.work.jobs.values()
+        self._unsized |= {job.id for job in jobs if kind_of(job) not in self.profiles}
         # The last daemon may have stopped between storing a job's end and learning from it.
         self._stale |= await self._store.kinds_of_latest(KINDS_AT_ONCE)
 
@@ -58,7 +60,7 @@ class SizeLearner:
             if (job := self._demand.work.jobs.get(job_id)) is None:
                 self._wake.set()
             elif used.peak_memory_bytes:
-                known = self.profiles.get(kind_of(job), Profile())
+                known = self.profiles.get(kind_of(job), UNKNOWN)
                 if (new := raised(known, used.peak_memory_bytes, used.out_of_memory)) != known:
                     self._keep({**self.profiles, kind_of(job): new._replace(labels=job.labels)})
 
@@ -78,9 +80,13 @@ class SizeLearner:
         """Store what jobs have used, and learn anew the kinds that have news."""
         if saved := await self._usage.save():
             self._stale |= await self._store.kinds_of(saved)
+        if job_ids := set(self._unsized):
+            self._stale |= await self._store.kinds_with_history(job_ids)
+            self._unsized -= job_ids
         kinds = [self._stale.pop() for _ in range(min(len(self._stale), KINDS_AT_ONCE))]
         try:
             learned = {kind: await learn(self._store, kind) for kind in kinds}
+            learned = {k: p for k, p in learned.items() if p != UNKNOWN or k in self.profiles}
             if learned:
                 await self._store.put(learned, self._clock.now())
         except BaseException:
@@ -99,7 +105,10 @@ class SizeLearner:
         self.profiles, self.peaks = profiles, peaks_of(profiles)
 
     def _on_commit(self, batch: Batch) -> None:
-        for job, *_ in batch.records.values():
-            if job.status is Status.COMPLETED or kind_of(job) not in self.profiles:
+        for job, timeline, _ in batch.records.values():
+            if job.status is Status.COMPLETED:
                 self._stale.add(kind_of(job))
-                self._wake.set()
+            elif len(timeline) == 1 and kind_of(job) not in self.profiles:
+                self._unsized.add(job.id)
+        if self._stale or self._unsized:
+            self._wake.set()

@@ -87,7 +87,7 @@ class Batch:
         self._job_ids: defaultdict[int, set[int]] = defaultdict(set)  # of `records`, by run id
         self.records: dict[int, JobRecord] = {}
         self.observations: list[Observation] = []
-        self.started: list[Job] = []
+        self.started: list[Job] = []  # each live job once, when we learn that a runner took it
         self.rechecks: list[tuple[Recheck, Job]] = []
 
     def add(self, observation: Observation) -> None:

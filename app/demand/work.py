@@ -69,15 +69,6 @@ class OpenWork:
     def on_commit(self, listener: Callable[[Batch], None]) -> None:
         self._listeners.append(listener)
 
-    def on_start(self, listener: Callable[[Job], None]) -> None:
-        """Call `listener` once for each live job, when we learn that a runner took it."""
-
-        def tell(batch: Batch) -> None:
-            for job in batch.started:
-                listener(job)
-
-        self.on_commit(tell)
-
     async def prune(self, before: float, limit: int) -> int:
         return await rows.prune(self._database, before, limit)
 

@@ -11,6 +11,7 @@ from app.store.database import Database
 
 _OF_KIND = "repo_id = :repo_id AND workflow IS :workflow AND name = :name"
 _USED = "cpu_s, peak_memory_bytes, out_of_memory"
+_KINDS = "SELECT repo_id, workflow, name FROM jobs job WHERE id IN (SELECT value FROM json_each(?))"
 _PROFILES = "SELECT repo_id, workflow, name, profile FROM job_sizes"
 
 
@@ -45,8 +46,17 @@ class SizeStore:
             await connection.executemany("REPLACE INTO job_sizes VALUES (?, ?, ?, ?, ?)", rows)
 
     async def kinds_of(self, job_ids: Collection[int]) -> set[JobKind]:
+        rows = await self._database.read(_KINDS, [json.dumps(list(job_ids))])
+        return {JobKind(*row) for row in rows}
+
+    async def kinds_with_history(self, job_ids: Collection[int]) -> set[JobKind]:
         rows = await self._database.read(
-            "SELECT repo_id, workflow, name FROM jobs WHERE id IN (SELECT value FROM json_each(?))",
+            f"""
+            {_KINDS} AND EXISTS (
+                SELECT 1 FROM jobs WHERE repo_id = job.repo_id AND workflow IS job.workflow
+                    AND name = job.name AND completed_at IS NOT NULL
+            )
+            """,
             [json.dumps(list(job_ids))],
         )
         return {JobKind(*row) for row in rows}

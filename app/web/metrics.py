@@ -9,9 +9,9 @@ from prometheus_client import Histogram, Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
+from app.demand.mirror import Batch, began_at
 from app.model.directory import Certainty
 from app.model.host import Pressure
-from app.model.job import Job
 from app.model.labels import github_hosted
 from app.model.runner import State
 from app.planner.result import Cause
@@ -41,10 +41,12 @@ class Metrics:
             registry=None,
         )
 
-    def count_start(self, job: Job) -> None:
-        if job.started_at is not None and not github_hosted(job.labels):
-            pool = Jobs(self._services).pool_of(job) or NO_POOL
-            self._waits.labels(pool).observe(max(0, job.started_at - job.queued_at))
+    def count_starts(self, batch: Batch) -> None:
+        if started := [job for job in batch.started if not github_hosted(job.labels)]:
+            jobs = Jobs(self._services)
+            for job in started:
+                waited = max(0, began_at(job) - job.queued_at)
+                self._waits.labels(jobs.pool_of(job) or NO_POOL).observe(waited)
 
     async def scrape(self) -> "Scrape":
         services = self._services

@@ -51,7 +51,7 @@ def build_app(services: Services, access: Access, webhook_handler: Handler) -> w
     for part in (*sources, services.admission, services.advisor, services.monitor):
         part.changed.connect(streams.notify)
     app[metrics.METRICS] = metrics.Metrics(services)
-    services.demand.work.on_start(app[metrics.METRICS].count_start)
+    services.demand.work.on_commit(app[metrics.METRICS].count_starts)
     app.on_startup.append(signin.recall_sign_outs)
     app.on_shutdown.append(streams.close)
     app.on_response_prepare.append(_add_headers)

@@ -108,6 +108,22 @@ async def test_three_runs_give_a_size_that_the_first_plan_after_a_restart_has(ri
     assert await rig.advisor.usage.of(3) == JobUsage("ci", "local", 200, GB)
 
 
+async def test_nothing_is_kept_of_a_kind_that_has_never_run(rig):
+    await rig.github_says(1)
+    await rig.restart()
+    await rig.advisor.sizes.save()
+    assert rig.advisor.sizes.profiles == {}
+
+
+async def test_a_new_job_is_sized_from_history_that_was_never_learned_from(rig):
+    await rig.learn()
+    await rig.site.database.write("DELETE FROM job_sizes")
+    rig.advisor = rig.site.advisor()
+    await rig.github_says(4)
+    await rig.advisor.sizes.save()
+    assert rig.plan().duration_s == 100
+
+
 async def test_a_run_that_ended_just_before_a_stop_is_learned_from_afterwards(rig):
     for _ in range(2):
         await rig.start(Activity(200, 0, GB))

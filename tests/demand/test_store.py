@@ -59,7 +59,7 @@ async def test_giving_up_spares_a_job_that_changed_meanwhile(rig):
 
 async def test_a_runners_latest_job_is_remembered_and_each_start_is_told_once(rig):
     started = []
-    rig.demand.work.on_start(lambda job: started.append(job.id))
+    rig.demand.work.on_commit(lambda batch: started.extend(job.id for job in batch.started))
     first = job("in_progress", runner_name="r", started_at=110.0)
     second = job("in_progress", 2, runner_name="r", started_at=150.0)
     for each in (

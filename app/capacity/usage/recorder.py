@@ -4,8 +4,10 @@ The two arrive in any order: a short job's runner is often gone before its job i
 """
 
 from dataclasses import dataclass
+from itertools import product
 
 from app.demand import Demand
+from app.demand.mirror import Batch
 from app.model.instance import Activity
 from app.model.job import Job
 from app.model.runner import Runner
@@ -44,7 +46,7 @@ class UsageRecorder:
         self._store = store
         self._demand = demand
         self._watches: dict[str, _Watch] = {}  # by runner key
-        demand.work.on_start(self._place)
+        demand.work.on_commit(self._place)
 
     async def of(self, job_id: int) -> JobUsage | None:
         """So far, for a job that runs. None if it ran on no runner that we know."""
@@ -76,9 +78,9 @@ class UsageRecorder:
         if job_id and (job_id, usage := watch.usage) != watch.recorded:
             watch.recorded, self.unsaved[job_id] = (job_id, usage), usage
 
-    def _place(self, job: Job) -> None:
+    def _place(self, batch: Batch) -> None:
         """Even a job that came and went between two looks at its host has a pool and a host."""
-        for watch in self._watches.values():
+        for job, watch in product(batch.started, self._watches.values()):
             runner = watch.runner
             if runner.name == job.runner_name and self._could_take(runner, job):
                 self.unsaved.setdefault(job.id, JobUsage(runner.pool, runner.host))
