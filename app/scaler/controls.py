@@ -86,7 +86,7 @@ class Controls:
             return await self._remove_adopted(runner, force)
         if force:
             await self._want(runner, Wanted.KILLED, because("forced-out"))
-            if self._hosts.monitor_of(self._rows.get(runner.key, runner)) is None:
+            if self._hosts.monitor_of(self._runners.fleet.latest(runner)) is None:
                 return because("given-up", runner=name, host=runner.host)
             jobs = (job for job in self._snapshot().jobs if job.id == runner.running_job_id)
             if job := next(jobs, None):
@@ -149,9 +149,7 @@ class Controls:
     async def _until_past(self, runner: Runner, *states: State) -> Runner:
         while runner.state in states and not runner.failures and runner.key in self._rows:
             await self._clock.sleep(POLL_INTERVAL)
-            runner = self._rows.get(runner.key) or self._runners.fleet.dropped.get(
-                runner.key, runner
-            )
+            runner = self._runners.fleet.latest(runner)
         if failure := runner.failures.get(Step.REGISTER) or runner.failures.get(Step.START):
             raise Refused(failure.reason)
         if runner.state is State.GONE and runner.last_job_at is None:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from app.clock import Clock, DutyCycle, Signal
 from app.demand import Demand
 from app.github.client import GitHub
-from app.model.reason import Reason, because
+from app.model.reason import because
 from app.model.runner import Wanted
 from app.model.spec import Kind
 from app.planner import Plan, Snapshot, plan
@@ -63,7 +63,7 @@ class Scaler:
         self._settings = settings
         self._queue = queue
         self._clock = clock
-        self._packages = Packages(github, demand, hosts, settings, clock)
+        self.packages = Packages(github, demand, hosts, settings, clock)
         self._registrations = Registrations(github, demand, fleet, hosts, clock)
         steps = Steps(github, hosts, demand, keep_logs, clock)
         self.runners = RunnerController(
@@ -71,7 +71,7 @@ class Scaler:
         )
         self.runners.backoffs.restore(store.backoffs)
         self.controls = Controls(
-            self.runners, hosts, self._packages, self._look, store, settings, clock
+            self.runners, hosts, self.packages, self._look, store, settings, clock
         )
         self._state = PlannerState(grown_at=store.grown_at)
         self._planned = asyncio.Event()
@@ -82,18 +82,9 @@ class Scaler:
         settings.changed.connect(self._follow_hosts)  # a person's request may precede the next pass
         self.snapshot, self.plan = self._look(), Plan()
         self.estimates: Mapping[int, Estimate] = {}  # by job id
-        self.runners.listeners.append(self._packages.runner_event)
+        self.runners.listeners.append(self.packages.runner_event)
         for signal in (demand.changed, settings.changed, hosts.looked, self.runners.changed):
             signal.connect(self.wake.set)
-
-    @property
-    def problems(self) -> list[Reason]:
-        problems = list(self._packages.problems.values())
-        for host, monitor in self.hosts.monitors.items():
-            problems += (because("error", error=text) for text in monitor.adoptions.problems)
-            for one in self.runners.unplaced.get(host, ()):
-                problems.append(because("unplaced", folder=one.folder, url=one.github_url))
-        return problems
 
     async def settled(self) -> None:
         """Wait for the plan to catch up with the store, unless the queue is too large for that."""
@@ -141,7 +132,7 @@ class Scaler:
             )
             for name, m in self.hosts.monitors.items()
         }
-        unfetched = without_a_package(self._packages.problems, hosts, settings, now)
+        unfetched = without_a_package(self.packages.problems, hosts, settings, now)
         snapshot = Snapshot(
             now=now,
             directory=demand.repos.directory,
@@ -182,14 +173,13 @@ class Scaler:
         self._registrations.in_question = unmatched_targets(self.plan, self.snapshot)
         if self._github.configured:
             self._registrations.keep_fresh(self._queue)
-            self._packages.keep_fresh(self._queue)
+            self.packages.keep_fresh(self._queue)
         stored = self._store.holds(self._state.grown_at, self.runners.backoffs.current)
         if self.runners.fleet.unsaved or not stored:
             self._queue.ensure(Task("save", "saving the runners", self._save, longest_retry=15))
 
     async def _save(self) -> None:
-        await self._store.save_growth(self._state.grown_at)
-        await self._store.save_backoffs(dict(self.runners.backoffs.current))
+        await self._store.save(self._state.grown_at, dict(self.runners.backoffs.current))
         await self.runners.fleet.flush()
 
     def _time_to_next_pass(self) -> float:

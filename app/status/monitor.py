@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -11,6 +11,7 @@ from app.clock import Clock, Signal
 from app.demand import Demand
 from app.github.client import GitHub
 from app.model.hold import Hold
+from app.model.reason import Reason, because
 from app.scaler.scaler import Scaler
 from app.settings.live import LiveSettings
 from app.status.alerts.alerter import Alerter
@@ -123,6 +124,12 @@ class Monitor:
         for key in before.keys() - self._since.keys():
             log.info("problem %s has cleared", key)
 
+    def _unadopted(self) -> Iterator[Reason]:
+        for host, monitor in self._scaler.hosts.monitors.items():
+            yield from (because("error", error=text) for text in monitor.adoptions.problems)
+            for one in self._scaler.runners.unplaced.get(host, ()):
+                yield because("unplaced", folder=one.folder, url=one.github_url)
+
     def _gather(self) -> Situation:
         settings, demand, now = self._settings.current, self._demand, self._clock.now()
         planned, repos = self._scaler.snapshot, demand.repos
@@ -136,7 +143,8 @@ class Monitor:
             complete=repos.complete,
             loads={n: load for n, load in self._scaler.plan.hosts.items() if n in settings.hosts},
             deaths=self._deaths.in_a_row,
-            supply_problems=self._scaler.problems,
+            unfetched=self._scaler.packages.problems,
+            unadopted=list(self._unadopted()),
             hooks_problem=self._hooks.problem,
             has_app=self._github.configured,
             feeds=demand.feeds.health,

@@ -23,7 +23,8 @@ class Situation:
     complete: bool = True  # the known queued jobs are all that there are
     loads: Mapping[str, HostLoad] = field(default_factory=dict)
     deaths: Mapping[Place, Sequence[Death]] = field(default_factory=dict)
-    supply_problems: Sequence[Reason] = ()
+    unfetched: Mapping[str, Reason] = field(default_factory=dict)  # runner packages, by host
+    unadopted: Sequence[Reason] = ()  # runner folders
     hooks_problem: str | None = None
     has_app: bool = True
     feeds: Health = field(default_factory=Health)

@@ -41,7 +41,7 @@ class Fleet:
             for runner in runners
             if runner.kind is Kind.ADOPTED or runner.name.startswith(self._prefix)
         }
-        self.dropped = LRUCache[str, Runner](256)  # the last rows of runners that are gone
+        self._dropped = LRUCache[str, Runner](256)  # the last rows of runners that are gone
         self.unsaved: set[str] = set()
         self._flushing = asyncio.Lock()
 
@@ -56,13 +56,17 @@ class Fleet:
         """Made by this installation, yet not among its runners."""
         return name.startswith(self._prefix) and name not in self.runners
 
+    def latest(self, runner: Runner) -> Runner:
+        """Also for a short while after it is gone."""
+        return self.runners.get(runner.key) or self._dropped.get(runner.key, runner)
+
     def put(self, runner: Runner) -> None:
         self.runners[runner.key] = runner
         self.unsaved.add(runner.key)
 
     def drop(self, key: str) -> None:
         if runner := self.runners.pop(key, None):
-            self.dropped[key] = runner
+            self._dropped[key] = runner
         self.unsaved.add(key)
 
     async def flush(self) -> None:

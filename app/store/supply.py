@@ -47,13 +47,11 @@ class SupplyStore:
     def holds(self, grown_at: Growth, backoffs: Mapping[LaunchPlace, BackoffRow]) -> bool:
         return (grown_at, backoffs) == (self.grown_at, self.backoffs)
 
-    async def save_backoffs(self, backoffs: Mapping[LaunchPlace, BackoffRow]) -> None:
+    async def save(self, grown_at: Growth, backoffs: Mapping[LaunchPlace, BackoffRow]) -> None:
         if backoffs != self.backoffs:
             text = _BACKOFFS.dump_json(list(backoffs.items())).decode()
             await Facts(self._database).put("backoffs", text)
             self.backoffs = backoffs
-
-    async def save_growth(self, grown_at: Growth) -> None:
         if grown_at != self.grown_at:
             rows = [(pool, *target, at) for (pool, target), at in grown_at.items()]
             async with self._database.transaction() as db:

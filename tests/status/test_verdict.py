@@ -80,8 +80,8 @@ def test_an_adopted_fleet_needs_no_pool_and_is_not_doubted_before_the_repos_are_
     adopted = Settings.model_validate({"hosts": {"mini": {"runner_dirs": ["/srv/runner"]}}})
     assert judged(settings=adopted).level == "ok"
     unplaced = [because("unplaced", folder="/srv/runner", url="https://github.com/acme/web")]
-    assert judged(supply_problems=unplaced, complete=False).level == "busy"
-    assert judged(supply_problems=unplaced).problem == "runners:unadopted"
+    assert judged(unadopted=unplaced, complete=False).level == "busy"
+    assert judged(unadopted=unplaced).problem == "runners:unadopted"
 
 
 def with_host(**changes):

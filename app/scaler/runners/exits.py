@@ -17,11 +17,12 @@ def after_exit(
 ) -> Runner:
     if runner.state not in (State.STARTING, State.IDLE, State.BUSY):
         return runner  # it was known, or meant
-    if reason := _why_start_failed(runner, instance, watched_since, now):
-        return runner.failed(Step.START, now, _with_ending(reason, instance), instance.output)
-    code = instance.exit_code
-    reason = because("ended") if code is None else because("exited", exit_code=code)
-    reason = _with_ending(reason, instance)
+    failure, code = _why_start_failed(runner, instance, watched_since, now), instance.exit_code
+    reason = failure or (because("ended") if code is None else because("exited", exit_code=code))
+    if instance.ending:
+        reason = because(instance.ending, what=reason)
+    if failure:
+        return runner.failed(Step.START, now, reason, instance.output)
     runner = replace(runner, crash=reason if code != 0 else None)
     return runner if runner.crash and job else runner.noted(now, reason)
 
@@ -42,7 +43,3 @@ def _why_start_failed(
     reason = because("ended-early") if code is None else because("exited-early", exit_code=code)
     words = instance.problem or instance.output.strip().rpartition("\n")[2][:300]
     return because("with-last-words", what=reason, words=words) if words else reason
-
-
-def _with_ending(reason: Reason, instance: Instance) -> Reason:
-    return because(instance.ending, what=reason) if instance.ending else reason

@@ -78,21 +78,18 @@ def _drained_pools(situation: Situation) -> Iterator[Problem]:
 
 
 def _unfetched(situation: Situation) -> Iterator[Problem]:
-    for reason in situation.supply_problems:
-        if reason.code == "not-fetched":
-            host = reason.values["host"]
-            has_none = situation.snapshot.hosts.get(host, HostState()).report.preparing
-            summary = f"The runner for host {host} was not fetched. {reason.values['error']}"
-            step = "It is retried by itself. Check the network, and the host's image if it has one."
-            level = severity(has_none)
-            yield problem(level, f"host {host}", "package", summary, step, PAGE)
+    for host, reason in situation.unfetched.items():
+        has_none = situation.snapshot.hosts.get(host, HostState()).report.preparing
+        summary = f"The runner for host {host} was not fetched. {reason.values['error']}"
+        step = "It is retried by itself. Check the network, and the host's image if it has one."
+        level = severity(has_none)
+        yield problem(level, f"host {host}", "package", summary, step, PAGE)
 
 
 def _unadopted(situation: Situation) -> Iterator[Problem]:
     # Until the repos have been listed, every runner seems to belong to an unknown one.
     listed = situation.complete or situation.snapshot.coverage
-    other = ("not-fetched",) if listed else ("not-fetched", "unplaced")
-    reasons = [each for each in situation.supply_problems if each.code not in other]
+    reasons = [each for each in situation.unadopted if listed or each.code != "unplaced"]
     if reasons:
         summary = f"{counted(len(reasons), 'runner folder')} cannot be adopted."
         summary += "".join(f" {as_sentence(describe(each))}" for each in reasons[:NAMED])
