@@ -12,25 +12,13 @@ import psutil
 from yarl import URL
 
 from app.simulator import JobSpec
+from tests.bench import handlers
 from tests.bench.common import percentile, scratch_stable, show, spread
 from tests.support.stable import free_port
 
 CONNECTIONS = 32
 SIZE = 8192
 ROUNDS, RUNS = 7, 60
-
-BARE_SERVER = """
-import sys
-from aiohttp import web
-
-async def handle(request):
-    await request.read()
-    return web.Response(status=202)
-
-app = web.Application()
-app.router.add_post("/webhook", handle)
-web.run_app(app, host="127.0.0.1", port=int(sys.argv[1]), access_log=None)
-"""
 
 
 def queued_jobs(sim, repos, count, matrix=250):
@@ -100,9 +88,9 @@ async def timed(server, port, requests):
 
 
 @asynccontextmanager
-async def bare_handler():
+async def baseline(*store):
     port = free_port()
-    command = (sys.executable, "-uc", BARE_SERVER, str(port))
+    command = (sys.executable, "-uP", handlers.__file__, str(port), *store)
     server = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE)
     await server.stdout.readline()
     try:
@@ -113,8 +101,12 @@ async def bare_handler():
 
 
 async def throughput():
-    """The daemon and the baseline take turns, since a shared machine's speed drifts."""
-    async with scratch_stable() as stable, bare_handler() as (bare_server, bare_port):
+    """The daemon and the baselines take turns, since a shared machine's speed drifts."""
+    async with (
+        scratch_stable() as stable,
+        baseline() as bare_server,
+        baseline(stable.app.webhook_secret, stable.folder / "least.db") as least_server,
+    ):
         batches = [whole_runs(stable.sim, stable.repo, RUNS) for _ in range(ROUNDS)]
         last_id = max(stable.sim.runs.jobs)
         # Holding the poller's listings back leaves every delivery news to the daemon.
@@ -122,23 +114,32 @@ async def throughput():
         await stable.start()
         stable.sim.queue(stable.repo, ["build"], duration=None)
         await stable.until_runners(1, "busy")
-        ours, bare = [], []
+        ours, bare, least = [], [], []
         for requests in batches:
             ours.append(await timed(stable.process, URL(stable.url).port, requests))
             await asyncio.sleep(1)  # what the daemon has left to do must not slow the baseline
-            bare.append(await timed(bare_server, bare_port, requests * 3))
+            bare.append(await timed(*bare_server, requests * 3))
+            least.append(await timed(*least_server, requests))
         assert (await stable.get("/api/v1/demand"))["total"] == 1
         assert (await stable.get(f"/api/v1/jobs/{last_id}"))["status"] == "completed"
-    shares = sorted(one.rate / other.rate for one, other in zip(ours, bare, strict=True))
     times = [seconds for each in ours for seconds in each.times]
     show(
         f"Signed 8 KB deliveries stored, 32 connections, scaler on, median of {ROUNDS} rounds",
-        f"{median(shares):.0%} of the baseline ({shares[0]:.0%} to {shares[-1]:.0%}); "
-        f"{speed(ours)}; {spread(times)}",
+        f"{compared(ours, bare)}; {spread(times)}",
         ">= 40%, p99 <= 50 ms",
-        median(shares) >= 0.4 and percentile(times, 0.99) <= 0.05,
+        median(shares(ours, bare)) >= 0.4 and percentile(times, 0.99) <= 0.05,
         f"a bare handler, {speed(bare)}",
     )
+    print(f"  at best   a handler that only verifies, parses and commits: {compared(least, bare)}")
+
+
+def shares(rounds, bare):
+    return sorted(one.rate / other.rate for one, other in zip(rounds, bare, strict=True))
+
+
+def compared(rounds, bare):
+    each = shares(rounds, bare)
+    return f"{median(each):.0%} of the baseline ({each[0]:.0%} to {each[-1]:.0%}); {speed(rounds)}"
 
 
 def speed(rounds):
