@@ -99,6 +99,7 @@ class Runner:
     created_at: float
     state_since: float
     folder: str | None = None  # of an adopted runner
+    earlier_exits: int = 0  # of the runners that it stands in for, one after another, with no job
 
     # What the planner, a person and the settings want of it.
     wanted: Wanted = Wanted.RUNNING
@@ -202,10 +203,15 @@ class Runner:
         listening = self.state is State.IDLE and now >= self.state_since + PROVEN_AFTER
         return listening or self.state is State.BUSY
 
+    def is_unproven(self, now: float) -> bool:
+        """It has been started to take a job, and has yet to show that it can."""
+        started = self.state in (State.STARTING, State.IDLE)
+        return started and self.in_service and not self.has_worked(now)
+
     def keeps_exiting(self, now: float) -> bool:
         """Each exit may be in good order, and together they are still a crash loop."""
         recent = (event for event in self.events if event.at > now - EXIT_WINDOW)
-        exits = sum(event.reason.code == "exited" for event in recent)
+        exits = self.earlier_exits + sum(event.reason.code == "exited" for event in recent)
         return exits >= EXIT_BURST or Step.START in self.failures
 
     # Changed copies, of which the reconciler makes each new row.

@@ -58,6 +58,54 @@ async def test_500_jobs_all_run_through_lost_repeated_and_shuffled_webhooks(virt
     assert sim.runs.peak_running <= 16
 
 
+def exit_in_good_order(monkeypatch, so_many):
+    """As a listener does whose job was cancelled at hand-over, or whose token is refused."""
+    start, instances, ended = PretendBackend.start, PretendBackend.instances, {}
+
+    async def start_and_exit(backend, spec):
+        if len(backend.sim.runners.made) > so_many():
+            return await start(backend, spec)
+        ended[spec.name] = Instance(spec.name, Phase.EXITED, False, 0, "Revoked", listened=True)
+        return None
+
+    async def with_those(backend):
+        return [*await instances(backend), *ended.values()]
+
+    async def stop(backend, name):
+        ended.pop(name, None)
+
+    for name, method in (("start", start_and_exit), ("instances", with_those), ("stop", stop)):
+        monkeypatch.setattr(PretendBackend, name, method)
+
+
+async def until_done(virtual, run):
+    await virtual.clock.until(lambda: virtual.sim.tick() or run.conclusion, 600, step=0.5)
+
+
+async def test_one_job_runners_that_keep_exiting_in_good_order_pause_their_pool(
+    virtual, monkeypatch
+):
+    so_many = [1000]
+    exit_in_good_order(monkeypatch, lambda: so_many[0])
+    async with virtual.running() as sim:
+        job = sim.queue(virtual.repo, ["build"])
+        await virtual.clock.advance(120)
+        assert len(sim.runners.made) < 15
+        [backoff] = virtual.services.scaler.snapshot.backoffs.values()
+        assert backoff.output == "Revoked"
+        so_many[0] = 0
+        await until_done(virtual, job.run)
+        await virtual.clock.until(lambda: not virtual.services.scaler.snapshot.backoffs, 10)
+
+
+async def test_runners_that_exit_in_good_order_all_at_once_pause_nothing(virtual, monkeypatch):
+    exit_in_good_order(monkeypatch, lambda: 12)
+    async with virtual.running(hosts={"local": {"ceiling": 6}}) as sim:
+        await until_done(virtual, sim.runs.create(virtual.repo, JobSpec("t", ["build"], matrix=6)))
+        launches = virtual.services.scaler.runners.backoffs.launches
+        assert launches == {("build", "local", "started"): 18}
+
+
 async def test_a_disk_that_takes_no_writes_loses_no_job_and_heals(stable):
     need(hasattr(psutil.Process, "rlimit"), "Linux, to limit another process")
     sim = stable.sim

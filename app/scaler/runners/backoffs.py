@@ -19,6 +19,7 @@ class Backoffs:
     def __init__(self) -> None:
         self.current: dict[LaunchPlace, Backoff] = {}
         self.launches: Counter[tuple[str, str, str]] = Counter()  # by pool, host and outcome
+        self.early_exits: Counter[tuple[str, str]] = Counter()  # in a row, by pool and host
 
     def follow(self, before: Runner, runner: Runner, now: float) -> None:
         pool = runner.pool or ""
@@ -35,6 +36,10 @@ class Backoffs:
         recent = backoff and (runner.created_at >= backoff.since or Step.START in before.failures)
         if recent and runner.has_worked(now):
             del self.current[pool, runner.host]
+        if runner.last_job_at != before.last_job_at:
+            del self.early_exits[pool, runner.host]
+        elif runner.state is State.GONE and before.is_unproven(now):
+            self.early_exits[pool, runner.host] = runner.earlier_exits + 1
 
     def restore(self, stored: Mapping[LaunchPlace, BackoffRow]) -> None:
         """Their pauses are over, since a restart often follows a repair."""

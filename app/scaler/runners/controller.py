@@ -69,8 +69,9 @@ class RunnerController:
         pool, host, target, repos = launch.pool, launch.host, launch.target, self._demand.repos
         approved = approved_repos(target, repos.directory, repos.fork_policies)
         spec = spec_for(pool, host, target, launch.labels, self._settings.current, approved)
-        runner = Runner(self.fleet.new_name(pool), pool, host, spec, State.REGISTERING, at, at)
-        self._launching[runner.name] = by_hand
+        name, exits = self.fleet.new_name(pool), self.backoffs.early_exits[pool, host]
+        runner = Runner(name, pool, host, spec, State.REGISTERING, at, at, earlier_exits=exits)
+        self._launching[name] = by_hand
         self._reconcile(runner.noted(at, launch.reason, "launch", by_hand))
         return self.fleet.runners[runner.key]
 
