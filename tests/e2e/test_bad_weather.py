@@ -58,6 +58,58 @@ async def test_500_jobs_all_run_through_lost_repeated_and_shuffled_webhooks(virt
     assert sim.runs.peak_running <= 16
 
 
+def requests_about_runners(sim):
+    return sum(count for route, count in sim.traffic.by_route.items() if "/runners" in route)
+
+
+async def until_each_is_done(virtual, jobs, within):
+    await virtual.clock.until(
+        lambda: virtual.sim.tick() or all(job.conclusion for job in jobs), within
+    )
+
+
+@pytest.mark.parametrize("failure", [503, "secondary"])
+async def test_failed_launches_do_not_pile_up_while_github_is_away(virtual, failure):
+    """Each costs a request afterwards, and an hour's worth could spend the next hour's quota."""
+    async with virtual.running() as sim:
+        await until_each_is_done(virtual, [sim.queue(virtual.repo, ["build"])], 60)
+        sim.limits.retry_after = 10
+        sim.faults.fail(failure)
+        job = sim.queue(virtual.repo, ["build"])
+        await virtual.clock.advance(200)
+        runners = virtual.services.scaler.runners.fleet.runners
+        assert 1 <= len(runners) <= 4
+        assert virtual.services.scaler.plan.waits[job.id].cause == "launch-failing"
+        sim.faults.clear()
+        await until_each_is_done(virtual, [job], 40)
+        await virtual.clock.until(lambda: not runners, 60)
+
+
+async def test_refused_registrations_slow_down_and_resume_together(virtual):
+    repos = [virtual.repo, virtual.sim.add_repo("acme/second")]
+    async with virtual.running() as sim:
+        sim.faults.fail(403, path="jitconfig")
+        jobs = []
+        for repo in repos:
+            jobs.append(sim.queue(repo, ["build"]))
+            await virtual.clock.advance(125)
+        sim.traffic.reset()
+        await virtual.clock.advance(100)
+        assert 0 < requests_about_runners(sim) <= 10
+        sim.faults.clear()
+        await virtual.clock.until(lambda: sim.runners.made, 60)
+        await until_each_is_done(virtual, jobs, 5)
+
+
+async def test_a_list_of_runners_that_fails_holds_up_no_later_launch(virtual):
+    async with virtual.running() as sim:
+        sim.faults.fail(503, method="GET", path="/runners$")
+        for _ in range(2):
+            sim.faults.fail(503, path="jitconfig", times=1)
+            await until_each_is_done(virtual, [sim.queue(virtual.repo, ["build"])], 15)
+            await virtual.clock.advance(30)
+
+
 def exit_in_good_order(monkeypatch, so_many):
     """As a listener does whose job was cancelled at hand-over, or whose token is refused."""
     start, instances, ended = PretendBackend.start, PretendBackend.instances, {}

@@ -2,7 +2,7 @@
 
 from app.model.directory import Target
 from app.model.reason import because
-from app.model.runner import Runner
+from app.model.runner import Runner, Step
 from app.planner.result import Cause, Wait
 from app.planner.snapshot import Backoff, Snapshot
 from app.planner.timers import Timers
@@ -13,6 +13,14 @@ class LaunchFailures:
         self._backoffs = snapshot.backoffs
         self._timers = timers
         self._unproven: list[Runner] = []
+        # Launching more of these would pile up a request each, for when GitHub is back.
+        self._awaiting_clean_up = {
+            (runner.pool, runner.target)
+            for runner in (snapshot.runners if self._backoffs else ())
+            if {Step.REGISTER, Step.DEREGISTER} <= runner.failures.keys()
+            and (backoff := self._backoffs.get((runner.pool or "", runner.target)))
+            and runner.created_at >= backoff.since
+        }
 
     def track(self, runner: Runner) -> None:
         if self._backoffs and runner.can_take_a_job:
@@ -35,6 +43,8 @@ class LaunchFailures:
         """When the pause is over, one launch tries the way before the others follow."""
         backoff = self._backoffs.get((pool, place))
         if backoff is None or not self._timers.passed(backoff.until):
+            return backoff
+        if (pool, place) in self._awaiting_clean_up:
             return backoff
         trials = (r for r in self._unproven if r.pool == pool and place in (r.host, r.target))
         return backoff if any(trial.created_at >= backoff.failed_at for trial in trials) else None

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from app.model.directory import RepoDirectory, Target
-from app.model.runner import LONGEST_RETRY, Runner, State, Step, StepFailure, pause_after
+from app.model.runner import Runner, State, Step, StepFailure, pause_after
 from app.model.spec import Kind
 from app.planner.snapshot import Backoff
 from app.planner.spec import has_place
@@ -25,12 +25,12 @@ class Backoffs:
         pool = runner.pool or ""
         if before.state is State.REGISTERING and runner.state is State.STARTING:
             self.launches[pool, runner.host, "started"] += 1
-            self.current.pop((pool, runner.target), None)
-        for step, pause in ((Step.REGISTER, self._github_failed), (Step.START, self._host_failed)):
+            self._registered(pool, runner.target)
+        for step, place in ((Step.REGISTER, runner.target), (Step.START, runner.host)):
             failure, earlier = runner.failures.get(step), before.failures.get(step)
             if failure and failure.count > (earlier.count if earlier else 0):
                 self.launches[pool, runner.host, "failed"] += 1
-                pause(runner, failure, now)
+                self._failed((pool, place), runner, failure, now)
         # A runner that was launched before those that failed says nothing about new launches.
         backoff = self.current.get((pool, runner.host))
         recent = backoff and (runner.created_at >= backoff.since or Step.START in before.failures)
@@ -57,19 +57,17 @@ class Backoffs:
     def shift(self, seconds: float) -> None:
         self.current = {key: backoff.shifted(seconds) for key, backoff in self.current.items()}
 
-    def _host_failed(self, runner: Runner, failure: StepFailure, now: float) -> None:
-        key = (runner.pool or "", runner.host)
+    def _failed(self, key: LaunchPlace, runner: Runner, failure: StepFailure, now: float) -> None:
         count, since = 1, runner.created_at if runner.kind is Kind.EPHEMERAL else now
         if earlier := self.current.get(key):
+            if key[1] == runner.target and now < earlier.until:
+                return  # calls that were made side by side count as one failure
             count, since = earlier.failures + 1, earlier.since
         until = now + pause_after(count)
         self.current[key] = Backoff(count, now, until, failure.reason, failure.output, since)
 
-    def _github_failed(self, runner: Runner, failure: StepFailure, now: float) -> None:
-        """Calls that were made side by side count as one failure."""
-        key = (runner.pool or "", runner.target)
-        earlier = self.current.get(key)
-        if earlier is None or now >= earlier.until:
-            count = earlier.failures + 1 if earlier else 1
-            until = now + pause_after(count, LONGEST_RETRY)
-            self.current[key] = Backoff(count, now, until, failure.reason)
+    def _registered(self, pool: str, target: Target) -> None:
+        """What was wrong for one repo was often wrong for all, so the others try again too."""
+        if self.current.pop((pool, target), None):
+            for other in (place for place in self.places_of(pool) if isinstance(place, Target)):
+                self.current[pool, other] = self.current[pool, other]._replace(until=0.0)
