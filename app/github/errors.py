@@ -29,11 +29,15 @@ class BadCredentials(GitHubError):
     kind = ErrorKind.CREDENTIALS
 
 
-class MissingPermission(GitHubError):
+class Declined(GitHubError):
+    """GitHub said no to this call, which therefore had no effect."""
+
+
+class MissingPermission(Declined):
     kind = ErrorKind.PERMISSION
 
 
-class NotFound(GitHubError):
+class NotFound(Declined):
     pass
 
 

@@ -154,7 +154,7 @@ def _error(status: int, headers: Mapping[str, str], body: bytes, budget: Budget)
             return errors.MissingPermission(f"The App lacks the permission {needed}.", status)
     if status >= 500:
         return errors.Unavailable(said, status, budget.limited(retry_after) if retry_after else 0)
-    return _ERRORS.get(status, errors.GitHubError)(said, status)
+    return _ERRORS.get(status, errors.Declined)(said, status)
 
 
 @lru_cache(maxsize=4096)

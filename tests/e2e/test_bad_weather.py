@@ -101,6 +101,21 @@ async def test_refused_registrations_slow_down_and_resume_together(virtual):
         await until_each_is_done(virtual, jobs, 5)
 
 
+async def test_a_repo_that_may_have_no_runners_costs_few_requests(virtual):
+    virtual.config.pop("poll")
+    async with virtual.running() as sim:
+        await until_each_is_done(virtual, [sim.queue(virtual.repo, ["build"])], 60)
+        sim.faults.fail(403, path="/runners")
+        run = sim.runs.create(virtual.repo, JobSpec("t", ["build"], matrix=4))
+        await virtual.clock.advance(60)
+        sim.runs.cancel(run)
+        await virtual.clock.advance(900)
+        assert not virtual.services.scaler.runners.fleet.runners
+        sim.traffic.reset()
+        await virtual.clock.advance(600)
+        assert requests_about_runners(sim) <= 2
+
+
 async def test_a_list_of_runners_that_fails_holds_up_no_later_launch(virtual):
     async with virtual.running() as sim:
         sim.faults.fail(503, method="GET", path="/runners$")

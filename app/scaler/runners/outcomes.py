@@ -11,6 +11,7 @@ from app.model.spec import RunnerSpec
 @dataclass(frozen=True, slots=True)
 class Outcome:
     error: Reason | None = None
+    declined: bool = False  # by GitHub, so that the failed step had no effect
     skipped: bool = False  # the runner has a job, or could get one, after all
     github_id: int | None = None  # of a registration that was made
     spec: RunnerSpec | None = None  # that it was restarted with
@@ -22,7 +23,8 @@ def after_step(runner: Runner, step: Step, outcome: Outcome, now: float) -> Runn
         runner = runner.failed(step, now, outcome.error)
         if step not in (Step.REGISTER, Step.START):
             return runner
-        # A failed call may still have had its effect, but only a start can have reached the host.
+        runner = runner.listed_as(Presence.ABSENT, now) if outcome.declined else runner
+        # Another failure may still have had its effect, but only a start can have reached the host.
         return replace(runner.entered(State.GONE, now), cleaned=step is Step.REGISTER)
     runner = runner.cleared(step)
     if step is Step.CONFIRM:

@@ -63,9 +63,10 @@ class Registrations:
         self._read_at = dict.fromkeys(self.in_question, -math.inf) | self._read_at
         for target, read_at in self._read_at.items():
             longest = QUESTION_INTERVAL if target in self.in_question else QUIET_INTERVAL
-            if now >= read_at + _interval(by_target.get(target, ()), self._clock.now(), longest):
+            every = _interval(by_target.get(target, ()), self._clock.now(), longest)
+            if now >= read_at + every:
                 doing = f"checking the runners of {directory.name_of(target)}"
-                queue.ensure(Task(("runners", target), doing, partial(self._read, target), 15))
+                queue.ensure(Task(("runners", target), doing, partial(self._read, target), every))
 
     def _is_orphaned(self, target: Target) -> bool:
         """An organization is known by its installation, whose id a reinstall changes."""

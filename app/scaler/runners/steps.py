@@ -8,7 +8,7 @@ from app.clock import Clock
 from app.demand import Demand
 from app.github.budget import Priority
 from app.github.client import GitHub, Owner
-from app.github.errors import GitHubError, MissingPermission, NotFound, RunnerBusy
+from app.github.errors import Declined, GitHubError, MissingPermission, NotFound, RunnerBusy
 from app.model.directory import RunnerGroup
 from app.model.instance import LaunchSpec, Registration, RunnerLogs
 from app.model.job import Status
@@ -65,7 +65,7 @@ class Steps:
         except RunnerBusy:
             return Outcome(because("still-busy"))
         except RetryableError as error:
-            return Outcome(because(f"cannot-{step}", error=str(error)))
+            return Outcome(because(f"cannot-{step}", error=str(error)), isinstance(error, Declined))
 
     async def deregister(self, runner: Runner) -> None:
         """Where the App can no longer do it, GitHub forgets an offline runner by itself."""
