@@ -11,7 +11,7 @@ from app.store.database import Database
 
 _OF_KIND = "repo_id = :repo_id AND workflow IS :workflow AND name = :name"
 _USED = "cpu_s, peak_memory_bytes, out_of_memory"
-_KINDS = "SELECT repo_id, workflow, name FROM jobs job WHERE id IN (SELECT value FROM json_each(?))"
+_AMONG = "id IN (SELECT value FROM json_each(?))"
 _PROFILES = "SELECT repo_id, workflow, name, profile FROM job_sizes"
 
 
@@ -46,29 +46,25 @@ class SizeStore:
             await connection.executemany("REPLACE INTO job_sizes VALUES (?, ?, ?, ?, ?)", rows)
 
     async def kinds_of(self, job_ids: Collection[int]) -> set[JobKind]:
-        rows = await self._database.read(_KINDS, [json.dumps(list(job_ids))])
-        return {JobKind(*row) for row in rows}
+        return await self._kinds(_AMONG, json.dumps(list(job_ids)))
 
     async def kinds_with_history(self, job_ids: Collection[int]) -> set[JobKind]:
-        rows = await self._database.read(
-            f"""
-            {_KINDS} AND EXISTS (
+        where = f"""
+            {_AMONG} AND EXISTS (
                 SELECT 1 FROM jobs WHERE repo_id = job.repo_id AND workflow IS job.workflow
                     AND name = job.name AND completed_at IS NOT NULL
             )
-            """,
-            [json.dumps(list(job_ids))],
-        )
-        return {JobKind(*row) for row in rows}
+        """
+        return await self._kinds(where, json.dumps(list(job_ids)))
 
     async def kinds_of_latest(self, jobs: int) -> set[JobKind]:
         """Of so many jobs that ended last."""
-        rows = await self._database.read(
-            "SELECT repo_id, workflow, name FROM jobs WHERE completed_at IS NOT NULL"
-            " ORDER BY completed_at DESC LIMIT ?",
-            [jobs],
-        )
-        return {JobKind(*row) for row in rows}
+        where = "completed_at IS NOT NULL ORDER BY completed_at DESC LIMIT ?"
+        return await self._kinds(where, jobs)
+
+    async def _kinds(self, where: str, value: str | int) -> set[JobKind]:
+        sql = f"SELECT repo_id, workflow, name FROM jobs job WHERE {where}"
+        return {JobKind(*row) for row in await self._database.read(sql, [value])}
 
     async def latest_runs(self, kind: JobKind, limit: int) -> list[tuple[Any, ...]]:
         """Conclusion, duration, CPU seconds, peak memory and a kill for memory; newest first.

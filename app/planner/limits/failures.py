@@ -12,7 +12,7 @@ class LaunchFailures:
     def __init__(self, snapshot: Snapshot, timers: Timers) -> None:
         self._backoffs = snapshot.backoffs
         self._timers = timers
-        self._unproven: list[Runner] = []
+        self._jobless: list[Runner] = []
         # Launching more of these would pile up a request each, for when GitHub is back.
         self._awaiting_clean_up = {
             (runner.pool, runner.target)
@@ -24,7 +24,7 @@ class LaunchFailures:
 
     def track(self, runner: Runner) -> None:
         if self._backoffs and runner.can_take_a_job:
-            self._unproven.append(runner)
+            self._jobless.append(runner)
 
     def on_host(self, pool: str, host: str) -> Wait | None:
         if not (backoff := self._in_force(pool, host)):
@@ -46,5 +46,5 @@ class LaunchFailures:
             return backoff
         if (pool, place) in self._awaiting_clean_up:
             return backoff
-        trials = (r for r in self._unproven if r.pool == pool and place in (r.host, r.target))
+        trials = (r for r in self._jobless if r.pool == pool and place in (r.host, r.target))
         return backoff if any(trial.created_at >= backoff.failed_at for trial in trials) else None

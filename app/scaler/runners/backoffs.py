@@ -60,7 +60,7 @@ class Backoffs:
     def _failed(self, key: LaunchPlace, runner: Runner, failure: StepFailure, now: float) -> None:
         count, since = 1, runner.created_at if runner.kind is Kind.EPHEMERAL else now
         if earlier := self.current.get(key):
-            if key[1] == runner.target and now < earlier.until:
+            if isinstance(key[1], Target) and now < earlier.until:
                 return  # calls that were made side by side count as one failure
             count, since = earlier.failures + 1, earlier.since
         until = now + pause_after(count)
