@@ -31,6 +31,14 @@ async def virtual(tmp_path, monkeypatch):
         yield stable
 
 
+async def until_done(virtual, jobs_or_runs, within):
+    def all_over():
+        virtual.sim.tick()
+        return all(each.conclusion for each in jobs_or_runs)
+
+    await virtual.clock.until(all_over, within, step=0.5)
+
+
 async def test_500_jobs_all_run_through_lost_repeated_and_shuffled_webhooks(virtual):
     """The soak does the same with real processes."""
     sim = virtual.sim
@@ -40,15 +48,11 @@ async def test_500_jobs_all_run_through_lost_repeated_and_shuffled_webhooks(virt
     sim.webhooks.parallel = 8
     sim.faults.fail(share=0.05)
 
-    def all_over(runs):
-        sim.tick()
-        return all(run.conclusion for run in runs)
-
     poll = {"interval": "15s", "idle_interval": "15s"}
     async with virtual.running(hosts={"local": {"ceiling": 16}}, poll=poll):
         specs = JobSpec("test", ["build"], matrix=4), JobSpec("pack", ["build"], needs=["test"])
         runs = [sim.runs.create(repo, *specs) for repo in repos * 5]
-        await virtual.clock.until(lambda: all_over(runs), 3600, step=0.5)
+        await until_done(virtual, runs, 3600)
         demand = virtual.services.demand
         await virtual.clock.until(lambda: demand.repos.complete and not demand.work.jobs, 300)
         reply = asyncio.create_task(virtual.get("/api/v1/demand"))  # it may wait for a plan
@@ -62,17 +66,11 @@ def requests_about_runners(sim):
     return sum(count for route, count in sim.traffic.by_route.items() if "/runners" in route)
 
 
-async def until_each_is_done(virtual, jobs, within):
-    await virtual.clock.until(
-        lambda: virtual.sim.tick() or all(job.conclusion for job in jobs), within
-    )
-
-
 @pytest.mark.parametrize("failure", [503, "secondary"])
 async def test_failed_launches_do_not_pile_up_while_github_is_away(virtual, failure):
     """Each costs a request afterwards, and an hour's worth could spend the next hour's quota."""
     async with virtual.running() as sim:
-        await until_each_is_done(virtual, [sim.queue(virtual.repo, ["build"])], 60)
+        await until_done(virtual, [sim.queue(virtual.repo, ["build"])], 60)
         sim.limits.retry_after = 10
         sim.faults.fail(failure)
         job = sim.queue(virtual.repo, ["build"])
@@ -81,7 +79,7 @@ async def test_failed_launches_do_not_pile_up_while_github_is_away(virtual, fail
         assert 1 <= len(runners) <= 4
         assert virtual.services.scaler.plan.waits[job.id].cause == "launch-failing"
         sim.faults.clear()
-        await until_each_is_done(virtual, [job], 40)
+        await until_done(virtual, [job], 40)
         await virtual.clock.until(lambda: not runners, 60)
 
 
@@ -95,16 +93,16 @@ async def test_refused_registrations_slow_down_and_resume_together(virtual):
             await virtual.clock.advance(125)
         sim.traffic.reset()
         await virtual.clock.advance(100)
-        assert 0 < requests_about_runners(sim) <= 10
+        assert 0 < requests_about_runners(sim) <= 5
         sim.faults.clear()
         await virtual.clock.until(lambda: sim.runners.made, 60)
-        await until_each_is_done(virtual, jobs, 5)
+        await until_done(virtual, jobs, 5)
 
 
 async def test_a_repo_that_may_have_no_runners_costs_few_requests(virtual):
     virtual.config.pop("poll")
     async with virtual.running() as sim:
-        await until_each_is_done(virtual, [sim.queue(virtual.repo, ["build"])], 60)
+        await until_done(virtual, [sim.queue(virtual.repo, ["build"])], 60)
         sim.faults.fail(403, path="/runners")
         run = sim.runs.create(virtual.repo, JobSpec("t", ["build"], matrix=4))
         await virtual.clock.advance(60)
@@ -121,7 +119,7 @@ async def test_a_list_of_runners_that_fails_holds_up_no_later_launch(virtual):
         sim.faults.fail(503, method="GET", path="/runners$")
         for _ in range(2):
             sim.faults.fail(503, path="jitconfig", times=1)
-            await until_each_is_done(virtual, [sim.queue(virtual.repo, ["build"])], 15)
+            await until_done(virtual, [sim.queue(virtual.repo, ["build"])], 15)
             await virtual.clock.advance(30)
 
 
@@ -145,10 +143,6 @@ def exit_in_good_order(monkeypatch, so_many):
         monkeypatch.setattr(PretendBackend, name, method)
 
 
-async def until_done(virtual, run):
-    await virtual.clock.until(lambda: virtual.sim.tick() or run.conclusion, 600, step=0.5)
-
-
 async def test_one_job_runners_that_keep_exiting_in_good_order_pause_their_pool(
     virtual, monkeypatch
 ):
@@ -161,14 +155,15 @@ async def test_one_job_runners_that_keep_exiting_in_good_order_pause_their_pool(
         [backoff] = virtual.services.scaler.snapshot.backoffs.values()
         assert backoff.output == "Revoked"
         so_many[0] = 0
-        await until_done(virtual, job.run)
+        await until_done(virtual, [job.run], 600)
         await virtual.clock.until(lambda: not virtual.services.scaler.snapshot.backoffs, 10)
 
 
 async def test_runners_that_exit_in_good_order_all_at_once_pause_nothing(virtual, monkeypatch):
     exit_in_good_order(monkeypatch, lambda: 12)
     async with virtual.running(hosts={"local": {"ceiling": 6}}) as sim:
-        await until_done(virtual, sim.runs.create(virtual.repo, JobSpec("t", ["build"], matrix=6)))
+        run = sim.runs.create(virtual.repo, JobSpec("t", ["build"], matrix=6))
+        await until_done(virtual, [run], 600)
         launches = virtual.services.scaler.runners.backoffs.launches
         assert launches == {("build", "local", "started"): 18}
 
