@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from app.model.instance import Adoptions, RunnerLogs
+from app.model.size import JobSize
 from app.scaler.hosts.backend import Backend, BackendError, HostConfig
 
 log = logging.getLogger(__name__)
@@ -56,6 +57,7 @@ class BackendContext:
         self.host = config.name
         self.install_id = config.install_id
         self.hooks_dir = hooks_dir  # holds the guard, and the scripts that it calls
+        self.sizes: dict[str, JobSize] = {}  # of each runner's job, by the runner's name
         self.news = asyncio.Event()
         self._tasks = tasks
 
@@ -79,6 +81,9 @@ class BaseBackend(Backend):
     async def changed(self) -> None:
         await self._context.news.wait()
         self._context.news.clear()
+
+    async def resize(self, sizes: dict[str, JobSize]) -> None:
+        self._context.sizes = sizes
 
     async def logs(self, name: str) -> RunnerLogs:
         found = (each for each in await self.instances() if each.name == name)

@@ -6,6 +6,7 @@ from enum import StrEnum
 
 from app.model.host import Platform
 from app.model.labels import Labels
+from app.model.size import JobSize
 from app.model.spec import Build
 
 
@@ -112,5 +113,6 @@ class LaunchSpec:
     registration: Registration | None = None
     files: Mapping[str, str] = field(default_factory=dict)  # text for the guard, by file name
     build: Build = field(default_factory=Build)  # its pool's image and limits, else its host's
+    size: JobSize | None = None  # until `Backend.resize` gives its job's
     cache_key: str | None = None  # runners with one key may share what is kept; None gets nothing
     workspace_key: str | None = None  # runners with one key get one path, where it is free

@@ -64,6 +64,7 @@ def plan(snapshot: Snapshot, settings: Settings) -> Plan:
         deficits=deficits_of(groups) + warm_deficits,
         waits=explain(groups, supply, router.catalog, host_usage.sizer, snapshot, timers),
         sizes=JobSizes(snapshot, groups, host_usage.sizer),
+        sizer=host_usage.sizer,
         hosts=hosts,
         queued=sum(len(group.jobs) for group in groups if group.is_demand),
         state=state,

@@ -10,6 +10,7 @@ from app.model.labels import Labels
 from app.model.reason import Reason
 from app.model.runner import Runner
 from app.model.size import JobSize
+from app.planner.limits.sizes import Sizer
 from app.planner.snapshot import PlannerState
 
 
@@ -94,6 +95,7 @@ class Plan:
     deficits: Sequence[Deficit] = ()
     waits: Mapping[int, Wait] = field(default_factory=dict)  # by job id
     sizes: Mapping[int, JobSize] = field(default_factory=dict)  # of jobs that are ours, by id
+    sizer: Sizer | None = field(default=None, compare=False)  # it gives the sizes of runners
     hosts: Mapping[str, HostLoad] = field(default_factory=dict)
     queued: int = 0  # queued jobs that a pool or an adopted runner matches
     state: PlannerState = field(default_factory=PlannerState)  # for the next snapshot

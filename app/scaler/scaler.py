@@ -22,6 +22,7 @@ from app.scaler.hosts.packages import Packages
 from app.scaler.runners.controller import RunnerController
 from app.scaler.runners.registrations import Registrations
 from app.scaler.runners.steps import KeepLogs, Steps
+from app.scaler.sizes import RunnerSizes
 from app.scaler.snapshot import activity_of, host_state, without_a_package
 from app.settings import Settings
 from app.settings.live import LiveSettings
@@ -74,6 +75,7 @@ class Scaler:
             self.runners, hosts, self.packages, self._look, store, settings, clock
         )
         self._state = PlannerState(grown_at=store.grown_at)
+        self._sizes = RunnerSizes()
         self._planned = asyncio.Event()
         self._clock_offset = clock.now() - clock.monotonic()
         self.changed = Signal()
@@ -111,6 +113,7 @@ class Scaler:
             result = await asyncio.to_thread(plan, snapshot, settings)
         if settings is self._settings.current and not self._overtaken(snapshot):
             self._carry_out(result, snapshot, settings)
+        self._resize(result, earlier=self.snapshot)
         self.snapshot, self.plan = snapshot, result
         self._keep_fresh()
         self._planned.set()
@@ -168,6 +171,12 @@ class Scaler:
         for runner, reason, wanted in wishes:
             if self.runners.fleet.runners.get(runner.key) == runner:  # else it has moved on
                 self.runners.want(runner.key, wanted, reason)
+
+    def _resize(self, result: Plan, earlier: Snapshot) -> None:
+        assert result.sizer
+        sizes = self._sizes.by_host(self.runners.fleet.runners.values(), result.sizer, earlier)
+        for name, monitor in self.hosts.monitors.items():
+            monitor.resize(sizes.get(name, {}))
 
     def _keep_fresh(self) -> None:
         self._registrations.in_question = unmatched_targets(self.plan, self.snapshot)

@@ -14,6 +14,7 @@ from app.backends.ssh.failures import SshError
 from app.backends.ssh.protocol import Session, calls_of
 from app.model.host import HostReport
 from app.model.instance import Adoptions, LaunchSpec
+from app.model.size import JobSize
 from app.scaler.hosts.backend import Backend, BackendError, HostConfig
 from app.scaler.hosts.hosts import Hosts
 from app.settings.hosts import BaseHost, Host
@@ -75,6 +76,12 @@ class SshBackend:
         except TimeoutError:
             raise BackendError(f"its agent did not start it in {START_TIMEOUT:.0f} s") from None
 
+    async def resize(self, sizes: dict[str, JobSize]) -> None:
+        """Without a connection the sizes wait, since every new agent is told them."""
+        self._context.sizes = sizes
+        if self._connection:
+            await self._send_sizes(self._connection)
+
     async def adopted(self) -> Adoptions:
         ahead = (await self.connection()).clock_ahead
         found = await (await self._backend()).adopted()
@@ -94,6 +101,10 @@ class SshBackend:
             await backend.configure(for_agent(config))
             self._sent = config
         return backend
+
+    async def _send_sizes(self, connection: Connection) -> None:
+        if not connection.is_another_edition:
+            await connection.stub(Backend).resize(self._context.sizes)
 
     async def _keep_connected(self) -> None:
         loop, pause = asyncio.get_running_loop(), FIRST_RETRY
@@ -125,6 +136,7 @@ class SshBackend:
             self._tried.set()
             try:
                 async with asyncio.timeout(UPGRADE_WAIT if connection.is_another_edition else None):
+                    await self._send_sizes(connection)
                     await self._pass_on_news(connection)
             except TimeoutError:
                 self._failure = failures.other_version(config.host, connection.edition)

@@ -113,6 +113,17 @@ class Sizer:
             self._claims[place, nth] = claim
         return self._claims[place, nth]
 
+    def largest_for(self, runner: Runner) -> JobSize:
+        """Return the size of the largest job that a runner could get, or could have got."""
+        if runner.is_standing and runner.state is not State.BUSY:  # it is charged nothing yet
+            return self.unknown(runner.pool, runner.host).size
+        return self.nth_claim(Place.of(runner), 0).size
+
+    def has_heard_from(self, host: str) -> bool:
+        """Until a host has answered, an equal share of it is not known."""
+        state = self._snapshot.hosts.get(host)
+        return host in self.shares and state is not None and state.heartbeat_at is not None
+
     def _queued_at(self, place: Place) -> _QueuedSizes:
         if place not in self._queued:
             jobs = self._fitting(place)

@@ -8,6 +8,7 @@ from typing import Protocol, Self
 
 from app.model.host import HostReport
 from app.model.instance import Adoptions, Instance, LaunchSpec, Release, RunnerLogs
+from app.model.size import JobSize
 from app.retry import RetryableError
 from app.settings import Host, Settings
 from app.settings.hosts import THIS_MACHINE
@@ -75,6 +76,12 @@ class Backend(Protocol):
 
     async def start(self, spec: LaunchSpec) -> None:
         """Returns once the runner is launched, without waiting for it to listen."""
+
+    async def resize(self, sizes: dict[str, JobSize]) -> None:
+        """Give the size of each runner's job, by the runner's name, in place of all earlier sizes.
+
+        A runner whose job is not known has the size of the largest job that it could get.
+        """
 
     async def instances(self) -> list[Instance]:
         """All of this installation's on this host, exited ones too. Raises rather than guess."""

@@ -9,6 +9,7 @@ from dataclasses import replace
 from app.clock import Clock, DutyCycle
 from app.model.host import HostState
 from app.model.instance import Adoptions, Instance
+from app.model.size import JobSize
 from app.scaler.hosts.backend import Backend, BackendError, HostConfig, OpenBackend
 from app.settings import Host
 from app.tasks import background
@@ -28,6 +29,7 @@ class HostMonitor:
         self.state = HostState()
         self.instances: dict[str, Instance] = {}
         self.adoptions = Adoptions()
+        self.sizes: dict[str, JobSize] = {}  # of each runner's job, by the runner's name
         self.has_listened = False  # any runner, ever
         self.seen_since = math.inf  # when the present run of good looks began
         self.changed_at: dict[str, float] = {}  # of runners acted on since the last look began
@@ -36,6 +38,7 @@ class HostMonitor:
         self._looked = looked
         self._backend: Backend | None = None
         self._configured = config
+        self._resized = asyncio.Event()
         self._reported_at = -math.inf
 
     @property
@@ -59,16 +62,22 @@ class HostMonitor:
         """False while `instances` may be older than the last step taken for that runner."""
         return self.is_listing and name not in self.changed_at
 
+    def resize(self, sizes: dict[str, JobSize]) -> None:
+        if sizes != self.sizes:
+            self.sizes = sizes
+            self._resized.set()
+
     def shift(self, seconds: float) -> None:
         self.seen_since += seconds
         if heartbeat_at := self.state.heartbeat_at:
             self.state = replace(self.state, heartbeat_at=heartbeat_at + seconds)
 
     async def run(self, open_backend: OpenBackend) -> None:
-        duty = DutyCycle(self._clock, LONGEST_REST)
+        duty, name = DutyCycle(self._clock, LONGEST_REST), self.config.name
         try:
             async with open_backend(self.config) as self._backend, background() as tasks:
-                tasks.create_task(self._listen(self._backend), name=f"news of {self.config.name}")
+                tasks.create_task(self._listen(self._backend), name=f"news of {name}")
+                tasks.create_task(self._tell_sizes(self._backend), name=f"sizes on {name}")
                 while True:
                     began = self._clock.monotonic()
                     await self._look(began)
@@ -92,6 +101,16 @@ class HostMonitor:
             except BackendError:  # the next look says why
                 await self._clock.sleep(BUSY_INTERVAL)
             self.wake.set()
+
+    async def _tell_sizes(self, backend: Backend) -> None:
+        while True:
+            await self._resized.wait()
+            self._resized.clear()
+            try:
+                await backend.resize(self.sizes)
+            except BackendError:  # the next look says why
+                self._resized.set()
+                await self._clock.sleep(BUSY_INTERVAL)
 
     async def _look(self, began: float) -> None:
         """Runners first: they still need looking after on a host that can start no more."""

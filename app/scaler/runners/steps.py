@@ -95,7 +95,9 @@ class Steps:
         return Outcome(github_id=github_id)
 
     async def _start(self, runner: Runner, spec: LaunchSpec) -> None:
-        await (await self._hosts.backend(runner.host)).start(spec)
+        backend = await self._hosts.backend(runner.host)
+        monitor = self._hosts.monitors.get(runner.host)
+        await backend.start(replace(spec, size=monitor.sizes.get(runner.name) if monitor else None))
 
     async def _restart(self, runner: Runner, spec: RunnerSpec, settings: Settings) -> Outcome:
         group, directory = self._group(runner, settings), self._demand.repos.directory

@@ -1,0 +1,43 @@
+"""The size that each runner's job is guaranteed on its host. No I/O."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from app.model.runner import Runner, State
+from app.model.size import JobSize
+from app.model.spec import Kind
+from app.planner.limits.sizes import Sizer
+from app.planner.snapshot import Snapshot
+
+
+class RunnerSizes:
+    """A job keeps the size that it began with.
+
+    A running job that outgrows its size raises the size of its kind. If that applied to the job
+    itself, it could never be over its size.
+    """
+
+    def __init__(self) -> None:
+        self._of_jobs: dict[str, tuple[int, JobSize]] = {}  # by runner name, with the job's id
+
+    def by_host(
+        self, runners: Iterable[Runner], sizer: Sizer, earlier: Snapshot
+    ) -> dict[str, dict[str, JobSize]]:
+        """`earlier` is the last plan's snapshot, whose profiles no new job has raised yet."""
+        sizes: dict[str, dict[str, JobSize]] = defaultdict(dict)
+        known, self._of_jobs = self._of_jobs, {}
+        for runner in runners:
+            if runner.kind is Kind.ADOPTED or not sizer.has_heard_from(runner.host):
+                continue
+            job, kept = sizer.job_of(runner), known.get(runner.name)
+            job_id = job.id if job else runner.job_id if runner.state is State.BUSY else None
+            if kept and kept[0] == job_id:
+                size = kept[1]
+                self._of_jobs[runner.name] = kept
+            elif job:
+                size = sizer.size(earlier.profile_of(job), runner.pool, runner.host)
+                self._of_jobs[runner.name] = job.id, size
+            else:
+                size = sizer.largest_for(runner)
+            sizes[runner.host][runner.name] = size
+        return sizes
