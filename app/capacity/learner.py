@@ -22,8 +22,9 @@ PAUSE = 0.25  # so that jobs which end together share a write
 KINDS_AT_ONCE = 200
 
 
-async def learn(store: SizeStore, kind: JobKind) -> Profile:
-    profile = profile_of([PastRun(*run) for run in await store.latest_runs(kind, RUNS_READ)])
+async def learn(store: SizeStore, kind: JobKind, known: Profile = UNKNOWN) -> Profile:
+    runs = [PastRun(*run) for run in await store.latest_runs(kind, RUNS_READ)]
+    profile = profile_of(runs, known)
     if not profile.memory_bytes:
         return profile
     return profile._replace(labels=await store.latest_labels(kind))
@@ -59,7 +60,7 @@ class SizeLearner:
         for job_id, used in self._usage.unsaved.items():
             if (job := self._demand.work.jobs.get(job_id)) is None:
                 self._wake.set()
-            elif used.peak_memory_bytes:
+            elif used.peak_memory_bytes and not used.refusal:
                 known = self.profiles.get(kind_of(job), UNKNOWN)
                 if (new := raised(known, used.peak_memory_bytes, used.out_of_memory)) != known:
                     self._keep({**self.profiles, kind_of(job): new._replace(labels=job.labels)})
@@ -85,7 +86,7 @@ class SizeLearner:
             self._unsized -= job_ids
         kinds = [self._stale.pop() for _ in range(min(len(self._stale), KINDS_AT_ONCE))]
         try:
-            learned = {kind: await learn(self._store, kind) for kind in kinds}
+            learned = {k: await learn(self._store, k, self.profiles.get(k, UNKNOWN)) for k in kinds}
             learned = {k: p for k, p in learned.items() if p != UNKNOWN or k in self.profiles}
             if learned:
                 await self._store.put(learned, self._clock.now())

@@ -25,6 +25,22 @@ class Ending(StrEnum):
     REBOOT = "reboot"
 
 
+class IncidentKind(StrEnum):
+    OVER_SIZE = "over-size"  # Memory ran out, and its host ended it for being over its size.
+    WITHIN_SIZE = "within-size"  # The kernel killed one of its processes all the same.
+    CAUSED_PRESSURE = "caused-pressure"  # It was furthest over its size while macOS was short.
+    PROCESSES = "processes"  # Its host ended it for having too many.
+
+
+@dataclass(frozen=True, slots=True)
+class Incident:
+    """What befell a job when its host ran short. The figures are bytes, or else processes."""
+
+    kind: IncidentKind
+    used: int
+    allowed: int
+
+
 @dataclass(frozen=True, slots=True)
 class Activity:
     """Of a runner's present job, or else its last. None means unmeasured."""
@@ -32,8 +48,9 @@ class Activity:
     cpu_s: float | None = None  # less the runner's own start-up
     memory_bytes: int | None = None  # now; the runner's is included
     peak_memory_bytes: int | None = None
-    out_of_memory: bool = False  # one of its processes was killed for that
+    out_of_memory: bool = False  # it was killed for needing more than it had
     refusal: str | None = None  # why the guard ended it
+    incident: Incident | None = None
 
 
 @dataclass(frozen=True, slots=True)

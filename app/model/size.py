@@ -71,3 +71,12 @@ class JobSize(NamedTuple):
     cpus: float
     memory_bytes: int
     source: SizeSource  # the first that gave either figure
+
+    @property
+    def cpu_weight(self) -> float:
+        """Busy CPUs are shared in proportion to this.
+
+        A learned figure is a mean, which falls when a job is starved. So it counts as one CPU at
+        least, or else a job that was starved once would get less and less.
+        """
+        return max(1.0, self.cpus) if self.source is SizeSource.LEARNED else self.cpus or 1.0

@@ -6,6 +6,7 @@ from cachetools import FIFOCache
 
 from app.model.reason import Reason
 from app.model.runner import Event, Runner, State
+from app.status.wording import describe
 
 Place = tuple[str, str]  # a pool and a host
 
@@ -16,19 +17,28 @@ class Death:
     runner: str
     reason: Reason
 
+    @property
+    def sentence(self) -> str:
+        if self.reason.code == "forced-out":
+            return "Its runner was ended by force, at an operator's request."
+        return f"Its runner died. {describe(self.reason.values['what'])}"
+
 
 class Deaths:
     def __init__(self) -> None:
         self.by_job = FIFOCache[int, Death](1000)
+        self.unsaved: dict[int, Death] = {}  # by job id
         self.in_a_row: dict[Place, list[Death]] = {}  # since a job last ended in good order there
 
     def follow(self, runner: Runner, event: Event) -> None:
         reason = event.reason
         if reason.code == "died-in-job":
-            death = self.by_job[reason.values["id"]] = Death(event.at, runner.name, reason)
+            death = Death(event.at, runner.name, reason)
+            self.by_job[reason.values["id"]] = self.unsaved[reason.values["id"]] = death
             self.in_a_row.setdefault(_place(runner), []).append(death)
         elif reason.code == "forced-out" and runner.running_job_id:  # no fault of its pool
-            self.by_job[runner.running_job_id] = Death(event.at, runner.name, reason)
+            death = Death(event.at, runner.name, reason)
+            self.by_job[runner.running_job_id] = self.unsaved[runner.running_job_id] = death
         elif reason.code == "exited" and reason.values["exit_code"] == 0:
             self._job_ended(runner)
 

@@ -11,6 +11,7 @@ from app.clock import Clock, Signal
 from app.demand import Demand
 from app.github.client import GitHub
 from app.model.hold import Hold
+from app.model.job import Job
 from app.model.reason import Reason, because
 from app.scaler.scaler import Scaler
 from app.settings.live import LiveSettings
@@ -21,11 +22,13 @@ from app.status.problem import Problem
 from app.status.problems import problems
 from app.status.problems.daemon import breakdowns
 from app.status.queue import JobStates
+from app.status.shortages import Shortages
 from app.status.situation import Situation
 from app.status.verdict import Verdict, verdict
 from app.store.database import Database
 from app.store.errors import StoreError
 from app.store.settings import Facts
+from app.store.usage import UsageStore
 
 log = logging.getLogger(__name__)
 
@@ -78,6 +81,8 @@ class Monitor:
             for event in runner.events:
                 self._deaths.follow(runner, event)
         scaler.runners.listeners.append(self._deaths.follow)
+        self._shortages = Shortages(self._job_on)
+        scaler.changed.connect(lambda: self._shortages.follow(scaler.snapshot))
 
     def job_states(self) -> JobStates:
         return JobStates(self._scaler.plan.waits, self._hooks.holds, dict(self._deaths.by_job))
@@ -111,7 +116,18 @@ class Monitor:
                     with suppress(StoreError):
                         await facts.put("problems", since)
                         saved = since
+                await self._save_deaths()
                 await self._clock.sleep(INTERVAL)
+
+    async def _save_deaths(self) -> None:
+        with suppress(StoreError):
+            for job_id, death in list(self._deaths.unsaved.items()):
+                await UsageStore(self._database).put_death(job_id, death.runner, death.sentence)
+                del self._deaths.unsaved[job_id]
+
+    def _job_on(self, runner: str) -> Job | None:
+        work = self._demand.work
+        return next(iter(work.running_on(runner)), None) or work.last_finished_on(runner)
 
     def _dated(self, problem: Problem, now: float) -> Problem:
         earlier = self._since_before.pop(problem.key, None) or self._since.get(problem.key)
@@ -134,6 +150,7 @@ class Monitor:
         settings, demand, now = self._settings.current, self._demand, self._clock.now()
         planned, repos = self._scaler.snapshot, demand.repos
         self._deaths.forget_before(now - DEATHS_LAST)
+        self._shortages.forget_before(now - DEATHS_LAST)
         for runner in planned.runners if self._deaths.in_a_row else ():
             self._deaths.look_at(runner)
         return Situation(
@@ -143,6 +160,7 @@ class Monitor:
             complete=repos.complete,
             loads={n: load for n, load in self._scaler.plan.hosts.items() if n in settings.hosts},
             deaths=self._deaths.in_a_row,
+            shortages=list(self._shortages.recent.values()),
             unfetched=self._scaler.packages.problems,
             unadopted=list(self._unadopted()),
             hooks_problem=self._hooks.problem,

@@ -1,30 +1,66 @@
 """What befell a job on its runner, where GitHub would say only "failure", or nothing yet."""
 
+from typing import NamedTuple
+
+from app.model.instance import Incident, IncidentKind
 from app.model.job import Job, Status
-from app.status.deaths import Death
+from app.model.units import size_text
 from app.status.problem import as_sentence
-from app.status.wording import describe
 from app.store.usage import JobUsage
 
 
-def misfortune(
-    job: Job, death: Death | None, usage: JobUsage | None
-) -> tuple[str, str] | tuple[None, None]:
-    """What happened, and the next step."""
+class Misfortune(NamedTuple):
+    detail: str
+    next_step: str
+    ended_the_job: bool = True
+
+
+def misfortune(job: Job, death: str | None, usage: JobUsage | None) -> Misfortune | None:
+    """`death` says how the job's runner died, if it did."""
     if usage and usage.refusal:
         detail = f"The guard on its runner refused it: {as_sentence(usage.refusal)}"
-        return (
-            detail,
-            "Give such runs a `runs-on` that no pool here matches.",
+        return Misfortune(detail, "Give such runs a `runs-on` that no pool here matches.")
+    shortage = None
+    if usage and (usage.incident or usage.out_of_memory):
+        shortage = of_shortage(usage.incident, usage.host or "its host")
+        if job.conclusion == "success":  # It carried on without the process that was killed.
+            shortage = shortage._replace(ended_the_job=False)
+    if not death or (shortage and shortage.ended_the_job and usage and usage.incident):
+        return shortage
+    if job.status is Status.COMPLETED:
+        return Misfortune(death, "Read the runner's log, and re-run the job.")
+    step = "GitHub fails the job once it notices. Cancel it there to re-run it sooner."
+    return Misfortune(death, step)
+
+
+def of_shortage(incident: Incident | None, host: str) -> Misfortune:
+    """Without an incident, the job was killed at a limit of its own, or for an unknown overrun."""
+    if incident is None:
+        return Misfortune(
+            "It ran out of memory.", "Raise `memory` for its pool or host, or use less."
         )
-    if death:
-        if death.reason.code == "forced-out":
-            detail = "Its runner was ended by force, at an operator's request."
-        else:
-            detail = f"Its runner died. {describe(death.reason.values['what'])}"
-        if job.status is Status.COMPLETED:
-            return detail, "Read the runner's log, and re-run the job."
-        return detail, "GitHub fails the job once it notices. Cancel it there to re-run it sooner."
-    if usage and usage.out_of_memory:
-        return "It ran out of memory.", "Raise `memory` for its pool or host, or use less."
-    return None, None
+    used, size = size_text(incident.used), size_text(incident.allowed)
+    grow = (
+        "If its pool or host sets `memory`, raise that or make the job use less. Otherwise its "
+        "learned size has risen, so a re-run gets more room."
+    )
+    match incident.kind:
+        case IncidentKind.OVER_SIZE:
+            detail = f"Memory ran out on {host}, and the job was ended for being over its size"
+            return Misfortune(f"{detail}: it used {used}, and its size was {size}.", grow)
+        case IncidentKind.CAUSED_PRESSURE:
+            detail = f"Memory ran short on {host} while the job was furthest over its size"
+            return Misfortune(f"{detail}: it used {used}, and its size was {size}.", grow, False)
+        case IncidentKind.WITHIN_SIZE:
+            return Misfortune(
+                f"Memory ran out on {host}, and the kernel killed a process of the job, though the "
+                f"job was within its size: it used {used} of {size}.",
+                f"Re-run the job. If other programs on {host} need the memory, lower "
+                f"hosts.{host}.total_memory.",
+            )
+        case IncidentKind.PROCESSES:
+            return Misfortune(
+                f"The job was ended for reaching the limit of {incident.allowed:,} processes and "
+                f"threads on {host}.",
+                f"Look for a step that forks without end, or raise hosts.{host}.max_processes.",
+            )

@@ -13,6 +13,7 @@ from app.settings.conflicts import NotInForce
 from app.status.deaths import Death, Place
 from app.status.doctor.finding import Finding
 from app.status.queue import JobCounts
+from app.status.shortages import Shortage
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Situation:
     complete: bool = True  # the known queued jobs are all that there are
     loads: Mapping[str, HostLoad] = field(default_factory=dict)
     deaths: Mapping[Place, Sequence[Death]] = field(default_factory=dict)
+    shortages: Sequence[Shortage] = ()  # the oldest first
     unfetched: Mapping[str, Reason] = field(default_factory=dict)  # runner packages, by host
     unadopted: Sequence[Reason] = ()  # runner folders
     hooks_problem: str | None = None

@@ -5,12 +5,19 @@ import sqlite3
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
+from app.model.instance import IncidentKind
 from app.model.labels import Labels
 from app.model.size import JobKind, Profile
 from app.store.database import Database
 
 _OF_KIND = "repo_id = :repo_id AND workflow IS :workflow AND name = :name"
 _USED = "cpu_s, peak_memory_bytes, out_of_memory"
+# A job can succeed although one of its processes was killed, for example with `continue-on-error`.
+_IS_WHOLE = f"""
+    conclusion IS 'success' AND out_of_memory IS NOT 1 AND NOT EXISTS (
+        SELECT 1 FROM job_usage WHERE job_id = id AND incident != '{IncidentKind.CAUSED_PRESSURE}'
+    )
+"""
 _AMONG = "id IN (SELECT value FROM json_each(?))"
 _PROFILES = "SELECT repo_id, workflow, name, profile FROM job_sizes"
 
@@ -67,23 +74,27 @@ class SizeStore:
         return {JobKind(*row) for row in await self._database.read(sql, [value])}
 
     async def latest_runs(self, kind: JobKind, limit: int) -> list[tuple[Any, ...]]:
-        """Conclusion, duration, CPU seconds, peak memory and a kill for memory; newest first.
+        """Return the values of a `PastRun` for each run, the running ones and then the newest.
 
-        Runs that are still going come before those. One that the guard refused is left out.
+        It reads the `limit` latest runs, and the `limit` latest whole ones, so that no streak of
+        failures hides the successes before it. A run that the guard refused is left out.
         """
+        finished = f"""
+            SELECT completed_at, {_IS_WHOLE} AS is_whole, duration_s, {_USED} FROM finished_jobs
+            WHERE {_OF_KIND} AND ran AND refusal IS NULL
+        """
+        latest = "ORDER BY completed_at DESC LIMIT :limit"
         rows = await self._database.read(
             f"""
-            SELECT NULL, NULL, {_USED} FROM jobs JOIN job_usage ON job_id = id
+            SELECT completed_at, 0, NULL, {_USED} FROM jobs JOIN job_usage ON job_id = id
             WHERE {_OF_KIND} AND completed_at IS NULL
-            UNION ALL SELECT * FROM (
-                SELECT conclusion, duration_s, {_USED} FROM finished_jobs
-                WHERE {_OF_KIND} AND ran AND refusal IS NULL
-                ORDER BY completed_at DESC LIMIT :limit
-            )
+            UNION ALL SELECT * FROM ({finished} AND is_whole {latest})
+            UNION ALL SELECT * FROM (SELECT * FROM ({finished} {latest}) WHERE NOT is_whole)
+            ORDER BY 1 DESC NULLS FIRST
             """,
             {**kind._asdict(), "limit": limit},
         )
-        return list(map(tuple, rows))
+        return [tuple(row)[1:] for row in rows]
 
     async def latest_labels(self, kind: JobKind) -> Labels:
         rows = await self._database.read(

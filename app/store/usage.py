@@ -6,12 +6,16 @@ from datetime import date
 from pathlib import Path
 from typing import NamedTuple
 
+from app.model.instance import Incident, IncidentKind
 from app.model.labels import Labels
 from app.store.database import Database
 from app.store.file import reading_upgraded
 from app.store.history import labels_from, repo_names
 
-_COLUMNS = "pool, host, cpu_s, peak_memory_bytes, out_of_memory, refusal"
+_COLUMNS = (
+    "pool, host, cpu_s, peak_memory_bytes, out_of_memory, refusal, "
+    "incident, incident_used, incident_allowed"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +28,7 @@ class JobUsage:
     peak_memory_bytes: int | None = None
     out_of_memory: bool = False
     refusal: str | None = None  # why the guard ended it
+    incident: Incident | None = None
 
 
 class UsageStore:
@@ -33,23 +38,27 @@ class UsageStore:
     async def get(self, job_id: int) -> JobUsage | None:
         sql = f"SELECT {_COLUMNS} FROM job_usage WHERE job_id = ?"
         rows = await self._database.read(sql, [job_id])
-        for pool, host, cpu_s, peak, killed, refusal in rows:
-            return JobUsage(pool, host, cpu_s, peak, bool(killed), refusal)
+        for pool, host, cpu_s, peak, killed, refusal, kind, used, allowed in rows:
+            incident = Incident(IncidentKind(kind), used, allowed) if kind else None
+            return JobUsage(pool, host, cpu_s, peak, bool(killed), refusal, incident)
         return None
 
     async def put(self, by_job: Mapping[int, JobUsage]) -> None:
-        """A figure that is unknown now, as after a restart, keeps its stored value."""
+        """After a restart a host measures a running job afresh, so no figure is lowered."""
         async with self._database.transaction() as connection:
             await connection.executemany(
                 f"""
-                INSERT INTO job_usage (job_id, {_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?)
+                INSERT INTO job_usage (job_id, {_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
                 ON CONFLICT (job_id) DO UPDATE SET pool = excluded.pool, host = excluded.host,
-                    cpu_s = coalesce(excluded.cpu_s, cpu_s),
-                    peak_memory_bytes = coalesce(excluded.peak_memory_bytes, peak_memory_bytes),
+                    cpu_s = {_higher("cpu_s")},
+                    peak_memory_bytes = {_higher("peak_memory_bytes")},
                     out_of_memory = out_of_memory OR excluded.out_of_memory,
-                    refusal = coalesce(excluded.refusal, refusal)
+                    refusal = coalesce(excluded.refusal, refusal),
+                    incident = coalesce(excluded.incident, incident),
+                    incident_used = coalesce(excluded.incident_used, incident_used),
+                    incident_allowed = coalesce(excluded.incident_allowed, incident_allowed)
                 """,
-                [(job_id, *astuple(usage)) for job_id, usage in by_job.items()],
+                [(job_id, *_values(usage)) for job_id, usage in by_job.items()],
             )
 
     async def held_s(self, job_id: int) -> float:
@@ -64,6 +73,29 @@ class UsageStore:
                 "ON CONFLICT (job_id) DO UPDATE SET held_s = excluded.held_s",
                 list(seconds_by_job.items()),
             )
+
+    async def death(self, job_id: int, runner: str | None) -> str | None:
+        """Return the sentence that says how this runner died in this job, if it did."""
+        sql = "SELECT death FROM job_usage WHERE job_id = ? AND dead_runner = ?"
+        rows = await self._database.read(sql, [job_id, runner])
+        return str(rows[0][0]) if rows else None
+
+    async def put_death(self, job_id: int, runner: str, sentence: str) -> None:
+        await self._database.write(
+            "INSERT INTO job_usage (job_id, dead_runner, death) VALUES (:id, :runner, :how) "
+            "ON CONFLICT (job_id) DO UPDATE SET dead_runner = :runner, death = :how",
+            {"id": job_id, "runner": runner, "how": sentence},
+        )
+
+
+def _values(usage: JobUsage) -> tuple[object, ...]:
+    """Return the values of `_COLUMNS`."""
+    *figures, incident = astuple(usage)
+    return (*figures, *(incident or (None, None, None)))
+
+
+def _higher(column: str) -> str:
+    return f"coalesce(max(excluded.{column}, {column}), excluded.{column}, {column})"
 
 
 class DayTotals(NamedTuple):

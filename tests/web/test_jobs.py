@@ -3,6 +3,7 @@
 import asyncio
 import re
 
+from app.model.instance import Incident, IncidentKind
 from app.simulator import JobSpec
 from app.store.usage import JobUsage, UsageStore
 from tests.support.cli import Cli
@@ -132,6 +133,34 @@ async def test_a_finished_job_shows_its_hold_its_usage_and_the_guards_refusal(hu
             assert "1m30s of CPU time, and 1.5GB of memory at its peak" in text
 
 
+async def test_what_ended_a_job_is_stored_and_only_a_job_over_its_size_is_blamed(hurried):
+    def usage(kind, used):
+        incident = Incident(kind, used * 10**6, 300 * 10**6)
+        return JobUsage("build", "local", 1, incident.used, kind is over, incident=incident)
+
+    over, within = IncidentKind.OVER_SIZE, IncidentKind.WITHIN_SIZE
+    usages = usage(over, 900), usage(within, 200), usage(IncidentKind.CAUSED_PRESSURE, 900)
+    async with hurried.running(autoscale="off") as sim:
+        jobs = [sim.queue(hurried.repo, ["build"], duration=None) for _ in range(4)]
+        for job in jobs:
+            sim.runs.start(job)
+            sim.runs.finish(job, "failure")
+        await sim.webhooks.drain()
+        store = UsageStore(hurried.services.database)
+        await store.put({job.id: each for job, each in zip(jobs, usages, strict=False)})
+
+    async with hurried.running():
+        greedy, good, on_macos, plain = [await hurried.get(f"/api/v1/jobs/{j.id}") for j in jobs]
+        assert "over its size: it used 900MB, and its size was 300MB." in greedy["ended_by"]
+        assert "use less" in greedy["next_step"]
+        assert "within its size: it used 200MB of 300MB." in good["ended_by"]
+        assert "use less" not in good["next_step"]
+        assert "furthest over its size" in on_macos["detail"]
+        assert (on_macos["ended_by"], plain["ended_by"]) == (None, None)
+        assert greedy["ended_by"] in await text_of(hurried, f"/jobs/{jobs[0].id}")
+        assert greedy["ended_by"] in (await why(hurried, jobs[0].id)).out
+
+
 async def test_a_waiting_job_has_a_size_a_place_and_a_likely_start(hurried):
     clock, spec = hurried.clock, JobSpec("test", ["build"], duration=600)
     for hours in range(1, 6):
@@ -163,6 +192,9 @@ async def test_a_waiting_job_has_a_size_a_place_and_a_likely_start(hurried):
 
 
 async def test_a_job_says_that_the_guard_refused_it_or_that_it_was_ended_by_force(hurried):
+    async def is_stored(job):
+        return await UsageStore(hurried.services.database).death(job.id, job.runner.name)
+
     async with hurried.running(hosts={"local": {"ceiling": 1}}) as sim:
         [fork] = sim.runs.create(hurried.repo, JobSpec("pr", ["build"]), fork=True).jobs
         await hurried.until_cause(fork, "refused")
@@ -183,6 +215,11 @@ async def test_a_job_says_that_the_guard_refused_it_or_that_it_was_ended_by_forc
             await eventually(is_said, 15)
             assert words in (await why(hurried, job.id)).out
         assert not hurried.services.monitor.assess().situation.deaths
+        await hurried.until_runners(0)
+        await eventually(lambda: is_stored(push))
+
+    async with hurried.running():
+        assert (await hurried.get(f"/api/v1/jobs/{push.id}"))["ended_by"] == words
 
 
 async def test_a_page_past_the_end_shows_the_last_and_reversed_dates_are_named(hurried):

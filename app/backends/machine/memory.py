@@ -1,5 +1,6 @@
 """Memory pressure and swap traffic, in each kernel's own terms. What is missing reads as None."""
 
+import os
 import re
 import subprocess
 from pathlib import Path
@@ -38,7 +39,7 @@ def parse_macos(level: str, vm_stat: str) -> MemoryReading:
 
 def read_linux() -> MemoryReading:
     # psutil's `sin` assumes 4 kB pages, and reads 0 when it cannot tell.
-    return parse_linux(_file("/proc/pressure/memory"), _file("/proc/vmstat"))
+    return parse_linux(read_text("/proc/pressure/memory"), read_text("/proc/vmstat"))
 
 
 def read_macos() -> MemoryReading:
@@ -49,7 +50,12 @@ def read_macos() -> MemoryReading:
 
 def oom_kills() -> int:
     """How many processes the kernel has killed for memory since boot. Only Linux counts them."""
-    return _counter("oom_kill", _file("/proc/vmstat")) or 0
+    return _counter("oom_kill", read_text("/proc/vmstat")) or 0
+
+
+def oom_score_adj_of(pid: int) -> int | None:
+    text = read_text(f"/proc/{pid}/oom_score_adj")
+    return int(text) if text else None
 
 
 def _counter(name: str, text: str) -> int | None:
@@ -57,9 +63,15 @@ def _counter(name: str, text: str) -> int | None:
     return int(found[1]) if found else None
 
 
-def _file(path: str) -> str:
+def counters(path: str | Path) -> dict[str, int]:
+    """Read a file of the kernel's that has a name and a number on each line."""
+    return {name: int(n) for name, n in re.findall(r"^(\w+):? +(\d+)", read_text(path), re.M)}
+
+
+def read_text(path: str | Path) -> str:
+    """Return an empty text for a file that is missing or cannot be read."""
     try:
-        return Path(path).read_text()
+        return os.fsdecode(Path(path).read_bytes())
     except OSError:
         return ""
 

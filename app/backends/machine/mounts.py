@@ -16,11 +16,11 @@ def mounts_under(folder: Path) -> list[Path]:
 def _mount_points(prefix: str) -> list[str]:
     if psutil.LINUX:
         lines = Path("/proc/self/mountinfo").read_bytes().split(b"\n")
-        points = [_unescaped(line.split(b" ")[4]) for line in lines if line]
+        points = [unescaped(line.split(b" ")[4]) for line in lines if line]
     else:
         points = [each.mountpoint for each in psutil.disk_partitions(all=True)]
     return [point for point in points if point.startswith(prefix)]
 
 
-def _unescaped(field: bytes) -> str:
+def unescaped(field: bytes) -> str:
     return os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), field))

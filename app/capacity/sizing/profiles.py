@@ -3,46 +3,60 @@
 from collections.abc import Sequence
 from decimal import ROUND_UP, Context
 from statistics import median_low
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from app.capacity.series import percentile
-from app.model.size import Profile
+from app.model.size import UNKNOWN, Profile
 
 RUNS_NEEDED = 3
 RUNS_USED = 20
-RUNS_READ = 50  # so that a streak of failures does not hide the runs before it
+RUNS_READ = 50  # some may be unmeasured, or have run on GitHub's own machines
 MEMORY_MARGIN = 1.2
 KILLED_FACTOR = 2  # what a killed job would have needed is unknown
 LEAST_CPUS = 0.1
 
+Figure = TypeVar("Figure", int, float)
+
 
 class PastRun(NamedTuple):
-    conclusion: str | None  # None while it runs
-    duration_s: float | None
+    is_whole: bool  # It succeeded, and none of its processes was killed.
+    duration_s: float | None  # None while it runs
     cpu_s: float | None = None
     peak_memory_bytes: int | None = None
     out_of_memory: bool = False
 
 
-def profile_of(runs: Sequence[PastRun]) -> Profile:
-    """`runs` are newest first. With too few, there is only memory, as a lower bound."""
-    typical = _typical([run for run in runs if run.duration_s is not None])
-    durations = sorted(run.duration_s or 0 for run in typical)
-    return Profile(
+def profile_of(runs: Sequence[PastRun], known: Profile = UNKNOWN) -> Profile:
+    """`runs` are newest first. With too few whole ones, there is only memory, as a lower bound.
+
+    Any other run may have stopped early, so it can raise the memory and can lower nothing. The runs
+    that taught what is `known` may have been pruned, so only a whole run lets a figure fall.
+    """
+    durations = sorted(run.duration_s or 0 for run in _typical(runs))
+    profile = Profile(
         cpus=_mean_cpus(_typical([run for run in runs if run.cpu_s is not None])),
         memory_bytes=_memory(runs),
         duration_s=median_low(durations) if durations else None,
         long_duration_s=percentile(durations, 90),
     )
+    latest = next((run for run in runs if run.duration_s is not None), None)
+    if latest and latest.is_whole:
+        return profile
+    return Profile(
+        _higher(profile.cpus, known.cpus),
+        _higher(profile.memory_bytes, known.memory_bytes),
+        _higher(profile.duration_s, known.duration_s),
+        _higher(profile.long_duration_s, known.long_duration_s),
+    )
+
+
+def _higher(one: Figure | None, other: Figure | None) -> Figure | None:
+    return max((figure for figure in (one, other) if figure is not None), default=None)
 
 
 def _typical(runs: Sequence[PastRun]) -> Sequence[PastRun]:
-    """A run that fails may stop early, so failures count only where successes are too few."""
-    for conclusions in (("success",), ("success", "failure", "timed_out")):
-        chosen = [run for run in runs if run.conclusion in conclusions]
-        if len(chosen) >= RUNS_NEEDED:
-            return chosen[:RUNS_USED]
-    return ()
+    whole = [run for run in runs if run.is_whole]
+    return whole[:RUNS_USED] if len(whole) >= RUNS_NEEDED else ()
 
 
 def _mean_cpus(runs: Sequence[PastRun]) -> float | None:

@@ -3,7 +3,7 @@
 The two arrive in any order: a short job's runner is often gone before its job is known.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 from app.demand import Demand
@@ -21,11 +21,12 @@ class _Watch:
 
     runner: Runner
     activity: Activity
+    of_the_last_job: Activity | None = None  # which a host shows until it measures this one
     recorded: tuple[int, JobUsage] | None = None
 
     def see(self, runner: Runner, activity: Activity | None) -> None:
         self.runner = runner
-        if activity and not self._is_of_the_next_job(activity):
+        if activity and activity != self.of_the_last_job and not self._is_of_the_next_job(activity):
             self.activity = activity
 
     def _is_of_the_next_job(self, activity: Activity) -> bool:
@@ -37,7 +38,7 @@ class _Watch:
     def usage(self) -> JobUsage:
         runner, used = self.runner, self.activity
         figures = (used.cpu_s, used.peak_memory_bytes, used.out_of_memory, used.refusal)
-        return JobUsage(runner.pool, runner.host, *figures)
+        return JobUsage(runner.pool, runner.host, *figures, used.incident)
 
 
 class UsageRecorder:
@@ -50,14 +51,20 @@ class UsageRecorder:
 
     async def of(self, job_id: int) -> JobUsage | None:
         """So far, for a job that runs. None if it ran on no runner that we know."""
-        return self.unsaved.get(job_id) or await self._store.get(job_id)
+        stored = await self._store.get(job_id)
+        if not (stored and (latest := self.unsaved.get(job_id))):
+            return stored or self.unsaved.get(job_id)
+        # A host that has been restarted no longer knows what befell the job.
+        incident = latest.incident or stored.incident
+        killed = latest.out_of_memory or stored.out_of_memory
+        return replace(latest, incident=incident, out_of_memory=killed)
 
     def observe(self, snapshot: Snapshot) -> None:
         earlier, self._watches = self._watches, {}
         for runner in snapshot.runners:
             watch = earlier.pop(runner.key, None)
             if watch is None or watch.runner.last_job_at not in (None, runner.last_job_at):
-                watch = _Watch(runner, Activity())
+                watch = _Watch(runner, Activity(), watch.activity if watch else None)
             self._watches[runner.key] = watch
             watch.see(runner, snapshot.activity.get(runner.key) if runner.last_job_at else None)
             self._record(watch, runner.job_id)

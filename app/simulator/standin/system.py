@@ -7,6 +7,15 @@ SYSTEM = "macOS" if os.uname().sysname == "Darwin" else "Linux"
 ARCHITECTURE = "ARM64" if os.uname().machine in {"arm64", "aarch64"} else "X64"
 
 
+def lower_priority(pid: int, env: dict[str, str]) -> None:
+    """Make a step more likely to be killed for memory than the runner. Only Linux has the file."""
+    try:
+        with open(f"/proc/{pid}/oom_score_adj", "w", encoding="ascii") as score:
+            score.write(env.get("PIPELINE_JOB_OOMSCOREADJ", "500"))
+    except OSError:
+        pass
+
+
 def kill_tracked(tracking_id: str) -> None:
     """End the processes that inherited this job's id. It needs /proc, so macOS keeps them."""
     mark = f"RUNNER_TRACKING_ID={tracking_id}".encode()

@@ -11,7 +11,7 @@ import sys
 import time
 
 from . import folder
-from .system import ARCHITECTURE, SYSTEM, kill_tracked
+from .system import ARCHITECTURE, SYSTEM, kill_tracked, lower_priority
 from .wire import Signals, Wire
 
 TYPE_CHECKING = False
@@ -159,6 +159,7 @@ class Worker:
             ],
             setsigdef=[signal.SIGPIPE],
         )
+        lower_priority(pid, self.env)
         os.close(inlet)
         status = WorkflowStep(self, step, pid, output).follow()
         self.listener.send({"type": "exit", "step": step, "status": status})

@@ -3,10 +3,12 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
+from app.model.instance import IncidentKind
 from app.model.runner import Runner, State, Step
 from app.model.spec import Kind
 from app.model.units import counted, duration_text
 from app.planner.result import Cause
+from app.status.outcomes import of_shortage
 from app.status.problem import Problem, as_sentence, problem, severity, warning
 from app.status.situation import Situation
 from app.status.wording import describe
@@ -16,11 +18,19 @@ SLOW_START = 90.0
 OFFLINE_GRACE = 10.0  # a runner that updates itself is offline for a moment
 FAILURES = 3  # of one step in a row
 NAMED = 3  # runners in one sentence
+_SHORTAGES = {
+    "out-of-memory": "ran out of memory",
+    IncidentKind.OVER_SIZE: "had to be ended for using too much memory",
+    IncidentKind.CAUSED_PRESSURE: "used too much memory",
+    IncidentKind.WITHIN_SIZE: "lost a process when the machine ran out of memory",
+    IncidentKind.PROCESSES: "had to be ended for starting too many processes",
+}
 
 
 def problems(situation: Situation, can_register: bool) -> Iterator[Problem]:
     yield from _failing_launches(situation, can_register)
     yield from _slow_starts(situation)
+    yield from _shortages(situation)
     yield from _deaths(situation)
     yield from _offline(situation)
     if can_register:
@@ -78,8 +88,34 @@ def _slow_starts(situation: Situation) -> Iterator[Problem]:
         )
 
 
+def _shortages(situation: Situation) -> Iterator[Problem]:
+    """The job is over by now, so the alert does not wait to see whether the problem lasts."""
+    alike = defaultdict(list)
+    for each in situation.shortages:
+        alike[each.host, each.incident.kind if each.incident else "out-of-memory"].append(each)
+    for (host, kind), shortages in alike.items():
+        latest, job = shortages[-1], shortages[-1].job
+        detail, step, _ = of_shortage(latest.incident, host)
+        repo = job and situation.snapshot.directory.repos.get(job.repo_id)
+        which = f"{job.name} of {repo.name}" if job and repo else f"on runner {latest.runner}"
+        headline = f"{counted(len(shortages), 'job')} on {host} {_SHORTAGES[kind]}."
+        yield warning(
+            f"host {host}",
+            kind,
+            f"{headline} {'The latest' if shortages[1:] else 'It'} was {which}. {detail}",
+            step,
+            f"/jobs/{job.id}" if job else PAGE,
+            since=shortages[0].at,
+            overdue=True,
+            lapses=True,
+        )
+
+
 def _deaths(situation: Situation) -> Iterator[Problem]:
-    for (pool, host), deaths in situation.deaths.items():
+    explained = {each.runner for each in situation.shortages if each.incident}
+    for (pool, host), row in situation.deaths.items():
+        if not (deaths := [death for death in row if death.runner not in explained]):
+            continue
         latest, subject = deaths[-1], f"pool {pool}" if pool else f"host {host}"
         summary = (
             f"{counted(len(deaths), 'runner')}{f' of pool {pool}' if pool else ''} died in mid-job "

@@ -53,6 +53,7 @@ class JobView:
     cause: Cause | None  # None for a job that does not wait
     detail: str | None  # of its cause, or of what befell it on its runner
     next_step: str | None
+    ended_by: str | None  # if its host or the daemon ended it, and not its own steps
     position: int | None
     eta_s: float | None
     eta_range_s: tuple[float, float] | None
@@ -120,19 +121,23 @@ class Jobs:
         if job.started_at is None or self._states.wait_of(job):
             return self.view(job)
         usage = await self._services.advisor.usage.of(job.id)
-        return self.view(job, usage, await UsageStore(self._services.database).held_s(job.id))
+        store = UsageStore(self._services.database)
+        death = await store.death(job.id, job.runner_name)
+        return self.view(job, usage, await store.held_s(job.id), death)
 
-    def view(self, job: Job, usage: JobUsage | None = None, held_s: float = 0.0) -> JobView:
+    def view(
+        self, job: Job, usage: JobUsage | None = None, held_s: float = 0.0, death: str | None = None
+    ) -> JobView:
         scaler, repo = self._services.scaler, self._directory.repos.get(job.repo_id)
         why, runner = self._states.wait_of(job), self._runners.get(job.runner_name or "")
         hold = self._states.holds.get(job.id) if why else None
         held_s = max(0, self._now - hold.since) if hold else held_s
         waited = (job.started_at or job.completed_at or self._now) - job.queued_at
-        detail, step = (
-            (describe(why.reason), next_step(why.reason))
-            if why
-            else misfortune(job, self._states.death_of(job), usage)
-        )
+        seen = self._states.death_of(job)
+        befell = None if why else misfortune(job, seen.sentence if seen else death, usage)
+        detail, step = befell[:2] if befell else (None, None)
+        if why:
+            detail, step = describe(why.reason), next_step(why.reason)
         estimate = Estimate(hold.position) if hold else why and scaler.estimates.get(job.id)
         times = (estimate.starts_at, estimate.earliest, estimate.latest) if estimate else ()
         eta = [max(0.0, at - self._now) for at in times if at is not None]
@@ -153,6 +158,7 @@ class Jobs:
             cause=why.cause if why else None,
             detail=detail,
             next_step=step,
+            ended_by=befell.detail if befell and befell.ended_the_job else None,
             position=estimate.position if estimate else None,
             eta_s=eta[0] if eta else None,
             eta_range_s=(min(eta), max(eta)) if eta else None,

@@ -32,6 +32,8 @@ class EngineFacts:
     memory_bytes: int
     data_dir: Path
     images_in_containerd: bool  # and so not under `data_dir`, as is the default since Docker 29
+    shares_cpus: bool = True  # A rootless engine may lack the cgroup controllers for these two.
+    limits_processes: bool = True
 
     @property
     def is_podman(self) -> bool:
@@ -94,6 +96,8 @@ class Engine:
                     memory_bytes=info["MemTotal"],
                     data_dir=Path(info["DockerRootDir"]),
                     images_in_containerd=_SNAPSHOTTER in (info.get("DriverStatus") or []),
+                    shares_cpus=bool(info.get("CPUShares")),
+                    limits_processes=bool(info.get("PidsLimit")),
                 )
         return self._facts
 

@@ -5,7 +5,7 @@ import contextlib
 import math
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from app.backends.base import BackendContext
 from app.backends.container.docker.engine import Engine
@@ -17,9 +17,17 @@ from app.scaler.hosts.backend import BackendError
 SHORTEST, LONGEST, WHILE_IDLE = 1.0, 5.0, 60.0
 
 
+class Figures(NamedTuple):
+    cpu_s: float
+    memory_bytes: int
+    processes: int  # with threads
+    process_limit: int  # 0 where the engine does not tell
+
+
 class ContainerStats:
     def __init__(self, context: BackendContext, engine: Engine) -> None:
         self.activity: Activity | None = None
+        self.processes = self.process_limit = 0  # in the runner's own container
         self._context = context
         self._engine = engine
         self._cpu_before_job = LISTENER_CPU
@@ -41,7 +49,9 @@ class ContainerStats:
 
     async def _sample(self, container_ids: Sequence[str]) -> None:
         with contextlib.suppress(BackendError):
-            figures = await asyncio.gather(*map(self._figures, container_ids))
+            replies = await asyncio.gather(*map(self._stats, container_ids))
+            figures = [(each.cpu_s, each.memory_bytes) for each in replies]
+            self.processes, self.process_limit = replies[0].processes, replies[0].process_limit
             cpu, memory = map(sum, zip(*figures, strict=True))
             if not figures[0][0]:  # it has exited
                 return
@@ -55,11 +65,14 @@ class ContainerStats:
                 peak_memory_bytes=max(before.peak_memory_bytes or 0, int(memory)),
             )
 
-    async def _figures(self, container_id: str) -> tuple[float, int]:
+    async def _stats(self, container_id: str) -> Figures:
         path, query = f"containers/{container_id}/stats", {"stream": "false", "one-shot": "true"}
         async with self._engine.request("GET", path, params=query) as response:
             stats = await response.json(content_type=None)
-            return stats["cpu_stats"]["cpu_usage"]["total_usage"] / 1e9, held(stats["memory_stats"])
+            cpu_s = stats["cpu_stats"]["cpu_usage"]["total_usage"] / 1e9
+            pids = stats.get("pids_stats") or {}
+            processes = pids.get("current", 0), pids.get("limit", 0)
+            return Figures(cpu_s, held(stats["memory_stats"]), *processes)
 
 
 def held(memory: dict[str, Any]) -> int:

@@ -1,0 +1,254 @@
+"""Ends the job that is furthest over its size, just before the kernel would kill a process.
+
+The kernel can still be first, so the job that would be ended is also made the kernel's choice.
+"""
+
+import asyncio
+import contextlib
+import json
+import logging
+import math
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import psutil
+
+from app.backends.base import BackendContext
+from app.backends.machine import memory
+from app.backends.machine.headroom import headrooms
+from app.backends.machine.victim import (
+    MACHINE,
+    VICTIM_SCORE,
+    Candidate,
+    Headroom,
+    choose_victim,
+    oom_score_adj,
+    time_to_next_look,
+)
+from app.model.host import Pressure
+from app.model.instance import Activity, Incident, IncidentKind
+from app.scaler.hosts.backend import BackendError
+
+log = logging.getLogger(__name__)
+
+RECENT = 3.0  # seconds for which a reading still explains a kill by the kernel
+TIME_TO_END = 1.0  # for an ended job's memory to come back, before another job is chosen
+SAMPLE_LASTS = 0.5  # while memory is tight but steady
+MACOS_INTERVAL = 5.0
+
+
+def memory_size(context: BackendContext, runner: str) -> int:
+    """Return the memory that a runner's job is guaranteed, or 0 while that is not known."""
+    return size.memory_bytes if (size := context.sizes.get(runner)) else 0
+
+
+class WatchedJob(ABC):
+    """A running job, as a backend measures and ends it."""
+
+    def __init__(self, runner: str, cgroups: Sequence[Path]) -> None:
+        self.runner = runner
+        self.cgroups = cgroups  # whose memory limits it shares with other jobs
+        self.scopes = (MACHINE, *map(str, cgroups))
+        self.used = 0
+        self.recent_peak = 0
+        self.incident: Incident | None = None
+        self.out_of_memory = False
+        self.ran_low_at = -math.inf
+        self.ended_at: float | None = None
+        self.awaits_ending = False
+        self.score: int | None = None  # None while it has the oom_score_adj that it began with
+        self._peak_at = 0.0
+
+    def measured(self, used: int) -> None:
+        self.used, now = used, time.monotonic()
+        if used >= self.recent_peak or now - self._peak_at > RECENT:
+            self.recent_peak, self._peak_at = used, now
+
+    def lost_a_process(self, size: int) -> None:
+        """Note that the kernel has killed one of the job's processes for memory."""
+        if self.incident or self.out_of_memory:
+            return
+        if not size or time.monotonic() - self.ran_low_at > RECENT:
+            self.out_of_memory = True  # It hit a limit of its own, or grew too fast to be seen.
+        elif self.recent_peak <= size:
+            self.incident = Incident(IncidentKind.WITHIN_SIZE, self.recent_peak, size)
+        else:
+            self.overran(size)
+            self.awaits_ending = True
+
+    def overran(self, size: int) -> None:
+        if not self.out_of_memory:
+            self.incident = Incident(IncidentKind.OVER_SIZE, self.recent_peak, size)
+        self.out_of_memory = True
+
+    def added_to(self, activity: Activity) -> Activity:
+        peak = activity.peak_memory_bytes
+        if self.incident and self.incident.kind is not IncidentKind.PROCESSES:
+            peak = max(peak or 0, self.incident.used)
+        return replace(
+            activity,
+            peak_memory_bytes=peak,
+            out_of_memory=self.out_of_memory,
+            incident=self.incident,
+        )
+
+    @abstractmethod
+    async def set_oom_score_adj(self, score: int) -> None:
+        """Give it to each of the job's processes that has another."""
+
+    @abstractmethod
+    async def end(self, by_force: bool) -> None:
+        """Unless `by_force`, spare the runner's own two processes, which tell GitHub at once."""
+
+
+class OomKiller:
+    def __init__(
+        self,
+        context: BackendContext,
+        jobs: Callable[[], Sequence[WatchedJob]],
+        measure: Callable[[], Awaitable[None]],
+    ) -> None:
+        """`measure` brings the use of each of the `jobs` up to date."""
+        self._context = context
+        self._jobs = jobs
+        self._measure = measure
+        self._neighbours = Neighbours(context)
+        self._measured_at = -math.inf
+        self._available_then = 0
+        self._scoring: asyncio.Task[None] | None = None
+        self._wake = asyncio.Event()
+
+    def wake(self) -> None:
+        """Call this when a job has begun."""
+        self._wake.set()
+
+    async def run(self) -> None:
+        while True:
+            self._wake.clear()
+            look = self._look if psutil.LINUX else self._look_on_macos
+            wait = await look() if self._jobs() else None
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(wait):
+                    await self._wake.wait()
+
+    async def _look(self) -> float:
+        """Return how long to wait until the next look."""
+        rooms = headrooms({cgroup for job in self._jobs() for cgroup in job.cgroups})
+        for job in self._jobs():
+            if any(rooms[scope].is_low for scope in job.scopes if scope in rooms):
+                job.ran_low_at = time.monotonic()
+        least = min((room.available for room in rooms.values()), default=math.inf)
+        tight = {scope: room for scope, room in rooms.items() if room.is_tight}
+        if tight and self._needs_measuring(tight):
+            await self._measure()
+            await self._act(tight)
+        for job in self._jobs():
+            if job.awaits_ending:
+                await self._end(job)
+        return time_to_next_look(least)
+
+    def _needs_measuring(self, tight: Mapping[str, Headroom]) -> bool:
+        """Measuring every job costs far more than reading the headroom."""
+        now, available = time.monotonic(), min(room.available for room in tight.values())
+        if now - self._measured_at < SAMPLE_LASTS and available >= 0.9 * self._available_then:
+            return False
+        self._measured_at, self._available_then = now, available
+        return True
+
+    async def _act(self, tight: Mapping[str, Headroom]) -> None:
+        jobs = {job.runner: job for job in self._jobs()}
+        ours = list(self._candidates())
+        self._neighbours.publish(ours)
+        if self._scoring is None or self._scoring.done():
+            self._scoring = self._context.spawn(
+                self._score(ours, tight), "rank jobs for the kernel"
+            )
+        if short := [scope for scope, room in tight.items() if room.has_run_out]:
+            victim = choose_victim([*ours, *self._neighbours.candidates()], short)
+            if victim and victim in ours and victim.excess < math.inf:
+                jobs[victim.runner].overran(self._size_of(jobs[victim.runner]))
+                await self._end(jobs[victim.runner])
+
+    def _candidates(self) -> Iterator[Candidate]:
+        """A job that has just been ended outranks all others, so that one victim is enough."""
+        for job in self._jobs():
+            if job.ended_at and time.monotonic() - job.ended_at < TIME_TO_END:
+                yield Candidate(job.runner, math.inf, job.scopes)
+            elif size := self._size_of(job):
+                yield Candidate(job.runner, job.used - size, job.scopes)
+
+    async def _score(self, ours: Sequence[Candidate], tight: Mapping[str, Headroom]) -> None:
+        victim = choose_victim((each for each in ours if each.excess < math.inf), tight)
+        for job in self._jobs():
+            with contextlib.suppress(BackendError, OSError):  # The next look tries again.
+                if victim and job.runner == victim.runner:
+                    job.score = VICTIM_SCORE
+                    await job.set_oom_score_adj(VICTIM_SCORE)
+                elif job.score == VICTIM_SCORE and not job.ended_at:
+                    totals = (tight[scope].total for scope in job.scopes if scope in tight)
+                    if total := min(totals, default=0):
+                        job.score = oom_score_adj(self._size_of(job), total)
+                        await job.set_oom_score_adj(job.score)
+
+    async def _end(self, job: WatchedJob) -> None:
+        """A job that is chosen a second time has survived the first, and is ended by force."""
+        log.warning("memory ran out, so the job of runner %s is ended", job.runner)
+        by_force, job.ended_at = job.ended_at is not None, time.monotonic()
+        job.awaits_ending = False
+        self._neighbours.publish(list(self._candidates()))
+        try:
+            await job.end(by_force)
+        except (BackendError, OSError) as error:
+            log.warning("the job of runner %s cannot be ended: %s", job.runner, error)
+        job.ended_at = time.monotonic()
+        self._context.changed()
+
+    async def _look_on_macos(self) -> float:
+        """macOS swaps without limit and kills no job, so this only notes which job overran."""
+        victim = choose_victim(self._candidates(), [MACHINE])
+        job = next((job for job in self._jobs() if victim and job.runner == victim.runner), None)
+        if job:
+            reading = await asyncio.to_thread(memory.read_macos)
+            if reading.pressure in (Pressure.WARNING, Pressure.CRITICAL):
+                used = max(job.used, job.incident.used if job.incident else 0)
+                job.incident = Incident(IncidentKind.CAUSED_PRESSURE, used, self._size_of(job))
+        return MACOS_INTERVAL
+
+    def _size_of(self, job: WatchedJob) -> int:
+        return memory_size(self._context, job.runner)
+
+
+class Neighbours:
+    """The hosts of one machine tell each other of their candidates, so that they choose one victim.
+
+    They do so through files, because over SSH each host is served by a process of its own.
+    """
+
+    def __init__(self, context: BackendContext) -> None:
+        self._context = context
+        self._has_published = False
+
+    def publish(self, candidates: Sequence[Candidate]) -> None:
+        over = [candidate for candidate in candidates if candidate.excess > 0]
+        if self._others and (over or self._has_published):
+            self._has_published, path = bool(over), self._path(self._context.host)
+            with contextlib.suppress(OSError):  # Then each host chooses among its own jobs.
+                path.parent.mkdir(mode=0o700, exist_ok=True)
+                (draft := path.with_suffix(".new")).write_text(json.dumps(over))
+                draft.replace(path)
+
+    def candidates(self) -> Iterator[Candidate]:
+        for path in map(self._path, self._others):
+            with contextlib.suppress(OSError, ValueError, TypeError):
+                if abs(time.time() - path.stat().st_mtime) < RECENT:
+                    yield from (Candidate(*each) for each in json.loads(path.read_text()))
+
+    @property
+    def _others(self) -> set[str]:
+        return self._context.config.neighbours.keys() - {self._context.host}
+
+    def _path(self, host: str) -> Path:
+        return self._context.config.state_dir / "overruns" / f"{host}.json"
