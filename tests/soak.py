@@ -2,7 +2,8 @@
 
 The daemon is killed every so often in the first half. The second half has the same faults but one
 daemon, whose memory and descriptors must stay flat. With `--ssh` the runners are on three other
-machines, whose links are cut and whose agents are killed throughout.
+machines, whose links are cut and whose agents are killed throughout. With `--users` the daemon is
+not root, and each runner has a user of its own.
 """
 
 import argparse
@@ -19,8 +20,10 @@ import psutil
 
 from app.simulator import JobSpec, Simulator
 from tests.ssh.machines import Lan, kill
+from tests.support.job_users import move_to_own_pid_namespace
 from tests.support.stable import Stable
 from tests.support.waiting import eventually
+from tests.users.unprivileged import unprivileged
 
 CEILING = 8
 CEILINGS = {"one": 3, "two": 3, "three": 2}  # over SSH
@@ -172,7 +175,9 @@ async def main(options):
     with tempfile.TemporaryDirectory(prefix="stablehand-soak-") as folder, ExitStack() as stack:
         lan = stack.enter_context(Lan(Path(folder))) if options.ssh else None
         machines = [lan.machine(name) for name in CEILINGS if lan]
-        async with Stable(Path(folder), Simulator(seed=options.seed), forked=False) as stable:
+        sim = Simulator(seed=options.seed)
+        own_user = Stable(Path(folder), sim, forked=False)
+        async with unprivileged(CEILING, sim) if options.users else own_user as stable:
             soak = Soak(stable, options.jobs, options.seconds, options.seed, machines)
             await soak.run()
             checks = list(soak.checks())
@@ -188,6 +193,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=5200)
     parser.add_argument("--for", dest="seconds", type=float, help="seconds, in place of --jobs")
-    parser.add_argument("--ssh", action="store_true", help="three other machines; needs root")
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument("--ssh", action="store_true", help="three other machines; needs root")
+    where.add_argument("--users", action="store_true", help="a group of job users; needs root")
     parser.add_argument("--seed", type=int, default=1)
-    sys.exit(asyncio.run(main(parser.parse_args())))
+    options = parser.parse_args()
+    if options.users:
+        move_to_own_pid_namespace()
+    sys.exit(asyncio.run(main(options)))

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
+from app.model.cache import KeptCache
 from app.model.instance import Adoptions, RunnerLogs
 from app.model.size import JobSize
 from app.scaler.hosts.backend import Backend, BackendError, HostConfig
@@ -91,6 +92,12 @@ class BaseBackend(Backend):
 
     async def halt(self, name: str) -> None:
         raise BackendError("persistent runners need a process host")
+
+    async def caches(self) -> list[KeptCache]:
+        return []
+
+    async def clear_caches(self, names: list[str]) -> None:
+        """A host that keeps nothing has nothing to clear."""
 
     async def adopted(self) -> Adoptions:
         return Adoptions()

@@ -1,18 +1,11 @@
 """Which of the caches that a host keeps between jobs must go. The least recently used go first."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+
+from app.model.cache import KeptCache
 
 UNUSED_LIFETIME = 14 * 86400
 HEADROOM = 1.2  # caches give way a little above the disk floor, so that it never blocks a job
-
-
-@dataclass(frozen=True, slots=True)
-class KeptCache:
-    name: str
-    size: int  # bytes, when its last job ended
-    used_at: float
-    in_use: bool = False
 
 
 def disk_shortfall(free: int | None, floor: int, runner_size: int = 0) -> int:
@@ -26,7 +19,7 @@ def evictions(caches: Iterable[KeptCache], budget: int, shortfall: int, now: flo
     excess = max(shortfall, sum(cache.size for cache in ordered) - budget)
     evicted = []
     for cache in ordered:
-        if not cache.in_use and (excess > 0 or now - cache.used_at > UNUSED_LIFETIME):
+        if excess > 0 or now - cache.used_at > UNUSED_LIFETIME:
             evicted.append(cache.name)
             excess -= cache.size
     return evicted

@@ -8,6 +8,7 @@ import typer
 from app.cli import (
     agent,
     alerts,
+    caches,
     config,
     demo,
     doctor,
@@ -73,6 +74,7 @@ cli.add_typer(settings.commands, name="settings")
 cli.add_typer(config.commands, name="config")
 cli.add_typer(runners.commands, name="runners")
 cli.add_typer(hosts.commands, name="hosts")
+cli.add_typer(caches.commands, name="caches")
 cli.add_typer(hooks.commands, name="hooks")
 cli.add_typer(webhooks.commands, name="webhooks")
 cli.add_typer(history.commands, name="history")

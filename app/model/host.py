@@ -56,6 +56,7 @@ class HostReport:
     blocked: str | None = None  # why nothing more can start here, in the engine's own words
     notices: tuple[Notice, ...] = ()
     caches: frozenset[str] = frozenset()  # each `LaunchSpec.cache_key` that has files kept here
+    job_users: int | None = None  # With a group in `run_as`, this many of its users can be used.
 
 
 @dataclass(frozen=True, slots=True)

@@ -228,10 +228,24 @@ class Settings(Section):
             risk = "tamper with its agent" if host.ssh else "read the App's key"
             raise ValueError(
                 f"hosts.{host_name}: jobs could {risk}; "
-                "set `run_as` to a separate user, or `trust_jobs = true`"
+                "set `run_as` to the group that `stablehand hosts users` makes, "
+                "or `trust_jobs = true`"
             )
         if not 1 <= len(self.labels_for(pool, host_name, Platform())) <= MAX_LABELS:
             raise ValueError(f"pools.{name}.labels: a runner needs 1 to {MAX_LABELS} labels")
+
+    @model_validator(mode="after")
+    def _a_group_has_one_root(self) -> Self:
+        first: dict[object, tuple[str, Path]] = {}
+        for name, host in self.hosts.items():
+            if isinstance(host, ProcessHost) and host.job_group:
+                other, root = first.setdefault((host.machine, host.job_group), (name, host.root))
+                if root != host.root:
+                    raise ValueError(
+                        f"hosts.{name}: it shares the users of {host.run_as} with host {other}, "
+                        "so give both the same `root`, which records who has each user"
+                    )
+        return self
 
     @model_validator(mode="after")
     def _jobs_stay_clear_of_secrets(self) -> Self:

@@ -13,7 +13,7 @@ from app.settings.live import UnknownSetting
 from app.status.wording import explain
 from app.store.errors import StoreError
 from app.web import capacity, events, metrics, setup
-from app.web.api import health, jobs
+from app.web.api import caches, health, jobs
 from app.web.api import runners as runners_api
 from app.web.api import settings as settings_api
 from app.web.auth import signin
@@ -27,7 +27,7 @@ from app.web.services import SERVICES, Services
 log = logging.getLogger(__name__)
 
 _PAGES = (overview, queue, runners, capacity, github, doctor, settings, setup)
-_API = (health, jobs, runners_api, settings_api)
+_API = (caches, health, jobs, runners_api, settings_api)
 MODULES = (*_PAGES, *_API, signin, metrics, events)
 MAX_BODY = 64 * 1024  # unless a handler `accepts` more, or reads the stream as /webhook does
 

@@ -9,7 +9,6 @@ import shlex
 import shutil
 import subprocess
 import tarfile
-import tempfile
 from functools import partial
 from pathlib import Path
 
@@ -29,6 +28,7 @@ from app.settings import Settings
 from tests.backends.daemon import Daemon
 from tests.backends.wire import wired
 from tests.support.folders import matches
+from tests.support.job_users import open_folder
 from tests.support.needs import need, program
 from tests.support.waiting import eventually
 
@@ -199,14 +199,10 @@ class ProcessRig:
 
 @contextlib.asynccontextmanager
 async def rig_for(host, daemon_user=None):
-    # Not pytest's folder, which other users cannot list.
-    with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as name:
-        folder = Path(name).resolve()
-        folder.chmod(0o755)
-        with contextlib.closing(ProcessRig(folder, host, daemon_user)) as rig:
-            async with rig.server:
-                rig.release = rig.publish("2.336.0")
-                yield rig
+    with open_folder() as folder, contextlib.closing(ProcessRig(folder, host, daemon_user)) as rig:
+        async with rig.server:
+            rig.release = rig.publish("2.336.0")
+            yield rig
 
 
 @pytest.fixture
@@ -248,7 +244,7 @@ async def root_daemon(users):
 @pytest.fixture
 async def sudo_daemon(users):
     async with rig_for({"run_as": users[1]}, users[0]) as rig:
-        rule = sudo_rule(rig.settings.hosts["local"]).replace("root", users[0], 1)
+        rule = sudo_rule(rig.settings.hosts["local"], users[0])
         with sudoers(f"Defaults:{users[0]} logfile={rig.folder}/sudo.log\n{rule}"):
             yield rig
 

@@ -8,15 +8,19 @@ import pytest
 from pydantic import ValidationError
 
 from app.backends import eviction
-from app.backends.eviction import KeptCache, disk_shortfall, evictions
+from app.backends.eviction import disk_shortfall, evictions
+from app.model.cache import KeptCache
 from app.model.instance import Phase
 from app.network import Network
-from tests.backends.processes import PERSISTENT, finish, instance
+from tests.backends.processes import PERSISTENT, finish, instance, reaches
 from tests.support.folders import matches
 from tests.support.waiting import eventually
 
-FILL = 'head -c {} /dev/urandom >"$RUNNER_TOOL_CACHE/tool"'
-KEPT = 'find "$RUNNER_TOOL_CACHE" "$HOME" -type f'
+FILL = 'mkdir -p $RUNNER_TOOL_CACHE; head -c {} /dev/urandom >"$RUNNER_TOOL_CACHE/tool"'
+KEPT = "find ~ $RUNNER_TOOL_CACHE -type f 2>/dev/null"
+KEEPING = {"home": "repo", "tool_cache_size": "1GB", "min_free_disk": 0}
+# A puppet runs no guard. This is what the guard does for a job of any ref but the default branch.
+OTHER_REF = 'true >"$STABLEHAND_GUARD_RECEIPT"'
 
 
 @pytest.fixture(autouse=True)
@@ -25,22 +29,80 @@ def _homes_as_on_linux(monkeypatch):
 
 
 async def run_job(rig, backend, key, command):
-    await backend.start(rig.spec("job", cache_key=key))
+    await backend.start(rig.spec("job", cache_key=key, workspace_key=key))
+    await rig.take_job("job")
     answer = await rig.ask("job", command)
     await finish(rig, backend, "job")
     return answer
 
 
-async def test_tools_and_home_are_kept_for_one_key_and_one_job_at_a_time(process):
+async def test_nothing_is_kept_by_default(process):
     async with process.prepared() as backend:
-        made = await run_job(process, backend, "ci/1", f"{FILL.format(1)}; touch ~/.npmrc; {KEPT}")
-    async with process.prepared() as backend:
-        assert (await backend.report()).caches == {"ci/1"}
-        for name, key in (("release", "release/1"), ("second", "ci/1"), ("beside", "ci/1")):
-            await backend.start(process.spec(name, cache_key=key))
+        for _ in range(2):
+            script = "ls -A ~ _work/_tool 2>/dev/null | grep -v :; mkdir -p ~/.ssh _work/_tool/go"
+            assert await run_job(process, backend, "web", script) == ""
+        assert await backend.caches() == []
+
+
+async def test_tools_and_home_are_kept_for_one_key_and_no_other_ref_changes_them(any_rig):
+    rig = any_rig
+    rig.configure(**KEEPING)
+    async with rig.prepared() as backend:
+        made = await run_job(rig, backend, "ci/1", f"{FILL.format(1)}; touch ~/.npmrc; {KEPT}")
         assert len(made.split()) == 2
-        assert await process.ask("second", KEPT) == made
-        assert await process.ask("beside", KEPT) == await process.ask("release", KEPT) == ""
+    async with rig.prepared() as backend:
+        assert (await backend.report()).caches == {"ci/1"}
+        poison = "touch ~/usercustomize.py; rm $RUNNER_TOOL_CACHE/tool"
+        assert await run_job(rig, backend, "ci/1", f"{OTHER_REF}; {KEPT}; {poison}") == made
+        assert await run_job(rig, backend, "ci/1", KEPT) == made
+        assert await run_job(rig, backend, "release/1", KEPT) == ""
+
+
+async def test_a_runner_that_was_cut_short_leaves_no_cache(process):
+    process.configure(**KEEPING)
+    async with process.prepared() as backend:
+        await backend.start(process.spec("a", cache_key="web"))
+        await process.take_job("a")
+        process.tell("a", "touch ~/half-written; kill -9 $$")
+        await reaches(backend, "a", Phase.EXITED)
+        await backend.stop("a")
+        assert await backend.caches() == []
+
+
+async def test_a_damaged_archive_costs_a_job_only_its_cache(process):
+    process.configure(**KEEPING)
+    async with process.prepared() as backend:
+        await run_job(process, backend, "web", FILL.format(200_000))
+        (archive,) = matches(process.home, "kept/tools-*/files.tar")
+        archive.write_bytes(archive.read_bytes()[:100_000])
+        assert await run_job(process, backend, "web", f"{OTHER_REF}; {KEPT}") == ""
+        assert [cache.contents for cache in await backend.caches()] == ["home"]
+
+
+async def test_a_cleared_cache_is_not_brought_back_by_a_job_that_had_a_copy(process):
+    process.configure(**KEEPING)
+    async with process.prepared() as backend:
+        await run_job(process, backend, "web", "touch ~/unwanted")
+        await backend.start(process.spec("a", cache_key="web", workspace_key="web"))
+        await process.take_job("a")
+        await backend.clear_caches([cache.name for cache in await backend.caches()])
+        assert await process.ask("a", "ls ~") == "unwanted"
+    async with process.prepared() as backend:
+        await finish(process, backend, "a")
+        assert not matches(process.home, "kept/*/")
+        assert await run_job(process, backend, "web", "ls ~; touch ~/wanted") == ""
+        assert await run_job(process, backend, "web", "ls ~") == "wanted"
+
+
+@pytest.mark.parametrize("home", ["fresh", "repo", "account"])
+async def test_home_is_at_one_path_from_the_workspace(process, home):
+    process.configure(home=home)
+    async with process.prepared() as backend:
+        await backend.start(process.spec("persistent", **PERSISTENT))
+        for name in "abc":
+            await backend.start(process.spec(name, cache_key="web", workspace_key="web"))
+        for name in ("persistent", *"abc"):
+            assert await process.ask(name, 'cd ~ && echo "${HOME#$OLDPWD}"') == "/_home"
 
 
 @pytest.mark.parametrize(("home", "key"), [("fresh", "web"), ("repo", None)])
@@ -62,7 +124,7 @@ async def test_the_accounts_home_is_linked_to_or_given_whole(process, monkeypatc
     (account / ".cargo/bin/cargo").touch()
     (account / ".npmrc").touch()
     monkeypatch.setenv("HOME", str(account))
-    process.configure(home_links=["~/.cargo/", ".cargo/bin", ".missing"])
+    process.configure(**KEEPING, home_links=["~/.cargo/", ".cargo/bin", ".missing"])
     async with process.prepared() as backend:
         for _ in range(2):
             seen = await run_job(process, backend, "web", "ls -A ~; ls ~/.cargo/bin")
@@ -70,10 +132,19 @@ async def test_the_accounts_home_is_linked_to_or_given_whole(process, monkeypatc
         process.configure(home_links=[])
         assert await run_job(process, backend, "web", "ls -A ~") == ""
         process.configure(home="account")
-        assert await run_job(process, backend, "web", "echo $HOME") == str(account)
+        assert await run_job(process, backend, "web", "cd ~; pwd -P") == str(account)
     assert [path.name for path in (account / ".cargo").iterdir()] == ["bin"]
-    with pytest.raises(ValidationError, match="not a path inside the home"):
+    with pytest.raises(ValidationError, match="not a path inside a home"):
         process.configure(home_links=["../root"])
+
+
+@pytest.mark.parametrize(
+    ("host", "complaint"),
+    [({"home": "account"}, "needs one shared user"), ({"home_links": [".nvm"]}, "~tools/.nvm")],
+)
+def test_a_group_has_no_home_of_its_own(process, host, complaint):
+    with pytest.raises(ValidationError, match=complaint):
+        process.configure(run_as="%jobs", **host)
 
 
 async def test_each_job_on_a_persistent_runner_finds_its_home_and_an_empty_tmpdir(process):
@@ -84,7 +155,7 @@ async def test_each_job_on_a_persistent_runner_finds_its_home_and_an_empty_tmpdi
     env |= {"GITHUB_REPOSITORY": "a/b", "GITHUB_EVENT_NAME": "push", "GITHUB_EVENT_PATH": event}
 
     async def only_the_present_one_is_left():
-        await backend.report()
+        await backend.instances()
         return await process.ask("a", "ls $TMPDIR/..") == "tmp"
 
     async with process.prepared() as backend:
@@ -111,57 +182,81 @@ async def test_a_job_reads_the_guards_files_and_gets_the_proxy_and_authority(roo
         assert await rig.ask("a", "tail -n 1 $NODE_EXTRA_CA_CERTS") == "OUR AUTHORITY"
 
 
-@pytest.mark.parametrize(("limit", "kept"), [("500kB", 2), ("300kB", 1), ("100kB", 0)])
-async def test_a_repos_tool_caches_together_stay_under_the_cap(process, limit, kept):
-    process.configure(tool_cache_size=limit)
+@pytest.mark.parametrize(("limit", "kept"), [("300kB", 1), ("100kB", 0)])
+async def test_a_tool_cache_over_its_limit_is_not_kept(process, limit, kept):
+    process.configure(tool_cache_size=limit, min_free_disk=0)
     async with process.prepared() as backend:
-        for name in "ab":
-            await backend.start(process.spec(name, cache_key="web"))
-            await process.ask(name, FILL.format(200_000))
-        for name in "ba":
-            await backend.stop(name)
-    assert len(matches(process.home, "caches/*/files/tool")) == kept
+        await run_job(process, backend, "web", FILL.format(200_000))
+    assert len(matches(process.home, "kept/*/files.tar")) == kept
 
 
-async def test_idle_caches_give_way_to_the_budget_the_disk_floor_and_age(process, monkeypatch):
+async def test_caches_give_way_to_the_budget_the_disk_floor_and_age(process, monkeypatch):
     async def kept_are(*keys):
         return (await backend.report()).caches == set(keys)
 
-    process.configure(cache_budget="500kB", home="fresh")
+    process.configure(**KEEPING | {"cache_budget": "500kB", "home": "fresh"})
     async with process.prepared() as backend:
         for key in "abac":
             await run_job(process, backend, key, FILL.format(200_000))
         assert await kept_are("a", "c")
-        await backend.start(process.spec("busy", cache_key="a"))
+        await backend.start(process.spec("busy", cache_key="a", workspace_key="a"))
+        await process.take_job("busy")
         process.configure(min_free_disk="1000TB")
-        await eventually(lambda: kept_are("a"))
+        await eventually(kept_are)
         assert await process.ask("busy", "ls $RUNNER_TOOL_CACHE") == "tool"
         process.configure(min_free_disk=0)
-        await backend.stop("busy")
+        await finish(process, backend, "busy")
         assert await kept_are("a")
         monkeypatch.setattr(eviction, "UNUSED_LIFETIME", -1)
         await eventually(kept_are)
-        await eventually(lambda: not list(process.home.glob("caches/*")))
+        await eventually(lambda: not matches(process.home, "kept/*/"))
 
 
 def test_the_least_recently_used_go_first_unless_one_alone_is_too_large():
-    caches = [KeptCache("new", 4, 3), KeptCache("old", 4, 2), KeptCache("lent", 4, 1, in_use=True)]
-    assert evictions(caches, budget=12, shortfall=0, now=9) == []
-    assert evictions(caches, budget=12, shortfall=1, now=9) == ["old"]
-    assert evictions(caches, budget=7, shortfall=0, now=9) == ["old", "new"]
-    assert evictions([*caches, KeptCache("huge", 13, 4)], budget=12, shortfall=0, now=9) == ["huge"]
+    def cache(name, size, used_at):
+        return KeptCache(name, "key", "home", "", size, used_at)
+
+    caches = [cache("new", 4, 3), cache("old", 4, 2)]
+    assert evictions(caches, budget=8, shortfall=0, now=9) == []
+    assert evictions(caches, budget=8, shortfall=1, now=9) == ["old"]
+    assert evictions(caches, budget=3, shortfall=0, now=9) == ["old", "new"]
+    assert evictions([*caches, cache("huge", 9, 4)], budget=8, shortfall=0, now=9) == ["huge"]
     assert disk_shortfall(free=100, floor=100) > 0 == disk_shortfall(free=None, floor=100)
 
 
 async def test_read_only_folders_in_a_cache_are_counted_reused_and_removed(sudo_daemon):
     lock = "cd $RUNNER_TOOL_CACHE; mkdir -p a/b; mv tool a/b; chmod 0 a/b; chmod 500 a ."
+    sudo_daemon.configure(**KEEPING)
     async with sudo_daemon.prepared() as backend:
         await run_job(sudo_daemon, backend, "web", f"{FILL.format(200_000)}; ({lock})")
         replace = "(cd $RUNNER_TOOL_CACHE; mv a/b/tool .; rm -r a; ls)"
         assert await run_job(sudo_daemon, backend, "web", f"{replace}; ({lock})") == "tool"
     sudo_daemon.configure(cache_budget="150kB")
     async with sudo_daemon.prepared():
-        await eventually(lambda: not matches(sudo_daemon.home, "*/*/files/a"))
+        await eventually(lambda: not matches(sudo_daemon.home, "*/tools-*"))
+
+
+async def test_a_home_that_any_branch_could_write_is_given_to_no_job(process):
+    process.configure(**KEEPING)
+    async with process.prepared() as backend:
+        await backend.start(process.spec("a"))
+        await process.ask("a", "true")
+    lent, idle = (process.home / f"caches/home-0123456789ab-{number}" for number in (1, 2))
+    for cache in (lent, idle):
+        (cache / "files").mkdir(parents=True)
+        (cache / "files/usercustomize.py").touch()
+        (cache / "cache.json").write_text('["web", 4096, 1e12]')
+    path = process.state / "runners/local/a/record.json"
+    now = json.loads(path.read_text())
+    record = {key: now[key] for key in ("slot", "uid", "temporary", "pid", "started")}
+    path.write_text(json.dumps(record | {"cache_key": "web", "home": str(lent)}))
+    async with process.prepared() as backend:
+        await eventually(lambda: not idle.exists())
+        assert lent.exists()
+        await process.take_job("a")
+        await finish(process, backend, "a")
+        assert not lent.exists()
+        assert await run_job(process, backend, "web", KEPT) == ""
 
 
 async def test_a_runner_of_the_first_release_is_adopted_and_its_shared_caches_go(process):

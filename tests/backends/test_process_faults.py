@@ -19,6 +19,7 @@ from tests.support.waiting import eventually
 
 
 async def start_bystander(rig):
+    rig.configure(home="repo", min_free_disk=0)
     async with rig.prepared() as backend:
         await backend.start(rig.spec("bystander"))
         await rig.take_job("bystander")
@@ -117,15 +118,16 @@ async def test_on_a_full_disk_a_new_daemon_frees_its_caches_and_carries_on(proce
         with contextlib.suppress(BackendError):
             return (await backend.report()).reading.free_disk > 10**6
 
-    process.configure(min_free_disk="1MB")
-    with mounted(process, "-t", "tmpfs", "-o", "size=4m,mode=755", "tmpfs", process.root.parent):
+    process.configure(min_free_disk="1MB", home="repo")
+    with mounted(process, "-t", "tmpfs", "-o", "size=6m,mode=755", "tmpfs", process.root.parent):
         async with process.prepared() as backend:
             await backend.start(process.spec("a", cache_key="web"))
+            await process.take_job("a")
             await process.ask("a", "head -c 2000000 /dev/zero >$HOME/cache")
             await finish(process, backend, "a")
         (process.home / "hooks/guard.sh").unlink()  # as after an upgrade
         with contextlib.suppress(OSError):
-            (process.root / "filler").write_bytes(bytes(5 * 10**6))
+            (process.root / "filler").write_bytes(bytes(7 * 10**6))
         async with process.backend() as backend:
             with pytest.raises(BackendError, match="No space left on device"):
                 await backend.report()
@@ -171,7 +173,7 @@ async def test_runners_are_still_known_after_root_moves_behind_a_link(process, m
         assert (await instance(backend, "busy")).output.endswith("Exiting...")  # not killed
 
 
-@pytest.mark.parametrize("part", ["slots", "caches", "packages"])
+@pytest.mark.parametrize("part", ["slots", "packages"])
 async def test_a_part_of_root_may_move_behind_a_link_too(root_daemon, part):
     rig = root_daemon
     async with rig.prepared() as backend:
@@ -229,6 +231,29 @@ async def test_a_process_that_shed_its_mark_ends_with_its_session(process):
         await eventually(lambda: any(one.name() == "sleep" for one in process.processes("a")))
         await finish(process, backend, "a")
         await eventually(lambda: not process.processes("a"))
+
+
+async def test_what_a_one_job_runner_left_ends_with_it_even_while_no_daemon_runs(process):
+    async with process.prepared() as backend:
+        await backend.start(process.spec("a"))
+        await process.ask("a", "(setsid sleep 600 &)")
+    await process.exit("a", 1)
+    await eventually(lambda: not process.processes("a"))
+
+
+async def test_the_session_number_of_a_runner_that_has_ended_is_not_trusted(process):
+    async with process.prepared() as backend:
+        await backend.start(process.spec("a"))
+        # To the daemon, this looks like a stranger's session that was given the number later.
+        shed = "ulimit -S -w unlimited 2>/dev/null; unset STABLEHAND_MARK"
+        stranger = psutil.Process(
+            int(await process.ask("a", f"({shed}; exec sleep 600) & echo $!"))
+        )
+        await eventually(lambda: stranger.name() == "sleep")
+        process.tell("a", "kill -9 $PPID $$")
+        await reaches(backend, "a", Phase.EXITED)
+        await backend.stop("a")
+    assert stranger.status() != psutil.STATUS_ZOMBIE
 
 
 @pytest.mark.parametrize("name", ["SIGINT", "SIGQUIT", "SIGHUP", "SIGTERM"])

@@ -11,7 +11,7 @@ from app.backends.machine import memory
 from app.backends.machine.trees import ProcessSample
 from app.backends.machine.usage import JobMeter
 from app.backends.output import DIAG_BYTES
-from app.backends.process import fork_notices, home_path_notices, sampler
+from app.backends.process import home_path_notices, sampler, sharing_notices
 from app.model.instance import Ending, Phase, RunnerLogs
 from app.network import Network
 from app.settings import Settings
@@ -191,24 +191,36 @@ def settings(hosts, pools):
 
 
 @pytest.mark.parametrize(
-    ("host", "shared_with"),
+    ("host", "other_pool", "risk"),
     [
-        ({"run_as": "ci"}, "pool main"),
-        ({"trust_jobs": True}, "trust_jobs"),
-        ({"run_as": "x"}, None),
+        ({"run_as": "ci"}, {"allow_forks": True}, "trusts other code"),
+        ({"run_as": "ci"}, {"repos": ["acme/web"]}, "trusts other code"),
+        ({"run_as": "ci"}, {"events": ["push"]}, "trusts other code"),
+        ({"run_as": "ci"}, {"env": {"DEPLOY": "s3cret"}}, "read DEPLOY in the `env` of pool other"),
+        ({"run_as": "ci", "env": {"DEPLOY": "s3cret"}}, {}, "read DEPLOY"),
+        ({"run_as": "ci"}, {"env": {"JAVA_HOME": "/opt/jdk", "WORKERS": 4}}, None),
+        ({"run_as": "ci"}, {}, None),
+        ({"trust_jobs": True}, {"allow_forks": True}, "can change all that Stablehand runs"),
+        ({"run_as": "x"}, {"allow_forks": True, "env": {"DEPLOY": "s3cret"}}, None),
     ],
 )
-def test_a_pool_that_allows_forks_needs_a_job_user_of_its_own(host, shared_with):
-    pools = {"main": {"hosts": ["a"]}, "forks": {"hosts": ["b"], "allow_forks": True}}
-    found = dict(fork_notices(settings({"a": {"run_as": "ci"}, "b": host}, pools)))
-    assert [shared_with in notice.summary for notice in found.values()] == [True] * bool(
-        shared_with
-    )
+def test_a_shared_user_is_a_problem_where_pools_differ_in_trust_or_secrets(host, other_pool, risk):
+    pools = {"main": {"hosts": ["a"]}, "other": {"hosts": ["b"], **other_pool}}
+    found = list(sharing_notices(settings({"a": {"run_as": "ci"}, "b": host}, pools)))
+    assert [risk in notice.summary for _, notice in found] == [True] * bool(risk)
+    assert not any("s3cret" in notice.summary for _, notice in found)
+    hosts = {name: {"run_as": "%jobs"} for name in "ab"}
+    assert not list(sharing_notices(settings(hosts, pools)))
+
+
+def test_hosts_that_share_a_group_share_a_root():
+    with pytest.raises(ValueError, match="give both the same `root`"):
+        settings({"a": {"run_as": "%jobs"}, "b": {"run_as": "%jobs", "root": "/srv/b"}}, {})
 
 
 def test_a_pool_that_allows_forks_needs_runners_that_keep_nothing():
     pool = {"allow_forks": "approved", "lifecycle": "persistent"}
-    ((_, notice),) = fork_notices(settings({"a": {"run_as": "x"}}, {"forks": pool}))
+    ((_, notice),) = sharing_notices(settings({"a": {"run_as": "x"}}, {"forks": pool}))
     assert 'lifecycle = "ephemeral"' in notice.next_step
 
 

@@ -65,17 +65,16 @@ async def test_no_secret_is_on_a_command_line_or_in_sudos_log(rig):
     assert not any("secret-of-a" in command for command in commands)
 
 
-async def test_a_tool_cache_is_closed_to_other_jobs_between_uses(rig):
+async def test_a_kept_cache_is_closed_to_jobs(rig):
+    rig.configure(home="repo", min_free_disk=0)
     async with rig.prepared() as backend:
         await backend.start(rig.spec("private", cache_key="web"))
-        cache = await rig.ask("private", "touch $RUNNER_TOOL_CACHE/go; echo $RUNNER_TOOL_CACHE")
+        await rig.take_job("private")
         await finish(rig, backend, "private")
+        (archive,) = matches(rig.home, "kept/*/files.tar")
         await backend.start(rig.spec("fork"))
-        assert "Permission denied" in await rig.ask("fork", f"ls {cache}")
-        await backend.start(rig.spec("next", cache_key="web"))
-        assert await rig.ask("next", f"ls {cache}") == "go"
-        for name in ("fork", "next"):
-            await backend.stop(name)
+        assert "Permission denied" in await rig.ask("fork", f"cat {archive}")
+        await backend.stop("fork")
 
 
 async def test_clean_up_beats_what_a_job_left_and_harms_nothing_else(any_rig):

@@ -9,6 +9,7 @@ from tests.bench import launches, planning, polling, sampling, scale, sizes, ssh
 
 BENCHMARKS = {
     "launch": launches.one_job,
+    "launch-users": launches.one_job_with_users,
     "matrix": launches.matrix,
     "package": launches.large_package,
     "burst": launches.large_burst,

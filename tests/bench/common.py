@@ -3,14 +3,16 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from tests.support.stable import Stable
+from tests.users.unprivileged import unprivileged
 
 USUAL_POLL = {"interval": "15s", "idle_interval": "60s"}
 
 
 @asynccontextmanager
-async def scratch_stable():
+async def scratch_stable(users=0):
+    """With `users`, the daemon is not root, and has a group of that many job users."""
     with tempfile.TemporaryDirectory(prefix="stablehand-bench-") as folder:
-        async with Stable(Path(folder), forked=False) as stable:
+        async with unprivileged(users) if users else Stable(Path(folder), forked=False) as stable:
             stable.sim.limits.enabled = False
             stable.app.events.remove("workflow_run")  # so each launch must read its run first
             stable.configure(poll=USUAL_POLL)

@@ -8,11 +8,13 @@ import asyncio
 import contextlib
 import os
 import subprocess
+import sys
 import time
 
 from app.simulator import JobSpec
 from tests.bench.common import percentile, scratch_stable, show, spread
 from tests.support.folders import matches
+from tests.support.job_users import in_own_pid_namespace, with_own_pid_namespace
 from tests.support.waiting import eventually
 
 REGISTRATION = 0.3
@@ -54,15 +56,26 @@ async def serve(stable, matrix=1, pause=0.1):
     return max(job.runner.connected_at for job in run.jobs) - began
 
 
-async def one_job():
-    async with scratch_stable() as stable:
+async def one_job(users=0):
+    async with scratch_stable(users) as stable:
         await stable.start()
         await serve(stable)
         times = [await serve(stable) for _ in range(200)]
         bare = [await start_bare(stable, 1) for _ in range(50)]
     met = percentile(times, 0.5) <= 0.1 and percentile(times, 0.99) <= 0.25
     target = "p50 <= 100 ms, p99 <= 250 ms"
-    show("Webhook to runner", spread(times), target, met, f"the runner alone, {spread(bare)}")
+    figure = "Webhook to runner" + ", with a user for each runner, through sudo" * bool(users)
+    show(figure, spread(times), target, met, f"the runner alone, {spread(bare)}")
+
+
+async def one_job_with_users():
+    """It kills by user, so it runs in a PID namespace of its own."""
+    if in_own_pid_namespace():
+        return await one_job(users=8)
+    if os.geteuid() != 0:
+        return print("\nThe launch with a user for each runner needs root, to make users.")
+    again = with_own_pid_namespace(sys.executable, "-m", "tests.bench", "launch-users")
+    return subprocess.run(again, check=True)
 
 
 async def matrix():

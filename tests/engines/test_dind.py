@@ -109,7 +109,9 @@ async def test_it_pulls_from_a_mirror_behind_a_proxy_and_keeps_only_images(
     registry = docker.engine.registry
     registry.push("library/tiny:1", layer({"/tiny": "tiny"}))
     tls = make_certificate(tmp_path / "tls", "DNS:mirror.test")
-    docker.configure(registry_mirror="https://mirror.test", caches=["/var/lib/docker"])
+    docker.configure(
+        registry_mirror="https://mirror.test", caches=["/var/lib/docker"], min_free_disk=0
+    )
     first, second = (replace(docker.spec(name), cache_key="build/1") for name in "ab")
 
     def connect():
@@ -122,10 +124,13 @@ async def test_it_pulls_from_a_mirror_behind_a_proxy_and_keeps_only_images(
     ):
         await backend.prepare(docker.release)
         await backend.start(first)
+        await docker.take_job("a")
         docker.order(
             "a", "docker pull -q tiny:1 && docker create -v v:/v tiny:1 x >/dev/null; exit"
         )
-        assert (await reaches(backend, "a", Phase.EXITED, 90)).output == "docker.io/library/tiny:1"
+        pulled = await reaches(backend, "a", Phase.EXITED, 90)
+        assert pulled.output.endswith("docker.io/library/tiny:1")
+        await backend.stop("a")
 
         listing = "docker images --format {{.Repository}}; docker ps -aq; docker volume ls -q"
         assert await docker.output_of(backend, listing, second) == "tiny"

@@ -104,23 +104,37 @@ async def test_one_pools_missing_image_stops_no_other_pool(docker):
 @pytest.mark.parametrize(
     "rig", ["on_docker", pytest.param("on_podman", marks=ON_PODMAN)], indirect=True
 )
-async def test_a_cache_is_kept_for_one_key_and_one_job_at_a_time(rig):
-    async def found_by(name, key):
-        script = f"mkdir -p .cache/pip && ls .cache/pip; touch .cache/pip/{name} .cache/beside"
-        return await rig.output_of(backend, script, replace(rig.spec(name), cache_key=key))
+async def test_a_cache_is_kept_for_one_key_and_no_other_ref_changes_it(rig):
+    async def found_by(name, key, guard="true"):
+        script = f"{TAKE_JOB}; {guard}; mkdir -p .cache/pip && echo $(ls .cache/pip)"
+        script += f"; touch .cache/pip/{name} .cache/beside"
+        output = await rig.output_of(backend, script, replace(rig.spec(name), cache_key=key))
+        return output.splitlines()[2:]
 
-    rig.configure(caches=["~/.cache/pip"])
+    other_ref = 'true >"$STABLEHAND_GUARD_RECEIPT"'  # A puppet runs no guard, which would do this.
+    rig.configure(caches=["~/.cache/pip"], min_free_disk=0)
     async with rig.backend() as backend:
         await backend.prepare(rig.release)
-        assert await found_by("first", "build/1") == ""
-        assert await found_by("other-pool", "release/1") == ""
-        assert await found_by("public", None) == ""
-        await backend.start(replace(rig.spec("holder"), cache_key="build/1"))
-        assert await found_by("meanwhile", "build/1") == ""
-        await backend.stop("holder")
-        assert await found_by("next", "build/1") == "first"
-    async with rig.backend() as restarted:
-        await reported(restarted, lambda report: report.caches == {"build/1", "release/1"})
+        assert await found_by("first", "build/1") == []
+        assert await found_by("other-pool", "release/1") == []
+        assert await found_by("public", None) == []
+        await backend.start(replace(rig.spec("idle"), cache_key="build/1"))
+        assert await found_by("pull-request", "build/1", other_ref) == ["first"]
+        await backend.stop("idle")
+        assert await found_by("next", "build/1") == ["first"]
+    async with rig.backend() as backend:
+        await reported(backend, lambda report: report.caches == {"build/1", "release/1"})
+        assert await found_by("last", "build/1") == ["first next"]
+        await backend.clear_caches([cache.name for cache in await backend.caches()])
+        assert await found_by("cleared", "build/1", other_ref) == []
+
+
+async def test_a_volume_that_any_branch_could_write_is_deleted(docker):
+    labels = {"install": f"{docker.prefix}one", "host": "engine", "cache": "build/1"}
+    options = (f"--label=stablehand.{name}={value}" for name, value in labels.items())
+    docker.engine.run("volume", "create", *options)
+    async with docker.backend() as backend:
+        await reported(backend, lambda _: not docker.engine.caches())
 
 
 @pytest.fixture
@@ -135,14 +149,15 @@ async def test_caches_give_way_oldest_first_to_the_budget_and_the_disk(
     docker.configure(caches=["/cache"], min_free_disk="1MB")
     for key in ("old", "new"):
         spec = replace(docker.spec(key), cache_key=key)
-        assert await docker.output_of(backend, "head -c 1000000 /dev/zero >/cache/x", spec) == ""
+        await docker.output_of(backend, f"{TAKE_JOB}; head -c 1000000 /dev/zero >/cache/x", spec)
+    assert [cache.size // 10**5 for cache in await backend.caches()] == [10, 10]
     await backend.start(replace(docker.spec("busy"), cache_key="busy"))
 
     docker.configure(cache_budget="1500kB")
-    await reported(backend, lambda report: report.caches == {"new", "busy"})
+    await reported(backend, lambda report: report.caches == {"new"})
     docker.configure(min_free_disk="900TB")
-    await reported(backend, lambda report: report.caches == {"busy"})
-    assert len(docker.engine.caches()) == 1
+    await reported(backend, lambda report: not report.caches)
+    await eventually(lambda: len(docker.engine.caches()) == 1)  # The running job has its own.
 
 
 def test_the_disk_of_containerds_image_store_is_read_too(tmp_path, monkeypatch):

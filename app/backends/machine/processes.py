@@ -2,11 +2,12 @@
 
 import calendar
 import contextlib
+import math
 import os
 import re
 import subprocess
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -15,6 +16,7 @@ import psutil
 
 # On macOS, psutil raises SystemError for a process that dies while it is being read.
 UNREADABLE = (psutil.Error, SystemError)
+_MACOS_AGENTS = ("/System/", "/usr/libexec/", "/usr/sbin/")
 _VERBS = {"Runner.Listener": "run", "Runner.Worker": "spawnclient"}
 
 
@@ -23,6 +25,7 @@ class RunnerProcess:
     pid: int
     folder: Path  # the runner's own, which holds `bin`
     is_worker: bool  # a worker lives as long as one job; otherwise it is the listener
+    uid: int
 
 
 def runner_processes() -> list[RunnerProcess]:
@@ -30,10 +33,11 @@ def runner_processes() -> list[RunnerProcess]:
     found = []
     for pid, command in _linux_commands() if psutil.LINUX else _macos_commands():
         if program := runner_program(command):
-            with contextlib.suppress(*UNREADABLE):
+            with contextlib.suppress(OSError, *UNREADABLE):
                 path = program if program.is_absolute() else psutil.Process(pid).cwd() / program
                 folder = Path(os.path.realpath(path.parent.parent))
-                found.append(RunnerProcess(pid, folder, program.name == "Runner.Worker"))
+                is_worker = program.name == "Runner.Worker"
+                found.append(RunnerProcess(pid, folder, is_worker, owner_of(pid)))
     return found
 
 
@@ -65,13 +69,32 @@ def is_of_an_earlier_boot(started: str) -> bool:
     return bool(calendar.timegm(time.strptime(started)) < psutil.boot_time())
 
 
-def session_members(session: int) -> list[int]:
-    members = []
+def owner_of(pid: int) -> int:
+    """Return the user id of a process. A process can choose its name, but not its owner."""
+    return Path(f"/proc/{pid}").stat().st_uid if psutil.LINUX else psutil.Process(pid).uids().real
+
+
+def users_with_processes(uids: Collection[int], older_than: float = -math.inf) -> set[int]:
+    """Return those of `uids` that have a live process which began over `older_than` seconds ago."""
+    found = set()
     for pid in psutil.pids():
-        with contextlib.suppress(OSError):
-            if pid and os.getsid(pid) == session:
-                members.append(pid)
-    return members
+        with contextlib.suppress(OSError, *UNREADABLE):
+            if (uid := owner_of(pid)) in uids and uid not in found:
+                process = psutil.Process(pid)
+                is_old = time.time() - process.create_time() > older_than
+                if is_old and _is_running(process) and not _is_macos_agent(process):
+                    found.add(uid)
+    return found
+
+
+def _is_running(process: psutil.Process) -> bool:
+    """A process whose first thread has ended looks like a zombie, though its other threads run."""
+    return process.status() != psutil.STATUS_ZOMBIE or (psutil.LINUX and process.num_threads() > 1)
+
+
+def _is_macos_agent(process: psutil.Process) -> bool:
+    """launchd starts these for every user that has run anything, and again when they are killed."""
+    return psutil.MACOS and process.ppid() == 1 and process.exe().startswith(_MACOS_AGENTS)
 
 
 def _boot_id() -> str:

@@ -27,7 +27,7 @@ def recorded_refusal(record: LaunchRecord, progress: Progress) -> str | None:
     flags = os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW
     with (
         contextlib.suppress(OSError),
-        os.fdopen(os.open(record.slot / REFUSAL, flags), "rb") as file,
+        os.fdopen(os.open(record.guard_folder / REFUSAL, flags), "rb") as file,
     ):
         written = time.strftime("%F %T", time.gmtime(os.fstat(file.fileno()).st_mtime))
         if written >= progress.job_began:

@@ -11,21 +11,24 @@ from typing import cast
 
 from app.backends.base import BackendContext, BaseBackend, contained
 from app.backends.machine import Meter, runner_processes, this_platform
+from app.backends.process.accounts import JobUsers
 from app.backends.process.adoption import AdoptedRunners, kill_runner_in
 from app.backends.process.aftermath import read_diagnostics
-from app.backends.process.environment import account_environment
+from app.backends.process.between_jobs import BetweenJobs
 from app.backends.process.foreign import ForeignJobs
 from app.backends.process.host_folder import HostFolder
 from app.backends.process.housekeeping import Housekeeping
 from app.backends.process.isolation import Isolation
 from app.backends.process.launch import Launcher
 from app.backends.process.layout import RUNNER, Layout
-from app.backends.process.notices import leftover_notices, proxy_notices
+from app.backends.process.leases import Leases
+from app.backends.process.notices import leftover_notices, proxy_notices, user_notices
 from app.backends.process.record import LaunchRecord
 from app.backends.process.runner import ManagedRunner
 from app.backends.process.sampler import Measured, Sampler
 from app.backends.process.user import JobUser
 from app.backends.process.watch import Watch
+from app.model.cache import KeptCache
 from app.model.host import HostReport
 from app.model.instance import Adoptions, Instance, LaunchSpec, Phase, Release, RunnerLogs
 from app.scaler.hosts.backend import BackendError
@@ -47,12 +50,14 @@ class ProcessBackend(BaseBackend):
         self._foreign = ForeignJobs(context)
         self._adopted = AdoptedRunners()
         self._housekeeping = Housekeeping(context, self._runners.values)
+        self._between_jobs = BetweenJobs(self._runners.values, self._housekeeping.temporary)
         self._sampler = Sampler(self._working)
         self._watch = Watch(self._runners, context.changed)
         self._launcher = Launcher(context, self._watch.wake)
         context.spawn(self._watch.run(), "watch runners")
         context.spawn(self._sampler.run(), "measure jobs")
         context.spawn(self._housekeeping.run(), "tidy")
+        context.spawn(self._between_jobs.run(), "clean up between jobs")
         with contextlib.suppress(OSError):  # the next call will say so
             self._load()
 
@@ -64,30 +69,34 @@ class ProcessBackend(BaseBackend):
             reading, foreign = await self._meter.read(self._host.root), await self._foreign.count()
             if not self._runs_jobs:
                 return HostReport(this_platform(), reading, foreign)
-            folder, leftovers = await self._usable_folder(), self._housekeeping.leftovers
+            (folder, users), leftovers = await self._usable(), self._housekeeping.leftovers
             package, config = folder.packages.current, self._context.config
+            neighbours = [f"{name}-{config.install_id}" for name in config.neighbours]
+            unavailable = await folder.leases.unavailable(users, neighbours)
             return HostReport(
                 this_platform(),
                 reading,
                 foreign,
                 runner_size=package.size if package else 0,
                 preparing=None if package else folder.packages.status,
-                blocked=await self._why_no_listener(folder),
+                blocked=await self._why_no_listener(folder, users),
                 notices=(
                     *leftover_notices(leftovers.mounts(), leftovers.errors()),
                     *proxy_notices(config.name, self._host, config.network, os.environ),
+                    *user_notices(unavailable),
                 ),
-                caches=folder.caches.keys,
+                caches=folder.caches.store.keys,
+                job_users=len(users.members) - len(unavailable) if users.are_leased else None,
             )
 
     async def prepare(self, release: Release) -> None:
         if not self._runs_jobs:
             return
         with self._call():
-            folder = await self._usable_folder()
+            folder, users = await self._usable()
             await folder.packages.prepare(release, self._context.config.network)
+            await self._why_no_listener(folder, users)
             folder.restock()
-            await self._why_no_listener(folder)
             await folder.copies.ready()
             await folder.prune()
 
@@ -95,12 +104,12 @@ class ProcessBackend(BaseBackend):
         with self._call():
             if not re.fullmatch(r"\w[\w.-]*", spec.name, re.ASCII):
                 raise BackendError(f"{spec.name!r} cannot name a runner's folder")
-            folder = await self._usable_folder()
+            folder, users = await self._usable()
             try:
                 if spec.jit_config or spec.registration:
-                    await self._start_new(spec, folder)
+                    await self._start_new(spec, folder, users)
                 else:
-                    await self._restart(spec)
+                    await self._restart(spec, users)
             finally:
                 self._watch.wake()
 
@@ -116,6 +125,7 @@ class ProcessBackend(BaseBackend):
                 else:
                     runner.refresh()
             self._sampler.notice_new_jobs()
+            self._between_jobs.notice_ended_jobs()
             return [runner.instance for runner in self._runners.values()]
 
     async def logs(self, name: str) -> RunnerLogs:
@@ -138,6 +148,14 @@ class ProcessBackend(BaseBackend):
                 async with runner.turn:
                     await runner.end()
 
+    async def caches(self) -> list[KeptCache]:
+        with self._call():
+            return (await self._housekeeping.folder(self._layout)).caches.store.caches
+
+    async def clear_caches(self, names: list[str]) -> None:
+        with self._call():
+            await (await self._housekeeping.folder(self._layout)).caches.store.clear(names)
+
     async def adopted(self) -> Adoptions:
         with self._call():
             adoptions = await self._adopted.look(self._host.runner_dirs, ours=self._layout.home)
@@ -150,12 +168,13 @@ class ProcessBackend(BaseBackend):
         with self._call():
             await asyncio.to_thread(kill_runner_in, Path(folder))
 
-    async def _start_new(self, spec: LaunchSpec, folder: HostFolder) -> None:
-        if spec.name in self._runners:
-            raise BackendError(f"there is a runner named {spec.name} already")
-        record = folder.plan(spec, JobUser.of(self._host))
-        record.temporary = self._housekeeping.temporary.new_path()
-        runner = self._runners[spec.name] = ManagedRunner(self._state / spec.name, record)
+    async def _start_new(self, spec: LaunchSpec, folder: HostFolder, users: JobUsers) -> None:
+        async with folder.leases.take(users) as user:
+            if spec.name in self._runners:
+                raise BackendError(f"there is a runner named {spec.name} already")
+            record = folder.plan(spec, user)
+            record.temporary = self._housekeeping.temporary.new_path()
+            runner = self._runners[spec.name] = ManagedRunner(self._state / spec.name, record)
         async with runner.turn:
             runner.launching = True
             try:
@@ -169,16 +188,16 @@ class ProcessBackend(BaseBackend):
                 raise
             finally:
                 runner.launching = False
-        self._housekeeping.look_after(folder, runner.user)
+        self._housekeeping.look_after(folder, users)
 
-    async def _restart(self, spec: LaunchSpec) -> None:
+    async def _restart(self, spec: LaunchSpec, users: JobUsers) -> None:
         runner = self._runners.get(spec.name) or ManagedRunner(
             self._state / spec.name, self._presumed_record(spec.name)
         )
         record, temporary = runner.record, self._housekeeping.temporary
         if not record.persistent or not record.slot.is_dir():
             raise BackendError(f"the folder of runner {spec.name} is gone")
-        if runner.user != JobUser.of(self._host):
+        if runner.user not in users.members or record.owns_user != users.are_leased:
             raise BackendError(f"runner {spec.name} belongs to an earlier `run_as`; remove it")
         self._runners[spec.name] = runner
         async with runner.turn:
@@ -204,31 +223,35 @@ class ProcessBackend(BaseBackend):
         record, folder = runner.record, await self._housekeeping.folder(runner.record.layout)
         if runner.transcript.crash:
             folder.trial.repeat()
+        if runner.exit_code == 0 and runner.instance.took_job:
+            await folder.keep_caches(record)
         if record.temporary:
             await self._housekeeping.temporary.remove(record.temporary, runner.user)
         await folder.tear_down(record)
         runner.forget()
         del self._runners[runner.name]
         self._watch.wake()
+        await folder.leases.release(runner.user)
         await folder.evict()
         await folder.prune()
 
-    async def _usable_folder(self) -> HostFolder:
+    async def _usable(self) -> tuple[HostFolder, JobUsers]:
         if not self._runs_jobs:
             raise BackendError("set `run_as` or `trust_jobs` before this host starts runners")
-        await self._isolation.demand(self._context.config.secrets, self._host)
+        config = self._context.config
+        neighbours = config.neighbours.values()
+        users, problems = await self._isolation.check(config.secrets, self._host, neighbours)
+        if problems:
+            raise BackendError("; ".join(problems))
         folder = await self._housekeeping.folder(self._layout)
         # First, since on a full disk nothing can be made until caches have given way.
-        self._housekeeping.look_after(folder, JobUser.of(self._host))
+        self._housekeeping.look_after(folder, users)
         folder.layout.build(self._context.hooks_dir)
-        return folder
+        return folder, users
 
-    async def _why_no_listener(self, folder: HostFolder) -> str | None:
-        if not (package := folder.packages.current):
-            return None
-        user = JobUser.of(self._host)
-        env = account_environment(user) | self._host.env
-        return await folder.trial.failure(package.folder, user, env)
+    async def _why_no_listener(self, folder: HostFolder, users: JobUsers) -> str | None:
+        package = folder.packages.current
+        return await folder.trial.failure(package, users, self._host.env) if package else None
 
     def _working(self) -> Iterator[Measured]:
         for runner in self._runners.values():
@@ -247,7 +270,8 @@ class ProcessBackend(BaseBackend):
     def _presumed_record(self, name: str) -> LaunchRecord:
         folder = self._layout.persistent / name / RUNNER
         uid = folder.lstat().st_uid if os.path.lexists(folder) else os.geteuid()
-        return LaunchRecord(slot=folder.parent, uid=uid)
+        owns_user = Leases(self._layout, set).holds(JobUser(uid))
+        return LaunchRecord(slot=folder.parent, uid=uid, owns_user=owns_user)
 
     @contextlib.contextmanager
     def _call(self) -> Iterator[None]:

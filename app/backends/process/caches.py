@@ -1,104 +1,91 @@
-"""Tool caches and homes that outlast ephemeral runners.
+"""Keeps homes and tool caches as archives, which each runner's own user packs and unpacks.
 
-A cache serves one job at a time, so a key has as many as it runs jobs at once. Each keeps its path,
-which installed tools remember, and is closed to other users while no job has it.
+`app.backends.caches` has the rule for what is kept. An archive lies in a folder that is closed to
+jobs, and a job user reaches it only as the working directory of one call.
 """
 
-import contextlib
-import itertools
-import json
 import logging
+import secrets
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from pathlib import Path
 
-from app.backends.eviction import KeptCache, evictions
+from app.backends.caches import CacheStore
 from app.backends.machine.mounts import mounts_under
+from app.backends.process.layout import HOME, RECEIPT, TOOLS
+from app.backends.process.record import LaunchRecord
 from app.backends.process.scratch import Scratch
 from app.backends.process.user import JobUser
-from app.model.spec import digest
+from app.model.cache import KeptCache
 from app.scaler.hosts.backend import BackendError
 
 log = logging.getLogger(__name__)
 
-CONTENTS = "files"  # the job user's folder in a cache
-_NOTE = "cache.json"
+FOLDERS = {"home": HOME, "tools": TOOLS}  # By `KeptCache.contents`, in a runner's folder.
+_ARCHIVE = "files.tar"
 
 
-class CacheStore:
-    def __init__(
-        self, folder: Path, scratch: Scratch, in_use: Callable[[], Collection[Path]]
-    ) -> None:
+class CacheArchives:
+    def __init__(self, folder: Path, scratch: Scratch, spare_disk: Callable[[], float]) -> None:
+        """`spare_disk` returns how many bytes are free above the host's disk floor."""
         self._folder = folder
         self._scratch = scratch
-        self._in_use = in_use
-        self._notes: dict[str, tuple[str, int, float]] = {}  # by name: key, size, last use
+        self._spare_disk = spare_disk
+        self.store = CacheStore(folder / "index.json", self._delete)
 
-    @property
-    def keys(self) -> frozenset[str]:
-        return frozenset(key for key, _, _ in self._notes.values() if key)
+    async def restore(self, record: LaunchRecord) -> None:
+        """A cache that cannot be restored only makes the job slower."""
+        for contents, variant in record.kept.items():
+            async with self.store.reading(record.cache_key or "", contents, variant) as cache:
+                if cache and cache.size < self._spare_disk():
+                    await self._unpack(cache, record)
 
-    def load(self) -> None:
-        for cache in self._folder.glob("*"):
-            self._notes[cache.name] = "", 0, 0  # unless it says otherwise, it has expired
-            with contextlib.suppress(OSError, ValueError, TypeError):
-                key, size, used_at = json.loads((cache / _NOTE).read_bytes())
-                self._notes[cache.name] = str(key), int(size), float(used_at)
+    async def save(self, record: LaunchRecord, limits: dict[str, int]) -> None:
+        """Keep what a finished job left, if its receipt is intact. `limits` are by contents."""
+        if not record.kept or not await self._has_good_receipt(record):
+            return
+        for contents in record.kept:
+            try:
+                await self._pack(record, contents, int(min(limits[contents], self._spare_disk())))
+            except (BackendError, OSError) as error:
+                log.warning("The %s of %s was not kept: %s", contents, record.cache_key, error)
 
-    def choose(self, kind: str, *identity: object) -> Path:
-        """The first free cache of those with this identity."""
-        taken = self._in_use()
-        names = (f"{kind}-{digest(*identity)}-{number}" for number in itertools.count(1))
-        return next(path for name in names if (path := self._folder / name) not in taken)
+    async def sweep(self) -> None:
+        """Make the index and the archives agree, as they may not after a crash."""
+        for folder in list(self._folder.glob("*/")):
+            if not self.store.needs(folder.name):
+                await self._delete(folder.name)
+        names = (cache.name for cache in self.store.caches)
+        if missing := [name for name in names if not (self._folder / name / _ARCHIVE).exists()]:
+            await self.store.drop(missing)
 
-    async def lend(self, cache: Path, user: JobUser) -> None:
-        if cache.name not in self._notes or not cache.exists():
-            await self._scratch.discard(cache)  # the remains of one that was given up
-            await self._scratch.place(
-                await self._scratch.fill(user, "make_folder", CONTENTS), cache
-            )
-        cache.chmod(0o755)
-
-    async def take_back(self, cache: Path, key: str, user: JobUser) -> None:
+    async def _has_good_receipt(self, record: LaunchRecord) -> bool:
         try:
-            if mounts_under(cache):
-                raise BackendError("its job left something mounted there")
-            cache.chmod(0o755)
-            kilobytes = await user.call("kilobytes", CONTENTS, inside=cache)
-            cache.chmod(0o700)
-            note = key, int(kilobytes) * 1024, time.time()
-            (cache / _NOTE).unlink(missing_ok=True)
-            (cache / _NOTE).write_text(json.dumps(note))
-            self._notes[cache.name] = note
-        except (BackendError, OSError, ValueError) as error:
-            if cache.exists():
-                log.warning("Dropping the cache in %s: %s", cache, error)
-            await self._drop(cache.name)
+            found = await JobUser(record.uid).call("read_file", record.folder / RECEIPT)
+        except BackendError:
+            return False
+        return self.store.accepts(record.cache_key or "", record.receipt, found)
 
-    async def cap(self, cache: Path, limit: int) -> None:
-        """Fit those of one identity. The first is used most, so later ones give way to it."""
-        stem = cache.name.rstrip("0123456789")
-        for name in sorted(filter(lambda name: name.startswith(stem), self._notes), key=_natural):
-            size = self._notes.get(name, ("", 0))[1]
-            if size <= limit:
-                limit -= size
-            elif name == cache.name or self._folder / name not in self._in_use():
-                await self._drop(name)
+    async def _unpack(self, cache: KeptCache, record: LaunchRecord) -> None:
+        target, inside = record.folder / FOLDERS[cache.contents], self._folder / cache.name
+        try:
+            await JobUser(record.uid).call("unpack", _ARCHIVE, target, inside=inside)
+        except (BackendError, FileNotFoundError) as error:
+            log.warning("Dropping the cache %s, which cannot be unpacked: %s", cache.name, error)
+            await self.store.drop([cache.name])
 
-    async def evict(self, budget: int, shortfall: Callable[[], int]) -> None:
-        """One at a time, since jobs take caches and free space meanwhile."""
-        while due := evictions(self._kept(), budget, shortfall(), time.time()):
-            log.info("Removing the cache %s", self._folder / due[0])
-            await self._drop(due[0])
+    async def _pack(self, record: LaunchRecord, contents: str, room: int) -> None:
+        source = record.folder / FOLDERS[contents]
+        if mounts_under(source):
+            raise BackendError("its job left something mounted there")
+        user, kibibytes = JobUser(record.uid), max(0, room) // 1024
+        draft = await self._scratch.fill(user, "pack", _ARCHIVE, source, kibibytes)
+        name = f"{contents}-{secrets.token_hex(6)}"
+        await self._scratch.place(draft, self._folder / name)
+        size, key = (self._folder / name / _ARCHIVE).stat().st_size, record.cache_key or ""
+        await self.store.keep(
+            KeptCache(name, key, contents, record.kept[contents], size, time.time())
+        )
 
-    def _kept(self) -> list[KeptCache]:
-        taken = {path.name for path in self._in_use()}
-        return [KeptCache(name, *note[1:], name in taken) for name, note in self._notes.items()]
-
-    async def _drop(self, name: str) -> None:
-        self._notes.pop(name, None)
+    async def _delete(self, name: str) -> None:
         await self._scratch.discard(self._folder / name)
-
-
-def _natural(name: str) -> tuple[int, str]:
-    return len(name), name

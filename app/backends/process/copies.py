@@ -22,8 +22,14 @@ RETRY_INTERVAL = 60
 @dataclass(frozen=True, slots=True)
 class CopySpec:
     package: Package
-    user: JobUser
-    whole: bool  # or else it shares the package's `externals`
+    # This user makes a whole copy. Without one, the daemon makes a copy that any user can take
+    # over, and which shares the package's `externals`.
+    owner: JobUser | None
+
+    @property
+    def is_open_to_jobs(self) -> bool:
+        """With `trust_jobs`, jobs can change the package and the spare copies."""
+        return self.owner is not None and self.owner.is_daemon
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +39,7 @@ class SpareCopy:
     changed_ns: int
 
     async def is_intact(self) -> bool:
-        if self.spec.user.is_daemon:  # then jobs can reach it
+        if self.spec.is_open_to_jobs:
             return await is_unchanged(self.folder, self.changed_ns)
         return self.folder.exists()
 
@@ -53,15 +59,13 @@ class Copies:
     @property
     def size(self) -> int:
         """Of the whole spare copies. One that shares `externals` is small."""
-        return sum(spare.spec.package.size for spare in self._spares if spare.spec.whole)
+        return sum(spare.spec.package.size for spare in self._spares if spare.spec.owner)
 
-    async def put(self, spec: CopySpec, target: Path) -> None:
-        while spare := next((each for each in self._spares if each.spec == spec), None):
-            self._spares.remove(spare)
-            if await spare.is_intact():
-                return await self._scratch.place(spare.folder, target)
-            await self._scratch.discard(spare.folder)
-        return await self._scratch.place(await self._make(spec), target)
+    async def put(self, spec: CopySpec, user: JobUser, target: Path) -> None:
+        folder = await self._take_spare(spec) or await self._make(spec)
+        if spec.owner is None:
+            await self._scratch.fill(user, "take_over", RUNNER, folder=folder)
+        await self._scratch.place(folder, target)
 
     def keep(self, wanted: list[CopySpec]) -> None:
         """Work towards these spare copies, which are all alike."""
@@ -97,6 +101,14 @@ class Copies:
         finally:
             self._progressed.set()
 
+    async def _take_spare(self, spec: CopySpec) -> Path | None:
+        while spare := next((each for each in self._spares if each.spec == spec), None):
+            self._spares.remove(spare)
+            if await spare.is_intact():
+                return spare.folder
+            await self._scratch.discard(spare.folder)
+        return None
+
     def _has_spare(self) -> bool:
         return any(spare.spec in self._wanted for spare in self._spares)
 
@@ -105,10 +117,11 @@ class Copies:
         return next(stale, self._spares[-1] if len(self._spares) > len(self._wanted) else None)
 
     async def _make(self, spec: CopySpec) -> Path:
-        function = "copy_whole" if spec.whole else "copy_sharing_externals"
+        function = "copy_whole" if spec.owner else "copy_for_anyone"
+        maker = spec.owner or JobUser.daemon()
         async with self._turns:
-            folder = await self._scratch.fill(spec.user, function, RUNNER, spec.package.folder)
-        if spec.user.is_daemon and not await self._packages.is_intact(spec.package):
+            folder = await self._scratch.fill(maker, function, RUNNER, spec.package.folder)
+        if spec.is_open_to_jobs and not await self._packages.is_intact(spec.package):
             await self._scratch.discard(folder)
             raise BackendError(self._packages.status)
         return folder

@@ -7,8 +7,9 @@ from pathlib import Path
 import psutil
 
 from app.backends.base import GUARD, guarded
-from app.backends.process.caches import CONTENTS
-from app.backends.process.layout import GUARD_FILES, REFUSAL
+from app.backends.caches import RECEIPT_VARIABLE
+from app.backends.process.accounts import can_log_in
+from app.backends.process.layout import GUARD_FILES, HOME, RECEIPT, REFUSAL, TOOLS
 from app.backends.process.record import LaunchRecord
 from app.backends.process.temporary import TMPDIR
 from app.backends.process.user import JobUser
@@ -20,48 +21,54 @@ CA_FILE = "ca-bundle.pem"
 
 
 def home_mode(host: ProcessHost) -> str:
-    return host.home or ("account" if psutil.MACOS else "repo")
+    return host.home or ("account" if psutil.MACOS and not host.job_group else "fresh")
 
 
 def account_environment(user: JobUser) -> dict[str, str]:
     account = user.account
     return {
         "PATH": "/usr/local/bin:/usr/bin:/bin",
-        "HOME": (user.is_daemon and os.environ.get("HOME")) or account.pw_dir,
+        "HOME": user.home,
         "USER": account.pw_name,
         "LOGNAME": account.pw_name,
-        "SHELL": account.pw_shell,
+        "SHELL": account.pw_shell if can_log_in(account) else "/bin/sh",
         **({"RUNNER_ALLOW_RUNASROOT": "1"} if account.pw_uid == 0 else {}),
         **passed_variables(os.environ),
     }
 
 
-def own_home(record: LaunchRecord, host: ProcessHost, given: Mapping[str, str]) -> Path | None:
-    """None if the runner has the account's, or the one that `env` names."""
-    if home_mode(host) == "account" or "HOME" in given:
-        return None
-    return record.home / CONTENTS if record.home else record.folder / "_home"
+def link_targets(host: ProcessHost, user: JobUser) -> dict[str, Path]:
+    """Return where each of `home_links` leads, by its path in a job's home."""
+    homes = {link: f"~{link.owner}" if link.owner else user.home for link in host.links}
+    # Unlike Path.expanduser, this leaves an unknown user's path as one that does not exist.
+    return {link.path: Path(os.path.expanduser(home), link.path) for link, home in homes.items()}  # noqa: PTH111
 
 
 def runner_environment(
     record: LaunchRecord, host: ProcessHost, network: Network, given: Mapping[str, str]
 ) -> dict[str, str]:
     """`given` is the settings' `env` and the guard's rules."""
-    slot, hooks = record.folder.parent, record.layout.hooks
+    shared, hooks = record.guard_folder, record.layout.hooks
     env = account_environment(JobUser(record.uid))
-    env |= job_environment(network, slot / GUARD_FILES / CA_FILE)
-    if home := own_home(record, host, given):
-        # Java takes its home from the account, whatever HOME says.
-        env |= {"HOME": str(home), "GRADLE_USER_HOME": str(home / ".gradle")}
-    if record.tools and "AGENT_TOOLSDIRECTORY" not in given:
-        env["RUNNER_TOOL_CACHE"] = str(record.tools / CONTENTS)
+    env |= job_environment(network, shared / GUARD_FILES / CA_FILE)
+    if "HOME" not in given:
+        env["HOME"] = str(record.folder / HOME)
+        if (
+            home_mode(host) != "account"
+        ):  # Java takes its home from the account, whatever HOME says.
+            env["GRADLE_USER_HOME"] = f"{env['HOME']}/.gradle"
+    if "tools" in record.kept:
+        env["RUNNER_TOOL_CACHE"] = str(record.folder / TOOLS)
+    ours = {RECEIPT_VARIABLE: str(record.folder / RECEIPT)} if record.kept else {}
+    if record.persistent:
+        ours["STABLEHAND_KILL_LEFTOVERS"] = "user" if record.owns_user else "marked"
     if record.temporary and "TMPDIR" not in given:
         env["TMPDIR"] = str(record.temporary / TMPDIR)
         env |= {"STABLEHAND_RENEW_TMPDIR": "1"} if record.persistent else {}
     return guarded(
-        {**env, **given},
-        str(slot / GUARD_FILES),
-        str(slot / REFUSAL),
+        {**env, **given, **ours},
+        str(shared / GUARD_FILES),
+        str(shared / REFUSAL),
         started=str(hooks / GUARD),
         completed=str(hooks / "job-completed.sh"),
     )

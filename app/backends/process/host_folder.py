@@ -2,19 +2,22 @@
 
 import asyncio
 import itertools
+import math
 import os
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import cast
 
 from app.backends.base import BackendContext
+from app.backends.caches import new_receipt
 from app.backends.eviction import disk_shortfall
 from app.backends.machine import runner_processes
 from app.backends.machine.meter import free_disk
-from app.backends.process.caches import CacheStore
+from app.backends.process.caches import CacheArchives
 from app.backends.process.copies import Copies, CopySpec
 from app.backends.process.environment import home_mode
 from app.backends.process.layout import Layout, all_as_laid_out, as_laid_out, real
+from app.backends.process.leases import Leases
 from app.backends.process.packages import Package, PackageCache
 from app.backends.process.record import LaunchRecord
 from app.backends.process.scratch import Leftovers, Scratch
@@ -27,6 +30,7 @@ from app.settings import ProcessHost
 
 BURST = 10  # runners that can start at once with no copying
 QUICK_COPY = 50 * 10**6  # bytes
+_TOOL_CACHE_VARIABLES = {"RUNNER_TOOL_CACHE", "AGENT_TOOLSDIRECTORY"}
 
 
 class HostFolder:
@@ -44,66 +48,58 @@ class HostFolder:
         self._scratch = Scratch(layout.scratch, leftovers)
         self.packages = PackageCache(layout.packages, self._scratch, context.changed)
         self.copies = Copies(self._scratch, self.packages, context)
-        self.caches = CacheStore(layout.caches, self._scratch, self._in_use)
-        self.trial = ListenerTrial(layout.trial, self._scratch)
-
-    def load(self) -> None:
-        """Blocks."""
-        self.packages.load()
-        self.caches.load()
+        self.caches = CacheArchives(layout.caches, self._scratch, self._spare_disk)
+        self.leases = Leases(layout, self._users_in_use)
+        self.trial = ListenerTrial(layout.trial, self._scratch, self.copies, self.leases)
 
     def plan(self, spec: LaunchSpec, user: JobUser) -> LaunchRecord:
         """Where a new runner goes. These places are its own once `records` lists the result."""
-        host, key = self._host, spec.cache_key
         slot = self.layout.persistent / spec.name if spec.registration else self._free_slot(spec)
-        record = LaunchRecord(slot=slot, uid=user.uid, cache_key=key)
-        if key and host.cache_budget and not spec.registration:
-            if host.tool_cache_size:
-                record.tools = self.caches.choose("tools", key, user.uid)
-            if home_mode(host) == "repo" and "HOME" not in spec.env:
-                record.home = self.caches.choose("home", key, user.uid, sorted(host.home_links))
+        record = LaunchRecord(slot=slot, uid=user.uid, owns_user=self.leases.holds(user))
+        if kept := self._caches_for(spec, slot):
+            record.cache_key, record.kept = spec.cache_key, kept
+            record.receipt = new_receipt()
         return record
 
     async def set_up(self, record: LaunchRecord) -> None:
         user, package = JobUser(record.uid), self._package
         # An update rewrites `externals`, and so can any job that runs as the package's owner.
-        whole = record.persistent or user.is_daemon
+        owner = user if record.persistent or user.is_daemon else None
         record.package = package.folder
-        await self.copies.put(CopySpec(package, user, whole), record.slot)
-        for cache in record.caches:
-            await self.caches.lend(cache, user)
-        if whole:
+        await self.copies.put(CopySpec(package, owner), user, record.slot)
+        await self.caches.restore(record)
+        if owner:
             record.package = None
+
+    async def keep_caches(self, record: LaunchRecord) -> None:
+        budget = self._host.cache_budget
+        limits = {"home": budget, "tools": min(budget, self._host.tool_cache_size)}
+        await self.caches.save(record, limits)
 
     async def tear_down(self, record: LaunchRecord) -> None:
         await self._scratch.discard(slot := as_laid_out(record.slot))
         if os.path.lexists(slot) and (error := self._leftovers.errors().get(slot)):
             raise BackendError(error)
-        for cache in record.caches:
-            if record.cache_key:
-                await self.caches.take_back(cache, record.cache_key, JobUser(record.uid))
-            else:
-                await self._scratch.discard(cache)
-        if record.tools:
-            await self.caches.cap(record.tools, self._host.tool_cache_size)
+        for cache in record.former_caches:
+            await self._scratch.discard(cache)
 
     def restock(self) -> None:
         """Spare copies are the last thing to give way to the disk floor."""
-        package, user = self.packages.current, JobUser.of(self._host)
+        package, owner = self.packages.current, None if self._host.run_as else JobUser.daemon()
         if not package:
             return self.copies.keep([])
         count = 1
-        if user.is_daemon and package.size > QUICK_COPY:
+        if owner and package.size > QUICK_COPY:
             most = min(BURST, self._host.max_runners, self._host.ceiling or BURST)
             running = sum(not record.persistent for record in self._records())
             count = max(1, min(most - running, self._host.cache_budget // 4 // package.size))
         while count and self._shortfall(extra=count * package.size - self.copies.size):
             count -= 1
-        return self.copies.keep([CopySpec(package, user, whole=user.is_daemon)] * count)
+        return self.copies.keep([CopySpec(package, owner)] * count)
 
     async def evict(self) -> None:
         budget = max(0, self._host.cache_budget - self.copies.size)
-        await self.caches.evict(budget, self._shortfall)
+        await self.caches.store.evict(budget, self._shortfall())
 
     async def prune(self) -> None:
         await self.packages.prune(self._in_use)
@@ -112,10 +108,30 @@ class HostFolder:
         """Remove what a killed daemon left half-made, and what nothing needs any more."""
         await self._scratch.sweep()
         await self.prune()
+        await self.caches.sweep()
         live = {process.folder.parent for process in await asyncio.to_thread(runner_processes)}
-        for folder in [*self.layout.slots.glob("*"), *self.layout.unkeyed_caches.glob("*")]:
+        parents = (self.layout.slots, *self.layout.former_caches)
+        for folder in [child for parent in parents for child in parent.glob("*")]:
             if real(folder) not in live and folder not in self._in_use():
                 await self._scratch.discard(folder)
+
+    def _caches_for(self, spec: LaunchSpec, slot: Path) -> dict[str, str]:
+        """Installed tools remember their own path, so each slot has caches of its own."""
+        host, kept = self._host, {}
+        if spec.cache_key and host.cache_budget and not spec.registration:
+            if home_mode(host) == "repo" and "HOME" not in spec.env:
+                kept["home"] = digest(slot.name, sorted(host.home_links))
+            if host.tool_cache_size and not _TOOL_CACHE_VARIABLES & spec.env.keys():
+                kept["tools"] = digest(slot.name)
+        return kept
+
+    def _spare_disk(self) -> float:
+        free = free_disk(self.layout.home)
+        return math.inf if free is None else free - self._host.min_free_disk
+
+    def _users_in_use(self) -> set[int]:
+        trying = [self.trial.user.uid] if self.trial.user else []
+        return {*trying, *(record.uid for record in self._records())}
 
     def _shortfall(self, extra: int = 0) -> int:
         package = self.packages.current

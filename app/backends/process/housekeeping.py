@@ -8,13 +8,13 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 from app.backends.base import BackendContext, contained
+from app.backends.process.accounts import JobUsers
 from app.backends.process.host_folder import HostFolder
 from app.backends.process.layout import Layout, real
 from app.backends.process.record import LaunchRecord
 from app.backends.process.runner import ManagedRunner
 from app.backends.process.scratch import Leftovers
 from app.backends.process.temporary import TemporaryFolders
-from app.backends.process.user import JobUser
 from app.scaler.hosts.backend import BackendError
 
 log = logging.getLogger(__name__)
@@ -37,10 +37,9 @@ class Housekeeping:
         self._runners = runners
         self._folders: dict[Layout, HostFolder] = {}  # several, if `root` changes
         self._opening = asyncio.Lock()
-        self._current: tuple[HostFolder, JobUser] | None = None
+        self._current: tuple[HostFolder, JobUsers] | None = None
         self._wake = asyncio.Event()
         self._sweep_at = 0.0
-        self._jobs_seen: dict[str, int] = {}
 
     async def folder(self, layout: Layout) -> HostFolder:
         async with self._opening:
@@ -48,14 +47,14 @@ class Housekeeping:
                 await self._folders.pop(moved).copies.clear()
             if layout not in self._folders:
                 folder = HostFolder(layout, self._records, self.leftovers, self._context)
-                await asyncio.to_thread(folder.load)
+                await asyncio.to_thread(folder.packages.load)
                 self._folders[layout] = folder
             return self._folders[layout]
 
-    def look_after(self, folder: HostFolder, user: JobUser) -> None:
+    def look_after(self, folder: HostFolder, users: JobUsers) -> None:
         """Do whatever has become due."""
-        if self._current != (folder, user):
-            self._current, self._sweep_at = (folder, user), 0
+        if self._current != (folder, users):
+            self._current, self._sweep_at = (folder, users), 0
         self._wake.set()
 
     async def run(self) -> None:
@@ -76,27 +75,19 @@ class Housekeeping:
             with contextlib.suppress(OSError):
                 await folder.copies.clear()
 
-    async def _tidy(self, folder: HostFolder, user: JobUser) -> None:
+    async def _tidy(self, folder: HostFolder, users: JobUsers) -> None:
+        for each in list(self._folders.values()):
+            await each.leases.release_abandoned()
         if time.monotonic() >= self._sweep_at:
             self._sweep_at = time.monotonic() + SWEEP_INTERVAL
             for each in list(self._folders.values()):
                 await each.sweep()
-            await self.temporary.sweep(user, self._temporary_in_use)
+            await self.temporary.sweep(users.members, self._temporary_in_use)
         for path in self.leftovers.unmounted():
             await self.leftovers.remove(path)
         await folder.evict()
         for other in self._folders.values():
             other.restock() if other is folder and self._current else other.copies.keep([])
-        await self._remove_former_tmpdirs()
-
-    async def _remove_former_tmpdirs(self) -> None:
-        runners = [each for each in self._runners() if each.record.persistent]
-        before, self._jobs_seen = self._jobs_seen, {}
-        for runner in runners:
-            progress = runner.transcript.progress
-            done = self._jobs_seen[runner.name] = progress.jobs - progress.in_job
-            if runner.record.temporary and done > before.get(runner.name, 0):
-                await self.temporary.remove_former(runner.record.temporary, runner.user)
 
     def _records(self) -> list[LaunchRecord]:
         return [runner.record for runner in self._runners()]

@@ -1,66 +1,105 @@
-"""Checks that the job user can run a runner and cannot reach our secrets, by trying as them."""
+"""Checks that job users can run a runner and cannot reach our secrets, by trying as each of
+them."""
 
 import asyncio
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import psutil
 
+from app.backends.process.accounts import MAKE_USERS, JobUsers, job_users
+from app.backends.process.environment import link_targets
+from app.backends.process.layout import LEASES
+from app.backends.process.leases import idle_users
 from app.backends.process.user import JobUser, sudo_rule
 from app.scaler.hosts.backend import BackendError
-from app.settings import ProcessHost
+from app.settings import Host, ProcessHost
 
 PASS_LIFETIME = 600
 FAILURE_LIFETIME = 5
 SUDO_TIMEOUT = 30
+AT_ONCE = 4
 
 
-async def job_user_problems(secrets: Sequence[Path], host: ProcessHost) -> list[str]:
+async def job_user_problems(
+    secrets: Sequence[Path], host: ProcessHost, neighbours: Iterable[Host] = ()
+) -> list[str]:
     """A sentence for each, with its remedy. Without `run_as` there are none."""
-    if not host.run_as:
-        return []
     try:
-        user = JobUser.of(host)
+        return (await Isolation().check(secrets, host, neighbours))[1]
     except BackendError as error:
         return [str(error)]
-    if user.uid == 0 or user.is_daemon:
-        who = "root" if user.uid == 0 else "the daemon's own user"
-        return [f"`run_as` names {who}, who can read the App's key; name a separate user"]
+
+
+class Isolation:
+    """Repeats a user's check when a mode or an owner changes, since each costs lines in sudo's log.
+
+    A user from a group is checked only while it is idle, when no job can interfere.
+    """
+
+    def __init__(self) -> None:
+        self._turn = asyncio.Lock()
+        self._facts: object = None
+        self._passed: dict[JobUser, float] = {}  # Each pass is good until that time.
+        self._problems: list[str] = []
+        self._retry_at = 0.0
+
+    async def check(
+        self, secrets: Sequence[Path], host: ProcessHost, neighbours: Iterable[Host]
+    ) -> tuple[JobUsers, list[str]]:
+        """Return the host's users, and the problems of the first that has any."""
+        if not host.run_as:
+            return job_users(host), []
+        async with self._turn:
+            users = await asyncio.to_thread(job_users, host, neighbours)
+            paths = (*secrets, *_ancestors(host), *_shared_tools(host))
+            facts = users, [(path, _ownership(path)) for path in paths]
+            if facts != self._facts:
+                self._facts, self._passed, self._retry_at = facts, {}, 0
+            now = time.monotonic()
+            due = tuple(user for user in users.members if now > self._passed.get(user, 0))
+            if now >= self._retry_at:
+                self._problems = []
+                if due:
+                    unchecked = JobUsers(due, users.are_leased)
+                    await self._try(await idle_users(host.root / LEASES, unchecked), secrets, host)
+            return users, self._problems
+
+    async def _try(self, users: list[JobUser], secrets: Sequence[Path], host: ProcessHost) -> None:
+        for start in range(0, len(users), AT_ONCE):
+            batch = users[start : start + AT_ONCE]
+            found = await asyncio.gather(*(_problems_of(user, secrets, host) for user in batch))
+            if any(found):
+                self._problems = next(filter(None, found))
+                self._retry_at = time.monotonic() + FAILURE_LIFETIME
+                return
+            self._passed |= dict.fromkeys(batch, time.monotonic() + PASS_LIFETIME)
+
+
+async def _problems_of(user: JobUser, secrets: Sequence[Path], host: ProcessHost) -> list[str]:
+    name = user.account.pw_name
     if user.needs_sudo and psutil.LINUX and not os.access("/proc/1/stat", os.R_OK):
-        return [f"/proc hides the processes of {host.run_as}; turn off `hidepid` or `ProtectProc`"]
-    ancestors = _ancestors(host)
-    paths = [*secrets, *ancestors]
+        return [f"/proc hides the processes of {name}; turn off `hidepid` or `ProtectProc`"]
+    ancestors, tools = _ancestors(host), _shared_tools(host)
+    paths = [*secrets, *ancestors, *tools]
     try:
         lines = await asyncio.wait_for(user.call("rights", *paths), SUDO_TIMEOUT)
     except (BackendError, OSError) as error:
         return [_cannot_switch(user, host, str(error) or "no answer")]
     rights = dict(zip(paths, lines.splitlines()[-len(paths) :], strict=True))
-    return _exposed(host, secrets, rights) + _unfit(host, ancestors, rights)
+    return [
+        *_exposed(name, secrets, rights),
+        *_unfit(name, ancestors, rights),
+        *_not_read_only(name, tools, rights),
+    ]
 
 
-class Isolation:
-    """Repeats the check when a mode or an owner changes. Each one costs lines in sudo's log."""
-
-    def __init__(self) -> None:
-        self._turn = asyncio.Lock()
-        self._checked: object = None
-        self._good_until = 0.0
-        self._problems: list[str] = []
-
-    async def demand(self, secrets: Sequence[Path], host: ProcessHost) -> None:
-        if not host.run_as:
-            return
-        async with self._turn:
-            paths = (*secrets, *_ancestors(host))
-            facts = host.run_as, [(path, _ownership(path)) for path in paths]
-            if facts != self._checked or time.monotonic() > self._good_until:
-                self._problems = await job_user_problems(secrets, host)
-                lifetime = FAILURE_LIFETIME if self._problems else PASS_LIFETIME
-                self._checked, self._good_until = facts, time.monotonic() + lifetime
-        if self._problems:
-            raise BackendError("; ".join(self._problems))
+def _shared_tools(host: ProcessHost) -> list[Path]:
+    """Return what `home_links` leads to, where that must be read-only. One shared user may
+    write."""
+    return list(link_targets(host, JobUser.daemon()).values()) if host.job_group else []
 
 
 def _ancestors(host: ProcessHost) -> list[Path]:
@@ -76,33 +115,50 @@ def _ownership(path: Path) -> tuple[int, int, int] | None:
 
 
 def _cannot_switch(user: JobUser, host: ProcessHost, why: str) -> str:
-    problem = f"cannot run commands as {host.run_as} ({why})"
+    problem = f"cannot run commands as {user.account.pw_name} ({why})"
     if not user.needs_sudo:
         return problem
-    return f"{problem}; add the line `{sudo_rule(host)}` with `visudo -f /etc/sudoers.d/stablehand`"
+    by_hand = f"add the line `{sudo_rule(host)}` with `visudo -f /etc/sudoers.d/stablehand`"
+    return f"{problem}; {by_hand}, or {MAKE_USERS}" if host.job_group else f"{problem}; {by_hand}"
 
 
-def _exposed(host: ProcessHost, secrets: Sequence[Path], rights: Mapping[Path, str]) -> list[str]:
+def _exposed(name: str, secrets: Sequence[Path], rights: Mapping[Path, str]) -> list[str]:
     """A folder that can be entered counts, since the names in it are no secret."""
     return [
-        f"jobs run as {host.run_as}, who can read or change {path}; "
+        f"jobs run as {name}, who can read or change {path}; "
         f"give it to the daemon's user and run `chmod go= {path}`"
         for path in secrets
         if set(rights[path]) & set("rwxO")
     ]
 
 
-def _unfit(host: ProcessHost, ancestors: Sequence[Path], rights: Mapping[Path, str]) -> list[str]:
+def _unfit(name: str, ancestors: Sequence[Path], rights: Mapping[Path, str]) -> list[str]:
     for path in ancestors:
         can = set(rights[path])
         if not can >= set("rx"):
             return [
-                f"{host.run_as} cannot list {path}, and a runner must list every folder above it; "
+                f"{name} cannot list {path}, and a runner must list every folder above it; "
                 "set `root` to a place such as /srv/runners"
             ]
         if "O" in can or ("w" in can and "k" not in can):
             return [
-                f"{host.run_as} can change {path}, so jobs could replace the guard and the runner "
+                f"{name} can change {path}, so jobs could replace the guard and the runner "
                 "package; let only the daemon's user or root own it and write to it"
             ]
     return []
+
+
+def _not_read_only(name: str, tools: Sequence[Path], rights: Mapping[Path, str]) -> list[str]:
+    problems = []
+    for path in tools:
+        if set(rights[path]) & set("wO"):
+            problems.append(
+                f"{name} can change {path}, which `home_links` gives to every job; "
+                f"give it to another user and run `chmod -R go-w {path}`"
+            )
+        elif "r" not in rights[path]:
+            problems.append(
+                f"{name} cannot read {path}, which `home_links` names; "
+                "correct the entry, or let all users read it and enter the folders above it"
+            )
+    return problems

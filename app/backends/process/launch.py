@@ -1,19 +1,16 @@
 """Starts `config.sh` and the listener in a runner's folder, with all that its jobs will need."""
 
 import os
+import secrets
 from collections.abc import Callable, Mapping
-from pathlib import Path
+from itertools import chain
 from typing import cast
 
 from app.backends.base import BackendContext
 from app.backends.process.download import LISTENER
-from app.backends.process.environment import (
-    CA_FILE,
-    account_environment,
-    own_home,
-    runner_environment,
-)
-from app.backends.process.layout import GUARD_FILES, REFUSAL, install
+from app.backends.process.environment import CA_FILE, home_mode, link_targets, runner_environment
+from app.backends.process.layout import GUARD_FILES, HOME, RECEIPT, REFUSAL, install
+from app.backends.process.record import LaunchRecord
 from app.backends.process.runner import UPDATE_WAIT, ManagedRunner
 from app.backends.process.temporary import TMPDIR
 from app.backends.process.user import JobUser, exports, script
@@ -24,6 +21,9 @@ from app.settings import ProcessHost
 from app.settings.inherited import OPEN_FILES_AT_START
 
 REGISTRATION_TIMEOUT = 120
+PROCESS_LIMIT = (
+    4096  # Threads count too. The kernel counts by user, so a shared user gets no limit.
+)
 
 
 class Launcher:
@@ -56,20 +56,29 @@ class Launcher:
         record, config = runner.record, self._context.config
         host = cast("ProcessHost", config.host)
         folder = record.folder
-        self._place_files(folder.parent, runner.user, spec)
+        self._place_files(record, spec)
         assert record.temporary
         steps: list[tuple[object, ...]] = [("make_tmpdir", record.temporary / TMPDIR)]
-        if home := own_home(record, host, spec.env):
-            account_home = account_environment(runner.user)["HOME"]
-            steps.append(("make_home", home, account_home, *host.home_links))
+        if home_mode(host) == "account":
+            steps.append(("link_home", folder / HOME, runner.user.home))
+        else:
+            links = link_targets(host, runner.user).items()
+            steps.append(("make_home", folder / HOME, *chain.from_iterable(links)))
+        if record.kept:
+            steps.append(("write_file", folder / RECEIPT, record.receipt))
         env = exports(runner_environment(record, host, config.network, spec.env) | dict(inputs))
-        limits = runner.mark, OPEN_FILES_AT_START, UPDATE_WAIT if record.persistent else 0
+        processes = PROCESS_LIMIT if record.owns_user else 0
+        update_wait = UPDATE_WAIT if record.persistent else 0
+        limits = runner.mark, OPEN_FILES_AT_START, processes, update_wait
         runner.launch(script(*steps, ("supervise", folder, *limits, env, *command)), self._ended)
 
-    def _place_files(self, slot: Path, user: JobUser, spec: LaunchSpec) -> None:
-        bundle, refusal = ca_bundle(self._context.config.network), slot / REFUSAL
+    def _place_files(self, record: LaunchRecord, spec: LaunchSpec) -> None:
+        record.guard_name = record.guard_name or secrets.token_hex(12)
+        folder, bundle = record.guard_folder, ca_bundle(self._context.config.network)
         texts = {**spec.files, **({CA_FILE: bundle} if bundle else {})}
-        install({name: os.fsencode(text) for name, text in texts.items()}, slot / GUARD_FILES)
-        refusal.unlink(missing_ok=True)
-        refusal.touch(exist_ok=False)
-        refusal.chmod(0o600 if user.is_daemon else 0o622)
+        folder.parent.mkdir(mode=0o700, exist_ok=True)
+        folder.parent.chmod(0o700 if JobUser(record.uid).is_daemon else 0o711)
+        install({name: os.fsencode(text) for name, text in texts.items()}, folder / GUARD_FILES)
+        (folder / REFUSAL).unlink(missing_ok=True)
+        (folder / REFUSAL).touch(exist_ok=False)
+        (folder / REFUSAL).chmod(0o622)

@@ -15,10 +15,20 @@ from app.scaler.hosts.backend import BackendError
 
 # In a runner's slot. Only the first is the job user's.
 RUNNER = "runner"
+UNLISTED = "guard"  # Nobody else can list it, and it holds one folder with a secret name.
+
+# In that folder.
 GUARD_FILES = "files"
 REFUSAL = "refusal"
 
+# In a runner's own folder. actions/cache stores a path as seen from the workspace, so HOME must be
+# at the same place in every runner.
+HOME = "_home"
+TOOLS = "_work/_tool"
+RECEIPT = ".receipt"
+
 PERSISTENT = "persistent"
+LEASES = "users"  # This lies in `root` itself, where all hosts see it.
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,13 +59,18 @@ class Layout:
 
     @property
     def caches(self) -> Path:
-        """Tool caches and homes that are kept between jobs."""
-        return self.home / "caches"
+        """Archives of the homes and tool caches that are kept between jobs. Closed to jobs."""
+        return self.home / "kept"
 
     @property
-    def unkeyed_caches(self) -> Path:
-        """An earlier release let all pools share these, so no job is given one."""
-        return self.home / "tools"
+    def former_caches(self) -> tuple[Path, ...]:
+        """Any branch could write to what earlier releases kept here, so no job is given any of
+        it."""
+        return self.home / "caches", self.home / "tools"
+
+    @property
+    def leases(self) -> Path:
+        return self.home.parent / LEASES
 
     @property
     def trial(self) -> Path:
@@ -69,9 +84,10 @@ class Layout:
 
     def build(self, hook_sources: Path) -> None:
         """Make whatever is missing or altered. Quick when nothing is."""
-        for folder in (self.packages, self.slots, self.persistent, self.caches):
+        for folder in (self.packages, self.slots, self.persistent, self.leases):
             _make_open_folder(folder)
-        self.scratch.mkdir(mode=0o700, exist_ok=True)
+        for folder in (self.scratch, self.caches):
+            folder.mkdir(mode=0o700, exist_ok=True)
         install(
             {source.name: source.read_bytes() for source in hook_sources.glob("*.sh")}, self.hooks
         )

@@ -4,9 +4,11 @@ import shlex
 from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePath
 
+from app.backends.process.accounts import job_users
 from app.backends.process.environment import account_environment, home_mode
 from app.backends.process.user import JobUser
 from app.model.host import Notice
+from app.model.units import counted
 from app.network import Network
 from app.scaler.hosts.backend import BackendError
 from app.settings import ProcessHost, Settings
@@ -31,6 +33,17 @@ def leftover_notices(mounts: list[Path], errors: Mapping[Path, str]) -> Iterator
         )
 
 
+def user_notices(unavailable: Mapping[JobUser, str]) -> Iterator[Notice]:
+    for user, why in list(unavailable.items())[:1]:
+        name, count = user.account.pw_name, counted(len(unavailable), "job user")
+        yield Notice(
+            "users-unavailable",
+            f"Runners cannot be given {count}. {name} {why}.",
+            f"Look at `ps -u {name}`. End or delete what is in the way, or take {name} out of the "
+            "group. A group's users must do nothing but run the jobs of one installation.",
+        )
+
+
 def proxy_notices(
     name: str, host: ProcessHost, network: Network, environ: Mapping[str, str]
 ) -> Iterator[Notice]:
@@ -52,22 +65,27 @@ def home_path_notices(name: str, settings: Settings) -> Iterator[Notice]:
     if not isinstance(host, ProcessHost) or home_mode(host) == "account":
         return
     try:
-        account = account_environment(JobUser.of(host))
+        # A group's users have no tools of their own, but their PATH is the daemon's.
+        owner = JobUser.daemon() if host.job_group else job_users(host).members[0]
     except BackendError:  # the host says so itself
         return
-    home, pools = account["HOME"], settings.pools.values()
+    account, pools = account_environment(owner), settings.pools.values()
     envs = [account | host.env | p.env for p in pools if name in settings.hosts_of(p)]
-    paths = (env["PATH"] for env in envs if env["HOME"] == home)
-    if entries := unlinked_entries(":".join(paths), home, host.home_links):
-        tops = {PurePath(entry).relative_to(home).parts[0] for entry in entries}
+    paths = (env["PATH"] for env in envs if env["HOME"] == owner.home)
+    linked = tuple(link.path for link in host.links)
+    if entries := unlinked_entries(":".join(paths), owner.home, linked):
+        tops = {PurePath(entry).relative_to(owner.home).parts[0] for entry in entries}
         tops |= {".rustup"} if ".cargo" in tops else set()
+        if host.job_group:  # Cargo writes to its own folder, so only its programs can be linked.
+            tops = {".cargo/bin" if top == ".cargo" else top for top in tops}
+            tops = {f"~{owner.account.pw_name}/{top}" for top in tops}
         links = ", ".join(f'"{link}"' for link in sorted({*tops, *host.home_links}))
+        otherwise = "" if host.job_group else ', or `home = "account"`'
         yield Notice(
             "path-in-home",
-            f"PATH has {', '.join(entries)}, but each job has a HOME other than {home}. "
+            f"PATH has {', '.join(entries)}, but each job has a HOME other than {owner.home}. "
             "Tools such as rustup and pyenv look for their files there.",
-            f"If jobs use them, set `home_links = [{links}]` in [hosts.{name}], "
-            'or `home = "account"`.',
+            f"If jobs use them, set `home_links = [{links}]` in [hosts.{name}]{otherwise}.",
         )
 
 
@@ -80,47 +98,6 @@ def unlinked_entries(path: str, home: str, links: tuple[str, ...]) -> list[str]:
         if home != "/" and PurePath(home) in PurePath(entry).parents
         if not any(map(PurePath(entry).is_relative_to, linked))
     ]
-
-
-def fork_notices(settings: Settings) -> Iterator[tuple[str, Notice]]:
-    """By host: a pool that runs forks' code where it can reach other jobs."""
-    served = [
-        (pool_name, pool.allow_forks, name, host)
-        for pool_name, pool in settings.pools.items()
-        for name in settings.hosts_of(pool)
-        if isinstance(host := settings.hosts[name], ProcessHost)
-    ]
-    for pool, forks, name, host in served:
-        others = {
-            other
-            for other, _, _, theirs in served
-            if other != pool and (theirs.machine, theirs.run_as) == (host.machine, host.run_as)
-        }
-        if forks and settings.pools[pool].persistent:
-            yield name, _forks_persist(pool, name)
-        if not forks or (host.run_as and not others):
-            continue
-        whose = (
-            f"{host.run_as}, who also runs the jobs of pool {', '.join(sorted(others))}"
-            if host.run_as
-            else "Stablehand's own user (`trust_jobs`), who can change all that it runs"
-        )
-        summary = f"Pool {pool} allows forks, and on host {name} their code runs as {whose}."
-        fix = (
-            f"Give pool {pool} a Docker host, or a process host with a `run_as` user of its own, "
-            "and name that host alone in its `hosts`."
-        )
-        yield name, Notice(f"forks-share-user:{pool}", summary, fix)
-
-
-def _forks_persist(pool: str, host: str) -> Notice:
-    return Notice(
-        f"forks-persist:{pool}",
-        f"Pool {pool} allows forks, and its runners on host {host} are persistent, so a fork's "
-        "job can read what earlier jobs left, and change what later ones run.",
-        f'Serve forks from a pool with `lifecycle = "ephemeral"`, and take `allow_forks` out of '
-        f"[pools.{pool}].",
-    )
 
 
 def _some(paths: list[Path]) -> str:

@@ -5,16 +5,21 @@ from pathlib import Path
 from pydantic import AliasChoices, BaseModel, Field
 
 from app.backends.output import Progress
-from app.backends.process.layout import PERSISTENT, RUNNER, Layout, as_laid_out, real
+from app.backends.process.layout import PERSISTENT, RUNNER, UNLISTED, Layout, as_laid_out, real
 
 
 class LaunchRecord(BaseModel):
     slot: Path = Field(validation_alias=AliasChoices("slot", "box"))
     uid: int
+    owns_user: bool = False  # It holds the lease of a user from a group.
     package: Path | None = None  # if its copy shares files with one
     cache_key: str | None = None
-    tools: Path | None = None  # a kept cache that is lent to it
-    home: Path | None = None  # likewise
+    kept: dict[str, str] = {}  # The variant of each cache that it gets, by the cache's contents.
+    receipt: str = ""  # This is the value that its receipt was given.
+    # A runner that an earlier release started works directly in these two caches.
+    tools: Path | None = None
+    home: Path | None = None
+    guard_name: str = ""  # This is the secret name of its `guard_folder`.
     temporary: Path | None = None  # holds its TMPDIR
     pid: int | None = None
     started: str | None = None
@@ -25,6 +30,11 @@ class LaunchRecord(BaseModel):
         return real(self.slot) / RUNNER
 
     @property
+    def guard_folder(self) -> Path:
+        """Holds the files that the daemon and the guard share. Other job users cannot find it."""
+        return real(self.slot) / UNLISTED / self.guard_name if self.guard_name else real(self.slot)
+
+    @property
     def layout(self) -> Layout:
         return Layout(real(self.slot.parent.parent))
 
@@ -33,7 +43,7 @@ class LaunchRecord(BaseModel):
         return self.slot.parts[-2] == PERSISTENT
 
     @property
-    def caches(self) -> list[Path]:
+    def former_caches(self) -> list[Path]:
         return [as_laid_out(cache) for cache in (self.tools, self.home) if cache]
 
     @property

@@ -18,9 +18,10 @@ from pathlib import Path
 import psutil
 
 from app.backends.machine import RunnerProcess, memory, runner_processes
-from app.backends.machine.processes import UNREADABLE, session_members, start_time
+from app.backends.machine.processes import UNREADABLE, start_time
 from app.backends.machine.usage import JobMeter
 from app.backends.output import Progress
+from app.backends.process.accounts import why_unfit
 from app.backends.process.aftermath import ending_of, recorded_refusal
 from app.backends.process.layout import RUNNER
 from app.backends.process.record import LaunchRecord
@@ -32,7 +33,6 @@ from app.tasks import in_own_thread
 
 GRACE = 10  # for a listener to close its session
 WORKER_DELAY = 10  # from "Running job" until its worker shows, at most
-SESSION_MEMORY = 120  # later than this after its end, a session's number may be another's
 UPDATE_WAIT = 60
 RECOUNT_INTERVAL = 30
 
@@ -50,13 +50,13 @@ class ManagedRunner:
         self._exit_file = files / "exit-code"
         self._saved = ""
         self._process: Followed | None = None
-        self._alive_at = -math.inf
         self._begin()
 
     def _begin(self) -> None:
         self.exit_code: int | None = None
         self.listener: int | None = None
         self.usage = JobMeter()
+        self.jobs_cleaned = 0  # What this many jobs left running has been killed.
         self.transcript = Transcript(self._files / "output", self.record.progress)
         self._has_worker = self._had_worker = False
         self._unseen_since = math.inf
@@ -170,15 +170,13 @@ class ManagedRunner:
 
     def refresh(self) -> None:
         """Also notices a shell that ended without a word."""
-        if self._process and _is_alive(self._process):
-            self._alive_at = time.monotonic()
-        else:
+        if self._process and not _is_alive(self._process):
             self._process = None
         self.read_files()
 
     def observe(self, processes: Sequence[RunnerProcess]) -> None:
-        folder = self.record.folder
-        own = [process for process in processes if process.folder == folder]
+        place = self.record.folder, self.record.uid
+        own = [process for process in processes if (process.folder, process.uid) == place]
         listeners = [process.pid for process in own if not process.is_worker]
         if self.listener not in listeners:
             self.listener = next(iter(listeners), None)
@@ -223,12 +221,20 @@ class ManagedRunner:
                 raise BackendError(f"runner {self.name} does not end, even when killed")
 
     async def kill_all(self) -> None:
-        """Every process that descends from it, wherever that has moved to."""
-        members = []
-        if (pid := self.record.pid) and time.monotonic() - self._alive_at < SESSION_MEMORY:
-            is_ours = start_time(pid) in (None, self.record.started)
-            members = await asyncio.to_thread(session_members, pid) if is_ours else []
-        await self.user.call("kill_marked", self.mark, *members)
+        """Kill every process that descends from the runner, wherever that has moved to."""
+        if self.record.owns_user and not why_unfit(self.user.account):
+            await self.user.kill_everything()
+            return
+        # Once the shell has ended, its session's number may be another's.
+        pid = self.record.pid
+        member = pid if pid and start_time(pid) == self.record.started else 0
+        await self.user.call("kill_leftovers", self.mark, 0, member, 0)
+
+    async def kill_leftovers(self) -> None:
+        """Kill what earlier jobs left beside the listener. Raises if a job is running."""
+        owns_user, listener = int(self.record.owns_user), self.listener
+        if listener:
+            await self.user.call("kill_leftovers", self.mark, owns_user, listener, listener)
 
     async def _look_again(self) -> None:
         """Only a caller who was told that it works may end a job."""
@@ -263,7 +269,7 @@ class ManagedRunner:
 
     def _follow(self, pid: int, child: Followed | None = None) -> None:
         with contextlib.suppress(psutil.NoSuchProcess):
-            self._process, self._alive_at = child or psutil.Process(pid), time.monotonic()
+            self._process = child or psutil.Process(pid)
             self.record.pid, self.record.started = pid, start_time(pid)
 
 

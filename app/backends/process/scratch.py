@@ -54,7 +54,8 @@ async def _remove(path: Path) -> None:
         return path.unlink()
     if status.st_uid == os.geteuid():
         path.chmod(0o700)
-        owners = {entry.name: entry.lstat().st_uid for entry in path.iterdir()}
+        entries = {entry.name: entry.lstat() for entry in path.iterdir()}
+        owners = {name: each.st_uid for name, each in entries.items() if stat.S_ISDIR(each.st_mode)}
         for uid in set(owners.values()) - {status.st_uid}:
             path.chmod(0o1777)  # sticky, so that an entry of ours cannot be swapped for a link
             await _remove_as(uid, path, [name for name in owners if owners[name] == uid])
@@ -76,11 +77,16 @@ class Scratch:
         self._leftovers = leftovers
         self._in_use: set[Path] = set()
 
-    async def fill(self, user: JobUser, function: str, *arguments: object) -> Path:
-        """A new folder, holding what that function of user.sh made. `place` or `discard` it."""
-        folder = self.new_path()
+    async def fill(
+        self, user: JobUser, function: str, *arguments: object, folder: Path | None = None
+    ) -> Path:
+        """Call a function of user.sh in a folder here, by default a new one, and return the folder.
+
+        The caller must `place` or `discard` it.
+        """
+        folder = folder or self.new_path()
         try:
-            folder.mkdir()
+            folder.mkdir(exist_ok=True)
             folder.chmod(0o777)
             await user.call(function, *arguments, inside=folder)
             folder.chmod(0o755)

@@ -23,10 +23,13 @@ class TemporaryFolders:
     def new_path(self) -> Path:
         return real(BASE) / f"{self._prefix}{secrets.token_hex(4)}"
 
-    async def sweep(self, user: JobUser, in_use: Callable[[], Collection[Path]]) -> None:
+    async def sweep(
+        self, users: Collection[JobUser], in_use: Callable[[], Collection[Path]]
+    ) -> None:
         for folder in list(real(BASE).glob(f"{self._prefix}*")):
-            if folder not in in_use():
-                await self.remove(folder, user)
+            for user in users:
+                if folder not in in_use():
+                    await self.remove(folder, user)
 
     async def remove(self, folder: Path, user: JobUser) -> None:
         """Anyone could have taken its name after a reboot."""

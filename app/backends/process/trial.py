@@ -7,8 +7,13 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from app.backends.output import crash_cause, tail
+from app.backends.process.accounts import JobUsers
+from app.backends.process.copies import Copies, CopySpec
 from app.backends.process.download import LISTENER
+from app.backends.process.environment import account_environment
 from app.backends.process.layout import RUNNER
+from app.backends.process.leases import Leases
+from app.backends.process.packages import Package
 from app.backends.process.scratch import Scratch
 from app.backends.process.user import JobUser, exports
 from app.scaler.hosts.backend import BackendError
@@ -18,11 +23,17 @@ TIMEOUT = 15
 
 
 class ListenerTrial:
-    """`--version` writes `_diag`, so it runs in a copy. That stays for as long as it fails."""
+    """`--version` writes `_diag`, so it runs in a copy.
 
-    def __init__(self, folder: Path, scratch: Scratch) -> None:
+    While the listener fails, the trial keeps that copy, and the lease of the user who owns it.
+    """
+
+    def __init__(self, folder: Path, scratch: Scratch, copies: Copies, leases: Leases) -> None:
+        self.user: JobUser | None = None  # This user owns the copy, if there is one.
         self._folder = folder
         self._scratch = scratch
+        self._copies = copies
+        self._leases = leases
         self._turn = asyncio.Lock()
         self._tried: tuple[object, ...] = ()
         self._failure: str | None = None
@@ -31,33 +42,40 @@ class ListenerTrial:
     def repeat(self) -> None:
         self._retry_at = 0
 
-    async def failure(self, package: Path, user: JobUser, env: Mapping[str, str]) -> str | None:
-        subject = package, user, env
+    async def failure(
+        self, package: Package, users: JobUsers, env: Mapping[str, str]
+    ) -> str | None:
+        """Say why the listener cannot start. While runners have all the users, it is not tried."""
+        subject = package.folder, users, env
         async with self._turn:
             if subject == self._tried and time.monotonic() < self._retry_at:
                 return self._failure
-            has_copy = subject == self._tried and self._folder.exists()
-            failure = None if has_copy else await self._copy(package, user)
-            self._failure, self._tried = failure or await self._run(user, env), subject
+            if subject != self._tried or not self._folder.exists():
+                await self._give_back()
+            if not self.user and not await self._leases.idle(users):
+                return None
+            failure = None if self.user else await self._copy(package, users)
+            self._failure, self._tried = failure or await self._run(env), subject
             self._retry_at = time.monotonic() + RETRY_INTERVAL if self._failure else math.inf
-            if not self._failure:
-                await self._scratch.discard(self._folder)
+            if failure or not self._failure:
+                await self._give_back()
             return self._failure
 
-    async def _copy(self, package: Path, user: JobUser) -> str | None:
+    async def _copy(self, package: Package, users: JobUsers) -> str | None:
         """Returns why it failed, as on a full disk, which leaves the host able to report."""
         try:
-            await self._scratch.discard(self._folder)
-            copy = await self._scratch.fill(user, "copy_sharing_externals", RUNNER, package)
-            await self._scratch.place(copy, self._folder)
+            async with self._leases.take(users) as self.user:
+                await self._copies.put(CopySpec(package, None), self.user, self._folder)
         except (BackendError, OSError) as error:
             # `cp` names each file, and then the cause.
             cause = error.strerror if isinstance(error, OSError) else str(error).rpartition(": ")[2]
             return f"the runner package cannot be copied: {cause}"
         return None
 
-    async def _run(self, user: JobUser, env: Mapping[str, str]) -> str | None:
-        call = user.call("try_listener", self._folder / RUNNER, exports(env), LISTENER)
+    async def _run(self, env: Mapping[str, str]) -> str | None:
+        assert self.user
+        variables = exports({**account_environment(self.user), **env})
+        call = self.user.call("try_listener", self._folder / RUNNER, variables, LISTENER)
         try:
             output, _, code = (await asyncio.wait_for(call, TIMEOUT)).rstrip().rpartition("\n")
         except TimeoutError:  # a busy machine proves nothing against it
@@ -66,3 +84,9 @@ class ListenerTrial:
             return None
         cause = crash_cause(output) or tail(output).partition("\n")[0] or f"it exited with {code}"
         return f"the runner cannot start on this machine: {cause}"
+
+    async def _give_back(self) -> None:
+        await self._scratch.discard(self._folder)
+        user, self.user = self.user, None
+        if user:
+            await self._leases.release(user)

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import hooks
 from app.backends.output import tail
 from app.scaler.hosts.backend import BackendError
 from app.settings import ProcessHost
@@ -19,12 +20,13 @@ from app.tasks import in_own_thread
 
 SHELL = ("/bin/sh", "-s")
 SUDO_SHELL = ("/usr/bin/env", "-i", *SHELL)
-_FUNCTIONS = Path(__file__).with_name("user.sh").read_text()
+_SOURCES = (hooks.FOLDER / "leftovers.sh", Path(__file__).with_name("user.sh"))
+_FUNCTIONS = "".join(source.read_text() for source in _SOURCES)
 
 
-def sudo_rule(host: ProcessHost) -> str:
-    """The line for sudoers: one exact command, as the job user alone. sudo-rs takes it too."""
-    daemon = JobUser(os.geteuid()).account.pw_name
+def sudo_rule(host: ProcessHost, daemon: str | None = None) -> str:
+    """The line for sudoers: one exact command, as the job users alone. sudo-rs takes it too."""
+    daemon = daemon or JobUser.daemon().account.pw_name
     return f"{daemon} ALL=({host.run_as}) NOPASSWD: {' '.join(SUDO_SHELL)}"
 
 
@@ -44,11 +46,8 @@ class JobUser:
     uid: int
 
     @classmethod
-    def of(cls, host: ProcessHost) -> "JobUser":
-        try:
-            return cls(pwd.getpwnam(host.run_as).pw_uid if host.run_as else os.geteuid())
-        except KeyError:
-            raise BackendError(f"`run_as` names {host.run_as}, but there is no such user") from None
+    def daemon(cls) -> "JobUser":
+        return cls(os.geteuid())
 
     @property
     def is_daemon(self) -> bool:
@@ -65,6 +64,11 @@ class JobUser:
         except KeyError:
             raise BackendError(f"user id {self.uid} has no account") from None
 
+    @property
+    def home(self) -> str:
+        """The account's own home folder, which is not usually a job's HOME."""
+        return (self.is_daemon and os.environ.get("HOME")) or self.account.pw_dir
+
     def shell(self) -> tuple[list[str], dict[str, Any]]:
         """The command and Popen options for a shell of this user that awaits a `script`."""
         options: dict[str, Any] = {"start_new_session": True}
@@ -77,8 +81,15 @@ class JobUser:
         return [*SHELL], options | {"env": {}}
 
     async def call(self, function: str, *arguments: object, inside: Path = Path("/")) -> str:
+        """Call a function of user.sh as this user, and return what it prints."""
         command, options = self.shell()
         return await run(command, script((function, *arguments)), cwd=inside, **options)
+
+    async def kill_everything(self) -> None:
+        """Kill all of this user's processes. The caller must hold the user's lease."""
+        # The shell itself can be killed first, by a job or by macOS. Callers look at what is left.
+        with contextlib.suppress(BackendError):
+            await self.call("kill_everything", self.uid)
 
 
 def keep_ignored_signals_from_children() -> None:

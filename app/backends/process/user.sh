@@ -11,22 +11,28 @@ clone() {
     if on_linux; then cp -RP --reflink=auto "$@"; else cp -RPc "$@" || cp -RP "$@"; fi
 }
 
-# The next seven work in the current folder, which the job user cannot reach by its path.
-
-make_folder() { mkdir -m 700 "$1"; }
+# The functions down to `remove` work in the current folder, which the job user cannot reach by its
+# path.
 
 copy_whole() { # NAME PACKAGE
     clone "$2"/. "$1" && chmod 700 "$1"
 }
 
-# For a package that jobs cannot write to. `bin` must be real, since the runner takes its parent
-# for its own folder.
-copy_sharing_externals() { # NAME PACKAGE
-    make_folder "$1" || return
+# The daemon makes this copy, before it knows which user will get it, and that user calls `take_over`.
+# It links to the package's `externals`, which jobs cannot write to. `bin` must be real, since the
+# runner takes its parent for its own folder.
+copy_for_anyone() { # NAME PACKAGE
+    mkdir "$1" || return
     for entry in "$2"/*; do
         if [ "$entry" = "$2/externals" ]; then ln -s "$entry" "$1"; else clone "$entry" "$1"; fi ||
             return
     done
+    find "$1" -type d -exec chmod 777 {} +
+}
+
+# Moves a copy into a folder that no other user can enter.
+take_over() { # NAME
+    mkdir -m 700 own && mv "$1"/* own && rmdir "$1" && mv own "$1"
 }
 
 # Jobs leave folders that are read-only, as Go's modules are. Like `delete`, this follows no link.
@@ -36,10 +42,23 @@ unlock() { # NAME
         -o ! -perm -700 -exec chmod u+rwx {} + \) 2>/dev/null
 }
 
-kilobytes() { # NAME
-    [ -d "$1" ] && [ ! -L "$1" ] || return
-    usage=$(du -skx "$1" 2>/dev/null) || { unlock "$1"; usage=$(du -skx "$1"); }
-    echo "${usage%%[!0-9]*}"
+# Packs FOLDER into ARCHIVE, and fails if it takes more than KILOBYTES.
+pack() { # ARCHIVE FOLDER KILOBYTES
+    [ -d "$2" ] && [ ! -L "$2" ] || return
+    (cd "${2%/*}" && unlock "${2##*/}")
+    usage=$(du -skx "$2") || return
+    if [ "${usage%%[!0-9]*}" -gt "$3" ]; then
+        echo "it takes ${usage%%[!0-9]*} KiB, and there is room for $3" >&2
+        return 1
+    fi
+    # A sparse file is larger in the archive than du says, so the archive itself is limited too.
+    (ulimit -f $((4 * $3 + 2048)) && tar -cf "$1" -C "$2" .)
+}
+
+unpack() { # ARCHIVE FOLDER
+    mkdir -p "$2" && tar -xpf "$1" -C "$2" && return
+    cd "${2%/*}" && remove "${2##*/}"
+    false
 }
 
 delete() { # NAME...
@@ -65,20 +84,30 @@ remove_former() { # TMPDIR
     [ -O "${1%/*}" ] && [ ! -L "${1%/*}" ] && cd "${1%/*}" && remove "${1##*/}".*
 }
 
-make_home() { # HOME ACCOUNT_HOME LINK...
-    home=$1 account=$2
-    shift 2
-    [ -d "$home" ] || make_folder "$home" || return
-    for link in "$@"; do
+make_home() { # HOME [LINK TARGET]...
+    home=$1
+    shift
+    [ ! -L "$home" ] || rm "$home" || return
+    [ -d "$home" ] || mkdir "$home" || return
+    while [ $# -gt 0 ]; do
         # shellcheck disable=SC3013 # every sh has -ef
-        if [ -e "$account/$link" ] && [ ! "$home/$link" -ef "$account/$link" ]; then
-            mkdir -p "$(dirname "$home/$link")"
-            mv "$home/$link" "$home/$link.$$" 2>/dev/null # what an earlier job put in its place
-            ln -s "$account/$link" "$home/$link"
+        if [ -e "$2" ] && [ ! "$home/$1" -ef "$2" ]; then
+            mkdir -p "$(dirname "$home/$1")"
+            mv "$home/$1" "$home/$1.$$" 2>/dev/null # An earlier job may have put a file there.
+            ln -s "$2" "$home/$1"
         fi
+        shift 2
     done
-    return 0
 }
+
+# A persistent runner may still have a home of its own from earlier settings, which is set aside.
+link_home() { # HOME ACCOUNT_HOME
+    if [ -L "$1" ]; then rm "$1"; elif [ -e "$1" ]; then mv "$1" "$1.$$"; fi && ln -s "$2" "$1"
+}
+
+write_file() { printf %s "$2" >"$1"; } # PATH TEXT
+
+read_file() { [ ! -f "$1" ] || head -c 100 "$1"; } # PATH
 
 # Prints what it said, and then how it ended.
 try_listener() { # FOLDER EXPORTS LISTENER
@@ -104,24 +133,20 @@ diagnostics() { # FOLDER COUNT BYTES
     done
 }
 
-# Runs a command, with its output on stderr, and prints its CPU time and how it ended. MARK is
-# inherited by all that it starts. On Linux it is the limit on file locks, which the kernel ignores:
-# unlike a variable, that survives `env -i` and servers that rewrite their title.
-supervise() { # FOLDER MARK OPEN_FILES UPDATE_WAIT EXPORTS COMMAND...
-    folder=$1 mark=$2 open_files=$3 update_wait=$4 exports=$5
-    shift 5
+# Runs a command, with its output on stderr, and prints its CPU time and how it ended. Then it kills
+# what the command left running, so that this does not wait for the daemon. All that the command
+# starts inherits MARK; see hooks/leftovers.sh. PROCESSES is 0 unless the runner has its user to itself.
+supervise() { # FOLDER MARK OPEN_FILES PROCESSES UPDATE_WAIT EXPORTS COMMAND...
+    folder=$1 mark=$2 open_files=$3 processes=$4 update_wait=$5 exports=$6
+    shift 6
     cd "$folder" || return
-    # shellcheck disable=SC3045 # dash calls it -w, and other shells -x
-    if on_linux; then ulimit -S -x "$mark" 2>/dev/null || ulimit -S -w "$mark"; fi
-    # shellcheck disable=SC3045 # every sh has -n
-    [ "$open_files" -lt 0 ] || ulimit -S -n "$open_files" 2>/dev/null
     [ "$update_wait" = 0 ] || rm -f update.finished
     # The listener lets this file override its environment, and with that the guard. Any job can
     # write it, and config.sh fills it with settings that may since have changed.
     [ ! -f .env ] || mv -f .env .env.ignored || return
-    (unset OLDPWD && eval "export $exports STABLEHAND_MARK=$mark" && exec "$@") >&2
+    (set_limits; unset OLDPWD && eval "export $exports STABLEHAND_MARK=$mark" && exec "$@") >&2
     code=$?
-    case $code in 3 | 4) # it has left an updater behind, which is replacing `bin`
+    case $code in 3 | 4) # It has left an updater behind, which is replacing `bin`.
         while [ "$update_wait" -gt 0 ] && [ ! -e update.finished ]; do
             sleep 1
             update_wait=$((update_wait - 1))
@@ -129,30 +154,61 @@ supervise() { # FOLDER MARK OPEN_FILES UPDATE_WAIT EXPORTS COMMAND...
     esac
     times
     echo "$code"
+    case $code in 3 | 4) ;; *) kill_leftovers "$mark" "$processes" $$ 0 >/dev/null 2>&1 ;; esac
 }
 
-marked() {
-    if on_linux; then
-        grep -ls "^Max file locks  *$1 " /proc/[0-9]*/limits | cut -d / -f 3
-    else
-        ps -xEww -o pid=,command= | awk "/STABLEHAND_MAR[K]=$1/ { print \$1 }"
+# shellcheck disable=SC3045 # dash has -w and -p where other shells have -x and -u.
+set_limits() {
+    if on_linux; then ulimit -S -x "$mark" || ulimit -S -w "$mark"; fi
+    [ "$open_files" -lt 0 ] || ulimit -S -n "$open_files"
+    [ "$processes" = 0 ] || ulimit -u "$processes" || ulimit -p "$processes"
+} 2>/dev/null
+
+# The next three are only for a user that does nothing but run jobs, one runner at a time.
+
+# The kernel signals all of a user's processes at once, so none escapes by forking. On macOS that
+# includes this shell.
+kill_everything() { # UID
+    [ "$1" != 0 ] && [ "$(id -u)" = "$1" ] || return
+    kill -KILL -1 2>/dev/null || true
+}
+
+# Cancels whatever would start a process for this user later, and prints what it found.
+unschedule() { # NAME
+    if crontab -r; then echo cron; fi
+    for job in $(atq | cut -f 1); do atrm "$job" && echo at; done
+    if [ -e "/var/lib/systemd/linger/$1" ]; then
+        loginctl --no-ask-password disable-linger "$1"
+        echo linger
     fi
+    on_linux || launchctl bootout "user/$(id -u)" >&2
+    true
+} 2>/dev/null
+
+# Deletes what this user owns in the SHARED folders, and what it has changed in its account's home
+# since LEASE was written. Prints each of those folders in which a file remains. A folder that holds
+# other users' files stays.
+delete_own_files() { # UID LEASE ACCOUNT_HOME SHARED...
+    uid=$1 lease=$2 home=$3
+    shift 3
+    if on_linux; then
+        ipcrm -a 2>/dev/null
+    else
+        set -- "$@" "$(getconf DARWIN_USER_DIR).."
+    fi
+    for folder in "$@"; do delete_owned "$folder"; done
+    [ ! -O "$home" ] || { chmod 700 "$home" && delete_owned "$home" -cnewer "$lease"; }
 }
 
-# Again until nothing new turns up, since they may fork meanwhile. Zombies stay listed. The PIDs
-# are those of its session, since macOS hides the environment of Apple's own programs.
-kill_marked() { # MARK PID...
-    mark=$1 before=
+delete_owned() { # FOLDER [TEST]...
+    cd "$1" || return 0
     shift
-    [ $# = 0 ] || kill -KILL "$@" 2>/dev/null
-    for _ in 1 2 3 4 5 6 7 8 9 10; do
-        pids=$(marked "$mark")
-        [ "$pids" != "$before" ] || break
-        # shellcheck disable=SC2086 # a word for each pid
-        kill -KILL $pids 2>/dev/null
-        before=$pids
-    done
-}
+    set -- -xdev -mindepth 1 -user "$uid" "$@"
+    [ -n "$(find . "$@" -print -quit)" ] || return 0
+    find . "$@" -type d ! -perm -700 -execdir chmod u+rwx {} \;
+    find . -depth "$@" -delete
+    [ -z "$(find . "$@" \( ! -type d -o ! -perm -700 \) -print -quit)" ] || echo "$PWD"
+} 2>/dev/null
 
 interrupt() { kill -INT "$@" 2>/dev/null || true; }
 

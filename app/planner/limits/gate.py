@@ -33,6 +33,9 @@ def shortages(name: str, host: Host, room: HostRoom, report: HostReport) -> Iter
         yield because("ceiling", host=name, jobs=jobs, limit=ceiling)
     if room.runners >= host.max_runners:
         yield because("runner-limit", host=name, runners=room.runners)
+    users = report.job_users
+    if users is not None and room.machine.runners_as[room.run_as] >= users:
+        yield because("no-free-user", host=name, users=users, group=room.run_as)
     yield from _load(name, host.max_load_per_core, room.machine, report.reading)
     yield from _memory(name, host, report.reading)
 
@@ -132,6 +135,7 @@ class HostUsage:
             return
         if runner.kind is not Kind.ADOPTED:
             room.runners += sign
+            room.machine.runners_as[room.run_as] += sign
         if runner.state is State.REGISTERING:
             room.machine.pending_disk += sign
         if runner.state is State.BUSY:

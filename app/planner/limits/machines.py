@@ -1,7 +1,7 @@
 """The CPUs, memory and GPUs that jobs are charged against. Hosts on one machine share them."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
@@ -70,6 +70,7 @@ class MachineRoom:
         self.pending_load = 0.0  # how many of the others are too recent to show in the load
         self.pending_light_load = 0.0  # and the CPUs of the light ones that are
         self.pending_disk = 0  # runners whose folders are not yet on the disk
+        self.runners_as: Counter[str | None] = Counter()  # By `run_as`, which hosts may share.
 
 
 def usable(installed: int) -> float:
@@ -82,6 +83,7 @@ class HostRoom:
 
     def __init__(self, host: Host, report: HostReport, machine: MachineRoom) -> None:
         self.machine = machine
+        self.run_as = host.build.user
         self.jobs, self.reserved, self.runners = machine.foreign_jobs, 0, 0
         self.gpus = None if host.gpu_count is None else Resource("gpus", host.gpu_count)
         self._memories = [machine.memory]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, Self
 
+from app.model.cache import KeptCache
 from app.model.host import HostReport
 from app.model.instance import Adoptions, Instance, LaunchSpec, Release, RunnerLogs
 from app.model.size import JobSize
@@ -94,6 +95,12 @@ class Backend(Protocol):
 
     async def stop(self, name: str) -> None:
         """End it if it runs, and remove all that it left. Fine if there is no such thing."""
+
+    async def caches(self) -> list[KeptCache]:
+        """Return what the host keeps between jobs."""
+
+    async def clear_caches(self, names: list[str]) -> None:
+        """Delete those caches. Running jobs have copies of their own."""
 
     async def adopted(self) -> Adoptions:
         """The hand-registered runners in the host's `runner_dirs`."""

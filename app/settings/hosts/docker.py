@@ -69,7 +69,7 @@ class DockerHost(BaseHost):
     registry_mirror: WebUrl | None = None
     """A mirror of Docker Hub for that daemon to pull from."""
     caches: Words[Annotated[str, AfterValidator(_cache_path)]] = ()
-    """Folders in the container that are kept between jobs, for each pool and private repo."""
+    """Folders in the container that start as a private repo's default branch last left them."""
     cache_budget: Live[Size] = 50 * 10**9
     """The most that all caches kept on this host may take together."""
 

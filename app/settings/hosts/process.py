@@ -1,28 +1,38 @@
 """A host whose runners are processes."""
 
+import re
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from app.model.spec import Build
-from app.settings.fields import (
-    Choice,
-    HostPath,
-    Live,
-    RunnerPath,
-    Size,
-    UserName,
-    Words,
-)
+from app.settings.fields import Choice, HostPath, Live, RunnerPath, Size, Words, matching
 from app.settings.hosts.base import BaseHost
 
+_NAME = r"[A-Za-z_][A-Za-z0-9_.-]*"
+RunAs = Annotated[
+    str, matching(f"%?{_NAME}", "write a group, like %stablehand-jobs, or a user, like ci")
+]
 
-def _inside_home(text: str) -> str:
-    path = PurePosixPath(text.removeprefix("~/"))
-    if path.is_absolute() or not path.parts or ".." in path.parts or text == "~":
-        raise ValueError(f'{text!r} is not a path inside the home folder, like ".rustup"')
-    return str(path)
+
+class HomeLink(NamedTuple):
+    """An entry of `home_links`, which is written as `PATH` or as `~OWNER/PATH`."""
+
+    owner: str | None  # None stands for the job's own user.
+    path: str
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        named = re.fullmatch(f"~({_NAME})?(?:/(.*))?", text)
+        owner, inside = (named[1], named[2] or "") if named else (None, text)
+        path = PurePosixPath(inside)
+        if path.is_absolute() or not path.parts or ".." in path.parts:
+            raise ValueError(f'{text!r} is not a path inside a home folder, like "~tools/.rustup"')
+        return cls(owner, str(path))
+
+    def __str__(self) -> str:
+        return f"~{self.owner}/{self.path}" if self.owner else self.path
 
 
 class ProcessHost(BaseHost):
@@ -30,21 +40,31 @@ class ProcessHost(BaseHost):
     """Runners are processes on this machine."""
     root: RunnerPath = Field(Path("~/stablehand-runners"), validate_default=True)
     """Holds runner folders and the package cache. No spaces, and outside `state_dir`."""
-    run_as: UserName | None = None
-    """The user that jobs run as. A host that a pool uses needs this or `trust_jobs`."""
+    run_as: RunAs | None = None
+    """`%GROUP` gives each runner one of that group's users to itself. A plain name is one user that
+    all jobs share. A host that a pool uses needs this or `trust_jobs`."""
     trust_jobs: bool = False
     """Run jobs as the daemon's own user, who can read the App's key."""
     runner_dirs: Words[HostPath] = ()
     """Folders of hand-registered runners to adopt; paths or globs."""
-    home: Choice[Literal["repo", "fresh", "account"]] | None = None
-    """A job's HOME: kept per pool and private repo, new for each job, or the job user's own.
-    By default `repo`, and on macOS `account`, which has the keychain."""
-    home_links: Words[Annotated[str, AfterValidator(_inside_home)]] = ()
-    """Paths in the job user's own home that each job's home links to."""
+    home: Choice[Literal["fresh", "repo", "account"]] | None = None
+    """A job's HOME: empty, a copy of what its repo's default branch left, or the shared user's own.
+    By default `fresh`, but on macOS with one shared user `account`, which has the keychain."""
+    home_links: Words[Annotated[str, AfterValidator(lambda text: str(HomeLink.parse(text)))]] = ()
+    """Paths that each job's home links to: `~USER/PATH`, or a `PATH` in the shared user's home."""
     cache_budget: Live[Size] = 50 * 10**9
     """The most that all caches kept on this host may take together."""
-    tool_cache_size: Live[Size] = 5 * 10**9
-    """The most that a pool keeps of one private repo's tool caches; 0 keeps none."""
+    tool_cache_size: Live[Size] = 0
+    """Above 0, a pool keeps a private repo's tool cache, up to this size."""
+
+    @property
+    def job_group(self) -> str | None:
+        """The name of the group whose users run the jobs, if `run_as` names a group."""
+        return self.run_as[1:] if self.run_as and self.run_as.startswith("%") else None
+
+    @property
+    def links(self) -> list[HomeLink]:
+        return [HomeLink.parse(text) for text in self.home_links]
 
     @property
     def is_local(self) -> bool:
@@ -61,3 +81,18 @@ class ProcessHost(BaseHost):
     @property
     def runs_job_hooks(self) -> bool:
         return True
+
+    @model_validator(mode="after")
+    def _a_group_has_no_home(self) -> Self:
+        if self.job_group and self.home == "account":
+            raise ValueError(
+                '`home = "account"` needs one shared user in `run_as`, because the home of a '
+                "group's user is emptied after each job"
+            )
+        unowned = [link.path for link in self.links if not link.owner]
+        if self.job_group and unowned:
+            raise ValueError(
+                f"with a group in `run_as`, say in `home_links` whose home holds {unowned[0]}, "
+                f'as in "~tools/{unowned[0]}"'
+            )
+        return self

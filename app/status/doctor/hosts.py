@@ -98,12 +98,17 @@ def _is_open_to_all(path: Path) -> bool:
 
 
 def _trust(name: str, host: ProcessHost) -> Finding:
+    if host.job_group:
+        detail = f"Each runner has a user of {host.run_as} to itself, who reaches no secret."
+        return Finding(f"host {name}", "ok", detail)
+    fix = "Run `sudo stablehand hosts users`, and set `run_as` to that group."
     if host.run_as:
-        return Finding(f"host {name}", "ok", f"Jobs run as {host.run_as}, who reaches no secret.")
+        detail = f"All jobs run as {host.run_as}, who reaches no secret, but can change other jobs."
+        return Finding(f"host {name}", "note", detail, fix)
     detail = "Jobs run as the daemon's user, and can read the App's key."
     if host.ssh:
         detail = f"Jobs run as the user of {host.ssh}, and can tamper with its agent."
-    return Finding(f"host {name}", "note", detail, "Set `run_as` to a separate user.")
+    return Finding(f"host {name}", "note", detail, fix)
 
 
 def _engine_socket(name: str, host: DockerHost) -> Iterator[Finding]:

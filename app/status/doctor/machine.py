@@ -11,6 +11,7 @@ from typing import cast
 
 from app.backends.machine import this_platform
 from app.backends.process import job_user_problems
+from app.backends.process.accounts import job_users
 from app.backends.process.adoption import read_folders
 from app.backends.registry import open_backend
 from app.model.host import HostReport, HostState
@@ -52,23 +53,27 @@ async def unfit_for_jobs(config: HostConfig) -> list[Finding]:
     findings = unwritable(check, host.root)
     if not host.run_as:
         return findings
-    for problem in await job_user_problems(config.secrets, host):
+    for problem in await job_user_problems(config.secrets, host, config.neighbours.values()):
         detail, _, fix = problem.rpartition("; ")
         fix = fix[0].upper() + fix[1:] if detail else "Create that user, or name another."
         findings.append(Finding(check, "problem", as_sentence(detail or problem), fix))
-    for group in sorted(_groups_of(host.run_as) & _ROOT_GROUPS):
-        detail = f"{host.run_as} is in the {group} group, so jobs can read any file as root."
-        fix = f"Run `sudo gpasswd -d {host.run_as} {group}`."
-        findings.append(Finding(check, "problem", detail, fix))
-    return findings
+    return findings + await asyncio.to_thread(lambda: list(_as_good_as_root(check, host)))
 
 
-def _groups_of(user: str) -> set[str]:
+def _as_good_as_root(check: str, host: ProcessHost) -> Iterator[Finding]:
     try:
-        ids = os.getgrouplist(user, pwd.getpwnam(user).pw_gid)
-    except KeyError:
-        return set()
-    return {group.gr_name for group in grp.getgrall() if group.gr_gid in ids}
+        accounts = [user.account for user in job_users(host).members]
+    except BackendError:  # `job_user_problems` has said why.
+        return
+    for group in (each for each in grp.getgrall() if each.gr_name in _ROOT_GROUPS):
+        names = (
+            a.pw_name for a in accounts if group.gr_gid in os.getgrouplist(a.pw_name, a.pw_gid)
+        )
+        if name := next(names, None):
+            detail = f"{name} is in the {group.gr_name} group, so jobs can read any file as root."
+            yield Finding(
+                check, "problem", detail, f"Run `sudo gpasswd -d {name} {group.gr_name}`."
+            )
 
 
 def _adopted(name: str, host: ProcessHost) -> Iterator[Finding]:

@@ -20,6 +20,7 @@ SENTENCES = {
         "{jobs:#job} running and {reserved:#runner} ready for one, at the ceiling of {limit}"
     ),
     "runner-limit": "{runners:#runner}, which is all that max_runners allows",
+    "no-free-user": "each runner needs a user of its own, and {group} has {users:#usable user}",
     "needs-memory": "the job needs about {needs:size}; {free:size} is free",
     "needs-cpus": "the job needs about {needs:.3g} of its CPUs; {free:.3g} is free",
     "needs-gpus": "the job needs {needs:#GPU}; {free} free",
@@ -57,6 +58,9 @@ NEXT_STEPS = {
     "ceiling": "Wait for a job to end, add a host, or raise hosts.{host}.ceiling.",
     "ceiling-reserved": "Wait for a job to end, add a host, or raise hosts.{host}.ceiling.",
     "runner-limit": "Wait for a job to end, add a host, or raise hosts.{host}.max_runners.",
+    "no-free-user": (
+        "Wait for a job to end, or add users on {host}: `sudo stablehand hosts users --count N`."
+    ),
     "needs-memory": "Wait for a job to end, or add a host. The limit is hosts.{host}.total_memory.",
     "needs-cpus": "Wait for a job to end, or add a host. The limit is hosts.{host}.total_cpus.",
     "needs-gpus": "Wait for a job to end, or add a host.",

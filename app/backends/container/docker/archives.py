@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import PurePosixPath
 from typing import IO
 
-from app.backends.container.docker.configs import REFUSAL
+from app.backends.container.docker.configs import RECEIPT, REFUSAL
 from app.backends.container.docker.engine import SLOW, Engine
 from app.backends.container.launch import GUARD_DIR, RUNNER_ROOT
 from app.backends.output import DIAG_BYTES
@@ -20,7 +20,9 @@ MOST_FILES = 100
 _RUNNER_UID = 1001  # as in the official image
 
 
-def launch_archive(files: Mapping[str, str], caches: Iterable[str] = ()) -> bytes:
+def launch_archive(
+    files: Mapping[str, str], caches: Iterable[str] = (), receipt: str = ""
+) -> bytes:
     """Root owns `files`, and nobody may write to them. Any user may write to `caches`."""
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as archive:
@@ -33,6 +35,7 @@ def launch_archive(files: Mapping[str, str], caches: Iterable[str] = ()) -> byte
 
         add(GUARD_DIR, 0o755)
         add(REFUSAL, 0o666, b"")
+        add(RECEIPT, 0o666, receipt.encode())
         for name, text in files.items():
             add(f"{GUARD_DIR}/{name}", 0o555, text.encode())
         for folder in sorted({each for path in caches for each in _with_parents_in_home(path)}):

@@ -13,6 +13,7 @@ from app.backends.container.docker.images import Image, Images
 from app.backends.container.docker.launcher import ContainerLauncher, free_gpus, too_few_gpus
 from app.backends.container.docker.machine import EngineMachine, LocalMachine
 from app.backends.eviction import disk_shortfall
+from app.model.cache import KeptCache
 from app.model.host import HostReport, Notice
 from app.model.instance import Instance, LaunchSpec, Release, RunnerLogs
 from app.scaler.hosts.backend import BackendError
@@ -42,7 +43,7 @@ class DockerBackend(BaseBackend):
         self._launcher.caches.keep_within(host.cache_budget, shortfall)
         if host.gpus and not free_gpus(host, containers):
             report = replace(report, blocked=too_few_gpus(host, 1, 0))
-        caches, notices = self._launcher.caches.keys, tuple(self._proxy_notices())
+        caches, notices = self._launcher.caches.store.keys, tuple(self._proxy_notices())
         return await self._with_images(replace(report, caches=caches, notices=notices))
 
     async def pull_images(self) -> None:
@@ -78,10 +79,18 @@ class DockerBackend(BaseBackend):
 
     async def stop(self, name: str) -> None:
         self._launched.discard(name)
+        if self._host.caches:
+            await self._launcher.caches.keep_those_of(name)
         await self._containers.remove(name)
         if self._host.caches:
-            self._launcher.caches.note_use()
+            await self._launcher.caches.sweep(name)
         self._context.changed()
+
+    async def caches(self) -> list[KeptCache]:
+        return await self._launcher.caches.measured()
+
+    async def clear_caches(self, names: list[str]) -> None:
+        await self._launcher.caches.store.clear(names)
 
     @property
     def _host(self) -> DockerHost:

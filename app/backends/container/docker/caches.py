@@ -1,17 +1,26 @@
-"""The volumes that are kept between jobs, one for each cache key and path, within a budget."""
+"""Keeps a container's `caches` as volumes. `app.backends.caches` has the rule for what is kept.
+
+Each runner gets new volumes, filled from the kept ones before it starts. After a job of the default
+branch its volumes become the kept ones. Otherwise they are deleted.
+"""
 
 import asyncio
+import contextlib
 import json
 import logging
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
+from dataclasses import replace
 
 from app.backends.base import BackendContext
-from app.backends.container.docker.configs import CACHE_LABEL
+from app.backends.caches import CacheStore
+from app.backends.container.docker.archives import read_files
+from app.backends.container.docker.configs import CACHE_LABEL, RECEIPT
+from app.backends.container.docker.containers import Containers
 from app.backends.container.docker.engine import SLOW, Engine
-from app.backends.container.launch import HOST_LABEL, INSTALL_LABEL, object_name
-from app.backends.eviction import KeptCache, evictions
+from app.backends.container.launch import HOST_LABEL, INSTALL_LABEL, RUNNER_LABEL, object_name
+from app.model.cache import KeptCache
 from app.scaler.hosts.backend import BackendError
 
 log = logging.getLogger(__name__)
@@ -20,80 +29,107 @@ PAUSE = 60.0  # seconds between measurements, for which the engine walks every v
 LONGEST_PAUSE = 86400.0
 MEASURE_TIMEOUT = 900.0
 
+_PATH_LABEL = "stablehand.path"
+_RECEIPT_LABEL = "stablehand.receipt"
+
 
 class CacheVolumes:
-    def __init__(self, context: BackendContext, engine: Engine, claiming: asyncio.Lock) -> None:
-        """`claiming` is held from `volumes_for` until a container has the volumes."""
+    def __init__(self, context: BackendContext, engine: Engine, containers: Containers) -> None:
+        index = context.config.state_dir / "caches" / f"{context.host}-{context.install_id}.json"
+        self.store = CacheStore(index, self._delete)
         self._context = context
         self._engine = engine
-        self._claiming = claiming
+        self._containers = containers
         self._labels = {INSTALL_LABEL: context.install_id, HOST_LABEL: context.host}
-        self._keys: dict[str, str] = {}  # by volume
-        # An engine does not record use, so what we find counts as used when we started.
-        self._used_at: dict[str, float] = {}
-        self._started_at = time.time()
-        self._measured_for: int | None = None  # the budget; None once a job may have written
-        self._measured_at = -math.inf
+        self._unclaimed: set[str] = set()  # No container has these volumes yet.
+        self._sizes_are_known = True
+        self._trimmed_for: int | None = None  # This is the budget, or None after a change.
+        self._trimmed_at = -math.inf
         self._trimming: asyncio.Task[None] | None = None
 
-    @property
-    def keys(self) -> frozenset[str]:
-        return frozenset(self._keys.values())
+    @contextlib.asynccontextmanager
+    async def new_volumes(
+        self, runner: str, key: str, paths: Iterable[str], receipt: str
+    ) -> AsyncIterator[dict[str, str]]:
+        """Yield their names by path. A container must have them by the end of the block."""
+        volumes = {path: object_name(self._context, f"cache {runner} {path}") for path in paths}
+        labels = {**self._labels, RUNNER_LABEL: runner, CACHE_LABEL: key, _RECEIPT_LABEL: receipt}
+        self._unclaimed.update(volumes.values())
+        try:
+            for path, name in volumes.items():
+                volume = {"Name": name, "Labels": {**labels, _PATH_LABEL: path}}
+                async with self._engine.request("POST", "volumes/create", SLOW, json=volume):
+                    pass
+            yield volumes
+        finally:
+            self._unclaimed.difference_update(volumes.values())
 
-    async def volumes_for(self, key: str, paths: Iterable[str]) -> dict[str, str]:
-        """Their names, by path."""
-        volumes = {path: object_name(self._context, f"cache {key} {path}") for path in paths}
-        labels = {**self._labels, CACHE_LABEL: key}
-        for name in volumes.values():
-            volume = {"Name": name, "Labels": labels}
-            async with self._engine.request("POST", "volumes/create", SLOW, json=volume):
-                self._keys[name], self._used_at[name] = key, time.time()
-        return volumes
+    async def keep_those_of(self, runner: str) -> None:
+        """Keep a runner's volumes if it ended in good order, and its receipt is intact."""
+        containers = await self._containers.on_host(runner)
+        main = next((each for each in containers if each.cache_key and not each.is_sidecar), None)
+        if not main or not await self._containers.finished_a_job(main):
+            return
+        receipt = "".join((await read_files(self._engine, main.id, RECEIPT)).values())
+        for name, labels in (await self._listed(runner)).items():
+            if self.store.accepts(labels[CACHE_LABEL], labels[_RECEIPT_LABEL], receipt):
+                for sidecar in containers:  # A Docker daemon must finish writing first.
+                    await self._containers.wind_down(sidecar)
+                key, path = labels[CACHE_LABEL], labels[_PATH_LABEL]
+                await self.store.keep(KeptCache(name, key, path, "", 0, time.time()))
+                self._sizes_are_known, self._trimmed_for = False, None
 
-    def note_use(self) -> None:
-        self._measured_for = None
+    async def sweep(self, runner: str | None = None) -> None:
+        """Delete the volumes that are not kept. The engine spares any that a container has."""
+        for name in await self._listed(runner):
+            if not self.store.needs(name) and name not in self._unclaimed:
+                await self._delete(name)
+
+    async def measured(self) -> list[KeptCache]:
+        if not self._sizes_are_known:
+            await self._measure()
+        return self.store.caches
 
     def keep_within(self, budget: int, disk_shortfall: int) -> None:
-        due = disk_shortfall or self._measured_for != budget
+        due = disk_shortfall or self._trimmed_for != budget
         pause = PAUSE if due else LONGEST_PAUSE
         is_free = self._trimming is None or self._trimming.done()
-        if is_free and time.monotonic() >= self._measured_at + pause:
-            self._measured_for = budget
+        if is_free and time.monotonic() >= self._trimmed_at + pause:
+            self._trimmed_for = budget
             self._trimming = self._context.spawn(self._trim(budget, disk_shortfall), "trim caches")
 
     async def _trim(self, budget: int, disk_shortfall: int) -> None:
         try:
-            for name in evictions(await self._measure(), budget, disk_shortfall, time.time()):
-                # The engine refuses if a job has taken it since.
-                async with self._claiming, self._engine.request("DELETE", f"volumes/{name}", SLOW):
-                    self._keys.pop(name, None)
-                    self._used_at.pop(name, None)
+            await self.sweep()
+            await self._measure()
+            await self.store.evict(budget, disk_shortfall)
         except BackendError as error:
             log.info("Cannot trim the caches of host %s: %s", self._context.host, error)
-            self._measured_for = None
-        self._measured_at = time.monotonic()
+            self._trimmed_for = None
+        self._trimmed_at = time.monotonic()
 
-    async def _measure(self) -> list[KeptCache]:
-        labels = [f"{name}={value}" for name, value in self._labels.items()]
-        query = {"filters": json.dumps({"label": labels})}
+    async def _measure(self) -> None:
+        if not (names := {cache.name for cache in self.store.caches}):
+            return
+        query = {"type": "volume"}
+        async with self._engine.request("GET", "system/df", MEASURE_TIMEOUT, params=query) as reply:
+            volumes = (await reply.json())["Volumes"] or []
+            sizes = {each["Name"]: max(0, each["UsageData"]["Size"]) for each in volumes}
+        await self.store.drop(names - sizes.keys())  # Somebody has pruned them.
+        for cache in self.store.caches:
+            self.store.update(replace(cache, size=sizes.get(cache.name, cache.size)))
+        self._sizes_are_known = all(cache.name in sizes for cache in self.store.caches)
+
+    async def _listed(self, runner: str | None) -> dict[str, dict[str, str]]:
+        """Return the labels of this host's volumes, or of one runner's, by the volume's name."""
+        wanted = self._labels | ({RUNNER_LABEL: runner} if runner else {})
+        query = {"filters": json.dumps({"label": [f"{k}={v}" for k, v in wanted.items()]})}
         async with self._engine.request("GET", "volumes", params=query) as reply:
             listed = (await reply.json())["Volumes"] or []
             # Podman lists those that have any of the labels.
-            ours = [each for each in listed if self._labels.items() <= each["Labels"].items()]
-            ours.sort(key=lambda volume: volume["CreatedAt"])
-            self._keys = {each["Name"]: each["Labels"][CACHE_LABEL] for each in ours}
-        if not ours:
-            return []
-        query = {"type": "volume"}
-        async with self._engine.request("GET", "system/df", MEASURE_TIMEOUT, params=query) as reply:
-            usage = {each["Name"]: each["UsageData"] for each in (await reply.json())["Volumes"]}
-            return [
-                KeptCache(
-                    name,
-                    max(0, usage[name]["Size"]),
-                    self._used_at.get(name, self._started_at),
-                    in_use=usage[name]["RefCount"] > 0,
-                )
-                for name in self._keys
-                if name in usage
-            ]
+            return {v["Name"]: v["Labels"] for v in listed if wanted.items() <= v["Labels"].items()}
+
+    async def _delete(self, name: str) -> None:
+        with contextlib.suppress(BackendError):  # The next sweep tries again.
+            async with self._engine.request("DELETE", f"volumes/{name}", SLOW):
+                pass

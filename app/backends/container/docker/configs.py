@@ -14,6 +14,7 @@ GPU_LABEL = "stablehand.gpu"
 CACHE_LABEL = "stablehand.cache"
 SIDECAR_LABEL = "stablehand.sidecar"
 REFUSAL = f"{GUARD_DIR}/refusal"
+RECEIPT = f"{GUARD_DIR}/receipt"
 
 _WORK_DIR = f"{RUNNER_ROOT}/_work"
 _SOCKET_DIR = "/run/dind"
@@ -74,6 +75,27 @@ def dind_config(host: DockerHost, build: Build, runner_id: str, env: Mapping[str
             "NetworkMode": f"container:{runner_id}",
             "VolumesFrom": [runner_id],
             "Binds": [],
+        },
+    }
+
+
+def copier_config(host: DockerHost, image: str, volumes: Mapping[str, str]) -> Config:
+    """Copies each of `volumes` into the volume that it maps to, with every owner and attribute."""
+    binds, steps = list(host.volumes), []
+    for number, (source, target) in enumerate(volumes.items()):
+        binds += [f"{source}:/from/{number}:ro", f"{target}:/to/{number}"]
+        steps.append(f"cp -a /from/{number}/. /to/{number}")
+    return {
+        "Image": image,
+        "User": "0",
+        "Entrypoint": ["/bin/sh", "-c"],
+        "Cmd": [" && ".join(steps)],
+        "Labels": {SIDECAR_LABEL: "copier"},
+        # A Docker daemon's layers have attributes that only a privileged process can see.
+        "HostConfig": {
+            "NetworkMode": "none",
+            "Binds": binds,
+            "Privileged": DIND_DATA in host.caches,
         },
     }
 

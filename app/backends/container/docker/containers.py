@@ -115,12 +115,15 @@ class Containers:
         async with self._removing.setdefault(runner, asyncio.Lock()):
             # A sidecar goes first, since it uses the runner's network and volumes.
             for each in sorted(await self.on_host(runner), key=lambda c: not c.is_sidecar):
-                # A Docker daemon is just killed, unless what it writes is kept.
-                if each.cache_key or not each.is_sidecar:
+                if not each.is_sidecar:
                     await self.wind_down(each)
                 async with self._engine.asking(SLOW) as docker:
                     with unless_missing():
                         await docker.containers.container(each.id).delete(force=True, v=True)
+
+    async def finished_a_job(self, container: Container) -> bool:
+        instance = await self._ended(container, None) if container.ended else None
+        return instance is not None and instance.took_job and instance.exit_code == 0
 
     async def wind_down(self, container: Container) -> None:
         if container.state == "running":

@@ -7,6 +7,7 @@ from dataclasses import replace
 from aiodocker.containers import DockerContainer
 
 from app.backends.base import BackendContext
+from app.backends.caches import RECEIPT_VARIABLE, new_receipt
 from app.backends.container.docker import configs
 from app.backends.container.docker.archives import launch_archive, unpack
 from app.backends.container.docker.caches import CacheVolumes
@@ -33,31 +34,35 @@ class ContainerLauncher:
         self._context = context
         self._engine = engine
         self._containers = containers
-        # A GPU or a cache is taken from the moment that a container bears its label.
+        # A GPU is taken from the moment that a container bears its label.
         self._claiming = asyncio.Lock()
-        self.caches = CacheVolumes(context, engine, self._claiming)
+        self.caches = CacheVolumes(context, engine, containers)
 
     async def launch(self, host: DockerHost, spec: LaunchSpec, image: str) -> None:
         spec = await self._within_the_engine(spec)
         files = launch_files(self._context, spec)
         env = environment(self._context, spec, await self._hook_of(image), configs.REFUSAL)
+        labels, key, receipt = self._labels(spec.name), spec.cache_key or "", new_receipt()
+        paths = host.caches if key and host.cache_budget else ()
+        if paths:
+            labels[configs.CACHE_LABEL], env[RECEIPT_VARIABLE] = key, configs.RECEIPT
         config = configs.runner_config(host, spec.build, image, env)
-        labels = self._labels(spec.name)
-        key = spec.cache_key if host.caches else None
         created: list[DockerContainer] = []
         try:
-            async with self._claiming if host.gpus or key else contextlib.nullcontext():
+            async with (
+                self.caches.new_volumes(spec.name, key, paths, receipt) as volumes,
+                self._claiming if host.gpus else contextlib.nullcontext(),
+            ):
                 await self._claim_gpus(host, spec, config)
-                volumes = await self._claim_caches(host, key) if key else {}
-                if key and volumes:
-                    labels[configs.CACHE_LABEL] = key
-                kept_images = {DIND_DATA: volumes.pop(DIND_DATA)} if DIND_DATA in volumes else {}
-                created.append(await self._create(config, spec.name, labels, volumes))
+                own = {path: name for path, name in volumes.items() if path != DIND_DATA}
+                created.append(await self._create(config, spec.name, labels, own))
                 if host.dind:
                     dind_env = dind_environment(self._context, spec)
                     dind = configs.dind_config(host, spec.build, created[0].id, dind_env)
-                    created.append(await self._create(dind, spec.name, labels, kept_images))
-            await unpack(self._engine, created[0].id, launch_archive(files, volumes))
+                    images = {path: name for path, name in volumes.items() if path == DIND_DATA}
+                    created.append(await self._create(dind, spec.name, labels, images))
+            await self._fill_caches(host, spec, image, volumes)
+            await unpack(self._engine, created[0].id, launch_archive(files, own, receipt))
             if host.dind and (ca := ca_files(self._context)):
                 await unpack(self._engine, created[1].id, launch_archive(ca))
             async with self._engine.asking(SLOW) as docker:
@@ -67,6 +72,7 @@ class ContainerLauncher:
             if created:  # or else the name may be another runner's
                 with contextlib.suppress(BackendError):
                     await self._containers.remove(spec.name)
+                    await self.caches.sweep(spec.name)
             raise
 
     async def _within_the_engine(self, spec: LaunchSpec) -> LaunchSpec:
@@ -82,20 +88,33 @@ class ContainerLauncher:
                 raise BackendError(too_few_gpus(host, count, len(free)))
             configs.give_gpus(config, free[:count], (await self._engine.facts()).is_podman)
 
-    async def _claim_caches(self, host: DockerHost, key: str) -> dict[str, str]:
-        """Their volumes, by path. They serve one job at a time, and any other gets none."""
-        containers = await self._containers.on_host()
-        holders = [each for each in containers if each.cache_key == key and not each.ended]
-        if not all(each.is_sidecar for each in holders):
-            return {}
-        for sidecar in holders:  # of a runner that has ended, and is about to be removed
-            await self._containers.wind_down(sidecar)
-        return await self.caches.volumes_for(key, host.caches)
+    async def _fill_caches(
+        self, host: DockerHost, spec: LaunchSpec, image: str, volumes: dict[str, str]
+    ) -> None:
+        """A cache that cannot be copied is dropped, so that the next launch starts without it."""
+        async with contextlib.AsyncExitStack() as stack:
+            copies = {}
+            for path, target in volumes.items():
+                reading = self.caches.store.reading(spec.cache_key or "", path, "")
+                if cache := await stack.enter_async_context(reading):
+                    copies[cache.name] = target
+            if not copies:
+                return
+            config = configs.copier_config(host, image, copies)
+            copier = await self._create(config, spec.name, self._labels(spec.name), {})
+            async with self._engine.asking(host.start_timeout):
+                await copier.start()
+                code = (await copier.wait())["StatusCode"]
+                await copier.delete(force=True, v=True)
+            if code:
+                await self.caches.store.drop(copies)
+                raise BackendError(f"its caches could not be copied (`cp` exited with {code})")
 
     async def _create(
         self, config: configs.Config, name: str, labels: dict[str, str], volumes: dict[str, str]
     ) -> DockerContainer:
-        suffix = "-dind" if configs.SIDECAR_LABEL in config["Labels"] else ""
+        sidecar = config["Labels"].get(configs.SIDECAR_LABEL)
+        suffix = f"-{sidecar}" if sidecar else ""
         config["Labels"] |= labels
         config["HostConfig"]["Binds"] += [f"{volume}:{path}" for path, volume in volumes.items()]
         async with self._engine.asking(SLOW) as docker:

@@ -1,0 +1,126 @@
+"""The caches that a process or Docker host keeps between jobs, within the host's budget.
+
+No job ever writes to a kept cache. Each runner gets a copy, and that copy replaces the cache only
+if the guard has shown that the job belonged to the default branch. So whichever job GitHub gives to
+a runner, nothing that another ref wrote can reach it.
+
+The guard shows that with a receipt: a file in the runner that holds a random value. The guard
+empties the file for any other job, before that job's first step, so the job cannot learn the value.
+"""
+
+import contextlib
+import logging
+import secrets
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from app.backends.eviction import evictions
+from app.model.cache import KeptCache
+
+log = logging.getLogger(__name__)
+
+RECEIPT_VARIABLE = "STABLEHAND_GUARD_RECEIPT"
+
+
+class _Index(BaseModel):
+    caches: list[KeptCache]
+    cleared_at: dict[str, float]
+
+
+def new_receipt() -> str:
+    """The value also tells when the runner got its copies."""
+    return f"{time.time()}-{secrets.token_hex(16)}"
+
+
+class CacheStore:
+    """Knows which caches there are. A backend stores their files, and deletes what is not
+    listed."""
+
+    def __init__(self, index: Path, delete: Callable[[str], Awaitable[None]]) -> None:
+        self._index = index
+        self._delete = delete
+        self._readers: Counter[str] = Counter()
+        self._caches: dict[str, KeptCache] = {}
+        self._cleared_at: dict[str, float] = {}  # This is by key.
+        with contextlib.suppress(OSError, ValueError):  # Without the index, no cache is trusted.
+            saved = _Index.model_validate_json(index.read_bytes())
+            self._caches = {cache.name: cache for cache in saved.caches}
+            self._cleared_at = saved.cleared_at
+
+    @property
+    def caches(self) -> list[KeptCache]:
+        return list(self._caches.values())
+
+    @property
+    def keys(self) -> frozenset[str]:
+        return frozenset(cache.key for cache in self.caches)
+
+    def accepts(self, key: str, issued: str, found: str) -> bool:
+        """Whether a runner's copies may be kept, given its receipt as issued and as found.
+
+        A copy from before a person cleared the key's caches would bring back what they removed.
+        """
+        return (
+            bool(issued)
+            and issued == found
+            and (float(issued.partition("-")[0]) > self._cleared_at.get(key, 0))
+        )
+
+    def needs(self, name: str) -> bool:
+        return name in self._caches or self._readers[name] > 0
+
+    @contextlib.asynccontextmanager
+    async def reading(self, *identity: str) -> AsyncIterator[KeptCache | None]:
+        """Yield the cache with that identity, whose files stay until the block ends."""
+        cache = next((each for each in self.caches if each.identity == identity), None)
+        if cache is None:
+            yield None
+            return
+        self.update(replace(cache, used_at=time.time()))
+        self._readers += Counter([cache.name])
+        try:
+            yield cache
+        finally:
+            self._readers -= Counter([cache.name])
+            if not self.needs(cache.name):
+                await self._delete(cache.name)
+
+    def update(self, cache: KeptCache) -> None:
+        self._caches[cache.name] = cache
+        self._save()
+
+    async def keep(self, cache: KeptCache) -> None:
+        """Put a cache in the place of the one with its identity."""
+        former = {each.name for each in self.caches if each.identity == cache.identity}
+        self._caches[cache.name] = cache
+        await self.drop(former - {cache.name})
+
+    async def drop(self, names: Iterable[str]) -> None:
+        dropped = [name for name in names if self._caches.pop(name, None)]
+        self._save()
+        for name in dropped:
+            if not self.needs(name):
+                await self._delete(name)
+
+    async def clear(self, names: Collection[str]) -> None:
+        self._cleared_at |= {cache.key: time.time() for cache in self.caches if cache.name in names}
+        await self.drop(names)
+
+    async def evict(self, budget: int, disk_shortfall: int) -> None:
+        if due := evictions(self.caches, budget, disk_shortfall, time.time()):
+            log.info("Removing the caches %s", ", ".join(due))
+            await self.drop(due)
+
+    def _save(self) -> None:
+        """A full disk must not stop caches from being deleted. An old index only loses caches."""
+        with contextlib.suppress(OSError):
+            self._index.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            draft = self._index.with_suffix(".new")
+            saved = _Index(caches=self.caches, cleared_at=self._cleared_at)
+            draft.write_text(saved.model_dump_json())
+            draft.replace(self._index)

@@ -1,0 +1,93 @@
+"""The accounts that `run_as` names, and why some accounts must never be in a group of job users."""
+
+import grp
+import os
+import pwd
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import PurePath
+
+import psutil
+from cachetools.func import ttl_cache
+
+from app.backends.process.user import JobUser
+from app.scaler.hosts.backend import BackendError
+from app.settings import Host, ProcessHost
+
+FIRST_PERSONAL_UID = 501 if psutil.MACOS else 1000
+MAKE_USERS = "run `sudo stablehand hosts users` on that machine"
+
+
+@dataclass(frozen=True, slots=True)
+class JobUsers:
+    """The users that a host's jobs may run as."""
+
+    members: tuple[JobUser, ...]
+    are_leased: bool = False  # Each runner gets one to itself. Otherwise all share the only member.
+
+
+def job_users(host: ProcessHost, neighbours: Iterable[Host] = ()) -> JobUsers:
+    """Blocks, and raises if any user is unfit. `neighbours` are the hosts on the same machine."""
+    if not host.job_group:
+        return JobUsers((_shared_user(host.run_as) if host.run_as else JobUser.daemon(),))
+    members = _members(host.job_group)
+    shared = {each.run_as for each in neighbours if isinstance(each, ProcessHost)}
+    for account in members:
+        name = account.pw_name
+        if what := why_unfit(account) or (name in shared and "another host's `run_as` user"):
+            raise BackendError(
+                f"the group {host.job_group} holds {name}, which is {what}, and all of that "
+                f"user's processes would be killed after a job; take {name} out of the group"
+            )
+    uids = sorted({account.pw_uid for account in members})
+    return JobUsers(tuple(map(JobUser, uids)), are_leased=True)
+
+
+def why_unfit(account: pwd.struct_passwd) -> str | None:
+    """Say what the account is, if its processes and files must never be taken for a job's."""
+    if account.pw_uid == 0:
+        return "root"
+    if account.pw_uid == os.geteuid():
+        return "the daemon's own user"
+    has_home = os.access(account.pw_dir, os.F_OK)
+    if account.pw_uid >= FIRST_PERSONAL_UID and can_log_in(account) and has_home:
+        return "a person's account (it has a login shell and a home)"
+    return None
+
+
+def can_log_in(account: pwd.struct_passwd) -> bool:
+    return PurePath(account.pw_shell).name not in ("nologin", "false")
+
+
+def _shared_user(name: str) -> JobUser:
+    try:
+        user = JobUser(pwd.getpwnam(name).pw_uid)
+    except KeyError:
+        raise BackendError(f"`run_as` names {name}, but there is no such user") from None
+    if user.uid == 0 or user.is_daemon:
+        who = "root" if user.uid == 0 else "the daemon's own user"
+        raise BackendError(
+            f"`run_as` names {who}, who can read the App's key; name a separate user"
+        )
+    return user
+
+
+def _members(name: str) -> list[pwd.struct_passwd]:
+    try:
+        group = grp.getgrnam(name)
+    except KeyError:
+        raise BackendError(f"there is no group named {name}; {MAKE_USERS}") from None
+    accounts = []
+    for member in sorted({*group.gr_mem, *_primary_members(name, group.gr_gid)}):
+        with suppress(KeyError):  # A group can still list a user who has been deleted.
+            accounts.append(pwd.getpwnam(member))
+    if not accounts:
+        raise BackendError(f"the group {name} has no users; {MAKE_USERS}")
+    return accounts
+
+
+@ttl_cache(ttl=5)
+def _primary_members(name: str, gid: int) -> list[str]:
+    """A group does not list these, and listing every account is slow with a directory service."""
+    return [account.pw_name for account in pwd.getpwall() if account.pw_gid == gid]

@@ -1,0 +1,46 @@
+"""Cleans up after each job of a persistent runner, whose listener and folder stay."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Collection
+
+from app.backends.process.runner import ManagedRunner
+from app.backends.process.temporary import TemporaryFolders
+from app.model.instance import Phase
+from app.scaler.hosts.backend import BackendError
+
+log = logging.getLogger(__name__)
+
+
+class BetweenJobs:
+    """If the next job comes first, or the daemon is down, the guard kills the processes instead."""
+
+    def __init__(
+        self, runners: Callable[[], Collection[ManagedRunner]], temporary: TemporaryFolders
+    ) -> None:
+        self._runners = runners
+        self._temporary = temporary
+        self._wake = asyncio.Event()
+
+    def notice_ended_jobs(self) -> None:
+        if self._due():
+            self._wake.set()
+
+    async def run(self) -> None:
+        while await self._wake.wait():
+            self._wake.clear()
+            await asyncio.gather(*map(self._clean, self._due()))
+
+    def _due(self) -> list[ManagedRunner]:
+        idle = (r for r in self._runners() if r.record.persistent and r.phase is Phase.LISTENING)
+        return [r for r in idle if r.listener and r.transcript.progress.jobs > r.jobs_cleaned]
+
+    async def _clean(self, runner: ManagedRunner) -> None:
+        jobs = runner.transcript.progress.jobs
+        try:
+            await runner.kill_leftovers()
+            runner.jobs_cleaned = jobs
+            if runner.record.temporary:
+                await self._temporary.remove_former(runner.record.temporary, runner.user)
+        except (BackendError, OSError) as error:
+            log.debug("Cannot yet clean up after the job of runner %s: %s", runner.name, error)
