@@ -28,7 +28,7 @@ async def start_a_job(hurried, labels=("build",)):
 
 
 def freeze(hurried):
-    for process in hurried.processes():
+    for process in hurried.own_processes():
         if process.info["name"].startswith("Runner."):
             process.send_signal(signal.SIGSTOP)
 

@@ -1,17 +1,16 @@
 """Jobs as the hooks meet them: real processes named Runner.Worker, which run `bash -e HOOK`."""
 
 import asyncio
-import contextlib
 import json
 import os
 import shutil
-import signal
 
 import hooks
 from app.job_hooks.folder import Folder
 from app.job_hooks.policy import settings_files
 from app.settings import Settings
 from tests.support.needs import program
+from tests.support.owned import kill_group
 from tests.support.waiting import eventually
 
 SHELLS = ["bash", "dash", "busybox", "no-proc"]
@@ -55,8 +54,7 @@ class Job:
         assert await self.run("job-completed.sh") == 0
 
     async def end(self):
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.process.pid, signal.SIGKILL)
+        kill_group(self.process)
         await self.process.communicate()
 
 

@@ -2,13 +2,13 @@
 
 import asyncio
 import os
-import signal
 
 import pytest
 
 import hooks
 from app.job_hooks.runners import install
 from app.simulator import JobSpec, Simulator
+from tests.support.owned import kill_group
 from tests.support.waiting import eventually
 
 
@@ -33,7 +33,7 @@ async def start():
 
     yield start
     for listener in listeners:
-        os.killpg(listener.pid, signal.SIGKILL)
+        kill_group(listener)
         await listener.wait()
 
 

@@ -1,7 +1,5 @@
 import asyncio
 import os
-import signal
-from contextlib import suppress
 from types import SimpleNamespace
 
 import aiohttp
@@ -10,6 +8,7 @@ import pytest
 
 from app.simulator import Simulator
 from app.simulator.world import app_key
+from tests.support.owned import kill_group
 
 
 class Clock:
@@ -112,6 +111,5 @@ async def spawn():
 
     yield spawn
     for process in processes:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
+        kill_group(process)
         await process.communicate()

@@ -20,6 +20,7 @@ import psutil
 
 from tests.support.folders import matches
 from tests.support.needs import need, program
+from tests.support.owned import kill
 from tests.support.stable import QUIET_HOST, free_port
 
 PROJECT = Path(__file__).parents[2]
@@ -125,7 +126,9 @@ class Machine(ExitStack):
         return {**self.way_in, "trust_jobs": True, **QUIET_HOST, **settings}
 
     def agents(self):
-        return [p for p in self._sessions() if (p.info["cmdline"] or [""])[-1] == "agent"]
+        """Until it runs its own program, an agent's child has the agent's command line."""
+        alike = {p.pid: p for p in self._sessions() if (p.info["cmdline"] or [""])[-1] == "agent"}
+        return [process for process in alike.values() if process.info["ppid"] not in alike]
 
     def leftovers(self):
         """Launch records, and runner folders that have been used."""
@@ -140,7 +143,7 @@ class Machine(ExitStack):
         self.install(command=f'while read -r line; do {check}; printf "%s\\n" "$line"; done |')
 
     def _sessions(self):
-        found = psutil.process_iter(["environ", "cmdline"])
+        found = psutil.process_iter(["environ", "cmdline", "ppid"])
         return [p for p in found if (p.info["environ"] or {}).get("MACHINE") == str(self.folder)]
 
     def _kill_everything(self):
@@ -149,12 +152,6 @@ class Machine(ExitStack):
                 kill(psutil.Process(self._sshd.pid).children(recursive=True))
             self.stop()
         kill(self._sessions())
-
-
-def kill(processes):
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            process.kill()
 
 
 class Link:

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from app.backends.ssh import protocol
-from app.backends.ssh.connection import connect
+from app.backends.ssh.connection import Connection, connect
 from app.backends.ssh.failures import SshError
 from app.backends.ssh.protocol import GREETING, MAX_LINE, Edition
 from app.backends.ssh.replies import MAX_LOG, MAX_TEXT
@@ -116,15 +116,21 @@ async def test_a_frozen_agent_is_given_up_and_replaced_when_it_wakes(far, monkey
         except BackendError:
             return None
 
+    async def freeze_and_wait(connection, next_line=Connection._next_line):
+        """The limit is short only once the agent is frozen, so that a slow one never meets it."""
+        frozen.send_signal(signal.SIGSTOP)
+        with monkeypatch.context() as patched:
+            patched.setattr(protocol, "SILENCE", 1)
+            return await next_line(connection)
+
     async with far.prepared() as backend:
         await backend.start(far.spec("one"))
         await far.listen("one")
         [frozen] = far.machine.agents()
         with monkeypatch.context() as patched:
-            patched.setattr(protocol, "SILENCE", 1)
-            await backend.report()
-            frozen.send_signal(signal.SIGSTOP)
+            patched.setattr(Connection, "_next_line", freeze_and_wait)
             with pytest.raises(BackendError, match="silent"):
+                await backend.report()  # whose reply may come before the freeze
                 await backend.report()
         frozen.send_signal(signal.SIGCONT)
         await eventually(answers)

@@ -7,6 +7,7 @@ soak run the real program instead.
 import asyncio
 import multiprocessing
 import os
+import signal
 
 from app.cli import main
 
@@ -27,10 +28,11 @@ class Forked:
         return self._process.exitcode
 
     def send_signal(self, number):
-        os.kill(self.pid, number)
+        if self.returncode is None:  # afterwards the pid may be another's
+            os.kill(self.pid, number)
 
     def kill(self):
-        self._process.kill()
+        self.send_signal(signal.SIGKILL)
 
     async def wait(self):
         while self.returncode is None:

@@ -31,6 +31,7 @@ from app import statedir
 from app.simulator import Simulator
 from tests.support.folders import matches
 from tests.support.forks import Forked
+from tests.support.owned import kill, started_for
 from tests.support.waiting import eventually
 
 COMMAND = (sys.executable, "-m", "app.cli")
@@ -217,7 +218,10 @@ class Stable:
             )
 
     def processes(self):
-        """Everything that runs in or from this test's folder, the daemon aside."""
+        """Everything that runs in or from this test's folder, the daemon aside.
+
+        This is for assertions. Signal only `own_processes`.
+        """
         inside, found = f"{self.folder}/", []
         for process in psutil.process_iter():
             with suppress(psutil.Error):
@@ -227,13 +231,14 @@ class Stable:
                     found.append(process)
         return [process for process in found if process.pid != os.getpid()]
 
+    def own_processes(self):
+        return started_for(self.folder, self.processes())
+
     def listeners(self):
-        return [p for p in self.processes() if p.info["name"] == "Runner.Listener"]
+        return [p for p in self.own_processes() if p.info["name"] == "Runner.Listener"]
 
     def kill_processes(self):
-        for process in self.processes():
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
+        kill(self.own_processes())
 
     def remove_temporary_folders(self):
         """A runner's TMPDIR lies outside this test's folder, and stays if the runner is killed."""
