@@ -41,6 +41,22 @@ _track(aiosqlite.Connection, "close")
 _track(asyncio.BaseEventLoop, "run_in_executor")
 
 
+async def settle(ignored=()):
+    """Return once nothing in this process can go on without time passing."""
+    loop, quiet = asyncio.get_running_loop(), 0
+    while quiet < 2:
+        await asyncio.sleep(0)
+        quiet = 0 if loop._ready else quiet + 1
+        if quiet and (busy := in_threads().difference(ignored)):
+            await asyncio.wait(busy, return_when=asyncio.FIRST_COMPLETED)
+            quiet = 0
+
+
+def in_threads():
+    loop = asyncio.get_running_loop()
+    return {each for each in _in_threads if each.get_loop() is loop}
+
+
 class VirtualClock(Clock):
     def __init__(self, start=None):
         self._start = float(int(time.time())) if start is None else start
@@ -72,14 +88,7 @@ class VirtualClock(Clock):
         wake.clear()
 
     async def settle(self):
-        """Return once nothing in this process can go on without time passing."""
-        loop, quiet = asyncio.get_running_loop(), 0
-        while quiet < 2:
-            await asyncio.sleep(0)
-            quiet = 0 if loop._ready else quiet + 1
-            if quiet and (busy := [each for each in _in_threads if each.get_loop() is loop]):
-                await asyncio.wait(busy, return_when=asyncio.FIRST_COMPLETED)
-                quiet = 0
+        await settle()
 
     async def advance(self, seconds):
         end = self._elapsed + seconds

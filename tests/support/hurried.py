@@ -8,7 +8,10 @@ from app.clock import Clock
 from app.daemon import running
 from app.settings.live import LiveSettings
 from app.simulator import Simulator
+from tests.support.clock import in_threads, settle
 from tests.support.stable import Stable
+
+PATIENCE = 3  # real seconds, after which work that has not ended is taken to hang
 
 
 class HurriedClock(Clock):
@@ -17,6 +20,7 @@ class HurriedClock(Clock):
     def __init__(self):
         self._skipped = 0.0
         self._timeouts = set()
+        self._hanging = set()
         self.wrong_by = 0.0  # of the daemon's wall clock alone
 
     @property
@@ -58,17 +62,27 @@ class HurriedClock(Clock):
         """Let up to `within` seconds pass until `check()`.
 
         They pass quickly, except the last few, which a slow machine's real processes may need.
+        None is skipped while the daemon is at work, or a busy machine's host would seem silent.
         """
         deadline, unhurried = self.monotonic() + within, min(within / 3, 30)
+        await self._catch_up()
         while not check():
             left = deadline - self.monotonic()
             assert left > 0, f"not within {within} s"
             self.skipped += max(0, min(step, left - unhurried))
             await asyncio.sleep(0.03)
+            await self._catch_up()
 
     async def skip(self, seconds, step=1.0):
         end = self.monotonic() + seconds
         await self.until(lambda: self.monotonic() >= end, float("inf"), step)
+
+    async def _catch_up(self):
+        try:
+            async with asyncio.timeout(PATIENCE):
+                await settle(ignored=self._hanging)
+        except TimeoutError:
+            self._hanging = in_threads()
 
 
 class Hurried(Stable):
