@@ -22,6 +22,9 @@ class Reading:
     swapins_per_s: float | None = None  # pages
     swap_used: int | None = None  # bytes; shown, but never gated on, since it only accumulates
     memory_bytes: int | None = None  # all that the machine has
+    # Where its jobs live in a cgroup that gives them less than the machine has:
+    memory_limit_bytes: int | None = None
+    cpu_limit: float | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from app.backends.machine import memory
+from app.backends.machine import cgroups, memory
 from app.backends.machine.trees import ProcessSample
 from app.backends.machine.usage import JobMeter
 from app.backends.output import DIAG_BYTES
@@ -122,6 +122,7 @@ async def test_the_largest_process_that_goes_as_the_kernel_kills_ran_out_of_memo
         await eventually(lambda: len(list(process.orders.glob("a-fork-*"))) == 4)
         await measured(lambda: instance(backend, "a"), lambda used: used.memory_bytes > 102 * MB)
         monkeypatch.setattr(memory, "oom_kills", lambda: sys.maxsize)
+        monkeypatch.setattr(cgroups, "oom_kills", lambda _: sys.maxsize)
         for one in process.processes("a"):
             one.kill()
         await measured(lambda: instance(backend, "a"), lambda used: used.out_of_memory)

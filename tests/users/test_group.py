@@ -10,9 +10,9 @@ import psutil
 import pytest
 
 from app.backends.process import leases, sudo_rule
-from app.backends.process.launch import PROCESS_LIMIT
 from app.model.instance import Phase
 from app.scaler.hosts.backend import BackendError
+from app.settings.hosts.base import MAX_PROCESSES
 from tests.backends.processes import PERSISTENT, finish, instance, reaches, rig_for, sudoers
 from tests.support.job_users import account, run
 from tests.support.needs import program
@@ -68,7 +68,7 @@ async def test_a_job_reaches_nothing_of_the_runner_beside_it(rig, group):
         ):
             assert "Permission denied" in await rig.ask("a", forbidden), forbidden
         assert "not permitted" in await rig.ask("a", f"kill -0 {pid}")
-        assert await rig.ask("a", "echo $SHELL; ulimit -Hp") == f"/bin/sh\n{PROCESS_LIMIT}"
+        assert await rig.ask("a", "echo $SHELL; ulimit -Hp") == f"/bin/sh\n{MAX_PROCESSES}"
 
 
 async def test_a_job_cannot_pass_for_the_worker_of_another_runner(rig):

@@ -65,7 +65,7 @@ def _counter(name: str, text: str) -> int | None:
 
 def counters(path: str | Path) -> dict[str, int]:
     """Read a file of the kernel's that has a name and a number on each line."""
-    return {name: int(n) for name, n in re.findall(r"^(\w+):? +(\d+)", read_text(path), re.M)}
+    return {name: int(n) for name, n in re.findall(r"^(\w+):?[ \t]+(\d+)", read_text(path), re.M)}
 
 
 def read_text(path: str | Path) -> str:

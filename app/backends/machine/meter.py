@@ -12,7 +12,9 @@ from typing import TypeVar
 
 import psutil
 
-from app.backends.machine import memory
+from app.backends.machine import cgroups, memory
+from app.backends.machine.headroom import headrooms
+from app.backends.machine.victim import MACHINE
 from app.model.host import Platform, Reading
 
 T = TypeVar("T")
@@ -50,7 +52,8 @@ class Rate:
 class Meter:
     """Keep one and read it regularly: the swap-in rate needs earlier readings."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, jobs_share_our_cgroup: bool = True) -> None:
+        self._jobs_share_our_cgroup = jobs_share_our_cgroup
         self._swapins = Rate()
         self._turn = asyncio.Lock()
 
@@ -60,6 +63,7 @@ class Meter:
 
     def _read(self, disk_path: Path | None) -> Reading:
         pressure, swapins = memory.read_macos() if psutil.MACOS else memory.read_linux()
+        is_limited = psutil.LINUX and self._jobs_share_our_cgroup
         return Reading(
             cores=os.cpu_count(),
             load=_measured(lambda: os.getloadavg()[0]),
@@ -69,7 +73,21 @@ class Meter:
             swapins_per_s=self._swapins.update(time.monotonic(), swapins),
             swap_used=_measured(lambda: psutil.swap_memory().used),
             memory_bytes=_measured(lambda: psutil.virtual_memory().total),
+            memory_limit_bytes=_own_memory_limit() if is_limited else None,
+            cpu_limit=_own_cpu_limit() if is_limited else None,
         )
+
+
+def _own_memory_limit() -> int | None:
+    rooms = headrooms(cgroups.cgroups_of(os.getpid(), "memory"))
+    return min((room.total for scope, room in rooms.items() if scope != MACHINE), default=None)
+
+
+def _own_cpu_limit() -> float | None:
+    """The affinity mask also shows a cgroup's `cpuset`."""
+    quotas = map(cgroups.cpu_quota, cgroups.cgroups_of(os.getpid(), "cpu"))
+    limit = min([len(psutil.Process().cpu_affinity()), *filter(None, quotas)])
+    return limit if limit < (os.cpu_count() or 0) else None
 
 
 def free_disk(path: Path) -> int | None:

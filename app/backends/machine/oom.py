@@ -56,7 +56,8 @@ class WatchedJob(ABC):
         self.recent_peak = 0
         self.incident: Incident | None = None
         self.out_of_memory = False
-        self.ran_low_at = -math.inf
+        self.has_own_limit = False
+        self._was_short_at = -math.inf
         self.ended_at: float | None = None
         self.awaits_ending = False
         self.score: int | None = None  # None while it has the oom_score_adj that it began with
@@ -67,11 +68,17 @@ class WatchedJob(ABC):
         if used >= self.recent_peak or now - self._peak_at > RECENT:
             self.recent_peak, self._peak_at = used, now
 
+    def note_headroom(self, rooms: Mapping[str, Headroom]) -> None:
+        """A job with a limit of its own has more likely hit that, unless very little was left."""
+        own = (rooms[scope] for scope in self.scopes if scope in rooms)
+        if any(room.is_low if self.has_own_limit else room.is_tight for room in own):
+            self._was_short_at = time.monotonic()
+
     def lost_a_process(self, size: int) -> None:
         """Note that the kernel has killed one of the job's processes for memory."""
         if self.incident or self.out_of_memory:
             return
-        if not size or time.monotonic() - self.ran_low_at > RECENT:
+        if not size or time.monotonic() - self._was_short_at > RECENT:
             self.out_of_memory = True  # It hit a limit of its own, or grew too fast to be seen.
         elif self.recent_peak <= size:
             self.incident = Incident(IncidentKind.WITHIN_SIZE, self.recent_peak, size)
@@ -138,8 +145,7 @@ class OomKiller:
         """Return how long to wait until the next look."""
         rooms = headrooms({cgroup for job in self._jobs() for cgroup in job.cgroups})
         for job in self._jobs():
-            if any(rooms[scope].is_low for scope in job.scopes if scope in rooms):
-                job.ran_low_at = time.monotonic()
+            job.note_headroom(rooms)
         least = min((room.available for room in rooms.values()), default=math.inf)
         tight = {scope: room for scope, room in rooms.items() if room.is_tight}
         if tight and self._needs_measuring(tight):
@@ -162,12 +168,13 @@ class OomKiller:
         jobs = {job.runner: job for job in self._jobs()}
         ours = list(self._candidates())
         self._neighbours.publish(ours)
+        everyone = [*ours, *self._neighbours.candidates()]
         if self._scoring is None or self._scoring.done():
             self._scoring = self._context.spawn(
-                self._score(ours, tight), "rank jobs for the kernel"
+                self._score(everyone, tight), "rank jobs for the kernel"
             )
         if short := [scope for scope, room in tight.items() if room.has_run_out]:
-            victim = choose_victim([*ours, *self._neighbours.candidates()], short)
+            victim = choose_victim(everyone, short)
             if victim and victim in ours and victim.excess < math.inf:
                 jobs[victim.runner].overran(self._size_of(jobs[victim.runner]))
                 await self._end(jobs[victim.runner])
@@ -180,8 +187,8 @@ class OomKiller:
             elif size := self._size_of(job):
                 yield Candidate(job.runner, job.used - size, job.scopes)
 
-    async def _score(self, ours: Sequence[Candidate], tight: Mapping[str, Headroom]) -> None:
-        victim = choose_victim((each for each in ours if each.excess < math.inf), tight)
+    async def _score(self, everyone: Sequence[Candidate], tight: Mapping[str, Headroom]) -> None:
+        victim = choose_victim((each for each in everyone if each.excess < math.inf), tight)
         for job in self._jobs():
             with contextlib.suppress(BackendError, OSError):  # The next look tries again.
                 if victim and job.runner == victim.runner:
@@ -203,6 +210,7 @@ class OomKiller:
             await job.end(by_force)
         except (BackendError, OSError) as error:
             log.warning("the job of runner %s cannot be ended: %s", job.runner, error)
+            job.awaits_ending = not by_force
         job.ended_at = time.monotonic()
         self._context.changed()
 

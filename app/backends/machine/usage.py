@@ -14,6 +14,7 @@ class JobMeter:
 
     def __init__(self) -> None:
         self.activity: Activity | None = None
+        self.jobs = 0  # how many it has seen begin
         self.worker: ProcessSample | None = None  # while the job lasts
         self._latest_worker: ProcessSample | None = None
         self._listener = 0
@@ -30,7 +31,7 @@ class JobMeter:
             # What is older than the worker counts from now on.
             self._last = {p.pid: p for p in tree if p.pid == listener or p.started < worker.started}
             self._listener, self._latest_worker = listener, worker
-            self.activity = Activity(0, 0, 0)
+            self.activity, self.jobs = Activity(0, 0, 0), self.jobs + 1
         elif not self.worker:
             return
         self._add(self._cpu_since_last(now, worker), memory_of(now))
@@ -42,10 +43,6 @@ class JobMeter:
             attached = (p for p in self._last.values() if self._listener in self._lineage(p))
             self._add(total_cpu_s - sum(map(_cpu, attached)), 0)
             self._last, self.worker = {}, None
-
-    def killed_for_memory(self) -> None:
-        if self.activity:
-            self.activity = replace(self.activity, out_of_memory=True)
 
     def _add(self, cpu_s: float, memory: int) -> None:
         assert self.activity

@@ -51,7 +51,7 @@ class ProcessBackend(BaseBackend):
         self._adopted = AdoptedRunners()
         self._housekeeping = Housekeeping(context, self._runners.values)
         self._between_jobs = BetweenJobs(self._runners.values, self._housekeeping.temporary)
-        self._sampler = Sampler(self._working)
+        self._sampler = Sampler(context, self._working)
         self._watch = Watch(self._runners, context.changed)
         self._launcher = Launcher(context, self._watch.wake)
         context.spawn(self._watch.run(), "watch runners")
@@ -125,6 +125,7 @@ class ProcessBackend(BaseBackend):
                 else:
                     runner.refresh()
             self._sampler.notice_new_jobs()
+            self._sampler.notice_kills()
             self._between_jobs.notice_ended_jobs()
             return [runner.instance for runner in self._runners.values()]
 
@@ -256,7 +257,7 @@ class ProcessBackend(BaseBackend):
     def _working(self) -> Iterator[Measured]:
         for runner in self._runners.values():
             if runner.listener and (runner.phase is Phase.WORKING or runner.usage.worker):
-                yield Measured(runner.listener, runner.mark, runner.usage)
+                yield Measured(runner.listener, runner, runner.usage)
         yield from self._adopted.working()
 
     def _load(self) -> None:

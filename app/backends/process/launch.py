@@ -9,6 +9,7 @@ from typing import cast
 from app.backends.base import BackendContext
 from app.backends.process.download import LISTENER
 from app.backends.process.environment import CA_FILE, home_mode, link_targets, runner_environment
+from app.backends.process.jobs import step_score
 from app.backends.process.layout import GUARD_FILES, HOME, RECEIPT, REFUSAL, install
 from app.backends.process.record import LaunchRecord
 from app.backends.process.runner import UPDATE_WAIT, ManagedRunner
@@ -21,9 +22,6 @@ from app.settings import ProcessHost
 from app.settings.inherited import OPEN_FILES_AT_START
 
 REGISTRATION_TIMEOUT = 120
-PROCESS_LIMIT = (
-    4096  # Threads count too. The kernel counts by user, so a shared user gets no limit.
-)
 
 
 class Launcher:
@@ -66,8 +64,10 @@ class Launcher:
             steps.append(("make_home", folder / HOME, *chain.from_iterable(links)))
         if record.kept:
             steps.append(("write_file", folder / RECEIPT, record.receipt))
-        env = exports(runner_environment(record, host, config.network, spec.env) | dict(inputs))
-        processes = PROCESS_LIMIT if record.owns_user else 0
+        variables = runner_environment(record, host, config.network, spec.env)
+        env = exports(variables | step_score(spec.size) | dict(inputs))
+        # The kernel counts processes by user, so the jobs of a shared user are left to the sampler.
+        processes = host.max_processes if record.owns_user else 0
         update_wait = UPDATE_WAIT if record.persistent else 0
         limits = runner.mark, OPEN_FILES_AT_START, processes, update_wait
         runner.launch(script(*steps, ("supervise", folder, *limits, env, *command)), self._ended)

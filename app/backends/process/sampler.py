@@ -2,35 +2,64 @@
 
 import asyncio
 import contextlib
+import logging
 import time
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
+from app.backends.base import BackendContext
 from app.backends.machine import memory
-from app.backends.machine.trees import ProcessSample, ProcessTrees
+from app.backends.machine.oom import OomKiller, memory_size
+from app.backends.machine.trees import Kinship, ProcessSample, ProcessTrees, has_memory
 from app.backends.machine.usage import JobMeter
+from app.backends.machine.victim import VICTIM_SCORE
+from app.backends.process.jobs import ProcessJob, niceness
+from app.backends.process.runner import ManagedRunner
 from app.clock import Clock, DutyCycle
+from app.model.instance import Incident, IncidentKind
+from app.scaler.hosts.backend import BackendError
+from app.settings import ProcessHost
+
+log = logging.getLogger(__name__)
 
 INTERVAL = 1.0
 FIRST_INTERVAL = 0.2  # until a runner's first worker shows
 SMALLEST_VICTIM = 100 * 10**6
 TIME_TO_DIE = 2.5
+OUTSIDE_THE_TREE = 4  # processes that count against a runner's limit, like its shell
 
 
 class Measured(NamedTuple):
     listener: int
-    mark: int | None
+    runner: ManagedRunner | None  # None if it is adopted
     usage: JobMeter
+
+    @property
+    def kinship(self) -> Kinship | None:
+        if not (runner := self.runner):
+            return None
+        return Kinship(runner.record.uid, runner.record.owns_user, runner.mark)
+
+
+class Suspect(NamedTuple):
+    """A job of which the kernel has probably killed one of these processes."""
+
+    job: ProcessJob
+    pids: set[int]
+    until: float
 
 
 class Sampler:
-    def __init__(self, working: Callable[[], Iterable[Measured]]) -> None:
+    def __init__(self, context: BackendContext, working: Callable[[], Iterable[Measured]]) -> None:
+        self._context = context
         self._working = working
         self._trees = ProcessTrees()
-        self._oom_kills = 0
-        self._largest: tuple[ProcessSample, JobMeter] | None = None
-        self._suspect: tuple[ProcessSample, JobMeter] | None = None
-        self._suspect_until = 0.0
+        self._jobs: dict[tuple[JobMeter, int], ProcessJob] = {}  # by meter, and the job's number
+        self._oom_kills: dict[ProcessJob, int] = {}
+        self._suspect: Suspect | None = None
+        self._killer = OomKiller(context, lambda: list(self._jobs.values()), self._sample)
+        self._sharing: asyncio.Task[None] | None = None
+        self._turn = asyncio.Lock()
         self._wake = asyncio.Event()
 
     def notice_new_jobs(self) -> None:
@@ -38,34 +67,84 @@ class Sampler:
         if any(not job.usage.worker for job in self._working()):
             self._wake.set()
 
+    def notice_kills(self) -> None:
+        """A runner whose job the kernel has hit can end, and be removed, before the next sample."""
+        self._find_suspect()
+        self._blame()
+
     async def run(self) -> None:
         duty = DutyCycle(Clock(), FIRST_INTERVAL)
+        self._context.spawn(self._killer.run(), "watch memory")
         while True:
             self._wake.clear()
-            jobs, began = list(self._working()), time.monotonic()
-            roots = {job.listener: job.mark for job in jobs}
-            with contextlib.suppress(OSError):  # then they stay unmeasured
-                self._record(jobs, await asyncio.to_thread(self._trees.sample, roots))
+            began = time.monotonic()
+            await self._sample()
+            await self._end_fork_bombs()
+            if self._jobs and (self._sharing is None or self._sharing.done()):
+                self._sharing = self._context.spawn(self._share_cpus(), "share CPUs")
             await duty.rest(began)
+            jobs = list(self._working())
             interval = INTERVAL if all(job.usage.activity for job in jobs) else FIRST_INTERVAL
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(interval if jobs else None):
+                async with asyncio.timeout(interval if jobs or self._jobs else None):
                     await self._wake.wait()
 
-    def _record(self, jobs: Sequence[Measured], trees: dict[int, list[ProcessSample]]) -> None:
-        for job in jobs:
-            job.usage.update(job.listener, trees[job.listener])
-        everyone = [(process, job.usage) for job in jobs for process in trees[job.listener]]
-        self._blame(everyone)
+    async def _sample(self) -> None:
+        async with self._turn:
+            working = list(self._working())
+            roots = {each.listener: each.kinship for each in working}
+            with contextlib.suppress(OSError):  # then they stay unmeasured
+                self._record(working, await asyncio.to_thread(self._trees.sample, roots))
 
-    def _blame(self, everyone: Sequence[tuple[ProcessSample, JobMeter]]) -> None:
-        """Only root may ask whom the kernel killed for memory, but it picks the largest."""
-        before, self._oom_kills = self._oom_kills, memory.oom_kills()
-        if self._oom_kills > before:
-            self._suspect, self._suspect_until = self._largest, time.monotonic() + TIME_TO_DIE
-        if self._suspect and time.monotonic() < self._suspect_until:
-            victim, usage = self._suspect
-            is_gone = all(p.pid != victim.pid or not p.private_bytes for p, _ in everyone)
-            if is_gone and victim.private_bytes >= SMALLEST_VICTIM:
-                usage.killed_for_memory()
-        self._largest = max(everyone, key=lambda pair: pair[0].private_bytes, default=None)
+    def _record(self, working: Sequence[Measured], trees: dict[int, list[ProcessSample]]) -> None:
+        self._find_suspect()
+        earlier, self._jobs = self._jobs, {}
+        for listener, runner, usage in working:
+            usage.update(listener, trees[listener])
+            if usage.worker:
+                if (key := (usage, usage.jobs)) not in earlier:
+                    self._killer.wake()
+                job = self._jobs[key] = earlier.get(key) or ProcessJob(runner, listener, usage)
+                job.sampled(trees[listener])
+        self._oom_kills = {j: self._oom_kills.get(j, j.oom_kills()) for j in self._jobs.values()}
+        self._blame()
+
+    def _find_suspect(self) -> None:
+        """Only root may ask whom the kernel killed for memory, so this ranks jobs as it does."""
+        before, self._oom_kills = self._oom_kills, {j: j.oom_kills() for j in self._oom_kills}
+        if not (jobs := [job for job in before if self._oom_kills[job] > before[job]]):
+            return
+
+        def rank(job: ProcessJob) -> tuple[bool, int]:
+            largest = max((process.private_bytes for process in job.tree), default=0)
+            return job.score == VICTIM_SCORE, largest - memory_size(self._context, job.runner)
+
+        job = max(jobs, key=rank)
+        smallest = 1 if job.score == VICTIM_SCORE else SMALLEST_VICTIM
+        pids = {process.pid for process in job.tree if process.private_bytes >= smallest}
+        self._suspect = Suspect(job, pids, time.monotonic() + TIME_TO_DIE)
+
+    def _blame(self) -> None:
+        suspect = self._suspect
+        if suspect and time.monotonic() < suspect.until and not all(map(has_memory, suspect.pids)):
+            suspect.job.lost_a_process(memory_size(self._context, suspect.job.runner))
+            suspect.job.report()
+
+    async def _end_fork_bombs(self) -> None:
+        """The kernel limits processes by user, which does not tell apart the jobs of one user."""
+        limit = cast("ProcessHost", self._context.config.host).max_processes
+        for job in list(self._jobs.values()):
+            if job.runner and job.threads >= limit - OUTSIDE_THE_TREE:
+                log.warning("the job of runner %s has too many processes, and is ended", job.runner)
+                job.incident = job.incident or Incident(IncidentKind.PROCESSES, job.threads, limit)
+                with contextlib.suppress(BackendError, OSError):  # The next sample tries again.
+                    await job.end(by_force=True)
+
+    async def _share_cpus(self) -> None:
+        if memory.read_text("/proc/sys/kernel/sched_autogroup_enabled").strip() != "1":
+            return
+        sizes, jobs = self._context.sizes, self._jobs.values()
+        weights = {job: sizes[job.runner].cpu_weight for job in jobs if job.runner in sizes}
+        for job, weight in weights.items():
+            with contextlib.suppress(BackendError, OSError):  # Then it keeps an equal share.
+                await job.set_niceness(niceness(weight, max(weights.values())))

@@ -144,7 +144,7 @@ supervise() { # FOLDER MARK OPEN_FILES PROCESSES UPDATE_WAIT EXPORTS COMMAND...
     # The listener lets this file override its environment, and with that the guard. Any job can
     # write it, and config.sh fills it with settings that may since have changed.
     [ ! -f .env ] || mv -f .env .env.ignored || return
-    (set_limits; unset OLDPWD && eval "export $exports STABLEHAND_MARK=$mark" && exec "$@") >&2
+    (set_limits; unset OLDPWD && eval "export $exports STABLEHAND_MARK=$mark" && rank && exec "$@") >&2
     code=$?
     case $code in 3 | 4) # It has left an updater behind, which is replacing `bin`.
         while [ "$update_wait" -gt 0 ] && [ ! -e update.finished ]; do
@@ -163,6 +163,9 @@ set_limits() {
     [ "$open_files" -lt 0 ] || ulimit -S -n "$open_files"
     [ "$processes" = 0 ] || ulimit -u "$processes" || ulimit -p "$processes"
 } 2>/dev/null
+
+# The runner sets a step's score only once the step runs, so what the step starts at once inherits this.
+rank() { [ -z "$PIPELINE_JOB_OOMSCOREADJ" ] || set_oom_score_adj "$PIPELINE_JOB_OOMSCOREADJ" self; }
 
 # The next three are only for a user that does nothing but run jobs, one runner at a time.
 
@@ -211,6 +214,35 @@ delete_owned() { # FOLDER [TEST]...
 } 2>/dev/null
 
 interrupt() { kill -INT "$@" 2>/dev/null || true; }
+
+# The interrupted listener fails its job on GitHub, and starts no further step.
+end_job() { # LISTENER PID...
+    interrupt "$1"
+    shift
+    kill -KILL "$@" 2>/dev/null || true
+}
+
+kill_groups() { # PROCESS_GROUP...
+    for group in "$@"; do kill -s KILL -- "-$group" || true; done
+} 2>/dev/null
+
+set_oom_score_adj() { # SCORE PID...
+    score=$1
+    shift
+    for pid in "$@"; do echo "$score" >"/proc/$pid/oom_score_adj" || true; done
+} 2>/dev/null
+
+# From users other than root, the kernel takes ten such changes a second on the whole machine.
+set_autogroups() { # NICENESS PID...
+    niceness=$1
+    shift
+    for pid in "$@"; do
+        for _ in 1 2 3 4 5 6 7 8 9 10; do
+            if [ ! -w "/proc/$pid/autogroup" ] || echo "$niceness" >"/proc/$pid/autogroup"; then break; fi
+            sleep 0.1
+        done
+    done
+} 2>/dev/null
 
 # Prints a line for each path: which of read, write, enter, own and sticky hold for this user.
 rights() {

@@ -35,13 +35,19 @@ def host_reports(settings: Settings, heard: Mapping[str, HostState]) -> dict[str
     reports = {}
     for name, host in settings.hosts.items():
         if (state := heard.get(name)) and state.heartbeat_at:
-            platform, reading = state.report.platform, state.report.reading
-            cores, memory = reading.cores, reading.memory_bytes
+            platform, said = state.report.platform, state.report.reading
+            reading = Reading(
+                cores=said.cores,
+                memory_bytes=said.memory_bytes,
+                memory_limit_bytes=said.memory_limit_bytes,
+                cpu_limit=said.cpu_limit,
+            )
         elif host.is_local:
-            platform, cores, memory = _likely(host), os.cpu_count(), psutil.virtual_memory().total
+            platform = _likely(host)
+            reading = Reading(cores=os.cpu_count(), memory_bytes=psutil.virtual_memory().total)
         else:
-            platform, cores, memory = _by_labels(host.labels, _likely(host)), None, None
-        reports[name] = HostReport(platform, Reading(cores=cores, memory_bytes=memory))
+            platform, reading = _by_labels(host.labels, _likely(host)), Reading()
+        reports[name] = HostReport(platform, reading)
     return reports
 
 

@@ -6,13 +6,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from app.model.host import HostReport
+from app.model.host import HostReport, Reading
 from app.model.size import JobSize, SizeSource
 from app.settings import Host
 from app.settings.hosts import equal_shares
 
 _ROUNDING = 1e-6
 _LEAST_RESERVE = 10**9
+_LEAST_RESERVE_IN_A_CGROUP = 150 * 10**6  # for the daemon; the system is outside
 
 
 @dataclass(slots=True, eq=False)
@@ -51,15 +52,18 @@ Charge = list[tuple[Resource, float]]
 
 class MachineRoom:
     def __init__(self, hosts: list[Host], reports: list[HostReport]) -> None:
-        cores = max((report.reading.cores or 0 for report in reports), default=0) or None
-        self.installed = max((report.reading.memory_bytes or 0 for report in reports), default=0)
+        readings = [report.reading for report in reports]
+        cores = max((each.cpu_limit or each.cores or 0 for each in readings), default=0) or None
+        memories = (each.memory_limit_bytes or each.memory_bytes or 0 for each in readings)
+        self.largest_memory = max(memories, default=0)
+        self._parts: dict[tuple[str, float], Resource] = {}
         cpus = min((host.total_cpus for host in hosts if host.total_cpus), default=cores)
         memory = min((host.total_memory for host in hosts if host.total_memory), default=None)
         self.cpus_are_set = any(host.total_cpus for host in hosts)
         self.shares = equal_shares(hosts, cores)
         self.cpus = Resource("cpus", cpus) if cpus else Resource("jobs", self.shares)
         self.light_cpus = Resource("cpus", cpus or math.inf)
-        self.memory = Resource("memory", memory or usable(self.installed))
+        self.memory = Resource("memory", _total_memory(memory, readings))
         counted = (
             r.foreign_jobs for h, r in zip(hosts, reports, strict=True) if h.count_foreign_jobs
         )
@@ -72,10 +76,28 @@ class MachineRoom:
         self.pending_disk = 0  # runners whose folders are not yet on the disk
         self.runners_as: Counter[str | None] = Counter()  # By `run_as`, which hosts may share.
 
+    def part(self, name: Literal["cpus", "memory"], total: float) -> Resource:
+        """Hosts with the same smaller total are taken to share one cgroup or virtual machine."""
+        return self._parts.setdefault((name, total), Resource(name, total))
 
-def usable(installed: int) -> float:
-    """Memory, less a reserve for the system."""
-    return max(installed // 2, installed - max(installed // 10, _LEAST_RESERVE)) or math.inf
+
+def _total_memory(setting: int | None, readings: list[Reading]) -> float:
+    """The setting replaces the reserve, but cannot lift a limit that holds for every host."""
+    if setting:
+        return min(setting, max(each.memory_limit_bytes or math.inf for each in readings))
+    return max((usable(each) for each in readings if each.memory_bytes), default=math.inf)
+
+
+def usable(reading: Reading) -> float:
+    """Return a host's memory, less a reserve for the system."""
+
+    def less_reserve(total: int | None, least: int) -> float:
+        return max(total // 2, total - max(total // 10, least)) if total else math.inf
+
+    return min(
+        less_reserve(reading.memory_bytes, _LEAST_RESERVE),
+        less_reserve(reading.memory_limit_bytes, _LEAST_RESERVE_IN_A_CGROUP),
+    )
 
 
 class HostRoom:
@@ -87,13 +109,19 @@ class HostRoom:
         self.jobs, self.reserved, self.runners = machine.foreign_jobs, 0, 0
         self.gpus = None if host.gpu_count is None else Resource("gpus", host.gpu_count)
         self._memories = [machine.memory]
-        if 0 < (own := report.reading.memory_bytes or 0) < machine.installed:
-            self._memories.append(Resource("memory", usable(own)))  # an engine in a VM
+        reading = report.reading
+        # An engine in a VM, or a process host in a cgroup, can have less than its neighbours.
+        if 0 < (reading.memory_limit_bytes or reading.memory_bytes or 0) < machine.largest_memory:
+            self._memories.append(machine.part("memory", usable(reading)))
         self._charges: dict[tuple[JobSize, int | None], Charge] = {}
         self.total_memory = min(memory.total for memory in self._memories)
         self.total_cpus = machine.cpus.total if machine.cpus.name == "cpus" else None
+        cpu_share, self._own_cpus = (self.total_cpus or 0) / machine.shares, None
+        if (limit := reading.cpu_limit) and limit < machine.cpus.total and not machine.cpus_are_set:
+            self._own_cpus = machine.part("cpus", limit)
+            cpu_share = min(cpu_share, limit / equal_shares([host], limit))
         self.share = JobSize(
-            (self.total_cpus or 0) / machine.shares,
+            cpu_share,
             int(self.total_memory // machine.shares) if self.total_memory < math.inf else 0,
             SizeSource.SHARE,
         )
@@ -111,6 +139,8 @@ class HostRoom:
         charge: Charge = [(memory, size.memory_bytes) for memory in self._memories]
         cpus = self.machine.light_cpus if self.is_light(size) else self.machine.cpus
         charge.append((cpus, self._cpus_for(size) if self.total_cpus else 1))
+        if self._own_cpus and not self.is_light(size):
+            charge.append((self._own_cpus, self._cpus_for(size)))
         if self.gpus and (count := min(1, self.gpus.total) if gpus is None else gpus):
             charge.append((self.gpus, count))
         return charge

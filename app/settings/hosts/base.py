@@ -22,6 +22,7 @@ from app.settings.fields import (
 )
 
 THIS_MACHINE = ""
+MAX_PROCESSES = 4096  # for one job, with its threads
 _Destination = Annotated[
     str, matching(r"(ssh://)?\w[\w.@:%\[\]-]*", "write it as for ssh, like ci@mini2.local")
 ]

@@ -10,13 +10,14 @@ from app.model.spec import Build
 from app.settings.fields import (
     Amount,
     FilePath,
+    Limit,
     Live,
     Size,
     WebUrl,
     Words,
     matching,
 )
-from app.settings.hosts.base import BaseHost
+from app.settings.hosts.base import MAX_PROCESSES, BaseHost
 
 DIND_DATA = "/var/lib/docker"
 _HOME = PurePosixPath("/home/runner")
@@ -56,6 +57,8 @@ class DockerHost(BaseHost):
     """CPU limit of each runner."""
     memory: Live[Size | None] = None
     """Memory limit of each runner."""
+    max_processes: Live[Limit] = MAX_PROCESSES
+    """A job that has this many processes and threads is ended."""
     shm_size: Live[Size | None] = None
     """Size of `/dev/shm`."""
     gpus: Words[Annotated[str, Field(coerce_numbers_to_str=True)]] = ()

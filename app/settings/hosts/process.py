@@ -7,8 +7,8 @@ from typing import Annotated, Literal, NamedTuple, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from app.model.spec import Build
-from app.settings.fields import Choice, HostPath, Live, RunnerPath, Size, Words, matching
-from app.settings.hosts.base import BaseHost
+from app.settings.fields import Choice, HostPath, Limit, Live, RunnerPath, Size, Words, matching
+from app.settings.hosts.base import MAX_PROCESSES, BaseHost
 
 _NAME = r"[A-Za-z_][A-Za-z0-9_.-]*"
 RunAs = Annotated[
@@ -52,6 +52,8 @@ class ProcessHost(BaseHost):
     By default `fresh`, but on macOS with one shared user `account`, which has the keychain."""
     home_links: Words[Annotated[str, AfterValidator(lambda text: str(HomeLink.parse(text)))]] = ()
     """Paths that each job's home links to: `~USER/PATH`, or a `PATH` in the shared user's home."""
+    max_processes: Live[Limit] = MAX_PROCESSES
+    """A job that has this many processes and threads is ended."""
     cache_budget: Live[Size] = 50 * 10**9
     """The most that all caches kept on this host may take together."""
     tool_cache_size: Live[Size] = 0

@@ -16,6 +16,7 @@ from app.backends.eviction import disk_shortfall
 from app.model.cache import KeptCache
 from app.model.host import HostReport, Notice
 from app.model.instance import Instance, LaunchSpec, Release, RunnerLogs
+from app.model.size import JobSize
 from app.scaler.hosts.backend import BackendError
 from app.settings.hosts import DockerHost
 
@@ -70,6 +71,10 @@ class DockerBackend(BaseBackend):
             self._launched.discard(spec.name)
             raise
         self._context.changed()
+
+    async def resize(self, sizes: dict[str, JobSize]) -> None:
+        await super().resize(sizes)
+        self._containers.jobs.share_cpus()
 
     async def instances(self) -> list[Instance]:
         return await self._containers.instances(self._launched)

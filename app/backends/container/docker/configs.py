@@ -4,7 +4,10 @@ import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from app.backends.container.docker.engine import EngineFacts
 from app.backends.container.launch import GUARD_DIR, LISTENER, RUNNER_ROOT, STOP_GRACE
+from app.backends.machine.victim import STEP_SCORE_VARIABLE, oom_score_adj
+from app.model.size import JobSize
 from app.model.spec import Build
 from app.settings.hosts.docker import DIND_DATA, DockerHost
 
@@ -18,6 +21,7 @@ RECEIPT = f"{GUARD_DIR}/receipt"
 
 _WORK_DIR = f"{RUNNER_ROOT}/_work"
 _SOCKET_DIR = "/run/dind"
+_STEP_SCORE = f"{STEP_SCORE_VARIABLE}="
 _DOCKER_GID = "123"  # as in the official image
 _AWAIT_DIND = "until docker info >/dev/null 2>&1; do sleep 0.2; done"
 # Of what the last job left in a kept Docker folder, only images and the build cache are wanted.
@@ -113,6 +117,23 @@ def _common(host: DockerHost, build: Build) -> Config:
     }
     readable_log = {"LogConfig": {"Type": "json-file"}}
     return {name: limit for name, limit in limits.items() if limit} | readable_log
+
+
+def give_size(config: Config, host: DockerHost, size: JobSize | None, engine: EngineFacts) -> None:
+    """A size decides who gives way when the machine is short, and limits nothing until then."""
+    if engine.limits_processes:
+        config["HostConfig"]["PidsLimit"] = host.max_processes
+    if size and engine.shares_cpus:
+        config["HostConfig"]["CpuShares"] = cpu_shares(size)
+    if size and size.memory_bytes:
+        score = oom_score_adj(size.memory_bytes, engine.memory_bytes)
+        config["HostConfig"]["OomScoreAdj"] = score
+        config["Env"] = [each for each in config["Env"] if not each.startswith(_STEP_SCORE)]
+        config["Env"].append(f"{_STEP_SCORE}{score}")
+
+
+def cpu_shares(size: JobSize) -> int:
+    return min(max(2, round(1024 * size.cpu_weight)), 2**18)  # the kernel's range
 
 
 def give_gpus(config: Config, gpus: Sequence[str], podman: bool) -> None:

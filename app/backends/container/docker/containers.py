@@ -17,6 +17,7 @@ from app.backends.base import BackendContext
 from app.backends.container.docker.archives import read_files
 from app.backends.container.docker.configs import CACHE_LABEL, GPU_LABEL, REFUSAL, SIDECAR_LABEL
 from app.backends.container.docker.engine import QUICK, SLOW, Engine, unless_missing
+from app.backends.container.docker.jobs import ContainerJobs
 from app.backends.container.docker.machine import EngineMachine
 from app.backends.container.docker.stats import ContainerStats
 from app.backends.container.launch import (
@@ -28,6 +29,7 @@ from app.backends.container.launch import (
     STOP_GRACE,
 )
 from app.backends.container.tail import LAST_LINES, Tail, Tails
+from app.backends.machine.oom import memory_size
 from app.backends.output import diagnostics, refusal
 from app.model.instance import Activity, Ending, Instance, Phase, RunnerLogs
 from app.scaler.hosts.backend import BackendError
@@ -62,6 +64,7 @@ class Containers:
         self._machine = machine
         self._tails = Tails(context)
         self._stats: dict[str, ContainerStats] = {}
+        self.jobs = ContainerJobs(context, engine)
         self._exits: dict[str, Instance] = {}
         self._waits: dict[str, asyncio.Task[None]] = {}
         self._removing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -157,9 +160,15 @@ class Containers:
         if container.id not in self._stats:
             self._stats[container.id] = ContainerStats(self._context, self._engine)
         measured = [each.id for each in (container, sidecar) if each]
-        return replace(instance, activity=self._stats[container.id].poll(measured, instance.phase))
+        stats = self._stats[container.id]
+        activity = stats.poll(measured, instance.phase)
+        if instance.phase is Phase.WORKING:
+            await self.jobs.follow(name, measured, stats)
+        job = self.jobs.by_container.get(container.id)
+        return replace(instance, activity=job.added_to(activity) if job and activity else activity)
 
     async def _ended(self, container: Container, sidecar: Container | None) -> Instance:
+        self.jobs.stop_watching(container.id)
         if container.id not in self._exits:
             try:
                 self._exits[container.id] = await self._examine(container, sidecar)
@@ -177,11 +186,16 @@ class Containers:
         if instance.took_job:
             stats = self._stats.get(container.id)
             recorded = await read_files(self._engine, container.id, REFUSAL)
+            was_killed = any(each.get("OOMKilled") for each in (state, dind_state))
             activity = replace(
                 (stats and stats.activity) or Activity(),
-                out_of_memory=any(each.get("OOMKilled") for each in (state, dind_state)),
+                out_of_memory=was_killed,
                 refusal=refusal("".join(recorded.values())),
             )
+            if job := self.jobs.by_container.get(container.id):
+                if was_killed:
+                    job.lost_a_process(memory_size(self._context, container.runner))
+                activity = job.added_to(activity)
             instance = replace(instance, activity=activity)
         return replace(instance, ending=ending or instance.ending)
 
@@ -205,6 +219,7 @@ class Containers:
 
     def _keep(self, ids: set[str]) -> None:
         self._tails.keep(ids)
+        self.jobs.keep(ids)
         for gone in self._waits.keys() - ids:
             self._waits.pop(gone).cancel()
         self._stats = {each: stats for each, stats in self._stats.items() if each in ids}

@@ -47,6 +47,7 @@ class ContainerLauncher:
         if paths:
             labels[configs.CACHE_LABEL], env[RECEIPT_VARIABLE] = key, configs.RECEIPT
         config = configs.runner_config(host, spec.build, image, env)
+        configs.give_size(config, host, spec.size, facts := await self._engine.facts())
         created: list[DockerContainer] = []
         try:
             async with (
@@ -59,6 +60,7 @@ class ContainerLauncher:
                 if host.dind:
                     dind_env = dind_environment(self._context, spec)
                     dind = configs.dind_config(host, spec.build, created[0].id, dind_env)
+                    configs.give_size(dind, host, spec.size, facts)
                     images = {path: name for path, name in volumes.items() if path == DIND_DATA}
                     created.append(await self._create(dind, spec.name, labels, images))
             await self._fill_caches(host, spec, image, volumes)

@@ -32,7 +32,7 @@ class EngineMachine:
 
 class LocalMachine(EngineMachine):
     def __init__(self, context: BackendContext) -> None:
-        self._meter = Meter()
+        self._meter = Meter(jobs_share_our_cgroup=False)
         self._foreign_jobs = ForeignJobs(context)
 
     async def report(self, engine: EngineFacts) -> HostReport:

@@ -1,0 +1,94 @@
+"""Holds a job that is a tree of processes to its size, by acting on it as its own user."""
+
+import contextlib
+import math
+import os
+from collections.abc import Iterable, Sequence
+
+from app.backends.machine import cgroups, memory
+from app.backends.machine.headroom import headrooms
+from app.backends.machine.oom import WatchedJob
+from app.backends.machine.trees import ProcessSample
+from app.backends.machine.usage import JobMeter, memory_of
+from app.backends.machine.victim import STEP_SCORE_VARIABLE, oom_score_adj
+from app.backends.process.runner import ManagedRunner
+from app.model.size import JobSize
+from app.scaler.hosts.backend import BackendError
+
+NICE_STEP = 1.25  # Each step of niceness divides a weight by this.
+NICEST = 19
+
+
+def niceness(weight: float, heaviest: float) -> int:
+    return min(round(math.log(heaviest / weight, NICE_STEP)), NICEST)
+
+
+def step_score(size: JobSize | None) -> dict[str, str]:
+    """Return the variable that makes the kernel rank a runner's steps by their size."""
+    totals = [room.total for room in headrooms(cgroups.cgroups_of(os.getpid(), "memory")).values()]
+    if not (size and size.memory_bytes and totals):
+        return {}
+    return {STEP_SCORE_VARIABLE: str(oom_score_adj(size.memory_bytes, min(totals)))}
+
+
+class ProcessJob(WatchedJob):
+    def __init__(self, runner: ManagedRunner | None, listener: int, usage: JobMeter) -> None:
+        """The job of an adopted runner has no `runner`. It has no size, so nothing acts on it."""
+        super().__init__(runner.name if runner else "", cgroups.cgroups_of(listener, "memory"))
+        self.tree: Sequence[ProcessSample] = ()
+        self._managed = runner
+        self._listener = listener
+        self._usage = usage
+        self._number = usage.jobs
+        self._niceness: dict[int, int] = {}  # by session
+
+    @property
+    def threads(self) -> int:
+        return sum(process.threads for process in self.tree)
+
+    def sampled(self, tree: Sequence[ProcessSample]) -> None:
+        self.tree = tree
+        self.measured(memory_of({process.pid: process for process in tree}) if tree else 0)
+        self.report()
+
+    def report(self) -> None:
+        """Add what has befallen the job to its runner's figures, unless a later job has begun."""
+        if self._usage.activity and self._usage.jobs == self._number:
+            self._usage.activity = self.added_to(self._usage.activity)
+
+    def oom_kills(self) -> int:
+        """Count the kernel's kills as near to the job as it keeps a count."""
+        counts = (cgroups.oom_kills(cgroup) for cgroup in self.cgroups)
+        return next((count for count in counts if count is not None), memory.oom_kills())
+
+    async def set_oom_score_adj(self, score: int) -> None:
+        others = [pid for pid in self._steps() if memory.oom_score_adj_of(pid) not in (None, score)]
+        if others:
+            await self._call("set_oom_score_adj", score, *others)
+
+    async def set_niceness(self, nice: int) -> None:
+        """Linux shares CPUs between sessions first, by the niceness of each one's autogroup."""
+        members = {process.session: process.pid for process in reversed(self.tree)}
+        due = {s: pid for s, pid in members.items() if self._niceness.get(s, 0) != nice}
+        if due:
+            self._niceness = dict.fromkeys(members, nice)
+            await self._call("set_autogroups", nice, *due.values())
+
+    async def end(self, by_force: bool) -> None:
+        self.report()
+        if not by_force:
+            await self._call("end_job", self._listener, *self._steps())
+        elif self._managed:
+            # A whole process group is signalled at once, so none of it escapes by forking.
+            groups = {process.group for process in self.tree if process.group > 1}
+            with contextlib.suppress(BackendError):
+                await self._call("kill_groups", *groups)
+            await self._managed.kill_all()
+
+    def _steps(self) -> Iterable[int]:
+        runners = self._listener, self._usage.worker and self._usage.worker.pid
+        return (process.pid for process in self.tree if process.pid not in runners)
+
+    async def _call(self, function: str, *arguments: int) -> None:
+        if self._managed:
+            await self._managed.user.call(function, *arguments)
