@@ -5,8 +5,13 @@
 # event_facts FILE prints two words, or fails unless FILE is one well-formed JSON object:
 #   public, private or unknown   the repository; an internal one is private
 #   own, fork or unknown         where the code behind the event comes from
-event_facts() {
-    awk '
+event_facts() { read_event facts "$1"; }
+
+# default_branch FILE prints the name of the repository's default branch, if the event has it.
+default_branch() { read_event default_branch "$1"; }
+
+read_event() {
+    awk -v wanted="$1" '
     # Cut at every quote, records are by turns what lies between strings, and a string.
     BEGIN { RS = "\""; FS = "\\"; expected = "{"; depth = 0 }
 
@@ -16,7 +21,8 @@ event_facts() {
 
     END {
         if (broken || expected != "end") exit 1
-        print visibility(), origin()
+        if (wanted == "facts") print visibility(), origin()
+        else print default_branch
     }
 
     function fail() { broken = 1; exit 1 }
@@ -68,6 +74,7 @@ event_facts() {
         if (path ~ /[?]/) return
         if (path in field) fail()
         field[path] = value
+        if (path == "repository.default_branch" && in_string) default_branch = $0
     }
 
     function visibility(    private, stated) {
@@ -95,5 +102,5 @@ event_facts() {
         if (ours !~ /^[0-9]+$/ || theirs !~ /^[0-9]+$/) return "unknown"
         return ours "" == theirs "" ? "own" : "fork"
     }
-    ' <"$1"
+    ' <"$2"
 }

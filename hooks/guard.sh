@@ -2,29 +2,41 @@
 # The job-started hook of every runner that Stablehand starts. GitHub may give a runner any job that
 # fits its labels, so the pool's rules are enforced here. A job runs only on a clear "allowed".
 #
-#   STABLEHAND_GUARD_REPOS    lower-case patterns: * is a wildcard, and a leading ! excludes
-#   STABLEHAND_GUARD_EVENTS   event names, or *
-#   STABLEHAND_GUARD_PUBLIC   allow or refuse
-#   STABLEHAND_GUARD_FORKS    allow, approved or refuse
-#   STABLEHAND_GUARD_FILES    a folder with the file `repos`: what was known at launch
-#   STABLEHAND_GUARD_REFUSAL  a file for the reason, which the runner itself would lose
+#   STABLEHAND_GUARD_REPOS     lower-case patterns: * is a wildcard, and a leading ! excludes
+#   STABLEHAND_GUARD_SELECTED  not empty if the App is installed on selected repos only
+#   STABLEHAND_GUARD_EVENTS    event names, or *
+#   STABLEHAND_GUARD_REFS      patterns like refs/heads/main, from `branches`; empty for any ref
+#   STABLEHAND_GUARD_PUBLIC    allow or refuse
+#   STABLEHAND_GUARD_FORKS     allow, approved or refuse
+#   STABLEHAND_GUARD_FILES     a folder with the file `repos`: what was known at launch
+#   STABLEHAND_GUARD_REFUSAL   a file for the reason, which the runner itself would lose
 #
 # A line of `repos` is a repo's id, or * for any repo, and then some of these words:
 #
 #   served, excluded  whatever it is called by now
+#   installed         it is among the App's selected repos
 #   private           for events that do not state visibility
-#   approved          GitHub makes a maintainer approve each run from a fork
+#   approved          GitHub makes a maintainer approve an outsider's run from a fork
 
 case $0 in */*) here=${0%/*} ;; *) here=. ;; esac
 
 # matches WORD PATTERNS
 matches() {
     for pattern in $2; do
-        case $pattern in *[][?\\]*) continue ;; esac
+        case $pattern in *[[?\\]*) continue ;; esac
         # shellcheck disable=SC2254 # it is a pattern
         case $1 in $pattern) return 0 ;; esac
     done
     return 1
+}
+
+# allows WORD PATTERNS is `matches`, where a pattern that starts with ! excludes.
+allows() {
+    matches "$1" "$2" || return
+    for exclusion in $2; do
+        case $exclusion in !*) matches "$1" "${exclusion#!}" && return 1 ;; esac
+    done
+    return 0
 }
 
 has_rules() {
@@ -46,16 +58,26 @@ known_at_launch() {
 is_served() {
     matches served "$known" && return
     matches excluded "$known" && return 1
-    matches "$repo" "$STABLEHAND_GUARD_REPOS" || return
-    for exclusion in $STABLEHAND_GUARD_REPOS; do
-        case $exclusion in !*) matches "$repo" "${exclusion#!}" && return 1 ;; esac
-    done
-    return 0
+    allows "$repo" "$STABLEHAND_GUARD_REPOS"
 }
 
 conclude() {
     printf '%s\n' "$1"
     exit
+}
+
+# The planner's side of these rules is `Pool.serves_branch`.
+judge_ref() {
+    ref=${GITHUB_REF-}
+    [ "${facts#* }" = own ] ||
+        conclude "it may come from a fork, and a fork's branch never matches \`branches\`"
+    allows "$ref" "$STABLEHAND_GUARD_REFS" ||
+        conclude "${ref:-a run without a branch} is not among this pool's \`branches\`"
+    # The rules that protect a branch do not stop a writer from pushing a tag of the same name.
+    case $ref in refs/tags/*)
+        [ "${ref#refs/tags/}" != "$(default_branch "$GITHUB_EVENT_PATH")" ] ||
+            conclude "$ref is a tag with the default branch's name, so \`branches\` refuses it" ;;
+    esac
 }
 
 # Prints "allowed", or why not. It runs in a subshell.
@@ -72,10 +94,13 @@ judge() {
         conclude "the runner did not name the job's repository and event" ;;
     esac
     known=$(known_at_launch) || conclude "the runner's list of repos could not be read"
+    [ -z "${STABLEHAND_GUARD_SELECTED-}" ] || matches installed "$known" ||
+        conclude "the App was not installed on $repo when this runner started"
     is_served || conclude "$repo is not among this pool's \`repos\`"
     matches "$event" "$STABLEHAND_GUARD_EVENTS" ||
         conclude "$event is not among this pool's \`events\`"
     facts=$(event_facts "${GITHUB_EVENT_PATH-}") || conclude "the job's event could not be read"
+    [ -z "${STABLEHAND_GUARD_REFS-}" ] || judge_ref
 
     case $STABLEHAND_GUARD_PUBLIC:${facts% *} in
     allow:* | *:private) ;;
@@ -90,7 +115,7 @@ judge() {
     matches "$event" 'pull_request pull_request_review pull_request_review_comment' ||
         conclude "it comes from a fork, and GitHub asks nobody to approve a $event run"
     matches approved "$known" ||
-        conclude "it comes from a fork, and $repo is not known to require approval of every such run"
+        conclude "it comes from a fork, and $repo is not known to require approval of outsiders' runs"
     conclude allowed
 }
 
@@ -117,19 +142,44 @@ refuse() {
     if find_worker; then
         sleep 1 # for the worker to pass that line on; it starts nothing while we run
         while is_alive "$worker" "$worker_birth"; do
-            kill -KILL "$worker" 2>/dev/null
+            # `is_alive` also holds for a process that cannot be seen, which may be a stranger.
+            inspect "$worker" && [ "$birth" = "$worker_birth" ] && kill -KILL "$worker" 2>/dev/null
             sleep 0.1 || sleep 1
         done
     fi
     exit 1
 }
 
-if [ ! -r "$here/common.sh" ]; then
-    record_refusal "$here/common.sh is missing"
-    echo "::error title=Refused by Stablehand::$here/common.sh is missing."
-    kill -KILL "$PPID"
+# This is `refuse` for when common.sh, which has `find_worker`, cannot be used. The hook's parent
+# need not be the worker: an operator's hook, or a person's shell, may have called the guard.
+# shellcheck disable=SC2046 # split into words on purpose
+refuse_without_common() {
+    set +e -f
+    trap '' HUP INT PIPE TERM
+    PATH=/usr/bin:/bin:/usr/sbin:/sbin:/run/current-system/sw/bin
+    record_refusal "$1"
+    printf '::error title=Refused by Stablehand::%s.\n' "$1"
+    ancestor=$PPID
+    while [ "$ancestor" -gt 0 ]; do
+        if [ -d /proc/self ]; then
+            set -- $(awk '$1 == "PPid:" { print $2 }' "/proc/$ancestor/status") \
+                $(tr '\0' ' ' <"/proc/$ancestor/cmdline")
+        else
+            set -- $(ps -ww -o ppid= -o args= -p "$ancestor")
+        fi
+        # The words are its parent and its program, which may be an emulator with options.
+        parent=${1:-0} program=${2-}
+        while [ $# -gt 3 ] && [ "${3#-}" != "$3" ]; do shift; done
+        case "/$program /${3-} " in */Runner.Worker\ *) kill -KILL "$ancestor" && break ;; esac
+        ancestor=$parent
+    done
     exit 1
-fi
+} 2>/dev/null
+
+# A full disk can leave the file empty or cut short.
+# shellcheck source=hooks/common.sh
+(. "$here/common.sh" && command -v continue_with) >/dev/null 2>&1 ||
+    refuse_without_common "$here/common.sh is missing or damaged"
 # shellcheck source=hooks/common.sh
 . "$here/common.sh"
 

@@ -49,10 +49,12 @@ class InstallationPayload(Payload):
     target_type: str = ""
     permissions: dict[str, str]
     suspended_at: Any = None
+    repository_selection: str = ""
 
     def to_installation(self) -> Installation:
         is_org, suspended = self.target_type == "Organization", self.suspended_at is not None
-        return Installation(self.id, self.account, is_org, self.permissions, suspended)
+        selected = self.repository_selection != "all"
+        return Installation(self.id, self.account, is_org, self.permissions, suspended, selected)
 
 
 class JobPayload(Payload):

@@ -28,6 +28,8 @@ class Installation:
     is_org: bool = True
     permissions: Mapping[str, str] = field(default_factory=dict)
     suspended: bool = False
+    # Whether the App has only selected repos. It is not stored, so it is None until GitHub says.
+    selected: bool | None = None
 
     def may(self, permission: str, level: Literal["read", "write"]) -> bool:
         return self.permissions.get(permission) in {level, "write", "admin"}
@@ -151,7 +153,11 @@ class Coverage:
 
 @dataclass(frozen=True, slots=True)
 class ForkPolicy:
-    """Whether GitHub makes a maintainer approve runs from forks of one repo."""
+    """Whether GitHub makes a maintainer approve outsiders' runs from forks of one repo.
+
+    It never asks that of the organization's members in a public repo, or of people with write
+    access in a private one.
+    """
 
     approves_all: bool  # False if it is weaker, or could not be read
     read_at: float

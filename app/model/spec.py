@@ -29,7 +29,10 @@ class Trust:
     events: tuple[str, ...] | None = None
     allow_public: bool = False
     allow_forks: bool | Literal["approved"] = False
-    approved_repos: tuple[int, ...] = ()  # where a maintainer approves each run from a fork
+    approved_repos: tuple[int, ...] = ()  # where a maintainer approves outsiders' runs from forks
+    branches: tuple[str, ...] | None = None
+    # An organization's runner has this digest of the App's repos, unless the App has them all.
+    selected_repos_hash: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +65,9 @@ class RunnerSpec:
     @cached_property
     def restart_hash(self) -> str:
         """Of what a listener reads when it starts."""
-        return digest(self.env_hash, sorted(self.trust.repos), self.trust.approved_repos)
+        trust = self.trust
+        repos = (sorted(trust.repos), trust.approved_repos, trust.selected_repos_hash)
+        return digest(self.env_hash, repos)
 
     @cached_property
     def replace_hash(self) -> str:
@@ -74,7 +79,8 @@ class RunnerSpec:
         trust = self.trust
         repos = sorted(trust.repos) if self.target.scope == "org" else None
         jobs = (repos, trust.events and sorted(trust.events), trust.allow_public, trust.allow_forks)
-        return digest(self.group and self.group.casefold(), jobs, self.build)
+        branches = trust.branches and sorted(trust.branches)
+        return digest(self.group and self.group.casefold(), jobs, branches, self.build)
 
     def is_trusted_like(self, other: "RunnerSpec") -> bool:
         """Whether the same jobs reach both, and run as the same user."""

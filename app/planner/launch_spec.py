@@ -9,7 +9,7 @@ from app.model.spec import Kind, RunnerSpec
 from app.planner.renames import excluded_ids, included_ids
 from app.settings import Settings
 from app.settings.hosts import THIS_MACHINE
-from app.settings.pools import matches
+from app.settings.pools import matches, ref_patterns
 
 _RULES = {True: "allow", False: "refuse", "approved": "approved"}
 
@@ -53,7 +53,9 @@ def _guard_rules(spec: RunnerSpec, directory: RepoDirectory) -> dict[str, str]:
     trust = spec.trust
     return {
         "STABLEHAND_GUARD_REPOS": " ".join(_patterns(spec, directory)),
+        "STABLEHAND_GUARD_SELECTED": "1" if trust.selected_repos_hash else "",
         "STABLEHAND_GUARD_EVENTS": " ".join(trust.events or ["*"]),
+        "STABLEHAND_GUARD_REFS": " ".join(ref_patterns(trust.branches or ())),
         "STABLEHAND_GUARD_PUBLIC": _RULES[trust.allow_public],
         "STABLEHAND_GUARD_FORKS": _RULES[trust.allow_forks],
     }
@@ -83,6 +85,8 @@ def _repo_list(spec: RunnerSpec, directory: RepoDirectory, group: RunnerGroup | 
             words[repo.id].append("excluded")
         elif repo.id in included or matches(trust.repos, repo.name):
             words[repo.id].append("served")
+        if trust.selected_repos_hash:
+            words[repo.id].append("installed")
         if repo.private:
             words[repo.id].append("private")
     for repo_id in trust.approved_repos:

@@ -9,7 +9,7 @@ from app.model.host import PLATFORMS, HostState
 from app.model.job import Job
 from app.model.labels import Labels, folded
 from app.model.runner import UNKNOWN_TARGET, Runner
-from app.model.spec import Build, Kind, RunnerSpec, digest
+from app.model.spec import Build, Kind, RunnerSpec, Trust, digest
 from app.settings import Host, Pool, ProcessHost, Settings
 
 Policies = Mapping[int, ForkPolicy]
@@ -24,8 +24,36 @@ def build_of(pool: Pool, host: Host) -> Build:
     return replace(host.build, **overrides)
 
 
-def approved_repos(
-    target: Target, directory: RepoDirectory, policies: Policies, before: tuple[int, ...] = ()
+def trust_for(
+    pool: Pool,
+    target: Target,
+    directory: RepoDirectory,
+    policies: Policies,
+    before: Trust | None = None,
+) -> Trust:
+    """The pool's rules, with what GitHub says of the target. `before` is a living runner's."""
+    trust = pool.trust
+    if pool.allow_forks == "approved":
+        earlier = before.approved_repos if before else ()
+        trust = replace(trust, approved_repos=_approved_repos(target, directory, policies, earlier))
+    if target.scope == "org" and _has_selected_repos(target, directory, before):
+        ids = sorted(repo.id for repo in directory.repos_of(target))
+        trust = replace(trust, selected_repos_hash=digest(ids))
+    return trust
+
+
+def _has_selected_repos(org: Target, directory: RepoDirectory, before: Trust | None) -> bool:
+    """Until GitHub has said, a living runner stays as it is, and a new one takes no chance."""
+    installation = directory.installations.get(org.id)
+    if installation is None:  # the App was uninstalled, so it has no repo there
+        return True
+    if installation.selected is None:
+        return before is None or before.selected_repos_hash is not None
+    return installation.selected
+
+
+def _approved_repos(
+    target: Target, directory: RepoDirectory, policies: Policies, before: tuple[int, ...]
 ) -> tuple[int, ...]:
     """A policy that has not been read since the daemon started counts as it did `before`."""
     ids = sorted(repo.id for repo in directory.repos_of(target)) if policies or before else ()
@@ -40,7 +68,7 @@ def spec_for(
     target: Target,
     labels: Labels,
     settings: Settings,
-    approved: tuple[int, ...] = (),
+    trust: Trust | None = None,
 ) -> RunnerSpec:
     pool = settings.pools[name]
     env = {**settings.hosts[host].env, **pool.env}
@@ -50,7 +78,7 @@ def spec_for(
         target._replace(scope=pool.scope),
         labels,
         pool.runner_group,
-        replace(pool.trust, approved_repos=approved if pool.fork_trust == 1 else ()),
+        trust or pool.trust,
         build_of(pool, settings.hosts[host]),
         narrowed=not pool.persistent and all(folded(labels) != folded(each) for each in whole),
         env_hash=digest(sorted(env.items())),
@@ -86,9 +114,8 @@ def desired_spec(
         labels = settings.labels_for(pool, runner.host, host.report.platform)
     if runner.spec.narrowed and folded(runner.labels) <= folded(labels):
         labels = runner.labels
-    before = runner.spec.trust.approved_repos
-    approved = approved_repos(runner.target, directory, policies or {}, before)
-    return spec_for(runner.pool or "", runner.host, runner.target, labels, settings, approved)
+    trust = trust_for(pool, runner.target, directory, policies or {}, runner.spec.trust)
+    return spec_for(runner.pool or "", runner.host, runner.target, labels, settings, trust)
 
 
 def recovered_spec(
@@ -107,7 +134,7 @@ def completed_spec(runner: Runner, settings: Settings) -> RunnerSpec:
     spec = spec_for(runner.pool or "", runner.host, old.target, old.labels, settings)
     spec = replace(spec, kind=old.kind, target=old.target)
     given = (pool.repos, pool.events, pool.allow_public, pool.allow_forks, pool.env)
-    if old.format_5_hash == digest(given, pool.scope, pool.runner_group):
+    if old.format_5_hash == digest(given, pool.scope, pool.runner_group) and not pool.branches:
         return spec
     return replace(
         spec, env_hash="", trust=replace(spec.trust, allow_public=False, allow_forks=False)

@@ -87,28 +87,59 @@ def _check_repo_pattern(pattern: str) -> str:
     return pattern
 
 
-def _from_every_repo(patterns: tuple[str, ...]) -> tuple[str, ...]:
+def _from_everything(patterns: tuple[str, ...]) -> tuple[str, ...]:
     only_exclusions = patterns and all(pattern.startswith("!") for pattern in patterns)
     return ("*", *patterns) if only_exclusions else patterns
 
 
 RepoPatterns = Annotated[
     Words[Choice[Annotated[str, AfterValidator(_check_repo_pattern)]]],
-    AfterValidator(_from_every_repo),
+    AfterValidator(_from_everything),
+]
+
+# These events run a branch's or a tag's own code, and only someone with write access causes them.
+BRANCH_EVENTS = ("push", "create", "release", "schedule", "workflow_dispatch", "merge_group")
+_REF_KINDS = ("refs/heads/", "refs/tags/")
+
+
+def _check_branch_pattern(pattern: str) -> str:
+    name = pattern.removeprefix("!")
+    unknown_kind = name.startswith("refs/") and not name.startswith(_REF_KINDS)
+    if unknown_kind or not re.fullmatch(r"[^\x00-\x20\x7f~^:?[\\]+", name):
+        raise ValueError(
+            f'{pattern!r} can match no branch or tag; write "main", "release/*" or "refs/tags/v*"'
+        )
+    return pattern
+
+
+_BranchPatterns = Annotated[
+    Words[Annotated[str, AfterValidator(_check_branch_pattern)]],
+    Field(min_length=1),
+    AfterValidator(_from_everything),
 ]
 
 
+def ref_patterns(branches: tuple[str, ...]) -> tuple[str, ...]:
+    """Write `branches` as patterns of whole refs. A plain name stands for a branch and a tag."""
+    patterns = []
+    for entry in branches:
+        sign, name = ("!", entry[1:]) if entry.startswith("!") else ("", entry)
+        kinds = ("",) if name.startswith(_REF_KINDS) else _REF_KINDS
+        patterns += [f"{sign}{kind}{name}" for kind in kinds]
+    return tuple(patterns)
+
+
 @lru_cache(maxsize=1024)
-def _compiled(patterns: tuple[str, ...]) -> re.Pattern[str]:
+def _compiled(patterns: tuple[str, ...], ignore_case: bool) -> re.Pattern[str]:
     wildcards = [re.escape(pattern).replace(r"\*", ".*") for pattern in patterns]
     excluded = "".join(f"(?!{each[1:]}$)" for each in wildcards if each.startswith("!"))
     included = "|".join(each for each in wildcards if not each.startswith("!")) or ".*"
-    return re.compile(f"{excluded}(?:{included})", re.IGNORECASE)
+    return re.compile(f"{excluded}(?:{included})", re.IGNORECASE if ignore_case else 0)
 
 
-def matches(patterns: tuple[str, ...], name: str) -> bool:
+def matches(patterns: tuple[str, ...], name: str, ignore_case: bool = True) -> bool:
     """`*` is a wildcard, and a pattern that starts with `!` excludes, wherever it stands."""
-    return bool(_compiled(patterns).fullmatch(name))
+    return bool(_compiled(patterns, ignore_case).fullmatch(name))
 
 
 def _fork_choice(value: object) -> object:
@@ -184,9 +215,13 @@ class Pool(Section):
     allow_public: bool = False
     """Serve public repos."""
     allow_forks: Annotated[bool | Literal["approved"], BeforeValidator(_fork_choice)] = False
-    """Serve runs from forks: `true`, or `"approved"` where a maintainer must approve each."""
-    events: Annotated[Words[EventName], Field(min_length=1)] | None = None
-    """Serve only runs of these events. By default any."""
+    """Serve runs from forks: `true`, or `"approved"` where outsiders' runs need approval."""
+    branches: _BranchPatterns | None = None
+    """Serve only these branches or tags, and no pull request or fork. By default any."""
+    events: Annotated[Words[EventName], Field(min_length=1)] | None = Field(
+        default_factory=lambda pool: BRANCH_EVENTS if pool.get("branches") else None
+    )
+    """Serve only runs of these events. By default any; with `branches`, those of writers."""
 
     @property
     def persistent(self) -> bool:
@@ -194,7 +229,9 @@ class Pool(Section):
 
     @cached_property
     def trust(self) -> Trust:
-        return Trust(self.repos, self.events, self.allow_public, self.allow_forks)
+        return Trust(
+            self.repos, self.events, self.allow_public, self.allow_forks, branches=self.branches
+        )
 
     @property
     def fork_trust(self) -> int:
@@ -210,6 +247,13 @@ class Pool(Section):
     def serves(self, repo_name: str) -> bool:
         return self.repos == ("*",) or matches(self.repos, repo_name)
 
+    def serves_branch(self, name: str | None) -> bool:
+        """A job does not say whether `name` is a branch or a tag, so only the guard checks that."""
+        if self.branches is None or not name:
+            return self.branches is None
+        patterns = ref_patterns(self.branches)
+        return any(matches(patterns, kind + name, ignore_case=False) for kind in _REF_KINDS)
+
     def min_at(self, now: float) -> int:
         return max((w.min for w in self.schedule if w.is_open(now)), default=self.min)
 
@@ -218,6 +262,11 @@ class Pool(Section):
         highest_min = max([self.min, *(window.min for window in self.schedule)])
         if self.scope == "org" and self.max_per_repo and "max_per_repo" in self.model_fields_set:
             raise ValueError("`max_per_repo` cannot hold for organization runners; use `max`")
+        if self.branches and any(each.startswith("pull_request") for each in self.events or ()):
+            raise ValueError(
+                "a pull request never matches `branches`, because it runs the code of two "
+                "branches; take it out of `events`, and serve it from another pool"
+            )
         if self.scope == "repo" and self.runner_group:
             raise ValueError('`runner_group` needs scope = "org"')
         if self.scope == "repo" and self.min and not self.named_repos:

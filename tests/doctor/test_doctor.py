@@ -62,6 +62,20 @@ async def test_a_sound_installation_passes_and_nothing_is_changed(sim, doctor, t
     assert not (tmp_path / "state").exists() and not (tmp_path / "runners").exists()
 
 
+async def test_a_runner_group_that_is_wider_than_the_installation_is_named(sim, doctor):
+    web, other = sim.repo_names["acme/web"], sim.add_repo("acme/other")
+    installation = sim.install("acme", repos=[web])
+    group = sim.add_group("acme", "ours", visibility="selected", repos=[web, other])
+    default = HOST + POOL + 'scope = "org"\n'
+    ours = default + 'runner_group = "ours"\n'
+    assert "Default admits every repo of acme" in said(await doctor(default), "warning", "pool")
+    assert "ours admits 1 repo of acme without" in said(await doctor(ours), "warning", "pool")
+    group.repos.remove(other)
+    assert not said(await doctor(ours), "warning", "pool")
+    sim.select(installation, None)
+    assert not said(await doctor(default), "warning", "pool")
+
+
 def test_without_an_app_it_points_to_set_up(tmp_path):
     (tmp_path / "stablehand.toml").write_text('state_dir = "state"')
     outcome = Cli(tmp_path / "stablehand.toml")("doctor")
@@ -156,7 +170,9 @@ async def test_the_fork_approval_policy_is_read_where_forks_are_served(sim, doct
     found = said(await doctor(config), level, "pool build")
     assert "without an approval" in found and f"{sim.web_url}/acme/site/settings/actions" in found
     site.approval_policy = "all_external_contributors"
-    assert "must approve each run" in said(await doctor(config), "ok", "pool build")
+    assert "asks no approval of organization members" in said(
+        await doctor(config), "ok", "pool build"
+    )
 
 
 async def test_deliveries_that_fail_are_read_from_githubs_log(sim, doctor):

@@ -227,6 +227,31 @@ async def test_a_guard_that_lacks_one_of_its_files_still_ends_the_worker(machine
     assert await (await guarded(machine)).status() is None
 
 
+DAMAGE = {
+    "missing": lambda path: path.unlink(),
+    "empty": lambda path: path.write_text(""),
+    "cut short": lambda path: path.write_text(path.read_text().partition("} 2>")[0]),
+}
+
+
+@pytest.mark.parametrize("machine", SHELLS, indirect=True)
+@pytest.mark.parametrize("damage", DAMAGE)
+async def test_without_common_sh_the_guard_kills_its_worker_and_not_the_hook_between(
+    machine, damage
+):
+    if "/no-proc/" in (machine.scripts / "common.sh").read_text():
+        guard = machine.scripts / "guard.sh"
+        guard.write_text(guard.read_text().replace("/proc/", "/no-proc/"))
+    DAMAGE[damage](machine.scripts / "common.sh")
+    caller = f'{" ".join(machine.shell)} {machine.scripts}/guard.sh || echo "the caller lives"'
+    (machine.scripts / "operators.sh").write_text(caller)
+    job = await machine.job()
+    assert await job.run("operators.sh") is None
+    assert "common.sh is missing or damaged" in job.log[0]
+    assert job.log[1] == "the caller lives"
+    assert await job.process.wait() == -9
+
+
 @pytest.mark.parametrize(
     "text",
     [

@@ -6,10 +6,12 @@ import pytest
 
 from app.model import membership
 from app.model.directory import Installation, Repo, RepoDirectory, RunnerGroup, Target
+from app.model.host import HostState
 from app.model.runner import Runner, State
+from app.model.spec import Renewal
 from app.planner.launch_spec import launch_spec
 from app.planner.renames import outdated_lines
-from app.planner.spec import spec_for
+from app.planner.spec import desired_spec, spec_for, trust_for
 from app.settings import Settings
 from app.store.database import Database
 from app.store.repos import load_directory, save_directory
@@ -18,7 +20,9 @@ from tests.hooks.test_guard import FORK, pull, verdict
 WEB, API, OLD = Repo(1, "acme/web", 9), Repo(3, "acme/api", 9), Repo(4, "acme/old", 9)
 NEW = Repo(5, "acme/new", 9)
 SITE = replace(WEB, name="acme/Site")
-ACME = RepoDirectory({9: Installation(9, "acme")}, {repo.id: repo for repo in (WEB, API, OLD)})
+ACME = RepoDirectory(
+    {9: Installation(9, "acme", selected=False)}, {repo.id: repo for repo in (WEB, API, OLD)}
+)
 PRIVATE_ONLY = RunnerGroup(1, "Default", allows_public=False)
 
 
@@ -27,14 +31,21 @@ def settings_with(pool="ci", **values):
     return Settings.model_validate({"hosts": hosts, "pools": {pool: values}})
 
 
+def runner_of(settings, directory=ACME, trust=None):
+    ((name, pool),) = settings.pools.items()
+    target = WEB.target(pool.scope)
+    trust = replace(trust_for(pool, target, directory, {}), **trust or {})
+    spec = spec_for(name, "local", target, ("ci",), settings, trust)
+    return Runner("r", name, "local", spec, State.IDLE, 0, 0)
+
+
 def launch(directory=ACME, group=None, pool="ci", trust=None, **values):
     settings = settings_with(pool, **values)
-    target = Target("org", 9) if values.get("scope") == "org" else Target("repo", WEB.id)
-    spec = spec_for(pool, "local", target, ("ci",), settings)
-    spec = replace(spec, trust=replace(spec.trust, **trust or {}))
-    return launch_spec(
-        Runner("r", pool, "local", spec, State.IDLE, 0, 0), settings, directory, group
-    )
+    return launch_spec(runner_of(settings, directory, trust), settings, directory, group)
+
+
+def installed(selected):
+    return membership.with_installation(ACME, Installation(9, "acme", selected=selected))
 
 
 def renamed(*repos):
@@ -62,6 +73,42 @@ async def test_an_organizations_runner_serves_later_repos_under_any_name_of_its_
     assert await outcome(machine, spec, NEW) == "allowed"
     assert await outcome(machine, spec, replace(NEW, name="acme-inc/new")) == "allowed"
     assert "`repos`" in await outcome(machine, spec, API)
+
+
+@pytest.mark.parametrize(
+    "repos", [["*"], ["acme/*"], ["*/*"], ["!acme/x"], ["acme/web", "acme/new"]]
+)
+@pytest.mark.parametrize("selected", [True, None], ids=["selected", "unread"])
+async def test_an_organizations_runner_refuses_repos_without_the_app(machine, repos, selected):
+    spec = launch(installed(selected), PRIVATE_ONLY, repos=repos, scope="org")
+    assert await outcome(machine, spec, WEB) == "allowed"
+    assert "not installed on acme/new" in await outcome(machine, spec, NEW)
+    assert "not installed" in await outcome(machine, spec, replace(NEW, name=WEB.name))
+
+
+async def test_a_repo_that_was_taken_from_the_app_is_refused(machine):
+    spec = launch(membership.without_repos(installed(True), 9, [API.id]), scope="org")
+    assert "not installed on acme/api" in await outcome(machine, spec, API)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "renewal"),
+    [
+        (installed(True), membership.with_repos(installed(True), [NEW]), Renewal.RESTART),
+        (installed(True), membership.without_repos(installed(True), 9, [3]), Renewal.RESTART),
+        (installed(True), membership.with_repos(installed(True), [SITE]), None),
+        (installed(True), ACME, Renewal.RESTART),
+        (ACME, installed(True), Renewal.RESTART),
+        (ACME, membership.without_installation(ACME, 9), Renewal.RESTART),
+        (ACME, membership.with_repos(ACME, [NEW]), None),
+        (ACME, installed(None), None),
+        (installed(True), installed(None), None),
+    ],
+)
+def test_an_organizations_runner_follows_the_apps_repos(before, after, renewal):
+    settings = settings_with(scope="org", lifecycle="persistent")
+    runner = runner_of(settings, before)
+    assert runner.spec.renewal_for(desired_spec(runner, settings, HostState(), after)) == renewal
 
 
 async def test_a_later_repos_schedule_runs_where_no_public_repo_can_reach_the_runner(machine):

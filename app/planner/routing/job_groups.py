@@ -68,10 +68,11 @@ def group_jobs(snapshot: Snapshot, router: Router, supply: Supply) -> list[JobGr
         if job.status is running:
             continue
         run, labels = runs.get(job.run_id), job.labels
-        key = (job.repo_id, labels, job.status, run and run.event, run and run.from_fork)
+        branch = job.branch if router.minds_branch(labels) else None
+        key = (job.repo_id, labels, job.status, run and run.event, run and run.from_fork, branch)
         if (group := groups.get(key)) is None:
             repo = repos.get(job.repo_id) or Repo(job.repo_id, "?/?", None)
-            candidates, refusal = router.candidates(repo, labels, run)
+            candidates, refusal = router.candidates(repo, labels, run, branch)
             fitting = supply.fitting(repo, labels)
             able = fitting and supply.able(fitting, candidates)
             target = repo.target(candidates[0].scope if candidates else "repo")

@@ -38,12 +38,17 @@ class Router:
         self._blockers: dict[tuple[str, int | None], Wait | None] = {}
         self._for_all_repos: dict[object, Sequence[PoolCandidate]] = {}
         self._strays: dict[object, Repo | None] = {}
+        self._any_branches = any(pool.branches for pool in settings.pools.values())
+
+    def minds_branch(self, labels: Labels) -> bool:
+        """Whether the branch of a job with these labels can decide which pools serve it."""
+        return self._any_branches and any(c.pool.branches for c in self.catalog.fitting(labels))
 
     def candidates(
-        self, repo: Repo, labels: Labels, run: Run | None
+        self, repo: Repo, labels: Labels, run: Run | None, branch: str | None
     ) -> tuple[Sequence[PoolCandidate], Wait | None]:
         """The pools that may serve a job, best first, and the refusal of the best that may not."""
-        alike = (labels, repo.installation_id, repo.private, run and run.event)
+        alike = (labels, repo.installation_id, repo.private, run and run.event, branch)
         own_code = not (run and run.from_fork)
         if own_code and (for_all := self._for_all_repos.get(alike)):
             return for_all, None
@@ -53,7 +58,7 @@ class Router:
             if not candidate.pool.serves(repo.name):
                 continue
             if blocker := self.repo_blocker(candidate, repo) or self._run_blocker(
-                candidate, repo, run
+                candidate, repo, run, branch
             ):
                 refusal = refusal or blocker
             else:
@@ -86,11 +91,15 @@ class Router:
         blocker = self._blockers[key]
         return blocker or (self._outside_group(candidate, repo) if candidate.org else None)
 
-    def _run_blocker(self, candidate: PoolCandidate, repo: Repo, run: Run | None) -> Wait | None:
+    def _run_blocker(
+        self, candidate: PoolCandidate, repo: Repo, run: Run | None, branch: str | None
+    ) -> Wait | None:
         name, pool = candidate.name, candidate.pool
         if run is None:
             anything_goes = pool.allow_forks is True and pool.events is None
             return None if anything_goes else Wait(Cause.UNKNOWN, because("run-unread"), name)
+        if refusal := _branch_refusal(candidate, run, branch):
+            return Wait(Cause.REFUSED, refusal, name)
         if run.from_fork and (blocker := self._fork_blocker(candidate, repo, run)):
             return blocker
         if pool.events is not None and run.event not in pool.events:
@@ -165,6 +174,24 @@ def group_of(name: str, pool: Pool, groups: list[RunnerGroup]) -> RunnerGroup | 
     found = next((g for g in groups if wanted.casefold() in ("", g.name.casefold())), None)
     known = tuple(group.name for group in groups)
     return found or because("no-such-group", pool=name, group=wanted, known=known)
+
+
+def _branch_refusal(candidate: PoolCandidate, run: Run, branch: str | None) -> Reason | None:
+    """The guard's side of these rules is `judge_ref` in hooks/guard.sh."""
+    name, pool = candidate.name, candidate.pool
+    if pool.branches is None:
+        return None
+    if run.origin_unknown:
+        return because("origin-unknown", pool=name)
+    if run.from_fork:
+        return because("branch-of-fork", pool=name)
+    if run.event.startswith("pull_request"):
+        return because("branch-of-pull-request", pool=name)
+    if not branch:
+        return because("no-branch", pool=name, branches=pool.branches)
+    if not pool.serves_branch(branch):
+        return because("branch-not-served", pool=name, branch=branch, branches=pool.branches)
+    return None
 
 
 def _installation_blocker(

@@ -20,7 +20,7 @@ from app.model.runner import UNKNOWN_TARGET, Event, Runner, State, Step, Wanted
 from app.model.spec import Kind, RunnerSpec
 from app.planner.result import Launch
 from app.planner.retirement import next_to_renew
-from app.planner.spec import approved_repos, completed_spec, desired_spec, recovered_spec, spec_for
+from app.planner.spec import completed_spec, desired_spec, recovered_spec, spec_for, trust_for
 from app.retry import RetryQueue, Task
 from app.scaler.hosts.hosts import Hosts
 from app.scaler.runners import found
@@ -67,8 +67,9 @@ class RunnerController:
     def launch(self, launch: Launch, at: float, by_hand: bool = False) -> Runner:
         """The runner counts against every limit from this moment."""
         pool, host, target, repos = launch.pool, launch.host, launch.target, self._demand.repos
-        approved = approved_repos(target, repos.directory, repos.fork_policies)
-        spec = spec_for(pool, host, target, launch.labels, self._settings.current, approved)
+        settings = self._settings.current
+        trust = trust_for(settings.pools[pool], target, repos.directory, repos.fork_policies)
+        spec = spec_for(pool, host, target, launch.labels, settings, trust)
         name, exits = self.fleet.new_name(pool), self.backoffs.early_exits[pool, host]
         runner = Runner(name, pool, host, spec, State.REGISTERING, at, at, earlier_exits=exits)
         self._launching[name] = by_hand

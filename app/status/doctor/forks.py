@@ -37,14 +37,20 @@ def _approval(
     weak = {repo: p for repo, p in policies.items() if p.forks_run and not p.approves_all}
     if not weak:
         if policies:
-            yield Finding(check, "ok", "A maintainer must approve each run from a fork.")
+            detail = (
+                "A maintainer must approve an outsider's run from a fork. GitHub asks no approval "
+                "of organization members in a public repo, or of writers in a private one."
+            )
+            yield Finding(check, "ok", detail)
         return
     repo, policy = next(iter(weak.items()))
     where = repo.name + (f" and {counted(len(weak) - 1, 'other repo')}" if len(weak) > 1 else "")
     if policy.error:
         detail = f"The fork approval policy of {where} cannot be read. {policy.error.sentence}"
     else:
-        detail = f"GitHub lets some runs from forks of {where} start without an approval."
+        detail = (
+            f"GitHub lets some outsiders' runs from forks of {where} start without an approval."
+        )
     fix = f"Require approval for all outsiders at {repo_url(settings, repo)}/settings/actions"
     if pool.allow_forks is True:
         yield Finding(check, "note", f"{detail} This pool serves them all.", fix)

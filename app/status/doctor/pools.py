@@ -4,7 +4,7 @@ way. No I/O."""
 from collections.abc import Iterator
 from itertools import permutations
 
-from app.model.directory import Repo
+from app.model.directory import Repo, RunnerGroup, Target
 from app.model.labels import folded
 from app.model.units import counted
 from app.planner.renames import OutdatedLine, outdated_lines
@@ -36,6 +36,7 @@ def examine(settings: Settings, snapshot: Snapshot) -> Iterator[Finding]:
         served = [repo for repo in repos if candidate.pool.serves(repo.name)]
         renames = [line for line in outdated if line.pool == name]
         yield from _usability(candidate, router, served, renames)
+    yield from _wide_groups(settings, snapshot)
     yield from _overlaps(router.catalog, repos)
 
 
@@ -78,6 +79,32 @@ def _unmatched(pool: Pool, repos: list[Repo]) -> list[str]:
     return [pattern for pattern, one in narrowed if not any(one.serves(r.name) for r in repos)]
 
 
+def _wide_groups(settings: Settings, snapshot: Snapshot) -> Iterator[Finding]:
+    """Runner groups that offer our runners to repos which the App is not installed on."""
+    directory = snapshot.directory
+    for (pool, id), group in snapshot.runner_groups.items():
+        installation, repos = directory.installations.get(id), directory.repos_of(Target("org", id))
+        if not (isinstance(group, RunnerGroup) and installation and installation.selected):
+            continue
+        if not any(settings.pools[pool].serves(repo.name) for repo in repos):
+            continue
+        if group.repo_ids is None:
+            admitted = f"every repo of {installation.account}, but the App has only {len(repos)}"
+        elif others := group.repo_ids - {repo.id for repo in repos}:
+            admitted = f"{counted(len(others), 'repo')} of {installation.account} without the App"
+        else:
+            continue
+        detail = (
+            f"Runner group {group.name} admits {admitted}. A job of another repo can take one of "
+            "the pool's runners, and is then refused and fails."
+        )
+        fix = (
+            "Limit \"Repository access\" in that group's settings on GitHub to the App's repos, "
+            "or install the App on the others."
+        )
+        yield Finding(f"pool {pool}", "warning", detail, fix, f"wide-group:{id}")
+
+
 def _overlaps(catalog: Catalog, repos: list[Repo]) -> Iterator[Finding]:
     """GitHub gives a job to any runner that has its labels, whichever pool it was meant for."""
     for narrow, wide in permutations(catalog.candidates.values(), 2):
@@ -107,4 +134,5 @@ def _admits_more(lax: Pool, strict: Pool, repos: list[Repo]) -> bool:
     if not strict.allow_public and not any(repo.private for repo in repos):
         return False  # it registers no runner within their reach
     events = strict.events is not None and not set(lax.events or ["*"]) <= set(strict.events)
-    return events or lax.fork_trust > strict.fork_trust
+    branches = strict.branches is not None and not set(lax.branches or "*") <= set(strict.branches)
+    return events or branches or lax.fork_trust > strict.fork_trust

@@ -55,9 +55,15 @@ SENTENCES = {
     ),
     "fork-policy-weak": (
         "It comes from a fork. Pool {pool} serves forks only where a maintainer must approve "
-        "every outside run, and {repo} does not require that."
+        "the runs of all outsiders, and {repo} does not require that."
     ),
     "event-not-served": "Its event is {event}, and pool {pool} serves {events:list}.",
+    "branch-not-served": "It runs on {branch}, and pool {pool} serves only {branches:list}.",
+    "no-branch": "It runs on no branch or tag, and pool {pool} serves only {branches:list}.",
+    "branch-of-fork": "It comes from a fork, and pool {pool} serves only the repo's own branches.",
+    "branch-of-pull-request": (
+        "It belongs to a pull request, and pool {pool} serves only runs of its `branches`."
+    ),
     "run-unread": "Its run has not been read yet, so it is not known whose code it runs.",
     "not-installed": "No installation of the App is known to cover this repo.",
     "suspended": "The App is suspended on {account}.",
@@ -128,8 +134,8 @@ NEXT_STEPS = {
     "renamed-exclusion": "Bring pools.{pool}.repos up to date.",
     "public-repo": "If strangers' code may run there, set pools.{pool}.allow_public = true.",
     "fork": (
-        'If a fork\'s code may run there, set pools.{pool}.allow_forks = "approved" for runs that '
-        "a maintainer approves, or true for all."
+        'If a fork\'s code may run there, set pools.{pool}.allow_forks = "approved", so that a '
+        "maintainer must approve an outsider's run first, or true for all."
     ),
     "origin-unknown": "Start it by another event, such as `push`, or use GitHub's own runners.",
     "fork-skips-approval": "Start it by `pull_request`, or run it on GitHub's own runners.",
@@ -137,6 +143,10 @@ NEXT_STEPS = {
     "fork-policy-unreadable": "Give the App `administration: read`. The policy is set at {link}",
     "fork-policy-weak": 'Choose "{option}" at {link}',
     "event-not-served": "Add {event} to pools.{pool}.events, or use another pool.",
+    "branch-not-served": "Use another pool, or add the branch to pools.{pool}.branches.",
+    "no-branch": "Start it on a branch or a tag, or use another pool.",
+    "branch-of-fork": "Use a pool that does not set `branches`.",
+    "branch-of-pull-request": "Use a pool that does not set `branches`.",
     "run-unread": "If this lasts, see the GitHub page.",
     "not-installed": "If this lasts, install the App on it.",
     "suspended": "Unsuspend it on GitHub.",
