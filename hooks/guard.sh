@@ -10,6 +10,8 @@
 #   STABLEHAND_GUARD_FORKS     allow, approved or refuse
 #   STABLEHAND_GUARD_FILES     a folder with the file `repos`: what was known at launch
 #   STABLEHAND_GUARD_REFUSAL   a file for the reason, which the runner itself would lose
+#   STABLEHAND_GUARD_RECEIPT   a file that must be emptied unless the job may change the kept caches
+#   STABLEHAND_KILL_LEFTOVERS  on a persistent runner: `user` if it has its user to itself, or `marked`
 #
 # A line of `repos` is a repo's id, or * for any repo, and then some of these words:
 #
@@ -124,6 +126,31 @@ record_refusal() {
     [ -z "${STABLEHAND_GUARD_REFUSAL-}" ] || printf %s "$1" >"$STABLEHAND_GUARD_REFUSAL" || true
 } 2>/dev/null
 
+# Whether the job runs the default branch's own code, with no input from anybody else. A scheduled
+# run always does, and its event may not name the branch.
+is_of_default_branch() (
+    use_system_tools
+    # shellcheck source=hooks/event.sh
+    . "$here/event.sh"
+    case $GITHUB_EVENT_NAME in
+    schedule) ;;
+    push | workflow_dispatch)
+        branch=$(default_branch "$GITHUB_EVENT_PATH") && [ -n "$branch" ] &&
+            [ "${GITHUB_REF-}" = "refs/heads/$branch" ]
+        ;;
+    *) false ;;
+    esac
+)
+
+# The daemon does this as soon as a job ends, but it may be down, or slower than the next job.
+kill_earlier_jobs_leftovers() (
+    use_system_tools
+    # shellcheck source=hooks/leftovers.sh
+    . "$here/leftovers.sh"
+    if [ "$STABLEHAND_KILL_LEFTOVERS" = user ]; then owns_user=1; else owns_user=0; fi
+    find_worker && inspect "$worker" && kill_leftovers "$STABLEHAND_MARK" $owns_user $$ "$parent"
+) 2>/dev/null
+
 # A persistent runner's jobs would share one. The backend removes the old ones.
 renew_tmpdir() (
     use_system_tools
@@ -183,10 +210,22 @@ refuse_without_common() {
 # shellcheck source=hooks/common.sh
 . "$here/common.sh"
 
+# The receipt is emptied first, so that it stays empty whatever goes wrong. app/backends/caches.py
+# explains it.
+receipt=
+if [ -n "${STABLEHAND_GUARD_RECEIPT-}" ]; then
+    read -r receipt <"$STABLEHAND_GUARD_RECEIPT" || true
+    true >"$STABLEHAND_GUARD_RECEIPT" || refuse "the guard could not protect the kept caches"
+fi
+
 verdict=$(judge) || verdict=
 [ "$verdict" = allowed ] || refuse "${verdict:-the guard could not check it}"
 
 record_refusal ''
+if [ -n "$receipt" ] && is_of_default_branch; then
+    printf %s "$receipt" >"$STABLEHAND_GUARD_RECEIPT" || true
+fi
+[ -z "${STABLEHAND_KILL_LEFTOVERS-}" ] || kill_earlier_jobs_leftovers || true
 [ -z "${STABLEHAND_RENEW_TMPDIR-}" ] || renew_tmpdir || true
 
 if [ -n "${STABLEHAND_ADMISSION_DIR-}" ] && [ -r "$here/job-started.sh" ]; then

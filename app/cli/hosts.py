@@ -5,11 +5,13 @@ from typing import Annotated, Any
 
 import typer
 
-from app.cli import machines
+from app.cli import machines, users
 from app.cli.common import Api, JsonOption, lists_by_default, say, segment, show_json, show_table
 from app.model.units import size_text
 
-commands = typer.Typer(help="List, drain and resume hosts, and try another machine.")
+commands = typer.Typer(
+    help="List, drain and resume hosts, try another machine, and make users for jobs."
+)
 
 HostArgument = Annotated[
     str, typer.Argument(metavar="HOST", help="The host's name in the config file.")
@@ -31,6 +33,7 @@ def list_hosts(ctx: typer.Context, as_json: JsonOption = False) -> None:
 
 lists_by_default(commands, list_hosts)
 commands.command()(machines.check)
+commands.command()(users.users)
 
 
 @commands.command()

@@ -41,7 +41,8 @@ def check(
     name, section = _name_for(machine), {key: str(value) for key, value in given.items() if value}
     hosts = {name: {"ssh": machine, **section, "trust_jobs": True}}
     findings, answers = asyncio.run(_examine(name, _settings(hosts)))
-    lines = tomlkit.dumps({"hosts": hosts}) if answers else None
+    with_users = answers and asyncio.run(_with_job_users(name, section))
+    lines = tomlkit.dumps({"hosts": with_users or hosts}) if answers else None
     healthy = all(finding.level != "problem" for finding in findings)
     if as_json:
         show_json({"ok": healthy, "findings": list(map(asdict, findings)), "config": lines})
@@ -49,8 +50,29 @@ def check(
         show_findings(findings)
         if lines:
             say("", "Add this to the config file:", "", *lines.splitlines(), "")
-            say("Jobs then run as that user. For another, set `run_as` in place of `trust_jobs`.")
+        if lines and not with_users:
+            say(
+                "Jobs then run as that user, and can change each other. To give each runner a user "
+                "of its own, run `stablehand hosts users` there, and then this command again."
+            )
     raise typer.Exit(0 if healthy else 1)
+
+
+async def _with_job_users(name: str, section: dict[str, str]) -> dict[str, object] | None:
+    """Return the host with what `hosts users` makes by default, if that machine has it."""
+    from app.backends.process.provision import DEFAULT_GROUP, SHARED_ROOTS
+    from app.scaler.hosts.backend import HostConfig
+    from app.status.doctor.machine import INSTALL_ID
+    from app.status.doctor.ssh import ChecksOverSsh
+
+    def config_of(host: object) -> HostConfig:
+        return HostConfig.of(name, _settings({name: host}), INSTALL_ID)
+
+    checks = ChecksOverSsh()
+    platform = (await checks.state(config_of(section))).report.platform
+    host = {**section, "run_as": f"%{DEFAULT_GROUP}", "root": str(SHARED_ROOTS[platform.os])}
+    findings = await checks.examine(config_of(host), runs_jobs=True, alone=False)
+    return None if any(each.level == "problem" for each in findings) else {name: host}
 
 
 def _name_for(machine: str) -> str:

@@ -28,7 +28,7 @@ class Installation:
     is_org: bool = True
     permissions: Mapping[str, str] = field(default_factory=dict)
     suspended: bool = False
-    # Whether the App has only selected repos. It is not stored, so it is None until GitHub says.
+    # Whether the App has only selected repos. It is None until GitHub has said.
     selected: bool | None = None
 
     def may(self, permission: str, level: Literal["read", "write"]) -> bool:

@@ -189,7 +189,6 @@ ListenAddress = Annotated[
     PlainSerializer(str),
     WithJsonSchema({"type": "string"}),
 ]
-UserName = Annotated[str, matching(r"[A-Za-z_][A-Za-z0-9_.-]*", "write a user name, like ci")]
 Environment = dict[
     Annotated[str, matching(r"[A-Za-z_][A-Za-z0-9_]*", "this is not a variable's name")],
     Annotated[str, Field(coerce_numbers_to_str=True)],

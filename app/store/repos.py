@@ -13,10 +13,7 @@ async def load_directory(database: Database) -> RepoDirectory:
     repos = await database.read("SELECT * FROM repos")
     former_names = await database.read("SELECT * FROM former_repo_names")
     return RepoDirectory(
-        {
-            id: Installation(id, account, bool(is_org), json.loads(permissions), bool(suspended))
-            for id, account, is_org, permissions, suspended in installations
-        },
+        {row[0]: _installation(*row) for row in installations},
         {
             id: Repo(id, name, installation_id, *map(bool, flags))
             for id, name, installation_id, *flags in repos
@@ -25,9 +22,23 @@ async def load_directory(database: Database) -> RepoDirectory:
     )
 
 
+def _installation(
+    id: int, account: str, is_org: int, permissions: str, suspended: int, selected: int | None
+) -> Installation:
+    flags = bool(suspended), None if selected is None else bool(selected)
+    return Installation(id, account, bool(is_org), json.loads(permissions), *flags)
+
+
 async def save_directory(database: Database, old: RepoDirectory, new: RepoDirectory) -> None:
     installations = [
-        (each.id, each.account, each.is_org, as_json(each.permissions), each.suspended)
+        (
+            each.id,
+            each.account,
+            each.is_org,
+            as_json(each.permissions),
+            each.suspended,
+            each.selected,
+        )
         for each in new.installations.values()
     ]
     repos = [astuple(repo) for repo in new.repos.values() if repo != old.repos.get(repo.id)]

@@ -157,9 +157,9 @@ async def test_forks_need_a_job_user_of_their_own(sim, doctor):
         '[hosts.apart]\nroot = "others"\nrun_as = "%s"\n'
         f'{POOL}hosts = ["local"]\n[pools.forks]\nallow_forks = true\nhosts = ["apart"]\n'
     )
-    found = said(await doctor(config % "nobody"), "problem", "forks")
-    assert "as nobody, who also runs the jobs of pool build" in found
-    assert not said(await doctor(config % "daemon"), "problem", "forks")
+    found = said(await doctor(config % "nobody"), "problem", "isolation")
+    assert "as nobody, so a job of pool build can read and change the jobs of pool forks" in found
+    assert not said(await doctor(config % "daemon"), "problem", "isolation")
 
 
 @pytest.mark.parametrize(("allowed", "level"), [("true", "note"), ('"approved"', "warning")])

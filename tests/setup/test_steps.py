@@ -3,7 +3,6 @@
 import html
 import json
 import os
-import pwd
 import re
 import tempfile
 import tomllib
@@ -18,10 +17,9 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 
 from app.clock import Clock
 from app.daemon import running
-from app.settings import ProcessHost
 from app.settings.live import LiveSettings
 from app.simulator import Simulator
-from app.web.setup import existing, job_user
+from app.web.setup import existing
 from tests.support.needs import need
 from tests.support.waiting import eventually
 
@@ -307,7 +305,7 @@ async def test_a_wrong_host_is_refused_with_the_answers_kept(visitor):
         ({"ceiling": "0"}, "Jobs at once"),
         ({"ceiling": "many"}, "Jobs at once"),
         ({"choice": "docker"}, "no longer answers"),
-        ({"choice": "user", "run_as": "a b", "shared_root": "runners"}, "User for jobs"),
+        ({"choice": "user", "run_as": "a b", "shared_root": "runners"}, "Users for jobs"),
     ]:
         assert words in await visitor.go("/setup/host", HOST | {"label": '"><b>'} | change)
         assert visitor.status == 400 and 'value="&#34;&gt;&lt;b&gt;"' in visitor.html
@@ -319,7 +317,7 @@ async def test_a_separate_user_is_not_saved_until_it_works(visitor):
     await visitor.up_to_the_host()
     form = HOST | {"choice": "user", "run_as": "no-such-user", "shared_root": "runners"}
     assert "there is no such user" in await visitor.go("/setup/host", form)
-    assert "no-such-user\n" in visitor.find("<pre><code>(.*)</code></pre>")
+    assert "no-such-user" in visitor.find("<pre><code>(.*)</code></pre>")
     assert "hosts" not in visitor.config
     assert 'value="no-such-user"' in await visitor.go("/setup")
 
@@ -337,11 +335,15 @@ async def test_a_separate_user_is_saved_once_it_can_reach_the_folder(visitor):
     assert visitor.config["hosts"]["local"]["run_as"] == "nobody"
 
 
-def test_an_unprivileged_daemon_is_told_its_sudo_rule(monkeypatch, tmp_path):
-    monkeypatch.setattr(os, "geteuid", lambda: pwd.getpwnam("nobody").pw_uid)
-    commands = job_user.commands(ProcessHost(run_as="ci", root=tmp_path / "it's"))
-    assert "nobody ALL=(ci) NOPASSWD" in commands and "visudo" in commands
-    assert f"-o nobody '{tmp_path}/it'\"'\"'s'" in commands
+async def test_a_group_of_users_is_preselected_with_the_commands_that_make_it(visitor, monkeypatch):
+    form = await visitor.up_to_the_host()
+    assert 'value="user" checked' in form and 'value="%stablehand-jobs"' in form
+    monkeypatch.setattr("app.web.setup.host_steps._own_user", lambda: "nobody")
+    answers = HOST | {"choice": "user", "run_as": "%no-such-group", "shared_root": "runners"}
+    assert "there is no group named no-such-group" in await visitor.go("/setup/host", answers)
+    commands = visitor.find("<pre><code>(.*)</code></pre>")
+    assert "no-such-group-32" in commands and "nobody ALL=(%no-such-group) NOPASSWD" in commands
+    assert "hosts" not in visitor.config
 
 
 async def test_an_engine_that_answers_is_preselected_beside_adopted_runners(visitor):

@@ -28,7 +28,7 @@ SSHD = "/usr/sbin/sshd"
 
 # For `Machine.install`.
 OTHER_VERSION = "import app.backends.ssh.protocol as p; p.version = lambda name: '9.9'"
-OTHER_EDITION = f"{OTHER_VERSION}; p.hooks.FOLDER = p.hooks.FOLDER.parent"
+OTHER_EDITION = f"{OTHER_VERSION}; import app.backends.process; p.hooks.FOLDER /= '..'"
 
 
 def run(*command):

@@ -6,11 +6,8 @@ from app.backends.process.notices import home_path_notices
 from app.backends.process.sharing import sharing_notices
 from app.backends.process.user import sudo_rule
 
-fork_notices = sharing_notices
-
 __all__ = [
     "ProcessBackend",
-    "fork_notices",
     "home_path_notices",
     "job_user_problems",
     "sharing_notices",

@@ -16,7 +16,7 @@ from app.scaler.hosts.backend import BackendError
 from app.settings import Host, ProcessHost
 
 FIRST_PERSONAL_UID = 501 if psutil.MACOS else 1000
-MAKE_USERS = "run `sudo stablehand hosts users` on that machine"
+MAKE_USERS = "run `stablehand hosts users` on that machine"
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +31,8 @@ def job_users(host: ProcessHost, neighbours: Iterable[Host] = ()) -> JobUsers:
     """Blocks, and raises if any user is unfit. `neighbours` are the hosts on the same machine."""
     if not host.job_group:
         return JobUsers((_shared_user(host.run_as) if host.run_as else JobUser.daemon(),))
-    members = _members(host.job_group)
+    if not (members := group_members(host.job_group)):
+        raise BackendError(f"the group {host.job_group} has no users; {MAKE_USERS}")
     shared = {each.run_as for each in neighbours if isinstance(each, ProcessHost)}
     for account in members:
         name = account.pw_name
@@ -73,7 +74,7 @@ def _shared_user(name: str) -> JobUser:
     return user
 
 
-def _members(name: str) -> list[pwd.struct_passwd]:
+def group_members(name: str) -> list[pwd.struct_passwd]:
     try:
         group = grp.getgrnam(name)
     except KeyError:
@@ -82,8 +83,6 @@ def _members(name: str) -> list[pwd.struct_passwd]:
     for member in sorted({*group.gr_mem, *_primary_members(name, group.gr_gid)}):
         with suppress(KeyError):  # A group can still list a user who has been deleted.
             accounts.append(pwd.getpwnam(member))
-    if not accounts:
-        raise BackendError(f"the group {name} has no users; {MAKE_USERS}")
     return accounts
 
 

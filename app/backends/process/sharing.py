@@ -3,14 +3,14 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import astuple
 
 from app.model.host import Notice
 from app.settings import Pool, ProcessHost, Settings
 
 _PLAINLY_NO_SECRET = re.compile(r"[~.]?/\S*|[\d.]{0,5}|true|false", re.IGNORECASE)
 _USE_A_GROUP = (
-    'Run `sudo stablehand hosts users`, and set `run_as = "%stablehand-jobs"` in [hosts.{host}], '
+    'Run `stablehand hosts users`, and set `run_as = "%stablehand-jobs"` in [hosts.{host}], '
     "so that each runner has a user of its own."
 )
 
@@ -57,8 +57,7 @@ def _risk(served: list[tuple[str, str]], settings: Settings) -> str | None:
 
 def _differ_in_trust(one: Pool, other: Pool) -> bool:
     def normal(pool: Pool) -> object:
-        events = pool.events and tuple(sorted(pool.events))
-        return replace(pool.trust, repos=tuple(sorted(pool.repos)), events=events)
+        return [set(rule) if isinstance(rule, tuple) else rule for rule in astuple(pool.trust)]
 
     return normal(one) != normal(other)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 
-from app.backends.process import fork_notices
 from app.model.directory import ForkPolicy, Repo, RepoDirectory
 from app.model.units import counted
 from app.settings import Pool, Settings
@@ -13,8 +12,6 @@ from app.status.links import repo_url
 def examine(
     settings: Settings, directory: RepoDirectory, policies: Mapping[int, ForkPolicy]
 ) -> Iterator[Finding]:
-    for host, notice in fork_notices(settings):
-        yield Finding("forks", "problem", notice.summary, notice.next_step, f"{notice.key}:{host}")
     for name, pool in settings.pools.items():
         if pool.allow_forks:
             read = {r: policies[r.id] for r in repos_of(pool, directory) if r.id in policies}

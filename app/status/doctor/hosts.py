@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from itertools import chain
 from pathlib import Path
 
-from app.backends.process import home_path_notices
+from app.backends.process import home_path_notices, sharing_notices
 from app.model.host import HostState
 from app.scaler.hosts.backend import HostConfig
 from app.scaler.hosts.hosts import Hosts
@@ -27,7 +27,11 @@ async def examine(
 ) -> list[Finding]:
     """With `watched`, a daemon is watching each host's state, disk and adopted runners."""
     asked = (_host(settings, n, states.get(n) or HostState(), watched) for n in settings.hosts)
-    return [*_own_paths(settings), *chain.from_iterable(await asyncio.gather(*asked))]
+    sharing = [
+        Finding("isolation", "problem", notice.summary, notice.next_step, f"{notice.key}:{host}")
+        for host, notice in sharing_notices(settings)
+    ]
+    return [*_own_paths(settings), *sharing, *chain.from_iterable(await asyncio.gather(*asked))]
 
 
 def fix_for(name: str, host: Host) -> str:
@@ -101,7 +105,7 @@ def _trust(name: str, host: ProcessHost) -> Finding:
     if host.job_group:
         detail = f"Each runner has a user of {host.run_as} to itself, who reaches no secret."
         return Finding(f"host {name}", "ok", detail)
-    fix = "Run `sudo stablehand hosts users`, and set `run_as` to that group."
+    fix = "Run `stablehand hosts users`, and set `run_as` to that group."
     if host.run_as:
         detail = f"All jobs run as {host.run_as}, who reaches no secret, but can change other jobs."
         return Finding(f"host {name}", "note", detail, fix)

@@ -59,7 +59,7 @@ NEXT_STEPS = {
     "ceiling-reserved": "Wait for a job to end, add a host, or raise hosts.{host}.ceiling.",
     "runner-limit": "Wait for a job to end, add a host, or raise hosts.{host}.max_runners.",
     "no-free-user": (
-        "Wait for a job to end, or add users on {host}: `sudo stablehand hosts users --count N`."
+        "Wait for a job to end, or add users on {host}: `stablehand hosts users --count N`."
     ),
     "needs-memory": "Wait for a job to end, or add a host. The limit is hosts.{host}.total_memory.",
     "needs-cpus": "Wait for a job to end, or add a host. The limit is hosts.{host}.total_cpus.",

@@ -16,7 +16,8 @@ from pydantic import (
 from yarl import URL
 
 from app.model.directory import Scope
-from app.settings.fields import Limit, UserName, WebUrl
+from app.settings.fields import Limit, WebUrl
+from app.settings.hosts.process import RunAs
 from app.settings.wording import reason
 
 Choice = Literal["docker", "kubernetes", "user", "trust"]
@@ -26,7 +27,7 @@ _FIELD_NAMES = {
     "account": "Organization",
     "app_id": "App ID",
     "ceiling": "Jobs at once",
-    "run_as": "User for jobs",
+    "run_as": "Users for jobs",
 }
 
 
@@ -105,7 +106,7 @@ class HostAnswers(Form):
     choice: Choice
     label: str
     ceiling: Limit | None = None
-    run_as: UserName | Literal[""] = ""
+    run_as: RunAs | Literal[""] = ""
     shared_root: str = ""
     own_root: str = ""
     namespace: str = ""

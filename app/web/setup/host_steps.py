@@ -10,15 +10,17 @@ from typing import Any, NamedTuple
 from aiohttp import web
 from pydantic import ValidationError
 
+from app.backends.process.provision import DEFAULT_GROUP, commands_for
+from app.backends.process.user import JobUser
 from app.github.errors import GitHubError
 from app.model.units import counted
-from app.scaler.hosts.backend import HostConfig
+from app.scaler.hosts.backend import BackendError, HostConfig
 from app.settings import ProcessHost, Settings, SettingsError
 from app.status.doctor.machine import unfit_for_jobs
 from app.web.inputs import form_of
 from app.web.render import redirect
 from app.web.services import Services
-from app.web.setup import files, job_user, tables
+from app.web.setup import files, tables
 from app.web.setup.answers import HostAnswers, complaint
 from app.web.setup.machine import Survey, survey
 from app.web.setup.progress import SetupProgress, advance, step_page
@@ -41,7 +43,7 @@ async def questions(
     defaults = HostAnswers(
         choice=machine.best_choice,
         label="stablehand",
-        run_as="stablehand-job",
+        run_as=f"%{DEFAULT_GROUP}",
         shared_root=machine.shared_root,
         own_root=machine.own_root,
         namespace="stablehand-runners",
@@ -156,7 +158,7 @@ class _Unready(NamedTuple):
 
 
 async def _unready(settings: Settings) -> _Unready | None:
-    """What root must still do before jobs can run as a separate user."""
+    """What root must still do before jobs can run as other users."""
     host = settings.hosts.get(tables.HOST)
     if not isinstance(host, ProcessHost):
         return None
@@ -165,7 +167,15 @@ async def _unready(settings: Settings) -> _Unready | None:
         return None
     if not host.run_as:
         raise SettingsError(problems[0])
-    return _Unready(problems, await asyncio.to_thread(job_user.commands, host))
+    try:
+        commands = await asyncio.to_thread(commands_for, host, host.max_runners, _own_user())
+    except BackendError:  # The group holds somebody else, as the problems say.
+        commands = []
+    return _Unready(problems, "\n".join(commands))
+
+
+def _own_user() -> str:
+    return JobUser.daemon().account.pw_name
 
 
 async def _form_page(
@@ -183,5 +193,5 @@ async def _form_page(
         problem=problem,
         unready=unready,
         machine=machine,
-        own_user=job_user.daemon_user(),
+        own_user=_own_user(),
     )

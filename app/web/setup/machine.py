@@ -3,16 +3,14 @@
 import glob
 import os
 import re
-import sys
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
 import aiohttp
 
+from app.backends.process.provision import SHARED_ROOT
 from app.web.setup.answers import Choice
-
-_SHARED_ROOT = "/Users/Shared" if sys.platform == "darwin" else "/srv"
 
 
 @dataclass(frozen=True)
@@ -32,7 +30,7 @@ class Survey:
 
 
 async def survey() -> Survey:
-    shared_root = f"{_SHARED_ROOT}/stablehand-runners"
+    shared_root = str(SHARED_ROOT)
     own_root = str(Path.home() / "stablehand-runners")
     libraries = {"docker": "aiodocker", "kubernetes": "kubernetes_asyncio"}
     return Survey(

@@ -106,8 +106,10 @@ def _backend(answers: HostAnswers, machine: Survey) -> list[Entry]:
         namespace = Entry("namespace", _filled(answers.namespace, "Namespace"))
         return [Entry("backend", "kubernetes", "a Pod per job"), namespace]
     if answers.choice == "user":
-        user = _filled(answers.run_as, "User for jobs")
-        root, trust = answers.shared_root, Entry("run_as", user, "jobs run as this user")
+        user = _filled(answers.run_as, "Users for jobs")
+        is_group = answers.run_as.startswith("%")
+        remark = "each runner gets one of these users" if is_group else "all jobs share this user"
+        root, trust = answers.shared_root, Entry("run_as", user, remark)
     else:
         root, trust = answers.own_root, Entry("trust_jobs", True, "jobs can read the App's key")
     return [Entry("backend", "process"), Entry("root", _filled(root, "Folder for runners")), trust]

@@ -126,7 +126,7 @@ class Containers:
 
     async def finished_a_job(self, container: Container) -> bool:
         instance = await self._ended(container, None) if container.ended else None
-        return instance is not None and instance.took_job and instance.exit_code == 0
+        return instance is not None and instance.finished_a_job
 
     async def wind_down(self, container: Container) -> None:
         if container.state == "running":

@@ -1,0 +1,120 @@
+"""`stablehand hosts users`: makes the users that jobs run as. It needs no daemon and no config."""
+
+import os
+import pwd
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from app.cli.common import Failure, config_path
+from app.logs import inert
+
+if TYPE_CHECKING:
+    from app.settings import ProcessHost
+
+MOST_USERS = 256
+
+
+def users(
+    ctx: typer.Context,
+    group: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="By default the config's, or else stablehand-jobs."),
+    ] = None,
+    count: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", min=1, max=MOST_USERS, help="Users in all. By default `max_runners`, 32."
+        ),
+    ] = None,
+    daemon_user: Annotated[
+        str | None,
+        typer.Option(metavar="USER", help="Who runs Stablehand. By default you, also under sudo."),
+    ] = None,
+    root: Annotated[
+        Path | None,
+        typer.Option(metavar="FOLDER", help="The folder for runners, if it is missing."),
+    ] = None,
+) -> None:
+    """Give each runner a user of its own: print the commands for that or, as root, run them."""
+    import asyncio
+    import subprocess
+
+    import tomlkit
+
+    from app.backends.process import job_user_problems
+    from app.backends.process.provision import commands_for
+    from app.scaler.hosts.backend import BackendError
+
+    daemon, is_root = _daemon(daemon_user), os.geteuid() == 0
+    if daemon.pw_uid != os.geteuid():  # The default config file, and `~` in it, are that user's.
+        os.environ["HOME"] = daemon.pw_dir
+    host = _host(ctx, group, root)
+    count = count or min(host.max_runners, MOST_USERS)
+    try:
+        commands = commands_for(host, count, daemon.pw_name, "" if is_root else "sudo ")
+    except BackendError as error:
+        raise Failure(f"{error}.") from None
+    remarks = sys.stdout if is_root else sys.stderr  # What is printed can be piped to a shell.
+    if not is_root:
+        print("Run these commands, or run this one again as root.\n", file=remarks)
+    for command in commands:
+        print(command, flush=True)
+        # The shell of `su` may not have the folders that hold root's programs.
+        path = f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin"
+        if is_root and subprocess.run(["/bin/sh", "-ec", command], env={"PATH": path}).returncode:
+            raise Failure("that command failed. Put that right, and run this again to go on.")
+    if is_root and (problems := asyncio.run(job_user_problems((), host))):
+        raise Failure(f"the users exist, but {problems[0]}.")
+    lines = tomlkit.dumps({"run_as": host.run_as, "root": str(host.root)})
+    done = "The users are ready. Put" if is_root else "Then put"
+    print(
+        f"\n{done} this in the host's section of the config file:\n\n{lines}", end="", file=remarks
+    )
+
+
+def _host(ctx: typer.Context, group: str | None, root: Path | None) -> "ProcessHost":
+    from pydantic import ValidationError
+
+    from app.backends.process.provision import DEFAULT_GROUP, SHARED_ROOT
+    from app.settings import ProcessHost
+    from app.settings.wording import reason
+
+    values: dict[str, Any] = {"run_as": f"%{DEFAULT_GROUP}", "root": SHARED_ROOT}
+    group = group and group.removeprefix("%")
+    if known := next((h for h in _hosts_with_groups(ctx) if group in (None, h.job_group)), None):
+        values |= {"run_as": known.run_as, "max_runners": known.max_runners}
+        # The default `root` lies in a home, which job users can seldom enter.
+        values |= {} if known.root.is_relative_to(Path.home()) else {"root": known.root}
+    values |= {"run_as": f"%{group}"} if group is not None else {}
+    values |= {"root": root.absolute()} if root else {}
+    try:
+        return ProcessHost.model_validate(values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        option = "--root" if first["loc"] == ("root",) else "--group"
+        raise Failure(f"{option}: {reason(first)}.") from None
+
+
+def _hosts_with_groups(ctx: typer.Context) -> list["ProcessHost"]:
+    """A config that has no `run_as` yet does not load, and this command is the remedy for that."""
+    from app.settings import ProcessHost, SettingsError
+    from app.settings.layers import Layers
+
+    try:
+        hosts = Layers.read(config_path(ctx), os.environ).resolve().hosts.values()
+    except SettingsError as error:
+        print(f"stablehand: going by the defaults, not the config. {inert(error)}", file=sys.stderr)
+        return []
+    return [h for h in hosts if isinstance(h, ProcessHost) and h.is_local and h.job_group]
+
+
+def _daemon(given: str | None) -> pwd.struct_passwd:
+    through_sudo = os.environ.get("SUDO_USER") if os.geteuid() == 0 else None
+    name = given or through_sudo or pwd.getpwuid(os.geteuid()).pw_name
+    try:
+        return pwd.getpwnam(name)
+    except KeyError:
+        raise Failure(f"there is no user named {name}.") from None
