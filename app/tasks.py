@@ -17,7 +17,9 @@ class _Stop(Exception):
 @asynccontextmanager
 async def background() -> AsyncIterator[asyncio.TaskGroup]:
     """A task group that cancels its tasks at the end. The block's own error is not wrapped."""
-    failure = None
+    failure, task = None, asyncio.current_task()
+    assert task
+    cancellations = task.cancelling()
     try:
         async with asyncio.TaskGroup() as tasks:
             try:
@@ -27,6 +29,8 @@ async def background() -> AsyncIterator[asyncio.TaskGroup]:
             raise _Stop
     except* _Stop:
         pass
+    if task.cancelling() > cancellations:  # A task group drops one that comes while it is ending.
+        raise asyncio.CancelledError
     if failure:
         raise failure
 
