@@ -7,7 +7,6 @@ from subprocess import PIPE
 
 import pytest
 
-from app.backends.container.docker import configs
 from tests.backends.engines import ON_PODMAN, podman
 from tests.engines.test_daemon import docker_host
 from tests.status.test_alerts import hook
@@ -152,14 +151,7 @@ async def test_a_docker_host_and_a_process_host_choose_one_victim(
     cgroup, podman, hurried, monkeypatch, greedy_host
 ):
     """Both jobs are over their sizes, and the container's size is a share, which is no limit."""
-    unconfined = configs.runner_config
-
-    def confined(*arguments):
-        config = unconfined(*arguments)
-        config["HostConfig"]["CgroupParent"] = f"/{cgroup.name}"
-        return config
-
-    monkeypatch.setattr(configs, "runner_config", confined)
+    cgroup.take_containers(monkeypatch)
     room = {**ROOMY, "total_memory": "1200MB"}
     hosts = {"local": room, "engine": docker_host(hurried, podman, **room)}
     [good_host] = hosts.keys() - {greedy_host}

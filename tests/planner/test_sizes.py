@@ -205,6 +205,33 @@ def test_an_engine_in_a_virtual_machine_has_only_its_own_memory():
     assert len(world.plan().launches) == 7
 
 
+@pytest.mark.parametrize(("total_memory", "launches"), [(None, 3), ("100GB", 4), ("2GB", 2)])
+def test_the_memory_limit_of_the_daemons_cgroup_counts(total_memory, launches):
+    world = sized({"total_memory": total_memory})
+    world.report(reading={"memory_bytes": 32 * GB, "memory_limit_bytes": 4 * GB})
+    world.queue(20, name="lint")
+    assert len(world.plan().launches) == launches
+
+
+@pytest.mark.parametrize(
+    ("limit", "kind", "inside"),
+    [({"memory_limit_bytes": 4 * GB}, "lint", 3), ({"cpu_limit": 2}, "new", 2)],
+)
+def test_a_cgroup_limits_its_process_hosts_together_and_not_the_engine_beside_them(
+    limit, kind, inside
+):
+    hosts = {"second": {"root": "/second", "trust_jobs": True}, "engine": {"backend": "docker"}}
+    pools = {"build": {"hosts": ["local", "second", "engine"]}}
+    world = sized({"total_memory": None, "total_cpus": None}, hosts, pools=pools)
+    machine = {"cores": 64, "memory_bytes": 256 * GB}
+    world.report("engine", reading=machine)
+    for name in ("local", "second"):
+        world.report(name, reading=machine | limit)
+    world.queue(12, name=kind)
+    placed = [launch.host for launch in world.plan().launches]
+    assert (len(placed) - placed.count("engine"), len(placed)) == (inside, 12)
+
+
 @pytest.mark.parametrize(("left", "passes"), [(100, True), (10, False)])
 def test_past_the_overtake_limit_only_jobs_that_end_in_time_may_pass(left, passes):
     world = sized()

@@ -7,6 +7,7 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from app.backends.container.docker import configs
 from tests.support.needs import need
 
 ROOT = Path("/sys/fs/cgroup")
@@ -38,6 +39,17 @@ class Cgroup:
         for folder in self._limited:
             (folder / "inner").mkdir(exist_ok=True)
             (folder / "inner/cgroup.procs").write_text(str(pid))
+
+    def take_containers(self, monkeypatch):
+        """It becomes the parent of the containers that a backend in this process starts."""
+        unconfined = configs.runner_config
+
+        def confined(*arguments):
+            config = unconfined(*arguments)
+            config["HostConfig"]["CgroupParent"] = f"/{self.name}"
+            return config
+
+        monkeypatch.setattr(configs, "runner_config", confined)
 
     def remove(self):
         for top in self._folders():

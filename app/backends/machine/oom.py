@@ -102,6 +102,11 @@ class WatchedJob(ABC):
             incident=self.incident,
         )
 
+    async def rank(self, score: int) -> None:
+        self.score = score
+        with contextlib.suppress(BackendError, OSError):  # Then the kernel ranks it as before.
+            await self.set_oom_score_adj(score)
+
     @abstractmethod
     async def set_oom_score_adj(self, score: int) -> None:
         """Give it to each of the job's processes that has another."""
@@ -188,17 +193,18 @@ class OomKiller:
                 yield Candidate(job.runner, job.used - size, job.scopes)
 
     async def _score(self, everyone: Sequence[Candidate], tight: Mapping[str, Headroom]) -> None:
+        """Rank the victim first for the kernel, and the others by their sizes of this moment."""
         victim = choose_victim((each for each in everyone if each.excess < math.inf), tight)
+        scores = {}
         for job in self._jobs():
-            with contextlib.suppress(BackendError, OSError):  # The next look tries again.
-                if victim and job.runner == victim.runner:
-                    job.score = VICTIM_SCORE
-                    await job.set_oom_score_adj(VICTIM_SCORE)
-                elif job.score == VICTIM_SCORE and not job.ended_at:
-                    totals = (tight[scope].total for scope in job.scopes if scope in tight)
-                    if total := min(totals, default=0):
-                        job.score = oom_score_adj(self._size_of(job), total)
-                        await job.set_oom_score_adj(job.score)
+            totals = [tight[scope].total for scope in job.scopes if scope in tight]
+            if job.ended_at or not (totals and (size := self._size_of(job))):
+                continue
+            if victim and job.runner == victim.runner:
+                scores[job] = VICTIM_SCORE
+            elif victim or job.score == VICTIM_SCORE:
+                scores[job] = oom_score_adj(size, min(totals))
+        await asyncio.gather(*(job.rank(score) for job, score in scores.items()))
 
     async def _end(self, job: WatchedJob) -> None:
         """A job that is chosen a second time has survived the first, and is ended by force."""

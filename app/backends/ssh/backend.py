@@ -80,7 +80,8 @@ class SshBackend:
         """Without a connection the sizes wait, since every new agent is told them."""
         self._context.sizes = sizes
         if self._connection:
-            await self._send_sizes(self._connection)
+            with suppress(SshError):  # That connection has ended.
+                await self._send_sizes(self._connection)
 
     async def adopted(self) -> Adoptions:
         ahead = (await self.connection()).clock_ahead

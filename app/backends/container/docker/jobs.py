@@ -45,6 +45,7 @@ class ContainerJob(WatchedJob):
         self.shares: int | None = None
         self._engine = engine
         self._scored: int | None = None
+        self._differing: set[str] = set()
 
     def measure(self, size: int) -> None:
         """Where its cgroups are hidden from the daemon, the engine's slower figures serve."""
@@ -54,8 +55,11 @@ class ContainerJob(WatchedJob):
                 self.lost_a_process(size)
 
     async def set_oom_score_adj(self, score: int) -> None:
-        if score != self._scored or any(each != score for each in self._scores()):
-            self._scored = score
+        """Each new step has the score of the launch. A process that refuses one is tried once."""
+        listing = memory.read_text(self.folders[0] / "cgroup.procs") if self.folders else ""
+        differing = {p for p in listing.split() if memory.oom_score_adj_of(int(p)) != score}
+        if score != self._scored or differing - self._differing:
+            self._scored, self._differing = score, differing
             await asyncio.gather(*(self._run(each, _SET_SCORE, str(score)) for each in self.ids))
 
     async def end(self, by_force: bool) -> None:
@@ -68,11 +72,6 @@ class ContainerJob(WatchedJob):
             change = {"CpuShares": shares}
             async with self._engine.request("POST", f"containers/{each}/update", json=change):
                 pass
-
-    def _scores(self) -> set[int]:
-        """The runner gives each new step the score that the job began with."""
-        pids = memory.read_text(self.folders[0] / "cgroup.procs").split() if self.folders else []
-        return {score for pid in pids if (score := memory.oom_score_adj_of(int(pid))) is not None}
 
     async def _run(self, container: str, *script: str) -> None:
         """As root, since the official image lets a job use sudo."""
