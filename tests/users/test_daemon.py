@@ -3,6 +3,8 @@
 import pwd
 import shutil
 
+import psutil
+
 from app.backends.process import sudo_rule
 from app.settings import ProcessHost
 from app.simulator import JobSpec
@@ -59,3 +61,19 @@ async def test_an_agent_that_is_not_root_lends_the_users_of_its_machine(stable, 
         await stable.start(hosts={"local": None, "mini": host})
         await serves_three_jobs_with_two_users(stable, group)
         await eventually(lambda: not matches(machine.home, "stablehand-runners/users/[0-9]*"))
+
+
+async def test_on_a_persistent_runner_the_guard_kills_all_that_its_user_has_left():
+    async with unprivileged(users=1) as stable:
+        pool = {"lifecycle": "persistent", "min": 1, "max": 1, "repos": ["acme/web"]}
+        await stable.start(pools={"build": pool})
+        await stable.until_runners(1, "idle")
+        await stable.stop()
+        escape = "(ulimit -S -x unlimited; exec env -i setsid sleep 600 >/dev/null 2>&1 &)"
+        first = stable.sim.queue(stable.repo, ["build"], script=escape)
+        await eventually(lambda: first.conclusion)
+        await eventually(lambda: "sleep" in [each.name() for each in psutil.process_iter()])
+        second = stable.sim.queue(stable.repo, ["build"], script="ps -o comm= -u $(id -u)")
+        await eventually(lambda: second.conclusion)
+    assert "Runner.Listener" in second.outputs["main"]
+    assert "sleep" not in second.outputs["main"]

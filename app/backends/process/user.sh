@@ -133,8 +133,8 @@ diagnostics() { # FOLDER COUNT BYTES
     done
 }
 
-# Runs a command, with its output on stderr, and prints its CPU time and how it ended. Then it kills
-# what the command left running, so that this does not wait for the daemon. All that the command
+# Runs a command, with its output on stderr, kills what it left running without waiting for the
+# daemon, and prints its CPU time and how it ended. All that the command
 # starts inherits MARK; see hooks/leftovers.sh. PROCESSES is 0 unless the runner has its user to itself.
 supervise() { # FOLDER MARK OPEN_FILES PROCESSES UPDATE_WAIT EXPORTS COMMAND...
     folder=$1 mark=$2 open_files=$3 processes=$4 update_wait=$5 exports=$6
@@ -153,8 +153,8 @@ supervise() { # FOLDER MARK OPEN_FILES PROCESSES UPDATE_WAIT EXPORTS COMMAND...
         done ;;
     esac
     times
-    echo "$code"
     case $code in 3 | 4) ;; *) kill_leftovers "$mark" "$processes" $$ 0 >/dev/null 2>&1 ;; esac
+    echo "$code"
 }
 
 # shellcheck disable=SC3045 # dash has -w and -p where other shells have -x and -u.
