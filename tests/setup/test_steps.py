@@ -340,7 +340,7 @@ async def test_a_group_of_users_is_preselected_with_the_commands_that_make_it(vi
     assert 'value="user" checked' in form and 'value="%stablehand-jobs"' in form
     monkeypatch.setattr("app.web.setup.host_steps._own_user", lambda: "nobody")
     answers = HOST | {"choice": "user", "run_as": "%no-such-group", "shared_root": "runners"}
-    assert "there is no group named no-such-group" in await visitor.go("/setup/host", answers)
+    assert "there is no such group" in await visitor.go("/setup/host", answers)
     commands = visitor.find("<pre><code>(.*)</code></pre>")
     assert "no-such-group-32" in commands and "nobody ALL=(%no-such-group) NOPASSWD" in commands
     assert "hosts" not in visitor.config

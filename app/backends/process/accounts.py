@@ -16,7 +16,6 @@ from app.scaler.hosts.backend import BackendError
 from app.settings import Host, ProcessHost
 
 FIRST_PERSONAL_UID = 501 if psutil.MACOS else 1000
-MAKE_USERS = "run `stablehand hosts users` on that machine"
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +31,7 @@ def job_users(host: ProcessHost, neighbours: Iterable[Host] = ()) -> JobUsers:
     if not host.job_group:
         return JobUsers((_shared_user(host.run_as) if host.run_as else JobUser.daemon(),))
     if not (members := group_members(host.job_group)):
-        raise BackendError(f"the group {host.job_group} has no users; {MAKE_USERS}")
+        raise BackendError(f"`run_as` names a group with no users; {how_to_make(host.job_group)}")
     shared = {each.run_as for each in neighbours if isinstance(each, ProcessHost)}
     for account in members:
         name = account.pw_name
@@ -43,6 +42,10 @@ def job_users(host: ProcessHost, neighbours: Iterable[Host] = ()) -> JobUsers:
             )
     uids = sorted({account.pw_uid for account in members})
     return JobUsers(tuple(map(JobUser, uids)), are_leased=True)
+
+
+def how_to_make(group: str) -> str:
+    return f"run `stablehand hosts users --group {group}`"
 
 
 def why_unfit(account: pwd.struct_passwd) -> str | None:
@@ -78,7 +81,9 @@ def group_members(name: str) -> list[pwd.struct_passwd]:
     try:
         group = grp.getgrnam(name)
     except KeyError:
-        raise BackendError(f"there is no group named {name}; {MAKE_USERS}") from None
+        raise BackendError(
+            f"`run_as` names %{name}, but there is no such group; {how_to_make(name)}"
+        ) from None
     accounts = []
     for member in sorted({*group.gr_mem, *_primary_members(name, group.gr_gid)}):
         with suppress(KeyError):  # A group can still list a user who has been deleted.

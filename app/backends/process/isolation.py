@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from app.backends.process.accounts import MAKE_USERS, JobUsers, job_users
+from app.backends.process.accounts import JobUsers, how_to_make, job_users
 from app.backends.process.environment import link_targets
 from app.backends.process.layout import LEASES
 from app.backends.process.leases import idle_users
@@ -119,7 +119,8 @@ def _cannot_switch(user: JobUser, host: ProcessHost, why: str) -> str:
     if not user.needs_sudo:
         return problem
     by_hand = f"add the line `{sudo_rule(host)}` with `visudo -f /etc/sudoers.d/stablehand`"
-    return f"{problem}; {by_hand}, or {MAKE_USERS}" if host.job_group else f"{problem}; {by_hand}"
+    otherwise = f", or {how_to_make(host.job_group)}" if host.job_group else ""
+    return f"{problem}; {by_hand}{otherwise}"
 
 
 def _exposed(name: str, secrets: Sequence[Path], rights: Mapping[Path, str]) -> list[str]:

@@ -55,7 +55,7 @@ async def unfit_for_jobs(config: HostConfig) -> list[Finding]:
         return findings
     for problem in await job_user_problems(config.secrets, host, config.neighbours.values()):
         detail, _, fix = problem.rpartition("; ")
-        fix = fix[0].upper() + fix[1:] if detail else "Create that user, or name another."
+        fix = f"{fix[0].upper()}{fix[1:]}." if detail else "Create that user, or name another."
         findings.append(Finding(check, "problem", as_sentence(detail or problem), fix))
     return findings + await asyncio.to_thread(lambda: list(_as_good_as_root(check, host)))
 
