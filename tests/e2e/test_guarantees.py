@@ -2,7 +2,9 @@
 
 import asyncio
 import shlex
+import signal
 import sys
+from pathlib import Path
 from subprocess import PIPE
 
 import pytest
@@ -58,6 +60,16 @@ async def until_holding(stable, job, megabytes):
     await until_said(stable, job, is_measured)
 
 
+async def take_memory(cgroup, megabytes, score=0):
+    """Run a program that is no job, and that grows until it has this much or is killed."""
+    grow = f"[time.sleep(0.002) or b'x' * {MB} for _ in range({megabytes})]"
+    code = f"import time; input(); held = {grow}"
+    other = await asyncio.create_subprocess_exec(sys.executable, "-c", code, stdin=PIPE)
+    cgroup.take(other.pid)
+    Path(f"/proc/{other.pid}/oom_score_adj").write_text(str(score))
+    await other.communicate(b"\n")
+
+
 async def assert_only_greedy_ends(stable, good, greedy):
     await eventually(lambda: greedy.conclusion or "survived" in good.output, 60)
     assert "survived" not in good.output + greedy.output
@@ -85,6 +97,20 @@ async def test_when_memory_runs_out_the_job_over_its_size_ends_and_an_alert_says
     assert ended_by in (await stable.cli("why", greedy.id)).stdout
 
 
+async def test_a_job_over_its_size_ends_though_the_kernel_killed_a_process_that_was_never_seen(
+    cgroup, stable
+):
+    await stable.start(pools=POOLS)
+    cgroup.take(stable.process.pid)
+    greedy = queue(stable, "greedy", holding(90, processes=6))
+    await until_holding(stable, greedy, 540)
+    stable.process.send_signal(signal.SIGSTOP)
+    await take_memory(cgroup, 600, score=1000)
+    stable.process.send_signal(signal.SIGCONT)
+    said = await until_said(stable, greedy, lambda said: said["ended_by"])
+    assert "over its size" in said["ended_by"]
+
+
 async def test_a_job_may_go_over_its_size_while_memory_is_free_or_only_cached(cgroup, stable):
     await stable.start(pools=POOLS)
     cgroup.take(stable.process.pid)
@@ -110,10 +136,7 @@ async def test_a_job_that_is_killed_within_its_size_is_not_blamed(cgroup, stable
     cgroup.take(stable.process.pid)
     good = queue(stable, "good", holding(450))
     await until_holding(stable, good, 450)
-    code = f"import time; input(); held = [time.sleep(0.02) or b'x' * {10 * MB} for _ in range(60)]"
-    other = await asyncio.create_subprocess_exec(sys.executable, "-c", code, stdin=PIPE)
-    cgroup.take(other.pid)
-    await other.communicate(b"\n")
+    await take_memory(cgroup, 600)
     said = await until_said(stable, good, lambda said: said["detail"])
     assert "within its size" in said["detail"]
     assert "use less" not in said["next_step"]

@@ -25,6 +25,12 @@ def headrooms(folders: Iterable[Path]) -> dict[str, Headroom]:
     return found
 
 
+def local_oom_kills(cgroup: Path) -> int:
+    """Count the kernel's kills in this very cgroup, without those in any cgroup below it."""
+    events = counters(cgroup / "memory.events.local") or counters(cgroup / "memory.oom_control")
+    return events.get("oom_kill", 0)
+
+
 def _zfs_cache() -> int:
     """ZFS gives its cache back down to a minimum, but `MemAvailable` leaves that out."""
     text = read_text("/proc/spl/kstat/zfs/arcstats")

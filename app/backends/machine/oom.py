@@ -18,7 +18,7 @@ import psutil
 
 from app.backends.base import BackendContext
 from app.backends.machine import memory
-from app.backends.machine.headroom import headrooms
+from app.backends.machine.headroom import headrooms, local_oom_kills
 from app.backends.machine.victim import (
     MACHINE,
     VICTIM_SCORE,
@@ -130,6 +130,7 @@ class OomKiller:
         self._neighbours = Neighbours(context)
         self._measured_at = -math.inf
         self._available_then = 0
+        self._oom_kills: dict[Path, int] = {}  # by cgroup
         self._scoring: asyncio.Task[None] | None = None
         self._wake = asyncio.Event()
 
@@ -142,6 +143,8 @@ class OomKiller:
             self._wake.clear()
             look = self._look if psutil.LINUX else self._look_on_macos
             wait = await look() if self._jobs() else None
+            if not self._jobs():
+                self._oom_kills = {}
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(wait):
                     await self._wake.wait()
@@ -153,6 +156,9 @@ class OomKiller:
             job.note_headroom(rooms)
         least = min((room.available for room in rooms.values()), default=math.inf)
         tight = {scope: room for scope, room in rooms.items() if room.is_tight}
+        if struck := self._cgroups_with_new_kills():
+            await self._measure()
+            await self._end_victim(self._everyone(by_recent_peak=True), struck)
         if tight and self._needs_measuring(tight):
             await self._measure()
             await self._act(tight)
@@ -160,6 +166,12 @@ class OomKiller:
             if job.awaits_ending:
                 await self._end(job)
         return time_to_next_look(least)
+
+    def _cgroups_with_new_kills(self) -> list[str]:
+        """Memory has run out there since the last look, though the kill may have freed some."""
+        nearest = {job.cgroups[0] for job in self._jobs() if job.cgroups}
+        before, self._oom_kills = self._oom_kills, {each: local_oom_kills(each) for each in nearest}
+        return [str(each) for each, now in self._oom_kills.items() if now > before.get(each, now)]
 
     def _needs_measuring(self, tight: Mapping[str, Headroom]) -> bool:
         """Measuring every job costs far more than reading the headroom."""
@@ -170,27 +182,34 @@ class OomKiller:
         return True
 
     async def _act(self, tight: Mapping[str, Headroom]) -> None:
-        jobs = {job.runner: job for job in self._jobs()}
-        ours = list(self._candidates())
-        self._neighbours.publish(ours)
-        everyone = [*ours, *self._neighbours.candidates()]
+        self._neighbours.publish(list(self._candidates()))
+        everyone = self._everyone()
         if self._scoring is None or self._scoring.done():
-            self._scoring = self._context.spawn(
-                self._score(everyone, tight), "rank jobs for the kernel"
-            )
-        if short := [scope for scope, room in tight.items() if room.has_run_out]:
-            victim = choose_victim(everyone, short)
-            if victim and victim in ours and victim.excess < math.inf:
-                jobs[victim.runner].overran(self._size_of(jobs[victim.runner]))
-                await self._end(jobs[victim.runner])
+            self._scoring = self._context.spawn(self._score(everyone, tight), "rank jobs")
+        await self._end_victim(everyone, [name for name, room in tight.items() if room.has_run_out])
 
-    def _candidates(self) -> Iterator[Candidate]:
-        """A job that has just been ended outranks all others, so that one victim is enough."""
+    async def _end_victim(self, everyone: Sequence[Candidate], short: Sequence[str]) -> None:
+        """A victim on another host is that host's to end."""
+        victim = choose_victim(everyone, short)
+        if victim and victim.excess < math.inf and (job := self._job_of(victim)):
+            job.overran(self._size_of(job))
+            await self._end(job)
+
+    def _everyone(self, by_recent_peak: bool = False) -> list[Candidate]:
+        return [*self._candidates(by_recent_peak), *self._neighbours.candidates()]
+
+    def _candidates(self, by_recent_peak: bool = False) -> Iterator[Candidate]:
+        """A job that is being ended outranks all others, so that one victim is enough."""
         for job in self._jobs():
-            if job.ended_at and time.monotonic() - job.ended_at < TIME_TO_END:
+            is_ending = job.ended_at and time.monotonic() - job.ended_at < TIME_TO_END
+            if is_ending or job.awaits_ending:
                 yield Candidate(job.runner, math.inf, job.scopes)
             elif size := self._size_of(job):
-                yield Candidate(job.runner, job.used - size, job.scopes)
+                used = job.recent_peak if by_recent_peak else job.used
+                yield Candidate(job.runner, used - size, job.scopes)
+
+    def _job_of(self, candidate: Candidate) -> WatchedJob | None:
+        return next((job for job in self._jobs() if job.runner == candidate.runner), None)
 
     async def _score(self, everyone: Sequence[Candidate], tight: Mapping[str, Headroom]) -> None:
         """Rank the victim first for the kernel, and the others by their sizes of this moment."""
@@ -223,8 +242,7 @@ class OomKiller:
     async def _look_on_macos(self) -> float:
         """macOS swaps without limit and kills no job, so this only notes which job overran."""
         victim = choose_victim(self._candidates(), [MACHINE])
-        job = next((job for job in self._jobs() if victim and job.runner == victim.runner), None)
-        if job:
+        if victim and (job := self._job_of(victim)):
             reading = await asyncio.to_thread(memory.read_macos)
             if reading.pressure in (Pressure.WARNING, Pressure.CRITICAL):
                 used = max(job.used, job.incident.used if job.incident else 0)

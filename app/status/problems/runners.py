@@ -99,10 +99,11 @@ def _shortages(situation: Situation) -> Iterator[Problem]:
         repo = job and situation.snapshot.directory.repos.get(job.repo_id)
         which = f"{job.name} of {repo.name}" if job and repo else f"on runner {latest.runner}"
         headline = f"{counted(len(shortages), 'job')} on {host} {_SHORTAGES[kind]}."
+        summary = f"{headline} {'The latest' if shortages[1:] else 'It'} was {which}."
         yield warning(
             f"host {host}",
             kind,
-            f"{headline} {'The latest' if shortages[1:] else 'It'} was {which}. {detail}",
+            f"{summary} {detail}" if latest.incident else summary,
             step,
             f"/jobs/{job.id}" if job else PAGE,
             since=shortages[0].at,
