@@ -18,6 +18,7 @@ def agent() -> None:
     import asyncio
     import logging
 
+    from app.backends.process.cgroups import join_agent_scope
     from app.backends.ssh.agent import serve
     from app.job_hooks.machine import MachineHooks
     from app.settings.inherited import raise_open_files_limit
@@ -25,4 +26,5 @@ def agent() -> None:
 
     logging.basicConfig(level=logging.INFO, format="%(message)s")  # the daemon logs these
     raise_open_files_limit()
+    join_agent_scope()
     asyncio.run(serve({MachineChecks: MachineChecks(), MachineHooks: MachineHooks()}))

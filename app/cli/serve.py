@@ -68,10 +68,12 @@ async def _serve(path: Path, handler: logging.Handler | None) -> None:
     stop = stop_signal()
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, settings.reload_or_report)
 
+    from app.backends.process.cgroups import divide_service
     from app.clock import Clock
     from app.daemon import running
     from app.web.setup import is_open
 
+    divide_service()
     async with running(settings, Clock()) as daemon:
         gc.freeze()  # so that no collection has to walk the libraries again
         with suppress(OSError):  # the daemon must start on a full disk

@@ -21,12 +21,23 @@ RestartSec=5
 KillMode=process
 # A job that runs out of memory must not stop the daemon.
 OOMPolicy=continue
+# The daemon gives each runner a cgroup, with its own limit on processes.
+Delegate=yes
+TasksMax=infinity
+# systemd cannot start the daemon in a cgroup that hands controllers to runners that are left.
+ExecStopPost=-/bin/sh -c {release}
 # Jobs inherit sandboxing options, and most of those also stop the sudo that run_as needs.
 NoNewPrivileges=no
 
 [Install]
 WantedBy={target}
 """
+# systemd runs this in `.control`, a child of a delegated unit's cgroup. The daemon undoes it.
+_RELEASE_CONTROLLERS = (
+    "own=$(grep '^0::.*/[.]control$' /proc/self/cgroup) && "
+    "cd /sys/fs/cgroup/${own#0::}/.. && find . -depth -type d | while read -r each; "
+    "do echo -cpu -memory -pids >$each/cgroup.subtree_control; done"
+)
 _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n", "\r": r"\r", "%": "%%"})
 
 
@@ -39,7 +50,8 @@ def systemd_unit(command: Sequence[str], environment: Mapping[str, str], user: s
     settings.append(f"ExecStart={' '.join(map(_quoted, words))}")
     settings += [f"Environment={_quoted(f'{name}={text}')}" for name, text in environment.items()]
     target = "multi-user.target" if user else "default.target"
-    return _SYSTEMD.format(settings="\n".join(settings), target=target)
+    release = _quoted(_RELEASE_CONTROLLERS.replace("$", "$$"))
+    return _SYSTEMD.format(settings="\n".join(settings), release=release, target=target)
 
 
 def launchd_agent(command: Sequence[str], environment: Mapping[str, str], log: Path) -> str:

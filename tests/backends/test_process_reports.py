@@ -9,7 +9,7 @@ import pytest
 
 from app.backends.machine import cgroups, memory
 from app.backends.machine.trees import ProcessSample
-from app.backends.machine.usage import JobMeter
+from app.backends.machine.usage import JobMeter, Totals
 from app.backends.output import DIAG_BYTES
 from app.backends.process import home_path_notices, sampler, sharing_notices
 from app.model.instance import Ending, Phase, RunnerLogs
@@ -109,6 +109,19 @@ def test_a_worker_that_is_not_yet_reaped_does_not_hide_the_next():
     meter.update(2, [listener, first])
     meter.update(2, [listener, first, second])
     assert meter.activity.cpu_s == 1
+
+
+@pytest.mark.parametrize(("has_all_memory", "peak"), [(True, 40), (False, 70)])
+def test_a_cgroup_gives_a_jobs_use_without_the_runners_own_cpu_time(has_all_memory, peak):
+    def tree(own_cpu_s):
+        listener = ProcessSample(2, 1, "Runner.Listener", 0, own_cpu_s, 0, private_bytes=30)
+        return [listener, ProcessSample(3, 2, "Runner.Worker", 1, own_cpu_s, 0, private_bytes=40)]
+
+    meter = JobMeter()
+    meter.update(2, tree(1), Totals(100, 10, has_all_memory))
+    meter.update(2, tree(2), Totals(107, 40, has_all_memory))
+    meter.finish(0, Totals(110, 0, has_all_memory))
+    assert (meter.activity.cpu_s, meter.activity.peak_memory_bytes) == (8, peak)
 
 
 async def test_the_largest_process_that_goes_as_the_kernel_kills_ran_out_of_memory(

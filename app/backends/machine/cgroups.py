@@ -45,7 +45,7 @@ def _mounts(mountinfo: str, v1_controller: str | None) -> Iterator[tuple[str, st
 
 def memory_limit(cgroup: Path) -> int | None:
     """`memory.high` counts as a limit, since processes stall there until some memory is freed."""
-    limits = (_number(cgroup / name) for name in _MEMORY_LIMITS)
+    limits = (read_number(cgroup / name) for name in _MEMORY_LIMITS)
     return min((limit for limit in limits if limit), default=None)
 
 
@@ -57,9 +57,9 @@ def memory_used(cgroup: Path) -> int | None:
 
 def swap_left(cgroup: Path) -> int | None:
     """Return how much more the cgroup may swap out, or None if only the machine limits that."""
-    if (limit := _number(cgroup / "memory.swap.max")) is not None:
-        return max(0, limit - (_number(cgroup / "memory.swap.current") or 0))
-    if (with_memory := _number(cgroup / "memory.memsw.limit_in_bytes")) is not None:
+    if (limit := read_number(cgroup / "memory.swap.max")) is not None:
+        return max(0, limit - (read_number(cgroup / "memory.swap.current") or 0))
+    if (with_memory := read_number(cgroup / "memory.memsw.limit_in_bytes")) is not None:
         swapped = counters(cgroup / "memory.stat").get("total_swap", 0)
         return max(0, with_memory - (memory_limit(cgroup) or 0) - swapped)
     return None
@@ -78,6 +78,6 @@ def cpu_quota(cgroup: Path) -> float | None:
     return int(words[0]) / int(words[1]) if len(words) == 2 and words[0].isdigit() else None
 
 
-def _number(path: Path) -> int | None:
+def read_number(path: Path) -> int | None:
     text = read_text(path).strip()
     return int(text) if text.isdigit() and int(text) < _V1_UNLIMITED else None

@@ -2,11 +2,20 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from app.backends.machine.trees import ProcessSample
 from app.model.instance import Activity
 
 WORKER = "Runner.Worker"
+
+
+class Totals(NamedTuple):
+    """What the kernel has counted for a runner's cgroup. No process is too short-lived for it."""
+
+    cpu_s: float
+    memory_bytes: int
+    has_all_memory: bool  # Memory that was taken before the cgroup began to count is not in it.
 
 
 class JobMeter:
@@ -19,8 +28,11 @@ class JobMeter:
         self._latest_worker: ProcessSample | None = None
         self._listener = 0
         self._last: dict[int, ProcessSample] = {}
+        self._totals: Totals | None = None  # as of the last sample
 
-    def update(self, listener: int, tree: Sequence[ProcessSample]) -> None:
+    def update(
+        self, listener: int, tree: Sequence[ProcessSample], totals: Totals | None = None
+    ) -> None:
         now = {process.pid: process for process in tree}
         if listener not in now:  # `finish` has the last word
             self.worker = None
@@ -32,16 +44,27 @@ class JobMeter:
             self._last = {p.pid: p for p in tree if p.pid == listener or p.started < worker.started}
             self._listener, self._latest_worker = listener, worker
             self.activity, self.jobs = Activity(0, 0, 0), self.jobs + 1
+            self._totals = None
         elif not self.worker:
             return
-        self._add(self._cpu_since_last(now, worker), memory_of(now))
-        self._last, self.worker = now, worker
+        if totals and self._totals:
+            cpu_s = totals.cpu_s - self._totals.cpu_s - self._runners_cpu_since_last(now)
+        else:
+            cpu_s = self._cpu_since_last(now, worker)
+        memory = totals.memory_bytes if totals else 0
+        if not (totals and totals.has_all_memory):
+            memory = max(memory, memory_of(now))
+        self._add(cpu_s, memory)
+        self._last, self.worker, self._totals = now, worker, totals
 
-    def finish(self, total_cpu_s: float) -> None:
+    def finish(self, total_cpu_s: float, totals: Totals | None = None) -> None:
         """A one-job runner has ended, having used that much with all that it waited for."""
         if self._last:
-            attached = (p for p in self._last.values() if self._listener in self._lineage(p))
-            self._add(total_cpu_s - sum(map(_cpu, attached)), 0)
+            if totals and self._totals:
+                self._add(totals.cpu_s - self._totals.cpu_s, 0)
+            else:
+                attached = (p for p in self._last.values() if self._listener in self._lineage(p))
+                self._add(total_cpu_s - sum(map(_cpu, attached)), 0)
             self._last, self.worker = {}, None
 
     def _add(self, cpu_s: float, memory: int) -> None:
@@ -52,6 +75,10 @@ class JobMeter:
             memory_bytes=memory,
             peak_memory_bytes=max(self.activity.peak_memory_bytes or 0, memory),
         )
+
+    def _runners_cpu_since_last(self, now: Mapping[int, ProcessSample]) -> float:
+        pids = {self._listener, self.worker and self.worker.pid} & now.keys() & self._last.keys()
+        return sum(now[pid].own_cpu_s - self._last[pid].own_cpu_s for pid in pids if pid)
 
     def _cpu_since_last(
         self, now: Mapping[int, ProcessSample], worker: ProcessSample | None

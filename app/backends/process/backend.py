@@ -31,6 +31,7 @@ from app.backends.process.watch import Watch
 from app.model.cache import KeptCache
 from app.model.host import HostReport
 from app.model.instance import Adoptions, Instance, LaunchSpec, Phase, Release, RunnerLogs
+from app.model.size import JobSize
 from app.scaler.hosts.backend import BackendError
 from app.settings import ProcessHost
 
@@ -113,6 +114,10 @@ class ProcessBackend(BaseBackend):
             finally:
                 self._watch.wake()
 
+    async def resize(self, sizes: dict[str, JobSize]) -> None:
+        await super().resize(sizes)
+        self._limit_runners()
+
     async def instances(self) -> list[Instance]:
         with self._call():
             # One that is being started may have the slot of a runner that the scan still sees.
@@ -126,6 +131,7 @@ class ProcessBackend(BaseBackend):
                     runner.refresh()
             self._sampler.notice_new_jobs()
             self._sampler.notice_kills()
+            self._limit_runners()
             self._between_jobs.notice_ended_jobs()
             return [runner.instance for runner in self._runners.values()]
 
@@ -229,6 +235,8 @@ class ProcessBackend(BaseBackend):
         if record.temporary:
             await self._housekeeping.temporary.remove(record.temporary, runner.user)
         await folder.tear_down(record)
+        if runner.cgroup:
+            await runner.cgroup.remove()
         runner.forget()
         del self._runners[runner.name]
         self._watch.wake()
@@ -253,6 +261,11 @@ class ProcessBackend(BaseBackend):
     async def _why_no_listener(self, folder: HostFolder, users: JobUsers) -> str | None:
         package = folder.packages.current
         return await folder.trial.failure(package, users, self._host.env) if package else None
+
+    def _limit_runners(self) -> None:
+        for name, runner in self._runners.items():
+            if runner.cgroup:
+                runner.cgroup.limit(self._host.max_processes, self._context.sizes.get(name))
 
     def _working(self) -> Iterator[Measured]:
         for runner in self._runners.values():

@@ -9,7 +9,7 @@ from app.backends.machine import cgroups, memory
 from app.backends.machine.headroom import headrooms
 from app.backends.machine.oom import WatchedJob
 from app.backends.machine.trees import ProcessSample
-from app.backends.machine.usage import JobMeter, memory_of
+from app.backends.machine.usage import JobMeter
 from app.backends.machine.victim import STEP_SCORE_VARIABLE, oom_score_adj
 from app.backends.process.runner import ManagedRunner
 from app.model.size import JobSize
@@ -36,6 +36,7 @@ class ProcessJob(WatchedJob):
         """The job of an adopted runner has no `runner`. It has no size, so nothing acts on it."""
         super().__init__(runner.name if runner else "", cgroups.cgroups_of(listener, "memory"))
         self.tree: Sequence[ProcessSample] = ()
+        self.cgroup = runner.cgroup if runner and runner.totals(listener) else None  # its own
         self._managed = runner
         self._listener = listener
         self._usage = usage
@@ -44,11 +45,13 @@ class ProcessJob(WatchedJob):
 
     @property
     def threads(self) -> int:
-        return sum(process.threads for process in self.tree)
+        counted = self.cgroup.processes if self.cgroup else 0
+        return counted or sum(process.threads for process in self.tree)
 
     def sampled(self, tree: Sequence[ProcessSample]) -> None:
-        self.tree = tree
-        self.measured(memory_of({process.pid: process for process in tree}) if tree else 0)
+        """Call this when the job's meter has been given the same sample."""
+        self.tree, activity = tree, self._usage.activity
+        self.measured((activity and activity.memory_bytes) or 0)
         self.report()
 
     def report(self) -> None:

@@ -71,6 +71,8 @@ class Launcher:
         update_wait = UPDATE_WAIT if record.persistent else 0
         limits = runner.mark, OPEN_FILES_AT_START, processes, update_wait
         runner.launch(script(*steps, ("supervise", folder, *limits, env, *command)), self._ended)
+        if runner.cgroup:
+            runner.cgroup.limit(host.max_processes, spec.size)
 
     def _place_files(self, record: LaunchRecord, spec: LaunchSpec) -> None:
         record.guard_name = record.guard_name or secrets.token_hex(12)

@@ -19,10 +19,11 @@ import psutil
 
 from app.backends.machine import RunnerProcess, memory, runner_processes
 from app.backends.machine.processes import UNREADABLE, start_time
-from app.backends.machine.usage import JobMeter
+from app.backends.machine.usage import JobMeter, Totals
 from app.backends.output import Progress
 from app.backends.process.accounts import why_unfit
 from app.backends.process.aftermath import ending_of, recorded_refusal
+from app.backends.process.cgroups import RunnerCgroup
 from app.backends.process.layout import RUNNER
 from app.backends.process.record import LaunchRecord
 from app.backends.process.transcript import Transcript
@@ -43,6 +44,7 @@ class ManagedRunner:
     def __init__(self, files: Path, record: LaunchRecord) -> None:
         self.name = files.name
         self.record = record
+        self.cgroup = RunnerCgroup.named(self.name, self.mark)
         self.turn = asyncio.Lock()  # held to start or end it
         self.launching = False
         self.reported: Phase | None = None  # what the scaler was last told
@@ -75,6 +77,8 @@ class ManagedRunner:
         runner = cls(files, record)
         if record.pid and start_time(record.pid) == record.started:
             runner._follow(record.pid)
+            if runner.cgroup:
+                runner.cgroup.admit(record.pid, is_new=False)
         return runner
 
     @property
@@ -129,6 +133,9 @@ class ManagedRunner:
             activity=activity,
         )
 
+    def totals(self, listener: int) -> Totals | None:
+        return self.cgroup.totals() if self.cgroup and self.cgroup.holds(listener) else None
+
     def save(self) -> None:
         self._files.parents[1].mkdir(mode=0o700, parents=True, exist_ok=True)
         self._files.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -156,6 +163,8 @@ class ManagedRunner:
         with contextlib.suppress(BrokenPipeError), shell.stdin:  # if it died, its output says why
             self._follow(shell.pid, shell)
             self.save()
+            if self.cgroup:
+                self.cgroup.admit(shell.pid, is_new=True)
             shell.stdin.write(script)
 
     def read_files(self) -> None:
@@ -222,6 +231,8 @@ class ManagedRunner:
 
     async def kill_all(self) -> None:
         """Kill every process that descends from the runner, wherever that has moved to."""
+        if self.cgroup:
+            self.cgroup.kill()
         if self.record.owns_user and not why_unfit(self.user.account):
             await self.user.kill_everything()
             return
@@ -254,7 +265,8 @@ class ManagedRunner:
             self.exit_code = int(code[1])
             times = re.findall(r"(\d+)m(\d+\.\d+)s", text)[2:]
             if times and not self.record.persistent:
-                self.usage.finish(sum(60 * int(m) + float(s) for m, s in times))
+                waited_for = sum(60 * int(m) + float(s) for m, s in times)
+                self.usage.finish(waited_for, self.cgroup.totals() if self.cgroup else None)
 
     def _spawn(self) -> subprocess.Popen[bytes]:
         self.save()

@@ -100,7 +100,7 @@ class Sampler:
         self._find_suspect()
         earlier, self._jobs = self._jobs, {}
         for listener, runner, usage in working:
-            usage.update(listener, trees[listener])
+            usage.update(listener, trees[listener], runner.totals(listener) if runner else None)
             if usage.worker:
                 if (key := (usage, usage.jobs)) not in earlier:
                     self._killer.wake()
@@ -132,8 +132,9 @@ class Sampler:
 
     async def _end_fork_bombs(self) -> None:
         """The kernel limits processes by user, which does not tell apart the jobs of one user."""
-        limit = cast("ProcessHost", self._context.config.host).max_processes
+        allowed = cast("ProcessHost", self._context.config.host).max_processes
         for job in list(self._jobs.values()):
+            limit = (job.cgroup and job.cgroup.process_limit) or allowed
             if job.runner and job.threads >= limit - OUTSIDE_THE_TREE:
                 log.warning("the job of runner %s has too many processes, and is ended", job.runner)
                 job.incident = job.incident or Incident(IncidentKind.PROCESSES, job.threads, limit)
@@ -143,7 +144,8 @@ class Sampler:
     async def _share_cpus(self) -> None:
         if memory.read_text("/proc/sys/kernel/sched_autogroup_enabled").strip() != "1":
             return
-        sizes, jobs = self._context.sizes, self._jobs.values()
+        sizes = self._context.sizes
+        jobs = (job for job in self._jobs.values() if not (job.cgroup and job.cgroup.shares_cpus))
         weights = {job: sizes[job.runner].cpu_weight for job in jobs if job.runner in sizes}
         for job, weight in weights.items():
             with contextlib.suppress(BackendError, OSError):  # Then it keeps an equal share.
