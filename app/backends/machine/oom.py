@@ -51,6 +51,8 @@ class WatchedJob(ABC):
     def __init__(self, runner: str, cgroups: Sequence[Path]) -> None:
         self.runner = runner
         self.cgroups = cgroups  # whose memory limits it shares with other jobs
+        # After a kill in the job's nearest cgroup, a victim is sought among the jobs in this one.
+        self.shared_cgroup = cgroups[0] if cgroups else None
         self.scopes = (MACHINE, *map(str, cgroups))
         self.used = 0
         self.recent_peak = 0
@@ -169,9 +171,10 @@ class OomKiller:
 
     def _cgroups_with_new_kills(self) -> list[str]:
         """Memory has run out there since the last look, though the kill may have freed some."""
-        nearest = {job.cgroups[0] for job in self._jobs() if job.cgroups}
+        nearest = {job.cgroups[0]: job.shared_cgroup for job in self._jobs() if job.cgroups}
         before, self._oom_kills = self._oom_kills, {each: local_oom_kills(each) for each in nearest}
-        return [str(each) for each, now in self._oom_kills.items() if now > before.get(each, now)]
+        struck = (each for each, now in self._oom_kills.items() if now > before.get(each, now))
+        return [str(nearest[each]) for each in struck]
 
     def _needs_measuring(self, tight: Mapping[str, Headroom]) -> bool:
         """Measuring every job costs far more than reading the headroom."""

@@ -37,6 +37,8 @@ class ProcessJob(WatchedJob):
         super().__init__(runner.name if runner else "", cgroups.cgroups_of(listener, "memory"))
         self.tree: Sequence[ProcessSample] = ()
         self.cgroup = runner.cgroup if runner and runner.totals(listener) else None  # its own
+        if self.cgroup:  # It has no memory limit, so memory can only run out further up.
+            self.shared_cgroup = self.cgroup.path.parent
         self._managed = runner
         self._listener = listener
         self._usage = usage
