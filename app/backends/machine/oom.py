@@ -216,7 +216,9 @@ class OomKiller:
 
     async def _score(self, everyone: Sequence[Candidate], tight: Mapping[str, Headroom]) -> None:
         """Rank the victim first for the kernel, and the others by their sizes of this moment."""
-        victim = choose_victim((each for each in everyone if each.excess < math.inf), tight)
+        victim = choose_victim(everyone, tight)
+        if victim and victim.excess == math.inf:
+            return  # Until that job has ended, the kernel must not be pointed at the next.
         scores = {}
         for job in self._jobs():
             totals = [tight[scope].total for scope in job.scopes if scope in tight]
