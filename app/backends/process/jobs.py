@@ -64,7 +64,8 @@ class ProcessJob(WatchedJob):
     def oom_kills(self) -> int:
         """Count the kernel's kills as near to the job as it keeps a count."""
         counts = (cgroups.oom_kills(cgroup) for cgroup in self.cgroups)
-        return next((count for count in counts if count is not None), memory.oom_kills())
+        nearest = next((count for count in counts if count is not None), None)
+        return memory.oom_kills() if nearest is None else nearest
 
     async def set_oom_score_adj(self, score: int) -> None:
         others = [pid for pid in self._steps() if memory.oom_score_adj_of(pid) not in (None, score)]

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple, cast
 
 from app.backends.base import BackendContext
@@ -47,6 +47,13 @@ class Suspect(NamedTuple):
     job: ProcessJob
     pids: set[int]
     until: float
+
+
+def _count_oom_kills(jobs: Collection[ProcessJob]) -> dict[ProcessJob, int]:
+    """Jobs that share a cgroup share its count, which is read only once."""
+    one_of_each = {job.scopes: job for job in jobs}
+    counts = {scopes: job.oom_kills() for scopes, job in one_of_each.items()}
+    return {job: counts[job.scopes] for job in jobs}
 
 
 class Sampler:
@@ -106,12 +113,13 @@ class Sampler:
                     self._killer.wake()
                 job = self._jobs[key] = earlier.get(key) or ProcessJob(runner, listener, usage)
                 job.sampled(trees[listener])
-        self._oom_kills = {j: self._oom_kills.get(j, j.oom_kills()) for j in self._jobs.values()}
+        known = {job: self._oom_kills[job] for job in self._jobs.values() if job in self._oom_kills}
+        self._oom_kills = known | _count_oom_kills(set(self._jobs.values()) - known.keys())
         self._blame()
 
     def _find_suspect(self) -> None:
         """Only root may ask whom the kernel killed for memory, so this ranks jobs as it does."""
-        before, self._oom_kills = self._oom_kills, {j: j.oom_kills() for j in self._oom_kills}
+        before, self._oom_kills = self._oom_kills, _count_oom_kills(self._oom_kills)
         if not (jobs := [job for job in before if self._oom_kills[job] > before[job]]):
             return
 
