@@ -13,13 +13,17 @@
 # descendants. Either may be 0. While SPARED runs a job other than the caller's, nothing is killed
 # and the call fails, because what that job has detached looks like any other leftover.
 kill_leftovers() (
-    # Leftovers may fork meanwhile, so look again until none is found.
+    # Leftovers may fork meanwhile, so look again until no new one is found.
+    killed=
     for _ in 1 2 3 4 5 6 7 8 9 10; do
         pids=$(process_table "$1" | choose_leftovers "$2" "$3" "$4") || exit
-        [ -n "$pids" ] || break
+        [ -n "$pids" ] && [ "$pids" != "$killed" ] || exit 0
+        killed=$pids
         # shellcheck disable=SC2086 # Each pid is a word.
         kill -KILL $pids 2>/dev/null || true
     done
+    echo "its processes keep forking" >&2
+    exit 1
 )
 
 # process_table MARK prints a line for each live process: PID PARENT SESSION IS_MINE IS_MARKED IS_WORKER.

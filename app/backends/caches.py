@@ -6,6 +6,7 @@ a runner, nothing that another ref wrote can reach it.
 
 The guard shows that with a receipt: a file in the runner that holds a random value. The guard
 empties the file for any other job, before that job's first step, so the job cannot learn the value.
+No process that outlives the guard may ever have held that value.
 """
 
 import contextlib
@@ -20,7 +21,9 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from app.backends.eviction import evictions
+from app.backends.output import was_cancelled
 from app.model.cache import KeptCache
+from app.model.instance import Activity, Instance
 
 log = logging.getLogger(__name__)
 
@@ -28,13 +31,15 @@ RECEIPT_VARIABLE = "STABLEHAND_GUARD_RECEIPT"
 
 
 class _Index(BaseModel):
-    caches: list[KeptCache]
-    cleared_at: dict[str, float]
+    caches: list[KeptCache] = []
+    epoch: int = 0  # It rises whenever a person clears caches, and so voids the earlier receipts.
 
 
-def new_receipt() -> str:
-    """The value also tells when the runner got its copies."""
-    return f"{time.time()}-{secrets.token_hex(16)}"
+def finished_a_job(instance: Instance) -> bool:
+    """Whether a runner ran its job to the end, so that nothing in its caches is half written."""
+    activity = instance.activity or Activity()
+    was_ended = activity.out_of_memory or activity.incident or was_cancelled(instance.output)
+    return instance.took_job and instance.exit_code == 0 and not was_ended
 
 
 class CacheStore:
@@ -45,12 +50,11 @@ class CacheStore:
         self._index = index
         self._delete = delete
         self._readers: Counter[str] = Counter()
-        self._caches: dict[str, KeptCache] = {}
-        self._cleared_at: dict[str, float] = {}  # This is by key.
+        saved = _Index()
         with contextlib.suppress(OSError, ValueError):  # Without the index, no cache is trusted.
             saved = _Index.model_validate_json(index.read_bytes())
-            self._caches = {cache.name: cache for cache in saved.caches}
-            self._cleared_at = saved.cleared_at
+        self._caches = {cache.name: cache for cache in saved.caches}
+        self._epoch = saved.epoch
 
     @property
     def caches(self) -> list[KeptCache]:
@@ -60,16 +64,12 @@ class CacheStore:
     def keys(self) -> frozenset[str]:
         return frozenset(cache.key for cache in self.caches)
 
-    def accepts(self, key: str, issued: str, found: str) -> bool:
-        """Whether a runner's copies may be kept, given its receipt as issued and as found.
+    def new_receipt(self) -> str:
+        return f"{self._epoch}-{secrets.token_hex(16)}"
 
-        A copy from before a person cleared the key's caches would bring back what they removed.
-        """
-        return (
-            bool(issued)
-            and issued == found
-            and (float(issued.partition("-")[0]) > self._cleared_at.get(key, 0))
-        )
+    def is_current(self, receipt: str) -> bool:
+        """A copy from before a person cleared caches could bring back what they removed."""
+        return receipt.startswith(f"{self._epoch}-")
 
     def needs(self, name: str) -> bool:
         return name in self._caches or self._readers[name] > 0
@@ -94,8 +94,11 @@ class CacheStore:
         self._caches[cache.name] = cache
         self._save()
 
-    async def keep(self, cache: KeptCache) -> None:
-        """Put a cache in the place of the one with its identity."""
+    async def keep(self, cache: KeptCache, receipt: str) -> None:
+        """Put a cache in the place of the one with its identity, unless its receipt is void."""
+        if not self.is_current(receipt):
+            await self._delete(cache.name)
+            return
         former = {each.name for each in self.caches if each.identity == cache.identity}
         self._caches[cache.name] = cache
         await self.drop(former - {cache.name})
@@ -108,7 +111,7 @@ class CacheStore:
                 await self._delete(name)
 
     async def clear(self, names: Collection[str]) -> None:
-        self._cleared_at |= {cache.key: time.time() for cache in self.caches if cache.name in names}
+        self._epoch += 1
         await self.drop(names)
 
     async def evict(self, budget: int, disk_shortfall: int) -> None:
@@ -121,6 +124,6 @@ class CacheStore:
         with contextlib.suppress(OSError):
             self._index.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             draft = self._index.with_suffix(".new")
-            saved = _Index(caches=self.caches, cleared_at=self._cleared_at)
+            saved = _Index(caches=self.caches, epoch=self._epoch)
             draft.write_text(saved.model_dump_json())
             draft.replace(self._index)

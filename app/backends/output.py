@@ -17,6 +17,7 @@ _STATUS = re.compile(
     r"(?:(?P<listening>Listening for Jobs)|(?P<running>Running job: )|Job .* completed with)",
     re.MULTILINE,
 )
+_CANCELLED = re.compile(r" completed with result: (Canceled|Abandoned)$", re.MULTILINE)
 _CRASH = re.compile(
     r"^(?:Process terminated|Unhandled exception|Fatal error|Stack overflow|Out of memory)\..*",
     re.MULTILINE,
@@ -62,6 +63,10 @@ def tail(output: str) -> str:
     """The last lines, without colours or control characters, to show to the operator."""
     lines = [line for line in plain(output[-TAIL_CHARACTERS:]).split("\n") if line.strip()]
     return "\n".join(lines[-TAIL_LINES:])
+
+
+def was_cancelled(output: str) -> bool:
+    return _CANCELLED.search(output) is not None
 
 
 def crash_cause(output: str) -> str | None:

@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import shlex
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -68,6 +69,9 @@ def users(
             raise Failure("that command failed. Put that right, and run this again to go on.")
     if is_root and (problems := asyncio.run(job_user_problems((), host))):
         raise Failure(f"the users exist, but {problems[0]}.")
+    if is_root and daemon.pw_uid not in (0, host.root.stat().st_uid):
+        chown = shlex.join(["chown", daemon.pw_name, str(host.root)])
+        raise Failure(f"the users exist, but the daemon must own {host.root}; run `{chown}`.")
     lines = tomlkit.dumps({"run_as": host.run_as, "root": str(host.root)})
     done = "The users are ready. Put" if is_root else "Then put"
     print(

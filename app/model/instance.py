@@ -78,13 +78,6 @@ class Instance:
     ending: Ending | None = None
     activity: Activity | None = None
 
-    @property
-    def finished_a_job(self) -> bool:
-        """It ran a job and exited in good order, and its host did not cut that job short."""
-        activity = self.activity or Activity()
-        was_cut_short = activity.out_of_memory or activity.incident is not None
-        return self.took_job and self.exit_code == 0 and not was_cut_short
-
 
 @dataclass(frozen=True, slots=True)
 class Adopted:

@@ -1,7 +1,10 @@
 """What a job has to itself, and what is kept for the next one."""
 
 import json
+import os
+import re
 import socket
+import sys
 from pathlib import Path
 
 import pytest
@@ -12,8 +15,9 @@ from app.backends.eviction import disk_shortfall, evictions
 from app.model.cache import KeptCache
 from app.model.instance import Phase
 from app.network import Network
-from tests.backends.processes import PERSISTENT, finish, instance, reaches
+from tests.backends.processes import PERSISTENT, STAMP, finish, instance, reaches
 from tests.support.folders import matches
+from tests.support.needs import need
 from tests.support.waiting import eventually
 
 FILL = 'mkdir -p $RUNNER_TOOL_CACHE; head -c {} /dev/urandom >"$RUNNER_TOOL_CACHE/tool"'
@@ -58,15 +62,32 @@ async def test_tools_and_home_are_kept_for_one_key_and_no_other_ref_changes_them
         assert await run_job(rig, backend, "release/1", KEPT) == ""
 
 
-async def test_a_runner_that_was_cut_short_leaves_no_cache(process):
+@pytest.mark.parametrize(
+    "ending", ["kill -9 $$", f"echo {STAMP} Job build completed with result: Canceled; exit 0"]
+)
+async def test_a_job_that_was_cut_short_leaves_no_cache(process, ending):
     process.configure(**KEEPING)
     async with process.prepared() as backend:
         await backend.start(process.spec("a", cache_key="web"))
         await process.take_job("a")
-        process.tell("a", "touch ~/half-written; kill -9 $$")
+        process.tell("a", f"touch ~/half-written; {ending}")
         await reaches(backend, "a", Phase.EXITED)
         await backend.stop("a")
         assert await backend.caches() == []
+
+
+async def test_the_receipt_is_in_the_memory_of_no_process_that_a_job_could_read(process):
+    need(sys.platform == "linux" and os.geteuid() == 0, "root on Linux, to read another's memory")
+    process.configure(**KEEPING)
+    async with process.prepared() as backend:
+        await backend.start(process.spec("a", cache_key="web"))
+        shell, receipt = (await process.ask("a", "echo $PPID $(cat .receipt)")).split()
+    heap = re.search(r"(\w+)-(\w+) .*\[heap\]", Path(f"/proc/{shell}/maps").read_text())
+    start, end = (int(address, 16) for address in heap.groups())
+    with Path(f"/proc/{shell}/mem").open("rb", 0) as memory:
+        content = os.pread(memory.fileno(), end - start, start)
+    assert b"jit-secret-of-a" in content
+    assert receipt.encode() not in content
 
 
 async def test_a_damaged_archive_costs_a_job_only_its_cache(process):

@@ -53,3 +53,18 @@ async def test_runners_of_database_format_5_carry_on(hurried, pool_changed):
         sim.runs.finish(running)
         await eventually(lambda: running.conclusion == "success")
         await hurried.until_runners(1)
+
+
+async def test_an_idle_runner_that_may_hold_a_cache_from_any_branch_is_replaced(hurried):
+    async with hurried.running(pools={"build": {"min": 2, "repos": ["acme/web"]}}) as sim:
+        await hurried.until_runners(2, "idle")
+        running = await start_a_job(hurried, ["build"])
+        (idle,) = (runner for runner in sim.runners.present if runner is not running.runner)
+    migration = files("app.store").joinpath("migrations/011_lent_caches.sql").read_text()
+    with closing(sqlite3.connect(hurried.state_dir / "stablehand.db")) as database:
+        database.executescript(migration)
+
+    async with hurried.running():
+        await hurried.clock.until(lambda: idle not in sim.runners.present, within=30)
+        sim.runs.finish(running)
+        await eventually(lambda: running.conclusion == "success")

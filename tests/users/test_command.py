@@ -25,11 +25,13 @@ def name():
     for user in pwd.getpwall():
         if user.pw_name.startswith(name):
             run("userdel", "-f", user.pw_name)
+            shutil.rmtree(Path("/var/lib/stablehand-homes", user.pw_name), ignore_errors=True)
     with contextlib.suppress(KeyError):
         run("groupdel", grp.getgrnam(name).gr_name)
     for rule in Path("/etc/sudoers.d").glob(f"{name}*"):
         rule.unlink()
-    shutil.rmtree(f"/var/lib/{name}", ignore_errors=True)
+    with contextlib.suppress(OSError):  # It stays if it holds other homes.
+        Path("/var/lib/stablehand-homes").rmdir()
 
 
 @pytest.fixture
@@ -43,9 +45,12 @@ async def in_thread(cli, *options):
     return await asyncio.to_thread(cli, "hosts", "users", *options)
 
 
-def test_a_root_that_its_users_cannot_reach_is_named(cli, name, tmp_path):
+def test_a_root_that_its_users_cannot_reach_is_named(cli, name, users, tmp_path):
     outcome = cli("hosts", "users", "--group", name, "--count", 1, "--root", tmp_path)
     assert (outcome.code, f"the users exist, but {name}-1 cannot list" in outcome.err) == (1, True)
+    with open_folder() as roots:
+        options = "--group", name, "--count", 1, "--root", roots, "--daemon-user", users[0]
+        assert f"run `chown {users[0]} {roots}`" in cli("hosts", "users", *options).err
 
 
 async def test_what_it_makes_is_all_that_a_daemon_needs(cli, name, users, monkeypatch):
@@ -92,6 +97,7 @@ def test_a_mistake_changes_nothing(cli, name, users):
     for options, said in [
         (("--group", name, "--daemon-user", users[0]), "which is the daemon's own user"),
         (("--group", name, "--daemon-user", f"{name}-typo"), "there is no user named"),
+        (("--group", "disk"), "belongs to the system"),
         (("--group", f"{name}; reboot"), "--group: write a group"),
         (("--group", f"{name}-with-a-very-long-name"), "too long"),
         (("--group", name, "--root", "/srv/my runners"), "--root: "),
@@ -107,7 +113,7 @@ def test_on_macos_the_users_are_hidden_and_get_free_ids(tmp_path):
     mac = provision.Accounts(frozenset(), taken, False, 0, True, "/usr/bin/false", is_macos=True)
     script = "\n".join(provision.group_commands("jobs", 2, mac, sudo="echo "))
     ran = subprocess.check_output(["sh", "-ec", script], text=True).splitlines()
-    assert ran[0] == "dseditgroup -o create jobs"
-    for expected in (f"UniqueID {provision.FIRST_ID + 2}", "IsHidden 1", "Password *"):
+    assert ran[0] == f"dseditgroup -o create -i {provision.FIRST_ID + 1} jobs"
+    for expected in (f"UniqueID {provision.FIRST_ID + 3}", "IsHidden 1", "Password *"):
         assert f"dscl . -create /Users/jobs-2 {expected}" in ran
     assert "dseditgroup -o edit -a jobs-2 -t user jobs" in ran

@@ -145,13 +145,14 @@ async def test_what_the_default_branch_left_reaches_another_user(rig):
 async def test_a_persistent_runner_keeps_its_user_and_loses_what_each_job_left(rig):
     async def only_the_runner_is_left():
         await backend.instances()
-        return "sleep" not in [each.name() for each in processes_of(user)]
+        is_unscheduled = "no crontab" in await rig.ask("a", "crontab -l")
+        return is_unscheduled and "sleep" not in [each.name() for each in processes_of(user)]
 
     async with rig.prepared() as backend:
         await backend.start(rig.spec("a", **PERSISTENT))
         user = await rig.ask("a", "id -un")
         await rig.take_job("a")
-        await rig.ask("a", ESCAPE)
+        await rig.ask("a", f"echo '* * * * * true' | crontab -; {ESCAPE}")
         await eventually(lambda: "sleep" in [each.name() for each in processes_of(user)])
         await rig.end_job("a")
         await eventually(only_the_runner_is_left)
@@ -173,7 +174,9 @@ async def test_two_installations_never_share_a_user(under_root, monkeypatch):
             await one.start(rig.spec("c"))
         report = await one.report()
         assert report.job_users == 1
-        assert "to local-two, an unknown host" in report.notices[0].summary
+        assert (
+            "lent to local-two, a host that the settings do not have" in report.notices[0].summary
+        )
         await one.stop("a")
         assert await rig.ask("b", "echo alive") == "alive"
         await two.stop("b")
@@ -192,20 +195,64 @@ async def test_a_user_with_a_process_that_is_not_ours_is_left_alone(under_root, 
     assert f"{group.users[0]} has processes that no runner" in report.notices[0].summary
 
 
-@pytest.mark.parametrize("who", ["root", "the daemon's own user", "a person's account"])
-async def test_a_group_with_somebody_whose_processes_matter_is_refused(rig, group, who):
-    with account("person", "-m", "-b", group.homes, "-s", "/bin/bash") as person:
-        options = {"root": ("-o", "-u", 0), "the daemon's own user": ("-o", "-u", uid_of(rig))}
-        with account("alias", "-M", *options.get(who, ())) as alias:
-            member = alias if who in options else person
-            run("gpasswd", "-a", member, group.name)
-            async with rig.backend() as backend:
-                with pytest.raises(BackendError, match=f"holds {member}, which is {who}"):
-                    await backend.start(rig.spec("a"))
+@pytest.mark.parametrize(
+    ("options", "who"),
+    [
+        ("-M -o -u 0", "root"),
+        ("-M -o -u {daemon}", "the daemon's own user"),
+        ("-M -o -u 33 -s /usr/sbin/nologin", "one of the system's own accounts"),
+        ("-m -b {homes} -s /bin/bash", "a person's or a service's account"),
+        ("-m -b {homes} -s /bin/bash --system", "a person's or a service's account"),
+    ],
+)
+async def test_a_group_with_somebody_whose_processes_matter_is_refused(rig, group, options, who):
+    options = options.format(daemon=pwd.getpwnam(rig.daemon_user).pw_uid, homes=group.homes)
+    with account("other", "-G", group.name, *options.split()) as member:
+        async with rig.backend() as backend:
+            with pytest.raises(BackendError, match=f"holds {member}, which is {who}"):
+                await backend.start(rig.spec("a"))
 
 
-def uid_of(rig):
-    return pwd.getpwnam(rig.daemon_user).pw_uid
+async def test_a_user_that_was_busy_is_checked_before_its_next_runner(under_root):
+    rig = under_root
+    async with rig.prepared() as backend:
+        for name in "ab":
+            await backend.start(rig.spec(name))
+        rig.state.chmod(0o755)
+        await backend.report()  # No user is idle, so none can be checked.
+        waiting = asyncio.ensure_future(backend.start(rig.spec("c")))
+        await backend.stop("a")
+        with pytest.raises(BackendError, match="who can read or change"):
+            await waiting
+
+
+async def test_a_user_that_cannot_be_cleaned_is_named_and_kept_from_a_new_root(under_root, group):
+    rig = under_root
+    async with rig.prepared() as backend:
+        await backend.start(rig.spec("a"))
+        user, stuck = await rig.ask("a", "id -un"), rig.orders / "closed"
+        await rig.ask("a", f"mkdir {stuck}; touch {stuck}/file")
+        os.chown(stuck, 0, 0)
+        await backend.stop("a")
+        (notice,) = (await backend.report()).notices
+        assert f"{user} cannot be cleaned: it has files in /tmp" in notice.summary
+        rig.configure(root=rig.root.with_name("new"))
+        await backend.prepare(rig.release)
+        await backend.start(rig.spec("b"))
+        assert await rig.ask("b", "id -un") != user
+
+
+async def test_a_user_that_left_the_group_with_a_runner_is_named(under_root, group):
+    async with under_root.prepared() as backend:
+        await backend.start(under_root.spec("a"))
+        user = await under_root.ask("a", "id -un")
+        run("gpasswd", "-d", user, group.name)
+        try:
+            report = await backend.report()
+        finally:
+            run("gpasswd", "-a", user, group.name)
+    assert f"{user} has left the group" in report.notices[0].summary
+    assert report.job_users == 2  # The other user is still free.
 
 
 async def test_tools_in_one_home_reach_every_job_and_must_be_read_only(rig, group):

@@ -6,16 +6,15 @@ import pwd
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import PurePath
+from pathlib import Path, PurePath
 
-import psutil
 from cachetools.func import ttl_cache
 
 from app.backends.process.user import JobUser
 from app.scaler.hosts.backend import BackendError
 from app.settings import Host, ProcessHost
 
-FIRST_PERSONAL_UID = 501 if psutil.MACOS else 1000
+LAST_BUILT_IN_UID = 99  # Up to this id, accounts such as www-data come with the system.
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,10 +53,18 @@ def why_unfit(account: pwd.struct_passwd) -> str | None:
         return "root"
     if account.pw_uid == os.geteuid():
         return "the daemon's own user"
-    has_home = os.access(account.pw_dir, os.F_OK)
-    if account.pw_uid >= FIRST_PERSONAL_UID and can_log_in(account) and has_home:
-        return "a person's account (it has a login shell and a home)"
+    if account.pw_uid <= LAST_BUILT_IN_UID or account.pw_name == "nobody":
+        return "one of the system's own accounts"
+    if can_log_in(account) and _may_exist(account.pw_dir):
+        return "a person's or a service's account (it has a login shell and a home)"
     return None
+
+
+def _may_exist(path: str) -> bool:
+    try:
+        return Path(path).exists()
+    except PermissionError:
+        return True
 
 
 def can_log_in(account: pwd.struct_passwd) -> bool:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import cast
 
 from app.backends.base import BackendContext, BaseBackend, contained
+from app.backends.caches import finished_a_job
 from app.backends.machine import Meter, runner_processes, this_platform
 from app.backends.process.accounts import JobUsers
 from app.backends.process.adoption import AdoptedRunners, kill_runner_in
@@ -21,7 +22,7 @@ from app.backends.process.housekeeping import Housekeeping
 from app.backends.process.isolation import Isolation
 from app.backends.process.launch import Launcher
 from app.backends.process.layout import RUNNER, Layout
-from app.backends.process.leases import Leases
+from app.backends.process.leases import holds_lease
 from app.backends.process.notices import leftover_notices, proxy_notices, user_notices
 from app.backends.process.record import LaunchRecord
 from app.backends.process.runner import ManagedRunner
@@ -72,8 +73,10 @@ class ProcessBackend(BaseBackend):
                 return HostReport(this_platform(), reading, foreign)
             (folder, users), leftovers = await self._usable(), self._housekeeping.leftovers
             package, config = folder.packages.current, self._context.config
-            neighbours = [f"{name}-{config.install_id}" for name in config.neighbours]
-            unavailable = await folder.leases.unavailable(users, neighbours)
+            neighbours = [
+                Layout.of(self._host.root, n, config.install_id) for n in config.neighbours
+            ]
+            survey = await folder.leases.survey(users, neighbours)
             return HostReport(
                 this_platform(),
                 reading,
@@ -84,10 +87,10 @@ class ProcessBackend(BaseBackend):
                 notices=(
                     *leftover_notices(leftovers.mounts(), leftovers.errors()),
                     *proxy_notices(config.name, self._host, config.network, os.environ),
-                    *user_notices(unavailable),
+                    *user_notices(survey),
                 ),
                 caches=folder.caches.store.keys,
-                job_users=len(users.members) - len(unavailable) if users.are_leased else None,
+                job_users=survey.usable,
             )
 
     async def prepare(self, release: Release) -> None:
@@ -176,7 +179,10 @@ class ProcessBackend(BaseBackend):
             await asyncio.to_thread(kill_runner_in, Path(folder))
 
     async def _start_new(self, spec: LaunchSpec, folder: HostFolder, users: JobUsers) -> None:
+        await self._housekeeping.wait_for_caches(spec.cache_key)
         async with folder.leases.take(users) as user:
+            if users.are_leased:
+                await self._checked_users(taken=user)
             if spec.name in self._runners:
                 raise BackendError(f"there is a runner named {spec.name} already")
             record = folder.plan(spec, user)
@@ -230,33 +236,37 @@ class ProcessBackend(BaseBackend):
         record, folder = runner.record, await self._housekeeping.folder(runner.record.layout)
         if runner.transcript.crash:
             folder.trial.repeat()
-        if runner.exit_code == 0 and runner.instance.took_job:
+        if finished_a_job(runner.instance):
             await folder.keep_caches(record)
         if record.temporary:
             await self._housekeeping.temporary.remove(record.temporary, runner.user)
         await folder.tear_down(record)
         if runner.cgroup:
             await runner.cgroup.remove()
-        runner.forget()
-        del self._runners[runner.name]
+        async with folder.leases.releasing(runner.user):
+            runner.forget()
+            del self._runners[runner.name]
         self._watch.wake()
-        await folder.leases.release(runner.user)
         await folder.evict()
         await folder.prune()
 
     async def _usable(self) -> tuple[HostFolder, JobUsers]:
         if not self._runs_jobs:
             raise BackendError("set `run_as` or `trust_jobs` before this host starts runners")
-        config = self._context.config
-        neighbours = config.neighbours.values()
-        users, problems = await self._isolation.check(config.secrets, self._host, neighbours)
-        if problems:
-            raise BackendError("; ".join(problems))
+        users = await self._checked_users()
         folder = await self._housekeeping.folder(self._layout)
         # First, since on a full disk nothing can be made until caches have given way.
         self._housekeeping.look_after(folder, users)
         folder.layout.build(self._context.hooks_dir)
         return folder, users
+
+    async def _checked_users(self, taken: JobUser | None = None) -> JobUsers:
+        config = self._context.config
+        neighbours = config.neighbours.values()
+        users, problems = await self._isolation.check(config.secrets, self._host, neighbours, taken)
+        if problems:
+            raise BackendError("; ".join(problems))
+        return users
 
     async def _why_no_listener(self, folder: HostFolder, users: JobUsers) -> str | None:
         package = folder.packages.current
@@ -284,7 +294,7 @@ class ProcessBackend(BaseBackend):
     def _presumed_record(self, name: str) -> LaunchRecord:
         folder = self._layout.persistent / name / RUNNER
         uid = folder.lstat().st_uid if os.path.lexists(folder) else os.geteuid()
-        owns_user = Leases(self._layout, set).holds(JobUser(uid))
+        owns_user = holds_lease(self._layout, JobUser(uid))
         return LaunchRecord(slot=folder.parent, uid=uid, owns_user=owns_user)
 
     @contextlib.contextmanager

@@ -39,6 +39,8 @@ class BetweenJobs:
         jobs = runner.transcript.progress.jobs
         try:
             await runner.kill_leftovers()
+            if runner.record.owns_user:
+                await runner.user.call("unschedule", runner.user.name)
             runner.jobs_cleaned = jobs
             if runner.record.temporary:
                 await self._temporary.remove_former(runner.record.temporary, runner.user)

@@ -34,7 +34,9 @@ class CacheArchives:
         self.store = CacheStore(folder / "index.json", self._delete)
 
     async def restore(self, record: LaunchRecord) -> None:
-        """A cache that cannot be restored only makes the job slower."""
+        """Give a runner its copies and its receipt. A damaged cache only makes the job slower."""
+        if record.kept:  # The job could read the receipt in the memory of the listener's shell.
+            await JobUser(record.uid).call("write_file", record.folder / RECEIPT, record.receipt)
         for contents, variant in record.kept.items():
             async with self.store.reading(record.cache_key or "", contents, variant) as cache:
                 if cache and cache.size < self._spare_disk():
@@ -64,7 +66,7 @@ class CacheArchives:
             found = await JobUser(record.uid).call("read_file", record.folder / RECEIPT)
         except BackendError:
             return False
-        return self.store.accepts(record.cache_key or "", record.receipt, found)
+        return found == record.receipt and self.store.is_current(found)
 
     async def _unpack(self, cache: KeptCache, record: LaunchRecord) -> None:
         target, inside = record.folder / FOLDERS[cache.contents], self._folder / cache.name
@@ -83,9 +85,8 @@ class CacheArchives:
         name = f"{contents}-{secrets.token_hex(6)}"
         await self._scratch.place(draft, self._folder / name)
         size, key = (self._folder / name / _ARCHIVE).stat().st_size, record.cache_key or ""
-        await self.store.keep(
-            KeptCache(name, key, contents, record.kept[contents], size, time.time())
-        )
+        cache = KeptCache(name, key, contents, record.kept[contents], size, time.time())
+        await self.store.keep(cache, record.receipt)
 
     async def _delete(self, name: str) -> None:
         await self._scratch.discard(self._folder / name)

@@ -53,9 +53,8 @@ def runner_environment(
     env |= job_environment(network, shared / GUARD_FILES / CA_FILE)
     if "HOME" not in given:
         env["HOME"] = str(record.folder / HOME)
-        if (
-            home_mode(host) != "account"
-        ):  # Java takes its home from the account, whatever HOME says.
+        # Java takes its home from the account, whatever HOME says.
+        if home_mode(host) != "account":
             env["GRADLE_USER_HOME"] = f"{env['HOME']}/.gradle"
     if "tools" in record.kept:
         env["RUNNER_TOOL_CACHE"] = str(record.folder / TOOLS)

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import cast
 
 from app.backends.base import BackendContext
-from app.backends.caches import new_receipt
 from app.backends.eviction import disk_shortfall
 from app.backends.machine import runner_processes
 from app.backends.machine.meter import free_disk
@@ -17,7 +16,7 @@ from app.backends.process.caches import CacheArchives
 from app.backends.process.copies import Copies, CopySpec
 from app.backends.process.environment import home_mode
 from app.backends.process.layout import Layout, all_as_laid_out, as_laid_out, real
-from app.backends.process.leases import Leases
+from app.backends.process.leases import Leases, holds_lease
 from app.backends.process.packages import Package, PackageCache
 from app.backends.process.record import LaunchRecord
 from app.backends.process.scratch import Leftovers, Scratch
@@ -38,6 +37,7 @@ class HostFolder:
         self,
         layout: Layout,
         records: Callable[[], Collection[LaunchRecord]],
+        is_leased: Callable[[JobUser], bool],
         leftovers: Leftovers,
         context: BackendContext,
     ) -> None:
@@ -49,16 +49,16 @@ class HostFolder:
         self.packages = PackageCache(layout.packages, self._scratch, context.changed)
         self.copies = Copies(self._scratch, self.packages, context)
         self.caches = CacheArchives(layout.caches, self._scratch, self._spare_disk)
-        self.leases = Leases(layout, self._users_in_use)
+        self.leases = Leases(layout, self._users_in_use, is_leased)
         self.trial = ListenerTrial(layout.trial, self._scratch, self.copies, self.leases)
 
     def plan(self, spec: LaunchSpec, user: JobUser) -> LaunchRecord:
         """Where a new runner goes. These places are its own once `records` lists the result."""
         slot = self.layout.persistent / spec.name if spec.registration else self._free_slot(spec)
-        record = LaunchRecord(slot=slot, uid=user.uid, owns_user=self.leases.holds(user))
+        record = LaunchRecord(slot=slot, uid=user.uid, owns_user=holds_lease(self.layout, user))
         if kept := self._caches_for(spec, slot):
             record.cache_key, record.kept = spec.cache_key, kept
-            record.receipt = new_receipt()
+            record.receipt = self.caches.store.new_receipt()
         return record
 
     async def set_up(self, record: LaunchRecord) -> None:

@@ -11,10 +11,12 @@ from app.backends.base import BackendContext, contained
 from app.backends.process.accounts import JobUsers
 from app.backends.process.host_folder import HostFolder
 from app.backends.process.layout import Layout, real
+from app.backends.process.leases import holds_lease
 from app.backends.process.record import LaunchRecord
 from app.backends.process.runner import ManagedRunner
 from app.backends.process.scratch import Leftovers
 from app.backends.process.temporary import TemporaryFolders
+from app.backends.process.user import JobUser
 from app.scaler.hosts.backend import BackendError
 
 log = logging.getLogger(__name__)
@@ -22,6 +24,8 @@ log = logging.getLogger(__name__)
 SWEEP_INTERVAL = 3600
 PAUSE = 0.1  # so that the launch which woke it goes first, and a burst wakes it once
 RETRY_INTERVAL = 60  # after a failure that may pass
+REMOVAL_DELAY = 3  # The scaler usually removes a runner within this time of the end of its job.
+SAVE_TIMEOUT = 60
 
 
 class Housekeeping:
@@ -46,7 +50,9 @@ class Housekeeping:
             for moved in [each for each in self._folders if real(each.home) != each.home]:
                 await self._folders.pop(moved).copies.clear()
             if layout not in self._folders:
-                folder = HostFolder(layout, self._records, self.leftovers, self._context)
+                folder = HostFolder(
+                    layout, self._records, self._is_leased, self.leftovers, self._context
+                )
                 await asyncio.to_thread(folder.packages.load)
                 self._folders[layout] = folder
             return self._folders[layout]
@@ -56,6 +62,27 @@ class Housekeeping:
         if self._current != (folder, users):
             self._current, self._sweep_at = (folder, users), 0
         self._wake.set()
+
+    async def wait_for_caches(self, key: str | None) -> None:
+        """Wait until the runners with this cache key that have finished their jobs are removed.
+
+        A job that `needs` another is launched at that very moment. Without this it would get a
+        second slot, whose caches are cold.
+        """
+        began = time.monotonic()
+
+        def is_leaving(runner: ManagedRunner) -> bool:
+            progress, waited = runner.transcript.progress, time.monotonic() - began
+            patience = SAVE_TIMEOUT if runner.turn.locked() else REMOVAL_DELAY
+            return (
+                progress.took_job and not (progress.in_job and runner.running) and waited < patience
+            )
+
+        alike = [runner for runner in self._runners() if key and runner.record.cache_key == key]
+        for runner in alike:
+            runner.refresh()
+        while any(is_leaving(runner) for runner in alike if runner in self._runners()):
+            await asyncio.sleep(0.02)
 
     async def run(self) -> None:
         while await self._wake.wait():
@@ -87,7 +114,13 @@ class Housekeeping:
             await self.leftovers.remove(path)
         await folder.evict()
         for other in self._folders.values():
-            other.restock() if other is folder and self._current else other.copies.keep([])
+            if other is folder and self._current:
+                other.restock()
+            else:
+                other.copies.keep([])
+
+    def _is_leased(self, user: JobUser) -> bool:
+        return any(holds_lease(layout, user) for layout in self._folders)
 
     def _records(self) -> list[LaunchRecord]:
         return [runner.record for runner in self._runners()]

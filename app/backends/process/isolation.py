@@ -47,9 +47,16 @@ class Isolation:
         self._retry_at = 0.0
 
     async def check(
-        self, secrets: Sequence[Path], host: ProcessHost, neighbours: Iterable[Host]
+        self,
+        secrets: Sequence[Path],
+        host: ProcessHost,
+        neighbours: Iterable[Host],
+        taken: JobUser | None = None,
     ) -> tuple[JobUsers, list[str]]:
-        """Return the host's users, and the problems of the first that has any."""
+        """Return the host's users, and the problems of the first that has any.
+
+        `taken` has just been leased, and may have been busy when the others were checked.
+        """
         if not host.run_as:
             return job_users(host), []
         async with self._turn:
@@ -62,7 +69,9 @@ class Isolation:
             due = tuple(user for user in users.members if now > self._passed.get(user, 0))
             if now >= self._retry_at:
                 self._problems = []
-                if due:
+                if taken:
+                    await self._try([taken] if taken in due else [], secrets, host)
+                elif due:
                     unchecked = JobUsers(due, users.are_leased)
                     await self._try(await idle_users(host.root / LEASES, unchecked), secrets, host)
             return users, self._problems

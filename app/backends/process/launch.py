@@ -10,7 +10,7 @@ from app.backends.base import BackendContext
 from app.backends.process.download import LISTENER
 from app.backends.process.environment import CA_FILE, home_mode, link_targets, runner_environment
 from app.backends.process.jobs import step_score
-from app.backends.process.layout import GUARD_FILES, HOME, RECEIPT, REFUSAL, install
+from app.backends.process.layout import GUARD_FILES, HOME, REFUSAL, install
 from app.backends.process.record import LaunchRecord
 from app.backends.process.runner import UPDATE_WAIT, ManagedRunner
 from app.backends.process.temporary import TMPDIR
@@ -62,8 +62,6 @@ class Launcher:
         else:
             links = link_targets(host, runner.user).items()
             steps.append(("make_home", folder / HOME, *chain.from_iterable(links)))
-        if record.kept:
-            steps.append(("write_file", folder / RECEIPT, record.receipt))
         variables = runner_environment(record, host, config.network, spec.env)
         env = exports(variables | step_score(spec.size) | dict(inputs))
         # The kernel counts processes by user, so the jobs of a shared user are left to the sampler.

@@ -13,6 +13,7 @@ import os
 import time
 from collections.abc import AsyncIterator, Callable, Collection
 from pathlib import Path
+from typing import NamedTuple
 
 from app.backends.machine.processes import users_with_processes
 from app.backends.process.accounts import JobUsers, why_unfit
@@ -33,6 +34,16 @@ RETRY_INTERVAL = 30
 PASSING_PROCESS = 5  # A process younger than this, in seconds, may be doctor's check of its user.
 
 
+class UserSurvey(NamedTuple):
+    usable: int | None  # This is None where jobs share one user.
+    troubles: dict[JobUser, tuple[str, str]]  # Each has what is wrong, and the next step.
+
+
+class _Failure(NamedTuple):
+    error: str
+    retry_at: float
+
+
 async def idle_users(leases: Path, users: JobUsers) -> list[JobUser]:
     """Return the users that have no process, and no lease in that folder. A shared user is idle."""
     if not users.are_leased:
@@ -42,23 +53,34 @@ async def idle_users(leases: Path, users: JobUsers) -> list[JobUser]:
     return [user for user in quiet if not os.path.lexists(leases / str(user.uid))]
 
 
-class Leases:
-    def __init__(self, layout: Layout, in_use: Callable[[], Collection[int]]) -> None:
-        """`in_use` returns the ids of the users that this host's runners have."""
-        self._folder = layout.leases
-        self._name = layout.home.name
-        self._in_use = in_use
-        self._pending: set[int] = set()  # These are being handed out or cleaned.
-        self._failures: dict[int, tuple[str, float]] = {}  # Why not cleaned, and when to retry.
+def holds_lease(layout: Layout, user: JobUser) -> bool:
+    return _holder(layout, user) == layout.home.name
 
-    def holds(self, user: JobUser) -> bool:
-        return self._holder(user) == self._name
+
+class Leases:
+    def __init__(
+        self,
+        layout: Layout,
+        in_use: Callable[[], Collection[int]],
+        is_leased: Callable[[JobUser], bool],
+    ) -> None:
+        """`in_use` returns the ids of the users that this host's runners have.
+
+        `is_leased` tells whether this host holds a user's lease, also under an earlier `root`.
+        """
+        self._layout = layout
+        self._in_use = in_use
+        self._is_leased = is_leased
+        self._pending: set[int] = set()  # These users are being handed out or cleaned.
+        self._failures: dict[int, _Failure] = {}
 
     async def idle(self, users: JobUsers) -> list[JobUser]:
-        """A runner under an earlier `root` has its lease there, so its record counts too."""
-        idle = await idle_users(self._folder, users)
-        taken = self._in_use() if users.are_leased else ()
-        return [user for user in idle if user.uid not in taken]
+        idle = await idle_users(self._layout.leases, users)
+        if not users.are_leased:
+            return idle
+        return [
+            user for user in idle if user.uid not in self._in_use() and not self._is_leased(user)
+        ]
 
     @contextlib.asynccontextmanager
     async def take(self, users: JobUsers) -> AsyncIterator[JobUser]:
@@ -68,12 +90,12 @@ class Leases:
         """
         if not users.are_leased:
             (shared,) = users.members
-            if self._holder(shared):
-                raise BackendError(f"{shared.account.pw_name} still has a runner to itself")
+            if self._is_leased(shared) or _holder(self._layout, shared):
+                raise BackendError(f"{shared.name} still has a runner to itself")
             yield shared
             return
         deadline = time.monotonic() + FREE_USER_TIMEOUT
-        while not (user := next(filter(self._lease, await self.idle(users)), None)):
+        while not (user := self._lease_one_of(await self.idle(users))):
             if time.monotonic() > deadline:
                 raise BackendError(f"none of the {len(users.members)} job users came free")
             await asyncio.sleep(0.05)
@@ -83,69 +105,111 @@ class Leases:
         finally:
             self._pending.discard(user.uid)
 
-    async def release(self, user: JobUser) -> None:
-        """Clean up after a user's runner, and end the lease. `release_abandoned` retries."""
-        if user.uid in {*self._pending, *self._in_use()} or not self.holds(user):
+    @contextlib.asynccontextmanager
+    async def releasing(self, user: JobUser) -> AsyncIterator[None]:
+        """Clean up after a user, let the block forget its runner, and then end the lease.
+
+        In that order, no crash leaves a dirty user that nothing tells of, or a runner's record that
+        names a user whom another host has since taken. `release_abandoned` retries a failure.
+        """
+        if user.uid in self._pending or not holds_lease(self._layout, user):
+            yield
             return
         self._pending.add(user.uid)
         try:
-            await _clean(user, self._path(user))
-            self._path(user).unlink()
-            self._failures.pop(user.uid, None)
-        except (BackendError, OSError) as error:
-            log.warning("Cannot clean up after the job of user %s: %s", user.uid, error)
-            self._failures[user.uid] = str(error), time.monotonic() + RETRY_INTERVAL
+            is_clean = await self._try_to_clean(user)
+            yield
+            if is_clean:
+                _lease_of(self._layout, user).unlink()
         finally:
             self._pending.discard(user.uid)
 
     async def release_abandoned(self) -> None:
-        for lease in list(self._folder.glob("[0-9]*")):
-            user = JobUser(int(lease.name))
-            _, retry_at = self._failures.get(user.uid, ("", 0))
-            if time.monotonic() >= retry_at:
-                await self.release(user)
+        for user in self._held():
+            failure = self._failures.get(user.uid)
+            is_due = not failure or time.monotonic() >= failure.retry_at
+            if is_due and user.uid not in self._in_use():
+                async with self.releasing(user):
+                    pass
 
-    async def unavailable(self, users: JobUsers, neighbours: Collection[str]) -> dict[JobUser, str]:
-        """Say why each user is kept from the runners of this host and its `neighbours`."""
+    async def survey(self, users: JobUsers, neighbours: Collection[Layout]) -> UserSurvey:
+        """`neighbours` are the layouts of the machine's other hosts, which may hold leases too."""
         if not users.are_leased:
-            return {}
+            return UserSurvey(None, {})
         uids = {user.uid for user in users.members}
         busy = await asyncio.to_thread(users_with_processes, uids, PASSING_PROCESS)
         busy -= {*self._in_use(), *self._pending}
-        reasons = {}
+        known = {layout.home.name for layout in (self._layout, *neighbours)}
+        troubles = {}
         for user in users.members:
-            holder = self._holder(user)
-            if holder == self._name and user.uid in self._failures:
-                reasons[user] = f"cannot be cleaned: {self._failures[user.uid][0]}"
-            elif holder and holder not in (self._name, *neighbours):
-                reasons[user] = f"is leased by {self._path(user)} to {holder}, an unknown host"
+            holder, lease = _holder(self._layout, user), _lease_of(self._layout, user)
+            if holder and holder not in known:
+                troubles[user] = (
+                    f"is lent to {holder}, a host that the settings do not have (see {lease})",
+                    "Put that host back until its runners have gone. Give another installation a "
+                    "group of its own.",
+                )
+            elif holder and user.uid in self._failures:
+                troubles[user] = (
+                    f"cannot be cleaned: {self._failures[user.uid].error}",
+                    f"End or delete what is in the way; `ps -u {user.uid}` lists its processes.",
+                )
             elif not holder and user.uid in busy:
-                reasons[user] = "has processes that no runner of this host started"
-        return reasons
+                troubles[user] = (
+                    "has processes that no runner of this host started",
+                    f"End them; `ps -u {user.uid}` lists them. A job user must do nothing else.",
+                )
+        usable = len(users.members) - len(troubles)
+        for user in (user for user in self._held() if user not in users.members):
+            usable += user.uid in self._in_use()  # The planner counts its runner too.
+            troubles[user] = (
+                "has left the group, so the daemon may be unable to clean up after its runner",
+                "Put it back until that runner has gone. If the account is gone for good, delete "
+                f"its files and {_lease_of(self._layout, user)}.",
+            )
+        return UserSurvey(usable, troubles)
 
-    def _lease(self, user: JobUser) -> bool:
+    def _held(self) -> list[JobUser]:
+        users = (JobUser(int(lease.name)) for lease in self._layout.leases.glob("[0-9]*"))
+        return [user for user in users if holds_lease(self._layout, user)]
+
+    def _lease_one_of(self, users: list[JobUser]) -> JobUser | None:
         """Unlike a rename, a link fails if another host has got there first."""
-        draft = self._folder / f".{self._name}"
-        draft.unlink(missing_ok=True)
-        draft.write_text(self._name)
-        try:
-            os.link(draft, self._path(user))
-        except FileExistsError:
-            return False
-        finally:
-            draft.unlink()
-        return True
+        draft = self._layout.leases / f".{self._layout.home.name}"
+        for user in users:
+            draft.unlink(missing_ok=True)
+            draft.write_text(self._layout.home.name)
+            try:
+                os.link(draft, _lease_of(self._layout, user))
+                return user
+            except FileExistsError:
+                continue
+            finally:
+                draft.unlink()
+        return None
 
-    def _holder(self, user: JobUser) -> str | None:
+    async def _try_to_clean(self, user: JobUser) -> bool:
+        earlier = self._failures.pop(user.uid, None)
         try:
-            return self._path(user).read_text()
-        except FileNotFoundError:
-            return None
-        except PermissionError:
-            return "another daemon"
+            await _clean(user, _lease_of(self._layout, user))
+        except (BackendError, OSError) as error:
+            if not earlier or earlier.error != str(error):
+                log.warning("Cannot clean up after the job of %s: %s", user.name, error)
+            self._failures[user.uid] = _Failure(str(error), time.monotonic() + RETRY_INTERVAL)
+        return user.uid not in self._failures
 
-    def _path(self, user: JobUser) -> Path:
-        return self._folder / str(user.uid)
+
+def _lease_of(layout: Layout, user: JobUser) -> Path:
+    return layout.leases / str(user.uid)
+
+
+def _holder(layout: Layout, user: JobUser) -> str | None:
+    try:
+        return _lease_of(layout, user).read_text()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except PermissionError:
+        return "another daemon's host"
 
 
 async def _clean(user: JobUser, lease: Path) -> None:
@@ -166,7 +230,7 @@ async def _stop_all_work(user: JobUser) -> str | None:
     """Return what may remain. A process can schedule work, and a schedule can start a process, so
     the user is quiet only after a pass that finds neither."""
     await user.kill_everything()
-    if schedules := (await user.call("unschedule", user.account.pw_name)).split():
+    if schedules := (await user.call("unschedule", user.name)).split():
         return f"work scheduled by {schedules[0]}"
     is_alive = await asyncio.to_thread(users_with_processes, {user.uid})
     return "processes that do not end when killed" if is_alive else None

@@ -6,9 +6,9 @@ from pathlib import Path, PurePath
 
 from app.backends.process.accounts import job_users
 from app.backends.process.environment import account_environment, home_mode
+from app.backends.process.leases import UserSurvey
 from app.backends.process.user import JobUser
 from app.model.host import Notice
-from app.model.units import counted
 from app.network import Network
 from app.scaler.hosts.backend import BackendError
 from app.settings import ProcessHost, Settings
@@ -33,15 +33,9 @@ def leftover_notices(mounts: list[Path], errors: Mapping[Path, str]) -> Iterator
         )
 
 
-def user_notices(unavailable: Mapping[JobUser, str]) -> Iterator[Notice]:
-    for user, why in list(unavailable.items())[:1]:
-        name, count = user.account.pw_name, counted(len(unavailable), "job user")
-        yield Notice(
-            "users-unavailable",
-            f"Runners cannot be given {count}. {name} {why}.",
-            f"Look at `ps -u {name}`. End or delete what is in the way, or take {name} out of the "
-            "group. A group's users must do nothing but run the jobs of one installation.",
-        )
+def user_notices(survey: UserSurvey) -> Iterator[Notice]:
+    for user, (trouble, next_step) in list(survey.troubles.items())[:SHOWN]:
+        yield Notice(f"job-user:{user.uid}", f"The job user {user.name} {trouble}.", next_step)
 
 
 def proxy_notices(
@@ -73,12 +67,12 @@ def home_path_notices(name: str, settings: Settings) -> Iterator[Notice]:
     envs = [account | host.env | p.env for p in pools if name in settings.hosts_of(p)]
     paths = (env["PATH"] for env in envs if env["HOME"] == owner.home)
     linked = tuple(link.path for link in host.links)
+    linked += (".cargo",) if host.job_group and ".rustup" in linked else ()
     if entries := unlinked_entries(":".join(paths), owner.home, linked):
         tops = {PurePath(entry).relative_to(owner.home).parts[0] for entry in entries}
         tops |= {".rustup"} if ".cargo" in tops else set()
-        if host.job_group:  # Cargo writes to its own folder, so only its programs can be linked.
-            tops = {".cargo/bin" if top == ".cargo" else top for top in tops}
-            tops = {f"~{owner.account.pw_name}/{top}" for top in tops}
+        if host.job_group:  # Cargo writes to its own folder, which a link would make read-only.
+            tops = {f"~{owner.name}/{top}" for top in tops - {".cargo"}}
         links = ", ".join(f'"{link}"' for link in sorted({*tops, *host.home_links}))
         otherwise = "" if host.job_group else ', or `home = "account"`'
         yield Notice(

@@ -27,6 +27,7 @@ SHARED_ROOT = SHARED_ROOTS[this_platform().os]
 # Killing a user's processes also reaches containers that run under the same id. Their images use
 # ids near 1000, as do people and system accounts. systemd leaves this range unused.
 FIRST_ID, LAST_ID = 60801, 61183
+LAST_SYSTEM_GID = 999
 LONGEST_NAME = 32
 
 
@@ -34,7 +35,7 @@ LONGEST_NAME = 32
 class Accounts:
     """What a machine has already."""
 
-    names: frozenset[str]  # These are of its users and its groups.
+    names: frozenset[str]  # Users and groups have taken these names and ids.
     ids: frozenset[int]
     has_group: bool
     members: int
@@ -74,10 +75,10 @@ def group_commands(group: str, count: int, accounts: Accounts, sudo: str) -> Ite
 
 
 def _on_linux(group: str, users: list[str], accounts: Accounts, sudo: str) -> Iterator[str]:
-    homes = f"/var/lib/{group}"
+    homes = "/var/lib/stablehand-homes"
     ids = " ".join(f"-K SYS_{id}_MIN={FIRST_ID} -K SYS_{id}_MAX={LAST_ID}" for id in ("UID", "GID"))
     if not accounts.has_group:
-        yield f"{sudo}groupadd --system {group}"
+        yield f"{sudo}groupadd --system -K SYS_GID_MIN={FIRST_ID} -K SYS_GID_MAX={LAST_ID} {group}"
     yield f"{sudo}install -d -m 755 {homes}"
     yield (
         f"for user in {' '.join(users)}; do\n"
@@ -89,11 +90,11 @@ def _on_linux(group: str, users: list[str], accounts: Accounts, sudo: str) -> It
 
 
 def _on_macos(group: str, users: list[str], accounts: Accounts, sudo: str) -> Iterator[str]:
-    homes = f"/private/var/{group}"
-    if not accounts.has_group:
-        yield f"{sudo}dseditgroup -o create {group}"
-    yield f"{sudo}install -d -m 755 {homes}"
+    homes = "/private/var/stablehand-homes"
     free_ids = (id for id in itertools.count(FIRST_ID) if id not in accounts.ids)
+    if not accounts.has_group:
+        yield f"{sudo}dseditgroup -o create -i {next(free_ids)} {group}"
+    yield f"{sudo}install -d -m 755 {homes}"
     pairs = " ".join(f"{user}:{id}" for user, id in zip(users, free_ids, strict=False))
     record = f'  {sudo}dscl . -create "/Users/$user"'
     yield (
@@ -113,7 +114,7 @@ def _on_macos(group: str, users: list[str], accounts: Accounts, sudo: str) -> It
 
 
 def _shared_user_commands(user: str, accounts: Accounts, sudo: str) -> Iterator[str]:
-    if accounts.members:
+    if user in accounts.names:
         return
     if accounts.is_macos:
         yield f"{sudo}sysadminctl -addUser {user}"
@@ -136,8 +137,13 @@ def _install_rule(host: ProcessHost, daemon: str, sudo: str) -> str:
 
 def _survey(host: ProcessHost, daemon: str) -> Accounts:
     users, groups = pwd.getpwall(), grp.getgrall()
-    has_group = any(group.gr_name == host.job_group for group in groups)
-    members = group_members(host.job_group or "") if has_group else []
+    group = next((group for group in groups if group.gr_name == host.job_group), None)
+    members = group_members(group.gr_name) if group else []
+    if group and not members and group.gr_gid <= LAST_SYSTEM_GID:
+        raise BackendError(
+            f"the group {group.gr_name} belongs to the system, and may give its users more rights; "
+            "name a new group"
+        )
     for account in members:
         if what := "the daemon's own user" if account.pw_name == daemon else why_unfit(account):
             raise BackendError(
@@ -147,8 +153,8 @@ def _survey(host: ProcessHost, daemon: str) -> Accounts:
     return Accounts(
         names=frozenset({*(user.pw_name for user in users), *(group.gr_name for group in groups)}),
         ids=frozenset({*(user.pw_uid for user in users), *(group.gr_gid for group in groups)}),
-        has_group=has_group,
-        members=len(members) + any(user.pw_name == host.run_as for user in users),
+        has_group=group is not None,
+        members=len(members),
         has_root=os.access(host.root, os.F_OK),
         nologin=(not psutil.MACOS and shutil.which("nologin", path="/usr/sbin:/sbin"))
         or "/usr/bin/false",

@@ -222,7 +222,9 @@ class ManagedRunner:
             await self.ends_within(0.1)
             await self._look_again()
         if self.running and self.listener:
-            await self.user.call("interrupt", self.listener)
+            # A listener that ends at once has its shell kill this call among the leftovers.
+            with contextlib.suppress(BackendError):
+                await self.user.call("interrupt", self.listener)
         if not await self.ends_within(GRACE):
             await self._look_again()
             await self.kill_all()

@@ -8,7 +8,7 @@ from dataclasses import astuple
 from app.model.host import Notice
 from app.settings import Pool, ProcessHost, Settings
 
-_PLAINLY_NO_SECRET = re.compile(r"[~.]?/\S*|[\d.]{0,5}|true|false", re.IGNORECASE)
+_PLAINLY_NO_SECRET = re.compile(r"~/\S*|/[A-Z]?[a-z]+(/\S*)?|[\d.]{0,5}|[Tt]rue|[Ff]alse")
 _USE_A_GROUP = (
     'Run `stablehand hosts users`, and set `run_as = "%stablehand-jobs"` in [hosts.{host}], '
     "so that each runner has a user of its own."

@@ -54,10 +54,10 @@ class ListenerTrial:
                 await self._give_back()
             if not self.user and not await self._leases.idle(users):
                 return None
-            failure = None if self.user else await self._copy(package, users)
-            self._failure, self._tried = failure or await self._run(env), subject
+            uncopied = None if self.user else await self._copy(package, users)
+            self._failure, self._tried = uncopied or await self._run(env), subject
             self._retry_at = time.monotonic() + RETRY_INTERVAL if self._failure else math.inf
-            if failure or not self._failure:
+            if uncopied or not self._failure:
                 await self._give_back()
             return self._failure
 
@@ -87,6 +87,6 @@ class ListenerTrial:
 
     async def _give_back(self) -> None:
         await self._scratch.discard(self._folder)
-        user, self.user = self.user, None
-        if user:
-            await self._leases.release(user)
+        if self.user:
+            async with self._leases.releasing(self.user):
+                self.user = None

@@ -65,6 +65,14 @@ class JobUser:
             raise BackendError(f"user id {self.uid} has no account") from None
 
     @property
+    def name(self) -> str:
+        """This never fails, so that a message can name an account that has been deleted."""
+        try:
+            return self.account.pw_name
+        except BackendError:
+            return f"user id {self.uid}"
+
+    @property
     def home(self) -> str:
         """The account's own home folder, which is not usually a job's HOME."""
         return (self.is_daemon and os.environ.get("HOME")) or self.account.pw_dir

@@ -11,8 +11,7 @@ clone() {
     if on_linux; then cp -RP --reflink=auto "$@"; else cp -RPc "$@" || cp -RP "$@"; fi
 }
 
-# The functions down to `remove` work in the current folder, which the job user cannot reach by its
-# path.
+# A NAME or an ARCHIVE lies in the current folder, which the job user cannot reach by its path.
 
 copy_whole() { # NAME PACKAGE
     clone "$2"/. "$1" && chmod 700 "$1"
@@ -164,15 +163,17 @@ set_limits() {
     [ "$processes" = 0 ] || ulimit -u "$processes" || ulimit -p "$processes"
 } 2>/dev/null
 
-# The runner sets a step's score only once the step runs, so what the step starts at once inherits this.
+# The runner sets a step's oom_score_adj only after the step has started. A process that the step starts
+# before that inherits the listener's, so the listener is given the same.
 rank() { [ -z "$PIPELINE_JOB_OOMSCOREADJ" ] || set_oom_score_adj "$PIPELINE_JOB_OOMSCOREADJ" self; }
 
-# The next three are only for a user that does nothing but run jobs, one runner at a time.
+# `kill_everything`, `unschedule` and `delete_own_files` are only for a user whose lease the host holds.
 
 # The kernel signals all of a user's processes at once, so none escapes by forking. On macOS that
 # includes this shell.
 kill_everything() { # UID
     [ "$1" != 0 ] && [ "$(id -u)" = "$1" ] || return
+    on_linux || launchctl bootout "user/$1" >/dev/null 2>&1
     kill -KILL -1 2>/dev/null || true
 }
 
@@ -184,7 +185,6 @@ unschedule() { # NAME
         loginctl --no-ask-password disable-linger "$1"
         echo linger
     fi
-    on_linux || launchctl bootout "user/$(id -u)" >&2
     true
 } 2>/dev/null
 
@@ -195,10 +195,11 @@ delete_own_files() { # UID LEASE ACCOUNT_HOME SHARED...
     uid=$1 lease=$2 home=$3
     shift 3
     if on_linux; then
-        ipcrm -a 2>/dev/null
-    else
-        set -- "$@" "$(getconf DARWIN_USER_DIR).."
-    fi
+        ipcrm -a
+        for keyring in @u @us "$(keyctl get_persistent @s)"; do keyctl clear "$keyring"; done
+    elif own=$(getconf DARWIN_USER_DIR); then
+        delete_owned "${own:?}/.." # The system's own agents may make files there again at once.
+    fi >/dev/null 2>&1
     for folder in "$@"; do delete_owned "$folder"; done
     [ ! -O "$home" ] || { chmod 700 "$home" && delete_owned "$home" -cnewer "$lease"; }
 }

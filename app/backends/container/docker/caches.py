@@ -43,7 +43,9 @@ class CacheVolumes:
         self._labels = {INSTALL_LABEL: context.install_id, HOST_LABEL: context.host}
         self._unclaimed: set[str] = set()  # No container has these volumes yet.
         self._sizes_are_known = True
-        self._trimmed_for: int | None = None  # This is the budget, or None after a change.
+        self._trimmed_for: int | None = (
+            None  # The caches are within this budget, unless it is None.
+        )
         self._trimmed_at = -math.inf
         self._trimming: asyncio.Task[None] | None = None
 
@@ -72,11 +74,11 @@ class CacheVolumes:
             return
         receipt = "".join((await read_files(self._engine, main.id, RECEIPT)).values())
         for name, labels in (await self._listed(runner)).items():
-            if self.store.accepts(labels[CACHE_LABEL], labels[_RECEIPT_LABEL], receipt):
+            if labels[_RECEIPT_LABEL] == receipt:
                 for sidecar in containers:  # A Docker daemon must finish writing first.
                     await self._containers.wind_down(sidecar)
                 key, path = labels[CACHE_LABEL], labels[_PATH_LABEL]
-                await self.store.keep(KeptCache(name, key, path, "", 0, time.time()))
+                await self.store.keep(KeptCache(name, key, path, "", 0, time.time()), receipt)
                 self._sizes_are_known, self._trimmed_for = False, None
 
     async def sweep(self, runner: str | None = None) -> None:

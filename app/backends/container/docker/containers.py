@@ -14,6 +14,7 @@ from aiodocker import Docker, DockerError
 from aiodocker.containers import DockerContainer
 
 from app.backends.base import BackendContext
+from app.backends.caches import finished_a_job
 from app.backends.container.docker.archives import read_files
 from app.backends.container.docker.configs import CACHE_LABEL, GPU_LABEL, REFUSAL, SIDECAR_LABEL
 from app.backends.container.docker.engine import QUICK, SLOW, Engine, unless_missing
@@ -125,8 +126,7 @@ class Containers:
                         await docker.containers.container(each.id).delete(force=True, v=True)
 
     async def finished_a_job(self, container: Container) -> bool:
-        instance = await self._ended(container, None) if container.ended else None
-        return instance is not None and instance.finished_a_job
+        return container.ended and finished_a_job(await self._ended(container, None))
 
     async def wind_down(self, container: Container) -> None:
         if container.state == "running":

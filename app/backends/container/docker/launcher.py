@@ -7,7 +7,7 @@ from dataclasses import replace
 from aiodocker.containers import DockerContainer
 
 from app.backends.base import BackendContext
-from app.backends.caches import RECEIPT_VARIABLE, new_receipt
+from app.backends.caches import RECEIPT_VARIABLE
 from app.backends.container.docker import configs
 from app.backends.container.docker.archives import launch_archive, unpack
 from app.backends.container.docker.caches import CacheVolumes
@@ -42,7 +42,8 @@ class ContainerLauncher:
         spec = await self._within_the_engine(spec)
         files = launch_files(self._context, spec)
         env = environment(self._context, spec, await self._hook_of(image), configs.REFUSAL)
-        labels, key, receipt = self._labels(spec.name), spec.cache_key or "", new_receipt()
+        labels, key = self._labels(spec.name), spec.cache_key or ""
+        receipt = self.caches.store.new_receipt()
         paths = host.caches if key and host.cache_budget else ()
         if paths:
             labels[configs.CACHE_LABEL], env[RECEIPT_VARIABLE] = key, configs.RECEIPT
