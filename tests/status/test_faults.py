@@ -226,7 +226,7 @@ async def a_named_repo_is_renamed(h):
 @fault()
 async def forks_run_as_the_daemons_user(h):
     h.configure(pools={"build": {"allow_forks": True}})
-    yield Said("forks:forks-share-user:build:local", ("Pool build allows forks", "trust_jobs"))
+    yield Said("isolation:shared-user:local", ("forks that pool build allows", "trust_jobs"))
     h.configure(pools={"build": {"allow_forks": None}})
 
 
