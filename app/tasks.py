@@ -1,13 +1,16 @@
 """Background work: tasks that end with their block, and threads that delay no exit."""
 
 import asyncio
+import errno
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from typing import TypeVar
 
 T = TypeVar("T")
+
+WORKERS = 12
 
 
 class _Stop(Exception):
@@ -44,6 +47,13 @@ async def uninterrupted(work: Awaitable[T]) -> T:
         await asyncio.wait([task])
 
 
+async def start_worker_threads() -> None:
+    """Start all of `to_thread`'s workers now, since a job that forks could later take every pid."""
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(WORKERS))
+    all_started = threading.Barrier(WORKERS)
+    await asyncio.gather(*(asyncio.to_thread(all_started.wait) for _ in range(WORKERS)))
+
+
 def in_own_thread(work: Callable[[], T]) -> asyncio.Future[T]:
     """For a wait of any length: `to_thread` has few workers, and the process outwaits them all."""
     result = Future[T]()
@@ -55,5 +65,8 @@ def in_own_thread(work: Callable[[], T]) -> asyncio.Future[T]:
         except Exception as error:
             result.set_exception(error)
 
-    threading.Thread(target=run, daemon=True).start()
+    try:
+        threading.Thread(target=run, daemon=True).start()
+    except RuntimeError as error:  # A job has taken all the pids, which callers must outlive.
+        raise BlockingIOError(errno.EAGAIN, str(error)) from None
     return asyncio.wrap_future(result)

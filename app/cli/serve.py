@@ -71,9 +71,11 @@ async def _serve(path: Path, handler: logging.Handler | None) -> None:
     from app.backends.process.cgroups import divide_service
     from app.clock import Clock
     from app.daemon import running
+    from app.tasks import start_worker_threads
     from app.web.setup import is_open
 
     divide_service()
+    await start_worker_threads()
     async with running(settings, Clock()) as daemon:
         gc.freeze()  # so that no collection has to walk the libraries again
         with suppress(OSError):  # the daemon must start on a full disk

@@ -192,3 +192,19 @@ async def test_a_docker_host_and_a_process_host_choose_one_victim(
         await until_holding(hurried, good, 320)
         greedy = queue(hurried, "greedy", holding(110, processes=8, python="python3", pause=0.7))
         assert "its size was 300MB" in await assert_only_greedy_ends(hurried, good, greedy)
+
+
+async def test_the_daemon_outlives_a_job_that_takes_all_the_pids_that_they_share(cgroup, stable):
+    cgroup.limit_processes(300)
+    await stable.start(pools=POOLS, hosts={"local": ROOMY})
+    cgroup.take(stable.process.pid)
+    forks = """import os, time
+time.sleep(1)
+while True:
+    try: os.fork() or time.sleep(600)
+    except OSError: time.sleep(0.01)"""
+    bomb = queue(stable, "greedy", shlex.join([sys.executable, "-IS", "-c", forks]))
+    said = await until_said(stable, bomb, lambda said: said["ended_by"])
+    assert "the limit of 150 processes" in said["ended_by"]
+    after = queue(stable, "good", "true")
+    await eventually(lambda: after.conclusion == "success")

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
+from resource import RLIMIT_NPROC, getrlimit
 
 from app.backends.machine.memory import counters, read_text
 from app.backends.machine.mounts import unescaped
@@ -76,6 +77,13 @@ def cpu_quota(cgroup: Path) -> float | None:
     v1_files = (cgroup / "cpu.cfs_quota_us", cgroup / "cpu.cfs_period_us")
     words = (read_text(cgroup / "cpu.max") or " ".join(map(read_text, v1_files))).split()
     return int(words[0]) / int(words[1]) if len(words) == 2 and words[0].isdigit() else None
+
+
+def process_limit(allowed: int) -> int:
+    """A job gets at most half of any limit on processes that it shares with the daemon."""
+    shared = [read_number(cgroup / "pids.max") for cgroup in cgroups_of(os.getpid(), "pids")]
+    shared.append(getrlimit(RLIMIT_NPROC)[0])
+    return min([allowed, *(limit // 2 for limit in shared if limit and limit > 0)])
 
 
 def read_number(path: Path) -> int | None:

@@ -17,9 +17,8 @@ import subprocess
 import time
 from collections.abc import Callable
 from pathlib import Path
-from resource import RLIMIT_NPROC, getrlimit
 
-from app.backends.machine.cgroups import cgroups_of, memory_used, read_number
+from app.backends.machine.cgroups import cgroups_of, memory_used, process_limit, read_number
 from app.backends.machine.memory import counters, read_text
 from app.backends.machine.usage import Totals
 from app.model.size import JobSize
@@ -54,10 +53,6 @@ class RunnerCgroup:
         return cls(own.with_name(f"runner-{runner}-{mark:x}")) if own and own.name == OWN else None
 
     @property
-    def process_limit(self) -> int | None:
-        return read_number(self.path / "pids.max")
-
-    @property
     def processes(self) -> int:
         """Threads count too."""
         return read_number(self.path / "pids.current") or 0
@@ -79,14 +74,10 @@ class RunnerCgroup:
             log.warning("a runner has no cgroup of its own: %s", error)
 
     def limit(self, processes: int, size: JobSize | None) -> None:
-        """A runner gets at most half of a limit on processes that it shares with the daemon."""
         if (processes, size) == self._limited_for:
             return
-        shared = [read_number(parent / "pids.max") for parent in self.path.parents]
-        shared.append(getrlimit(RLIMIT_NPROC)[0])
-        halves = (limit // 2 for limit in shared if limit and limit > 0)
         with contextlib.suppress(OSError):  # The next call tries again.
-            _set(self.path / "pids.max", min([processes, *halves]))
+            _set(self.path / "pids.max", process_limit(processes))
             if size:
                 weight = round(WEIGHT_OF_A_CPU * size.cpu_weight)
                 _set(self.path / "cpu.weight", min(max(1, weight), HIGHEST_WEIGHT))

@@ -88,7 +88,7 @@ class ProcessJob(WatchedJob):
             # A whole process group is signalled at once, so none of it escapes by forking.
             groups = {process.group for process in self.tree if process.group > 1}
             with contextlib.suppress(BackendError):
-                await self._call("kill_groups", *groups)
+                await self._managed.user.kill_groups(groups)
             await self._managed.kill_all()
 
     def _steps(self) -> Iterable[int]:

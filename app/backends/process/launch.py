@@ -7,6 +7,7 @@ from itertools import chain
 from typing import cast
 
 from app.backends.base import BackendContext
+from app.backends.machine.cgroups import process_limit
 from app.backends.process.download import LISTENER
 from app.backends.process.environment import CA_FILE, home_mode, link_targets, runner_environment
 from app.backends.process.jobs import step_score
@@ -65,7 +66,7 @@ class Launcher:
         variables = runner_environment(record, host, config.network, spec.env)
         env = exports(variables | step_score(spec.size) | dict(inputs))
         # The kernel counts processes by user, so the jobs of a shared user are left to the sampler.
-        processes = host.max_processes if record.owns_user else 0
+        processes = process_limit(host.max_processes) if record.owns_user else 0
         update_wait = UPDATE_WAIT if record.persistent else 0
         limits = runner.mark, OPEN_FILES_AT_START, processes, update_wait
         runner.launch(script(*steps, ("supervise", folder, *limits, env, *command)), self._ended)

@@ -9,6 +9,7 @@ from typing import NamedTuple, cast
 
 from app.backends.base import BackendContext
 from app.backends.machine import memory
+from app.backends.machine.cgroups import process_limit
 from app.backends.machine.oom import OomKiller, memory_size
 from app.backends.machine.trees import Kinship, ProcessSample, ProcessTrees, has_memory
 from app.backends.machine.usage import JobMeter
@@ -140,9 +141,9 @@ class Sampler:
 
     async def _end_fork_bombs(self) -> None:
         """The kernel limits processes by user, which does not tell apart the jobs of one user."""
-        allowed = cast("ProcessHost", self._context.config.host).max_processes
+        host = cast("ProcessHost", self._context.config.host)
+        limit = process_limit(host.max_processes)
         for job in list(self._jobs.values()):
-            limit = (job.cgroup and job.cgroup.process_limit) or allowed
             if job.runner and job.threads >= limit - OUTSIDE_THE_TREE:
                 log.warning("the job of runner %s has too many processes, and is ended", job.runner)
                 job.incident = job.incident or Incident(IncidentKind.PROCESSES, job.threads, limit)

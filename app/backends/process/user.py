@@ -7,7 +7,7 @@ import pwd
 import shlex
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -92,6 +92,16 @@ class JobUser:
         """Call a function of user.sh as this user, and return what it prints."""
         command, options = self.shell()
         return await run(command, script((function, *arguments)), cwd=inside, **options)
+
+    async def kill_groups(self, groups: Collection[int]) -> None:
+        """Kill these process groups, if possible without a shell: a job may have taken every
+        pid."""
+        if self.is_daemon:
+            for group in groups:
+                with contextlib.suppress(OSError):
+                    os.killpg(group, signal.SIGKILL)
+        else:
+            await self.call("kill_groups", *groups)
 
     async def kill_everything(self) -> None:
         """Kill all of this user's processes. The caller must hold the user's lease."""
