@@ -43,7 +43,9 @@ class Podman(DockerApi):
     def start(self):
         with (self._folder / "log").open("a") as log:
             command = self._command("system", "service", "--time=0", self.url)
-            self._service = subprocess.Popen(command, env=self._env, stdout=log, stderr=log)
+            # Podman's conmon writes a file named `oom` into its working directory.
+            options = {"env": self._env, "cwd": self._folder, "stdout": log, "stderr": log}
+            self._service = subprocess.Popen(command, **options)
         while not answers(self.socket):
             assert self._service.poll() is None, (self._folder / "log").read_text()
             time.sleep(0.02)

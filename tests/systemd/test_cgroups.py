@@ -111,6 +111,15 @@ class TestSystemUnit:
         await guest.run("while pgrep -f '^sleep 777'; do sleep 1; done")
         await end(service, guest, other)
 
+    async def test_a_user_manager_that_a_job_made_linger_ends_with_the_job(self, service, guest):
+        job = await begin(service, script="loginctl enable-linger $(id -un); echo uid=$(id -u)")
+        await until(lambda: "uid=" in job.output)
+        uid = int(job.output.partition("uid=")[2])
+        await guest.run(f"until systemctl -q is-active user@{uid}; do sleep 1; done")
+        await end(service, guest, job)
+        await guest.run(f"while [ -e /srv/runners/users/{uid} ]; do sleep 1; done")
+        assert await guest.run(f"ls /var/lib/systemd/linger; pgrep -u {uid} || true") == ""
+
     async def test_the_units_memory_limit_counts(self, service):
         async def total():
             return (await service.get("/api/v1/hosts"))["hosts"][0]["total_memory_bytes"]

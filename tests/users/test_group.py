@@ -83,7 +83,7 @@ async def test_a_job_cannot_pass_for_the_worker_of_another_runner(rig):
 
 
 async def test_nothing_of_a_job_remains_when_its_user_is_used_again(rig, group):
-    program("crontab"), program("at")
+    program("crontab"), program("at"), program("keyctl")
     async with rig.prepared() as backend:
         for name in ("first", "beside"):
             await backend.start(rig.spec(name))
@@ -94,7 +94,9 @@ async def test_nothing_of_a_job_remains_when_its_user_is_used_again(rig, group):
         for place in places:
             locked = f"mkdir -p {place}/a; touch {place}/a/file; chmod 0 {place}/a {place}"
             assert await rig.ask("first", locked) == ""
-        await rig.ask("first", f"echo evil >>{home}/.bashrc; ipcmk -M 4096; {ESCAPE}")
+        await rig.ask(
+            "first", f"echo evil >>{home}/.bashrc; ipcmk -M 4096; keyctl add user k v @u; {ESCAPE}"
+        )
         await rig.ask("first", "echo '* * * * * true' | crontab -; echo true | at now + 1 hour")
         assert (await rig.ask("first", "crontab -l | wc -l; atq | wc -l")).split() == ["1", "1"]
         neighbours = await rig.ask("beside", f"{ESCAPE}; mktemp -p /var/tmp")
@@ -108,6 +110,7 @@ async def test_nothing_of_a_job_remains_when_its_user_is_used_again(rig, group):
             "next", "id -un; crontab -l; atq; ipcs -m | grep -c $(id -un | cut -c-9)"
         )
         assert seen.splitlines() == [user, f"no crontab for {user}", "0"]
+        assert await rig.ask("next", "keyctl list @u") == "keyring is empty"
         assert not any(map(os.path.lexists, [*places, home / ".bashrc"]))
         assert (home / ".profile").exists()  # No job touched it.
         assert Path(neighbours).exists()
