@@ -11,7 +11,8 @@
 #
 # MEMBER is a live process in the runner's session. SPARED is left alone, with its ancestors and its
 # descendants. Either may be 0. While SPARED runs a job other than the caller's, nothing is killed
-# and the call fails, because what that job has detached looks like any other leftover.
+# and the call fails, because what that job has detached looks like any other leftover. It also fails
+# if SPARED has ended, since a listener that updates itself leaves its updater running.
 kill_leftovers() (
     # Leftovers may fork meanwhile, so look again until no new one is found.
     killed=
@@ -60,6 +61,7 @@ choose_leftovers() {
     { parent[$1] = $2; session[$1] = $3; mine[$1] = $4; marked[$1] = $5; is_worker[$1] = $6 }
 
     END {
+        if (spared && !(spared in parent)) exit 1
         runners_session = member in session ? session[member] : 0
         for (pid in mine) {
             if (!mine[pid] || is_related(pid, caller)) continue

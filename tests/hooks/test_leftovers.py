@@ -31,8 +31,16 @@ WORKER = f" 13 12 10 {ME} S /r/bin/Runner.Worker spawnclient 1 2 STABLEHAND_MARK
         (RUNNER, "0 10 0", {11, 12, 20, 21}),
         (RUNNER, "0 0 0", {12, 20}),
         (RUNNER + WORKER, "1 12 12", None),
+        (RUNNER, "1 14 14", None),
     ],
-    ids=["between-jobs", "own-user", "whole-runner", "shell-has-ended", "next-job-has-begun"],
+    ids=[
+        "between-jobs",
+        "own-user",
+        "whole-runner",
+        "shell-has-ended",
+        "next-job-has-begun",
+        "listener-has-ended",
+    ],
 )
 def test_only_the_runners_own_processes_are_chosen(table, arguments, chosen):
     functions = (hooks.FOLDER / "leftovers.sh").read_text().replace("/proc/self", "/no-proc")

@@ -133,8 +133,9 @@ diagnostics() { # FOLDER COUNT BYTES
 }
 
 # Runs a command, with its output on stderr, kills what it left running without waiting for the
-# daemon, and prints its CPU time and how it ended. All that the command
-# starts inherits MARK; see hooks/leftovers.sh. PROCESSES is 0 unless the runner has its user to itself.
+# daemon, and prints its CPU time and how it ended. All that the command starts inherits MARK; see
+# hooks/leftovers.sh. PROCESSES limits the user's processes. It is 0 unless the runner has its user to
+# itself, so it also tells whether all of that user's processes are the runner's.
 supervise() { # FOLDER MARK OPEN_FILES PROCESSES UPDATE_WAIT EXPORTS COMMAND...
     folder=$1 mark=$2 open_files=$3 processes=$4 update_wait=$5 exports=$6
     shift 6
