@@ -6,6 +6,7 @@ import psutil
 import pytest
 
 from app.simulator import JobSpec
+from tests.backends.test_process_trust import is_dead
 from tests.support.waiting import eventually
 
 OTHER_REFS = {
@@ -67,9 +68,6 @@ async def test_kept_caches_are_listed_and_cleared(stable):
 @pytest.mark.parametrize("ending", ["true", "kill -9 $PPID"], ids=["success", "worker-killed"])
 @pytest.mark.parametrize("daemon", ["running", "stopped"])
 async def test_what_a_job_started_on_a_persistent_runner_ends_with_it(stable, daemon, ending):
-    def is_dead():
-        return not left.is_running() or left.status() == psutil.STATUS_ZOMBIE
-
     pool = {"lifecycle": "persistent", "min": 1, "max": 1, "repos": ["acme/web"]}
     await stable.start(pools={"build": pool})
     await stable.until_runners(1, "idle")
@@ -85,6 +83,6 @@ async def test_what_a_job_started_on_a_persistent_runner_ends_with_it(stable, da
     if daemon == "stopped":  # Then the next job's guard does it.
         second = stable.sim.queue(stable.repo, ["build"], duration=None)
         await eventually(lambda: "main" in second.steps)
-        assert is_dead()
-    await eventually(is_dead)
+        assert is_dead(left)
+    await eventually(lambda: is_dead(left))
     assert first.runner.online

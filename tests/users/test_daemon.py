@@ -72,7 +72,7 @@ async def test_on_a_persistent_runner_the_guard_kills_all_that_its_user_has_left
         escape = "(ulimit -S -x unlimited; exec env -i setsid sleep 600 >/dev/null 2>&1 &)"
         first = stable.sim.queue(stable.repo, ["build"], script=escape)
         await eventually(lambda: first.conclusion)
-        await eventually(lambda: "sleep" in [each.name() for each in psutil.process_iter()])
+        await eventually(lambda: "sleep" in [p.info["name"] for p in psutil.process_iter(["name"])])
         second = stable.sim.queue(stable.repo, ["build"], script="ps -o comm= -u $(id -u)")
         await eventually(lambda: second.conclusion)
     assert "Runner.Listener" in second.outputs["main"]

@@ -16,6 +16,7 @@ from app.settings.hosts.base import MAX_PROCESSES
 from tests.backends.processes import PERSISTENT, finish, instance, reaches, rig_for, sudoers
 from tests.support.job_users import account, run
 from tests.support.needs import program
+from tests.support.owned import kill
 from tests.support.waiting import eventually
 
 # It sheds its mark, its session and its environment.
@@ -38,13 +39,12 @@ async def under_root(group):
 
 
 def processes_of(*names):
-    found = psutil.process_iter(["username", "status"])
+    found = psutil.process_iter(["username", "status", "name"])
     return [p for p in found if p.info["username"] in names and p.info["status"] != "zombie"]
 
 
 async def end_all_of(group):
-    for process in processes_of(*group.users):
-        process.kill()
+    kill(processes_of(*group.users))
     await eventually(lambda: not processes_of(*group.users))
 
 
@@ -114,7 +114,7 @@ async def test_nothing_of_a_job_remains_when_its_user_is_used_again(rig, group):
         assert not any(map(os.path.lexists, [*places, home / ".bashrc"]))
         assert (home / ".profile").exists()  # No job touched it.
         assert Path(neighbours).exists()
-        assert "sleep" in [each.name() for each in processes_of(*group.users)]
+        await eventually(lambda: "sleep" in [p.info["name"] for p in processes_of(*group.users)])
         await backend.stop("beside")
 
 
@@ -128,7 +128,7 @@ async def test_a_start_waits_for_a_user_and_the_next_daemon_resumes_its_clean_up
     async with rig.prepared() as backend:
         await backend.start(rig.spec("c"))
         assert await rig.ask("c", f"id -un; ls {left} 2>/dev/null") == user
-        assert "sleep" not in [each.name() for each in processes_of(user)]
+        assert "sleep" not in [each.info["name"] for each in processes_of(user)]
 
 
 async def test_what_the_default_branch_left_reaches_another_user(rig):
@@ -149,14 +149,14 @@ async def test_a_persistent_runner_keeps_its_user_and_loses_what_each_job_left(r
     async def only_the_runner_is_left():
         await backend.instances()
         is_unscheduled = "no crontab" in await rig.ask("a", "crontab -l")
-        return is_unscheduled and "sleep" not in [each.name() for each in processes_of(user)]
+        return is_unscheduled and "sleep" not in [each.info["name"] for each in processes_of(user)]
 
     async with rig.prepared() as backend:
         await backend.start(rig.spec("a", **PERSISTENT))
         user = await rig.ask("a", "id -un")
         await rig.take_job("a")
         await rig.ask("a", f"echo '* * * * * true' | crontab -; {ESCAPE}")
-        await eventually(lambda: "sleep" in [each.name() for each in processes_of(user)])
+        await eventually(lambda: "sleep" in [each.info["name"] for each in processes_of(user)])
         await rig.end_job("a")
         await eventually(only_the_runner_is_left)
         await backend.halt("a")
