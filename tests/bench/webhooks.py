@@ -14,7 +14,7 @@ from yarl import URL
 from app.simulator import JobSpec
 from tests.bench import handlers
 from tests.bench.common import percentile, scratch_stable, show, spread
-from tests.support.stable import free_port
+from tests.support.ports import reserved_port
 
 CONNECTIONS = 32
 SIZE = 8192
@@ -89,7 +89,7 @@ async def timed(server, port, requests):
 
 @asynccontextmanager
 async def baseline(*store):
-    port = free_port()
+    port = reserved_port()
     command = (sys.executable, "-uP", handlers.__file__, str(port), *store)
     server = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE)
     await server.stdout.readline()

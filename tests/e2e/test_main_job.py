@@ -8,7 +8,7 @@ import pytest
 
 from app.simulator import JobSpec
 from tests.support.openapi import conforming
-from tests.support.stable import free_port
+from tests.support.ports import reserved_port
 from tests.support.waiting import eventually
 
 
@@ -99,7 +99,7 @@ async def test_by_default_nothing_starts_and_the_page_shows_what_would(hurried):
 
 
 async def test_strangers_get_nothing_and_the_tunnel_serves_only_webhooks(stable):
-    tunnel = f"127.0.0.1:{free_port()}"
+    tunnel = f"127.0.0.1:{reserved_port()}"
     stable.sim.webhooks.hold = True
     await stable.start(webhook_listen=tunnel, autoscale="off", poll={"idle_interval": "1h"})
     job = {"id": 7, "run_id": 1, "name": "x", "status": "queued", "labels": ["build"]}

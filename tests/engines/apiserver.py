@@ -14,8 +14,9 @@ from pathlib import Path
 
 import yaml
 
-from tests.engines.network import free_ports, make_certificate
+from tests.engines.network import make_certificate
 from tests.support.needs import need
+from tests.support.ports import reserved_port
 
 TOP = Path(__file__).parents[2]
 ENGINES = TOP / ".engines"
@@ -52,7 +53,7 @@ class ApiServer:
         self.tls_dir = make_certificate(self._folder / "tls")
         self.tls = ssl.create_default_context(cafile=self.tls_dir / "ca.pem")
         self.admin = {"Authorization": f"Bearer {secrets.token_hex()}"}
-        self.port, *etcd_ports = free_ports(3)
+        self.port, *etcd_ports = (reserved_port() for _ in range(3))
         self.url = f"https://127.0.0.1:{self.port}"
         self._processes = []
         try:

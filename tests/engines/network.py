@@ -4,19 +4,10 @@ import asyncio
 import base64
 import contextlib
 import secrets
-import socket
 import ssl
 import subprocess
 
 from tests.support.needs import program
-
-
-def free_ports(count):
-    with contextlib.ExitStack() as stack:
-        sockets = [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
-        ]
-        return [each.getsockname()[1] for each in sockets]
 
 
 def make_certificate(folder, name="IP:127.0.0.1"):

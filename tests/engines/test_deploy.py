@@ -19,7 +19,8 @@ from tests.engines.network import reachable_from
 from tests.engines.registry import BORROWED, layer
 from tests.soak import Soak
 from tests.support.needs import program
-from tests.support.stable import QUIET_HOST, free_port
+from tests.support.ports import reserved_port
+from tests.support.stable import QUIET_HOST
 from tests.support.waiting import eventually
 
 pytestmark = [ON_DOCKER, pytest.mark.slow]
@@ -47,7 +48,7 @@ def base_image(registry):
 
 
 async def test_a_job_is_served_from_the_compose_file(on_a_bridge, dockerd):
-    stable, name, port = on_a_bridge, dockerd.prefix, free_port()
+    stable, name, port = on_a_bridge, dockerd.prefix, reserved_port()
     build = ("build", "--network=host", f"--build-arg=BASE={base_image(dockerd.registry)}")
     await asyncio.to_thread(dockerd.run, *build, "-t", name, "-f", DEPLOY / "Dockerfile", TOP)
 

@@ -13,6 +13,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from tests.support.needs import program
+from tests.support.ports import reserved_port
 from tests.support.waiting import eventually
 
 PASSWORD = "hunter2"
@@ -20,8 +21,7 @@ PASSWORD = "hunter2"
 
 class Tinyproxy:
     def __init__(self, folder):
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
+        self.port = reserved_port()
         self.address = f"127.0.0.1:{self.port}"
         self.url = f"http://me:{PASSWORD}@{self.address}"
         self.log = folder / "tinyproxy.log"

@@ -21,7 +21,8 @@ import psutil
 from tests.support.folders import matches
 from tests.support.needs import need, program
 from tests.support.owned import kill
-from tests.support.stable import QUIET_HOST, free_port
+from tests.support.ports import reserved_port
+from tests.support.stable import QUIET_HOST
 
 PROJECT = Path(__file__).parents[2]
 SSHD = "/usr/sbin/sshd"
@@ -53,7 +54,7 @@ class Machine(ExitStack):
         super().__init__()
         self.folder, self.link, self.home = folder, link, folder / "home"
         self.state = state or self.home / ".local/state"
-        self.address, self.port = (link.address, 22) if link else ("127.0.0.1", free_port())
+        self.address, self.port = (link.address, 22) if link else ("127.0.0.1", reserved_port())
         self.ssh = f"{getpass.getuser()}@{folder.name}"
         self.config, self.known_hosts = folder / "ssh_config", folder / "known_hosts"
         self.authorized_keys, self.log = folder / "authorized_keys", folder / "sshd.log"

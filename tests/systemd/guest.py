@@ -19,7 +19,7 @@ from packaging.requirements import Requirement
 
 from tests.ssh.machines import PROJECT, new_key, run, script
 from tests.support.needs import need, program
-from tests.support.stable import free_port
+from tests.support.ports import reserved_port
 
 IMAGES = PROJECT / ".engines/images"
 PATIENCE = 300  # seconds; emulation on a busy machine is about fifty times slower than the machine
@@ -84,7 +84,7 @@ class Guest(ExitStack):
 
     def borrow(self, port):
         """Return a port of this machine's loopback that leads to one of the guest's."""
-        ours = free_port()
+        ours = reserved_port()
         run(*self._ssh("root", "-O", "forward", "-L", f"127.0.0.1:{ours}:127.0.0.1:{port}"))
         return ours
 
@@ -93,7 +93,7 @@ class Guest(ExitStack):
         return [program("ssh"), "-F", self.config, *shared, *options, f"{user}@guest"]
 
     def _boot(self, qemu):
-        disk, port = self._make_disk(), free_port()
+        disk, port = self._make_disk(), reserved_port()
         self.config.write_text(
             f"""Host guest
             HostName 127.0.0.1

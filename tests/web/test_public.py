@@ -3,14 +3,14 @@
 import asyncio
 
 from app.simulator import JobSpec
-from tests.support.stable import free_port
+from tests.support.ports import reserved_port
 from tests.support.waiting import eventually
 
 SLOW_POLL = {"interval": "15s", "idle_interval": "15s"}
 
 
 async def test_strangers_see_only_public_repos_jobs_in_general_words(hurried):
-    port, site = free_port(), hurried.sim.add_repo("acme/site", private=False)
+    port, site = reserved_port(), hurried.sim.add_repo("acme/site", private=False)
     config = {
         "public_queue": True,
         "webhook_listen": f"127.0.0.1:{port}",
