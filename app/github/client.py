@@ -39,7 +39,7 @@ class GitHub:
         self._clock = clock
         self._identity: object = None
         self._installations: dict[int, AsInstallation] = {}
-        self._pages = Pages()
+        self._pages = Pages(clock)
 
     async def __aenter__(self) -> Self:
         self._transport = Transport(self._clock, lambda: self._settings.network)

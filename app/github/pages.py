@@ -1,19 +1,24 @@
-"""Conditional and paged reads. The cache keeps parsed values, and is bounded by their number."""
+"""Conditional and paged reads. The cache keeps parsed values, bounded by number and by age."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
-from cachetools import LRUCache
+from cachetools import TLRUCache
 from pydantic import AliasChoices, Field
 
+from app.clock import Clock
 from app.github.auth import AsInstallation
+from app.github.budget import HOUR
 from app.github.errors import Unavailable
 from app.github.payloads import Payload
 from app.github.transport import Call, Reply
 
 PAGE_SIZE = 100
 _CACHED_ITEMS = 60_000  # about 25 MB
+# Seconds after its last use. Once a run has ended, nothing asks for it or for its jobs again.
+# Any other page lasts as long as a token, since a new token voids every ETag.
+_RUN_KEPT_FOR, _OTHERS_KEPT_FOR = 300, HOUR
 _MOST_PAGES = 500
 _ITEM_KEYS = ("jobs", "repositories", "runner_groups", "runners", "workflow_runs", "workflows")
 
@@ -53,10 +58,19 @@ def readable(items: Sequence[T | None]) -> list[T]:
     return [item for item in items if item is not None]
 
 
+class _Cached(NamedTuple):
+    etag: str
+    page: Page[Any]
+    kept_for: float
+
+
 class Pages:
-    def __init__(self) -> None:
-        self._cache = LRUCache[Hashable, tuple[str, Page[Any]]](
-            _CACHED_ITEMS, getsizeof=lambda entry: 2 + len(entry[1].items)
+    def __init__(self, clock: Clock) -> None:
+        self._cache = TLRUCache[Hashable, _Cached](
+            _CACHED_ITEMS,
+            ttu=lambda _, entry, now: now + entry.kept_for,
+            timer=clock.monotonic,
+            getsizeof=lambda entry: 2 + len(entry.page.items),
         )
 
     async def one(
@@ -69,12 +83,14 @@ class Pages:
         """A listing's body has its total, so an unchanged page cannot hide a new one after it."""
         key = (caller.id, call.path, *call.names.values(), *call.query.items())
         cached = self._cache.get(key)
-        reply = await caller.send(call, cached[0] if cached else None)
+        reply = await caller.send(call, cached.etag if cached else None)
         if reply.status == 304 and cached:
-            return cached[1]
+            self._cache[key] = cached
+            return cached.page
         page = parse(reply)
         if reply.etag and keep:
-            self._cache[key] = (reply.etag, page)
+            kept_for = _RUN_KEPT_FOR if "id" in call.names else _OTHERS_KEPT_FOR
+            self._cache[key] = _Cached(reply.etag, page, kept_for)
         return page
 
     async def whole(

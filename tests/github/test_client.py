@@ -330,3 +330,19 @@ async def test_a_read_that_waits_for_the_pace_is_not_overtaken_by_later_ones(rig
         waited = await rig.clock.until(lambda: "one" in finished, 60)
         await rig.clock.advance(60)
     assert waited <= 2
+
+
+async def test_a_runs_jobs_leave_the_cache_soon_after_they_were_last_asked_for(rig):
+    rig.queue()
+    reader = rig.github.reader(rig.web, Priority.ACTIVE)
+
+    async def statuses_after(seconds):
+        await rig.clock.advance(seconds)
+        (listed,) = (await reader.runs(Status.QUEUED)).items
+        await reader.jobs(listed.run)
+        return [exchange.status for exchange in rig.requests("/actions/runs")[-2:]]
+
+    assert await statuses_after(0) == [200, 200]
+    for _ in range(3):
+        assert await statuses_after(240) == [304, 304]
+    assert await statuses_after(600) == [304, 200]
