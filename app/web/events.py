@@ -34,7 +34,8 @@ class Streams:
             while not self._closing.is_set():
                 await response.write(b"retry: 2000\ndata: changed\n\n")
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self._closing.wait(), MIN_INTERVAL)
+                    async with asyncio.timeout(MIN_INTERVAL):
+                        await self._closing.wait()
                 await self._clock.wait(wake, MAX_INTERVAL - MIN_INTERVAL)
         finally:
             self._wakes.discard(wake)

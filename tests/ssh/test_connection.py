@@ -8,13 +8,14 @@ import sys
 
 import pytest
 
+from app.backends.registry import open_backend
 from app.backends.ssh import protocol
 from app.backends.ssh.connection import Connection, connect
 from app.backends.ssh.failures import SshError
 from app.backends.ssh.protocol import GREETING, MAX_LINE, Edition
 from app.backends.ssh.replies import MAX_LOG, MAX_TEXT
 from app.model.instance import Phase
-from app.scaler.hosts.backend import Backend, BackendError
+from app.scaler.hosts.backend import Backend, BackendError, HostConfig
 from app.settings import Settings
 from tests.backends.processes import reaches
 from tests.ssh.machines import Machine
@@ -155,3 +156,25 @@ async def test_what_ssh_runs_cannot_be_stored(hurried, key):
             "PUT", f"/api/v1/settings/hosts.local.{key}", json={"value": "x"}
         )
     assert (reply.status // 100, "file" in await reply.text()) == (4, True)
+
+
+@pytest.mark.parametrize("turns", range(4))
+async def test_a_backend_closes_though_its_settings_have_just_changed(machine, turns):
+    """The change and the end race, so the test tries each order in which the loop can see them."""
+
+    def config(**changes):
+        hosts = {"mini": machine.host(**changes)}
+        return HostConfig.of("mini", Settings.model_validate({"hosts": hosts}), "one")
+
+    async def open_and_close():
+        async with open_backend(config()) as backend:
+            with pytest.raises(BackendError):
+                await backend.report()
+            await backend.configure(config(ceiling=3))
+            for _ in range(turns):
+                await asyncio.sleep(0)
+
+    machine.stop()
+    closing = asyncio.create_task(open_and_close())
+    assert (await asyncio.wait([closing], timeout=20))[0]
+    closing.result()

@@ -196,7 +196,8 @@ class Stable:
             outputs = Path(folder, "stdout"), Path(folder, "stderr")
             process = await self._spawn(arguments, *outputs)
             try:
-                code = await asyncio.wait_for(process.wait(), 120)
+                async with asyncio.timeout(120):
+                    code = await process.wait()
             except TimeoutError:
                 process.kill()
                 raise

@@ -57,7 +57,8 @@ async def read_diagnostics(record: LaunchRecord) -> str:
     """As the job user, so that a link could reveal nothing that the job cannot read itself."""
     call = JobUser(record.uid).call("diagnostics", record.folder, DIAG_FILES // 2, DIAG_BYTES)
     try:
-        fields = (await asyncio.wait_for(call, DIAG_TIMEOUT)).split("\0")
+        async with asyncio.timeout(DIAG_TIMEOUT):
+            fields = (await call).split("\0")
     except (BackendError, OSError, TimeoutError) as error:
         return f"_diag cannot be read: {error or 'it timed out'}"
     return diagnostics(dict(zip(fields[::2], fields[1::2], strict=False)))

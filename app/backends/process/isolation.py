@@ -94,7 +94,8 @@ async def _problems_of(user: JobUser, secrets: Sequence[Path], host: ProcessHost
     ancestors, tools = _ancestors(host), _shared_tools(host)
     paths = [*secrets, *ancestors, *tools]
     try:
-        lines = await asyncio.wait_for(user.call("rights", *paths), SUDO_TIMEOUT)
+        async with asyncio.timeout(SUDO_TIMEOUT):
+            lines = await user.call("rights", *paths)
     except (BackendError, OSError) as error:
         return [_cannot_switch(user, host, str(error) or "no answer")]
     rights = dict(zip(paths, lines.splitlines()[-len(paths) :], strict=True))

@@ -77,7 +77,8 @@ class ListenerTrial:
         variables = exports({**account_environment(self.user), **env})
         call = self.user.call("try_listener", self._folder / RUNNER, variables, LISTENER)
         try:
-            output, _, code = (await asyncio.wait_for(call, TIMEOUT)).rstrip().rpartition("\n")
+            async with asyncio.timeout(TIMEOUT):
+                output, _, code = (await call).rstrip().rpartition("\n")
         except TimeoutError:  # a busy machine proves nothing against it
             return None
         if code == "0":

@@ -131,7 +131,8 @@ async def run(command: list[str], stdin_bytes: bytes = b"", **options: Any) -> s
     except asyncio.CancelledError:
         # sudo cannot be killed, so give it a moment to let go of the files that it works on.
         with contextlib.suppress(TimeoutError, OSError):
-            await asyncio.wait_for(finished, 5)
+            async with asyncio.timeout(5):
+                await finished
         raise
     if process.returncode:
         complaint = tail(process.stderr.decode(errors="replace")).splitlines()[:3]

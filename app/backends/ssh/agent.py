@@ -153,7 +153,8 @@ async def _wait_until_alone(config: HostConfig) -> None:
 async def _next_line(requests: asyncio.StreamReader) -> bytes:
     # Even an agent that is stuck must make way for the next.
     signal.alarm(round(protocol.SILENCE) + EXIT_GRACE)
-    return await asyncio.wait_for(requests.readline(), protocol.SILENCE)
+    async with asyncio.timeout(protocol.SILENCE):
+        return await requests.readline()
 
 
 async def _take_standard_streams() -> tuple[asyncio.StreamReader, BinaryIO]:

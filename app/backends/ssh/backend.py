@@ -121,7 +121,8 @@ class SshBackend:
             lasted = loop.time() - began > LONGEST_LOGIN_RETRY
             pause = FIRST_RETRY if lasted else min(2 * pause, self._longest_retry)
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._reconfigured.wait(), pause)
+                async with asyncio.timeout(pause):
+                    await self._reconfigured.wait()
 
     @property
     def _longest_retry(self) -> float:

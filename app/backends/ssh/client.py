@@ -61,7 +61,8 @@ async def ssh(host: BaseHost, command: str) -> AsyncIterator[asyncio.subprocess.
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)
         with suppress(TimeoutError):  # a ProxyCommand may have left something that holds the pipes
-            await asyncio.wait_for(process.communicate(b""), 2)
+            async with asyncio.timeout(2):
+                await process.communicate(b"")
 
 
 async def find_stablehand(host: BaseHost) -> str | None:

@@ -39,7 +39,8 @@ async def send(url: str, message: Message, network: Network) -> None:
     except OSError as error:
         raise NotDelivered(f"The sender could not be started: {error.strerror}.") from None
     try:
-        await asyncio.wait_for(child.communicate(json.dumps(order).encode()), TIMEOUT)
+        async with asyncio.timeout(TIMEOUT):
+            await child.communicate(json.dumps(order).encode())
     except TimeoutError:
         raise NotDelivered(f"It did not answer within {TIMEOUT:.0f} s.") from None
     finally:

@@ -113,9 +113,13 @@ class Cluster:
         if attempt is None or (
             attempt.done() and age >= (SIGN_IN_PAUSE if attempt.exception() else max_age)
         ):
-            attempt = asyncio.create_task(asyncio.wait_for(sign_in(self._host), SLOW))
+            attempt = asyncio.create_task(self._sign_in())
             self._signing_in, self._signed_in_at = attempt, time.monotonic()
         return await asyncio.shield(attempt)
+
+    async def _sign_in(self) -> ClusterCredentials:
+        async with asyncio.timeout(SLOW):
+            return await sign_in(self._host)
 
 
 def _message(body: str) -> str:
