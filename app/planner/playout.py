@@ -66,9 +66,12 @@ class Playout:
 
     def _resume(self) -> None:
         started = {job.id: job for job in self._snapshot.jobs if job.status is Status.IN_PROGRESS}
+        # GitHub can name a runner's job before the runner's host has seen that job start.
+        by_runner = {job.runner_name: job for job in started.values()}
         for key, runner in self._runners.items():
-            if job := started.get(runner.running_job_id or 0):
-                ran = self._now - runner.state_since
+            if job := started.get(runner.running_job_id or 0) or by_runner.get(key):
+                self._runners[key] = replace(runner.entered(State.BUSY, self._now), job_id=job.id)
+                ran = self._now - self._runners[key].state_since
                 self._run(key, job, max(self._duration(job) - ran, ran * OVERRUN))
             elif runner.job_is_unknown:  # it has one of the jobs that still read as queued
                 self._runners[key] = replace(runner, state=State.IDLE, last_job_at=None)

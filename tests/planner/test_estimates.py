@@ -37,6 +37,14 @@ def test_jobs_start_in_the_planners_order_as_others_end():
     ]
 
 
+@pytest.mark.parametrize("state", [State.REGISTERING, State.STARTING, State.IDLE])
+def test_a_runner_is_busy_once_github_says_so_though_its_host_has_yet_to(state):
+    world = World(hosts={"local": {"ceiling": 1}})
+    world.learn("job", None, None, lasts=100)
+    world.queue(status=Status.IN_PROGRESS, runner_name=world.runner(state, ago=3).name)
+    assert foreseen(world, world.queue()) == [(1, 100 + START_UP)]
+
+
 def test_a_priority_moves_a_job_up():
     world = one_slot(priorities=[{"priority": 60, "repos": "acme/api"}])
     world.queue(3, ago=30)

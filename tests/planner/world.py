@@ -77,7 +77,7 @@ class World:
         for id in ids:
             name, at, branch = more.get("name", "job"), self.now - ago, more.get("branch")
             job = Job(id, repo_id, run_id, name, tuple(labels), status, at, branch=branch)
-            self.jobs[id] = job
+            self.jobs[id] = replace(job, runner_name=more.get("runner_name"))
             self._durations[id] = lasts
         return self.jobs[ids[-1]]
 
