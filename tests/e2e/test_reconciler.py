@@ -23,7 +23,13 @@ async def start_a_job(hurried, labels=("build",)):
     async def paired():
         return job.id in [runner["job_id"] for runner in await hurried.runners("busy")]
 
+    def is_seen_by_its_host():
+        """GitHub can tell of the job first, and a skip of the clock would part the two reports."""
+        row = hurried.services.scaler.runners.fleet.runners.get(job.runner.name)
+        return row is None or row.jobs_seen  # An adopted runner is busy by its host's word alone.
+
     await eventually(paired)
+    await eventually(is_seen_by_its_host)
     return job
 
 
