@@ -43,7 +43,9 @@ def _done(runner: Runner, step: Step, outcome: Outcome, now: float) -> Runner:
         case Step.START:
             return runner.entered(State.STARTING, now).listed_as(Presence.OFFLINE, now)
         case Step.RESTART:
-            runner = replace(runner, spec=outcome.spec or runner.spec, outdated=None, jobs_seen=0)
+            # GitHub alone says where a runner is registered, and may have done so during the step.
+            spec = replace(outcome.spec or runner.spec, target=runner.target)
+            runner = replace(runner, spec=spec, outdated=None, jobs_seen=0)
             return replace(runner.entered(State.STARTING, now), crash=None)
         case Step.UNLABEL:
             return replace(runner, labelling=Labelling.OFF)

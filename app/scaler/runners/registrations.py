@@ -87,6 +87,8 @@ class Registrations:
         listed = await self._github.runners(owner)
         for name in {runner.name for runner in expected} - {found.name for found in listed}:
             listed += await self._github.runners(owner, name)  # a list can shift between its pages
+        if self._is_orphaned(target):  # The App was reinstalled meanwhile, so this news is stale.
+            return 0
         self.news |= {runner.key: RunnerListing(target, None) for runner in expected}
         foreign = []
         for found in listed:
