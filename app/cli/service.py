@@ -2,45 +2,29 @@
 
 import getpass
 import os
-import shlex
 import shutil
-import subprocess
 import sys
 import sysconfig
-from dataclasses import dataclass
+import time
+from contextlib import closing, suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated
+from urllib.parse import urlsplit
 
 import typer
 
-from app.cli import units
 from app.cli.common import Failure, config_path, say
+from app.cli.service_managers import Manager, manager_for
 
 commands = typer.Typer(help="Run the daemon under systemd or launchd.", no_args_is_help=True)
 
 SystemOption = Annotated[
     bool,
-    typer.Option("--system", help="A system unit, which starts at boot. Calls sudo by itself."),
+    typer.Option("--system", help="Start at boot, with nobody logged in. Calls sudo by itself."),
 ]
 
-_UNIT = "stablehand.service"
 _OWN_PATHS = ("XDG_STATE_HOME", "KUBECONFIG", "DOCKER_CONFIG")  # which jobs do not get
-
-
-@dataclass(frozen=True)
-class Manager:
-    """Where a service's file goes, and the commands that put it in and out of force."""
-
-    path: Path
-    start: list[list[str]]
-    stop: list[str]
-    advice: list[str]
-    sudo: tuple[str, ...] = ()
-
-    def run(self, command: list[str], text: str = "") -> None:
-        command = [*self.sudo, *command]
-        if subprocess.run(command, input=text, text=True, stdout=subprocess.DEVNULL).returncode:
-            raise Failure(f"`{shlex.join(command)}` failed.")
 
 
 @commands.command()
@@ -50,82 +34,91 @@ def install(
     only_print: Annotated[
         bool, typer.Option("--print", help="Print the file and install nothing.")
     ] = False,
+    timeout: Annotated[
+        int, typer.Option(metavar="SECONDS", min=1, help="How long to wait for the daemon.")
+    ] = 60,
 ) -> None:
     """Install and start the service, with this config file and this shell's variables."""
     from app.settings.live import LiveSettings
+    from app.statedir import is_claimed
 
     # A wrong setting is easier to see here than in the service's log.
     settings = LiveSettings(config_path(ctx), os.environ)
     environment = _environment(has_proxy_file=bool(settings.network.proxy))
-    manager = _manager(system)
-    command = [_program(), "--config", str(config_path(ctx)), "serve"]
-    if sys.platform == "darwin":
-        text = units.launchd_agent(command, environment, _launchd_log())
-    else:
-        text = units.systemd_unit(command, environment, getpass.getuser() if system else None)
+    manager, config = manager_for(system), config_path(ctx)
+    text = manager.text([_program(), "--config", str(config), "serve"], environment)
     if only_print:
         print(text, end="")
         return
-    if not shutil.which(manager.stop[0]):
-        raise Failure(f"this machine has no {manager.stop[0]}; --print shows what a service needs.")
-    manager.run(["mkdir", "-p", str(manager.path.parent)])
-    manager.run(["tee", str(manager.path)], text)
-    for step in manager.start:
-        manager.run(step)
-    say(f"Installed {manager.path}. It serves {config_path(ctx)} as {getpass.getuser()}.")
-    say(*manager.advice)
+    if not shutil.which(manager.program):
+        raise Failure(f"this machine has no {manager.program}; --print shows what a service needs.")
+    if _serves(other := manager_for(not system), config):
+        raise Failure(
+            f"{other.path} already serves {config}. Remove it first, with "
+            f"`stablehand service uninstall{' --system' if other.is_system else ''}`."
+        )
+    state_dir = settings.current.state_dir
+    manager.install(text)
+    manager.stop()
+    has_rival = is_claimed(state_dir)  # Its answer must not be taken for the service's.
+    manager.start()
+    if has_rival:
+        raise Failure(
+            f"{manager.path} is in place, but another daemon is using {state_dir}. "
+            "Stop that `stablehand serve`, and the service takes over."
+        )
+    if not _becomes_healthy(state_dir, timeout):
+        raise Failure(
+            f"{manager.path} is in place, but the daemon did not pass /healthz within {timeout} s. "
+            f"Its log says why: {manager.log}"
+        )
+    say(f"Installed {manager.path}. It serves {config} as {getpass.getuser()}.")
+    say(f"Log: {manager.log}", manager.lifetime)
+    if not config.exists():
+        say("Run `stablehand open` to set it up.")
 
 
 @commands.command()
 def uninstall(system: SystemOption = False) -> None:
     """Stop and remove the service. Running jobs finish, and the config and state stay."""
-    manager = _manager(system)
+    manager = manager_for(system)
     if not manager.path.exists():
-        raise Failure(f"no service is installed at {manager.path}.")
-    manager.run(manager.stop)
-    manager.run(["rm", str(manager.path)])
+        other = manager_for(not system).path
+        hint = f" For {other}, {'leave out' if system else 'add'} --system."
+        raise Failure(f"no service is installed at {manager.path}.{hint if other.exists() else ''}")
+    manager.remove()
     say(f"Removed {manager.path}.")
 
 
-def _manager(system: bool) -> Manager:
-    if sys.platform != "darwin":
-        return _system_unit() if system else _user_unit()
-    if system:
-        raise Failure("--system is for systemd. On macOS the service is a launchd agent.")
-    path = Path.home() / f"Library/LaunchAgents/{units.LAUNCHD_LABEL}.plist"
-    stop = ["launchctl", "unload", str(path)]
-    start = [*([stop] if path.exists() else []), ["launchctl", "load", "-w", str(path)]]
-    return Manager(
-        path, start, stop, [f"Log: {_launchd_log()}", "It runs while you are logged in."]
-    )
+def installed_services(config: Path) -> list[Manager]:
+    """Return this user's service and the system's, each only if it serves this config file."""
+    return [manager for manager in map(manager_for, (False, True)) if _serves(manager, config)]
 
 
-def _system_unit() -> Manager:
-    sudo = ("sudo",) if os.geteuid() else ()
-    start, stop = _systemctl()
-    advice = ["Log: journalctl -u stablehand"]
-    return Manager(Path("/etc/systemd/system", _UNIT), start, stop, advice, sudo)
+def _serves(manager: Manager, config: Path) -> bool:
+    try:
+        named = dict(pairwise(manager.command())).get("--config")
+    except OSError:
+        return False
+    return named is not None and Path(named).resolve() == config.resolve()
 
 
-def _user_unit() -> Manager:
-    import platformdirs
+def _becomes_healthy(state_dir: Path, timeout: float) -> bool:
+    from http.client import HTTPConnection, HTTPException
 
-    start, stop = _systemctl("--user")
-    advice = [
-        "Log: journalctl --user -u stablehand",
-        "To start it at boot and keep it and its jobs after you log out: loginctl enable-linger",
-    ]
-    return Manager(platformdirs.user_config_path() / "systemd/user" / _UNIT, start, stop, advice)
+    from app.statedir import advertised_url, is_claimed
 
-
-def _systemctl(*options: str) -> tuple[list[list[str]], list[str]]:
-    verbs = (["daemon-reload"], ["enable", _UNIT], ["restart", _UNIT], ["disable", "--now", _UNIT])
-    *start, stop = (["systemctl", *options, *verb] for verb in verbs)
-    return start, stop
-
-
-def _launchd_log() -> Path:
-    return Path.home() / "Library/Logs/stablehand.log"
+    deadline = time.monotonic() + timeout
+    while (left := deadline - time.monotonic()) > 0:
+        with suppress(OSError, HTTPException):
+            address = urlsplit(advertised_url(state_dir)).netloc
+            with closing(HTTPConnection(address, timeout=left)) as connection:
+                connection.request("GET", "/healthz")
+                # The lock is tried last, since a daemon that starts at that moment cannot take it.
+                if connection.getresponse().status == 200 and is_claimed(state_dir):
+                    return True
+        time.sleep(0.1)
+    return False
 
 
 def _program() -> str:

@@ -1,8 +1,10 @@
-"""The text of a systemd unit and of a launchd agent. Under both, a restart spares running jobs."""
+"""The text of a systemd unit and of a launchd plist. Under both, a restart spares running jobs."""
 
 import plistlib
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from xml.parsers.expat import ExpatError
 
 LAUNCHD_LABEL = "stablehand"
 
@@ -13,6 +15,7 @@ Wants=network-online.target
 After=network-online.target
 
 [Service]
+Type=exec
 {settings}
 ExecReload=kill -HUP $MAINPID
 Restart=always
@@ -54,9 +57,27 @@ def systemd_unit(command: Sequence[str], environment: Mapping[str, str], user: s
     return _SYSTEMD.format(settings="\n".join(settings), release=release, target=target)
 
 
-def launchd_agent(command: Sequence[str], environment: Mapping[str, str], log: Path) -> str:
-    agent = {
+def systemd_command(unit: str) -> list[str]:
+    """Read back the command that `systemd_unit` wrote."""
+    line = "".join(re.findall(r"^ExecStart=(.*)", unit, re.MULTILINE)[-1:])
+    words = re.findall(r'"((?:\\.|[^"\\])*)"|(\S+)', line)
+    return [re.sub(r"\\.|%%|\$\$", _unescaped, quoted or bare) for quoted, bare in words]
+
+
+def launchd_command(plist: bytes) -> list[str]:
+    try:
+        return list(plistlib.loads(plist)["ProgramArguments"])
+    except (ExpatError, ValueError, LookupError, TypeError):
+        return []
+
+
+def launchd_plist(
+    command: Sequence[str], environment: Mapping[str, str], log: Path, user: str | None
+) -> str:
+    """A LaunchDaemon that runs as `user`, or without one a LaunchAgent."""
+    service = {
         "Label": LAUNCHD_LABEL,
+        **({"UserName": user} if user else {}),
         "ProgramArguments": [*command, "--log-file", str(log)],
         "EnvironmentVariables": dict(environment),
         "RunAtLoad": True,
@@ -67,8 +88,12 @@ def launchd_agent(command: Sequence[str], environment: Mapping[str, str], log: P
         "StandardOutPath": str(log),
         "StandardErrorPath": str(log),
     }
-    return plistlib.dumps(agent).decode()
+    return plistlib.dumps(service).decode()
 
 
 def _quoted(word: str) -> str:
     return f'"{word.translate(_ESCAPES)}"'
+
+
+def _unescaped(escape: re.Match[str]) -> str:
+    return {r"\n": "\n", r"\r": "\r"}.get(escape[0], escape[0][1])

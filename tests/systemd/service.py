@@ -44,7 +44,7 @@ class Service(Stable):
 
     async def install(self, *options):
         command = f"stablehand --config ~/stablehand.toml service install {' '.join(options)}"
-        await self.guest.run(command, self.user)
+        await self.guest.run(f"{command} --timeout 300", self.user)
         await self.until_up()
 
     async def until_up(self):
