@@ -1,34 +1,35 @@
 """`make bench [ARGS="launch webhooks"]`: each figure beside a baseline from the same run."""
 
-import asyncio
 import os
 import platform
+import signal
 import sys
 
-from tests.bench import launches, planning, polling, sampling, scale, sizes, ssh, webhooks, whatif
+from tests.bench.groups import GROUPS
+from tests.bench.harness import lack_of_room, run_alone
 
-BENCHMARKS = {
-    "launch": launches.one_job,
-    "launch-users": launches.one_job_with_users,
-    "matrix": launches.matrix,
-    "package": launches.large_package,
-    "burst": launches.large_burst,
-    "webhooks": webhooks.throughput,
-    "polling": polling.without_webhooks,
-    "plan": planning.one_plan,
-    "eta": planning.start_times,
-    "sampling": sampling.running_jobs,
-    "sizes": sizes.real_jobs,
-    "idle": scale.idle,
-    "scale": scale.large_history,
-    "whatif": whatif.replays,
-    "forecast": whatif.forecast,
-    "ssh-launch": ssh.launch,
-    "ssh-idle": ssh.idle,
-}
 
-if unknown := set(sys.argv[1:]) - set(BENCHMARKS):
-    sys.exit(f"no benchmark {', '.join(unknown)}; there are: {', '.join(BENCHMARKS)}")
-print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
-for name in sys.argv[1:] or BENCHMARKS:
-    asyncio.run(BENCHMARKS[name]())
+def lacking(name):
+    return lack_of_room(GROUPS[name].disk_gb, GROUPS[name].memory_gb)
+
+
+def main(names):
+    if unknown := set(names) - set(GROUPS):
+        sys.exit(f"no benchmark {', '.join(unknown)}; there are: {', '.join(GROUPS)}")
+    if too_large := [f"{name}: {lack}" for name in names if (lack := lacking(name))]:
+        sys.exit("\n".join(["Nothing was run, for lack of room.", *too_large]))
+    print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
+    failures = []
+    for number, name in enumerate(names, 1):
+        print(f"\n== {name} ({number} of {len(names)})", flush=True)
+        command = [sys.executable, "-u", "-m", "tests.bench.groups", name]
+        if failure := lacking(name) or run_alone(command):
+            print(failure, flush=True)
+            failures.append(f"{name}: {failure}")
+    if failures:
+        sys.exit("\n".join(["\nThese groups did not finish.", *failures]))
+
+
+for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    signal.signal(ending, lambda number, _: sys.exit(128 + number))  # which cleans up on its way
+main(sys.argv[1:] or list(GROUPS))

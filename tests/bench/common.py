@@ -2,10 +2,12 @@ import tempfile
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+from tests.bench.harness import DISK_FLOOR
 from tests.support.stable import Stable
 from tests.users.unprivileged import unprivileged
 
 USUAL_POLL = {"interval": "15s", "idle_interval": "60s"}
+WITH_FLOOR = {"min_free_disk": f"{DISK_FLOOR}B"}
 
 
 @asynccontextmanager
@@ -15,7 +17,7 @@ async def scratch_stable(users=0):
         async with unprivileged(users) if users else Stable(Path(folder), forked=False) as stable:
             stable.sim.limits.enabled = False
             stable.app.events.remove("workflow_run")  # so each launch must read its run first
-            stable.configure(poll=USUAL_POLL)
+            stable.configure(poll=USUAL_POLL, hosts={"local": WITH_FLOOR})
             yield stable
 
 

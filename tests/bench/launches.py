@@ -7,6 +7,7 @@ registered and unpacked beforehand, and started directly.
 import asyncio
 import contextlib
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -74,7 +75,7 @@ async def one_job_with_users():
         return await one_job(users=8)
     if os.geteuid() != 0:
         return print("\nThe launch with a user for each runner needs root, to make users.")
-    again = with_own_pid_namespace(sys.executable, "-m", "tests.bench", "launch-users")
+    again = with_own_pid_namespace(sys.executable, "-um", "tests.bench.groups", "launch-users")
     return subprocess.run(again, check=True)
 
 
@@ -97,7 +98,9 @@ async def large_package():
         stable.sim.releases.archive()
         await stable.start()
         await serve(stable, pause=4)
-        times = [await serve(stable, pause=4) for _ in range(15)]
+        times = [await serve(stable, pause=4) for _ in range(5)]
+        await stable.stop()
+        shutil.rmtree(stable.root)
         folder = stable.sim.releases.unpack(stable.folder / "unpacked")
         began = time.time()
         subprocess.run(["cp", "-a", folder, stable.folder / "copy"], check=True)
@@ -108,6 +111,8 @@ async def large_package():
 
 
 async def large_burst():
+    """Taking a spare copy costs time for each file and none for its bytes, so these are small."""
+
     def spares():
         with contextlib.suppress(FileNotFoundError):  # the mode is that of a finished copy
             return sum(
@@ -119,7 +124,7 @@ async def large_burst():
         await asyncio.to_thread(os.sync)  # as after any quiet minute
 
     async with scratch_stable() as stable:
-        stable.sim.releases.pad(9000, 500 * 10**6)
+        stable.sim.releases.pad(9000, 36 * 10**6)
         stable.sim.releases.archive()
         await stable.start(hosts={"local": {"ceiling": 10}})
         times = []
@@ -127,11 +132,12 @@ async def large_burst():
             await spares_are_made()
             times.append(await serve(stable, 10))
         await stable.stop()
+        shutil.rmtree(stable.root)
         folder = stable.sim.releases.unpack(stable.folder / "unpacked")
         began = time.time()
         for copying in [subprocess.Popen(["cp", "-a", folder, f"{folder}{n}"]) for n in range(10)]:
             copying.wait()
         baseline = f"ten `cp -a` of it at once, {time.time() - began:.1f} s"
-    figure = "Ten runners at once with `trust_jobs`, each in its own copy of that package"
+    figure = "Ten runners at once with `trust_jobs`, each in its own copy of 9,000 files and 36 MB"
     measured = f"median {percentile(times, 0.5):.2f} s, slowest {max(times):.2f} s (n=3)"
     show(figure, measured, "<= 3 s", max(times) <= 3, baseline)

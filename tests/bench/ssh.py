@@ -11,7 +11,7 @@ import psutil
 from app.backends.ssh.connection import connect
 from app.backends.ssh.protocol import Session
 from app.settings import Settings
-from tests.bench.common import percentile, scratch_stable, show, spread
+from tests.bench.common import WITH_FLOOR, percentile, scratch_stable, show, spread
 from tests.bench.launches import serve
 from tests.ssh.machines import Lan, Machine
 from tests.support.waiting import eventually
@@ -29,7 +29,8 @@ async def launch():
             machine = lan.machine("mini", delay_ms)
             trip = await _round_trip(machine)
             async with scratch_stable() as stable:
-                far = await _launches(stable, hosts={"local": None, "mini": machine.host()})
+                hosts = {"local": None, "mini": machine.host(**WITH_FLOOR)}
+                far = await _launches(stable, hosts=hosts)
         extra, allowed = percentile(far, 0.5) - percentile(local, 0.5), 0.05 + 3 * trip
         show(
             f"Webhook to runner over SSH, with a round trip of {trip * 1000:.1f} ms",
@@ -43,7 +44,8 @@ async def launch():
 async def idle():
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         names = [f"mini{number}" for number in range(IDLE_HOSTS)]
-        hosts = {name: stack.enter_context(Machine(Path(folder, name))).host() for name in names}
+        machines = {name: stack.enter_context(Machine(Path(folder, name))) for name in names}
+        hosts = {name: machine.host(**WITH_FLOOR) for name, machine in machines.items()}
         daemon, clients = await _idle_cpu({"local": None, **hosts})
     alone, _ = await _idle_cpu({})
     show(
