@@ -21,6 +21,7 @@ from app.job_hooks.service import AdmissionService
 from app.listening import bind, local_url, serving, webhook_only
 from app.retry import RetryQueue
 from app.scaler.hosts.hosts import Hosts
+from app.scaler.hosts.known import KnownHosts
 from app.scaler.scaler import Scaler
 from app.settings.live import LiveSettings
 from app.status.alerts.alerter import Alerter
@@ -111,7 +112,7 @@ async def _start(
 ) -> Services:
     queue, supply = RetryQueue(tasks, clock), SupplyStore(database)
     await supply.load()
-    hosts = Hosts(open_backend, install_id, tasks, clock)
+    hosts = Hosts(open_backend, install_id, KnownHosts(settings.current.state_dir), tasks, clock)
     hosts.drained |= await supply.drained_hosts()
     fleet = await Fleet.open(database, install_id)
     advisor = Advisor(database, demand, settings, clock)

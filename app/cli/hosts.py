@@ -1,17 +1,29 @@
 """`stablehand hosts`: the places where runners run."""
 
+import time
 from collections.abc import Sequence
 from typing import Annotated, Any
 
 import typer
 
 from app.cli import machines, users
-from app.cli.common import Api, JsonOption, lists_by_default, say, segment, show_json, show_table
-from app.model.units import size_text
+from app.cli.common import (
+    Api,
+    Failure,
+    JsonOption,
+    lists_by_default,
+    say,
+    segment,
+    show_json,
+    show_table,
+)
+from app.model.units import counted, size_text
 
 commands = typer.Typer(
-    help="List, drain and resume hosts, try another machine, and make users for jobs."
+    help="List, drain, resume and forget hosts, try another machine, and make users for jobs."
 )
+
+WAIT_INTERVAL = 0.5
 
 HostArgument = Annotated[
     str, typer.Argument(metavar="HOST", help="The host's name in the config file.")
@@ -37,15 +49,50 @@ commands.command()(users.users)
 
 
 @commands.command()
-def drain(ctx: typer.Context, host: HostArgument) -> None:
+def drain(
+    ctx: typer.Context,
+    host: HostArgument,
+    wait: Annotated[
+        bool, typer.Option("--wait", help="Return only once no job runs there.")
+    ] = False,
+) -> None:
     """Start nothing more on a host. Its running jobs finish."""
-    say(Api(ctx).post(f"/hosts/{segment(host)}/drain")["message"])
+    api, said = Api(ctx), None
+    say(api.post(f"/hosts/{segment(host)}/drain")["message"])
+    while wait and (awaited := _awaited_on(api, host)):
+        if awaited != said:
+            say(f"Waiting for {(said := awaited)}.")
+            print(end="", flush=True)
+        time.sleep(WAIT_INTERVAL)
+    if wait:
+        say(f"No job runs on {host}.")
+
+
+def _awaited_on(api: Api, name: str) -> str | None:
+    """An idle runner of ours counts too, since it can take a job until it has been stopped."""
+    host = next((each for each in api.get("/hosts")["hosts"] if each["name"] == name), None)
+    if host is None or not host["drained"]:
+        raise Failure(f"host {name} has been resumed or removed meanwhile.")
+    if not host["lists_runners"]:
+        return f"{name} to answer, since it cannot tell whether its jobs have ended"
+    here = [runner for runner in api.get("/runners")["runners"] if runner["host"] == name]
+    if jobs := sum(runner["state"] == "busy" for runner in here):
+        return counted(jobs, "job")
+    ours = (runner["state"] for runner in here if runner["kind"] != "adopted")
+    stopping = sum(state in ("registering", "starting", "idle", "retiring") for state in ours)
+    return f"{counted(stopping, 'runner')} to stop" if stopping else None
 
 
 @commands.command()
 def resume(ctx: typer.Context, host: HostArgument) -> None:
     """Use a drained host again."""
     say(Api(ctx).post(f"/hosts/{segment(host)}/resume")["message"])
+
+
+@commands.command()
+def forget(ctx: typer.Context, host: HostArgument) -> None:
+    """Stop trying to clean up a host that has left the settings and is gone for good."""
+    say(Api(ctx).post(f"/hosts/{segment(host)}/forget")["message"])
 
 
 def show_hosts(hosts: Sequence[dict[str, Any]]) -> None:

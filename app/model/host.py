@@ -48,6 +48,14 @@ class Notice:
 
 
 @dataclass(frozen=True, slots=True)
+class Site:
+    """Where a backend keeps runners: one account on a machine, an engine, or a namespace."""
+
+    id: str = ""  # It is the same by whichever address the site is reached, and empty if unknown.
+    hosts: tuple[str, ...] = ()  # These hosts of this installation have left something there.
+
+
+@dataclass(frozen=True, slots=True)
 class HostReport:
     """A backend's answer to "how are you?"."""
 

@@ -118,8 +118,19 @@ class Controls:
         (self._hosts.drained.add if verb == "drain" else self._hosts.drained.discard)(name)
         self._runners.changed.send()
         reason = because("host-draining" if verb == "drain" else "host-resumed", host=name)
-        here = (runner for runner in self._rows.values() if runner.host == name)
+        here = [runner for runner in self._rows.values() if runner.host == name]
+        adopted = self._hosts.monitors[name].adoptions.runners
+        if verb == "drain" and (folders := tuple(one.folder for one in adopted if one.listening)):
+            reason = because("adopted-go-on", what=reason, runners=len(folders), folders=folders)
         return _with_caveat(reason, *here) if verb == "drain" else reason
+
+    def forget_host(self, name: str) -> Reason:
+        if name in self._settings.current.hosts and not self._hosts.former_named(name):
+            raise Refused(because("host-not-former", host=name))
+        _check("former host", name, [each.config.name for each in self._hosts.former])
+        self._hosts.forget(name)
+        self._runners.changed.send()
+        return because("host-forgotten", host=name)
 
     async def _add(self, pool: str, target: Target, host: str | None, force: bool) -> Runner:
         while True:

@@ -9,7 +9,6 @@ from app.demand import Demand
 from app.github.client import GitHub
 from app.model.reason import because
 from app.model.runner import Wanted
-from app.model.spec import Kind
 from app.planner import Plan, Snapshot, plan
 from app.planner.result import Estimate
 from app.planner.runner_groups import groups_by_pool
@@ -121,9 +120,7 @@ class Scaler:
         self.changed.send()
 
     def _follow_hosts(self) -> None:
-        runners = self.runners.fleet.runners.values()
-        occupied = {runner.host for runner in runners if runner.kind is not Kind.ADOPTED}
-        self.hosts.follow(self._settings.current, self._settings.network, occupied)
+        self.hosts.follow(self._settings.current, self._settings.network)
 
     def _look(self) -> Snapshot:
         """All that a plan depends on, as copies that stay still while it is made."""
@@ -131,7 +128,7 @@ class Scaler:
         now, skew = self._clock.now(), self._github.clock_skew or 0.0
         hosts = {
             name: host_state(
-                m, self.hosts.is_drained(name), runners.unplaced.get(name, ()), settings
+                m, name in self.hosts.drained, runners.unplaced.get(name, ()), settings
             )
             for name, m in self.hosts.monitors.items()
         }
@@ -144,7 +141,7 @@ class Scaler:
             runs=dict(demand.work.runs),
             coverage=dict(demand.repos.coverage),
             runners=list(runners.fleet.runners.values()),
-            activity=activity_of(runners.fleet.runners.values(), self.hosts.monitors),
+            activity=activity_of(runners.fleet.runners.values(), self.hosts.all),
             state=self._state,
             backoffs=runners.backoffs.current | unfetched,
             foreign_runners=dict(self._registrations.foreign),
@@ -204,5 +201,5 @@ class Scaler:
             log.warning("the clock jumped by %+.0f s", jump)
             self._state = self._state.shifted(jump)
             self.runners.shift(jump)
-            for monitor in self.hosts.monitors.values():
+            for monitor in self.hosts.all:
                 monitor.shift(jump)

@@ -33,13 +33,10 @@ def host_state(
     )
 
 
-def activity_of(runners: Iterable[Runner], hosts: Mapping[str, HostMonitor]) -> dict[str, Activity]:
-    adopted = {(name, one.folder): one for name, m in hosts.items() for one in m.adoptions.runners}
-    seen = (
-        (r.key, adopted.get((r.host, r.folder or "")) or hosts[r.host].instances.get(r.name))
-        for r in runners
-        if r.host in hosts
-    )
+def activity_of(runners: Iterable[Runner], hosts: Sequence[HostMonitor]) -> dict[str, Activity]:
+    adopted = {(m.config.name, one.folder): one for m in hosts for one in m.adoptions.runners}
+    ours = {name: instance for monitor in hosts for name, instance in monitor.instances.items()}
+    seen = ((r.key, adopted.get((r.host, r.folder or "")) or ours.get(r.key)) for r in runners)
     return {key: one.activity for key, one in seen if one and one.activity}
 
 

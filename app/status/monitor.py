@@ -23,7 +23,7 @@ from app.status.problems import problems
 from app.status.problems.daemon import breakdowns
 from app.status.queue import JobStates
 from app.status.shortages import Shortages
-from app.status.situation import Situation
+from app.status.situation import FormerHost, Situation
 from app.status.verdict import Verdict, verdict
 from app.store.database import Database
 from app.store.errors import StoreError
@@ -162,6 +162,10 @@ class Monitor:
             deaths=self._deaths.in_a_row,
             shortages=list(self._shortages.recent.values()),
             unfetched=self._scaler.packages.problems,
+            former_hosts=[
+                FormerHost(each.config.name, each.state.problem, tuple(each.instances))
+                for each in self._scaler.hosts.former
+            ],
             unadopted=list(self._unadopted()),
             hooks_problem=self._hooks.problem,
             has_app=self._github.configured,

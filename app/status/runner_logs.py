@@ -32,7 +32,7 @@ class Logbook:
             return await asyncio.to_thread(self._files.read, name)
         logs = None
         with suppress(BackendError):  # its events are still worth showing
-            logs = await (await self._hosts.backend(runner.host)).logs(runner.name)
+            logs = await (await self._hosts.backend_of(runner)).logs(runner.name)
         return await asyncio.to_thread(self._log_of, runner, logs)
 
     async def keep(self, runner: Runner, logs: RunnerLogs | None) -> None:

@@ -17,6 +17,15 @@ from app.status.shortages import Shortage
 
 
 @dataclass(frozen=True)
+class FormerHost:
+    """A host that has been renamed, moved or removed, and of which something is left."""
+
+    name: str
+    problem: str | None  # This says why it cannot be cleaned up.
+    runners: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Situation:
     settings: Settings
     snapshot: Snapshot  # the latest plan's, with the time and the repos of this moment
@@ -26,6 +35,7 @@ class Situation:
     deaths: Mapping[Place, Sequence[Death]] = field(default_factory=dict)
     shortages: Sequence[Shortage] = ()  # the oldest first
     unfetched: Mapping[str, Reason] = field(default_factory=dict)  # runner packages, by host
+    former_hosts: Sequence[FormerHost] = ()
     unadopted: Sequence[Reason] = ()  # runner folders
     hooks_problem: str | None = None
     has_app: bool = True

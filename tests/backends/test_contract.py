@@ -136,3 +136,16 @@ async def test_another_installations_runner_is_neither_listed_nor_stopped(rig, n
         await rig.listen(name)
         await reaches(ours, name, Phase.LISTENING)
         await ours.stop(name)
+
+
+async def test_a_purged_host_is_no_longer_found_at_its_site(rig, name):
+    async with ready(rig, install_id=name) as backend:
+        await backend.start(rig.spec(name))
+        site = await backend.site()
+        await backend.stop(name)
+        await eventually(lambda: is_gone(rig, backend, name))
+    async with rig.backend(install_id=name) as backend:
+        await backend.purge(None)
+        after = await backend.site()
+    assert site.id
+    assert (after.id, after.hosts) == (site.id, ())

@@ -2,9 +2,11 @@
 
 import asyncio
 import json
+import os
 import shlex
 import signal
 import sys
+import time
 
 import pytest
 
@@ -110,7 +112,8 @@ async def test_a_second_connection_acts_only_once_the_first_has_ended(far):
         assert [each.name for each in await listing] == ["one"]
 
 
-async def test_a_frozen_agent_is_given_up_and_replaced_when_it_wakes(far, monkeypatch):
+@pytest.mark.parametrize("wakes", [True, False])
+async def test_a_frozen_agent_is_given_up_and_replaced(far, monkeypatch, wakes):
     async def answers():
         try:
             return await backend.instances()
@@ -133,7 +136,11 @@ async def test_a_frozen_agent_is_given_up_and_replaced_when_it_wakes(far, monkey
             with pytest.raises(BackendError, match="silent"):
                 await backend.report()  # whose reply may come before the freeze
                 await backend.report()
-        frozen.send_signal(signal.SIGCONT)
+        if wakes:
+            frozen.send_signal(signal.SIGCONT)
+        else:
+            [lock] = far.machine.state.glob("stablehand-agent/*/*.lock")
+            os.utime(lock, (time.time() - protocol.SILENCE,) * 2)
         await eventually(answers)
         await reaches(backend, "one", Phase.LISTENING)
         assert frozen not in far.machine.agents()

@@ -177,9 +177,7 @@ async def test_two_installations_never_share_a_user(under_root, monkeypatch):
             await one.start(rig.spec("c"))
         report = await one.report()
         assert report.job_users == 1
-        assert (
-            "lent to local-two, a host that the settings do not have" in report.notices[0].summary
-        )
+        assert "lent to local-two, a host of another installation" in report.notices[0].summary
         await one.stop("a")
         assert await rig.ask("b", "echo alive") == "alive"
         await two.stop("b")

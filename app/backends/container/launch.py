@@ -66,8 +66,9 @@ def _network_variables(context: BackendContext) -> dict[str, str]:
     return job_environment(context.config.network, f"{GUARD_DIR}/{_CA_FILE}", in_container=True)
 
 
-def object_name(context: BackendContext, name: str) -> str:
+def object_name(context: BackendContext, name: str, host: str | None = None) -> str:
     """A DNS label for `name` that no other host or installation would choose."""
-    digest = hashlib.sha256(f"{context.install_id}/{context.host}/{name}".encode()).hexdigest()
+    owner = f"{context.install_id}/{host or context.host}"
+    digest = hashlib.sha256(f"{owner}/{name}".encode()).hexdigest()
     readable = re.sub("[^a-z0-9]+", "-", name.lower())[:52].strip("-")
     return f"{readable}-{digest[:10]}"

@@ -5,6 +5,7 @@ import contextlib
 import logging
 import os
 import re
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import cast
@@ -23,14 +24,15 @@ from app.backends.process.isolation import Isolation
 from app.backends.process.launch import Launcher
 from app.backends.process.layout import RUNNER, Layout
 from app.backends.process.leases import holds_lease
-from app.backends.process.notices import leftover_notices, proxy_notices, user_notices
+from app.backends.process.notices import leftover_notices, proxy_notices, root_notices, user_notices
 from app.backends.process.record import LaunchRecord
+from app.backends.process.roots import Roots
 from app.backends.process.runner import ManagedRunner
 from app.backends.process.sampler import Measured, Sampler
 from app.backends.process.user import JobUser
 from app.backends.process.watch import Watch
 from app.model.cache import KeptCache
-from app.model.host import HostReport
+from app.model.host import HostReport, Site
 from app.model.instance import Adoptions, Instance, LaunchSpec, Phase, Release, RunnerLogs
 from app.model.size import JobSize
 from app.scaler.hosts.backend import BackendError
@@ -51,7 +53,8 @@ class ProcessBackend(BaseBackend):
         self._meter = Meter()
         self._foreign = ForeignJobs(context)
         self._adopted = AdoptedRunners()
-        self._housekeeping = Housekeeping(context, self._runners.values)
+        self._roots = Roots(context.config.state_dir, self._state)
+        self._housekeeping = Housekeeping(context, self._runners.values, self._roots)
         self._between_jobs = BetweenJobs(self._runners.values, self._housekeeping.temporary)
         self._sampler = Sampler(context, self._working)
         self._watch = Watch(self._runners, context.changed)
@@ -65,6 +68,19 @@ class ProcessBackend(BaseBackend):
 
     async def aclose(self) -> None:
         await self._housekeeping.aclose()
+
+    async def site(self) -> Site:
+        with self._call():
+            hosts = sorted(folder.name for folder in self._state.parent.glob("*/"))
+            return Site(self._roots.site_id, tuple(hosts))
+
+    async def purge(self, successor: str | None) -> None:
+        with self._call():
+            if self._runners:
+                raise BackendError("it still has runners")
+            await self._housekeeping.purge(self._layout, keep_root=successor is not None)
+            if self._state.exists():
+                shutil.rmtree(self._state)
 
     async def report(self) -> HostReport:
         with self._call():
@@ -88,6 +104,7 @@ class ProcessBackend(BaseBackend):
                     *leftover_notices(leftovers.mounts(), leftovers.errors()),
                     *proxy_notices(config.name, self._host, config.network, os.environ),
                     *user_notices(survey),
+                    *root_notices(config, self._roots.earlier(folder.layout)),
                 ),
                 caches=folder.caches.store.keys,
                 job_users=survey.usable,
@@ -136,6 +153,7 @@ class ProcessBackend(BaseBackend):
             self._sampler.notice_kills()
             self._limit_runners()
             self._between_jobs.notice_ended_jobs()
+            self._halt_displaced()
             return [runner.instance for runner in self._runners.values()]
 
     async def logs(self, name: str) -> RunnerLogs:
@@ -208,6 +226,8 @@ class ProcessBackend(BaseBackend):
             self._state / spec.name, self._presumed_record(spec.name)
         )
         record, temporary = runner.record, self._housekeeping.temporary
+        if not record.slot.is_dir() and (moved := self._layout.persistent / spec.name).is_dir():
+            record.slot = moved  # The operator has moved `root` with all that was in it.
         if not record.persistent or not record.slot.is_dir():
             raise BackendError(f"the folder of runner {spec.name} is gone")
         if runner.user not in users.members or record.owns_user != users.are_leased:
@@ -249,6 +269,19 @@ class ProcessBackend(BaseBackend):
         self._watch.wake()
         await folder.evict()
         await folder.prune()
+        self._housekeeping.wake()
+
+    def _halt_displaced(self) -> None:
+        """A listener whose folder has been moved or deleted would fail the next job it took."""
+
+        async def halt(name: str) -> None:
+            with contextlib.suppress(BackendError):  # The next look tries again.
+                await self.halt(name)
+
+        for runner in self._runners.values():
+            is_idle = runner.phase is Phase.LISTENING and not runner.turn.locked()
+            if is_idle and not os.path.lexists(runner.record.slot):
+                self._context.spawn(halt(runner.name), f"halt {runner.name}")
 
     async def _usable(self) -> tuple[HostFolder, JobUsers]:
         if not self._runs_jobs:
@@ -258,6 +291,7 @@ class ProcessBackend(BaseBackend):
         # First, since on a full disk nothing can be made until caches have given way.
         self._housekeeping.look_after(folder, users)
         folder.layout.build(self._context.hooks_dir)
+        self._roots.use(folder.layout)
         return folder, users
 
     async def _checked_users(self, taken: JobUser | None = None) -> JobUsers:
@@ -287,7 +321,11 @@ class ProcessBackend(BaseBackend):
         if self._loaded:
             return
         for files in filter(Path.is_dir, self._state.iterdir() if self._state.exists() else ()):
-            self._runners[files.name] = ManagedRunner.load(files, self._presumed_record(files.name))
+            runner = ManagedRunner.load(files, self._presumed_record(files.name))
+            layout = runner.record.layout
+            is_ours_now = layout == self._layout and not self._context.config.is_former
+            if is_ours_now or not self._roots.is_anothers(layout):
+                self._runners[files.name] = runner
         self._loaded = True
         self._watch.wake()
 

@@ -115,6 +115,25 @@ class HostFolder:
             if real(folder) not in live and folder not in self._in_use():
                 await self._scratch.discard(folder)
 
+    async def remove(self) -> None:
+        """Remove the whole folder, which no runner of this host uses. Raises if anything stays."""
+        home, layout = self.layout.home, self.layout
+        processes = await asyncio.to_thread(runner_processes) if home.exists() else []
+        if any(process.folder.is_relative_to(home) for process in processes):
+            raise BackendError(f"a runner that has no record still runs in {home}")
+        await self.copies.clear()
+        await self.trial.give_back()
+        await self.leases.release_all()
+        # Each of these holds folders of job users, which only their owners can empty.
+        parents = (layout.slots, layout.persistent, layout.caches, *layout.former_caches)
+        for folder in [child for parent in parents for child in parent.glob("*")]:
+            await self._scratch.discard(folder)
+        await self._scratch.sweep()
+        await self._leftovers.remove(home)
+        if os.path.lexists(home):
+            cause = self._leftovers.errors().get(home, "a job left something mounted there")
+            raise BackendError(f"{home} cannot be removed: {cause}")
+
     def _caches_for(self, spec: LaunchSpec, slot: Path) -> dict[str, str]:
         """Installed tools remember their own path, so each slot has caches of its own."""
         host, kept = self._host, {}

@@ -13,6 +13,7 @@ from app.backends.process.host_folder import HostFolder
 from app.backends.process.layout import Layout, real
 from app.backends.process.leases import holds_lease
 from app.backends.process.record import LaunchRecord
+from app.backends.process.roots import Roots, earlier_hooks_folder, remove_if_unused
 from app.backends.process.runner import ManagedRunner
 from app.backends.process.scratch import Leftovers
 from app.backends.process.temporary import TemporaryFolders
@@ -30,7 +31,10 @@ SAVE_TIMEOUT = 60
 
 class Housekeeping:
     def __init__(
-        self, context: BackendContext, runners: Callable[[], Collection[ManagedRunner]]
+        self,
+        context: BackendContext,
+        runners: Callable[[], Collection[ManagedRunner]],
+        roots: Roots,
     ) -> None:
         self.leftovers = Leftovers()
         config = context.config
@@ -39,11 +43,13 @@ class Housekeeping:
         )
         self._context = context
         self._runners = runners
+        self._roots = roots
+        self._tidying = asyncio.Lock()
         self._folders: dict[Layout, HostFolder] = {}  # several, if `root` changes
         self._opening = asyncio.Lock()
         self._current: tuple[HostFolder, JobUsers] | None = None
         self._wake = asyncio.Event()
-        self._sweep_at = 0.0
+        self._sweep_at = self._leave_at = 0.0
 
     async def folder(self, layout: Layout) -> HostFolder:
         async with self._opening:
@@ -61,7 +67,19 @@ class Housekeeping:
         """Do whatever has become due."""
         if self._current != (folder, users):
             self._current, self._sweep_at = (folder, users), 0
+        self.wake()
+
+    def wake(self) -> None:
         self._wake.set()
+
+    async def purge(self, present: Layout, *, keep_root: bool) -> None:
+        """Remove the host's folder in every `root` that it has had, and its temporary folders."""
+        self._current = None
+        async with self._tidying:
+            await self.temporary.remove_all()
+            for layout in (*self._roots.earlier(present), present):
+                if not self._roots.is_anothers(layout):
+                    await self._remove(layout, keep_root=keep_root and layout == present)
 
     async def wait_for_caches(self, key: str | None) -> None:
         """Wait until the runners with this cache key that have finished their jobs are removed.
@@ -90,8 +108,9 @@ class Housekeeping:
             self._wake.clear()
             try:
                 with contained("cannot tidy up"):
-                    if self._current:
-                        await self._tidy(*self._current)
+                    async with self._tidying:
+                        if self._current and not self._context.config.is_former:
+                            await self._tidy(*self._current)
             except BackendError as error:
                 log.debug("Host %s: %s", self._context.host, error)
                 self._sweep_at = min(self._sweep_at, time.monotonic() + RETRY_INTERVAL)
@@ -118,6 +137,24 @@ class Housekeeping:
                 other.restock()
             else:
                 other.copies.keep([])
+        await self._leave_earlier_roots(folder.layout)
+
+    async def _leave_earlier_roots(self, present: Layout) -> None:
+        for layout in self._roots.earlier(present):
+            is_used = any(record.layout == layout for record in self._records())
+            if is_used or time.monotonic() < self._leave_at:
+                continue
+            self._leave_at = time.monotonic() + RETRY_INTERVAL
+            await self._remove(layout, keep_root=False)
+            self._leave_at = 0.0
+            if not earlier_hooks_folder(self._context.config, layout):
+                self._roots.forget(layout)
+
+    async def _remove(self, layout: Layout, *, keep_root: bool) -> None:
+        await (await self.folder(layout)).remove()
+        self._folders.pop(layout, None)
+        if not keep_root:
+            remove_if_unused(layout)
 
     def _is_leased(self, user: JobUser) -> bool:
         return any(holds_lease(layout, user) for layout in self._folders)

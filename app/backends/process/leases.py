@@ -132,6 +132,14 @@ class Leases:
                 async with self.releasing(user):
                     pass
 
+    async def release_all(self) -> None:
+        """The host has no runner any more. Raises if a user cannot be cleaned."""
+        await self.release_abandoned()
+        for user in self._held():
+            failure = self._failures.get(user.uid)
+            cause = failure.error if failure else "it is still in use"
+            raise BackendError(f"the job user {user.name} cannot be cleaned: {cause}")
+
     async def survey(self, users: JobUsers, neighbours: Collection[Layout]) -> UserSurvey:
         """`neighbours` are the layouts of the machine's other hosts, which may hold leases too."""
         if not users.are_leased:
@@ -140,14 +148,16 @@ class Leases:
         busy = await asyncio.to_thread(users_with_processes, uids, PASSING_PROCESS)
         busy -= {*self._in_use(), *self._pending}
         known = {layout.home.name for layout in (self._layout, *neighbours)}
-        troubles = {}
+        install_id = self._layout.home.name.rpartition("-")[2]
+        troubles, with_former_hosts = {}, 0
         for user in users.members:
             holder, lease = _holder(self._layout, user), _lease_of(self._layout, user)
-            if holder and holder not in known:
+            if holder and holder not in known and holder.endswith(f"-{install_id}"):
+                with_former_hosts += 1  # Such a host gives its users back as it is wound down.
+            elif holder and holder not in known:
                 troubles[user] = (
-                    f"is lent to {holder}, a host that the settings do not have (see {lease})",
-                    "Put that host back until its runners have gone. Give another installation a "
-                    "group of its own.",
+                    f"is lent to {holder}, a host of another installation (see {lease})",
+                    "Give each installation a group of its own.",
                 )
             elif holder and user.uid in self._failures:
                 troubles[user] = (
@@ -159,7 +169,7 @@ class Leases:
                     "has processes that no runner of this host started",
                     f"End them; `ps -u {user.uid}` lists them. A job user must do nothing else.",
                 )
-        usable = len(users.members) - len(troubles)
+        usable = len(users.members) - len(troubles) - with_former_hosts
         for user in (user for user in self._held() if user not in users.members):
             usable += user.uid in self._in_use()  # The planner counts its runner too.
             troubles[user] = (

@@ -1,16 +1,18 @@
 """What needs a person on a process host, though launches go on."""
 
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path, PurePath
 
 from app.backends.process.accounts import job_users
 from app.backends.process.environment import account_environment, home_mode
+from app.backends.process.layout import Layout
 from app.backends.process.leases import UserSurvey
+from app.backends.process.roots import earlier_hooks_folder
 from app.backends.process.user import JobUser
 from app.model.host import Notice
 from app.network import Network
-from app.scaler.hosts.backend import BackendError
+from app.scaler.hosts.backend import BackendError, HostConfig
 from app.settings import ProcessHost, Settings
 from app.settings.inherited import withheld_proxies
 
@@ -36,6 +38,16 @@ def leftover_notices(mounts: list[Path], errors: Mapping[Path, str]) -> Iterator
 def user_notices(survey: UserSurvey) -> Iterator[Notice]:
     for user, (trouble, next_step) in list(survey.troubles.items())[:SHOWN]:
         yield Notice(f"job-user:{user.uid}", f"The job user {user.name} {trouble}.", next_step)
+
+
+def root_notices(config: HostConfig, earlier: Iterable[Layout]) -> Iterator[Notice]:
+    for folder in filter(None, (earlier_hooks_folder(config, layout) for layout in earlier)):
+        yield Notice(
+            f"earlier-hooks:{folder}",
+            f"Its `root` has moved, and the job hooks' earlier folder {folder} is still there.",
+            "If you have hand-registered runners, run `stablehand hooks install`, and restart "
+            "each of them while it is idle. Then delete that folder.",
+        )
 
 
 def proxy_notices(

@@ -31,6 +31,10 @@ class TemporaryFolders:
                 if folder not in in_use():
                     await self.remove(folder, user)
 
+    async def remove_all(self) -> None:
+        for folder in list(real(BASE).glob(f"{self._prefix}*")):
+            await self._leftovers.remove(folder)
+
     async def remove(self, folder: Path, user: JobUser) -> None:
         """Anyone could have taken its name after a reboot."""
         if os.path.lexists(folder) and folder.lstat().st_uid == user.uid:

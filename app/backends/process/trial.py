@@ -51,14 +51,14 @@ class ListenerTrial:
             if subject == self._tried and time.monotonic() < self._retry_at:
                 return self._failure
             if subject != self._tried or not self._folder.exists():
-                await self._give_back()
+                await self.give_back()
             if not self.user and not await self._leases.idle(users):
                 return None
             uncopied = None if self.user else await self._copy(package, users)
             self._failure, self._tried = uncopied or await self._run(env), subject
             self._retry_at = time.monotonic() + RETRY_INTERVAL if self._failure else math.inf
             if uncopied or not self._failure:
-                await self._give_back()
+                await self.give_back()
             return self._failure
 
     async def _copy(self, package: Package, users: JobUsers) -> str | None:
@@ -86,7 +86,7 @@ class ListenerTrial:
         cause = crash_cause(output) or tail(output).partition("\n")[0] or f"it exited with {code}"
         return f"the runner cannot start on this machine: {cause}"
 
-    async def _give_back(self) -> None:
+    async def give_back(self) -> None:
         await self._scratch.discard(self._folder)
         if self.user:
             async with self._leases.releasing(self.user):

@@ -4,7 +4,6 @@ It decides nothing, and its end stops no runner.
 """
 
 import asyncio
-import fcntl
 import os
 import signal
 import time
@@ -20,6 +19,7 @@ from pydantic import ValidationError
 from app.backends.base import contained
 from app.backends.registry import open_backend
 from app.backends.ssh import protocol
+from app.backends.ssh.lock import EXIT_GRACE, AgentLock
 from app.backends.ssh.protocol import (
     GREETING,
     MAX_LINE,
@@ -34,8 +34,6 @@ from app.backends.ssh.protocol import (
 from app.model.instance import LaunchSpec
 from app.scaler.hosts.backend import Backend, BackendError, HostConfig
 from app.tasks import background
-
-EXIT_GRACE = 5  # seconds from the end of a connection until the kernel ends its agent
 
 
 async def serve(services: Mapping[type, object]) -> None:
@@ -58,6 +56,7 @@ class Agent(Session):
         self._tasks = tasks
         self._replies = replies
         self._offered: dict[str, tuple[RemoteCall, Any]] = {}
+        self._lock: AgentLock | None = None
         self._running: dict[int, asyncio.Task[None]] = {}
 
     async def ping(self) -> float:
@@ -70,10 +69,12 @@ class Agent(Session):
     async def open(self, config: HostConfig) -> None:
         opened: asyncio.Future[Backend] = asyncio.get_running_loop().create_future()
 
+        lock = self._lock = AgentLock(config.state_dir, config.name)
+
         async def hold() -> None:
             try:
                 with contained("the agent cannot serve this host"):
-                    await _wait_until_alone(config)
+                    await lock.acquire()
                     async with open_backend(config) as backend:
                         opened.set_result(backend)
                         await asyncio.Event().wait()
@@ -85,11 +86,17 @@ class Agent(Session):
         self._tasks.create_task(hold(), name=f"host {config.name}")
         self.offer(Backend, await opened)
 
+    async def leave(self) -> None:
+        if self._lock:
+            self._lock.remove()
+
     def offer(self, interface: type, service: object) -> None:
         for method, call in calls_of(interface).items():
             self._offered[call.name] = call, getattr(service, method)
 
     def take(self, request: CallRequest) -> None:
+        if self._lock:
+            self._lock.renew()
         self._running[request.id] = self._tasks.create_task(self._answer(request))
 
     async def _answer(self, request: CallRequest) -> None:
@@ -128,26 +135,6 @@ def _settled(argument: Any) -> Any:
             folder = str(Path.home() / Path(written).expanduser())
             return replace(argument, env={**argument.env, "STABLEHAND_ADMISSION_DIR": folder})
     return argument
-
-
-async def _wait_until_alone(config: HostConfig) -> None:
-    """An earlier agent whose connection was cut ends by itself. The lock lasts until we exit, since
-    a thread may still be at work after the backend has closed."""
-    for folder in (config.state_dir.parent, config.state_dir):
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    path = config.state_dir / f"{config.name}.lock"
-    lock = os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
-    deadline = time.monotonic() + protocol.SILENCE + 2 * EXIT_GRACE
-    while True:
-        try:
-            fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            return
-        except BlockingIOError:
-            if time.monotonic() > deadline:
-                raise BackendError(
-                    f"another agent holds {path}; does a copy of this daemon run somewhere?"
-                ) from None
-            await asyncio.sleep(0.05)
 
 
 async def _next_line(requests: asyncio.StreamReader) -> bytes:

@@ -69,6 +69,10 @@ class SshBackend:
     async def report(self) -> HostReport:
         return await (await self._backend(same_edition=True)).report()
 
+    async def purge(self, successor: str | None) -> None:
+        await (await self._backend()).purge(successor)
+        await (await self.connection()).stub(Session).leave()
+
     async def start(self, spec: LaunchSpec) -> None:
         try:
             async with asyncio.timeout(START_TIMEOUT):

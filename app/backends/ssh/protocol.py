@@ -39,6 +39,9 @@ class Session(Protocol):
     async def open(self, config: HostConfig) -> None:
         """Serve this host's `Backend`, once no other connection does."""
 
+    async def leave(self) -> None:
+        """Remove the agent's own state for this host, which has been purged."""
+
 
 class CallRequest(BaseModel):
     id: int

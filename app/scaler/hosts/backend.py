@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Protocol, Self
 
 from app.model.cache import KeptCache
-from app.model.host import HostReport
+from app.model.host import HostReport, Site
 from app.model.instance import Adoptions, Instance, LaunchSpec, Release, RunnerLogs
 from app.model.size import JobSize
 from app.retry import RetryableError
@@ -34,6 +34,8 @@ class HostConfig:
     neighbours: Mapping[str, Host]  # every host on that machine
     images: tuple[str | None, ...] = (None,)  # of the pools that use it; None is GitHub's runner
     network: Network = _FROM_ENVIRONMENT  # for downloads and jobs
+    admission_dir: Path | None = None  # This is the setting, which is for the daemon's machine.
+    is_former: bool = False  # The settings have lost this host, so it is only wound down.
 
     @classmethod
     def of(
@@ -53,7 +55,12 @@ class HostConfig:
             neighbours={n: each for n, each in settings.hosts.items() if each.machine == machine},
             images=tuple(images) or (host.build.image,),
             network=network,
+            admission_dir=None if host.ssh else settings.admission.dir,
         )
+
+    @classmethod
+    def of_former(cls, name: str, host: Host, settings: Settings, install_id: str) -> Self:
+        return cls(name, install_id, host, settings.state_dir, (), {name: host}, is_former=True)
 
 
 class Backend(Protocol):
@@ -64,6 +71,15 @@ class Backend(Protocol):
 
     async def changed(self) -> None:
         """Returns once `instances` or `report` may have something new to say."""
+
+    async def site(self) -> Site:
+        """Say where this is, so that two addresses of one place are known to be the same."""
+
+    async def purge(self, successor: str | None) -> None:
+        """Remove all that this host has left. It has no runner, and will get none.
+
+        `successor` is a host in the settings that has the same site, and may use what is shared.
+        """
 
     async def report(self) -> HostReport:
         """Raises while the host cannot be reached or used."""

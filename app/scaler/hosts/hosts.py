@@ -1,87 +1,191 @@
-"""One monitor for each host in the settings, and for each that left them with runners on it."""
+"""One monitor for each host in the settings, and one for each former host.
+
+A former host has been renamed, moved or removed. It starts nothing, its runners are wound down, and
+then all that is left of it is purged.
+"""
 
 import asyncio
+import logging
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from app.clock import Clock, Signal
 from app.model.runner import Runner, Wanted
 from app.scaler.hosts.backend import Backend, BackendError, HostConfig, OpenBackend
+from app.scaler.hosts.known import HostKey, KnownHost, KnownHosts
 from app.scaler.hosts.monitor import HostMonitor
 from app.settings import Settings
 from app.settings.network import Network
 
+log = logging.getLogger(__name__)
+
 
 class Hosts:
     def __init__(
-        self, open_backend: OpenBackend, install_id: str, tasks: asyncio.TaskGroup, clock: Clock
+        self,
+        open_backend: OpenBackend,
+        install_id: str,
+        known: KnownHosts,
+        tasks: asyncio.TaskGroup,
+        clock: Clock,
     ) -> None:
-        self.monitors: dict[str, HostMonitor] = {}
+        self.monitors: dict[str, HostMonitor] = {}  # These are the hosts in the settings.
+        self.former: list[HostMonitor] = []
         self.drained: set[str] = set()  # by a person
         self.looked = Signal()
         self._open_backend = open_backend
         self._install_id = install_id
+        self._known = known
         self._tasks = tasks
         self._clock = clock
-        self._watching: dict[str, asyncio.Task[None]] = {}
-        self._winding_down: set[str] = set()
-        self._followed: tuple[Settings | None, Network | None] = None, None
+        self._watching: dict[HostMonitor, asyncio.Task[None]] = {}
+        self._noted: dict[HostMonitor, tuple[object, object]] = {}
+        self._followed: tuple[object, ...] = ()
 
-    def follow(self, settings: Settings, network: Network, occupied: Collection[str]) -> None:
-        """A moved or removed host keeps its old monitor while that can wind down its runners."""
-        changed = settings is not self._followed[0] or network != self._followed[1]
-        self._followed, self._winding_down = (settings, network), set()
-        for name, monitor in list(self.monitors.items()):
-            host = settings.hosts.get(name)
-            if host and host.address == monitor.host.address:
-                if changed:
-                    monitor.config = HostConfig.of(name, settings, self._install_id, network)
-                    monitor.wake.set()
-            elif name in occupied and not monitor.state.problem:
-                self._winding_down.add(name)
-            else:
-                self._watching.pop(name).cancel()
-                del self.monitors[name]
-        for name in settings.hosts.keys() - self.monitors.keys():
-            config = HostConfig.of(name, settings, self._install_id, network)
-            monitor = self.monitors[name] = HostMonitor(config, self._clock, self.looked.send)
-            watching = monitor.run(self._open_backend)
-            self._watching[name] = self._tasks.create_task(watching, name=f"host {name}")
+    @property
+    def all(self) -> list[HostMonitor]:
+        return [*self.monitors.values(), *self.former]
+
+    def follow(self, settings: Settings, network: Network) -> None:
+        for monitor in self.all:
+            self._note(monitor)
+        sites = {name: each.site.id for name, each in self.monitors.items() if each.site}
+        has_ended = any(monitor.is_purged for monitor in self.all)
+        basis = settings, network, self._known.hosts, sites
+        if has_ended or basis != self._followed:
+            self._arrange(settings, network)
+        self._followed = basis
+        for monitor in self.former:
+            self._allow_purge(monitor)
+        self._known.save()
+
+    def forget(self, name: str) -> None:
+        """Give up on the former hosts of this name, and leave what they have where it is."""
+        for monitor in self.former_named(name):
+            self._known.forget(monitor.key)
+
+    def former_named(self, name: str) -> list[HostMonitor]:
+        return [monitor for monitor in self.former if monitor.config.name == name]
 
     @property
     def all_answered(self) -> bool:
-        """Each lists its runners, or is known to be down."""
-        return all(m.is_listing or m.state.problem for m in self.monitors.values())
-
-    def is_drained(self, name: str) -> bool:
-        return name in self.drained or name in self._winding_down
+        return all(monitor.has_answered for monitor in self.all)
 
     def is_down(self, name: str) -> bool:
         monitor = self.monitors.get(name)
         return bool(monitor and monitor.state.problem and not monitor.is_listing)
 
     def monitor_of(self, runner: Runner) -> HostMonitor | None:
-        """None if its host has left the settings, or is down and a person will not wait for it."""
+        """None if no host can be asked about it, or if a person will not wait for its host."""
+        present = self.monitors.get(runner.host)
+        if not (present and runner.name in present.instances):
+            for former in self.former_named(runner.host):
+                if former.is_listing and runner.name in former.instances:
+                    return former
         given_up = runner.wanted is Wanted.KILLED and self.is_down(runner.host)
-        return None if given_up else self.monitors.get(runner.host)
+        return None if given_up else present
+
+    def is_located(self, runner: Runner) -> bool:
+        """False while a former host that has yet to answer may be the one that has this runner."""
+        monitor = self.monitor_of(runner)
+        is_listed = monitor is not None and runner.name in monitor.instances
+        return is_listed or all(each.has_answered for each in self.former_named(runner.host))
 
     def may_have(self, runner: str) -> bool:
         """True also while a host has yet to give its first answer."""
-        return not self.all_answered or any(runner in m.instances for m in self.monitors.values())
+        return not self.all_answered or any(runner in each.instances for each in self.all)
 
     async def backend(self, name: str) -> Backend:
         if name not in self.monitors:
             raise BackendError(f"Host {name} is no longer in the settings.")
         return await self.monitors[name].backend()
 
+    async def backend_of(self, runner: Runner) -> Backend:
+        monitor = self.monitor_of(runner)
+        return await (monitor.backend() if monitor else self.backend(runner.host))
+
     @contextmanager
     def changing(self, runner: Runner) -> Iterator[None]:
         """What its host shows of this runner counts again from the first look after the block."""
-        monitor = self.monitors.get(runner.host)
+        monitor = self.monitor_of(runner)
         if monitor:
             monitor.changed_at[runner.name] = math.inf
         yield
         if monitor:
             monitor.changed_at[runner.name] = self._clock.monotonic()
             monitor.wake.set()
+
+    def _note(self, monitor: HostMonitor) -> None:
+        """Remember a host once it has answered, and any other host whose remains it has found."""
+        name, host, site = monitor.config.name, monitor.host, monitor.site
+        if monitor.is_purged or self._is_alias(monitor):
+            return self._known.forget(monitor.key)
+        noted_site, noted_host = self._noted.get(monitor, (None, None))
+        if site is None or (site is noted_site and host is noted_host):
+            return None
+        self._noted[monitor] = site, host
+        if not monitor.is_former:
+            self._known.remember(KnownHost.of(name, site.id, host))
+        if site is not noted_site:
+            self._known.remember_others(site, host)
+        return None
+
+    def _is_alias(self, former: HostMonitor) -> bool:
+        """Whether a former address has turned out to lead to the present host after all."""
+        present = self.monitors.get(former.config.name)
+        if not (former.is_former and present and former.site and present.site):
+            return False
+        shares_runners = bool(former.instances.keys() & present.instances.keys())
+        return shares_runners or former.site.id == present.site.id != ""
+
+    def _arrange(self, settings: Settings, network: Network) -> None:
+        present = {
+            HostKey(name, host.address): HostConfig.of(name, settings, self._install_id, network)
+            for name, host in settings.hosts.items()
+        }
+        running = {each.key: each for each in self.all if not each.is_purged}
+        sites = {key.name: m.site.id for key, m in running.items() if key in present and m.site}
+        former = {
+            known.key: HostConfig.of_former(known.name, known.host, settings, self._install_id)
+            for known in self._known.former(settings.hosts, sites)
+        }
+        for monitor in self.all:
+            if monitor.is_purged or monitor.key not in (*present, *former):
+                self._watching[monitor].cancel()
+                self._noted.pop(monitor, None)
+        self.monitors.clear()
+        self.monitors |= {key.name: self._monitor(key, present, running) for key in present}
+        self.former = [self._monitor(key, former, running) for key in former]
+        for ended in [m for m, task in self._watching.items() if task.done() and m not in self.all]:
+            del self._watching[ended]
+
+    def _monitor(
+        self,
+        key: HostKey,
+        configs: Mapping[HostKey, HostConfig],
+        running: Mapping[HostKey, HostMonitor],
+    ) -> HostMonitor:
+        if monitor := running.get(key):
+            monitor.reconfigure(configs[key])
+            return monitor
+        monitor = HostMonitor(configs[key], self._clock, self.looked.send)
+        watching = self._watch(monitor)
+        self._watching[monitor] = self._tasks.create_task(watching, name=f"host {key.name}")
+        return monitor
+
+    async def _watch(self, monitor: HostMonitor) -> None:
+        """Two backends for one host must never be open together, so the earlier one ends first."""
+        alike = (each for each in self._watching if each.config.name == monitor.config.name)
+        if ending := [self._watching[each] for each in alike if each not in self.all]:
+            await asyncio.wait(ending)
+        await monitor.run(self._open_backend)
+
+    def _allow_purge(self, former: HostMonitor) -> None:
+        """It waits for the other hosts' answers, since one of them may have taken its place."""
+        if former.site and not former.may_purge and self.all_answered:
+            others = (each for each in self.monitors.values() if each.site)
+            heirs = (each for each in others if each.site and each.site.id == former.site.id)
+            former.may_purge = True
+            former.successor = next((each.config.name for each in heirs), None)
+            former.wake.set()

@@ -7,10 +7,11 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from app.clock import Clock, DutyCycle
-from app.model.host import HostState
+from app.model.host import HostState, Site
 from app.model.instance import Adoptions, Instance
 from app.model.size import JobSize
 from app.scaler.hosts.backend import Backend, BackendError, HostConfig, OpenBackend
+from app.scaler.hosts.known import HostKey
 from app.settings import Host
 from app.tasks import background
 
@@ -27,6 +28,9 @@ class HostMonitor:
     def __init__(self, config: HostConfig, clock: Clock, looked: Callable[[], None]) -> None:
         self.config = config  # the latest in which the host is at this address
         self.state = HostState()
+        self.site: Site | None = None  # It is None until the host has answered.
+        self.may_purge = self.is_purged = False  # These and `successor` are for a former host.
+        self.successor: str | None = None
         self.instances: dict[str, Instance] = {}
         self.adoptions = Adoptions()
         self.sizes: dict[str, JobSize] = {}  # of each runner's job, by the runner's name
@@ -44,6 +48,27 @@ class HostMonitor:
     @property
     def host(self) -> Host:
         return self.config.host
+
+    @property
+    def key(self) -> HostKey:
+        return HostKey(self.config.name, self.host.address)
+
+    @property
+    def is_former(self) -> bool:
+        return self.config.is_former
+
+    @property
+    def has_answered(self) -> bool:
+        """It lists its runners, or is known to be down."""
+        return self.is_listing or self.state.problem is not None
+
+    def reconfigure(self, config: HostConfig) -> None:
+        if config.is_former != self.is_former:
+            self.state, self.may_purge = HostState(problem=self.state.problem), False
+            self._reported_at = -math.inf
+        if config != self.config:
+            self.config = config
+            self.wake.set()
 
     async def backend(self) -> Backend:
         """With the settings of this moment."""
@@ -78,7 +103,7 @@ class HostMonitor:
             async with open_backend(self.config) as self._backend, background() as tasks:
                 tasks.create_task(self._listen(self._backend), name=f"news of {name}")
                 tasks.create_task(self._tell_sizes(self._backend), name=f"sizes on {name}")
-                while True:
+                while not self.is_purged:
                     began = self._clock.monotonic()
                     await self._look(began)
                     self._looked()
@@ -87,6 +112,7 @@ class HostMonitor:
                     await self._clock.wait(self.wake, pause)
         except BackendError as error:
             self._set_problem(str(error))
+            self._looked()
 
     async def report_now(self) -> None:
         report = await (await self.backend()).report()
@@ -117,17 +143,30 @@ class HostMonitor:
         listed = False
         try:
             async with asyncio.timeout(ANSWER_TIMEOUT):
-                backend = await self.backend()
+                backend, site = await self.backend(), self.site
+                if not (self.is_listing and site and site.id):
+                    site = await _site_of(backend)
                 instances, self.adoptions = await backend.instances(), await backend.adopted()
+                self.site = self.site if site == self.site else site
                 self.instances = {instance.name: instance for instance in instances}
                 self.changed_at = {name: at for name, at in self.changed_at.items() if at >= began}
                 self.seen_since, listed = min(self.seen_since, self._clock.now()), True
                 self.has_listened |= any(each.listened or each.took_job for each in instances)
-                if began - self._reported_at >= REPORT_INTERVAL:
+                if not self.is_former and began - self._reported_at >= REPORT_INTERVAL:
                     await self.report_now()
+            if self.is_former:
+                await self._purge_if_empty(backend)
         except (BackendError, TimeoutError) as error:
             self.seen_since = self.seen_since if listed else math.inf
             self._set_problem(str(error) or f"It did not answer within {ANSWER_TIMEOUT:.0f} s.")
+
+    async def _purge_if_empty(self, backend: Backend) -> None:
+        """It has no time limit, since removing caches can take minutes."""
+        if self.may_purge and not self.instances and not self.changed_at:
+            await backend.purge(self.successor)
+            self.is_purged = True
+            log.info("nothing is left of the former host %s", self.config.name)
+        self._set_problem(None)
 
     def _set_problem(self, problem: str | None) -> None:
         if problem and problem != self.state.problem:
@@ -135,3 +174,11 @@ class HostMonitor:
         elif self.state.problem and not problem:
             log.info("host %s is back", self.config.name)
         self.state = replace(self.state, problem=problem)
+
+
+async def _site_of(backend: Backend) -> Site:
+    """An agent of an earlier release cannot tell, and its runners must be looked after anyway."""
+    try:
+        return await backend.site()
+    except BackendError:
+        return Site()

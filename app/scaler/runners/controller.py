@@ -145,7 +145,8 @@ class RunnerController:
         seen = RunnerObservation(
             now=self._clock.now(),
             desired=desired_spec(runner, settings, host, repos.directory, repos.fork_policies),
-            drained=self._hosts.is_drained(runner.host),
+            drained=runner.host in self._hosts.drained or bool(monitor and monitor.is_former),
+            looked=self._hosts.is_located(runner),
             listing=self._registrations.news.pop(name, None),
             job=next(iter(work.running_on(name)), None),
             finished_job=work.last_finished_on(name),
@@ -161,7 +162,7 @@ class RunnerController:
             return seen
         return seen._replace(
             instance=monitor.instances.get(name),
-            looked=monitor.knows_about(name),
+            looked=seen.looked and monitor.knows_about(name),
             host_seen_since=monitor.seen_since,
             start_timeout=monitor.host.start_timeout,
             finish_timeout=monitor.host.finish_timeout,
@@ -215,7 +216,8 @@ class RunnerController:
 
     def _recover(self) -> None:
         """Make a row for each runner of ours that a host shows and the database has lost."""
-        for host, monitor in self._hosts.monitors.items():
+        for monitor in self._hosts.all:
+            host = monitor.config.name
             for name, instance in monitor.instances.items():
                 if name not in self.fleet.runners and monitor.knows_about(name):
                     pool = self.fleet.pool_of(name, self._settings.current.pools)

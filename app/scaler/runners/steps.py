@@ -142,7 +142,7 @@ class Steps:
         """After one last look."""
         if self._hosts.monitor_of(runner) is None:
             return Outcome()
-        backend = await self._hosts.backend(runner.host)
+        backend = await self._hosts.backend_of(runner)
         with suppress(BackendError):
             if for_good:
                 await self.keep_logs(runner, await backend.logs(runner.name))

@@ -25,6 +25,7 @@ def problems(situation: Situation, can_register: bool) -> Iterator[Problem]:
     if can_register:
         yield from _unfetched(situation)
     yield from _notices(situation)
+    yield from _former_hosts(situation)
     yield from _unadopted(situation)
     yield from _doctors_findings(situation)
 
@@ -56,6 +57,27 @@ def _notices(situation: Situation) -> Iterator[Problem]:
             topic = f"notice:{crc32(notice.key.encode(errors='replace')):08x}"
             summary = f"Host {name}: {notice.summary}"
             yield warning(f"host {name}", topic, summary, notice.next_step, PAGE)
+
+
+def _former_hosts(situation: Situation) -> Iterator[Problem]:
+    standing = {runner.name for runner in situation.snapshot.runners if runner.is_standing}
+    for host in situation.former_hosts:
+        name, moved = host.name, host.name in situation.settings.hosts
+        which = f"The earlier address of host {name}" if moved else f"The former host {name}"
+        if host.problem:
+            summary = f"{which} cannot be cleaned up. {_opening(host.problem)}"
+            step = f"It is retried. If it is gone for good, run `stablehand hosts forget {name}`."
+            yield warning(f"host {name}", "former", summary, step, PAGE)
+        elif left := [runner for runner in host.runners if runner in standing]:
+            summary = (
+                f"{which} still has {counted(len(left), 'persistent runner')}. Such a runner is "
+                "offline, keeps its folder, and counts towards its pool's `max`."
+            )
+            step = (
+                f"Put the host back as it was, or run `stablehand runners remove {left[0]}`, "
+                "and likewise for any other."
+            )
+            yield warning(f"host {name}", "former", summary, step, PAGE)
 
 
 def _is_used(situation: Situation, host: str) -> bool:

@@ -90,6 +90,12 @@ SENTENCES = {
     "cannot-resume-leaving": "Runner {runner} is being removed. Add another instead.",
     "cannot-resume-unregistered": "Runner {runner} is no longer registered. Add another instead.",
     "host-draining": "Host {host} takes no new runners. Running jobs go on.",
+    "adopted-go-on": (
+        "{what} {runners:#adopted runner} there will still take jobs. To stop that, run "
+        "`./svc.sh stop` in {folders:list} while no job runs there."
+    ),
+    "host-not-former": "Host {host} is in the settings. Take it out of the config file instead.",
+    "host-forgotten": "The former host {host} is forgotten. Whatever it still has stays there.",
     "host-resumed": "Host {host} takes runners again.",
     "not-ours": "Runner {runner} belongs to its own service: run `./svc.sh {verb}` in {folder}.",
     "adopted-busy": "Runner {runner} is running a job. Ask again when that has ended.",

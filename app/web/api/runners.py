@@ -3,6 +3,7 @@
 from aiohttp import web
 from pydantic import BaseModel, Field
 
+from app.status.wording import describe
 from app.web import actions
 from app.web.auth.guard import operator_only
 from app.web.inputs import json_of, parsed
@@ -63,6 +64,12 @@ async def hosts(request: web.Request) -> web.Response:
 async def change_host(request: web.Request) -> web.Response:
     name, verb = request.match_info["name"], request.match_info["verb"]
     return json_reply({"message": await actions.change_host(request.app[SERVICES], name, verb)})
+
+
+@routes.post("/api/v1/hosts/{name}/forget")
+async def forget_host(request: web.Request) -> web.Response:
+    reason = request.app[SERVICES].scaler.controls.forget_host(request.match_info["name"])
+    return json_reply({"message": describe(reason)})
 
 
 @routes.get("/api/v1/decisions")

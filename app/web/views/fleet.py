@@ -30,6 +30,7 @@ class HostView:
     runners: int
     max_runners: int
     drained: bool
+    lists_runners: bool  # It answers, so what is shown of its runners is current.
     refusals: tuple[str, ...]
     heartbeat_at: float | None
     reading: Reading
@@ -101,6 +102,7 @@ def _host_view(
         runners=load.runners,
         max_runners=host.max_runners,
         drained=state.drained,
+        lists_runners=state.lists_runners,
         refusals=tuple(refusals),
         heartbeat_at=state.heartbeat_at,
         reading=state.report.reading,

@@ -14,7 +14,7 @@ from app.backends.container.docker.launcher import ContainerLauncher, free_gpus,
 from app.backends.container.docker.machine import EngineMachine, LocalMachine
 from app.backends.eviction import disk_shortfall
 from app.model.cache import KeptCache
-from app.model.host import HostReport, Notice
+from app.model.host import HostReport, Notice, Site
 from app.model.instance import Instance, LaunchSpec, Release, RunnerLogs
 from app.model.size import JobSize
 from app.scaler.hosts.backend import BackendError
@@ -35,6 +35,15 @@ class DockerBackend(BaseBackend):
         self._containers.close()
         await self._images.close()
         await self._engine.close()
+
+    async def site(self) -> Site:
+        hosts = {each.host for each in await self._containers.on_engine()}
+        hosts |= await self._launcher.caches.hosts_on_engine()
+        return Site((await self._engine.facts()).id, tuple(sorted(hosts)))
+
+    async def purge(self, successor: str | None) -> None:
+        await self._launcher.caches.purge()
+        await self._images.purge(successor)
 
     async def report(self) -> HostReport:
         host, facts = self._host, await self._engine.facts()

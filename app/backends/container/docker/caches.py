@@ -37,6 +37,7 @@ class CacheVolumes:
     def __init__(self, context: BackendContext, engine: Engine, containers: Containers) -> None:
         index = context.config.state_dir / "caches" / f"{context.host}-{context.install_id}.json"
         self.store = CacheStore(index, self._delete)
+        self._index = index
         self._context = context
         self._engine = engine
         self._containers = containers
@@ -87,6 +88,18 @@ class CacheVolumes:
             if not self.store.needs(name) and name not in self._unclaimed:
                 await self._delete(name)
 
+    async def purge(self) -> None:
+        await self.store.clear([cache.name for cache in self.store.caches])
+        await self.sweep()
+        if left := await self._listed(None):
+            raise BackendError(f"the engine will not delete the volume {next(iter(left))}")
+        self._index.unlink(missing_ok=True)
+
+    async def hosts_on_engine(self) -> set[str]:
+        """Return the hosts of this installation that have volumes."""
+        volumes = await self._labelled({INSTALL_LABEL: self._context.install_id})
+        return {labels.get(HOST_LABEL, "") for labels in volumes.values()}
+
     async def measured(self) -> list[KeptCache]:
         if not self._sizes_are_known:
             await self._measure()
@@ -124,7 +137,9 @@ class CacheVolumes:
 
     async def _listed(self, runner: str | None) -> dict[str, dict[str, str]]:
         """Return the labels of this host's volumes, or of one runner's, by the volume's name."""
-        wanted = self._labels | ({RUNNER_LABEL: runner} if runner else {})
+        return await self._labelled(self._labels | ({RUNNER_LABEL: runner} if runner else {}))
+
+    async def _labelled(self, wanted: dict[str, str]) -> dict[str, dict[str, str]]:
         query = {"filters": json.dumps({"label": [f"{k}={v}" for k, v in wanted.items()]})}
         async with self._engine.request("GET", "volumes", params=query) as reply:
             listed = (await reply.json())["Volumes"] or []

@@ -13,6 +13,7 @@ from aiodocker import Docker, DockerError
 
 from app.backends.base import contained
 from app.model.host import Platform
+from app.model.spec import digest
 from app.scaler.hosts.backend import BackendError
 
 QUICK = 10.0  # seconds, for a question
@@ -25,6 +26,7 @@ _ARCHITECTURES = {"amd64": "X64", "arm64": "ARM64", "arm": "ARM"}
 
 @dataclass(frozen=True, slots=True)
 class EngineFacts:
+    id: str
     product: str
     platform: Platform
     api_version: str
@@ -88,7 +90,10 @@ class Engine:
             async with self.asking() as docker:
                 version, info = await docker.version(), await docker.system.info()
                 name = version["Components"][0]["Name"].replace("Engine", "").strip() or "Docker"
+                # Podman makes up a new ID for each answer.
+                is_podman, place = name.startswith("Podman"), (info["Name"], info["DockerRootDir"])
                 self._facts = EngineFacts(
+                    id=digest(place if is_podman else info["ID"]),
                     product=f"{name} {version['Version']}",
                     platform=Platform(arch=_ARCHITECTURES.get(version["Arch"], version["Arch"])),
                     api_version=version["ApiVersion"],

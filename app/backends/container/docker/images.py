@@ -52,12 +52,30 @@ class Images:
         known = self._images.get(name)
         if known and (name or known.name == official):
             return known
-        mark = f"localhost/stablehand/{object_name(self._context, role)}"
         kind = Image if name else OfficialImage
-        return kind(self._context, self._engine, name or official, mark, self._in_use)
+        return kind(self._context, self._engine, name or official, self._mark(role), self._in_use)
+
+    async def purge(self, successor: str | None) -> None:
+        """Remove the images that this host pulled, or hand them over to its successor."""
+        await self.close()
+        async with self._engine.asking(SLOW) as docker:
+            for role in ("runner", "dind"):
+                mark = self._mark(role)
+                for image in await docker.images.list(filters={"reference": mark}):
+                    id, tag = image["Id"], image["Id"][-12:]
+                    if successor:
+                        await docker.images.tag(id, self._mark(role, successor), tag=tag)
+                    else:
+                        with contextlib.suppress(DockerError):  # Somebody's container uses it.
+                            await _remove(docker, id, mark)
+                    with unless_missing():
+                        await docker.images.delete(f"{mark}:{tag}", force=True)
 
     async def close(self) -> None:
         await self.needed((), None)
+
+    def _mark(self, role: str, host: str | None = None) -> str:
+        return f"localhost/stablehand/{object_name(self._context, role, host)}"
 
     async def _in_use(self) -> list[str]:
         return [name for image in list(self._images.values()) if (name := await image.usable())]
@@ -161,13 +179,7 @@ class Image:
             for image in marked:
                 if image["Id"] not in keep:
                     with contextlib.suppress(DockerError):
-                        await self._remove(docker, image["Id"])
-
-    async def _remove(self, docker: Docker, image_id: str) -> None:
-        tags = _tags(await docker.images.inspect(image_id))  # a listing shows only those that match
-        marks = (tag for tag in tags if tag.startswith(f"{self._mark}:"))
-        for tag in (*filter(_is_official_version, tags), *marks):
-            await docker.images.delete(tag)
+                        await _remove(docker, image["Id"], self._mark)
 
 
 class OfficialImage(Image):
@@ -178,6 +190,13 @@ class OfficialImage(Image):
             images = await docker.images.list(filters={"reference": OFFICIAL_IMAGE})
             versions = [tag for each in images for tag in _tags(each) if _is_official_version(tag)]
         return self.name if self.name in versions else max(versions, key=_version, default=None)
+
+
+async def _remove(docker: Docker, image_id: str, mark: str) -> None:
+    tags = _tags(await docker.images.inspect(image_id))  # a listing shows only those that match
+    marks = (tag for tag in tags if tag.startswith(f"{mark}:"))
+    for tag in (*filter(_is_official_version, tags), *marks):
+        await docker.images.delete(tag)
 
 
 async def _id_of(docker: Docker, name: str) -> str | None:

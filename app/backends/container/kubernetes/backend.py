@@ -29,8 +29,9 @@ from app.backends.container.launch import (
     object_name,
 )
 from app.backends.container.tail import LAST_LINES, Tail, Tails
-from app.model.host import HostReport, Platform
+from app.model.host import HostReport, Platform, Site
 from app.model.instance import Activity, Ending, Instance, LaunchSpec, Phase, Release, RunnerLogs
+from app.model.spec import digest
 from app.scaler.hosts.backend import BackendError
 from app.settings.hosts import KubernetesHost
 
@@ -65,6 +66,12 @@ class KubernetesBackend(BaseBackend):
         self._watching.cancel()
         await asyncio.wait([self._watching])
         await self._cluster.close()
+
+    async def site(self) -> Site:
+        return Site(digest(await self._cluster.server(), self._host.namespace))
+
+    async def purge(self, successor: str | None) -> None:
+        """A Pod's Secret goes with it, and a host has nothing else in its cluster."""
 
     async def report(self) -> HostReport:
         async with self._cluster.open("GET", "/version", QUICK) as response:

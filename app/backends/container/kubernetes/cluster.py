@@ -79,6 +79,10 @@ class Cluster:
                         raise ApiError(response.status, _message(await response.text()))
                     yield response
 
+    async def server(self) -> str:
+        with self.understood(), self._reached():
+            return (await self._credentials(SIGN_IN_EVERY)).server.rstrip("/")
+
     def understood(self) -> contextlib.AbstractContextManager[None]:
         """For reading a reply, which need not have the fields that it should."""
         return contained(f"{self._name} does not answer as Kubernetes does")

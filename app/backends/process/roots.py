@@ -1,0 +1,96 @@
+"""Remembers each `root` that a host has used, so that its folder there is removed after a move.
+
+A host's folder bears the id of the site that uses it. A daemon that was restored from another's
+backup has the other's records, and the id keeps it out of the folders that they name.
+"""
+
+import contextlib
+import os
+import secrets
+from functools import cached_property
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from app.backends.process.layout import Layout, real
+from app.model.spec import digest
+from app.scaler.hosts.backend import HostConfig
+from app.settings import ProcessHost
+
+SITE = "site"  # It is a link in the state folder and in a host's folder, and needs no disk block.
+
+_STORED = TypeAdapter(list[Path])
+
+
+class Roots:
+    def __init__(self, state_dir: Path, records: Path) -> None:
+        """`records` is the folder of this host's launch records."""
+        self.is_shared = False  # Another site has put its id on the folder since we put ours there.
+        self._state_dir = state_dir
+        self._file = records / "roots.json"
+        self._homes: list[Path] = []
+        self._marked: Layout | None = None
+        with contextlib.suppress(OSError, ValueError):
+            self._homes = _STORED.validate_json(self._file.read_bytes())
+
+    @cached_property
+    def site_id(self) -> str:
+        """The path is part of it, so that a copy of the state folder has an id of its own."""
+        self._state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with contextlib.suppress(FileExistsError):
+            (self._state_dir / SITE).symlink_to(secrets.token_hex(8))
+        return digest((self._state_dir / SITE).readlink(), real(self._state_dir))
+
+    def use(self, layout: Layout) -> None:
+        """A full disk is no reason to fail here, and the next call tries again."""
+        with contextlib.suppress(OSError):
+            owner = _owner_of(layout)
+            self.is_shared = self._marked == layout and owner not in (None, self.site_id)
+            if owner != self.site_id:
+                (layout.home / SITE).unlink(missing_ok=True)
+                (layout.home / SITE).symlink_to(self.site_id)
+            self._marked = layout
+            if layout.home not in self._homes:
+                self._save([*self._homes, layout.home])
+
+    def earlier(self, present: Layout) -> list[Layout]:
+        layouts = dict.fromkeys(Layout(real(home)) for home in self._homes)
+        return [each for each in layouts if each != present and not self.is_anothers(each)]
+
+    def forget(self, layout: Layout) -> None:
+        self._save([home for home in self._homes if real(home) != layout.home])
+
+    def is_anothers(self, layout: Layout) -> bool:
+        return _owner_of(layout) not in (None, self.site_id)
+
+    def _save(self, homes: list[Path]) -> None:
+        for folder in (self._file.parents[1], self._file.parent):
+            folder.mkdir(mode=0o700, exist_ok=True)
+        draft = self._file.with_suffix(".new")
+        draft.write_bytes(_STORED.dump_json(homes))
+        draft.replace(self._file)
+        self._homes = homes
+
+
+def earlier_hooks_folder(config: HostConfig, earlier: Layout) -> Path | None:
+    """Hand-registered runners may still call the hooks there, so a person must remove it."""
+    root = earlier.home.parent
+    folder = root / "admission"
+    hosts = (host for host in config.neighbours.values() if isinstance(host, ProcessHost))
+    is_in_use = config.admission_dir == folder or any(h.root == root for h in hosts)
+    return None if is_in_use or not folder.exists() else folder
+
+
+def remove_if_unused(layout: Layout) -> None:
+    """Remove the `root` of a folder that has gone, unless anything else is in that `root`."""
+    root = layout.home.parent
+    with contextlib.suppress(OSError):
+        if set(root.iterdir()) == {layout.leases}:
+            layout.leases.rmdir()
+        root.rmdir()
+
+
+def _owner_of(layout: Layout) -> str | None:
+    with contextlib.suppress(OSError):
+        return os.readlink(layout.home / SITE)  # noqa: PTH115
+    return None

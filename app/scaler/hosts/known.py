@@ -1,0 +1,119 @@
+"""The hosts on which this installation may have left something, also those that the settings lost.
+
+They are kept in a file of their own, which outlives a damaged database as the runners do.
+"""
+
+import logging
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel, TypeAdapter, ValidationError, field_serializer
+
+from app.model.host import Site
+from app.settings import Host
+from app.settings.tree import Name
+
+log = logging.getLogger(__name__)
+
+FILE_NAME = "hosts.json"
+MOST_AT_A_SITE = 16  # Each of them gets a connection, and an agent's word is not trusted.
+
+# These settings reach a host and let its running jobs finish. None of them can hold a secret.
+_REMEMBERED = {
+    *("backend", "ssh", "ssh_config_file", "agent_command", "root", "url", "tls_dir"),
+    *("kubeconfig", "context", "namespace"),
+    *("ceiling", "max_processes", "start_timeout", "finish_timeout"),
+}
+
+
+class HostKey(NamedTuple):
+    name: str
+    address: object
+
+
+class KnownHost(BaseModel, frozen=True):
+    name: Name
+    site: str  # This is the id of its `Site`, and is empty until the host has told it.
+    host: Host
+
+    @classmethod
+    def of(cls, name: str, site: str, host: Host) -> "KnownHost":
+        return cls.model_validate({"name": name, "site": site, "host": _remembered_of(host)})
+
+    @field_serializer("host")
+    def _as_written(self, host: Host) -> dict[str, Any]:
+        return _remembered_of(host)
+
+    @property
+    def key(self) -> HostKey:
+        return HostKey(self.name, self.host.address)
+
+    def replaces(self, earlier: "KnownHost") -> bool:
+        """Whether both are one host, though perhaps reached by two addresses."""
+        is_alike = (self.name, self.host.backend) == (earlier.name, earlier.host.backend)
+        is_same_site = bool(self.site) and earlier.site in ("", self.site)
+        return self.key == earlier.key or (is_alike and is_same_site)
+
+
+_STORED = TypeAdapter(list[KnownHost])
+
+
+class KnownHosts:
+    def __init__(self, state_dir: Path) -> None:
+        self._path = state_dir / FILE_NAME
+        self.hosts: list[KnownHost] = []
+        try:
+            self.hosts = _STORED.validate_json(self._path.read_bytes())
+        except FileNotFoundError:
+            pass
+        except (OSError, ValueError) as error:
+            log.warning("%s cannot be read, and is written anew: %s", self._path, error)
+        self._saved = self.hosts
+
+    def remember(self, new: KnownHost) -> None:
+        if new not in self.hosts:
+            self.hosts = [*(each for each in self.hosts if not new.replaces(each)), new]
+
+    def remember_others(self, site: Site, way_there: Host) -> None:
+        """Remember the hosts that left things at a site before this file knew of them."""
+        for name in site.hosts[:MOST_AT_A_SITE]:
+            with suppress(ValidationError):
+                found = KnownHost.of(name, site.id, way_there)
+                if not any(map(found.replaces, self.hosts)):
+                    self.remember(found)
+
+    def forget(self, key: HostKey) -> None:
+        self.hosts = [each for each in self.hosts if each.key != key]
+
+    def former(self, configured: Mapping[str, Host], sites: Mapping[str, str]) -> list[KnownHost]:
+        """Return the hosts to wind down. `sites` has what each configured host has told so far.
+
+        An earlier address may be another name for the present one. So it is left alone until the
+        present one has told its site, which makes `remember` drop it if the two are the same.
+        """
+
+        def has_left(known: KnownHost) -> bool:
+            present = configured.get(known.name)
+            if present is None or present.backend != known.host.backend:
+                return True
+            return present.address != known.host.address and bool(sites.get(known.name))
+
+        return list(filter(has_left, self.hosts))
+
+    def save(self) -> None:
+        """On a full disk nothing is written, and the next call tries again."""
+        if self.hosts is self._saved:
+            return
+        draft = self._path.with_suffix(".new")
+        try:
+            draft.write_bytes(_STORED.dump_json(self.hosts, indent=2))
+            draft.replace(self._path)
+            self._saved = self.hosts
+        except OSError as error:
+            log.debug("%s was not written: %s", self._path, error)
+
+
+def _remembered_of(host: Host) -> dict[str, Any]:
+    return host.model_dump(mode="json", include=_REMEMBERED, exclude_unset=True)
