@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     import asyncio
 
     from app.daemon import Daemon
+    from app.settings.live import LiveSettings
 
 
 def serve(
@@ -53,6 +54,23 @@ def _refuse_if_mistyped(path: Path) -> None:
         )
 
 
+def _refuse_if_emptied(settings: "LiveSettings") -> None:
+    """An empty file asks for set-up, unless this daemon has been set up before."""
+    from app.store.file import FILE_NAME, reading
+
+    path, database = settings.path, settings.current.state_dir / FILE_NAME
+    if settings.layers.file or settings.current.github.app_id:
+        return
+    if path.exists() and database.exists() and database.stat().st_size:
+        with reading(database) as connection:
+            had_an_app = connection.execute("SELECT 1 FROM installations").fetchone()
+        if had_an_app:
+            raise Failure(
+                f"the config file {path} holds no settings, but the daemon in {database.parent} "
+                "had an App. Put the settings back, or delete the file to set up afresh."
+            )
+
+
 async def _serve(path: Path, handler: logging.Handler | None) -> None:
     import asyncio
 
@@ -62,6 +80,7 @@ async def _serve(path: Path, handler: logging.Handler | None) -> None:
 
     raise_open_files_limit()
     settings = LiveSettings(path, os.environ)
+    _refuse_if_emptied(settings)
     set_up_logging(settings.current.log_format, handler=handler)
     for variable in ignored_variables(os.environ):
         logging.getLogger(__name__).warning("%s is not a setting, and is ignored", variable)

@@ -4,11 +4,12 @@ from typing import Annotated
 
 from pydantic import BeforeValidator
 
-from app.settings.fields import Duration, Live, Section, matching
+from app.settings.fields import Duration, Live, Section, WatchedPath, matching
 
+RECEIVER_URL = r"\s*[A-Za-z][\w+.-]*://.*\s*"
+WEB_URL = r"https?://\S+"
 _Receiver = Annotated[
-    str,
-    matching(r"\s*[A-Za-z][\w+.-]*://.*\s*", "write an Apprise URL, like ntfy://example.com/ci"),
+    str, matching(RECEIVER_URL, "write an Apprise URL, like ntfy://example.com/ci")
 ]
 
 
@@ -20,12 +21,15 @@ def _listed(value: object) -> object:
 class AlertSettings(Section):
     urls: Annotated[tuple[_Receiver, ...], BeforeValidator(_listed)] = ()
     """The Apprise URLs of those who are told."""
+    urls_file: WatchedPath | None = None
+    """Holds more such URLs, one on each line. For those that are secret."""
     after: Live[Duration] = 120
     """How long a problem lasts before it is sent."""
     wait_over: Live[Duration] = 1800
     """A job that waits this long is a problem."""
     heartbeat_url: (
-        Annotated[str, matching(r"https?://\S+", "write a web address, like https://example.com")]
-        | None
+        Annotated[str, matching(WEB_URL, "write a web address, like https://example.com")] | None
     ) = None
     """Fetched every minute while the daemon is healthy."""
+    heartbeat_url_file: WatchedPath | None = None
+    """Holds that URL, if it is secret. `heartbeat_url` wins over it."""

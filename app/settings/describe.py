@@ -36,7 +36,8 @@ def describe(settings: Settings, layers: Layers) -> list[Row]:
         lower = {"environment": find(layers.environment, path), "file": find(layers.file, path)}
         given = {"stored": layers.stored[key]} if key in layers.stored else {}
         given |= {source: value for source, value in lower.items() if value is not None}
-        source, *hidden = given or ["default"]
+        # A secret that no layer gives comes from a file that the config names.
+        source, *hidden = given or ["file" if value and is_secret(path) else "default"]
         hides = {layer: _shown(path, given[layer]) for layer in hidden}
         change, description = change_of(field), field.description or ""
         editable = change is Change.LIVE and settings.stored_settings

@@ -1,6 +1,8 @@
 """The value types of settings, and the marks that say when each may change."""
 
+import errno
 import re
+import stat
 from collections.abc import Sequence
 from enum import Enum
 from pathlib import Path
@@ -20,6 +22,9 @@ from yarl import URL
 
 from app.model.labels import distinct
 from app.settings.quantities import exact_duration, exact_size, parse_duration, parse_size
+
+MAX_FILE_SIZE = 1_000_000
+VARIABLE_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 
 
 class SettingsError(Exception):
@@ -43,10 +48,20 @@ def is_secret(path: Sequence[str]) -> bool:
     return path[-1] == "env" or tuple(path) in (("alerts", "urls"), ("alerts", "heartbeat_url"))
 
 
+def read_text(path: Path, errors: str = "strict") -> str:
+    """A pipe or a device is refused, because reading one may never end."""
+    status = path.stat()
+    if not stat.S_ISREG(status.st_mode):
+        raise OSError(errno.EINVAL, "it is not a regular file")
+    if status.st_size > MAX_FILE_SIZE:
+        raise OSError(errno.EFBIG, "it may be 1 MB at most")
+    return path.read_text("utf-8-sig", errors)
+
+
 def read_file(setting: str, path: Path) -> str:
     """The text of a file that `setting` names."""
     try:
-        return path.read_text(encoding="utf-8-sig")
+        return read_text(path)
     except OSError as error:
         raise SettingsError(f"{setting}: cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
@@ -98,6 +113,8 @@ def _check_path(value: object) -> object:
     text = str(value)
     if not text.strip() or len(text) > 1024 or "-----BEGIN" in text or re.search(r"[\0\n]", text):
         raise ValueError("write a path here, and keep keys and secrets in files of their own")
+    if any(len(part.encode(errors="replace")) > 255 for part in text.split("/")):
+        raise ValueError("a name in this path is too long")
     if "://" in text or re.search(r":.*@", text):
         raise ValueError("write the path of a file here, and put the address in that file")
     if text.startswith("$"):
@@ -190,6 +207,6 @@ ListenAddress = Annotated[
     WithJsonSchema({"type": "string"}),
 ]
 Environment = dict[
-    Annotated[str, matching(r"[A-Za-z_][A-Za-z0-9_]*", "this is not a variable's name")],
+    Annotated[str, matching(VARIABLE_NAME, "this is not a variable's name")],
     Annotated[str, Field(coerce_numbers_to_str=True)],
 ]

@@ -3,7 +3,6 @@
 import difflib
 import json
 import re
-import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,14 +12,16 @@ import platformdirs
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from app.settings.config_file import read_config
+from app.settings.detection import credentials_in
 from app.settings.fields import Section, SettingsError, is_secret
+from app.settings.secret_files import SecretFiles
 from app.settings.tree import Settings
-from app.settings.wording import reason, toml_reason
+from app.settings.wording import reason
 
 Tree = dict[str, Any]
 
 PREFIX = "STABLEHAND_"
-MAX_FILE_SIZE = 1_000_000
 _NAMED_SECTIONS = {"hosts": "backend", "pools": "labels"}  # and the key that makes a new one
 # Ours for other purposes, and what Kubernetes sets for a Service whose name starts like ours.
 _NOT_SETTINGS = re.compile(r"config|admission_dir|runner_dir|(.+_)?(port|service)(_.+)?")
@@ -37,11 +38,11 @@ class Layers:
     environment: Tree = field(default_factory=dict)
     stored: Mapping[str, Any] = field(default_factory=dict)  # by dotted key
     path: Path | None = None  # of the file
+    secret_files: SecretFiles = field(default_factory=SecretFiles)  # Only the daemon reads them.
 
     @classmethod
     def read(cls, path: Path, environ: Mapping[str, str]) -> "Layers":
-        """A file that does not exist yet is an empty layer: set-up will write it."""
-        file = _read_file(path) if path.exists() else {}
+        file = read_config(path)
         path = path.absolute()
         return cls(path.parent, file, _read_environment(environ, file), path=path)
 
@@ -69,8 +70,8 @@ class Layers:
             # What was stored for a host or pool sleeps while that is not configured.
             if path[0] not in _NAMED_SECTIONS or find(tree, path[:2]) is not None:
                 tree = _merged(tree, _nested(path, value))
-        context = {"base": self.base, "secret_config": _has_secret(self.file) and self.path}
-        return Settings.model_validate(tree, context=context)
+        context = {"base": self.base, "secret_config": credentials_in(self.file) and self.path}
+        return self.secret_files.added_to(Settings.model_validate(tree, context=context))
 
     def _worded(self, error: ValidationError) -> list[str]:
         causes = (each for each in error.errors() if each["type"] != "default_factory_not_called")
@@ -114,20 +115,6 @@ def parse_text(text: str) -> Any:
         except ValueError:
             pass  # such as the address [::1]:8470
     return text
-
-
-def _read_file(path: Path) -> Tree:
-    try:
-        if path.stat().st_size > MAX_FILE_SIZE:
-            raise SettingsError(f"{path}: a config file is 1 MB at most")
-        text = path.read_text(encoding="utf-8-sig")
-        return tomllib.loads(text)
-    except OSError as error:
-        raise SettingsError(f"{path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise SettingsError(f"{path}: not UTF-8 text; save it as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
-        raise SettingsError(f"{path}: not valid TOML: {toml_reason(text, error)}") from None
 
 
 def _read_environment(environ: Mapping[str, str], file: Tree) -> Tree:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -20,6 +21,7 @@ from app.settings.describe import Row, describe
 from app.settings.fields import Change, SettingsError
 from app.settings.layers import Layers, did_you_mean
 from app.settings.network import load_network
+from app.settings.secret_files import SecretFiles
 from app.settings.tree import Settings
 
 log = logging.getLogger(__name__)
@@ -114,19 +116,16 @@ class LiveSettings:
             self._apply(self.layers)
         log.info("%s is reset", key)
 
-    def reload(self) -> None:
+    def reload(self, may_be_empty: bool = True) -> None:
         """Read the config and the files that it names. Raises, changing nothing, if one is bad."""
-        layers = self._load()
+        layers = self._load(may_be_empty)
         self._load_failure = []
         self._apply(layers)
 
     def reload_or_report(self) -> None:
         try:
             # A failed deployment must not read as "remove every host".
-            if self.layers.file and not (self.path.exists() and self.path.stat().st_size):
-                self._stamps = _stamps_of(*self._stamps)
-                raise SettingsError(f"{self.path} is gone, or empty")
-            self.reload()
+            self.reload(may_be_empty=not self.layers.file)
             log.info("reloaded %s", self.path)
         except (SettingsError, OSError) as error:
             self._load_failure = [not_loaded(self.path, error)]
@@ -143,17 +142,18 @@ class LiveSettings:
                 self.reload_or_report()
             previous = stamps
 
-    def _load(self) -> Layers:
+    def _load(self, may_be_empty: bool = True) -> Layers:
         """Each file is stamped before it is read, so that no change can slip in between."""
         self._stamps = _stamps_of(self.path)
         layers = Layers.read(self.path, self._environ)
+        if not (layers.file or may_be_empty):
+            raise SettingsError(f"{self.path} is gone, or empty of settings")
         settings = layers.resolve()
-        github, network = settings.github, settings.network
-        self._stamps |= _stamps_of(
-            github.private_key_file, github.webhook_secret_file, network.proxy_file, network.ca_file
-        )
-        self.credentials, self.network = load_credentials(github), load_network(network)
-        return layers
+        self._stamps |= _stamps_of(*settings.watched_files.values())
+        secret_files = SecretFiles.read(settings)
+        loaded = load_credentials(settings.github), load_network(settings.network)
+        self.credentials, self.network = loaded
+        return replace(layers, secret_files=secret_files)
 
     def _check_live(self, key: str) -> None:
         if (change := self.row(key).change) is not Change.LIVE:
@@ -171,8 +171,8 @@ class LiveSettings:
         self.changed.send()
 
 
-def _stamps_of(*paths: Path | None) -> Stamps:
-    return {path: _stamp(path) for path in paths if path}
+def _stamps_of(*paths: Path) -> Stamps:
+    return {path: _stamp(path) for path in paths}
 
 
 def _stamp(path: Path) -> tuple[int, ...] | None:

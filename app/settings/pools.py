@@ -28,6 +28,7 @@ from app.settings.fields import (
     Live,
     Section,
     Size,
+    WatchedPath,
     Words,
     matching,
 )
@@ -177,7 +178,9 @@ class Pool(Section):
     lifecycle: Choice[Literal["ephemeral", "persistent"]] = "ephemeral"
     """`ephemeral` runners take one job. `persistent` ones stay, and keep their caches."""
     env: Environment = Field(default_factory=dict)
-    """Variables given to jobs, over the host's."""
+    """Variables given to jobs, over the host's. Secret ones belong in `env_file`."""
+    env_file: WatchedPath | None = None
+    """A file on the daemon's machine with more variables, as `NAME=value` lines."""
     cpus: Live[Amount | None] = None
     """CPUs that each job is charged, and its limit in a container. By default they are learned."""
     memory: Live[Annotated[Size, Field(gt=0)] | None] = None

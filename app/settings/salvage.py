@@ -8,9 +8,10 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from app.settings.fields import is_secret
+from app.settings.fields import is_secret, read_text
 from app.settings.layers import PREFIX, Layers, Tree
 
+_LONGEST_LINE = 2000
 _KEYS = ("state_dir", "token_file")
 _QUOTES = "\"'\u201c\u201d\u2018\u2019"
 _ASSIGNMENT = re.compile(r"\s*([\w-]+)\s*[=:]?\s*(.+?)(\s+#.*)?$")
@@ -20,8 +21,8 @@ def whereabouts(path: Path, environ: Mapping[str, str]) -> Layers:
     """Only the settings that lead to the daemon, read line by line and forgiving a slip in them."""
     file: Tree = {}
     with suppress(OSError):
-        for line in path.read_text("utf-8-sig", errors="replace").splitlines():
-            if found := _ASSIGNMENT.match(line):
+        for line in read_text(path, errors="replace").splitlines():
+            if found := _ASSIGNMENT.match(line[:_LONGEST_LINE]):
                 for key in get_close_matches(found[1].lower(), _KEYS, n=1, cutoff=0.85):
                     file.setdefault(key, found[2].strip().strip(_QUOTES))
     environment = {key: text for key in _KEYS if (text := environ.get(PREFIX + key.upper()))}

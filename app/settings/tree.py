@@ -1,6 +1,7 @@
 """The root of the settings tree, and the rules that span its sections."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -161,7 +162,7 @@ class Settings(Section):
     prewarm: Prewarm = Prewarm()
     alerts: AlertSettings = AlertSettings()
     history: HistorySettings = HistorySettings()
-    _secret_config: Path | None = PrivateAttr(None)  # the config file, if it holds a secret
+    _secret_config: Path | None = PrivateAttr(None)  # the config file, if it has a credential
 
     def model_post_init(self, context: Any) -> None:
         self._secret_config = (context or {}).get("secret_config") or None
@@ -199,9 +200,35 @@ class Settings(Section):
         return chosen or next((root / "admission" for root in roots), None)
 
     @property
+    def env_files(self) -> dict[str, Path]:
+        """By the key of the setting that names each, like the next."""
+        sections: dict[str, Iterable[tuple[str, Host | Pool]]]
+        sections = {"hosts": self.hosts.items(), "pools": self.pools.items()}
+        return {
+            f"{kind}.{name}.env_file": section.env_file
+            for kind, named in sections.items()
+            for name, section in named
+            if section.env_file
+        }
+
+    @property
+    def watched_files(self) -> dict[str, Path]:
+        """The files that are read with the config, and read again when they change."""
+        files = {
+            "github.private_key_file": self.github.private_key_file,
+            "github.webhook_secret_file": self.github.webhook_secret_file,
+            "network.proxy_file": self.network.proxy_file,
+            "network.ca_file": self.network.ca_file,
+            "alerts.urls_file": self.alerts.urls_file,
+            "alerts.heartbeat_url_file": self.alerts.heartbeat_url_file,
+        }
+        return {key: path for key, path in files.items() if path} | self.env_files
+
+    @property
     def secret_paths(self) -> list[Path]:
-        """What no job may reach."""
-        files = [self.github.private_key_file, self.github.webhook_secret_file]
+        """What no job may reach. Jobs are given the proxy and the CA of `[network]`."""
+        watched = self.watched_files.items()
+        files: list[Path | None] = [path for key, path in watched if not key.startswith("network.")]
         files += [h.tls_dir for h in self.hosts.values() if isinstance(h, DockerHost)]
         files += [h.kubeconfig for h in self.hosts.values() if isinstance(h, KubernetesHost)]
         files.append(self._secret_config)

@@ -34,6 +34,7 @@ SECRETS = '[github]\napp_id = 1\nprivate_key_file = "absent.pem"\n[network]\npro
 
 def test_check_needs_no_secret_and_writes_nothing(cli, tmp_path):
     cli.config.write_text(CONFIG + SECRETS)
+    cli.config.chmod(0o600)
     assert cli("config", "check", cli.config).out.endswith("is valid, with 1 host and 1 pool.\n")
     assert list(tmp_path.iterdir()) == [cli.config]
     assert "does not exist" in cli("config", "check", tmp_path / "other.toml").failure
@@ -41,6 +42,7 @@ def test_check_needs_no_secret_and_writes_nothing(cli, tmp_path):
 
 def test_check_lists_every_mistake(cli):
     cli.config.write_text(CONFIG.replace("ceiling", "celing").replace("= 0", '= "soon"'))
+    cli.config.chmod(0o600)
     outcome = cli("config", "check")
     first, second = outcome.err.splitlines()
     assert outcome.code == 1 and "did you mean `ceiling`" in first and "not a duration" in second

@@ -18,6 +18,7 @@ from app.settings.fields import (
     Live,
     Section,
     Size,
+    WatchedPath,
     matching,
 )
 
@@ -45,7 +46,9 @@ class BaseHost(Section):
     labels: Live[LabelList] = ()
     """Put on every runner here, so that a job can name its machine."""
     env: Environment = Field(default_factory=dict)
-    """Variables given to jobs."""
+    """Variables given to jobs. Secret ones belong in `env_file`."""
+    env_file: WatchedPath | None = None
+    """A file on the daemon's machine with more variables, as `NAME=value` lines."""
     ceiling: Live[Limit | None] = None
     """A hard limit on its jobs at once. Required where the machine cannot be measured."""
     total_cpus: Live[Amount | None] = None
