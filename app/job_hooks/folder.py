@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 
 import hooks
+from app.backends.machine.processes import UNREADABLE
 from app.job_hooks.files import AdmissionError, read_regular, replace_file
 from app.job_hooks.policy import AdmissionLimits
 from app.job_hooks.queue import SlotFile
@@ -83,7 +84,7 @@ def _is_alive(entry: SlotFile) -> bool:
         # The name is in whole seconds, and so is the boot time that start times are counted from.
         is_reused = bool(entry.since) and process.create_time() > entry.since + 3
         return process.status() != psutil.STATUS_ZOMBIE and not is_reused
-    except psutil.Error:
+    except UNREADABLE:
         return psutil.pid_exists(entry.pid)
 
 

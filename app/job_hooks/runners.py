@@ -15,6 +15,7 @@ from typing import Self
 import psutil
 
 from app.backends.machine import runner_processes
+from app.backends.machine.processes import UNREADABLE
 from app.job_hooks import envfile
 from app.job_hooks.files import AdmissionError, explain, read_regular, replace_file
 from app.job_hooks.folder import Folder
@@ -91,14 +92,14 @@ def listeners() -> dict[Path, psutil.Process]:
     found = {}
     for process in runner_processes():
         if not process.is_worker:
-            with contextlib.suppress(psutil.Error):
+            with contextlib.suppress(*UNREADABLE):
                 found[process.folder] = psutil.Process(process.pid)
     return found
 
 
 def environment_of(listener: psutil.Process | None) -> dict[str, str] | None:
     """Hooks can also be set outside `.env`, say by a service, and only a listener shows those."""
-    with contextlib.suppress(psutil.Error):
+    with contextlib.suppress(*UNREADABLE):
         return listener.environ() if listener else None
     return None
 
@@ -210,10 +211,10 @@ def _write_env(runner: Path, old: str | None, new: str | None) -> bool:
 
 
 def _started_before(listener: psutil.Process | None, moment: float) -> bool:
-    if sys.platform == "linux":
-        # psutil counts from a boot time in whole seconds, which would hide a prompt restart.
-        moment -= time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) - psutil.boot_time()
-    with contextlib.suppress(psutil.Error):
+    with contextlib.suppress(*UNREADABLE):
+        if sys.platform == "linux":
+            # psutil counts from a boot time in whole seconds, which would hide a prompt restart.
+            moment -= time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) - psutil.boot_time()
         return listener is not None and listener.create_time() + _TICK < moment
     return False
 

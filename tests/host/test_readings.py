@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -5,12 +6,19 @@ from pathlib import Path
 import psutil
 import pytest
 
+from app.backends.base import BackendContext
+from app.backends.container.docker.engine import EngineFacts
+from app.backends.container.docker.machine import LocalMachine
 from app.backends.machine import Meter, runner_processes, this_platform
 from app.backends.machine.memory import parse_linux, parse_macos
 from app.backends.machine.meter import Rate
-from app.backends.machine.processes import runner_program
+from app.backends.machine.mounts import mounts_under
+from app.backends.machine.processes import is_of_an_earlier_boot, runner_program
 from app.backends.machine.trees import parse_ps
-from app.model.host import Pressure
+from app.capacity.whatif.machines import host_reports
+from app.model.host import Platform, Pressure
+from app.scaler.hosts.backend import HostConfig
+from app.settings import Settings
 from tests.support.waiting import eventually
 
 PSI = """\
@@ -123,3 +131,44 @@ def test_macos_processes_are_read_from_ps():
     listing = "  812   807  61:02.50  84000 Fri Jan  2 03:04:05 2026     Runner.Worker   \n"
     (worker,) = parse_ps(listing)
     assert worker[:7] == (812, 807, "Runner.Worker", 1767323045, 3662.5, 0, 84000 * 1024)
+
+
+def break_psutil(monkeypatch, *names):
+    def fail(*_, **__):
+        raise RuntimeError("host_statistics64(HOST_VM_INFO64) syscall failed")
+
+    for name in names:
+        monkeypatch.setattr(psutil, name, fail)
+
+
+@pytest.mark.parametrize("is_macos", [False, True])
+async def test_a_reading_that_fails_costs_no_other(monkeypatch, tmp_path, is_macos):
+    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    break_psutil(monkeypatch, "virtual_memory", "swap_memory", "Process")
+    monkeypatch.setattr(psutil, "MACOS", is_macos)
+    reading = await Meter().read(tmp_path)
+    assert reading.cores and reading.free_disk and reading.load is not None
+    assert (reading.memory_free_percent, reading.swap_used) == (None, None)
+    assert reading.memory_bytes == (total if is_macos else None)
+
+    settings = Settings.model_validate({"hosts": {"local": {}}})
+    assert host_reports(settings, {})["local"].reading.memory_bytes == reading.memory_bytes
+
+
+async def test_a_local_engine_is_reported_whatever_cannot_be_read(monkeypatch, tmp_path):
+    settings = Settings.model_validate({"hosts": {"local": {"backend": "docker"}}})
+    machine = LocalMachine(BackendContext(HostConfig.of("local", settings, "one"), None, tmp_path))
+    break_psutil(monkeypatch, "virtual_memory", "swap_memory", "boot_time", "pids")
+    monkeypatch.setattr(shutil, "disk_usage", psutil.pids)
+    report = await machine.report(EngineFacts("Docker", Platform(), "1.41", 4, 8, tmp_path, False))
+    assert (report.reading.cores, report.reading.free_disk) == (4, None)
+    assert await machine.booted_at() is None
+
+
+def test_a_table_that_cannot_be_read_is_an_error_that_callers_expect(monkeypatch, tmp_path):
+    break_psutil(monkeypatch, "pids", "disk_partitions", "boot_time")
+    monkeypatch.setattr(psutil, "LINUX", False)
+    for read in (runner_processes, lambda: mounts_under(tmp_path)):
+        with pytest.raises(OSError, match="syscall failed"):
+            read()
+    assert not is_of_an_earlier_boot("Mon Jan  5 10:00:00 2026")

@@ -6,18 +6,15 @@ import platform
 import shutil
 import time
 from collections import deque
-from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
 import psutil
 
 from app.backends.machine import cgroups, memory
 from app.backends.machine.headroom import headrooms
+from app.backends.machine.measuring import measured
 from app.backends.machine.victim import MACHINE
 from app.model.host import Platform, Reading
-
-T = TypeVar("T")
 
 
 def this_platform() -> Platform:
@@ -66,16 +63,22 @@ class Meter:
         is_limited = psutil.LINUX and self._jobs_share_our_cgroup
         return Reading(
             cores=os.cpu_count(),
-            load=_measured(lambda: os.getloadavg()[0]),
+            load=measured(lambda: os.getloadavg()[0]),
             free_disk=free_disk(disk_path) if disk_path else None,
             pressure=pressure,
-            memory_free_percent=_measured(lambda: 100 - psutil.virtual_memory().percent),
+            memory_free_percent=measured(lambda: 100 - psutil.virtual_memory().percent),
             swapins_per_s=self._swapins.update(time.monotonic(), swapins),
-            swap_used=_measured(lambda: psutil.swap_memory().used),
-            memory_bytes=_measured(lambda: psutil.virtual_memory().total),
-            memory_limit_bytes=_own_memory_limit() if is_limited else None,
-            cpu_limit=_own_cpu_limit() if is_limited else None,
+            swap_used=measured(lambda: psutil.swap_memory().used),
+            memory_bytes=total_memory(),
+            memory_limit_bytes=measured(_own_memory_limit) if is_limited else None,
+            cpu_limit=measured(_own_cpu_limit) if is_limited else None,
         )
+
+
+def total_memory() -> int | None:
+    if psutil.MACOS:  # psutil would also ask for statistics, which a new macOS can refuse it.
+        return measured(lambda: os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    return measured(lambda: psutil.virtual_memory().total)
 
 
 def _own_memory_limit() -> int | None:
@@ -93,11 +96,4 @@ def _own_cpu_limit() -> float | None:
 def free_disk(path: Path) -> int | None:
     """A folder that is still to be made will be on the disk of its nearest ancestor."""
     nearest = next(folder for folder in (path, *path.parents) if os.access(folder, os.F_OK))
-    return _measured(lambda: shutil.disk_usage(nearest).free)
-
-
-def _measured(read: Callable[[], T]) -> T | None:
-    try:
-        return read()
-    except OSError:
-        return None
+    return measured(lambda: shutil.disk_usage(nearest).free)

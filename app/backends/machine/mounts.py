@@ -6,9 +6,11 @@ from pathlib import Path
 
 import psutil
 
+from app.backends.machine.processes import UNREADABLE
+
 
 def mounts_under(folder: Path) -> list[Path]:
-    """Those at or below it. Raises if the table cannot be read."""
+    """Those at or below it. Raises OSError if the table cannot be read."""
     real = Path(os.path.realpath(folder.parent), folder.name)
     return [mount for mount in map(Path, _mount_points(str(real))) if mount.is_relative_to(real)]
 
@@ -18,7 +20,10 @@ def _mount_points(prefix: str) -> list[str]:
         lines = Path("/proc/self/mountinfo").read_bytes().split(b"\n")
         points = [unescaped(line.split(b" ")[4]) for line in lines if line]
     else:
-        points = [each.mountpoint for each in psutil.disk_partitions(all=True)]
+        try:
+            points = [each.mountpoint for each in psutil.disk_partitions(all=True)]
+        except UNREADABLE as error:
+            raise OSError(f"cannot list this machine's mounts: {error}") from error
     return [point for point in points if point.startswith(prefix)]
 
 

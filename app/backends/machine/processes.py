@@ -14,8 +14,11 @@ from pathlib import Path
 
 import psutil
 
-# On macOS, psutil raises SystemError for a process that dies while it is being read.
-UNREADABLE = (psutil.Error, SystemError)
+from app.backends.machine.measuring import measured
+
+# On macOS, psutil raises SystemError for a process that dies while it is being read, and
+# RuntimeError when a system call fails.
+UNREADABLE = (psutil.Error, SystemError, RuntimeError)
 _MACOS_AGENTS = ("/System/", "/usr/libexec/", "/usr/sbin/")
 _VERBS = {"Runner.Listener": "run", "Runner.Worker": "spawnclient"}
 
@@ -26,6 +29,14 @@ class RunnerProcess:
     folder: Path  # the runner's own, which holds `bin`
     is_worker: bool  # a worker lives as long as one job; otherwise it is the listener
     uid: int
+
+
+def all_pids() -> list[int]:
+    """Raises OSError if they cannot be listed, since an empty list would mean that all is idle."""
+    try:
+        return psutil.pids()
+    except UNREADABLE as error:
+        raise OSError(f"cannot list this machine's processes: {error}") from error
 
 
 def runner_processes() -> list[RunnerProcess]:
@@ -66,7 +77,7 @@ def is_of_an_earlier_boot(started: str) -> bool:
     """Of a `start_time`."""
     if psutil.LINUX:
         return not started.startswith(_boot_id())
-    return bool(calendar.timegm(time.strptime(started)) < psutil.boot_time())
+    return calendar.timegm(time.strptime(started)) < (measured(psutil.boot_time) or 0)
 
 
 def owner_of(pid: int) -> int:
@@ -77,7 +88,7 @@ def owner_of(pid: int) -> int:
 def users_with_processes(uids: Collection[int], older_than: float = -math.inf) -> set[int]:
     """Return those of `uids` that have a live process which began over `older_than` seconds ago."""
     found = set()
-    for pid in psutil.pids():
+    for pid in all_pids():
         with contextlib.suppress(OSError, *UNREADABLE):
             if (uid := owner_of(pid)) in uids and uid not in found:
                 process = psutil.Process(pid)
@@ -104,7 +115,7 @@ def _boot_id() -> str:
 def _linux_commands() -> Iterator[tuple[int, list[str]]]:
     # Straight from /proc, which is several times cheaper than through psutil.
     depth = _namespace_depth("self")
-    for pid in psutil.pids():
+    for pid in all_pids():
         with contextlib.suppress(OSError), open(f"/proc/{pid}/cmdline", "rb", 0) as file:  # noqa: PTH123
             command = file.read(4096)
             if b"Runner." in command and _namespace_depth(pid) == depth:
@@ -118,7 +129,7 @@ def _namespace_depth(pid: int | str) -> int:
 
 def _macos_commands() -> Iterator[tuple[int, list[str]]]:
     # Not `process_iter`, which remembers the program of a process seen between fork and exec.
-    for pid in psutil.pids():
+    for pid in all_pids():
         with contextlib.suppress(*UNREADABLE):
             known = psutil.Process(pid).as_dict(["cmdline", "exe"])
             # Another user's arguments are hidden, but the program is not.

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import psutil
 
 from app.backends.machine.memory import counters
-from app.backends.machine.processes import UNREADABLE, owner_of
+from app.backends.machine.processes import UNREADABLE, all_pids, owner_of
 
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 _TICKS = os.sysconf("SC_CLK_TCK")
@@ -57,7 +57,7 @@ class ProcessTrees:
         # Only a process that began after a new listener can turn out to be in its tree.
         new = _samples(list(roots.keys() - self._roots.keys()))
         earliest = min((root.started for root in new), default=math.inf)
-        pids = set(psutil.pids() if roots else ())
+        pids = set(all_pids() if roots else ())
         self._roots = roots
         self._outsiders = {
             p: at for p, at in self._outsiders.items() if p in pids and at < earliest

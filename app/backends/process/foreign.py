@@ -3,6 +3,7 @@
 import asyncio
 import math
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from app.backends.base import BackendContext
@@ -24,7 +25,8 @@ class ForeignJobs:
         if not self._context.config.host.count_foreign_jobs:
             return 0
         if time.monotonic() - self._counted_at > LIFETIME:
-            self._count = await asyncio.to_thread(self._scan)
+            with suppress(OSError):  # Then the last count stands.
+                self._count = await asyncio.to_thread(self._scan)
             self._counted_at = time.monotonic()
         return self._count
 

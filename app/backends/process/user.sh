@@ -13,8 +13,17 @@ clone() {
 
 # A NAME or an ARCHIVE lies in the current folder, which the job user cannot reach by its path.
 
+# tar shares no blocks, but the cp of uutils needs the whole path of the folder that it copies into.
 copy_whole() { # NAME PACKAGE
-    clone "$2"/. "$1" && chmod 700 "$1"
+    clone "$2"/. "$1" 2>/dev/null || { remove "$1" && copy_with_tar "$1" "$2"; } || return
+    chmod 700 "$1"
+}
+
+# A pipe has the status of its last command, so the first reports a failure on descriptor 3.
+copy_with_tar() { # NAME PACKAGE
+    mkdir "$1" &&
+        failed=$({ { tar -cf - -C "$2" . || echo yes >&3; } | tar -xof - -C "$1"; } 3>&1) &&
+        [ -z "$failed" ]
 }
 
 # The daemon makes this copy, before it knows which user will get it, and that user calls `take_over`.
@@ -60,14 +69,17 @@ unpack() { # ARCHIVE FOLDER
     false
 }
 
+is_gone() { [ ! -e "./$1" ] && [ ! -L "./$1" ]; } # NAME
+
+# Apple's find exits with 0 even if it could not delete.
 delete() { # NAME...
-    for name in "$@"; do find "./$name" -xdev -depth -delete || return; done
+    for name in "$@"; do find "./$name" -xdev -depth -delete && is_gone "$name" || return; done
 }
 
 remove() { # NAME...
     for path in "$@"; do
         delete "$path" 2>/dev/null
-        if [ -e "./$path" ] || [ -L "./$path" ]; then unlock "$path"; delete "$path" || return; fi
+        is_gone "$path" || { unlock "$path"; delete "$path"; } || return
     done
 }
 

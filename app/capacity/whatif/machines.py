@@ -6,9 +6,8 @@ from collections.abc import Mapping
 from itertools import count
 from typing import Any, NamedTuple
 
-import psutil
-
 from app.backends.machine import this_platform
+from app.backends.machine.meter import total_memory
 from app.model.host import HostReport, HostState, Platform, Reading
 from app.model.labels import Labels, folded
 from app.settings import Host, KubernetesHost, ProcessHost, Settings
@@ -44,7 +43,7 @@ def host_reports(settings: Settings, heard: Mapping[str, HostState]) -> dict[str
             )
         elif host.is_local:
             platform = _likely(host)
-            reading = Reading(cores=os.cpu_count(), memory_bytes=psutil.virtual_memory().total)
+            reading = Reading(cores=os.cpu_count(), memory_bytes=total_memory())
         else:
             platform, reading = _by_labels(host.labels, _likely(host)), Reading()
         reports[name] = HostReport(platform, reading)

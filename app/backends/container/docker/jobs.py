@@ -13,6 +13,7 @@ from app.backends.container.docker.configs import cpu_shares
 from app.backends.container.docker.engine import Engine, unless_missing
 from app.backends.container.docker.stats import ContainerStats
 from app.backends.machine import cgroups, memory
+from app.backends.machine.meter import total_memory
 from app.backends.machine.oom import OomKiller, WatchedJob, memory_size
 from app.model.instance import Incident, IncidentKind
 from app.scaler.hosts.backend import BackendError
@@ -134,7 +135,7 @@ class ContainerJobs:
         """An engine in a virtual machine has a local socket too, but less memory."""
         if not (psutil.LINUX and self._context.config.host.is_local):
             return False
-        return (await self._engine.facts()).memory_bytes == psutil.virtual_memory().total
+        return (await self._engine.facts()).memory_bytes == total_memory()
 
     async def _cgroups_of(self, container: str) -> list[Path]:
         """A daemon that is in a container itself may see another process under the same pid."""

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import shutil
 import tomllib
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +11,8 @@ import psutil
 from app.backends.base import BackendContext
 from app.backends.container.docker.engine import EngineFacts
 from app.backends.machine import Meter
+from app.backends.machine.measuring import measured
+from app.backends.machine.meter import free_disk
 from app.backends.process.foreign import ForeignJobs
 from app.model.host import HostReport, Reading
 
@@ -43,13 +44,13 @@ class LocalMachine(EngineMachine):
         return HostReport(engine.platform, reading, await self._foreign_jobs.count())
 
     async def booted_at(self) -> float | None:
-        return psutil.boot_time()
+        return measured(psutil.boot_time)
 
 
 def fullest_disk(engine: EngineFacts) -> Path | None:
     folders = [engine.data_dir, *([_containerd_root()] if engine.images_in_containerd else [])]
     seen = (folder for folder in folders if os.access(folder, os.F_OK))
-    return min(seen, key=lambda folder: shutil.disk_usage(folder).free, default=None)
+    return min(seen, key=lambda folder: free_disk(folder) or 0, default=None)
 
 
 def _containerd_root() -> Path:
