@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import random
 from collections import Counter
 from collections.abc import Awaitable, Callable, Hashable
@@ -22,6 +23,7 @@ class RetryableError(Exception):
     """Something outside the daemon failed. The text is a sentence for people."""
 
     retry_in = 0.0  # seconds before which another try is pointless
+    longest_retry = math.inf  # seconds to which the back-off after it is held
     kind = ErrorKind.OTHER
 
     def report(self, now: float, earlier: ErrorReport | None = None) -> ErrorReport:
@@ -99,5 +101,6 @@ class RetryQueue:
             self._logged[str(error)] = True
             log.warning("%s failed, and will be retried: %s", task.doing, error)
         self._failures[task.key] += 1
-        back_off = min(task.longest_retry, 0.25 * 2 ** min(self._failures[task.key], 20))
+        longest = min(task.longest_retry, error.longest_retry)
+        back_off = min(longest, 0.25 * 2 ** min(self._failures[task.key], 20))
         self.add(task, max(error.retry_in, back_off) + back_off * random.uniform(0, 0.25))

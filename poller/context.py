@@ -1,9 +1,12 @@
 """What every kind of read works with."""
 
+import math
+
 from app.clock import Clock
 from app.demand import Demand
 from app.github.budget import Priority
 from app.github.client import GitHub
+from app.github.pace import ReadKind
 from app.github.reader import RepoReader
 from app.model.directory import Repo
 from app.model.health import WebhookState
@@ -26,7 +29,7 @@ class PollerContext:
         self.live = live
         self.clock = clock
         self.reads = reads
-        self.repo_pages: dict[int, int] = {}  # of its listing of repos, by installation id
+        self.listed_repos: dict[int, int] = {}  # how many, by installation id
         self.pushed_at: dict[int, float] = {}  # by repo id
         self._interest = Interest(live.current, demand.repos.directory)
 
@@ -52,10 +55,13 @@ class PollerContext:
     def page_gap(self, installation_id: int) -> float:
         """Seconds between two pages of the listing that shows pushes, read round and round."""
         interval = max(HINT_INTERVAL, self.live.current.poll.idle_interval / _HINTS_PER_SWEEP)
-        affordable = self.github.budget(installation_id).pace.reads_per_second * _LISTING_PACE
-        return max(
-            interval / self.repo_pages.get(installation_id, 1), 1 / affordable, _SHORTEST_GAP
-        )
+        pace = self.github.budget(installation_id).pace
+        affordable = pace.reads_per_second(ReadKind.REPO_LISTING) * _LISTING_PACE
+        return max(interval / self.repo_pages(installation_id), 1 / affordable, _SHORTEST_GAP)
+
+    def repo_pages(self, installation_id: int) -> int:
+        size = self.github.repo_page_sizes[installation_id].value
+        return math.ceil(self.listed_repos.get(installation_id, 0) / size) or 1
 
     def repo(self, repo_id: int) -> Repo | None:
         """The repo under its present name, if it is within reach."""

@@ -67,7 +67,7 @@ class Discovery:
                 self._listed.pop(each.id, None)
             elif self._is_news(each, before.installations.get(each.id)):
                 self._plan(each.id, 0)
-        self._finished(None, len(listed))
+        self._finished(None, 1 + len(listed) // PAGE_SIZE)
 
     def _is_news(self, installation: Installation, before: Installation | None) -> bool:
         planned = _key(installation.id) in self._context.reads
@@ -79,13 +79,13 @@ class Discovery:
             return
         with self._reading(id, f"The repos of {before.installations[id].account}"):
             listed = await self._context.github.listed_repos(id, Priority.RECHECK)
-        self._context.repo_pages[id] = max(1, math.ceil(len(listed) / PAGE_SIZE))
+        self._context.listed_repos[id] = len(listed)
         await self._demand.repos.revise(
             lambda now: membership.repos_listed(now, before, id, [each.repo for each in listed])
         )
         self._pushes.note(listed)
         self._polls.read_likely_first()
-        self._finished(id, len(listed))
+        self._finished(id, self._context.repo_pages(id))
 
     @contextmanager
     def _reading(self, id: int | None, what: str) -> Iterator[None]:
@@ -99,8 +99,8 @@ class Discovery:
             raise
         self._errors.pop(id, None)
 
-    def _finished(self, id: int | None, items: int) -> None:
-        self._listed[id] = pages = 1 + items // PAGE_SIZE
+    def _finished(self, id: int | None, pages: int) -> None:
+        self._listed[id] = pages
         poll, for_size = self._context.live.current.poll, _SECONDS_PER_PAGE * pages * (pages > 1)
         self._plan(id, max(poll.interval, poll.idle_interval, for_size))
         self._demand.requests.added.send()

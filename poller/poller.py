@@ -20,6 +20,7 @@ from poller.fork_policies import ForkPolicies
 from poller.history import History
 from poller.interest import Interest
 from poller.polls import Polls
+from poller.pull_requests import PullRequests
 from poller.pushes import Pushes
 from poller.reads import Reads
 from poller.rechecks import Rechecks
@@ -62,7 +63,8 @@ class Dispatch:
         self._context = context
         self._demand = context.demand
         self._rechecks = Rechecks(context)
-        self._polls = Polls(context, self._rechecks)
+        self._pull_requests = PullRequests(context, self._rechecks)
+        self._polls = Polls(context, self._rechecks, self._pull_requests)
         self._follow_ups = FollowUps(context, self._rechecks)
         self._pushes = Pushes(context, self._follow_ups)
         self._cron_times = CronTimes(context, self._follow_ups)
@@ -152,5 +154,6 @@ class Dispatch:
             self._demand.changed.send()
         health.history = self._history.progress()
         health.cron_unreadable = self._schedules.unreadable
+        self._pull_requests.watch()
         self._polls.review()
         self._pushes.watch()

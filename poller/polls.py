@@ -16,6 +16,7 @@ from app.retry import RetryableError
 from app.store.errors import StoreError
 from poller.context import PollerContext
 from poller.projection import Load, Speed, depth_of, project
+from poller.pull_requests import PullRequests
 from poller.reads import Read
 from poller.rechecks import Rechecks
 from poller.rotation import Rotation
@@ -37,11 +38,14 @@ class _State:
 
 
 class Polls:
-    def __init__(self, context: PollerContext, rechecks: Rechecks) -> None:
+    def __init__(
+        self, context: PollerContext, rechecks: Rechecks, pull_requests: PullRequests
+    ) -> None:
         self._context = context
         self._demand = context.demand
         self._clock = context.clock
         self._rechecks = rechecks
+        self._pull_requests = pull_requests
         self._watched: dict[int, _State] = {}
 
     def watch(self) -> None:
@@ -116,9 +120,10 @@ class Polls:
 
     def _speed(self, installation_id: int) -> Speed:
         context = self._context
-        pages = context.repo_pages.get(installation_id, 1)
+        pages = context.repo_pages(installation_id)
         push_interval = context.page_gap(installation_id) * pages if context.follows_hints else None
-        return Speed(context.github.budget(installation_id).sweep_pace, push_interval)
+        pace = context.github.budget(installation_id).sweep_pace
+        return Speed(pace - self._pull_requests.reads_per_second(installation_id), push_interval)
 
     def _plan_all(self) -> None:
         for repo_id in self._watched:

@@ -1,4 +1,4 @@
-"""Watches `pushed_at`, which one conditional request shows for 100 repos."""
+"""Watches `pushed_at` and the open pull requests, which one request shows for 100 repos."""
 
 import math
 from collections.abc import Iterable
@@ -19,13 +19,17 @@ class Pushes:
         self._context = context
         self._follow_ups = follow_ups
         self._resume: dict[int, Query | None] = {}  # the next page, by installation id
+        self._open_issues: dict[int, int] = {}  # by repo id
 
     def note(self, listed: Iterable[ListedRepo]) -> None:
         known, recently = self._context.pushed_at, self._context.github_now - _RECENT
-        for id, _, pushed_at in listed:
+        for id, _, pushed_at, open_issues in listed:
             before = known.get(id)
             known[id] = max(pushed_at, before or -math.inf)
-            if pushed_at > (recently if before is None else before):
+            # Opening a pull request leaves `pushed_at` alone, but it counts as an open issue.
+            opened = open_issues > self._open_issues.get(id, math.inf)
+            self._open_issues[id] = open_issues
+            if opened or pushed_at > (recently if before is None else before):
                 self._follow_ups.pushed(id)
 
     def watch(self) -> None:

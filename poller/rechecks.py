@@ -3,15 +3,19 @@
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 
+from cachetools import LRUCache
+
+from app.demand.mirror import Batch
 from app.github.budget import Priority
 from app.github.errors import MissingPermission, NotFound
 from app.github.reader import RepoReader
-from app.model.job import Feed, Job
+from app.model.job import Feed, Job, Status
 from app.model.merge import REST_LAG, UNSTARTED, Observation, Presumed, has_ended
 from poller.context import PollerContext
 from poller.reads import Read
 
-_GONE_AFTER = 60.0  # a 404 sooner than this after a webhook may be the API lagging
+# For how long GitHub must answer 404 for a job. Its API lags, and has brief faults.
+_GONE_AFTER, _RUNNING_GONE_AFTER = 60.0, 900.0
 
 
 class Rechecks:
@@ -19,6 +23,8 @@ class Rechecks:
         self._context = context
         self._demand = context.demand
         self._clock = context.clock
+        self._missing_since = LRUCache[int, float](50_000)  # by job id
+        self._demand.work.on_commit(self._note_seen)
 
     def unblock(self, job: Job) -> None:
         """Read the run of a queued job at once, if a launch waits for it."""
@@ -38,10 +44,20 @@ class Rechecks:
 
     async def give_up(self, jobs: Iterable[Job], read_at: float) -> bool:
         """Close jobs that GitHub says do not exist. False if it is too early to believe it."""
-        jobs, now = list(jobs), self._clock.now()
-        gone = [job for job in jobs if now - self._demand.work.known_since(job) >= _GONE_AFTER]
+        jobs = list(jobs)
+        gone = [
+            job
+            for job in jobs
+            if read_at - self._missing_since.setdefault(job.id, read_at)
+            >= (_RUNNING_GONE_AFTER if job.status is Status.IN_PROGRESS else _GONE_AFTER)
+        ]
         await self._demand.work.give_up(gone, Presumed.UNREACHABLE, read_at)
         return len(gone) == len(jobs)
+
+    def _note_seen(self, batch: Batch) -> None:
+        for observation in batch.observations if self._missing_since else ():
+            for job in observation.jobs:
+                self._missing_since.pop(job.id, None)
 
     def _plan(
         self,

@@ -9,8 +9,12 @@ from urllib.parse import parse_qs
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
+from app.github.parsing import TooLarge, check_size
+
 FORM = "application/x-www-form-urlencoded"
 MAX_BODY = 25 * 2**20  # GitHub sends nothing larger
+_LARGEST_FORM = 2 * 2**20  # decoding a form can take 70 times its size
+_MOST_VALUES = 200_000  # enough for an installation on 30,000 repos
 READ_TIMEOUT = 30.0  # the longest that any GitHub server waits for our answer
 # Room for unverified bodies. Large ones cannot use all of it, so the usual kind still gets in.
 _ROOM, _ROOM_FOR_LARGE, _LARGE = 64 * 2**20, 2 * MAX_BODY, 128 * 2**10
@@ -67,8 +71,17 @@ def json_of(request: web.Request, body: bytes) -> bytes:
     known_type = request.content_type in ("application/json", FORM)
     if not known_type or (request.charset or "utf-8").lower() not in ("utf-8", "utf8"):
         raise web.HTTPUnsupportedMediaType(text="Send JSON or a form, in UTF-8.")
-    if request.content_type != FORM:
-        return body
+    payload = _from_form(body) if request.content_type == FORM else body
+    try:
+        check_size(payload, _MOST_VALUES)
+    except TooLarge as error:
+        raise _too_large(f"The payload has {error}.") from None
+    return payload
+
+
+def _from_form(body: bytes) -> bytes:
+    if len(body) > _LARGEST_FORM:
+        raise _too_large("The form is over 2 MB. Have GitHub send JSON.")
     try:
         return parse_qs(body.decode(), max_num_fields=10)["payload"][0].encode()
     except (KeyError, ValueError):
@@ -79,5 +92,5 @@ def _unsigned() -> web.HTTPException:
     return web.HTTPUnauthorized(text="The signature is missing or wrong.")
 
 
-def _too_large() -> web.HTTPException:
-    return web.HTTPRequestEntityTooLarge(MAX_BODY, text="GitHub sends at most 25 MB.")
+def _too_large(sentence: str = "GitHub sends at most 25 MB.") -> web.HTTPException:
+    return web.HTTPRequestEntityTooLarge(MAX_BODY, text=sentence)

@@ -6,7 +6,7 @@ from pydantic import ValidationError
 
 from app.clock import Clock
 from app.demand import Demand
-from app.github.parsing import is_broken_json, parse
+from app.github.parsing import TooLarge, is_broken_json, parse
 from app.github.payloads import (
     InstallationPayload,
     JobPayload,
@@ -92,7 +92,7 @@ class Events:
             if kind in self._handlers:
                 await self._handlers[kind](payload)
                 return True
-        except ValidationError:
+        except (ValidationError, TooLarge):
             pass
         self._read_instead(kind, payload)
         return False

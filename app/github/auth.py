@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 
 import jwt
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
@@ -26,11 +27,11 @@ class AsApp:
     ) -> None:
         self.transport = transport
         self.api_url = api_url
-        self.last_error = LastCallError(clock)
+        self._budget = Budget(clock)
+        self.last_error = LastCallError(clock, self._budget)
         self._clock = clock
         self._app_id = app_id
         self._key = key
-        self._budget = Budget(clock)
         self._jwt = ""
         self._renew_at = 0.0
         self._correction = 0.0
@@ -65,7 +66,7 @@ class AsInstallation:
     def __init__(self, app: AsApp, clock: Clock, id: int, share: Callable[[], float]) -> None:
         self.id = id
         self.budget = Budget(clock)
-        self.last_error = LastCallError(clock)
+        self.last_error = LastCallError(clock, self.budget)
         self._app = app
         self._clock = clock
         self._share = share
@@ -73,6 +74,7 @@ class AsInstallation:
         self._token = ""
         self._renew_at = self._expires_at = 0.0
         self._renewing = asyncio.Lock()
+        self._probing = asyncio.Lock()
         self._waiting = {priority: asyncio.Lock() for priority in Priority}
 
     def granted(self, permissions: Mapping[str, str]) -> None:
@@ -84,11 +86,26 @@ class AsInstallation:
     async def turn(self, priority: Priority) -> None:
         """Wait until the budget has room at this priority, behind those that came earlier."""
         async with self._waiting[priority]:
-            self.budget.check(priority)
+            await self._check(priority)
             while (delay := self.budget.delay(priority, self._share())) > 0.001:
                 shortest = _SHORTEST_SLEEP if priority >= Priority.ACTIVE else 0
                 await self._clock.sleep(min(max(delay, shortest), _LONGEST_SLEEP))
-                self.budget.check(priority)
+                await self._check(priority)
+
+    async def _check(self, priority: Priority) -> None:
+        if self.budget.needs_probe(priority):
+            self.budget.check_pause(priority)
+            async with self._probing:
+                if self.budget.needs_probe(priority):
+                    await self._probe()
+        self.budget.check(priority)
+
+    async def _probe(self) -> None:
+        """Read the quota, which the budget takes from the headers of any reply."""
+        call = Call("GET", "/rate_limit", is_free=True)
+        with suppress(GitHubError):
+            await self._send_with_token(call, None)
+        self.budget.probed()
 
     async def send(self, call: Call, etag: str | None = None) -> Reply:
         with self.last_error.watching(call.priority):
@@ -99,6 +116,9 @@ class AsInstallation:
         await self.turn(call.priority)
         if delay := self.budget.book(call.priority, call.method, call.path):
             await self._clock.sleep(delay)
+        return await self._send_with_token(call, etag)
+
+    async def _send_with_token(self, call: Call, etag: str | None) -> Reply:
         token = await self._valid_token(call.priority)
         try:
             return await self._send(call, token, etag)
@@ -126,7 +146,7 @@ class AsInstallation:
             return self._token
         async with self._renewing:
             if not self._token or self._clock.monotonic() >= self._renew_at:
-                self.budget.check(priority)
+                self.budget.check_pause(priority)
                 await self._renew()
         return self._token
 

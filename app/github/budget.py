@@ -4,6 +4,7 @@ Launches may use the whole quota. Each lower priority stops earlier than the one
 whatever is scarce goes to the most urgent work.
 """
 
+import math
 import random
 from collections import defaultdict, deque
 from collections.abc import Mapping
@@ -15,9 +16,10 @@ from gidgethub.sansio import RateLimit
 
 from app.clock import Clock
 from app.github.errors import GitHubError, QuotaSpent, RateLimited, Unavailable
-from app.github.pace import Pace, TokenBucket
+from app.github.pace import Pace, TokenBucket, kind_of
 
 HOUR = 3600
+PROBE_AFTER = 10.0  # a reading of the quota that holds calls back is believed for this long
 # Reads that follow hints get at most these parts, so that the sweep goes on whatever they do.
 _HINTS_PACE, _HINTS_SHARE, _HINTS_BURST = 0.7, 0.3, 100
 _POINTS_PER_MINUTE = 750  # for one endpoint; GitHub's secondary limit is 900
@@ -74,9 +76,11 @@ class Budget:
         self._clock = clock
         self._limit: int | None = None  # until a reply states one; a server may have none
         self._remaining = 0
-        self._window = 0.0  # GitHub's reset time, which names the hour
-        self._reset_at = 0.0
+        self._stated_reset = 0.0  # by GitHub's clock
+        self._reset_at = self._probe_at = 0.0
+        # Polling's share is counted here, because GitHub's regions differ on when its hour ends.
         self._polled = 0
+        self._share_renews_at = math.inf
         self.pace = Pace(clock)
         self._hint_pace = Pace(clock, _HINTS_PACE)
         self._hint_share = TokenBucket(clock, 1.0, _HINTS_BURST)  # its rate follows the quota
@@ -97,19 +101,40 @@ class Budget:
 
     @property
     def spent_for(self) -> float:
-        """Seconds until a spent quota is back, or 0."""
-        spent = self._limit is not None and self._remaining <= 0
-        return max(0, self._reset_at - self._clock.monotonic()) if spent else 0.0
+        """Seconds until a spent quota is next read, or 0."""
+        return self._until_next_reading() if self.is_short_for(Priority.LAUNCH) else 0.0
 
     @property
     def sweep_pace(self) -> float:
         """Reads a second that hints have left for polls lately."""
-        whole = self.pace.reads_per_second
-        return max(whole - self._hint_pace.used_per_second, whole * (1 - _HINTS_PACE))
+        least = self.pace.reads_per_second() * (1 - _HINTS_PACE)
+        return max(self.pace.left_by(self._hint_pace), least)
+
+    def is_short_for(self, priority: Priority) -> bool:
+        """Whether the latest reading leaves no quota for calls of this priority."""
+        self._roll_over()
+        kept = _LEAVE[priority].quota if priority in _LEAVE else 0
+        return self._limit is not None and self._remaining <= self._limit * kept
+
+    def needs_probe(self, priority: Priority) -> bool:
+        """No reply would correct a wrong reading while that reading holds every call back."""
+        return self.is_short_for(priority) and self._clock.monotonic() >= self._probe_at
+
+    def probed(self) -> None:
+        self._probe_at = self._clock.monotonic() + PROBE_AFTER
 
     def check(self, priority: Priority) -> None:
         """Raise at once if a call must not be made for a while."""
-        self._roll_over()
+        self.check_pause(priority)
+        if self.is_short_for(Priority.LAUNCH):
+            raise self._lack("GitHub's hourly quota is spent.")
+        if self.is_short_for(priority):
+            raise self._lack(
+                "What is left of GitHub's hourly quota is kept for more urgent requests."
+            )
+
+    def check_pause(self, priority: Priority) -> None:
+        """As `check`, for a call that costs no quota."""
         now = self._clock.monotonic()
         if now < self._limited_until:
             raise RateLimited(
@@ -118,13 +143,6 @@ class Budget:
         back_off = self._back_off if priority.is_polling else min(self._back_off, _LAUNCH_BACK_OFF)
         if (left := self._failed_at + back_off - now) > 0:
             raise type(self._failure)(str(self._failure), self._failure.status, left)
-        if self._limit is None:
-            return
-        if self.spent_for:
-            raise QuotaSpent("GitHub's hourly quota is spent.", None, self.spent_for)
-        if priority in _LEAVE and self._remaining <= self._limit * _LEAVE[priority].quota:
-            sentence = "What is left of GitHub's hourly quota is kept for more urgent requests."
-            raise QuotaSpent(sentence, None, self._reset_at - now)
 
     def delay(self, priority: Priority, share: float) -> float:
         """How long a call should wait to keep within the pace and polling's share."""
@@ -140,14 +158,14 @@ class Budget:
             self._hint_share.rate = self._limit * share * _HINTS_SHARE / HOUR
             pace = max(pace, self._hint_share.delay(1))
         needed = (self._polled + 1) / (self._limit * share) + leave.share
-        hour_left = self._reset_at - now
+        hour_left = self._share_renews_at - now
         accrued_in = hour_left - (1 - needed) / (1 - _HEAD_START) * HOUR
         return max(pace, min(accrued_in, hour_left))
 
     def book(self, priority: Priority, method: str, path: str) -> float:
         """Count a call, and return how long it must wait to keep within its endpoint's points."""
         for pace in self._paces(priority):
-            pace.book()
+            pace.book(kind_of(path))
         if self._limit is None:
             return 0.0
         points = _POINTS_PER_MINUTE * max(1, self._limit // _LARGEST_QUOTA)
@@ -161,15 +179,17 @@ class Budget:
     def answered(
         self,
         priority: Priority,
+        path: str,
         status: int,
         headers: Mapping[str, str],
         github_now: float,
         took: float,
     ) -> None:
+        self._roll_over()
         self._read_quota(headers, github_now)
         if self._limit is not None:  # a server without a quota does not limit time either
             for pace in self._paces(priority):
-                pace.answered(took)
+                pace.answered(kind_of(path), took)
         if status != 304 and priority.is_polling:
             self._polled += 1
             self._hint_share.take(priority is Priority.HINT)
@@ -220,19 +240,26 @@ class Budget:
             or headers.get("x-ratelimit-resource", "core") != "core"
         ):
             return
-        window = stated.reset_datetime.timestamp()
-        if window < self._window and window <= github_now:
+        reset, now = stated.reset_datetime.timestamp(), self._clock.monotonic()
+        if reset < self._stated_reset and reset <= github_now:
             return  # a slow reply from the hour before
-        if window == self._window:
-            self._remaining = min(self._remaining, stated.remaining)  # replies overtake each other
-        else:
-            self._remaining = stated.remaining
-        if window - self._window > HOUR / 2:  # a new hour, perhaps just before we expected it
-            self._polled = 0
-        self._limit, self._window = stated.limit, window
-        self._reset_at = self._clock.monotonic() + min(max(window - github_now, 1), HOUR)
+        self._reset_at = now + min(max(reset - github_now, 1), HOUR)
+        if self._limit is None:
+            self._share_renews_at = self._reset_at
+        self._limit, self._remaining, self._stated_reset = stated.limit, stated.remaining, reset
+        self.probed()
+
+    def _lack(self, sentence: str) -> QuotaSpent:
+        error = QuotaSpent(sentence, None, self._until_next_reading())
+        error.longest_retry = min(error.longest_retry, self._reset_at - self._clock.monotonic())
+        return error
+
+    def _until_next_reading(self) -> float:
+        return max(1, min(self._probe_at, self._reset_at) - self._clock.monotonic())
 
     def _roll_over(self) -> None:
         now = self._clock.monotonic()
         if self._limit is not None and now >= self._reset_at:
-            self._remaining, self._polled, self._reset_at = self._limit, 0, now + HOUR
+            self._remaining, self._reset_at = self._limit, now + HOUR
+        if now >= self._share_renews_at:
+            self._polled, self._share_renews_at = 0, now + HOUR

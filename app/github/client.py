@@ -1,5 +1,6 @@
 """Everything that Stablehand asks of GitHub. Each method returns, or raises a GitHubError."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -13,7 +14,8 @@ from app.github import payloads
 from app.github.auth import AsApp, AsInstallation
 from app.github.budget import Budget, Priority, Quota
 from app.github.errors import GitHubError, NameTaken, NotFound, RunnerBusy
-from app.github.pages import PAGE_SIZE, Listing, Page, Pages, page_of, readable
+from app.github.pace import REPO_LISTING
+from app.github.pages import PAGE_SIZE, Listing, Page, Pages, PageSize, page_of, readable
 from app.github.payloads import Delivery, Download, GroupPayload, Registered
 from app.github.reader import Query, RepoReader, repo_names
 from app.github.transport import Call, Reply, Transport, headers_for
@@ -24,13 +26,12 @@ from app.settings.live import LiveSettings
 
 Owner = Repo | Installation
 
-_REPOS = "/installation/repositories"
-
 
 class ListedRepo(NamedTuple):
     id: int
     repo: Repo
     pushed_at: float
+    open_issues: int  # pull requests included
 
 
 class GitHub:
@@ -40,6 +41,9 @@ class GitHub:
         self._identity: object = None
         self._installations: dict[int, AsInstallation] = {}
         self._pages = Pages(clock)
+        self.repo_page_sizes = defaultdict[int, PageSize](
+            partial(PageSize, clock)
+        )  # by installation
 
     async def __aenter__(self) -> Self:
         self._transport = Transport(self._clock, lambda: self._settings.network)
@@ -101,7 +105,7 @@ class GitHub:
                 reply = await self._as_app().send(call)
             except NotFound:  # the App has no webhook, or the server keeps no log
                 break
-            for delivery in filter(None, reply.parse(list[Delivery | None])):
+            for delivery in filter(None, reply.parse_list(Delivery)):
                 if delivery.id == until:
                     return found
                 found.append(delivery)
@@ -120,7 +124,7 @@ class GitHub:
         query: Mapping[str, str | int] | None = {"per_page": PAGE_SIZE}
         while query is not None:
             reply = await self._as_app().send(Call("GET", "/app/installations", query=query))
-            listed = readable(reply.parse(list[payloads.InstallationPayload | None]))
+            listed = readable(reply.parse_list(payloads.InstallationPayload))
             found += (self._noted(each) for each in listed if each.target_type != "Enterprise")
             query = reply.next_query
         for id in self._installations.keys() - {each.id for each in found if not each.suspended}:
@@ -135,12 +139,16 @@ class GitHub:
         return [each.repo for each in await self.listed_repos(installation_id, priority)]
 
     async def listed_repos(self, installation_id: int, priority: Priority) -> list[ListedRepo]:
-        return await self._repos(installation_id, Call("GET", _REPOS, priority=priority))
+        with self.repo_page_sizes[installation_id].trying() as size:
+            call = Call("GET", REPO_LISTING, query={"per_page": size}, priority=priority)
+            return await self._repos(installation_id, call)
 
     async def repo_page(self, installation_id: int, resume: Query | None) -> Page[ListedRepo]:
-        call = Call("GET", _REPOS, query=resume or {"per_page": PAGE_SIZE}, priority=Priority.HINT)
         caller = self._as_installation(installation_id)
-        return await self._pages.one(caller, call, partial(_repo_page, installation_id))
+        with self.repo_page_sizes[installation_id].trying() as size:
+            query = resume or {"per_page": size}
+            call = Call("GET", REPO_LISTING, query=query, priority=Priority.HINT)
+            return await self._pages.one(caller, call, partial(_repo_page, installation_id))
 
     def budget(self, installation_id: int) -> Budget:
         return self._as_installation(installation_id).budget
@@ -198,10 +206,10 @@ class GitHub:
         await self._send(owner, "POST", "/{id}/labels", {"labels": list(labels)}, id=runner_id)
 
     async def runner_downloads(self, owner: Owner) -> list[Download]:
-        return readable((await self._send(owner, "GET", "/downloads")).parse(list[Download | None]))
+        return readable((await self._send(owner, "GET", "/downloads")).parse_list(Download))
 
     async def runner_groups(self, installation: Installation) -> list[RunnerGroup]:
-        """The default group comes first."""
+        """The default comes first. An enterprise's are left out: they take no runner of ours."""
         call = Call(
             "GET",
             "/orgs/{org}/actions/runner-groups",
@@ -213,7 +221,7 @@ class GitHub:
             call,
             lambda reply: page_of(reply, Listing[GroupPayload], lambda group: group),
         )
-        groups.sort(key=lambda group: not group.default)
+        groups = sorted((g for g in groups if not g.inherited), key=lambda g: not g.default)
         return [await self._group(installation.id, call, group) for group in groups]
 
     async def _group(self, installation_id: int, groups: Call, group: GroupPayload) -> RunnerGroup:
@@ -222,7 +230,8 @@ class GitHub:
             call = replace(groups, path=f"{groups.path}/{group.id}/repositories")
             repo_ids = frozenset(repo.id for repo in await self._repos(installation_id, call))
         allows_public = group.allows_public_repositories and group.visibility != "private"
-        return RunnerGroup(group.id, group.name, allows_public, repo_ids)
+        workflows = tuple(group.selected_workflows) if group.restricted_to_workflows else None
+        return RunnerGroup(group.id, group.name, allows_public, repo_ids, workflows)
 
     async def _repos(self, installation_id: int, call: Call) -> list[ListedRepo]:
         caller = self._as_installation(installation_id)
@@ -266,7 +275,8 @@ class GitHub:
 
 def _repo_page(installation_id: int, reply: Reply) -> Page[ListedRepo]:
     def convert(repo: payloads.ListedRepoPayload) -> ListedRepo:
-        return ListedRepo(repo.id, repo.to_repo(installation_id), payloads.epoch(repo.pushed_at, 0))
+        pushed_at = payloads.epoch(repo.pushed_at, 0)
+        return ListedRepo(repo.id, repo.to_repo(installation_id), pushed_at, repo.open_issues_count)
 
     return page_of(reply, Listing[payloads.ListedRepoPayload], convert)
 

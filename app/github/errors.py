@@ -17,12 +17,18 @@ class Unavailable(GitHubError):
     kind = ErrorKind.DOWN
 
 
+class TimedOut(Unavailable):
+    """GitHub was reached, but one side gave up waiting for the answer."""
+
+
 class RateLimited(GitHubError):
     kind = ErrorKind.LIMITING
 
 
 class QuotaSpent(RateLimited):
     """The hourly quota is gone, or what is left of it is kept for more urgent calls."""
+
+    longest_retry = 60.0  # a try costs nothing, and the quota can be back at any moment
 
 
 class BadCredentials(GitHubError):

@@ -4,15 +4,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from app.clock import Clock
-from app.github.budget import Priority
-from app.github.errors import BadCredentials, RateLimited, Unavailable
+from app.github.budget import Budget, Priority
+from app.github.errors import BadCredentials, QuotaSpent, RateLimited, Unavailable
 from app.model.health import ErrorKind, ErrorReport
 
 
 class LastCallError:
-    def __init__(self, clock: Clock) -> None:
+    def __init__(self, clock: Clock, budget: Budget) -> None:
         self.report: ErrorReport | None = None
         self._clock = clock
+        self._budget = budget
+        self._refused: Priority | None = None  # the priority that lacked quota
 
     @contextmanager
     def watching(self, priority: Priority) -> Iterator[None]:
@@ -21,10 +23,13 @@ class LastCallError:
         except (Unavailable, RateLimited, BadCredentials) as error:
             if priority is not Priority.HISTORY:  # no job waits for those reads
                 self.report = error.report(self._clock.now(), self.report)
+                self._refused = priority if isinstance(error, QuotaSpent) else None
             raise
         if self.report and not self._still_limited(self.report):
             self.report = None
 
     def _still_limited(self, report: ErrorReport) -> bool:
         """Launches go on while the rest of the quota is kept for them."""
+        if self._refused is not None:
+            return self._budget.is_short_for(self._refused)
         return report.kind is ErrorKind.LIMITING and self._clock.now() < (report.retry_at or 0)

@@ -4,15 +4,28 @@ GitHub allows 90 s of CPU time in each 60 s, and offers total response time as t
 """
 
 from bisect import bisect
-from collections import deque
+from collections import Counter, deque
+from enum import Enum, auto
 
 from app.clock import Clock
 
 READS_PER_MINUTE, _READ_BURST = 540, 150  # over all endpoints
 TIME_PER_SECOND, _TIME_BURST = 0.6, 8.0  # so at most 44 s in any minute
-_LONGEST_REPLY = 10.0  # GitHub stops working on a request by then
+LONGEST_REPLY = 10.0  # GitHub stops working on a request by then
 _SMOOTHING = 0.05
 _LONGEST_DEBT = 60.0  # seconds; GitHub's secondary limits look no further back
+REPO_LISTING = "/installation/repositories"
+
+
+class ReadKind(Enum):
+    """A page of repos can take seconds, so its time says nothing of other requests'."""
+
+    USUAL = auto()
+    REPO_LISTING = auto()
+
+
+def kind_of(path: str) -> ReadKind:
+    return ReadKind.REPO_LISTING if path == REPO_LISTING else ReadKind.USUAL
 
 
 class TokenBucket:
@@ -40,33 +53,37 @@ class TokenBucket:
 
 class Pace:
     def __init__(self, clock: Clock, part: float = 1.0) -> None:
-        self.reply_time = 0.0  # a moving average
         self._clock = clock
-        self._answers = 0
-        self._booked = deque[float](maxlen=READS_PER_MINUTE + _READ_BURST)
+        self._reply_time = dict.fromkeys(ReadKind, 0.0)  # moving averages
+        self._answers = Counter[ReadKind]()
+        self._booked = {k: deque[float](maxlen=READS_PER_MINUTE + _READ_BURST) for k in ReadKind}
         self._reads = TokenBucket(clock, READS_PER_MINUTE / 60 * part, _READ_BURST * part)
         self._time = TokenBucket(clock, TIME_PER_SECOND * part, _TIME_BURST * part)
 
-    @property
-    def reads_per_second(self) -> float:
-        return min(self._reads.rate, self._time.rate / max(self.reply_time, 1e-9))
+    def reads_per_second(self, kind: ReadKind = ReadKind.USUAL) -> float:
+        return min(self._reads.rate, self._time.rate / max(self._reply_time[kind], 1e-9))
 
-    @property
-    def used_per_second(self) -> float:
-        """Reads, over the last minute."""
-        return (len(self._booked) - bisect(self._booked, self._clock.monotonic() - 60)) / 60
+    def left_by(self, part: "Pace") -> float:
+        """The usual reads a second that fit beside what `part` has booked in the last minute."""
+        since = self._clock.monotonic() - 60
+        used = sum(
+            (len(times) - bisect(times, since)) / 60 / self.reads_per_second(kind)
+            for kind, times in part._booked.items()
+        )
+        return self.reads_per_second() * (1 - used)
 
     def delay(self, leaving: float = 0.0) -> float:
-        return max(self._reads.delay(1, leaving), self._time.delay(self.reply_time, leaving))
+        usual = self._reply_time[ReadKind.USUAL]
+        return max(self._reads.delay(1, leaving), self._time.delay(usual, leaving))
 
-    def book(self) -> None:
+    def book(self, kind: ReadKind) -> None:
         """Charge the usual time now, so that requests in flight count too."""
-        self._booked.append(self._clock.monotonic())
+        self._booked[kind].append(self._clock.monotonic())
         self._reads.take(1)
-        self._time.take(self.reply_time)
+        self._time.take(self._reply_time[kind])
 
-    def answered(self, took: float) -> None:
-        surprise = min(took, _LONGEST_REPLY) - self.reply_time
+    def answered(self, kind: ReadKind, took: float) -> None:
+        surprise = min(took, LONGEST_REPLY) - self._reply_time[kind]
         self._time.take(surprise)
-        self._answers += 1
-        self.reply_time += surprise * max(_SMOOTHING, 1 / self._answers)
+        self._answers[kind] += 1
+        self._reply_time[kind] += surprise * max(_SMOOTHING, 1 / self._answers[kind])

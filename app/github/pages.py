@@ -1,6 +1,7 @@
 """Conditional and paged reads. The cache keeps parsed values, bounded by number and by age."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
@@ -10,8 +11,8 @@ from pydantic import AliasChoices, Field
 from app.clock import Clock
 from app.github.auth import AsInstallation
 from app.github.budget import HOUR
-from app.github.errors import Unavailable
-from app.github.payloads import Payload
+from app.github.errors import TimedOut, Unavailable
+from app.github.payloads import Items, Payload
 from app.github.transport import Call, Reply
 
 PAGE_SIZE = 100
@@ -19,7 +20,7 @@ _CACHED_ITEMS = 60_000  # about 25 MB
 # Seconds after its last use. Once a run has ended, nothing asks for it or for its jobs again.
 # Any other page lasts as long as a token, since a new token voids every ETag.
 _RUN_KEPT_FOR, _OTHERS_KEPT_FOR = 300, HOUR
-_MOST_PAGES = 500
+_MOST_ITEMS, _SMALLEST_PAGE = 50_000, 12
 _ITEM_KEYS = ("jobs", "repositories", "runner_groups", "runners", "workflow_runs", "workflows")
 
 
@@ -33,8 +34,8 @@ Item = TypeVar("Item", bound=Identified)
 
 
 class Listing(Payload, Generic[T]):
-    total_count: Any = None
-    items: list[T | None] = Field(validation_alias=AliasChoices(*_ITEM_KEYS))
+    total_count: int | str | None = None
+    items: Items[T] = Field(validation_alias=AliasChoices(*_ITEM_KEYS))
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +57,31 @@ def readable(items: Sequence[T | None]) -> list[T]:
     if items and not any(items):
         raise Unavailable("GitHub's reply was not understood: no item of the list is usable.")
     return [item for item in items if item is not None]
+
+
+class PageSize:
+    """It halves when a page times out, and doubles again for each hour in which none does."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._halvings, self._timed_out_at = 0, 0.0
+
+    @property
+    def value(self) -> int:
+        return PAGE_SIZE >> self._halvings_now()
+
+    @contextmanager
+    def trying(self) -> Iterator[int]:
+        halvings = self._halvings_now()
+        try:
+            yield PAGE_SIZE >> halvings
+        except TimedOut:
+            self._halvings = halvings + (PAGE_SIZE >> halvings > _SMALLEST_PAGE)
+            self._timed_out_at = self._clock.monotonic()
+            raise
+
+    def _halvings_now(self) -> int:
+        return max(0, self._halvings - int((self._clock.monotonic() - self._timed_out_at) // HOUR))
 
 
 class _Cached(NamedTuple):
@@ -115,9 +141,10 @@ class Pages:
         self, caller: AsInstallation, call: Call, parse: Callable[[Reply], Page[T]]
     ) -> list[Page[T]]:
         pages: list[Page[T]] = []
-        query: Mapping[str, str | int] | None = {**call.query, "per_page": PAGE_SIZE}
+        size = int(call.query.get("per_page", PAGE_SIZE))
+        query: Mapping[str, str | int] | None = {**call.query, "per_page": size}
         while query is not None:
-            if len(pages) == _MOST_PAGES:
+            if len(pages) * size >= _MOST_ITEMS:
                 raise Unavailable("GitHub's list has no end.")
             pages.append(await self.one(caller, replace(call, query=query), parse))
             query = pages[-1].next_query

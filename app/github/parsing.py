@@ -9,13 +9,23 @@ from pydantic import TypeAdapter, ValidationError
 
 T = TypeVar("T")
 _ROUNDS = 4  # a value, the record that needed it, and what held that record
+_MOST_ERRORS = 10_000  # describing one takes about a kilobyte
+
+
+class TooLarge(Exception):
+    """The text says what the JSON has too much of."""
+
+
+def check_size(body: bytes, most_values: int) -> None:
+    """Parsed, a value takes many times its bytes. Counting marks is quick, and errs upwards."""
+    if len(body) > most_values and sum(map(body.count, (b",", b"[", b"{"))) > most_values:
+        raise TooLarge(f"over {most_values:,} values")
 
 
 def parse(shape: type[T], body: bytes) -> T:
-    """Raises ValidationError. Broken characters in text are replaced."""
-    adapter: TypeAdapter[T] = _adapter(shape)  # type: ignore[arg-type]
+    """Raises ValidationError or TooLarge. Broken characters in text are replaced."""
     try:
-        return adapter.validate_json(body)
+        return _validated(shape, body)
     except ValidationError as error:
         if not is_broken_json(error):
             raise
@@ -23,7 +33,17 @@ def parse(shape: type[T], body: bytes) -> T:
             repaired = _encoded(_decoded(body))
         except (ValueError, RecursionError):
             raise error from None
-    return adapter.validate_json(repaired)
+    return _validated(shape, repaired)
+
+
+def _validated(shape: type[T], body: bytes) -> T:
+    adapter: TypeAdapter[T] = _adapter(shape)  # type: ignore[arg-type]
+    try:
+        return adapter.validate_json(body)
+    except ValidationError as error:
+        if error.error_count() > _MOST_ERRORS:
+            raise TooLarge(f"over {_MOST_ERRORS:,} unreadable values") from None
+        raise
 
 
 def parse_leniently(shape: type[T], body: bytes) -> T:
@@ -35,7 +55,7 @@ def parse_leniently(shape: type[T], body: bytes) -> T:
             if is_broken_json(error):
                 raise
             document = _decoded(body)
-            places = [_deepest(document, each["loc"]) for each in error.errors()]
+            places = [_deepest(document, each["loc"]) for each in error.errors(include_input=False)]
             if not all(places):
                 raise
         for holder, key in filter(None, places):

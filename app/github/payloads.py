@@ -2,15 +2,32 @@
 
 import re
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
-from pydantic import AliasChoices, AliasPath, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    AliasPath,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+)
 
 from app.model.directory import Installation, Repo
 from app.model.host import Platform
 from app.model.instance import Release
 from app.model.job import Feed, Job, Run, Status
 
+T = TypeVar("T")
+LONGEST_TEXT, MOST_LABELS = 1024, 100  # GitHub gives a runner no more labels than that
+
+Items = Annotated[list[T | None], Field(max_length=1000)]  # ten times a full page
+Few = Annotated[list[T], Field(max_length=100)]
+LongText = Annotated[str, Field(max_length=2 * 2**20)]
+# A job that lost a label would fit pools that cannot run it, so a huge label is cut instead.
+Label = Annotated[str, Field(max_length=2**30), AfterValidator(lambda text: text[:LONGEST_TEXT])]
+Permissions = Annotated[dict[str, str], Field(max_length=1000)]
 Id = Annotated[int, Field(gt=0, lt=2**63)]  # what SQLite can hold
 Attempt = Annotated[int, Field(ge=0, lt=2**31)]
 _NAME = r"[^/]*[^/.][^/]*"  # not dots alone, since it becomes part of a URL
@@ -19,7 +36,7 @@ _STATUSES = {status.value: status for status in Status}
 
 
 class Payload(BaseModel):
-    model_config = ConfigDict(frozen=True, defer_build=True)
+    model_config = ConfigDict(frozen=True, defer_build=True, str_max_length=LONGEST_TEXT)
 
 
 class Reference(Payload):
@@ -38,6 +55,7 @@ class RepoPayload(Payload):
 
 class ListedRepoPayload(RepoPayload):
     pushed_at: datetime | None = None
+    open_issues_count: int = 0  # pull requests included
 
 
 class InstallationPayload(Payload):
@@ -47,7 +65,7 @@ class InstallationPayload(Payload):
         validation_alias=AliasChoices(AliasPath("account", "login"), AliasPath("account", "slug")),
     )
     target_type: str = ""
-    permissions: dict[str, str]
+    permissions: Permissions
     suspended_at: Any = None
     repository_selection: str = ""
 
@@ -65,7 +83,7 @@ class JobPayload(Payload):
     name: str | None = None
     workflow_name: str | None = None
     head_branch: str | None = None
-    labels: list[str | None] | None = None
+    labels: list[Label | None] | None = Field(None, max_length=MOST_LABELS)
     conclusion: str | None = None
     created_at: datetime | None = None
     started_at: datetime | None = None
@@ -123,7 +141,7 @@ class RunPayload(Payload):
     repository: RepoPayload | None = None
     head_repository: Reference | None = None
     name: str | None = None
-    pull_requests: list[PullRequestNumber] | None = None
+    pull_requests: Few[PullRequestNumber] | None = None
 
     def to_run(self, repo: Repo) -> Run:
         same_repo = self.head_repository is not None and self.head_repository.id == repo.id
@@ -153,7 +171,9 @@ class Registered(Payload):
     name: str = ""
     status: str = ""
     busy: bool = True  # what cannot be read must not be stopped
-    labels: Annotated[tuple[str, ...], BeforeValidator(_label_names)] = ()
+    labels: Annotated[
+        tuple[str, ...], Field(max_length=2 * MOST_LABELS), BeforeValidator(_label_names)
+    ] = ()
     ephemeral: bool = False
     version: str | None = None
 
@@ -164,22 +184,22 @@ class Registered(Payload):
 
 class JitRunner(Payload):
     runner_id: Id = Field(validation_alias=AliasPath("runner", "id"))
-    encoded_jit_config: str = Field(repr=False)
+    encoded_jit_config: LongText = Field(repr=False)
 
 
 class Token(Payload):
-    token: str = Field(repr=False)
+    token: LongText = Field(repr=False)
     expires_at: datetime
-    permissions: dict[str, str] | None = None
+    permissions: Permissions | None = None
 
 
 class Download(Payload):
     os: str
     architecture: str
-    download_url: str
+    download_url: LongText
     filename: str
     sha256_checksum: str | None = None
-    temp_download_token: str | None = Field(None, repr=False)
+    temp_download_token: LongText | None = Field(None, repr=False)
 
     def to_release(self, platform: Platform) -> Release | None:
         """None if it is for another platform."""
@@ -197,6 +217,9 @@ class GroupPayload(Payload):
     default: bool
     visibility: str
     allows_public_repositories: bool
+    inherited: bool = False  # from the enterprise
+    restricted_to_workflows: bool = False
+    selected_workflows: Few[str] = Field(default_factory=list)
 
 
 class App(Payload):
@@ -205,17 +228,17 @@ class App(Payload):
     name: str
     html_url: str
     owner: str = Field("", validation_alias=AliasPath("owner", "login"))
-    permissions: dict[str, str] = Field(default_factory=dict)
-    events: tuple[str, ...] = ()
+    permissions: Permissions = Field(default_factory=dict)
+    events: tuple[str, ...] = Field((), max_length=1000)
 
 
 class NewApp(App):
-    pem: str = Field(repr=False)
+    pem: LongText = Field(repr=False)
     webhook_secret: str | None = Field(None, repr=False)
 
 
 class HookConfig(Payload):
-    url: str = ""
+    url: LongText = ""
     content_type: str = "form"
 
 
@@ -261,7 +284,40 @@ class Workflow(Payload):
 
 
 class File(Payload):
-    content: str = ""  # base64; empty for a file over 1 MB
+    content: LongText = ""  # base64; empty for a file over 1 MB
+
+
+class Objection(Payload):
+    field: str = ""
+    code: str = ""
+    message: str = ""
+
+
+def _as_objections(errors: Any) -> Any:
+    """GitHub sends a list of objects, a list of sentences, or one sentence."""
+    listed = errors[:5] if isinstance(errors, list) else [errors]
+    return [
+        {"message": e} if isinstance(e, str) else e for e in listed if isinstance(e, str | dict)
+    ]
+
+
+class Complaint(Payload):
+    """The body of a refusal. A 422 says only "Validation Failed", and has the cause in `errors`."""
+
+    message: LongText = ""
+    errors: Annotated[tuple[Objection, ...], BeforeValidator(_as_objections)] = ()
+
+    @property
+    def text(self) -> str:
+        causes = (": ".join(filter(None, [e.field, e.message or e.code])) for e in self.errors)
+        detail = "; ".join(filter(None, map(_one_line, causes)))
+        return (
+            f"{_one_line(self.message)} ({detail})".strip() if detail else _one_line(self.message)
+        )
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text[:300].split()).rstrip(".")
 
 
 def _status(status: str | None, conclusion: str | None) -> Status:

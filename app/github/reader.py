@@ -107,7 +107,8 @@ class RepoReader:
     async def failure_annotation(self, job_id: int) -> str | None:
         """GitHub's reason for failing a job. A job's id is also its check run's."""
         call = self._call("/check-runs/{id}/annotations", needs="checks: read", id=job_id)
-        annotations = (await self._caller.send(call)).parse(list[payloads.CheckAnnotation])
+        reply = await self._caller.send(call)
+        annotations = filter(None, reply.parse_list(payloads.CheckAnnotation))
         return next((a.message for a in annotations if a.annotation_level == "failure"), None)
 
     async def fork_policy(self) -> ForkPolicy:

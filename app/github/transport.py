@@ -17,14 +17,16 @@ from yarl import URL
 from app.clock import Clock
 from app.github import errors
 from app.github.budget import HOUR, Budget, Priority
-from app.github.parsing import parse_leniently
-from app.github.payloads import Payload
+from app.github.pace import LONGEST_REPLY
+from app.github.parsing import TooLarge, check_size, parse_leniently
+from app.github.payloads import Complaint, Items
 from app.network import Network, client, failure_reason
 
 API_VERSION = "2022-11-28"
 TIMEOUT = aiohttp.ClientTimeout(total=20, sock_connect=5)  # GitHub itself gives up after 10 s
 # Together under GitHub's limit of 100, and apart, so that slow polls never hold up a launch.
 _LAUNCHES_AT_ONCE, _READS_AT_ONCE = 60, 30
+_LARGEST_REPLY, _MOST_VALUES = 25 * 2**20, 1_000_000
 _ERRORS = {401: errors.BadCredentials, 404: errors.NotFound, 410: errors.NotFound}
 
 T = TypeVar("T")
@@ -39,6 +41,7 @@ class Call:
     body: Any = None
     priority: Priority = Priority.LAUNCH
     needs: str | None = None  # a permission, as in `actions: read`
+    is_free: bool = False  # GitHub answers it even when the quota is spent
 
     def url(self, api_url: str) -> URL:
         return _url(api_url, self.path, tuple(self.names.items())).with_query(self.query)
@@ -52,15 +55,19 @@ class Reply(NamedTuple):
 
     def parse(self, shape: type[T]) -> T:
         try:
+            check_size(self.body, _MOST_VALUES)
             return parse_leniently(shape, self.body)
+        except TooLarge as error:
+            raise errors.Unavailable(f"GitHub's reply was not read: it has {error}.") from None
         except ValidationError as error:
-            first = error.errors()[0]  # not the input, which may hold a token
+            first = error.errors(include_input=False)[0]  # the input may hold a token
             detail = " ".join([*map(str, first["loc"]), first["msg"]])
             raise errors.Unavailable(f"GitHub's reply was not understood: {detail}.") from None
 
-
-class _Complaint(Payload):
-    message: str = ""
+    def parse_list(self, item: type[T]) -> list[T | None]:
+        """An item that cannot be read becomes None."""
+        shape: Any = Items[item]  # type: ignore[valid-type]
+        return list(self.parse(shape))
 
 
 class Transport:
@@ -85,17 +92,16 @@ class Transport:
         self, api_url: str, call: Call, headers: dict[str, str], budget: Budget
     ) -> Reply:
         async with self._reads if call.priority.is_polling else self._launches:
-            budget.check(call.priority)
+            (budget.check_pause if call.is_free else budget.check)(call.priority)
             try:
                 began, sent_at = perf_counter(), self._clock.monotonic()
                 response, body = await self._exchange(api_url, call, headers)
                 took = perf_counter() - began
                 self._note_date(response.headers, sent_at)
-                budget.answered(
-                    call.priority, response.status, response.headers, self.github_now(), took
-                )
-                if response.status >= 300 and response.status != 304:
-                    raise _error(response.status, response.headers, body, budget)
+                status, now = response.status, self.github_now()
+                budget.answered(call.priority, call.path, status, response.headers, now, took)
+                if status >= 300 and status != 304:
+                    raise _error(status, response.headers, body, budget, took)
             except errors.Unavailable as error:
                 budget.failed(call.priority, str(call.names.get("repo", call.path)), error)
                 raise
@@ -110,9 +116,11 @@ class Transport:
             async with self._session.request(
                 call.method, call.url(api_url), headers=headers, json=call.body
             ) as response:
-                body = await response.read()
-        except TimeoutError:
-            raise errors.Unavailable(f"{api_url} did not answer in time.") from None
+                body = await _read(response)
+        except TimeoutError as error:
+            connected = not isinstance(error, aiohttp.ConnectionTimeoutError)
+            kind = errors.TimedOut if connected else errors.Unavailable
+            raise kind(f"{api_url} did not answer in time.") from None
         except aiohttp.ClientError as error:
             reason = failure_reason(error)
             raise errors.Unavailable(f"{api_url} cannot be reached: {reason}.") from None
@@ -136,10 +144,21 @@ def headers_for(*, jwt: str | None = None, token: str | None = None) -> dict[str
     return {**headers, "x-github-api-version": API_VERSION}
 
 
-def _error(status: int, headers: Mapping[str, str], body: bytes, budget: Budget) -> Exception:
+async def _read(response: aiohttp.ClientResponse) -> bytes:
+    body = bytearray()
+    async for chunk in response.content.iter_any():
+        body += chunk
+        if len(body) > _LARGEST_REPLY:
+            raise errors.Unavailable("GitHub's reply was not read: it is over 25 MB.")
+    return bytes(body)
+
+
+def _error(
+    status: int, headers: Mapping[str, str], body: bytes, budget: Budget, took: float
+) -> Exception:
     message = ""
-    with suppress(ValidationError):
-        message = " ".join(_Complaint.model_validate_json(body).message.split())[:300].rstrip(".")
+    with suppress(errors.Unavailable):
+        message = Reply(status, body, None, None).parse(Complaint).text
     said = f"GitHub answered {status}: {message}." if message else f"GitHub answered {status}."
     wait = headers.get("retry-after", "")
     retry_after = min(float(wait), HOUR) if wait.isdecimal() else None
@@ -153,7 +172,8 @@ def _error(status: int, headers: Mapping[str, str], body: bytes, budget: Budget)
             needed = headers.get("x-accepted-github-permissions", "that this call needs")
             return errors.MissingPermission(f"The App lacks the permission {needed}.", status)
     if status >= 500:
-        return errors.Unavailable(said, status, budget.limited(retry_after) if retry_after else 0)
+        kind = errors.TimedOut if took >= 0.9 * LONGEST_REPLY else errors.Unavailable
+        return kind(said, status, budget.limited(retry_after) if retry_after else 0)
     return _ERRORS.get(status, errors.Declined)(said, status)
 
 

@@ -65,6 +65,7 @@ class RunnerGroup:
     name: str
     allows_public: bool
     repo_ids: frozenset[int] | None = None  # None when every repo may use it
+    workflows: tuple[str, ...] | None = None  # None when every workflow may use it
 
     def admits(self, repo: Repo) -> bool:
         selected = self.repo_ids is None or repo.id in self.repo_ids

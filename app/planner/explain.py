@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from typing import NamedTuple
 
-from app.model.directory import Target
+from app.model.directory import RunnerGroup, Target
 from app.model.job import Status
 from app.model.labels import fits
 from app.model.reason import Reason, because
@@ -51,7 +51,9 @@ def explain(
             waits.update(zip((job.id for job in jobs), group.answers, strict=False))
             jobs = jobs[len(group.answers) :]
         if jobs:
-            why = _why(group, supply) or why_unmatched(group, supply, catalog, snapshot, timers)
+            why = _why(group, supply, snapshot) or why_unmatched(
+                group, supply, catalog, snapshot, timers
+            )
             for job in jobs:
                 waits[job.id] = why
     if snapshot.profiles:
@@ -134,12 +136,12 @@ def _targets(groups: list[JobGroup]) -> tuple[Target, ...]:
     return tuple(dict.fromkeys(group.target for group in groups))
 
 
-def _why(group: JobGroup, supply: Supply) -> Wait | None:
+def _why(group: JobGroup, supply: Supply, snapshot: Snapshot) -> Wait | None:
     """None if no pool and no runner of ours fits."""
     if not group.queued:
         return Wait(Cause.GATED, _GATES[group.jobs[0].status], group.pool)
     if group.withheld:
-        return Wait(Cause.GITHUB_HOLDING, _why_withheld(group), group.pool)
+        return Wait(Cause.GITHUB_HOLDING, _why_withheld(group, snapshot), group.pool)
     blocked = group.blocked
     if blocked and (not group.candidates[0].persistent or blocked.cause is Cause.HOST_DOWN):
         return blocked
@@ -154,7 +156,7 @@ def _why(group: JobGroup, supply: Supply) -> Wait | None:
     return None
 
 
-def _why_withheld(group: JobGroup) -> Reason:
+def _why_withheld(group: JobGroup, snapshot: Snapshot) -> Reason:
     """We restart our own runners when they get no jobs, but an adopted one is not ours."""
     for runner in group.fitting:
         if runner.kind is Kind.ADOPTED and runner.state is State.IDLE:
@@ -162,6 +164,15 @@ def _why_withheld(group: JobGroup) -> Reason:
                 "withheld-from-adopted",
                 runner=runner.name,
                 folder=runner.folder,
+                seconds=WITHHELD_AFTER,
+            )
+    for candidate in group.candidates:
+        found = snapshot.runner_groups.get((candidate.name, group.repo.installation_id or 0))
+        if isinstance(found, RunnerGroup) and found.workflows is not None:
+            return because(
+                "withheld-by-group",
+                group=found.name,
+                workflows=found.workflows or ("none",),
                 seconds=WITHHELD_AFTER,
             )
     return because("withheld", seconds=WITHHELD_AFTER)

@@ -14,7 +14,8 @@ sim            add_account, add_group, suspend, uninstall, select, accept, renam
                rename_account, archive, set_private; tick; allow_loopback_webhooks (for manifests)
 sim.runs       create(fork=, held=, unapproved=), approve, release, cancel, rerun, stuck, backdate,
                startup_failure, check_run; start(job), finish(job); jobs, running, peak_running;
-               push, with pushed_at_lag and run_lag; needs_lag
+               push and open_pull_request, with pushed_at_lag, open_issues_lag and run_lag;
+               needs_lag
 sim.runners    made, present, named; register, pretend, pretend_after, kill, freeze, vanish,
                self_update
 sim.releases   publish, deprecate, pad, interpreter, icu, unpack(folder), hand_register(...)

@@ -18,12 +18,17 @@ def _within_max_parallel(job: SimJob) -> bool:
     return limit is None or job.run.in_progress[job.spec.name] < limit
 
 
+def _may_run(runner: SimRunner, job: SimJob) -> bool:
+    allowed = runner.group.workflows
+    return (allowed is None or job.run.workflow in allowed) and _within_max_parallel(job)
+
+
 def fits(job: SimJob, runner: SimRunner) -> bool:
     return (
         bool(job.labels)
         and _folded(job.labels) <= _folded(runner.labels)
         and _serves(runner, job.repo)
-        and _within_max_parallel(job)
+        and _may_run(runner, job)
     )
 
 
@@ -44,7 +49,7 @@ class SimBacklog:
     def next_for(self, runner: SimRunner) -> SimJob | None:
         offered = _folded(runner.labels)
         heads = (
-            next(filter(_within_max_parallel, group.values()), None)
+            next((job for job in group.values() if _may_run(runner, job)), None)
             for (repo, labels), group in self._groups.items()
             if labels and labels <= offered and _serves(runner, repo)
         )

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from app.simulator.model import RefusalError, SimInstallation, Target
 from app.simulator.world import World
 
+CUT_OFF = 10.0  # seconds after which GitHub gives up on a request
+
 
 class RateLimitError(RefusalError):
     pass
@@ -27,6 +29,7 @@ class RateLimits:
         self.points_per_minute = 900  # for each endpoint; a read is 1 and a write 5
         self.concurrent = 100
         self.reply_time = 0.0  # that each request takes, and is charged
+        self.time_per_listed_repo = 0.0  # which a page of the installation's repos takes besides
         self.time_per_minute = 90.0
         self.peak_time_per_minute = 0.0
         self.registrations = 1500  # in five minutes, for each repo or organization
@@ -37,7 +40,8 @@ class RateLimits:
         self._windows: dict[tuple[SimInstallation | Target, str], QuotaWindow] = {}
         self._quotas: dict[SimInstallation, tuple[QuotaWindow, int]] = {}
         self._in_flight: Counter[SimInstallation | None] = Counter()
-        self._replies = defaultdict[SimInstallation, deque[float]](deque)  # in the last minute
+        # When each reply of the last minute was made, and how long it took.
+        self._replies = defaultdict[SimInstallation, deque[tuple[float, float]]](deque)
 
     def used(self, installation: SimInstallation) -> int:
         """Requests billed in the current hour."""
@@ -70,7 +74,13 @@ class RateLimits:
         if self._in_flight[installation] > self.concurrent:
             raise self.secondary()
         if self.reply_time:
-            self._charge_time(self._replies[installation])
+            self._charge_time(installation, self.reply_time)
+
+    def listing_time(self, installation: SimInstallation, repos: int) -> float:
+        """Charge for a page of that many repos, and return how long GitHub works on it."""
+        if seconds := min(repos * self.time_per_listed_repo, CUT_OFF):
+            self._charge_time(installation, seconds)
+        return seconds
 
     def admit_runner(self, target: Target) -> None:
         if self.enabled:
@@ -96,11 +106,12 @@ class RateLimits:
         if window.used > limit:
             raise self.secondary(math.ceil(window.reset - self._world.now()))
 
-    def _charge_time(self, replies: deque[float]) -> None:
-        replies.append(now := self._world.now())
-        while replies[0] <= now - 60:
+    def _charge_time(self, installation: SimInstallation, seconds: float) -> None:
+        replies, now = self._replies[installation], self._world.now()
+        replies.append((now, seconds))
+        while replies[0][0] <= now - 60:
             replies.popleft()
-        spent = len(replies) * self.reply_time
+        spent = sum(took for _, took in replies)
         self.peak_time_per_minute = max(self.peak_time_per_minute, spent)
         if spent > self.time_per_minute:
             raise self.secondary()

@@ -85,6 +85,7 @@ class SimRepo:
     archived: bool = False
     fork: bool = False
     pushed_at: float | None = None
+    open_issues: int = 0  # GitHub counts pull requests among them
     approval_policy: str = "first_time_contributors"  # for forks' runs, while it is public
     approves_private_forks: bool = False  # the same, while it is private
     runs: list[SimRun] = field(default_factory=list, repr=False)  # oldest first
@@ -108,6 +109,8 @@ class SimRunnerGroup:
     visibility: Literal["all", "selected", "private"] = "all"
     allows_public_repositories: bool = False
     repos: list[SimRepo] = field(default_factory=list)
+    inherited: bool = False  # the enterprise's, in which an organization can register no runner
+    workflows: list[str] | None = None  # the only workflow files that may use it
 
     def admits(self, repo: SimRepo) -> bool:
         if self.visibility == "selected" and repo not in self.repos:

@@ -56,6 +56,7 @@ class Runs:
         self.on_completed: list[Callable[[SimJob], None]] = []
         # Ranges of seconds. GitHub promises none of them.
         self.pushed_at_lag: Lag | None = (0.0, 0.0)  # None: `pushed_at` never moves
+        self.open_issues_lag: Lag | None = (0.0, 0.0)  # None: the count never moves
         self.run_lag: Lag = (0.0, 0.0)  # from `push` to its run
         self.needs_lag: Lag = (0.0, 0.0)  # from a job's end to the jobs that need it
         self._random = random.Random(seed)
@@ -101,6 +102,16 @@ class Runs:
         if self.pushed_at_lag:
             self._after(self.pushed_at_lag, show)
         self._after(self.run_lag, lambda: self.create(repo, *specs))
+
+    def open_pull_request(self, repo: SimRepo, *specs: JobSpec) -> None:
+        """It leaves the repo's `pushed_at` alone, and its run comes later."""
+
+        def count() -> None:
+            repo.open_issues += 1
+
+        if self.open_issues_lag:
+            self._after(self.open_issues_lag, count)
+        self._after(self.run_lag, lambda: self.create(repo, *specs, event="pull_request"))
 
     def release(self, run: SimRun) -> None:
         run.conclusion = None

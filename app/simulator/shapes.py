@@ -210,6 +210,7 @@ class Shapes:
             **REPO_DETAILS,
             **dict.fromkeys(["clone_url", "git_url", "ssh_url", "svn_url"], git),
             "pushed_at": iso_or_none(repo.pushed_at) or LONG_AGO,
+            "open_issues_count": repo.open_issues,
             "archived": repo.archived,
             "visibility": "private" if repo.private else "public",
         }

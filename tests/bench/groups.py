@@ -19,7 +19,7 @@ GROUPS = {
     "launch-users": Group(launches.one_job_with_users),
     "matrix": Group(launches.matrix),
     "package": Group(launches.large_package, disk_gb=3.5),
-    "burst": Group(launches.large_burst, disk_gb=1.5),
+    "burst": Group(launches.large_burst, disk_gb=2),
     "webhooks": Group(webhooks.throughput, memory_gb=2),
     "polling": Group(polling.without_webhooks),
     "plan": Group(planning.one_plan),

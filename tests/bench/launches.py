@@ -124,7 +124,7 @@ async def large_burst():
         await asyncio.to_thread(os.sync)  # as after any quiet minute
 
     async with scratch_stable() as stable:
-        stable.sim.releases.pad(9000, 36 * 10**6)
+        stable.sim.releases.pad(9000, 54 * 10**6)  # just too large to be copied on demand
         stable.sim.releases.archive()
         await stable.start(hosts={"local": {"ceiling": 10}})
         times = []
@@ -138,6 +138,6 @@ async def large_burst():
         for copying in [subprocess.Popen(["cp", "-a", folder, f"{folder}{n}"]) for n in range(10)]:
             copying.wait()
         baseline = f"ten `cp -a` of it at once, {time.time() - began:.1f} s"
-    figure = "Ten runners at once with `trust_jobs`, each in its own copy of 9,000 files and 36 MB"
+    figure = "Ten runners at once with `trust_jobs`, each in its own copy of 9,000 files and 54 MB"
     measured = f"median {percentile(times, 0.5):.2f} s, slowest {max(times):.2f} s (n=3)"
     show(figure, measured, "<= 3 s", max(times) <= 3, baseline)

@@ -33,6 +33,7 @@ class Office:
         runs.on_completed.append(
             lambda job: feeds.demand.requests.job_finished(job.repo.id, job.run.id)
         )
+        runs.open_issues_lag = (0, 3)
         self.launches = {}
 
     async def start(self):
@@ -61,6 +62,23 @@ class Office:
             [jobs[repo][0].started_at - at for repo, at in pushed.items()],
             [second.started_at - first.completed_at for first, second in jobs.values()],
         )
+
+    async def pull_requests(self, count, apart):
+        """Each follows a push that started no workflow. Returns their waits."""
+        clock, opened = self.feeds.clock, {}
+
+        async def open_later(repo, delay):
+            repo.pushed_at = self.sim.now()
+            await clock.sleep(delay)
+            opened[repo] = self.sim.now()
+            self.sim.runs.open_pull_request(repo, WORKFLOW[0])
+
+        async with asyncio.TaskGroup() as tasks:
+            for repo in (repos := self.chance.sample(self.repos, count)):
+                await clock.advance(apart * self.chance.uniform(0.5, 1.5))
+                tasks.create_task(open_later(repo, self.chance.uniform(40, 900)))
+            await self.until(lambda: all(r.runs and r.runs[0].conclusion for r in repos))
+        return [repo.runs[0].jobs[0].started_at - at for repo, at in opened.items()]
 
     async def until(self, check):
         await self.feeds.clock.until(check, 7200)
@@ -128,6 +146,32 @@ async def push_to_runner():
             )
 
 
+async def pull_request_waits(reply_time, count, apart, *, hints=True, counted=True):
+    async with office(100, reply_time, hints) as at:
+        if not counted:
+            at.sim.runs.open_issues_lag = None
+        await at.start()
+        await at.feeds.clock.advance(120)
+        return await at.pull_requests(count, apart)
+
+
+async def pull_request_to_runner():
+    for reply_time in (0.03, 0.3):
+        baseline = await pull_request_waits(reply_time, 40, 15, hints=False)
+        for count, apart, counted in ((40, 15, True), (20, 120, False)):
+            seconds = await pull_request_waits(reply_time, count, apart, counted=counted)
+            show(
+                f"A pull request, within 15 minutes of its push, to a runner; 100 repos, "
+                f"{reply_time * 1000:.0f} ms replies, a push every {apart} s"
+                + ", and `open_issues_count` never moves"
+                * (not counted),
+                waits(seconds),
+                "p50 <= 10 s",
+                percentile(seconds, 0.5) <= 10,
+                f"without hints, {waits(baseline)}",
+            )
+
+
 async def first_job(pushed_at_moves):
     async with office(1000, 0.3, hints=True) as at:
         for repo in at.chance.sample(at.repos, 300):
@@ -171,6 +215,7 @@ async def sweep_alone():
 
 
 async def without_webhooks():
+    await pull_request_to_runner()
     await push_to_runner()
     await sweep_alone()
     await first_sweep()

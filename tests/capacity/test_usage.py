@@ -63,6 +63,15 @@ async def test_a_month_outlives_the_retention_of_its_jobs(site):
     assert not await site.database.read("SELECT id FROM jobs UNION SELECT job_id FROM job_usage")
 
 
+async def test_a_pruned_job_that_comes_again_counts_once(site):
+    before = site.cli(*SEPTEMBER, "--json").json
+    await site.database.write("CREATE TABLE delivered AS SELECT * FROM jobs")
+    for _ in range(2):
+        await site.demand.work.prune(MONDAY + 99 * DAY, 100)
+        await site.database.write("REPLACE INTO jobs SELECT * FROM delivered")
+        assert site.cli(*SEPTEMBER, "--json").json == before
+
+
 @pytest.mark.parametrize(
     "arguments", [("--month", "2025-13"), ("--month", "11"), ("--price", "nan"), ("--price", "-1")]
 )

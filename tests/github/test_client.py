@@ -1,6 +1,7 @@
 """The client against the simulator: auth, paging, errors and the requests themselves."""
 
 import asyncio
+import json
 from contextlib import asynccontextmanager
 
 import pytest
@@ -244,7 +245,7 @@ async def test_a_spent_quota_and_a_secondary_limit_are_told_apart_and_fail_fast(
     for _ in range(2):
         with pytest.raises(errors.QuotaSpent) as raised:
             await register(rig, "one")
-        assert raised.value.retry_in == 3540
+        assert raised.value.retry_in == 10
     assert (
         rig.sim.traffic.rate_limited == 2 and rig.github.quotas[rig.installation.id].remaining == 0
     )
@@ -266,6 +267,54 @@ async def test_a_server_without_rate_limits_has_no_quota(rig):
     rig.sim.limits.enabled = False
     await rig.github.repos(rig.installation.id, Priority.HISTORY)
     assert rig.github.quotas == {}
+
+
+async def test_an_enterprises_runner_groups_are_left_out(rig):
+    rig.sim.add_group("acme", "Default", visibility="selected").inherited = True
+    rig.sim.add_group("acme", "deploy").workflows = ["deploy.yml"]
+    (org,) = await rig.github.installations()
+    groups = [(group.name, group.workflows) for group in await rig.github.runner_groups(org)]
+    assert groups == [("Default", None), ("deploy", ("deploy.yml",))]
+
+
+async def error_for(rig, body, status=200):
+    async def answer(_):
+        return web.Response(body=body, status=status)
+
+    async with serving(answer) as url:
+        await rig.reconfigure(github=rig.config["github"] | {"api_url": url})
+        with pytest.raises(errors.GitHubError) as raised:
+            await rig.github.installations()
+    return str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("listed", "shown"),
+    [
+        (["Too many labels."], " (Too many labels)"),
+        ([{"field": "name", "code": "invalid"}, 7], " (name: invalid)"),
+        ([{"code": "custom", "message": "No\nroom"}, "b"], " (No room; b)"),
+        ("Not a list", " (Not a list)"),
+        (None, ""),
+    ],
+)
+async def test_a_422_says_what_was_wrong(rig, listed, shown):
+    body = json.dumps({"message": "Validation Failed", "errors": listed})
+    assert await error_for(rig, body, 422) == f"GitHub answered 422: Validation Failed{shown}."
+
+
+@pytest.mark.parametrize(
+    ("unit", "times", "said"),
+    [
+        (b" ", 26 * 2**20, "over 25 MB"),
+        (b"0,", 1_000_001, "over 1,000,000 values"),
+        (b"{},", 1001, "at most 1000 items"),
+        (b"[", 100_000, "not understood"),
+    ],
+)
+async def test_a_huge_reply_is_one_short_error(rig, unit, times, said):
+    error = await error_for(rig, b"[" + unit * times + b"0]")
+    assert said in error and len(error) < 200
 
 
 async def test_a_link_to_another_host_is_followed_on_our_own(rig):

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from app.model.directory import Certainty
+from app.model.directory import Certainty, RunnerGroup
 from app.model.reason import because
 from app.model.runner import State
 from app.model.spec import Renewal
@@ -122,6 +122,17 @@ def test_jobs_held_by_max_parallel_all_run_on_two_runners(ceiling, lasts):
     world.run(51 * (lasts + 2), each=lambda: counts.append(len(world.runners)))
     assert len(world.finished) == 51
     assert max(counts) == 2
+
+
+def test_a_group_that_is_restricted_to_workflows_is_named_as_the_cause():
+    world = World(pools={"build": {"scope": "org"}})
+    world.group = RunnerGroup(2, "Deploy", False, workflows=("acme/web/deploy.yml@main",))
+    world.max_parallel = 0
+    job = world.queue()
+    world.run(100)
+    assert "Deploy is restricted to selected workflows (acme/web/" in describe(
+        world.why(job).reason
+    )
 
 
 def test_held_jobs_displace_nobody_and_still_finish_on_a_full_host():

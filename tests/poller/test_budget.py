@@ -1,5 +1,7 @@
 """Polling within the quota, and through rate limits and outages."""
 
+import itertools
+
 import pytest
 
 from app.github.budget import Priority
@@ -40,7 +42,7 @@ async def test_the_end_of_the_quota_is_kept_for_launches(feeds):
     assert await launch(feeds)
 
 
-async def test_a_spent_quota_means_unknown_and_nothing_is_asked_until_it_resets(feeds):
+async def test_a_spent_quota_means_unknown_and_only_the_quota_is_read_until_it_resets(feeds):
     job = feeds.queue()
     await feeds.deliver()
     feeds.sim.limits.spend(feeds.installation)
@@ -48,6 +50,45 @@ async def test_a_spent_quota_means_unknown_and_nothing_is_asked_until_it_resets(
     assert feeds.sim.traffic.rate_limited == 1 and feeds.queued == {job.id}
     assert feeds.demand.repos.coverage[feeds.repo.id].certainty is Certainty.UNKNOWN
     await feeds.clock.until(lambda: feeds.demand.repos.complete, 130)
+
+
+def misreport(feeds, change):
+    """Have the rate-limit headers of the nth reply from now say `change(n)`."""
+    headers, count = feeds.sim.limits.headers, itertools.count()
+    feeds.sim.limits.headers = lambda installation: (
+        headers(installation) | {f"x-ratelimit-{k}": str(v) for k, v in change(next(count)).items()}
+    )
+
+
+@pytest.mark.parametrize("remaining", [0, 300])
+async def test_one_low_reading_holds_polls_and_launches_back_for_seconds(feeds, remaining):
+    misreport(feeds, lambda n: {} if n else {"remaining": remaining})
+    await launch(feeds, "first")
+    job = feeds.queue()
+    await feeds.clock.advance(10)
+    assert await launch(feeds)
+    await feeds.clock.until(lambda: feeds.queued == {job.id}, 60)
+    assert feeds.github.quotas[feeds.installation.id].remaining > 4000
+
+
+async def test_a_low_quota_stays_reported_while_launches_succeed(feeds):
+    feeds.sim.limits.spend(feeds.installation, 4600)
+    await feeds.clock.advance(200)
+    since = feeds.github.errors[feeds.installation.id].since
+    for n in range(12):
+        await feeds.clock.advance(11)
+        await launch(feeds, f"runner-{n}")
+        assert feeds.github.errors[feeds.installation.id].since == since
+
+
+async def test_alternating_reset_times_do_not_renew_the_share(stopped):
+    stopped.sim.limits.hourly, began = 400, int(stopped.clock.now())
+    misreport(stopped, lambda n: {"reset": began + (1500 if n % 2 else 3600)})
+    feeds = await stopped.start(poll={"interval": "1s", "budget_share": 0.25})
+    for _ in range(40):
+        feeds.queue()
+        await feeds.clock.advance(15)
+    assert 40 < feeds.sim.limits.used(feeds.installation) <= 65
 
 
 async def test_retry_after_pauses_every_loop(stopped):
@@ -111,7 +152,7 @@ async def test_each_hour_brings_a_fresh_share(stopped, start):
     await stopped.clock.advance(start)
     feeds = await stopped.start(poller=False)
     await feeds.github.repos(feeds.installation.id, Priority.ACTIVE)
-    await feeds.clock.advance(3600.05 - start)
+    await feeds.clock.advance(3600.05)
     await feeds.github.runners(Repo(feeds.repo.id, "acme/web", feeds.installation.id))
     quota = feeds.github.quotas[feeds.installation.id]
     assert (quota.polling_spent, quota.remaining) == (0, 4999)

@@ -27,6 +27,49 @@ async def test_a_push_and_a_needed_jobs_end_get_a_runner_in_seconds():
         assert 30 < at.sim.limits.peak_time_per_minute <= 45
 
 
+async def test_a_pull_request_shows_in_the_count_of_open_issues(hinted):
+    feeds = await hinted.start(poll={"idle_interval": "60s"})
+    await feeds.clock.advance(5)
+    feeds.sim.runs.open_pull_request(feeds.repo, WORKFLOW[0])
+    await feeds.clock.until(lambda: feeds.queued, 4)
+
+
+async def test_a_repo_is_watched_for_a_pull_request_for_15_minutes_after_a_push(hinted):
+    hinted.sim.runs.open_issues_lag = None
+    pushed = [hinted.repo, hinted.sim.add_repo("acme/api")]
+    for repo in pushed:
+        repo.pushed_at = hinted.clock.now() - 840
+    feeds = await hinted.start()
+    await feeds.clock.advance(10)
+    feeds.sim.runs.open_pull_request(feeds.repo, WORKFLOW[0])
+    await feeds.clock.until(lambda: feeds.queued, 8)
+    await feeds.clock.advance(90)
+    feeds.sim.traffic.reset()
+    await feeds.clock.advance(60)
+    assert len(feeds.requests("/api/actions/runs")) == 2  # one poll of the sweep
+
+
+async def test_a_slow_listing_of_repos_is_read_less_often_and_leaves_the_sweep_its_pace():
+    async with office(100, 0.1, hints=True) as at:
+        at.sim.limits.time_per_listed_repo = 0.04
+        await at.start()
+        await at.feeds.clock.advance(120)
+        projection = at.feeds.demand.feeds.health.projections[at.feeds.installation.id]
+        assert 15 < projection.push_interval < 20 and projection.idle_interval < 70
+        assert at.sim.limits.peak_time_per_minute <= 45
+        await at.feeds.stop()
+        await at.feeds.clock.advance(10)
+
+
+async def test_a_listing_of_repos_that_times_out_is_read_in_smaller_pages():
+    async with office(60, 0.01, hints=False) as at:
+        at.sim.limits.time_per_listed_repo = 0.25
+        await at.start()
+        await at.feeds.clock.until(lambda: len(at.feeds.demand.repos.coverage) == 60, 90)
+        await at.feeds.stop()
+        await at.feeds.clock.advance(10)
+
+
 async def test_the_sweep_finds_a_push_that_no_hint_tells_of(hinted):
     hinted.sim.runs.pushed_at_lag = None
     feeds = await hinted.start()

@@ -121,6 +121,20 @@ async def test_a_job_of_a_deleted_run_is_closed_but_not_at_the_first_404(feeds):
     assert await feeds.outcome(job) == "unreachable"
 
 
+async def test_a_running_job_outlasts_404s_for_a_quarter_of_an_hour_in_a_row(feeds):
+    feeds.sim.runs.start(job := feeds.queue())
+    await feeds.deliver()
+    for _ in range(2):
+        await feeds.clock.advance(90)
+        missing = feeds.sim.faults.fail(404, path=r"/actions/(runs|jobs)/\d")
+        await feeds.clock.advance(600)
+        assert missing.struck and await feeds.outcome(job) == "in_progress"
+        missing.clear()
+    feeds.sim.faults.fail(404, path=r"/actions/(runs|jobs)/\d")
+    await feeds.clock.until(lambda: not feeds.demand.work.jobs, 1000, step=10)
+    assert await feeds.outcome(job) == "unreachable"
+
+
 async def test_runs_that_never_end_back_off_and_do_not_crowd_out_real_ones(stopped):
     for _ in range(80):
         stopped.sim.runs.stuck(stopped.repo, age=90 * DAY)

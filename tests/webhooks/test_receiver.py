@@ -183,6 +183,34 @@ async def test_a_body_of_25_mb_is_accepted_and_a_larger_one_refused_unread(hook)
     assert await status_of(*await begin(hook, 25 * MB + 1)) == 413
 
 
+async def test_a_delivery_of_too_many_values_is_refused_before_it_is_parsed(hook):
+    hook.payload["workflow_job"]["labels"] = [0] * 200_000
+    content = json.dumps(hook.payload).encode()
+    reply = await begin(hook, len(content), content, **hook.headers("workflow_job", content))
+    assert await status_of(*reply) == 413 and not rows(hook)
+
+
+async def test_a_form_over_2_mb_is_refused_before_it_is_decoded(hook):
+    content = b"payload=" + b"%20" * 700_000
+    headers = hook.headers("ping", content) | {"content-type": body.FORM}
+    assert await status_of(*await begin(hook, len(content), content, **headers)) == 413
+
+
+@pytest.mark.parametrize(
+    "odd", [{"labels": ["x"] * 101}, {"labels": [0] * 100_000}, {"name": "x" * 1025}]
+)
+async def test_a_job_with_a_huge_list_or_text_is_left_to_polling(hook, odd):
+    hook.payload["workflow_job"] |= odd
+    assert await hook.post("workflow_job", hook.payload) == 200
+    assert not rows(hook) and hook.demand.feeds.health.unusable_deliveries == 1
+
+
+async def test_a_huge_label_is_cut_rather_than_dropped_so_that_it_still_fits_no_pool(hook):
+    hook.payload["workflow_job"]["labels"] = ["build", "x" * 500_000]
+    assert await hook.post("workflow_job", hook.payload) == 200
+    assert hook.demand.work.jobs[hook.job.id].labels == ("build", "x" * 1024)
+
+
 async def test_an_endless_chunked_body_is_cut_off(hook):
     async def endless():
         while True:

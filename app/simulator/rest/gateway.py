@@ -8,7 +8,7 @@ from typing import Any
 from aiohttp import web
 
 from app.simulator.github import SimGitHub
-from app.simulator.limits import RateLimitError
+from app.simulator.limits import CUT_OFF, RateLimitError
 from app.simulator.model import RefusalError, SimInstallation, SimRepo, Target, found
 from app.simulator.rest import ROUTES
 from app.simulator.rest.calls import REPO, RestCall, Route
@@ -44,6 +44,8 @@ class Gateway:
             with sim.limits.in_flight(installation):
                 failure = await sim.faults.meet(request.method, request.path, installation, repo)
                 status, data = self._answer(route, call, failure)
+                if installation and route.path == "/installation/repositories":
+                    await self._take_time(installation, len(data["repositories"]))
         except RefusalError as refusal:
             sim.traffic.rate_limited += isinstance(refusal, RateLimitError)
             call.headers |= refusal.headers
@@ -105,6 +107,12 @@ class Gateway:
             moved = {"message": "Moved Permanently", "url": location, "documentation_url": DOCS}
             return 301 if route.method == "GET" else 307, moved
         return route.status, route.handler(call)
+
+    async def _take_time(self, installation: SimInstallation, repos: int) -> None:
+        if seconds := self._sim.limits.listing_time(installation, repos):
+            await self._sim.sleep(seconds)
+        if seconds >= CUT_OFF:
+            raise RefusalError(504, "We couldn't respond to your request in time.")
 
     def _new_location(self, call: RestCall) -> str | None:
         if "repo" not in call.params:

@@ -54,6 +54,7 @@ def generate_jitconfig(call: RestCall) -> Json:
             raise RefusalError(422, "Invalid request: give name, runner_group_id and 1-100 labels.")
     call.sim.limits.admit_runner(call.target)
     runners = call.sim.runners
+    found(None if group.inherited else group)
     runner = runners.register(call.target, name, labels, group=group)
     if runners.pretend_after is not None:
         call.sim.timers.after(runners.pretend_after, lambda: runners.pretend(runner))
@@ -118,10 +119,11 @@ def _group_shape(call: RestCall, group: SimRunnerGroup) -> Json:
         "id": group.id,
         "name": group.name,
         "visibility": group.visibility,
-        "default": group.id == 1,
-        "inherited": False,
+        "default": group.name == "Default",
+        "inherited": group.inherited,
         "allows_public_repositories": group.allows_public_repositories,
-        "restricted_to_workflows": False,
+        "restricted_to_workflows": group.workflows is not None,
+        "selected_workflows": group.workflows or [],
         "runners_url": f"{url}/runners",
     }
 
@@ -138,4 +140,5 @@ def list_groups(call: RestCall) -> Json:
 @routes.on("GET", f"{GROUPS}/{{runner_group_id}}/repositories", f"{ORG_RUNNERS}:read")
 def list_group_repos(call: RestCall) -> Json:
     group = found(call.org.groups.get(call.number("runner_group_id")))
+    found(None if group.inherited else group)
     return call.listing("repositories", group.repos, call.sim.shapes.minimal_repo)

@@ -1,6 +1,7 @@
 """Whether deliveries reach us, by GitHub's own log of them."""
 
 from collections.abc import Sequence
+from datetime import UTC
 
 from app.github.client import GitHub
 from app.github.errors import GitHubError
@@ -21,7 +22,7 @@ _UNREACHABLE = "Check that the daemon runs, and that your tunnel or proxy leads 
 
 
 async def examine(settings: Settings, github: GitHub, app: App, since: float = 0) -> Finding:
-    """Deliveries before `since` say nothing: no daemon may have been there to take them."""
+    """A failure before `since` is no fault: no daemon may have been there to take the delivery."""
     has_secret = settings.github.webhook_secret_file is not None
     try:
         hook = await github.hook_config()
@@ -41,10 +42,10 @@ async def examine(settings: Settings, github: GitHub, app: App, since: float = 0
     if "workflow_job" not in app.events:
         fix = "Subscribe to Workflow job and Workflow run in the App's settings on GitHub."
         return Finding(_CHECK, "problem", "The App is not told of jobs.", fix, "events")
-    return _judged([each for each in deliveries if each.delivered_at.timestamp() >= since])
+    return _judged(deliveries, since)
 
 
-def _judged(deliveries: Sequence[Delivery]) -> Finding:
+def _judged(deliveries: Sequence[Delivery], since: float) -> Finding:
     # GitHub pings a new App before set-up has been given the secret, so that one always fails.
     deliveries = [each for each in deliveries if (each.event, each.status_code) != ("ping", 401)]
     if not deliveries:
@@ -54,7 +55,12 @@ def _judged(deliveries: Sequence[Delivery]) -> Finding:
     record = f"Of the last {len(deliveries)}, {failed or 'none'} failed."
     if not latest.failed:
         return Finding(_CHECK, "ok", f"The latest delivery arrived. {record}")
+    recent = [each for each in deliveries if each.delivered_at.timestamp() >= since]
+    if not recent:
+        when = f"{latest.delivered_at.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+        detail = f"GitHub has sent nothing since a delivery failed at {when}: {latest.status}."
+        return Finding(_CHECK, "note", f"{detail} {record}", "Run a workflow, to try it again.")
     detail = f"The latest webhook delivery failed: {latest.status}. {record}"
     fix = _FIXES.get(latest.status_code, _UNREACHABLE)
-    lasting = all(each.failed for each in deliveries[:_IN_A_ROW])
+    lasting = all(each.failed for each in recent[:_IN_A_ROW])
     return Finding(_CHECK, "problem" if lasting else "note", detail, fix, "undelivered")

@@ -20,6 +20,10 @@ SENTENCES = {
     "withheld": (
         "A fitting runner sat idle beside it for {seconds:.0f} s, so GitHub is holding it back."
     ),
+    "withheld-by-group": (
+        "A fitting runner sat idle beside it for {seconds:.0f} s. Runner group {group} is "
+        "restricted to selected workflows ({workflows:list}), so GitHub gives it no other's jobs."
+    ),
     "withheld-from-adopted": (
         "Runner {runner} fits, and sat idle beside it for {seconds:.0f} s. Either GitHub is "
         "holding the job back, or that runner has stopped getting jobs."
@@ -118,6 +122,10 @@ NEXT_STEPS = {
         "Check the workflow's `max-parallel`, and whether the runner group admits this repo "
         '("Allow public repositories").'
     ),
+    "withheld-by-group": (
+        'Add this workflow, with its branch, under "Workflow access" in that group\'s settings on '
+        "GitHub. If it is there, check the workflow's `max-parallel`."
+    ),
     "withheld-from-adopted": (
         "Check the workflow's `max-parallel` and the runner group. If neither is the cause, "
         "restart the runner: run `./svc.sh stop`, then `./svc.sh start`, in {folder}."
@@ -153,7 +161,10 @@ NEXT_STEPS = {
     "personal-account": 'Add a pool with scope = "repo".',
     "lacks-permission": "Add that permission to the App, and accept it on the installation.",
     "groups-unreadable": "Run `stablehand doctor`.",
-    "no-such-group": "Create the group on GitHub, or correct pools.{pool}.runner_group.",
+    "no-such-group": (
+        "Create the group in the organization, since an enterprise's cannot be used, or correct "
+        "pools.{pool}.runner_group."
+    ),
     "no-group": "Create one on GitHub.",
     "group-excludes-repo": 'Change "Repository access" in that group\'s settings on GitHub.',
     "group-excludes-public": (

@@ -55,6 +55,7 @@ class GitHubView:
     problems: list[Problem]  # those that concern GitHub
     findings: list[Verdict]  # the same, as verdicts
     webhooks: WebhooksView
+    listed: bool  # GitHub has listed the installations and their repos since the daemon started
     installations: list[InstallationView]
     history: HistoryProgress
     repos: list[RepoPoll]  # the least known first
@@ -77,6 +78,7 @@ def github_view(services: Services) -> GitHubView:
             health.failed_deliveries,
             health.poll_only_jobs,
         ),
+        listed=services.demand.repos.directory_read,
         installations=installations(services),
         history=health.history,
         repos=_polls(services),
