@@ -3,8 +3,10 @@
 No client made here reads ~/.netrc, and none of their errors holds the proxy's password.
 """
 
+import errno
 import ipaddress
 import os
+import platform
 import ssl
 import sys
 import tempfile
@@ -94,7 +96,24 @@ def failure_reason(error: Exception) -> str:
             return "the address is not valid"
         case TimeoutError():
             return "it timed out"
-    return str(error)
+    return with_likely_cause(str(error), error)
+
+
+def with_likely_cause(reason: str, error: BaseException | None) -> str:
+    has_no_route = isinstance(error, OSError) and error.errno == errno.EHOSTUNREACH
+    advice = local_network_advice() if has_no_route else ""
+    return f"{reason}. {advice}" if advice else reason
+
+
+def local_network_advice() -> str:
+    """Return what "No route to host" can mean from macOS 15 on, and elsewhere nothing."""
+    if int(platform.mac_ver()[0].partition(".")[0] or 0) < 15:
+        return ""
+    return (
+        "If that works in a terminal, macOS is denying the service its Local Network permission: "
+        "allow Python in System Settings, Privacy & Security, Local Network, or run Stablehand as "
+        "a LaunchDaemon, with `stablehand service install --system`"
+    )
 
 
 def job_environment(

@@ -17,9 +17,10 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 
 from app.clock import Clock
 from app.daemon import running
+from app.model.host import Platform
 from app.settings.live import LiveSettings
 from app.simulator import Simulator
-from app.web.setup import existing
+from app.web.setup import existing, machine
 from tests.support.needs import need
 from tests.support.waiting import eventually
 
@@ -366,6 +367,20 @@ async def test_an_engine_that_answers_is_preselected_beside_adopted_runners(visi
     assert visitor.config["hosts"]["local"]["url"] == os.environ["DOCKER_HOST"]
     assert visitor.config["hosts"]["adopted"] == {"runner_dirs": [str(folder)]}
     assert visitor.config["pools"]["default"]["hosts"] == ["local"]
+
+
+async def test_on_a_mac_the_choice_follows_from_what_jobs_need(visitor, monkeypatch):
+    async def engine():
+        return "unix:///var/run/docker.sock"
+
+    monkeypatch.setattr(machine, "_engine_url", engine)
+    monkeypatch.setattr(machine, "this_platform", lambda: Platform("macOS"))
+    form = await visitor.up_to_the_host()
+    assert "What do your jobs need?" in form and " checked" not in form
+    await visitor.go(
+        "/setup/host", HOST | {"choice": visitor.find(r'value="(\w+)"[^>]*>\s*<span>Simul')}
+    )
+    assert visitor.config["hosts"]["local"]["trust_jobs"]
 
 
 async def test_in_a_cluster_pods_are_preselected(visitor, monkeypatch):

@@ -9,10 +9,12 @@ from pathlib import Path
 
 import psutil
 
+from app.backends.machine import this_platform
 from app.backends.process.accounts import JobUsers, how_to_make, job_users
 from app.backends.process.environment import link_targets
 from app.backends.process.layout import LEASES
 from app.backends.process.leases import idle_users
+from app.backends.process.provision import SHARED_ROOTS
 from app.backends.process.user import JobUser, sudo_rule
 from app.scaler.hosts.backend import BackendError
 from app.settings import Host, ProcessHost
@@ -149,7 +151,7 @@ def _unfit(name: str, ancestors: Sequence[Path], rights: Mapping[Path, str]) -> 
         if not can >= set("rx"):
             return [
                 f"{name} cannot list {path}, and a runner must list every folder above it; "
-                "set `root` to a place such as /srv/runners"
+                f"set `root` to a place such as {SHARED_ROOTS[this_platform().os]}"
             ]
         if "O" in can or ("w" in can and "k" not in can):
             return [

@@ -89,14 +89,16 @@ def _on_linux(group: str, users: list[str], accounts: Accounts, sudo: str) -> It
     )
 
 
-def _on_macos(group: str, users: list[str], accounts: Accounts, sudo: str) -> Iterator[str]:
+def _on_macos(group: str | None, users: list[str], accounts: Accounts, sudo: str) -> Iterator[str]:
+    """The users are hidden, and no password is right."""
     homes = "/private/var/stablehand-homes"
     free_ids = (id for id in itertools.count(FIRST_ID) if id not in accounts.ids)
-    if not accounts.has_group:
+    if group and not accounts.has_group:
         yield f"{sudo}dseditgroup -o create -i {next(free_ids)} {group}"
     yield f"{sudo}install -d -m 755 {homes}"
     pairs = " ".join(f"{user}:{id}" for user, id in zip(users, free_ids, strict=False))
     record = f'  {sudo}dscl . -create "/Users/$user"'
+    join = f'  {sudo}dseditgroup -o edit -a "$user" -t user {group}\n' if group else ""
     yield (
         f"for pair in {pairs}; do\n"
         "  user=${pair%:*} id=${pair#*:}\n"
@@ -107,7 +109,7 @@ def _on_macos(group: str, users: list[str], accounts: Accounts, sudo: str) -> It
         f'{record} NFSHomeDirectory "{homes}/$user"\n'
         f"{record} Password '*'\n"
         f"{record} IsHidden 1\n"
-        f'  {sudo}dseditgroup -o edit -a "$user" -t user {group}\n'
+        f"{join}"
         f'  {sudo}install -d -m 700 -o "$id" -g "$id" "{homes}/$user"\n'
         "done"
     )
@@ -117,8 +119,7 @@ def _shared_user_commands(user: str, accounts: Accounts, sudo: str) -> Iterator[
     if user in accounts.names:
         return
     if accounts.is_macos:
-        yield f"{sudo}sysadminctl -addUser {user}"
-        yield f"{sudo}createhomedir -c -u {user}"
+        yield from _on_macos(None, [user], accounts, sudo)
     else:
         yield f"{sudo}useradd --create-home {user}"
 

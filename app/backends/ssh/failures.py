@@ -6,6 +6,7 @@ from typing import Literal
 
 from app.backends.ssh.protocol import Edition
 from app.logs import inert
+from app.network import local_network_advice
 from app.scaler.hosts.backend import BackendError
 from app.settings.hosts import BaseHost
 
@@ -105,6 +106,8 @@ def _not_logged_in(host: BaseHost, said: str) -> SshError:
         return SshError("login-refused", f"{host.ssh} refused the login{_quoted(said)}.", fix)
     if found := re.search(_UNREACHABLE, said) or re.search(_HUNG_UP, said):
         fix = "Check its name, that it is awake, and that it runs sshd (Remote Login on macOS)."
+        if "No route to host" in said and (advice := local_network_advice()):
+            fix = f"{advice}. {fix}"
         return SshError("no-route", f"{host.ssh} cannot be reached{_quoted(found[0])}.", fix)
     fix = f"Run `{_by_hand(host)}` as the daemon's user, and correct what it complains of."
     return SshError("no-agent", f"ssh to {host.ssh} failed{_quoted(said)}.", fix)

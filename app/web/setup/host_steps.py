@@ -48,7 +48,10 @@ async def questions(
         own_root=machine.own_root,
         namespace="stablehand-runners",
     )
-    return await _form_page(request, machine, (progress.host or defaults).model_dump())
+    form = (progress.host or defaults).model_dump()
+    if machine.is_mac and not progress.host:
+        del form["choice"]  # Each choice rules out some jobs there, so only the user can make it.
+    return await _form_page(request, machine, form)
 
 
 @routes.post("/setup/host")

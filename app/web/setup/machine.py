@@ -9,6 +9,7 @@ from pathlib import Path
 
 import aiohttp
 
+from app.backends.machine import this_platform
 from app.backends.process.provision import SHARED_ROOT
 from app.web.setup.answers import Choice
 
@@ -17,6 +18,7 @@ from app.web.setup.answers import Choice
 class Survey:
     engine_url: str | None
     in_cluster: bool
+    is_mac: bool
     missing_extras: list[str]
     runner_dirs: list[str]
     own_root: str  # for jobs that run as the daemon's user
@@ -35,6 +37,7 @@ async def survey() -> Survey:
     libraries = {"docker": "aiodocker", "kubernetes": "kubernetes_asyncio"}
     return Survey(
         engine_url=await _engine_url(),
+        is_mac=this_platform().os == "macOS",
         in_cluster="KUBERNETES_SERVICE_HOST" in os.environ,
         missing_extras=[extra for extra, module in libraries.items() if not find_spec(module)],
         runner_dirs=_runner_dirs(),
