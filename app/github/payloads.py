@@ -27,12 +27,21 @@ Few = Annotated[list[T], Field(max_length=100)]
 LongText = Annotated[str, Field(max_length=2 * 2**20)]
 # A job that lost a label would fit pools that cannot run it, so a huge label is cut instead.
 Label = Annotated[str, Field(max_length=2**30), AfterValidator(lambda text: text[:LONGEST_TEXT])]
-Permissions = Annotated[dict[str, str], Field(max_length=1000)]
 Id = Annotated[int, Field(gt=0, lt=2**63)]  # what SQLite can hold
 Attempt = Annotated[int, Field(ge=0, lt=2**31)]
 _NAME = r"[^/]*[^/.][^/]*"  # not dots alone, since it becomes part of a URL
 _SYSTEMS = {"Linux": "linux", "macOS": "osx"}
 _STATUSES = {status.value: status for status in Status}
+
+
+def _not_huge(value: Any) -> Any:
+    """Except in a list, pydantic checks every item before it checks `max_length`."""
+    if isinstance(value, list | dict) and len(value) > 1000:
+        raise ValueError("it has over 1,000 items")
+    return value
+
+
+Permissions = Annotated[dict[str, str], BeforeValidator(_not_huge)]
 
 
 class Payload(BaseModel):
@@ -159,7 +168,7 @@ class RunPayload(Payload):
 
 
 def _label_names(labels: Any) -> Any:
-    if isinstance(labels, list):
+    if isinstance(_not_huge(labels), list):
         return [label.get("name") if isinstance(label, dict) else label for label in labels]
     return labels
 
@@ -171,9 +180,7 @@ class Registered(Payload):
     name: str = ""
     status: str = ""
     busy: bool = True  # what cannot be read must not be stopped
-    labels: Annotated[
-        tuple[str, ...], Field(max_length=2 * MOST_LABELS), BeforeValidator(_label_names)
-    ] = ()
+    labels: Annotated[tuple[str, ...], BeforeValidator(_label_names)] = ()
     ephemeral: bool = False
     version: str | None = None
 
@@ -229,7 +236,7 @@ class App(Payload):
     html_url: str
     owner: str = Field("", validation_alias=AliasPath("owner", "login"))
     permissions: Permissions = Field(default_factory=dict)
-    events: tuple[str, ...] = Field((), max_length=1000)
+    events: Annotated[tuple[str, ...], BeforeValidator(_not_huge)] = ()
 
 
 class NewApp(App):

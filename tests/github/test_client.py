@@ -317,6 +317,11 @@ async def test_a_huge_reply_is_one_short_error(rig, unit, times, said):
     assert said in error and len(error) < 200
 
 
+async def test_a_runner_with_a_huge_list_of_labels_costs_only_its_labels(rig):
+    rig.sim.runners.register(rig.repo, "odd", [f"label-{n}" for n in range(1001)])
+    assert [(each.name, each.labels) for each in await rig.github.runners(rig.web)] == [("odd", ())]
+
+
 async def test_a_link_to_another_host_is_followed_on_our_own(rig):
     asked = []
 
