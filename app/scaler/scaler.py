@@ -21,6 +21,7 @@ from app.scaler.hosts.packages import Packages
 from app.scaler.runners.controller import RunnerController
 from app.scaler.runners.registrations import Registrations
 from app.scaler.runners.steps import KeepLogs, Steps
+from app.scaler.runners.twin import Twin
 from app.scaler.sizes import RunnerSizes
 from app.scaler.snapshot import activity_of, host_state, without_a_package
 from app.settings import Settings
@@ -64,10 +65,11 @@ class Scaler:
         self._queue = queue
         self._clock = clock
         self.packages = Packages(github, demand, hosts, settings, clock)
-        self._registrations = Registrations(github, demand, fleet, hosts, clock)
+        self.twin = Twin(clock)
+        self._registrations = Registrations(github, demand, fleet, hosts, self.twin, clock)
         steps = Steps(github, hosts, demand, keep_logs, clock)
         self.runners = RunnerController(
-            fleet, steps, self._registrations, hosts, demand, settings, queue, clock
+            fleet, steps, self._registrations, self.twin, hosts, demand, settings, queue, clock
         )
         self.runners.backoffs.restore(store.backoffs)
         self.controls = Controls(

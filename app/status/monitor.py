@@ -166,6 +166,7 @@ class Monitor:
                 FormerHost(each.config.name, each.state.problem, tuple(each.instances))
                 for each in self._scaler.hosts.former
             ],
+            twins_runner=self._scaler.twin.runner,
             unadopted=list(self._unadopted()),
             hooks_problem=self._hooks.problem,
             has_app=self._github.configured,

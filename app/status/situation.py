@@ -36,6 +36,7 @@ class Situation:
     shortages: Sequence[Shortage] = ()  # the oldest first
     unfetched: Mapping[str, Reason] = field(default_factory=dict)  # runner packages, by host
     former_hosts: Sequence[FormerHost] = ()
+    twins_runner: str | None = None  # Another daemon with this installation's id started it.
     unadopted: Sequence[Reason] = ()  # runner folders
     hooks_problem: str | None = None
     has_app: bool = True

@@ -56,6 +56,10 @@ class Fleet:
         """Made by this installation, yet not among its runners."""
         return name.startswith(self._prefix) and name not in self.runners
 
+    def has_had(self, name: str) -> bool:
+        """Whether it is one of our runners, or was a short while ago."""
+        return name in self.runners or name in self._dropped
+
     def latest(self, runner: Runner) -> Runner:
         """Also for a short while after it is gone."""
         return self.runners.get(runner.key) or self._dropped.get(runner.key, runner)

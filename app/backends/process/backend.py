@@ -104,7 +104,7 @@ class ProcessBackend(BaseBackend):
                     *leftover_notices(leftovers.mounts(), leftovers.errors()),
                     *proxy_notices(config.name, self._host, config.network, os.environ),
                     *user_notices(survey),
-                    *root_notices(config, self._roots.earlier(folder.layout)),
+                    *root_notices(config, self._roots, folder.layout),
                 ),
                 caches=folder.caches.store.keys,
                 job_users=survey.usable,

@@ -124,7 +124,7 @@ class Housekeeping:
     async def _tidy(self, folder: HostFolder, users: JobUsers) -> None:
         for each in list(self._folders.values()):
             await each.leases.release_abandoned()
-        if time.monotonic() >= self._sweep_at:
+        if time.monotonic() >= self._sweep_at and not self._roots.is_shared:
             self._sweep_at = time.monotonic() + SWEEP_INTERVAL
             for each in list(self._folders.values()):
                 await each.sweep()

@@ -1,14 +1,14 @@
 """What needs a person on a process host, though launches go on."""
 
 import shlex
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePath
 
 from app.backends.process.accounts import job_users
 from app.backends.process.environment import account_environment, home_mode
 from app.backends.process.layout import Layout
 from app.backends.process.leases import UserSurvey
-from app.backends.process.roots import earlier_hooks_folder
+from app.backends.process.roots import Roots, earlier_hooks_folder
 from app.backends.process.user import JobUser
 from app.model.host import Notice
 from app.network import Network
@@ -40,7 +40,15 @@ def user_notices(survey: UserSurvey) -> Iterator[Notice]:
         yield Notice(f"job-user:{user.uid}", f"The job user {user.name} {trouble}.", next_step)
 
 
-def root_notices(config: HostConfig, earlier: Iterable[Layout]) -> Iterator[Notice]:
+def root_notices(config: HostConfig, roots: Roots, present: Layout) -> Iterator[Notice]:
+    if roots.is_shared:
+        yield Notice(
+            "twin",
+            f"A twin, which is another daemon with this installation's id, uses {present.home}.",
+            "Stop one of the two. To keep both, stop the restored one, delete `install-id` in its "
+            "`state_dir`, and start it again.",
+        )
+    earlier = roots.earlier(present)
     for folder in filter(None, (earlier_hooks_folder(config, layout) for layout in earlier)):
         yield Notice(
             f"earlier-hooks:{folder}",

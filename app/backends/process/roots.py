@@ -5,8 +5,10 @@ backup has the other's records, and the id keeps it out of the folders that they
 """
 
 import contextlib
+import math
 import os
 import secrets
+import time
 from functools import cached_property
 from pathlib import Path
 
@@ -19,13 +21,15 @@ from app.settings import ProcessHost
 
 SITE = "site"  # It is a link in the state folder and in a host's folder, and needs no disk block.
 
+SHARED_FOR = 60.0  # Each of two daemons puts its id back every few seconds.
+
 _STORED = TypeAdapter(list[Path])
 
 
 class Roots:
     def __init__(self, state_dir: Path, records: Path) -> None:
         """`records` is the folder of this host's launch records."""
-        self.is_shared = False  # Another site has put its id on the folder since we put ours there.
+        self._shared_until = -math.inf
         self._state_dir = state_dir
         self._file = records / "roots.json"
         self._homes: list[Path] = []
@@ -41,11 +45,17 @@ class Roots:
             (self._state_dir / SITE).symlink_to(secrets.token_hex(8))
         return digest((self._state_dir / SITE).readlink(), real(self._state_dir))
 
+    @property
+    def is_shared(self) -> bool:
+        """Whether another site has lately put its id on the folder, in the place of ours."""
+        return time.monotonic() < self._shared_until
+
     def use(self, layout: Layout) -> None:
         """A full disk is no reason to fail here, and the next call tries again."""
         with contextlib.suppress(OSError):
             owner = _owner_of(layout)
-            self.is_shared = self._marked == layout and owner not in (None, self.site_id)
+            if self._marked == layout and owner not in (None, self.site_id):
+                self._shared_until = time.monotonic() + SHARED_FOR
             if owner != self.site_id:
                 (layout.home / SITE).unlink(missing_ok=True)
                 (layout.home / SITE).symlink_to(self.site_id)

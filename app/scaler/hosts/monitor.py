@@ -32,6 +32,7 @@ class HostMonitor:
         self.may_purge = self.is_purged = False  # These and `successor` are for a former host.
         self.successor: str | None = None
         self.instances: dict[str, Instance] = {}
+        self.first_listed: frozenset[str] = frozenset()  # These were there at `seen_since`.
         self.adoptions = Adoptions()
         self.sizes: dict[str, JobSize] = {}  # of each runner's job, by the runner's name
         self.has_listened = False  # any runner, ever
@@ -149,6 +150,8 @@ class HostMonitor:
                 instances, self.adoptions = await backend.instances(), await backend.adopted()
                 self.site = self.site if site == self.site else site
                 self.instances = {instance.name: instance for instance in instances}
+                if not self.is_listing:
+                    self.first_listed = frozenset(self.instances)
                 self.changed_at = {name: at for name, at in self.changed_at.items() if at >= began}
                 self.seen_since, listed = min(self.seen_since, self._clock.now()), True
                 self.has_listened |= any(each.listened or each.took_job for each in instances)

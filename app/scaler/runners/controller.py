@@ -14,7 +14,7 @@ from app.demand import Demand
 from app.github.errors import RunnerBusy
 from app.model.directory import Certainty
 from app.model.host import HostState
-from app.model.instance import Adopted
+from app.model.instance import Adopted, Phase
 from app.model.reason import Reason, because
 from app.model.runner import UNKNOWN_TARGET, Event, Runner, State, Step, Wanted
 from app.model.spec import Kind, RunnerSpec
@@ -30,6 +30,7 @@ from app.scaler.runners.observe import RunnerObservation
 from app.scaler.runners.outcomes import Outcome, after_step
 from app.scaler.runners.registrations import Registrations
 from app.scaler.runners.steps import ON_GITHUB, ON_HOST, Steps
+from app.scaler.runners.twin import Twin
 from app.settings import Settings
 from app.settings.live import LiveSettings
 from app.store.errors import StoreError
@@ -42,6 +43,7 @@ class RunnerController:
         fleet: Fleet,
         steps: Steps,
         registrations: Registrations,
+        twin: Twin,
         hosts: Hosts,
         demand: Demand,
         settings: LiveSettings,
@@ -55,6 +57,7 @@ class RunnerController:
         self.unplaced: dict[str, list[Adopted]] = {}  # by host: registered where the App is not
         self._steps = steps
         self._registrations = registrations
+        self._twin = twin
         self._hosts = hosts
         self._demand = demand
         self._settings = settings
@@ -63,6 +66,9 @@ class RunnerController:
         self._launching: dict[str, bool] = {}  # by name: whether a person asked for it
         self._acting: set[str] = set()  # runners with a step under way
         self._listening: dict[str, bool] = {}  # of adopted runners, by key
+        steps.unconfirmed.update(
+            key for key, r in fleet.runners.items() if r.kind is not Kind.ADOPTED
+        )
 
     def launch(self, launch: Launch, at: float, by_hand: bool = False) -> Runner:
         """The runner counts against every limit from this moment."""
@@ -125,6 +131,10 @@ class RunnerController:
         if runner.spec.format_5_hash is not None:
             runner = replace(runner, spec=completed_spec(runner, settings))
         seen = self._observation(runner, settings, its_turn)
+        if seen.instance and (
+            seen.instance.phase is not Phase.EXITED or seen.instance.exit_code is not None
+        ):
+            self._steps.unconfirmed.discard(runner.name)
         if runner.target == UNKNOWN_TARGET and seen.job:
             runner = replace(runner, spec=recovered_spec(runner, seen.job, settings, directory))
         runner, step = reconcile(runner, seen)
@@ -181,6 +191,7 @@ class RunnerController:
         if step is Step.FORGET:
             await self._steps.keep_logs(runner, None)
             self.fleet.drop(runner.key)
+            self._steps.unconfirmed.discard(runner.name)
         else:
             with self._hosts.changing(runner) if step in ON_HOST else nullcontext():
                 outcome = await self._store_intent(step)
@@ -215,13 +226,23 @@ class RunnerController:
             self._steps.registered.pop(runner.name, None)
 
     def _recover(self) -> None:
-        """Make a row for each runner of ours that a host shows and the database has lost."""
+        """Make a row for each runner of ours that a host shows and the database has lost.
+
+        A runner that appears while we watch its host was not lost: a twin has started it.
+        """
         for monitor in self._hosts.all:
-            host = monitor.config.name
             for name, instance in monitor.instances.items():
-                if name not in self.fleet.runners and monitor.knows_about(name):
+                if name in self.fleet.runners or not monitor.knows_about(name):
+                    continue
+                if name not in monitor.first_listed and not self.fleet.has_had(name):
+                    self._twin.has_started(name)
+                elif not self._twin.runner:
                     pool = self.fleet.pool_of(name, self._settings.current.pools)
-                    self._write(found.recovered(instance, pool, host, self._clock.now()))
+                    host, now = monitor.config.name, self._clock.now()
+                    self._write(found.recovered(instance, pool, host, now))
+        for runner in list(self.fleet.runners.values()) if self._twin.runner else ():
+            if runner.target == UNKNOWN_TARGET and runner.key not in self._acting:
+                self.fleet.drop(runner.key)
 
     def _adopt(self) -> None:
         monitors, directory = self._hosts.monitors, self._demand.repos.directory

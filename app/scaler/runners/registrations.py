@@ -1,6 +1,7 @@
 """Reading GitHub's lists of runners, for the reconciler, and deleting our stray registrations.
 
-Nothing is concluded from a read that failed, and only this installation's names are removed.
+Nothing is concluded from a read that failed, and only this installation's names are removed. A
+stray that is online runs somewhere, so it is a twin's.
 """
 
 import logging
@@ -12,8 +13,10 @@ from functools import partial
 
 from app.clock import Clock
 from app.demand import Demand
+from app.demand.mirror import Batch
 from app.github.client import GitHub, Owner
 from app.github.errors import RunnerBusy
+from app.github.payloads import Registered
 from app.model.directory import Target
 from app.model.runner import Runner, State
 from app.model.spec import Kind
@@ -21,6 +24,7 @@ from app.planner.snapshot import ForeignRunner
 from app.retry import RetryQueue, Task
 from app.scaler.hosts.hosts import Hosts
 from app.scaler.runners.observe import RunnerListing
+from app.scaler.runners.twin import Twin
 from app.store.fleet import Fleet
 
 log = logging.getLogger(__name__)
@@ -29,11 +33,12 @@ LINGERING_INTERVAL = 20.0  # while an ephemeral runner has been without a job fo
 STANDING_INTERVAL = 120.0  # where there are persistent or adopted runners
 QUESTION_INTERVAL = 60.0
 QUIET_INTERVAL = 600.0
+STRAY_GRACE = 15.0  # A runner that a twin is just starting is offline too.
 
 
 class Registrations:
     def __init__(
-        self, github: GitHub, demand: Demand, fleet: Fleet, hosts: Hosts, clock: Clock
+        self, github: GitHub, demand: Demand, fleet: Fleet, hosts: Hosts, twin: Twin, clock: Clock
     ) -> None:
         self.news: dict[str, RunnerListing] = {}  # by runner key, until the reconciler takes it
         self.foreign: dict[Target, list[ForeignRunner]] = {}  # neither ours nor adopted
@@ -42,10 +47,13 @@ class Registrations:
         self._demand = demand
         self._fleet = fleet
         self._hosts = hosts
+        self._twin = twin
         self._clock = clock
+        self._offline_strays: dict[Target, dict[int, float]] = {}  # Each id has its first sighting.
         self._searched: set[int] = set()
         # What an earlier daemon left is checked at once.
         self._read_at = {runner.target: -math.inf for runner in fleet.runners.values()}
+        demand.work.on_commit(self._look_for_strangers)
 
     def hurry(self, target: Target) -> None:
         self._read_at[target] = -math.inf
@@ -63,10 +71,20 @@ class Registrations:
         self._read_at = dict.fromkeys(self.in_question, -math.inf) | self._read_at
         for target, read_at in self._read_at.items():
             longest = QUESTION_INTERVAL if target in self.in_question else QUIET_INTERVAL
+            longest = LINGERING_INTERVAL if self._offline_strays.get(target) else longest
             every = _interval(by_target.get(target, ()), self._clock.now(), longest)
             if now >= read_at + every:
                 doing = f"checking the runners of {directory.name_of(target)}"
                 queue.ensure(Task(("runners", target), doing, partial(self._read, target), every))
+
+    def _look_for_strangers(self, batch: Batch) -> None:
+        """A twin's one-job runner is gone in moments, so its job prompts a look at once."""
+        repos = self._demand.repos.directory.repos
+        for job in batch.started:
+            name = job.runner_name or ""
+            is_unknown = self._fleet.is_stray(name) and not self._fleet.has_had(name)
+            for target in repos[job.repo_id].targets if is_unknown and job.repo_id in repos else ():
+                self.hurry(target)
 
     def _is_orphaned(self, target: Target) -> bool:
         """An organization is known by its installation, whose id a reinstall changes."""
@@ -80,6 +98,7 @@ class Registrations:
         if not strays and not used:
             self._read_at.pop(target, None)
             self.foreign.pop(target, None)
+            self._offline_strays.pop(target, None)
 
     async def _compare(self, target: Target, owner: Owner) -> int:
         runners, unsettled = self._fleet.runners, (State.REGISTERING, State.GONE)
@@ -100,12 +119,23 @@ class Registrations:
         self.foreign[target] = foreign
         self._demand.changed.send()
         strays = [found for found in listed if self._fleet.is_stray(found.name)]
-        for stray in strays:
-            if not stray.busy and not self._hosts.may_have(stray.name):
-                with suppress(RunnerBusy):
-                    await self._github.delete_runner(owner, stray.id)
-                    log.info("removed the stray registration %s", stray.name)
+        unhosted = [stray for stray in strays if not self._hosts.may_have(stray.name)]
+        for stray in self._abandoned(target, unhosted):
+            with suppress(RunnerBusy):
+                await self._github.delete_runner(owner, stray.id)
+                log.info("removed the stray registration %s", stray.name)
         return len(strays)
+
+    def _abandoned(self, target: Target, strays: list[Registered]) -> list[Registered]:
+        """Return those that have stayed offline, unless a twin is about that may own them."""
+        now, earlier = self._clock.monotonic(), self._offline_strays.get(target, {})
+        hosts_would_know = all(monitor.is_listing for monitor in self._hosts.all)
+        for stray in strays:
+            if stray.online and hosts_would_know and not self._fleet.has_had(stray.name):
+                self._twin.has_started(stray.name)
+        offline = [s for s in strays if not (s.online or s.busy or self._twin.runner)]
+        since = self._offline_strays[target] = {s.id: earlier.get(s.id, now) for s in offline}
+        return [stray for stray in offline if now - since[stray.id] >= STRAY_GRACE]
 
 
 def _interval(runners: Iterable[Runner], now: float, interval: float) -> float:

@@ -14,7 +14,7 @@ from app.model.instance import LaunchSpec, Registration, RunnerLogs
 from app.model.job import Status
 from app.model.labels import distinct, folded, read_only
 from app.model.reason import Reason, because
-from app.model.runner import Runner, Step
+from app.model.runner import Runner, Step, Wanted
 from app.model.spec import Kind, RunnerSpec
 from app.planner.launch_spec import launch_spec
 from app.planner.runner_groups import groups_by_pool
@@ -39,6 +39,9 @@ class Steps:
         self, github: GitHub, hosts: Hosts, demand: Demand, keep_logs: KeepLogs, clock: Clock
     ) -> None:
         self.registered: dict[str, LaunchSpec] = {}  # by name; secret, and so never stored
+        # These runners came from the database, and no host has shown that they ran there. The
+        # database may be a copy of a twin's.
+        self.unconfirmed: set[str] = set()
         self.keep_logs = keep_logs
         self._github = github
         self._hosts = hosts
@@ -61,6 +64,8 @@ class Steps:
             Step.DEREGISTER: lambda: self.deregister(runner),
         }
         try:
+            if step in ON_GITHUB and await self._runs_elsewhere(runner):
+                return Outcome(because("runs-elsewhere"))
             return await steps[step]() or Outcome()
         except RunnerBusy:
             return Outcome(because("still-busy"))
@@ -74,6 +79,13 @@ class Steps:
         if unread or repos.directory.installation_for(runner.target):
             with suppress(NotFound, MissingPermission):
                 await self._github.delete_runner(*await self._registration(runner))
+
+    async def _runs_elsewhere(self, runner: Runner) -> bool:
+        is_reachable = self._demand.repos.directory.owner(runner.target)
+        if runner.name in self.unconfirmed and runner.wanted is not Wanted.KILLED and is_reachable:
+            with suppress(NotFound, MissingPermission):
+                return (await self._github.runner(*await self._registration(runner))).online
+        return False
 
     async def _register(self, runner: Runner, settings: Settings) -> Outcome:
         directory, owner = self._demand.repos.directory, self._owner(runner)

@@ -9,7 +9,7 @@ from app.model.spec import Kind
 from app.model.units import counted, duration_text
 from app.planner.result import Cause
 from app.status.outcomes import of_shortage
-from app.status.problem import Problem, as_sentence, problem, severity, warning
+from app.status.problem import Problem, as_sentence, error, problem, severity, warning
 from app.status.situation import Situation
 from app.status.wording import describe
 
@@ -17,6 +17,7 @@ PAGE = "/runners"
 SLOW_START = 90.0
 OFFLINE_GRACE = 10.0  # a runner that updates itself is offline for a moment
 FAILURES = 3  # of one step in a row
+SIGHTINGS = 6  # These take nearly a minute, in which GitHub notices a runner that has just died.
 NAMED = 3  # runners in one sentence
 _SHORTAGES = {
     "out-of-memory": "ran out of memory",
@@ -28,6 +29,7 @@ _SHORTAGES = {
 
 
 def problems(situation: Situation, can_register: bool) -> Iterator[Problem]:
+    yield from _twin(situation)
     yield from _failing_launches(situation, can_register)
     yield from _slow_starts(situation)
     yield from _shortages(situation)
@@ -35,6 +37,26 @@ def problems(situation: Situation, can_register: bool) -> Iterator[Problem]:
     yield from _offline(situation)
     if can_register:
         yield from _failing_steps(situation)
+
+
+def _twin(situation: Situation) -> Iterator[Problem]:
+    elsewhere = (
+        runner.name
+        for runner in situation.snapshot.runners
+        for failure in runner.failures.values()
+        if failure.reason.code == "runs-elsewhere" and failure.count >= SIGHTINGS
+    )
+    if name := situation.twins_runner or next(elsewhere, None):
+        summary = (
+            "This daemon seems to have a twin, which is another daemon with its installation id. "
+            f"Runner {name} bears that id and has been running, but not for this daemon. "
+            "Neither removes the other's runners."
+        )
+        step = (
+            "Stop one of the two. To keep both, stop the restored one, delete `install-id` in its "
+            "`state_dir`, and start it again. If the other has gone, end the runners that it left."
+        )
+        yield error("daemon", "twin", summary, step, PAGE)
 
 
 def _failing_launches(situation: Situation, can_register: bool) -> Iterator[Problem]:
@@ -169,7 +191,7 @@ def _failing_steps(situation: Situation) -> Iterator[Problem]:
             for step, failure in runner.failures.items()
             if step not in (Step.REGISTER, Step.START)
             and failure.count >= FAILURES
-            and failure.reason.code != "still-busy"
+            and failure.reason.code not in ("still-busy", "runs-elsewhere")
         ]
 
     for host, runners in _by_host(situation, errors).items():

@@ -43,6 +43,9 @@ SENTENCES = {
     "cannot-deregister": "It could not be deregistered: {error}",
     "cannot-remove": "It could not be removed from its host: {error}",
     "still-busy": "GitHub will not deregister it yet, since it counts it as running a job.",
+    "runs-elsewhere": (
+        "It is online on GitHub, but no host of this daemon runs it, so it is left alone."
+    ),
     "unsaved": "The launch could not be written down first: {error}",
     "successor-failed": "{runner}, which was to take its place, could not be started.",
     "not-fetched": "The runner for host {host} was not fetched: {error}",
