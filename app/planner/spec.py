@@ -2,26 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 from app.model.directory import ForkPolicy, RepoDirectory, Target
 from app.model.host import PLATFORMS, HostState
 from app.model.job import Job
 from app.model.labels import Labels, folded
 from app.model.runner import UNKNOWN_TARGET, Runner
-from app.model.spec import Build, Kind, RunnerSpec, Trust, digest
-from app.settings import Host, Pool, ProcessHost, Settings
+from app.model.spec import Kind, RunnerSpec, Trust, digest
+from app.settings import Pool, Settings
+from app.settings.builds import build_of
 
 Policies = Mapping[int, ForkPolicy]
-
-
-def build_of(pool: Pool, host: Host) -> Build:
-    """A process is made the same whatever its size, so a new size costs it no workspace."""
-    if isinstance(host, ProcessHost):
-        return host.build
-    given = {"image": pool.image, "cpus": pool.cpus, "memory": pool.memory, "gpus": pool.gpus}
-    overrides: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
-    return replace(host.build, **overrides)
 
 
 def trust_for(

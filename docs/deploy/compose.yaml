@@ -14,7 +14,7 @@ services:
     ports:
       - 127.0.0.1:${PORT:-8470}:8470
     group_add:
-      - ${DOCKER_GID:?set it to the group of /var/run/docker.sock}
+      - ${DOCKER_GID:?set it to the group that /var/run/docker.sock has in a container, which is 0 on Docker Desktop}
     volumes:
       - /var/run/docker.sock:/var/run/docker.sock
       - home:/var/lib/stablehand

@@ -8,16 +8,25 @@ spec:
     # With no `image`, this has the runner's.
     - name: externals
       command: [cp, -r, /home/runner/externals/., /externals]
+      # A quota on CPU or memory needs these on every container.
+      resources:
+        limits: { cpu: 500m, memory: 256Mi }
       volumeMounts:
         - { name: externals, mountPath: /externals }
     - name: docker # by this name it gets the proxy and the private CA
       image: docker:dind
       restartPolicy: Always # a sidecar: the runner starts once its probe passes
+      command: [sh, -c]
       args:
-        - dockerd
-        - --group=123
-        - --host=unix:///run/dind/docker.sock
-        - --host=unix:///var/run/docker.sock
+        # With a larger MTU than the Pod's, downloads in a job's containers hang.
+        - >-
+          read -r mtu </sys/class/net/eth0/mtu || mtu=1500;
+          exec dockerd-entrypoint.sh dockerd --group=123
+          --host=unix:///run/dind/docker.sock --host=unix:///var/run/docker.sock
+          --mtu=$mtu --default-network-opt=bridge=com.docker.network.driver.mtu=$mtu
+      resources: # Builds, services and `container:` jobs run within these.
+        requests: { cpu: 500m, memory: 1Gi }
+        limits: { cpu: "2", memory: 4Gi }
       securityContext:
         privileged: true
       startupProbe:

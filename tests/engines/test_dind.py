@@ -6,6 +6,7 @@ capability, as CI's do.
 
 import asyncio
 import contextlib
+import subprocess
 from dataclasses import replace
 
 import pytest
@@ -167,3 +168,14 @@ async def test_nothing_is_left_after_docker_engine_restarts(tmp_path, monkeypatc
             assert await rig.output_of(backend, "docker ps -q && echo works") == "works"
         assert (await engine.containers(), engine.volumes()) == ([], set())
         assert engine.run("network", "ls", "--quiet", "--filter=type=custom") == ""
+
+
+@pytest.mark.parametrize(("setting", "mtu"), [(None, "1400"), (1300, "1300")])
+async def test_inner_containers_get_the_mtu_of_the_runners_network(docker, gateway, setting, mtu):
+    namespace = docker.host["network"].rpartition("/")[2]
+    subprocess.run(["ip", "-n", namespace, "link", "set", "eth0", "mtu", "1400"], check=True)
+    docker.configure(**({"dind_mtu": setting} if setting else {}))
+    job = f"{IMPORT} >/dev/null; docker run --rm base /bin/busybox cat /sys/class/net/eth0/mtu"
+    async with docker.backend() as backend:
+        await backend.prepare(docker.release)
+        assert (await docker.output_of(backend, job)).splitlines()[-1] == mtu

@@ -163,6 +163,6 @@ async def test_caches_give_way_oldest_first_to_the_budget_and_the_disk(
 def test_the_disk_of_containerds_image_store_is_read_too(tmp_path, monkeypatch):
     (tmp_path / "config.toml").write_text('root = "/proc"')  # where nothing is free
     monkeypatch.setattr(machine, "CONTAINERD_CONFIG", tmp_path / "config.toml")
-    classic = EngineFacts("Docker 29", Platform(), "1.52", 2, 2**30, tmp_path, False)
+    classic = EngineFacts("Docker 29", Platform(), 2, 2**30, tmp_path, False)
     assert machine.fullest_disk(classic) == tmp_path
     assert machine.fullest_disk(replace(classic, images_in_containerd=True)) == Path("/proc")

@@ -4,6 +4,7 @@ import re
 import ssl
 import subprocess
 import sys
+import time
 import tomllib
 from dataclasses import replace
 
@@ -247,6 +248,63 @@ async def test_an_exceeded_quota_blocks_the_host_until_there_is_room(kubernetes,
     use(0)
     await reported(backend, lambda report: report.blocked is None)
     await backend.start(kubernetes.spec("b"))
+
+
+async def quota_on_limits(kubernetes):
+    """Returns once the server enforces it."""
+
+    def is_enforced():
+        pod = {"metadata": {"name": "x"}, "spec": {"containers": [{"name": "x", "image": "x"}]}}
+        try:
+            kubernetes.server.call("POST", f"{RUNNERS}/pods?dryRun=All", pod)
+        except AssertionError as refusal:
+            return "must specify" in str(refusal)
+
+    hard = {f"{kind}.cpu": "100" for kind in ("requests", "limits")}
+    hard |= {f"{kind}.memory": "100Gi" for kind in ("requests", "limits")}
+    status = {"hard": hard, "used": dict.fromkeys(hard, "0")}
+    quota = {"metadata": {"name": "ci"}, "spec": {"hard": hard}}
+    kubernetes.server.call("POST", f"{RUNNERS}/resourcequotas", quota)
+    kubernetes.server.call("PATCH", f"{RUNNERS}/resourcequotas/ci/status", {"status": status})
+    kubernetes.kubelet.scheduling = False
+    await eventually(is_enforced)
+
+
+@pytest.mark.parametrize("has_sidecar", [False, True])
+async def test_a_quota_on_limits_admits_a_pool_that_has_a_size(
+    kubernetes, backend, tmp_path, has_sidecar
+):
+    if has_sidecar:
+        template, file = (DEPLOY / "pod-template.yaml").read_text(), tmp_path / "pod.yaml"
+        file.write_text(template.replace("privileged: true", "privileged: false"))
+        kubernetes.configure(pod_template_file=file)
+    await quota_on_limits(kubernetes)
+    kubernetes.pools = {"unsized": {"labels": ["a"]}}
+    kubernetes.configure()
+    assert "must specify limits.cpu for: runner;" in (await backend.report()).blocked
+
+    kubernetes.pools["sized"] = {"labels": ["b"], "cpus": 2, "memory": "1GB"}
+    kubernetes.configure()
+    await asyncio.sleep(backend_module.TRY_AGAIN_AFTER)
+    assert (await backend.report()).blocked is None
+
+
+async def test_launches_that_race_for_a_quota_all_start(kubernetes, backend):
+    """The server answers 409 to a create whose update of the quota loses to another writer's."""
+
+    def keep_writing():
+        until = time.monotonic() + 1.5
+        while time.monotonic() < until:
+            change = {"metadata": {"annotations": {"at": str(time.time())}}}
+            kubernetes.server.call("PATCH", f"{RUNNERS}/resourcequotas/ci", change)
+
+    await quota_on_limits(kubernetes)
+    build = Build(cpus=1, memory=10**9)
+    specs = [replace(kubernetes.spec(f"r{number}"), build=build) for number in range(16)]
+    writers = [asyncio.to_thread(keep_writing) for _ in range(3)]
+    outcomes = await asyncio.gather(*writers, *map(backend.start, specs), return_exceptions=True)
+    assert not any(outcomes)
+    assert len(kubernetes.server.items("secrets")) == 16
 
 
 async def test_a_pod_left_without_its_secret_is_found_and_removed(kubernetes, backend):

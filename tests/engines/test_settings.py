@@ -10,6 +10,8 @@ from app.settings.hosts import DockerHost
         ({"dind": True, "gpus": [0]}, "a `container:` job would get no GPU"),
         ({"ssh": "ci@server", "url": "https://server:2376"}, "a unix:// socket on that machine"),
         ({"registry_mirror": "https://mirror.test"}, "is for `dind`"),
+        ({"dind_mtu": 1400}, "is for `dind`"),
+        ({"dind": True, "dind_mtu": 14}, "576"),
         ({"caches": ["/var/lib/docker/"]}, "needs `dind`"),
         ({"caches": [".npm"]}, "like ~/.npm"),
         ({"caches": ["$HOME/.npm"]}, "like ~/.npm"),

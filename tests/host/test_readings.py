@@ -160,7 +160,7 @@ async def test_a_local_engine_is_reported_whatever_cannot_be_read(monkeypatch, t
     machine = LocalMachine(BackendContext(HostConfig.of("local", settings, "one"), None, tmp_path))
     break_psutil(monkeypatch, "virtual_memory", "swap_memory", "boot_time", "pids")
     monkeypatch.setattr(shutil, "disk_usage", psutil.pids)
-    report = await machine.report(EngineFacts("Docker", Platform(), "1.41", 4, 8, tmp_path, False))
+    report = await machine.report(EngineFacts("Docker", Platform(), 4, 8, tmp_path, False))
     assert (report.reading.cores, report.reading.free_disk) == (4, None)
     assert await machine.booted_at() is None
 

@@ -10,8 +10,10 @@ from app.model.cache import KeptCache
 from app.model.host import HostReport, Site
 from app.model.instance import Adoptions, Instance, LaunchSpec, Release, RunnerLogs
 from app.model.size import JobSize
+from app.model.spec import Build
 from app.retry import RetryableError
 from app.settings import Host, Settings
+from app.settings.builds import build_of
 from app.settings.hosts import THIS_MACHINE
 from app.settings.network import Network
 
@@ -36,6 +38,7 @@ class HostConfig:
     network: Network = _FROM_ENVIRONMENT  # for downloads and jobs
     admission_dir: Path | None = None  # This is the setting, which is for the daemon's machine.
     is_former: bool = False  # The settings have lost this host, so it is only wound down.
+    builds: tuple[Build, ...] = ()  # of the pools that use it
 
     @classmethod
     def of(
@@ -44,7 +47,7 @@ class HostConfig:
         secrets = (*settings.secret_paths, settings.token_file.with_name("read-token"))
         host = settings.hosts[name]
         machine = host.machine or THIS_MACHINE
-        pools = (pool for pool in settings.pools.values() if name in settings.hosts_of(pool))
+        pools = [pool for pool in settings.pools.values() if name in settings.hosts_of(pool)]
         images = dict.fromkeys(pool.image or host.build.image for pool in pools)
         return cls(
             name,
@@ -56,6 +59,7 @@ class HostConfig:
             images=tuple(images) or (host.build.image,),
             network=network,
             admission_dir=None if host.ssh else settings.admission.dir,
+            builds=tuple(dict.fromkeys(build_of(pool, host) for pool in pools)),
         )
 
     @classmethod

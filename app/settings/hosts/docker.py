@@ -69,6 +69,8 @@ class DockerHost(BaseHost):
     """Give each runner a privileged Docker daemon of its own."""
     dind_image: str = "docker:dind"
     """The image of that daemon."""
+    dind_mtu: Annotated[int, Field(ge=576, le=65535)] | None = None
+    """The MTU of that daemon's networks. By default 1500, or the runner's own if that is lower."""
     registry_mirror: WebUrl | None = None
     """A mirror of Docker Hub for that daemon to pull from."""
     caches: Words[Annotated[str, AfterValidator(_cache_path)]] = ()
@@ -103,6 +105,8 @@ class DockerHost(BaseHost):
             )
         if not self.dind and self.registry_mirror:
             raise ValueError("`registry_mirror` is for `dind`; the engine's own is in daemon.json")
+        if not self.dind and self.dind_mtu:
+            raise ValueError("`dind_mtu` is for `dind`; a runner has the MTU of its `network`")
         if not self.dind and DIND_DATA in self.caches:
             raise ValueError(f"{DIND_DATA} in `caches` needs `dind`")
         return self

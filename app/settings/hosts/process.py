@@ -49,7 +49,7 @@ class ProcessHost(BaseHost):
     """Folders of hand-registered runners to adopt; paths or globs."""
     home: Choice[Literal["fresh", "repo", "account"]] | None = None
     """A job's HOME: empty, a copy of what its repo's default branch left, or the shared user's own.
-    By default `fresh`, but on macOS with one shared user `account`, which has the keychain."""
+    By default `fresh`, but on macOS with one shared user `account`."""
     home_links: Words[Annotated[str, AfterValidator(lambda text: str(HomeLink.parse(text)))]] = ()
     """Paths that each job's home links to: `~USER/PATH`, or a `PATH` in the shared user's home."""
     max_processes: Live[Limit] = MAX_PROCESSES

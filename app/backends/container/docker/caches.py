@@ -128,7 +128,7 @@ class CacheVolumes:
             return
         query = {"type": "volume"}
         async with self._engine.request("GET", "system/df", MEASURE_TIMEOUT, params=query) as reply:
-            volumes = (await reply.json())["Volumes"] or []
+            volumes = (await reply.json()).get("Volumes") or []  # Docker 29 omits an empty list.
             sizes = {each["Name"]: max(0, each["UsageData"]["Size"]) for each in volumes}
         await self.store.drop(names - sizes.keys())  # Somebody has pruned them.
         for cache in self.store.caches:

@@ -30,6 +30,15 @@ _CLEAR_DIND = (
     " docker volume rm $(docker volume ls --quiet); } >/dev/null 2>&1"
 )
 
+# Larger packets than the runner's network carries are dropped, and downloads then hang.
+_READ_MTU = 'mtu=$(cat /sys/class/net/eth0/mtu 2>/dev/null) && [ "$mtu" -lt 1500 ] || mtu='
+# `--mtu` is for the default network alone. Docker 24 added an option for those that a job creates.
+_MTU_OPTIONS = (
+    'if [ -n "$mtu" ]; then set -- --mtu="$mtu"; '
+    "case $(dockerd --help) in *--default-network-opt*) "
+    'set -- "$@" --default-network-opt=bridge=com.docker.network.driver.mtu="$mtu" ;; esac; fi'
+)
+
 
 def runner_config(host: DockerHost, build: Build, image: str, env: Mapping[str, str]) -> Config:
     config: Config = {
@@ -66,10 +75,12 @@ def dind_config(host: DockerHost, build: Build, runner_id: str, env: Mapping[str
     dockerd += [f"--host=unix://{folder}/docker.sock" for folder in (_SOCKET_DIR, "/var/run")]
     if host.registry_mirror:
         dockerd.append(f"--registry-mirror={host.registry_mirror}")
+    mtu = f"mtu={host.dind_mtu}" if host.dind_mtu else _READ_MTU
+    start = f'chmod 777 {_WORK_DIR} && exec {shlex.join(dockerd)} "$@"'
     return {
         "Image": host.dind_image,
         "Entrypoint": ["/bin/sh", "-c"],
-        "Cmd": [f"chmod 777 {_WORK_DIR} && exec {shlex.join(dockerd)}"],
+        "Cmd": [f"{mtu}; {_MTU_OPTIONS}; {start}"],
         "Env": _assignments(env),
         "Labels": {SIDECAR_LABEL: "dind"},
         "Volumes": {DIND_DATA: {}},  # an overlay cannot be stacked on the container's own

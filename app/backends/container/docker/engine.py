@@ -2,6 +2,10 @@
 
 import asyncio
 import contextlib
+import errno
+import grp
+import os
+import pwd
 import ssl
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
@@ -14,11 +18,14 @@ from aiodocker import Docker, DockerError
 from app.backends.base import contained
 from app.model.host import Platform
 from app.model.spec import digest
+from app.network import with_likely_cause
 from app.scaler.hosts.backend import BackendError
 
 QUICK = 10.0  # seconds, for a question
 SLOW = 120.0  # seconds, for making or removing a container
 
+# Later versions of the API drop fields that are read here, such as `Volumes` in `system/df`.
+_NEWEST_API = (1, 51)
 _UNREACHABLE = 900  # the status that aiodocker gives a failed connection
 _SNAPSHOTTER = ["driver-type", "io.containerd.snapshotter.v1"]
 _ARCHITECTURES = {"amd64": "X64", "arm64": "ARM64", "arm": "ARM"}
@@ -29,7 +36,6 @@ class EngineFacts:
     id: str
     product: str
     platform: Platform
-    api_version: str
     cores: int
     memory_bytes: int
     data_dir: Path
@@ -47,6 +53,7 @@ class Engine:
         self._url = url
         self._tls_dir = tls_dir
         self._client: Docker | None = None
+        self._api_version: str | None = None
         self._facts: EngineFacts | None = None
 
     @contextlib.asynccontextmanager
@@ -54,6 +61,10 @@ class Engine:
         with contained(f"{self._url} does not answer as Docker does"), self._explained():
             async with asyncio.timeout(seconds):
                 self._client = self._client or Docker(self._address, self._connector())
+                if self._api_version is None:
+                    newest = (await self._client.version())["ApiVersion"].split(".")
+                    self._api_version = "v{}.{}".format(*min((*map(int, newest),), _NEWEST_API))
+                self._client.api_version = self._api_version
                 yield self._client
 
     @contextlib.asynccontextmanager
@@ -61,14 +72,12 @@ class Engine:
         self, method: str, path: str, seconds: float = QUICK, **options: Any
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """For the parts of the API that aiodocker lacks."""
-        url = f"{self._address}/v{(await self.facts()).api_version}/{path}"
-        async with (
-            self.asking(seconds) as docker,
-            docker.session.request(method, url, **options) as response,
-        ):
-            if not response.ok:
-                raise BackendError((await response.json())["message"])
-            yield response
+        async with self.asking(seconds) as docker:
+            url = f"{self._address}/{self._api_version}/{path}"
+            async with docker.session.request(method, url, **options) as response:
+                if not response.ok:
+                    raise BackendError((await response.json())["message"])
+                yield response
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
@@ -78,11 +87,18 @@ class Engine:
             raise BackendError(f"the engine at {self._url} did not answer in time") from None
         except DockerError as error:
             if error.status == _UNREACHABLE:
-                reason = getattr(error.__context__, "strerror", None) or error.__context__
-                raise BackendError(f"the engine at {self._url} is unreachable: {reason}") from None
+                raise self._unreachable(error.__context__) from None
             raise BackendError(error.message.strip()) from None
+        except aiohttp.ClientConnectionError as error:
+            raise self._unreachable(error) from None
         except (aiohttp.ClientError, OSError) as error:
             raise BackendError(f"the engine at {self._url} cannot be used: {error}") from None
+
+    def _unreachable(self, error: BaseException | None) -> BackendError:
+        reason = with_likely_cause(str(getattr(error, "strerror", None) or error), error)
+        if isinstance(error, OSError) and error.errno == errno.EACCES:
+            reason += _missing_group(Path(self._url.removeprefix("unix://")))
+        return BackendError(f"the engine at {self._url} is unreachable: {reason}")
 
     async def facts(self) -> EngineFacts:
         """Asked once, since Podman is slow to answer."""
@@ -96,7 +112,6 @@ class Engine:
                     id=digest(place if is_podman else info["ID"]),
                     product=f"{name} {version['Version']}",
                     platform=Platform(arch=_ARCHITECTURES.get(version["Arch"], version["Arch"])),
-                    api_version=version["ApiVersion"],
                     cores=info["NCPU"],
                     memory_bytes=info["MemTotal"],
                     data_dir=Path(info["DockerRootDir"]),
@@ -120,6 +135,27 @@ class Engine:
         if self._url.startswith("unix://"):
             return aiohttp.UnixConnector(self._url.removeprefix("unix://"), limit=0)
         return aiohttp.TCPConnector(ssl=_tls(self._tls_dir), limit=0)
+
+
+def _missing_group(socket: Path) -> str:
+    """Return sentences to append to the error, if this process lacks the socket's group."""
+    try:
+        group, user = grp.getgrgid(socket.stat().st_gid), pwd.getpwuid(os.geteuid())
+    except (OSError, KeyError):
+        return ""
+    if group.gr_name == "root" or group.gr_gid in (os.getegid(), *os.getgroups()):
+        return ""
+    restart = (
+        "A user unit has the groups that its systemd manager started with, so reboot, or run "
+        f"`sudo systemctl restart user@{user.pw_uid}`, which stops all of that user's units. "
+        "In a terminal, log in again"
+    )
+    if group.gr_gid in os.getgrouplist(user.pw_name, user.pw_gid):
+        return (
+            f". {user.pw_name} is in the group {group.gr_name}, but this process is not. {restart}"
+        )
+    join = f"sudo usermod -aG {group.gr_name} {user.pw_name}"
+    return f". The socket is for the group {group.gr_name}: run `{join}`. {restart}"
 
 
 def _tls(folder: Path | None) -> ssl.SSLContext:

@@ -7,7 +7,6 @@ import math
 import time
 from collections.abc import AsyncGenerator
 from dataclasses import replace
-from http import HTTPStatus
 from typing import cast
 
 from app.backends.base import BackendContext, BaseBackend
@@ -92,7 +91,7 @@ class KubernetesBackend(BaseBackend):
                 await self._create(spec)
             await self._watch.seen(name)
         except BackendError as error:
-            name_in_use = isinstance(error, ApiError) and error.status == HTTPStatus.CONFLICT
+            name_in_use = isinstance(error, ApiError) and error.reason == "AlreadyExists"
             if not name_in_use:
                 self._note_refusal(error)
                 with contextlib.suppress(BackendError):
@@ -149,18 +148,25 @@ class KubernetesBackend(BaseBackend):
         image = f"{OFFICIAL_IMAGE}:{self._version}"
         manifest, content = pod_and_secret_content(self._context, self._host, spec, metadata, image)
         # Strictly, so that a misspelt limit in a template is refused and not dropped.
-        pod = await self._cluster.call("POST", "pods", manifest, fieldValidation="Strict", **query)
+        pod = await self._cluster.create("pods", manifest, fieldValidation="Strict", **query)
         secret = secret_manifest(metadata, content, self._uid(pod))
-        await self._cluster.call("POST", "secrets", secret, **query)
+        await self._cluster.create("secrets", secret, **query)
 
     async def _dry_run(self) -> None:
-        """Quotas and policies apply to it too, and it costs no registration."""
-        try:
-            await self._create(replace(_TRIAL, build=self._host.build), dryRun="All")
-        except (ApiError, TemplateError) as error:
-            self._note_refusal(error)
-        else:
-            self._refusal, self._dry_run_at = None, math.inf
+        """Quotas and policies apply to it too, and it costs no registration.
+
+        One pool whose Pods are refused does not stop the other pools.
+        """
+        refusals = []
+        for build in self._context.config.builds or (self._host.build,):
+            try:
+                await self._create(replace(_TRIAL, build=build), dryRun="All")
+            except (ApiError, TemplateError) as error:
+                refusals.append(error)
+            else:
+                self._refusal, self._dry_run_at = None, math.inf
+                return
+        self._note_refusal(refusals[0])
 
     def _note_refusal(self, error: BackendError) -> None:
         if isinstance(error, ApiError | TemplateError):

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import math
+import random
 import time
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
@@ -12,6 +13,7 @@ import aiohttp
 
 from app.backends.base import contained
 from app.backends.container.kubernetes.credentials import ClusterCredentials, sign_in
+from app.network import with_likely_cause
 from app.scaler.hosts.backend import BackendError
 from app.settings.hosts import KubernetesHost
 
@@ -21,14 +23,16 @@ QUICK = 10.0  # seconds, for a sign of life
 SLOW = 45.0  # seconds, for a write, which admission webhooks may hold up
 SIGN_IN_EVERY = 1800.0  # seconds; a Pod's token is replaced every hour
 SIGN_IN_PAUSE = 10.0  # at least, since each one starts a process
+CONFLICT_PAUSES = (0.1, 0.2, 0.4, 0.8, *[1.0] * 12)  # seconds
 
 
 class ApiError(BackendError):
     """The API server answered, and refused."""
 
-    def __init__(self, status: int, message: str) -> None:
+    def __init__(self, status: int, message: str, reason: str = "") -> None:
         super().__init__(message)
         self.status = status
+        self.reason = reason  # A 409 is either `AlreadyExists` or `Conflict`.
 
 
 class Cluster:
@@ -47,6 +51,17 @@ class Cluster:
         async with self.open(method, path, SLOW, body, **query) as response:
             reply: Json = await response.json()
             return reply
+
+    async def create(self, kind: str, manifest: Json, **query: str) -> Json:
+        """A create updates the namespace's quota, and is refused if another writer came first."""
+        for longest_pause in CONFLICT_PAUSES:
+            try:
+                return await self.call("POST", kind, manifest, **query)
+            except ApiError as error:
+                if error.reason != "Conflict":
+                    raise
+            await asyncio.sleep(random.uniform(0, longest_pause))
+        return await self.call("POST", kind, manifest, **query)
 
     async def call_if_there(self, method: str, path: str) -> Json | None:
         try:
@@ -76,7 +91,7 @@ class Cluster:
                     response = await self._send(method, path, body, query, SIGN_IN_PAUSE)
                 async with response:
                     if not response.ok:
-                        raise ApiError(response.status, _message(await response.text()))
+                        raise _refusal(response.status, await response.text())
                     yield response
 
     async def server(self) -> str:
@@ -94,7 +109,8 @@ class Cluster:
         except TimeoutError:
             raise BackendError(f"{self._name} did not answer in time") from None
         except (aiohttp.ClientError, OSError) as error:
-            raise BackendError(f"{self._name} is unreachable: {error}") from None
+            reason = with_likely_cause(str(error), error)
+            raise BackendError(f"{self._name} is unreachable: {reason}") from None
 
     async def close(self) -> None:
         if self._signing_in:
@@ -126,8 +142,9 @@ class Cluster:
             return await sign_in(self._host)
 
 
-def _message(body: str) -> str:
+def _refusal(status: int, body: str) -> ApiError:
     try:
-        return str(json.loads(body)["message"])
+        said = json.loads(body)
+        return ApiError(status, str(said["message"]), str(said.get("reason", "")))
     except (ValueError, KeyError, TypeError):
-        return body.strip()[:200]
+        return ApiError(status, body.strip()[:200])
