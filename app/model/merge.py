@@ -17,7 +17,8 @@ UNSTARTED = GATED | {Status.QUEUED}
 
 _HOUR, _DAY = 3600, 86400
 # GitHub's own limits, which it does not always enforce, and a margin.
-_LIFETIME = {Status.QUEUED: 25 * _HOUR, Status.IN_PROGRESS: 6 * _DAY}
+LONGEST_JOB = 6 * _DAY
+_LIFETIME = {Status.QUEUED: 25 * _HOUR, Status.IN_PROGRESS: LONGEST_JOB}
 _GATED_LIFETIME = 36 * _DAY
 
 

@@ -53,6 +53,18 @@ def quick_kills(monkeypatch):
     monkeypatch.setattr("app.backends.process.runner.GRACE", 1)
 
 
+async def test_a_frozen_runner_is_stopped_if_its_job_ended_and_was_then_deleted(
+    hurried, quick_kills
+):
+    async with hurried.running(hosts={"local": {"finish_timeout": "10s"}}) as sim:
+        job = await start_a_job(hurried)
+        freeze(hurried)
+        sim.faults.fail(404, path=f"jobs/{job.id}")
+        sim.runners.kill(job.runner)
+        sim.runs.complete(job, "cancelled")
+        await until_forgotten(hurried)
+
+
 @pytest.mark.parametrize("pools", [{}, ONE], ids=["ephemeral", "persistent"])
 async def test_a_frozen_runner_is_stopped_once_github_confirms_its_job_is_over(
     hurried, pools, quick_kills
@@ -71,6 +83,22 @@ async def test_a_frozen_runner_is_stopped_once_github_confirms_its_job_is_over(
         await hurried.clock.until(lambda: later.conclusion, within=120)
         assert (later.conclusion, frozen in hurried.listeners()) == ("success", False)
         assert "over for GitHub" in await events_of(hurried, job.runner.name)
+
+
+async def test_a_job_that_github_answers_404_for_runs_on_for_as_long_as_any_job_can(
+    hurried, quick_kills, monkeypatch
+):
+    monkeypatch.setattr("poller.rechecks._RUNNING_GONE_AFTER", 0)
+    async with hurried.running(hosts={"local": {"finish_timeout": "10s"}}) as sim:
+        job = await start_a_job(hurried)
+        [listener] = hurried.listeners()
+        sim.faults.hide_busy = True
+        asked = sim.faults.fail(404, path=f"jobs/{job.id}")
+        sim.faults.fail(404, path=r"/actions/runs/\d")
+        await hurried.clock.until(lambda: asked.struck >= 3, within=200, step=3)
+        assert listener in hurried.listeners() and job.runner in sim.runners.present
+        monkeypatch.setattr("app.scaler.runners.steps.LONGEST_JOB", 0)
+        await until_forgotten(hurried)
 
 
 async def test_force_ends_a_busy_runner_after_naming_its_job(hurried):

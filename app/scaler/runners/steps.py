@@ -13,6 +13,7 @@ from app.model.directory import RunnerGroup
 from app.model.instance import LaunchSpec, Registration, RunnerLogs
 from app.model.job import Status
 from app.model.labels import distinct, folded, read_only
+from app.model.merge import LONGEST_JOB, Presumed
 from app.model.reason import Reason, because
 from app.model.runner import Runner, Step, Wanted
 from app.model.spec import Kind, RunnerSpec
@@ -136,19 +137,32 @@ class Steps:
             await self._github.add_labels(owner, id, missing)
 
     async def _confirm(self, runner: Runner) -> Outcome:
-        """A job that GitHub has deleted, or given to another runner, is over for this one too. A
-        persistent runner may be on its next job, so GitHub is also asked whether it is busy."""
-        row = await self._demand.work.job(runner.job_id or 0)
-        repo = self._demand.repos.directory.repos.get(row.repo_id if row else runner.target.id)
-        at_work = False
-        with suppress(NotFound):
-            if repo and runner.job_id:
-                job = await self._github.reader(repo, Priority.RECHECK).job(runner.job_id)
-                at_work = job.status is Status.IN_PROGRESS and job.runner_name == runner.name
-        with suppress(NotFound):
-            if not at_work and (runner.kind is Kind.PERSISTENT or not runner.job_id):
-                at_work = (await self._github.runner(*await self._registration(runner))).busy
+        """A persistent runner may be on its next job, so GitHub is also asked whether it is busy.
+
+        A 404 proves nothing, so that is read from a listing, which can say that a runner is absent.
+        """
+        at_work = bool(runner.job_id) and await self._job_may_go_on(runner)
+        if not at_work and (runner.kind is Kind.PERSISTENT or not runner.job_id):
+            if (owner := self._demand.repos.directory.owner(runner.target)) is None:
+                return Outcome(skipped=not self._has_outlasted_any_job(runner))
+            listed = await self._github.runners(owner, runner.name)
+            at_work = any(each.busy for each in listed if each.name == runner.name)
         return Outcome(skipped=at_work)
+
+    async def _job_may_go_on(self, runner: Runner) -> bool:
+        """A job that GitHub has given to another runner is over for this one. A job that GitHub
+        does not show is over only if GitHub has told of its end, or if no job can last so long."""
+        row = await self._demand.work.job(job_id := runner.job_id or 0)
+        repo = self._demand.repos.directory.repos.get(row.repo_id if row else runner.target.id)
+        if repo and repo.installation_id:
+            with suppress(NotFound):
+                job = await self._github.reader(repo, Priority.RECHECK).job(job_id)
+                return job.status is Status.IN_PROGRESS and job.runner_name == runner.name
+        has_ended = row is not None and row.conclusion not in (None, Presumed.UNREACHABLE)
+        return not (has_ended or self._has_outlasted_any_job(runner))
+
+    def _has_outlasted_any_job(self, runner: Runner) -> bool:
+        return self._clock.now() - (runner.last_job_at or runner.state_since) >= LONGEST_JOB
 
     async def _end(self, runner: Runner, *, for_good: bool) -> Outcome:
         """After one last look."""
