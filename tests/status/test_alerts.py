@@ -148,7 +148,8 @@ async def test_a_trial_says_of_each_receiver_whether_it_was_reached(hurried, hoo
             1,
             [
                 "It was sent to receiver 1 (json).",
-                "It was not sent to receiver 2 (nosuch). Apprise does not understand its URL.",
+                "It was not sent to receiver 2 (nosuch). Apprise does not understand its URL. "
+                "Write it like ntfys://HOST/TOPIC, slack://A/B/C or https://HOST/PATH.",
             ],
         )
         page = await (await Visitor.sign_in(hurried)).submit("/alerts/test")
@@ -194,3 +195,34 @@ async def test_mail_trusts_the_ca(tmp_path):
             await send(mailbox.url, HELLO, Network())
         await send(mailbox.url, HELLO, Network(ca=ca_file.read_text()))
     assert [mail["Subject"] for mail in mailbox] == ["Title"]
+
+
+async def test_a_standing_problem_outlasts_restarts_and_reaches_a_later_receiver_once(
+    hurried, hook
+):
+    hurried.configure(autoscale="off", alerts={"urls": [hook.url], "after": "60s"})
+    for _ in range(4):
+        async with hurried.running():
+            await hurried.clock.skip(20, step=4)
+            await eventually(lambda: not hurried.services.monitor.alerts.unsent)
+    assert len(hook.bodies) == 1
+    async with hook_server() as later, hurried.running(alerts={"urls": [hook.url, later.url]}):
+        await hurried.clock.until(lambda: later.bodies, 30)
+        await hurried.clock.skip(70, step=10)
+        await eventually(lambda: not hurried.services.monitor.alerts.unsent)
+    title = "Stablehand: Autoscaling is off, so no runner will start"
+    assert hook.titles() == later.titles() == [title]
+
+
+async def test_a_plain_web_address_gets_the_json_as_it_was_written(hook):
+    await send(f"http://{hook.address}/in/a%20b/?method=x&sig=a%2Bb%2F", HELLO, Network())
+    [request] = hook.requests
+    assert (hook.titles(), request.path) == (["Title"], "/in/a b/")
+    assert dict(request.query) == {"method": "x", "sig": "a+b/"}
+
+
+async def test_a_url_that_cannot_work_is_a_problem_before_anything_is_sent(hurried):
+    async with hurried.running(alerts={"urls": [f"slak://{SECRET}"]}):
+        await hurried.clock.until(lambda: keys(hurried), 30, step=0)
+        [problem] = hurried.services.monitor.problems
+    assert "receiver 1 (slak). Apprise does not understand" in problem.summary

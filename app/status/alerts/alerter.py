@@ -23,7 +23,7 @@ from app.status.problem import Problem
 from app.store.errors import StoreError
 from app.store.settings import Facts
 
-MAX_OUTBOX = 20  # the oldest give way
+MAX_OUTBOX = 20  # Further news waits until there is room, and is then sent as it stands.
 FIRST_RETRY, LONGEST_RETRY = 5.0, 300.0
 LONGEST_STEP = 30.0  # of the time between two looks; a machine that slept saw nothing meanwhile
 HEARTBEAT = "heartbeat"
@@ -47,6 +47,8 @@ class Alerter:
         self._clock = clock
         self._episodes: dict[str, Episode] = {}
         self._outboxes: dict[str, list[Message]] = {}  # by receiver's id
+        self._told: dict[str, dict[str, Episode]] = {}  # by receiver's id and problem's key
+        self._checked: set[str] = set()  # The receivers whose URL's spelling has been checked.
         self._saved: object = None
         self._looked_at = clock.monotonic()
 
@@ -57,12 +59,8 @@ class Alerter:
     async def start(self, tasks: asyncio.TaskGroup, is_healthy: Callable[[], bool]) -> None:
         self._queue = RetryQueue(tasks, self._clock)
         with suppress(StoreError):
-            state = await self._facts.get("alerts") or {"announced": {}, "outboxes": {}}
-            for key, (headline, since) in state["announced"].items():
-                # Until it is seen again: the restart may only have lost the evidence.
-                self._episodes[key] = Episode(headline, since, announced=True, may_lapse=True)
-            for id, outbox in state["outboxes"].items():
-                self._outboxes[id] = [Message(**message) for message in outbox]
+            if state := await self._facts.get("alerts"):
+                self._restore(state)
         self._saved = self._state()
         tasks.create_task(self._keep_beating(is_healthy), name="heartbeat")
 
@@ -72,14 +70,39 @@ class Alerter:
         after = self._settings.current.alerts.after
         news = advance(self._episodes, problems, elapsed, after, starting_up)
         self._episodes = news.episodes if receivers else {}
-        new = [messages.begun(news.begun, self._base_url)] if news.begun else []
-        new += [messages.cleared(news.cleared, self._base_url)] if news.cleared else []
-        self._outboxes = {id: [*self._outboxes.get(id, ()), *new][-MAX_OUTBOX:] for id in receivers}
+        self._outboxes = {id: self._outboxes.get(id, []) for id in receivers}
+        self._told = {id: self._told.get(id, {}) for id in receivers}
+        for id in receivers:
+            if len(self._outboxes[id]) < MAX_OUTBOX:
+                self._outboxes[id] += self._news_for(id, problems)
         self.errors = {id: e for id, e in self.errors.items() if id in (*receivers, HEARTBEAT)}
         await self._save()
         for id in filter(self._outboxes.get, receivers):
             work = partial(self._empty_outbox, id)
             self._queue.ensure(Task(id, "sending an alert", work, LONGEST_RETRY))
+        for id in receivers.keys() - self._checked:
+            self._queue.add(Task(("check", id), "checking a URL", partial(self._check_url, id)))
+        self._checked = set(receivers)
+
+    def _news_for(self, id: str, problems: Sequence[Problem]) -> list[Message]:
+        """Return what this receiver has yet to hear, and count it as told."""
+        told = self._told[id]
+        announced = {key: each for key, each in self._episodes.items() if each.announced}
+        begun = [each for each in problems if each.key in announced and each.key not in told]
+        cleared = [each for key, each in told.items() if key not in announced]
+        known = {*told, *(each.key for each in begun)}
+        self._told[id] = {key: each for key, each in announced.items() if key in known}
+        news = [messages.begun(begun, self._base_url)] if begun else []
+        return news + ([messages.cleared(cleared, self._base_url)] if cleared else [])
+
+    async def _check_url(self, id: str) -> None:
+        """A misspelt URL must show before the day on which it is needed."""
+        if id in self._receivers():
+            name = self._name_of(id)
+            try:
+                await self._send(id, None)
+            except NotDelivered as error:
+                self._failed(id, f"Alerts do not reach {name}. {error}")
 
     async def send_trial(self) -> list[Trial]:
         async def to(id: str) -> Trial:
@@ -107,7 +130,7 @@ class Alerter:
                 self._outboxes[id].remove(message)
             await self._save()
 
-    async def _send(self, id: str, message: Message) -> None:
+    async def _send(self, id: str, message: Message | None) -> None:
         await send(self._receivers()[id], message, self._settings.network)
 
     async def _keep_beating(self, is_healthy: Callable[[], bool]) -> None:
@@ -146,9 +169,40 @@ class Alerter:
     def _base_url(self) -> str:
         return self._settings.current.public_url or self._local_url
 
+    def _restore(self, state: dict[str, Any]) -> None:
+        # Each may lapse until it is seen again: the restart may only have lost the evidence.
+        announced = {
+            key: Episode(headline, since, announced=True, may_lapse=True)
+            for key, (headline, since) in state["announced"].items()
+        }
+        pending = {key: Episode(*values) for key, values in state.get("pending", {}).items()}
+        self._episodes = pending | announced
+        # Earlier releases told all receivers together, and did not store who those were.
+        told = state.get("told", dict.fromkeys(self._receivers(), state["announced"]))
+        for id, known in told.items():
+            self._told[id] = {
+                key: Episode(headline, since, may_lapse=True)
+                for key, (headline, since) in known.items()
+            }
+        for id, outbox in state["outboxes"].items():
+            self._outboxes[id] = [Message(**message) for message in outbox]
+        if pending:  # The time between two runs counts, or a daemon in a crash loop tells nobody.
+            self._looked_at -= max(0.0, self._clock.now() - state["pending_at"])
+
     def _state(self) -> dict[str, Any]:
         episodes = self._episodes.items()
+        pending = {
+            key: [e.headline, e.since, e.lasted]
+            for key, e in episodes
+            if not (e.announced or e.absent)
+        }
         return {
+            "pending": pending,
+            "pending_at": self._clock.now() if pending else None,
+            "told": {
+                id: {key: [e.headline, e.since] for key, e in known.items()}
+                for id, known in self._told.items()
+            },
             "announced": {key: [e.headline, e.since] for key, e in episodes if e.announced},
             "outboxes": {id: list(map(asdict, box)) for id, box in self._outboxes.items() if box},
         }
