@@ -13,6 +13,7 @@ class ErrorKind(StrEnum):
     PERMISSION = "permission"
     DATABASE_FULL = "database-full"
     DATABASE_DAMAGED = "database-damaged"
+    DATABASE_LOST = "database-lost"  # deleted or replaced while it was open
     DATABASE = "database"  # any other failure of it
     OTHER = "other"
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from cachetools import FIFOCache
 
+from app.model.job import Job, Status
 from app.model.reason import Reason
 from app.model.runner import Event, Runner, State
 from app.status.wording import describe
@@ -29,6 +30,7 @@ class Deaths:
         self.by_job = FIFOCache[int, Death](1000)
         self.unsaved: dict[int, Death] = {}  # by job id
         self.in_a_row: dict[Place, list[Death]] = {}  # since a job last ended in good order there
+        self.undecided: frozenset[int] = frozenset()  # The jobs whose end GitHub has yet to tell.
 
     def follow(self, runner: Runner, event: Event) -> None:
         reason = event.reason
@@ -36,11 +38,23 @@ class Deaths:
             death = Death(event.at, runner.name, reason)
             self.by_job[reason.values["id"]] = self.unsaved[reason.values["id"]] = death
             self.in_a_row.setdefault(_place(runner), []).append(death)
+            self.undecided |= {reason.values["id"]}
         elif reason.code == "forced-out" and runner.running_job_id:  # no fault of its pool
             death = Death(event.at, runner.name, reason)
             self.by_job[runner.running_job_id] = self.unsaved[runner.running_job_id] = death
         elif reason.code == "exited" and reason.values["exit_code"] == 0:
             self._job_ended(runner)
+
+    def hear_of(self, job: Job) -> None:
+        """A success withdraws the death. On a full disk, a runner cannot record a clean exit."""
+        if job.status is not Status.COMPLETED:
+            return
+        self.undecided -= {job.id}
+        death = self.by_job.get(job.id)
+        if death and death.runner == job.runner_name and job.conclusion == "success":
+            del self.by_job[job.id]
+            rows = {at: [d for d in row if d != death] for at, row in self.in_a_row.items()}
+            self.in_a_row = {at: row for at, row in rows.items() if row}
 
     def look_at(self, runner: Runner) -> None:
         """A persistent runner does not exit after its job."""

@@ -25,6 +25,8 @@ def misfortune(job: Job, death: str | None, usage: JobUsage | None) -> Misfortun
         shortage = of_shortage(usage.incident, usage.host or "its host")
         if job.conclusion == "success":  # It carried on without the process that was killed.
             shortage = shortage._replace(ended_the_job=False)
+    if job.conclusion == "success":  # Its runner only seemed to die, or died afterwards.
+        return shortage
     if not death or (shortage and shortage.ended_the_job and usage and usage.incident):
         return shortage
     if job.status is Status.COMPLETED:

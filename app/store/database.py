@@ -1,7 +1,7 @@
 """The open database: durable serial writes, and reads that never wait for them.
 
 One that cannot be opened for want of space is read from a copy in memory, and writes fail until
-there is room.
+there is room. Writes fail too once its file is deleted or replaced, which SQLite does not notice.
 """
 
 import asyncio
@@ -17,7 +17,7 @@ import aiosqlite
 
 from app.clock import Clock, Signal
 from app.model.health import ErrorKind, ErrorReport
-from app.store.errors import LEAST_ROOM, DiskFull, StoreError, as_store_error, is_full
+from app.store.errors import LEAST_ROOM, DatabaseLost, DiskFull, StoreError, as_store_error, is_full
 from app.store.file import copy_in_memory, prepare, uri, verify
 from app.store.rows import Statement
 
@@ -38,6 +38,7 @@ class Database:
         self._clock = clock
         self._connections = connections
         self._writer: aiosqlite.Connection | None = None
+        self._opened: dict[Path, tuple[int, int] | None] = {}  # The identity of each open file.
         self._writing = asyncio.Lock()
         self._recovery: asyncio.Task[None] | None = None
 
@@ -58,6 +59,7 @@ class Database:
                     raise
                 copy = aiosqlite.Connection(partial(copy_in_memory, path), iter_chunk_size=64)
                 database._reader = await connections.enter_async_context(copy)
+                database._opened = {path: _identity(path)}
                 database._failed(error)
             try:
                 yield database
@@ -65,6 +67,14 @@ class Database:
                 if database._recovery:
                     database._recovery.cancel()
                     await asyncio.wait([database._recovery])
+                if database._lost_file():
+                    await database._empty_log()
+
+    def look(self) -> ErrorReport | None:
+        """Return `error`, after making sure that the files are still in place."""
+        with suppress(StoreError), self._noting_failure():
+            self._require_in_place()
+        return self.error
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[aiosqlite.Connection]:
@@ -79,12 +89,15 @@ class Database:
                 except BaseException:
                     await writer.rollback()
                     raise
+                self._require_in_place()
 
     async def write(self, sql: str, parameters: Parameters = ()) -> int:
         """Commit one statement, and return how many rows it changed."""
         async with self._writing:
             with self._noting_failure():
-                return (await self._writable().execute(sql, parameters)).rowcount
+                cursor = await self._writable().execute(sql, parameters)
+                self._require_in_place()
+                return cursor.rowcount
 
     async def write_all(self, statements: Sequence[Statement]) -> None:
         """Commit them together."""
@@ -101,9 +114,24 @@ class Database:
             return list(await self._reader.execute_fetchall(sql, parameters))
 
     def _writable(self) -> aiosqlite.Connection:
+        self._require_in_place()
         if self._writer is None:
             raise DiskFull(self.path)
         return self._writer
+
+    def _lost_file(self) -> Path | None:
+        return next((path for path, was in self._opened.items() if _identity(path) != was), None)
+
+    def _require_in_place(self) -> None:
+        if lost := self._lost_file():
+            raise DatabaseLost(lost)
+
+    async def _empty_log(self) -> None:
+        """The next start would apply the write-ahead log to whatever file has this one's name."""
+        if self._writer:
+            async with self._writing:
+                with suppress(sqlite3.Error):
+                    await self._writer.execute_fetchall("PRAGMA wal_checkpoint(TRUNCATE)")
 
     async def _connect(self) -> None:
         with as_store_error(self.path):
@@ -116,6 +144,7 @@ class Database:
                 replaced = self._connections.pop_all()
                 self._connections.push_async_exit(opened.pop_all())
             self._writer, self._reader = writer, reader
+            self._opened = {each: _identity(each) for each in (self.path, Path(f"{self.path}-wal"))}
             await replaced.aclose()
 
     @contextmanager
@@ -147,6 +176,9 @@ class Database:
         self.changed.send()
 
     async def _check(self) -> None:
+        if lost := self._lost_file():
+            await self._empty_log()
+            raise DatabaseLost(lost)
         if is_full(self.path):
             raise DiskFull(self.path)
         if self._writer is None:
@@ -158,6 +190,15 @@ class Database:
             await connection.execute("PRAGMA shrink_memory")
             await connection.execute(f"CREATE TABLE probe AS SELECT zeroblob({LEAST_ROOM // 4})")
             await connection.execute("DROP TABLE probe")
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    """The file is not opened, because closing it again would drop SQLite's locks."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
 
 
 @asynccontextmanager

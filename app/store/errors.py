@@ -35,6 +35,13 @@ class Damaged(StoreError):
         )
 
 
+class DatabaseLost(StoreError):
+    kind = ErrorKind.DATABASE_LOST
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(f"{path} was deleted or replaced while the daemon had it open.")
+
+
 @contextmanager
 def as_store_error(path: Path, written: Path | None = None) -> Iterator[None]:
     """`written` is the file that needs space, if that is not `path`."""

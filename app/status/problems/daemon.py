@@ -16,6 +16,11 @@ _DATABASE = {
         "The database is damaged.",
         "Stop the daemon, and restore a backup. docs/operations.md has the steps.",
     ),
+    ErrorKind.DATABASE_LOST: (
+        "The database is gone, so nothing can be stored.",
+        "If it was only moved, move it back. Otherwise stop the daemon, run `stablehand restore` "
+        "if you have a backup, and start it again. Running jobs are spared.",
+    ),
     ErrorKind.DATABASE: (
         "The database cannot be used.",
         "Check the file's disk and permissions. The daemon notices a repair by itself.",
@@ -45,7 +50,7 @@ def problems(situation: Situation) -> Iterator[Problem]:
         yield warning("hooks", "folder", summary, step, "/runners")
     yield from _unfinished_set_up(situation)
     for receiver, report in situation.alert_errors.items():
-        step = "Check that it is up, and its address under [alerts]. It is retried by itself."
+        step = "Check that it is up, and its address. `stablehand alerts test` tries it now."
         yield warning("alerts", receiver, report.sentence, step, "/doctor", since=report.since)
 
 

@@ -33,7 +33,12 @@ _OUTAGES = {
         "If this recurs, lower `poll.budget_share`, and let no other program use this App.",
     ),
 }
-_OURS = (ErrorKind.DATABASE, ErrorKind.DATABASE_FULL, ErrorKind.DATABASE_DAMAGED)
+_OURS = (
+    ErrorKind.DATABASE,
+    ErrorKind.DATABASE_FULL,
+    ErrorKind.DATABASE_DAMAGED,
+    ErrorKind.DATABASE_LOST,
+)
 
 
 def outage(report: ErrorReport, now: float) -> Problem | None:
