@@ -8,6 +8,7 @@ import typer
 from app.cli import (
     agent,
     alerts,
+    backup,
     caches,
     config,
     demo,
@@ -80,5 +81,7 @@ cli.add_typer(webhooks.commands, name="webhooks")
 cli.add_typer(history.commands, name="history")
 cli.command()(whatif.whatif)
 cli.command()(usage.usage)
+cli.command()(backup.backup)
+cli.command()(backup.restore)
 cli.add_typer(service.commands, name="service")
 cli.command()(agent.agent)

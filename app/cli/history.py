@@ -33,7 +33,7 @@ def export(
     database = database_of(ctx)
     since = time.time() - days * 86400 if days else 0
     if file:
-        _check_free(file, database, force)
+        check_free(file, database, force)
     try:
         with _output(file) if file else nullcontext(sys.stdout) as output:
             jobs = _write_trace(database, since, output)
@@ -83,7 +83,7 @@ def backup(
     from app.store.backup import back_up
 
     database = database_of(ctx)
-    _check_free(file, database, force)
+    check_free(file, database, force)
     try:
         if file.exists() and not file.is_file():
             raise Failure(f"{file} is not a regular file; name another.")
@@ -102,7 +102,7 @@ def database_of(ctx: typer.Context) -> Path:
     return path
 
 
-def _check_free(file: Path, database: Path, force: bool) -> None:
+def check_free(file: Path, database: Path, force: bool) -> None:
     if str(file.resolve()) in (f"{database}{suffix}" for suffix in ("", "-wal", "-shm")):
         raise Failure(f"{file} is the live database; name another file.")
     if file.is_dir():

@@ -142,7 +142,8 @@ def _environment(has_proxy_file: bool) -> dict[str, str]:
         if is_secret_variable(name, text):
             raise Failure(
                 f"other users could read {name} in a service's file; "
-                "move it to the config file, and unset it."
+                "move it to a file of mode 600 that `env_file`, `alerts.urls_file` or "
+                "`alerts.heartbeat_url_file` names, and unset it."
             )
     paths = {name: from_anywhere(os.environ[name]) for name in _OWN_PATHS if os.getenv(name)}
     return passed_variables(os.environ) | paths | settings
