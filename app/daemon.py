@@ -1,13 +1,14 @@
 """Wiring. Every loop is a named task, and one that dies takes the process down with it, visibly."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Coroutine, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol
 
-from app import statedir
+from app import statedir, version
 from app.backends.registry import open_backend
 from app.capacity.advisor import Advisor
 from app.capacity.estimator import keep_estimating
@@ -44,6 +45,8 @@ from app.web.services import Services
 from poller.poller import Poller
 from webhooks.receiver import Receiver
 
+log = logging.getLogger(__name__)
+
 STALLED_AFTER = 180.0
 
 
@@ -71,6 +74,7 @@ async def running(
 ) -> AsyncIterator[Daemon]:
     """Leaving the block stops the daemon, and none of its runners."""
     config = settings.current
+    log.info("Stablehand %s is starting", version.running())
     async with AsyncExitStack() as stack:
         stack.enter_context(statedir.claimed(config.state_dir))
         listener = stack.enter_context(bind("listen", config.listen))

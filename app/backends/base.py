@@ -4,7 +4,6 @@ import asyncio
 import logging
 from collections.abc import Coroutine, Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, TypeVar
 
 from app.model.cache import KeptCache
@@ -14,7 +13,7 @@ from app.scaler.hosts.backend import Backend, BackendError, HostConfig
 
 log = logging.getLogger(__name__)
 
-GUARD = "guard.sh"  # in `BackendContext.hooks_dir`
+GUARD = "guard.sh"  # in `hooks.SCRIPTS`
 
 T = TypeVar("T")
 
@@ -53,11 +52,10 @@ def guarded(env: Mapping[str, str], files: str, refusal: str, **hooks: str) -> d
 class BackendContext:
     """What the parts of one backend share."""
 
-    def __init__(self, config: HostConfig, tasks: asyncio.TaskGroup, hooks_dir: Path) -> None:
+    def __init__(self, config: HostConfig, tasks: asyncio.TaskGroup) -> None:
         self.config = config
         self.host = config.name
         self.install_id = config.install_id
-        self.hooks_dir = hooks_dir  # holds the guard, and the scripts that it calls
         self.sizes: dict[str, JobSize] = {}  # of each runner's job, by the runner's name
         self.news = asyncio.Event()
         self._tasks = tasks

@@ -1,11 +1,11 @@
 """Opens a host's backend, importing an engine's client library only when a host needs it."""
 
 import pkgutil
+import sys
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
-from pathlib import Path
 
-import hooks
+from app import version
 from app.backends.base import BackendContext
 from app.scaler.hosts.backend import Backend, BackendError, HostConfig
 from app.tasks import background
@@ -19,10 +19,10 @@ BACKENDS = {
 
 
 @asynccontextmanager
-async def open_backend(
-    config: HostConfig, hooks_dir: Path = hooks.FOLDER
-) -> AsyncIterator[Backend]:
+async def open_backend(config: HostConfig) -> AsyncIterator[Backend]:
     kind = "ssh" if config.host.ssh else config.host.backend
+    if BACKENDS[kind].partition(":")[0] not in sys.modules and version.was_replaced():
+        raise BackendError(f"Restart the daemon. It cannot load another version's {kind} backend.")
     try:
         backend_class = pkgutil.resolve_name(BACKENDS[kind])
     except ModuleNotFoundError as error:
@@ -32,6 +32,6 @@ async def open_backend(
         ) from None
     async with (
         background() as tasks,
-        aclosing(backend_class(BackendContext(config, tasks, hooks_dir))) as backend,
+        aclosing(backend_class(BackendContext(config, tasks))) as backend,
     ):
         yield backend

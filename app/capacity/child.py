@@ -14,6 +14,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import IO, TypeVar, cast
 
+from app import version
+from app.tasks import in_own_thread
+
 T = TypeVar("T")
 Progress = Callable[[float], None]  # hears the share that is done
 
@@ -26,6 +29,8 @@ class ChildFailed(Exception):
 
 async def in_child(task: Callable[[Progress], T], progress: Progress = lambda _: None) -> T:
     """Return what `task`, which must pickle, returns. Whatever it raises becomes ChildFailed."""
+    if version.was_replaced():  # A child would be of the new version, and could misread the task.
+        return await _in_thread(task)
     child = _start()
     assert child.stdin and child.stdout
     try:
@@ -43,6 +48,13 @@ async def in_child(task: Callable[[Progress], T], progress: Progress = lambda _:
     finally:
         child.kill()
         await asyncio.to_thread(_reap, child)
+
+
+async def _in_thread(task: Callable[[Progress], T]) -> T:
+    try:
+        return await in_own_thread(lambda: task(lambda _: None))
+    except Exception as error:
+        raise ChildFailed(str(error) or repr(error)) from error
 
 
 def _start() -> subprocess.Popen[bytes]:

@@ -3,7 +3,8 @@
 import json
 import os
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, cast
 from urllib.parse import quote, urlencode, urlsplit
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 CONFIG_RECORD = "config-path"  # in state_dir
 _LAYERS = "stablehand.layers"
+_WARNED = "stablehand.warned-of-version"
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
@@ -105,7 +107,7 @@ class Api:
         from app.statedir import advertised_url, is_claimed
 
         self.settings = settings or load_settings(ctx)
-        self._timeout = timeout
+        self._ctx, self._timeout = ctx, timeout
         path = config_path(ctx)
         self._not_running = NotRunning(
             f"not running for {path}{'' if path.exists() else ', which does not exist'}. "
@@ -149,11 +151,15 @@ class Api:
     def _exchange(self, method: str, path: str, body: object) -> tuple[int, bytes]:
         from http.client import HTTPConnection, HTTPException
 
+        from app import version
+
         headers = {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"}
         connection = HTTPConnection(urlsplit(self.url).netloc, timeout=self._timeout)
         try:
             connection.request(method, path, None if body is None else json.dumps(body), headers)
             response = connection.getresponse()
+            if response.status != 401:
+                self._compare_versions(response.getheader(version.HEADER))
             return response.status, response.read()
         except ConnectionRefusedError:
             raise self._not_running from None
@@ -161,6 +167,26 @@ class Api:
             raise Failure(f"{self.url} did not answer: {error}") from None
         finally:
             connection.close()
+
+    def _compare_versions(self, given: str | None) -> None:
+        """The command goes on, since most replies have one shape in both versions."""
+        from app.version import RESTART, Version, running
+
+        is_same = given and not Version.parse(given).differs_from(running())
+        if not is_same and not self._ctx.meta.get(_WARNED):
+            self._ctx.meta[_WARNED] = True
+            theirs = inert(given) if given else "an earlier version"
+            warning = f"the daemon runs {theirs}, and {running()} is installed. {RESTART}"
+            print(f"stablehand: {warning}", file=sys.stderr)
+            self._ctx.with_resource(_reading_another_version())
+
+
+@contextmanager
+def _reading_another_version() -> Iterator[None]:
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError):
+        raise Failure("this command cannot read that version's reply.") from None
 
 
 def lists_by_default(commands: typer.Typer, listing: Callable[..., None]) -> None:

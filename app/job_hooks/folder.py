@@ -38,8 +38,8 @@ class Folder:
         # The folder may be one that the user made, so its mode changes no more than it must.
         _set_mode(self.path, (_own_directory(self.path) | 0o011) & ~0o022)
         _own_directory(self.scripts)
-        for script in hooks.FOLDER.glob("*.sh"):
-            _keep(self.scripts / script.name, script.read_bytes())
+        for name, text in hooks.SCRIPTS.items():
+            _keep(self.scripts / name, text.encode())
         _own_directory(self.slots)
         # Not sticky, since any user's hook must be able to reap any other's slot.
         _set_mode(self.slots, 0o777 if is_on else 0o755)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Protocol
 
+from app import version
 from app.clock import Clock, Signal
 from app.demand import Demand
 from app.github.client import GitHub
@@ -173,6 +174,7 @@ class Monitor:
             feeds=demand.feeds.health,
             github_errors=self._github.errors,
             quotas=self._github.quotas,
+            is_outdated=version.was_replaced(),
             stalled=self._stalled(),
             database_error=self._database.error,
             not_in_force=self._settings.not_in_force,

@@ -43,6 +43,7 @@ class Situation:
     feeds: Health = field(default_factory=Health)
     github_errors: Mapping[int | None, ErrorReport] = field(default_factory=dict)
     quotas: Mapping[int, Quota] = field(default_factory=dict)
+    is_outdated: bool = False  # Another version has been installed since the daemon started.
     stalled: Sequence[str] = ()
     database_error: ErrorReport | None = None
     not_in_force: Sequence[NotInForce] = ()

@@ -6,6 +6,7 @@ A file that is damaged, or that a newer version wrote, is refused and left as it
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from functools import cache
 from importlib.resources import files
 from pathlib import Path
 
@@ -78,6 +79,7 @@ def prepare(path: Path) -> None:
         _migrate(connection, path)
 
 
+@cache
 def _migrations() -> list[tuple[int, str]]:
     scripts = files("app.store").joinpath("migrations").iterdir()
     return sorted((int(script.name[:3]), script.read_text("utf-8")) for script in scripts)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import partial
+from importlib.resources import files
 from typing import Any, NamedTuple
 
 import jinja2
@@ -32,8 +33,10 @@ class Flash(NamedTuple):
 
 FLASHES: web.AppKey[TTLCache[str | None, Flash]] = web.AppKey("flashes")
 
+# The sources are read now, because an upgrade replaces their files under a running daemon.
+_SOURCES = {t.name: t.read_text("utf-8") for t in files("app.web").joinpath("templates").iterdir()}
 _templates = jinja2.Environment(
-    loader=jinja2.PackageLoader("app.web"),
+    loader=jinja2.DictLoader(_SOURCES),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,

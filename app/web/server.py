@@ -7,6 +7,7 @@ from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
 from cachetools import TTLCache
 
+from app import version
 from app.scaler.controls import Refused, Unknown
 from app.settings import SettingsError
 from app.settings.live import UnknownSetting
@@ -17,7 +18,7 @@ from app.web.api import caches, health, jobs
 from app.web.api import runners as runners_api
 from app.web.api import settings as settings_api
 from app.web.auth import signin
-from app.web.auth.access import ACCESS, Access
+from app.web.auth.access import ACCESS, CALLER, Access
 from app.web.auth.guard import admit, public
 from app.web.pages import doctor, github, overview, queue, runners, settings
 from app.web.prefix import PrefixedRoutes, without_prefix
@@ -111,6 +112,8 @@ def _failure(request: web.Request, status: int, sentence: str) -> web.Response:
     return page(request, "error.html", status=status, code=status, sentence=sentence)
 
 
-async def _add_headers(_request: web.Request, response: web.StreamResponse) -> None:
+async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:
     for name, value in _HEADERS.items():
         response.headers.setdefault(name, value)
+    if CALLER in request:
+        response.headers[version.HEADER] = str(version.running())

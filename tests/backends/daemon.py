@@ -21,9 +21,9 @@ FILES = ("/tmp", "/private/tmp", "/proc/self/mountinfo")
 class Daemon:
     """Has the backend's methods, which raise EOFError once it is dead."""
 
-    def __init__(self, settings, install_id, hooks_dir, user=None):
+    def __init__(self, settings, install_id, user=None):
         self._pipe, theirs = FORKS.Pipe()
-        arguments = theirs, settings, install_id, hooks_dir, user
+        arguments = theirs, settings, install_id, user
         self._process = FORKS.Process(target=_main, args=arguments)
         self._process.start()
         theirs.close()
@@ -52,18 +52,18 @@ class Daemon:
         return call
 
 
-def _main(pipe, settings, install_id, hooks_dir, user):
+def _main(pipe, settings, install_id, user):
     os.umask(0o077)
     if user:
         account = pwd.getpwnam(user)
         os.initgroups(user, account.pw_gid)
         os.setgid(account.pw_gid)
         os.setuid(account.pw_uid)
-    asyncio.run(_serve(pipe, HostConfig.of("local", settings, install_id), hooks_dir))
+    asyncio.run(_serve(pipe, HostConfig.of("local", settings, install_id)))
 
 
-async def _serve(pipe, config, hooks_dir):
-    async with open_backend(config, hooks_dir) as backend:
+async def _serve(pipe, config):
+    async with open_backend(config) as backend:
         backend.strike_at = Faults().strike_at
         while True:
             method, arguments = await asyncio.to_thread(pipe.recv)

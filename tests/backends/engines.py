@@ -72,7 +72,7 @@ class Rig:
         self.settings = Settings.model_validate(tree | {"pools": self.pools})
 
     def backend(self, install_id="one", changed=lambda: None):
-        return wired("engine", lambda: self.settings, self.prefix + install_id, HOOKS, changed)
+        return wired("engine", lambda: self.settings, self.prefix + install_id, changed)
 
     def backend_behind(self, network):
         return open_backend(HostConfig.of("engine", self.settings, f"{self.prefix}one", network))

@@ -17,7 +17,6 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-import hooks
 from app.backends.machine import this_platform
 from app.backends.machine.mounts import mounts_under
 from app.backends.process import sudo_rule
@@ -78,7 +77,6 @@ class ProcessRig:
         self.folder, self.daemon_user = folder, daemon_user
         self.root, self.state = folder / "ours" / "runners", folder / "ours" / "state"
         self.home = self.root / "local-one"
-        self.hooks = shutil.copytree(hooks.FOLDER, folder / "hooks")
         self.orders = folder / "orders"
         for path, mode in ((self.orders, 0o777), (self.root.parent, 0o755), (self.state, 0o700)):
             path.mkdir()
@@ -102,10 +100,10 @@ class ProcessRig:
         if self.daemon_user:
             return self.daemon(install_id)
         settings = partial(self._own, install_id)
-        return wired("local", settings, install_id, self.hooks, changed, lambda: self.network)
+        return wired("local", settings, install_id, changed, lambda: self.network)
 
     def daemon(self, install_id="one"):
-        return Daemon(self._own(install_id), install_id, self.hooks, self.daemon_user)
+        return Daemon(self._own(install_id), install_id, self.daemon_user)
 
     @contextlib.asynccontextmanager
     async def prepared(self, **options):

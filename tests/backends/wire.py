@@ -28,7 +28,7 @@ def copied(value):
 
 
 @contextlib.asynccontextmanager
-async def wired(host, settings, install_id, hooks_dir, changed=lambda: None, network=Network):
+async def wired(host, settings, install_id, changed=lambda: None, network=Network):
     """`settings` and `network` give those of the moment."""
 
     def config():
@@ -39,6 +39,6 @@ async def wired(host, settings, install_id, hooks_dir, changed=lambda: None, net
             await backend.changed()
             changed()
 
-    async with open_backend(config(), hooks_dir) as backend, background() as tasks:
+    async with open_backend(config()) as backend, background() as tasks:
         tasks.create_task(tell_of_changes())
         yield Wired(backend, config)

@@ -6,7 +6,6 @@ import time
 
 import pytest
 
-import hooks
 from app.backends.process.layout import Layout
 from app.job_hooks.envfile import variables
 from app.store.database import Database
@@ -176,7 +175,7 @@ def test_runners_that_share_one_env_file_keep_sharing_it(fleet):
 
 def test_the_guard_of_a_runner_that_stablehand_starts_is_never_displaced(fleet):
     layout = Layout.of(fleet.path / "root", "local", "id")
-    layout.build(hooks.FOLDER)
+    layout.build()
     (runner := layout.persistent / "name/runner").mkdir(parents=True)
     (runner / ".runner").touch()
     assert "started by Stablehand" in fleet("install", runner).out

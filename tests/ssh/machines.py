@@ -28,8 +28,8 @@ PROJECT = Path(__file__).parents[2]
 SSHD = "/usr/sbin/sshd"
 
 # For `Machine.install`.
-OTHER_VERSION = "import app.backends.ssh.protocol as p; p.version = lambda name: '9.9'"
-OTHER_EDITION = f"{OTHER_VERSION}; import app.backends.process; p.hooks.FOLDER /= '..'"
+OTHER_VERSION = "import app.version as v; v.running = lambda: v.Version('9.9')"
+OTHER_EDITION = f"{OTHER_VERSION}; import hooks; hooks.SCRIPTS['new.sh'] = ''"
 
 
 def run(*command):

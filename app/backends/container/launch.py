@@ -4,7 +4,8 @@ import hashlib
 import re
 from collections.abc import Collection
 
-from app.backends.base import GUARD, BackendContext, contained, guarded
+import hooks
+from app.backends.base import GUARD, BackendContext, guarded
 from app.model.instance import LaunchSpec
 from app.network import ca_bundle, job_environment
 from app.scaler.hosts.backend import BackendError
@@ -51,10 +52,7 @@ def dind_environment(context: BackendContext, spec: LaunchSpec) -> dict[str, str
 
 def launch_files(context: BackendContext, spec: LaunchSpec) -> dict[str, str]:
     """What goes in `GUARD_DIR`, by name."""
-    with contained("the guard cannot be read; install Stablehand again"):
-        paths = {context.hooks_dir / GUARD, *context.hooks_dir.glob("*.sh")}
-        scripts = {path.name: path.read_text("utf-8") for path in sorted(paths)}
-    return {**spec.files, **scripts, **ca_files(context)}
+    return {**spec.files, **hooks.SCRIPTS, **ca_files(context)}
 
 
 def ca_files(context: BackendContext) -> dict[str, str]:

@@ -242,7 +242,7 @@ class ProcessBackend(BaseBackend):
             if record.temporary:
                 await temporary.remove(record.temporary, runner.user)
             record.temporary = temporary.new_path()
-            record.layout.build(self._context.hooks_dir)
+            record.layout.build()
             self._launcher.listen(runner, spec)
 
     async def _remove(self, runner: ManagedRunner) -> None:
@@ -290,7 +290,7 @@ class ProcessBackend(BaseBackend):
         folder = await self._housekeeping.folder(self._layout)
         # First, since on a full disk nothing can be made until caches have given way.
         self._housekeeping.look_after(folder, users)
-        folder.layout.build(self._context.hooks_dir)
+        folder.layout.build()
         self._roots.use(folder.layout)
         return folder, users
 

@@ -10,8 +10,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from app.backends.base import GUARD
-from app.scaler.hosts.backend import BackendError
+import hooks
 
 # In a runner's slot. Only the first is the job user's.
 RUNNER = "runner"
@@ -82,17 +81,13 @@ class Layout:
         """What is being filled or emptied, and spare copies. Closed to jobs."""
         return self.home / "scratch"
 
-    def build(self, hook_sources: Path) -> None:
+    def build(self) -> None:
         """Make whatever is missing or altered. Quick when nothing is."""
         for folder in (self.packages, self.slots, self.persistent, self.leases):
             _make_open_folder(folder)
         for folder in (self.scratch, self.caches):
             folder.mkdir(mode=0o700, exist_ok=True)
-        install(
-            {source.name: source.read_bytes() for source in hook_sources.glob("*.sh")}, self.hooks
-        )
-        if not (self.hooks / GUARD).is_file():
-            raise BackendError(f"{hook_sources / GUARD} is missing; install Stablehand again")
+        install({name: text.encode() for name, text in hooks.SCRIPTS.items()}, self.hooks)
 
 
 def real(path: Path) -> Path:

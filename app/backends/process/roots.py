@@ -64,7 +64,9 @@ class Roots:
                 self._save([*self._homes, layout.home])
 
     def earlier(self, present: Layout) -> list[Layout]:
-        layouts = dict.fromkeys(Layout(real(home)) for home in self._homes)
+        """A folder that bears an earlier installation id may be a twin's, and is left out."""
+        ours = (home for home in self._homes if home.name == present.home.name)
+        layouts = dict.fromkeys(Layout(real(home)) for home in ours)
         return [each for each in layouts if each != present and not self.is_anothers(each)]
 
     def forget(self, layout: Layout) -> None:

@@ -20,8 +20,7 @@ from app.tasks import in_own_thread
 
 SHELL = ("/bin/sh", "-s")
 SUDO_SHELL = ("/usr/bin/env", "-i", *SHELL)
-_SOURCES = (hooks.FOLDER / "leftovers.sh", Path(__file__).with_name("user.sh"))
-_FUNCTIONS = "".join(source.read_text() for source in _SOURCES)
+_FUNCTIONS = hooks.SCRIPTS["leftovers.sh"] + Path(__file__).with_name("user.sh").read_text("utf-8")
 
 
 def sudo_rule(host: ProcessHost, daemon: str | None = None) -> str:

@@ -11,13 +11,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, is_dataclass
 from enum import Enum
 from functools import cache
-from importlib.metadata import version
 from typing import Any, Protocol, Self, cast, get_args, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 import hooks
 from app.scaler.hosts.backend import Backend, HostConfig
+from app.version import running
 
 GREETING = b"stablehand-agent "  # what follows it on its line is an `Edition`
 MAX_LINE = 4 * 2**20
@@ -67,10 +67,9 @@ class Edition(BaseModel, frozen=True):
         """Of all that a launch relies on: the calls, the names in their values, and the guard."""
         calls = calls_of(Backend).values()
         names = {name for call in calls for hint in call.hints for name in _names_in(hint)}
-        scripts = {path.name: path.read_text() for path in sorted(hooks.FOLDER.glob("*.sh"))}
-        terms = json.dumps([sorted(call.name for call in calls), sorted(names), scripts])
+        terms = json.dumps([sorted(call.name for call in calls), sorted(names), hooks.SCRIPTS])
         fingerprint = hashlib.sha256(terms.encode()).hexdigest()[:12]
-        return cls(version=version("stablehand"), fingerprint=fingerprint)
+        return cls(version=running().number, fingerprint=fingerprint)
 
 
 @dataclass(frozen=True)

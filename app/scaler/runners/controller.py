@@ -26,7 +26,7 @@ from app.scaler.hosts.hosts import Hosts
 from app.scaler.runners import found
 from app.scaler.runners.backoffs import Backoffs
 from app.scaler.runners.decide import reconcile
-from app.scaler.runners.observe import RunnerObservation
+from app.scaler.runners.observe import RunnerObservation, has_run_there
 from app.scaler.runners.outcomes import Outcome, after_step
 from app.scaler.runners.registrations import Registrations
 from app.scaler.runners.steps import ON_GITHUB, ON_HOST, Steps
@@ -66,9 +66,7 @@ class RunnerController:
         self._launching: dict[str, bool] = {}  # by name: whether a person asked for it
         self._acting: set[str] = set()  # runners with a step under way
         self._listening: dict[str, bool] = {}  # of adopted runners, by key
-        steps.unconfirmed.update(
-            key for key, r in fleet.runners.items() if r.kind is not Kind.ADOPTED
-        )
+        steps.unconfirmed.update(fleet.runners)
 
     def launch(self, launch: Launch, at: float, by_hand: bool = False) -> Runner:
         """The runner counts against every limit from this moment."""
@@ -131,9 +129,7 @@ class RunnerController:
         if runner.spec.format_5_hash is not None:
             runner = replace(runner, spec=completed_spec(runner, settings))
         seen = self._observation(runner, settings, its_turn)
-        if seen.instance and (
-            seen.instance.phase is not Phase.EXITED or seen.instance.exit_code is not None
-        ):
+        if has_run_there(seen.instance):
             self._steps.unconfirmed.discard(runner.name)
         if runner.target == UNKNOWN_TARGET and seen.job:
             runner = replace(runner, spec=recovered_spec(runner, seen.job, settings, directory))
@@ -234,7 +230,8 @@ class RunnerController:
             for name, instance in monitor.instances.items():
                 if name in self.fleet.runners or not monitor.knows_about(name):
                     continue
-                if name not in monitor.first_listed and not self.fleet.has_had(name):
+                has_appeared = name not in monitor.first_listed and not self.fleet.has_had(name)
+                if has_appeared and instance.phase is not Phase.EXITED:
                     self._twin.has_started(name)
                 elif not self._twin.runner:
                     pool = self.fleet.pool_of(name, self._settings.current.pools)

@@ -79,6 +79,11 @@ def must_stay(runner: Runner, instance: Instance | None, job: Job | None) -> boo
     return (_runs(instance) and runner.state is State.GONE) or may_have_a_job(runner, instance, job)
 
 
+def has_run_there(instance: Instance | None) -> bool:
+    """A record alone proves nothing, because a restored backup has another machine's records."""
+    return instance is not None and (_runs(instance) or instance.exit_code is not None)
+
+
 def _runs(instance: Instance | None) -> TypeGuard[Instance]:
     return instance is not None and instance.phase is not Phase.EXITED
 

@@ -11,7 +11,7 @@ from app.model.directory import RUNNER_PERMISSION
 from app.web.setup.answers import AppAnswers
 
 MAX_NAME_LENGTH = 34  # GitHub's limit
-_FULL_MANIFEST = Path(__file__).parents[3] / "app-manifest.json"
+_FULL_MANIFEST = (Path(__file__).parents[3] / "app-manifest.json").read_text("utf-8")
 
 PURPOSES = {
     "actions": "See which jobs wait.",
@@ -24,7 +24,7 @@ PURPOSES = {
 
 def manifest_for(answers: AppAnswers, origin: str) -> dict[str, Any]:
     """`origin` is where the user's browser reaches this daemon."""
-    manifest: dict[str, Any] = json.loads(_FULL_MANIFEST.read_text("utf-8"))
+    manifest: dict[str, Any] = json.loads(_FULL_MANIFEST)
     # Names are unique across GitHub, so the plain one is taken.
     manifest["name"] = f"{manifest['name']} {answers.account or secrets.token_hex(3)}"[
         :MAX_NAME_LENGTH

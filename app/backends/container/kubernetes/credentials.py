@@ -21,6 +21,8 @@ from app.settings.hosts import KubernetesHost
 if find_spec("kubernetes_asyncio") is None:
     raise ModuleNotFoundError(name="kubernetes_asyncio")
 
+_PROGRAM = Path(__file__).with_name("kubeconfig.py").read_text("utf-8")
+
 
 @dataclass(frozen=True, repr=False)
 class ClusterCredentials:
@@ -68,9 +70,8 @@ async def sign_in(host: KubernetesHost) -> ClusterCredentials:
 
 
 async def read_kubeconfig(file: str, context: str) -> dict[str, Any]:
-    program = Path(__file__).with_name("kubeconfig.py")
     child = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", program, file, context),
+        *(sys.executable, "-P", "-c", _PROGRAM, file, context),
         stdin=asyncio.subprocess.DEVNULL,
         stdout=asyncio.subprocess.PIPE,
     )
