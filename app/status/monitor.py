@@ -89,7 +89,7 @@ class Monitor:
         return JobStates(self._scaler.plan.waits, self._hooks.holds, dict(self._deaths.by_job))
 
     def breakdowns(self) -> list[Problem]:
-        return list(breakdowns(self._stalled(), self._database.error))
+        return list(breakdowns(self._stalled(), self._database.look()))
 
     def assess(self) -> Assessment:
         situation = self._gather()
@@ -112,6 +112,7 @@ class Monitor:
             while True:
                 starting_up = self._clock.monotonic() - began < START_UP
                 self._since_before = self._since_before if starting_up else {}
+                await self._withdraw_deaths()
                 await self.alerts.follow(self.assess().problems, starting_up)
                 if (since := self._since_before | self._since) != saved:
                     with suppress(StoreError):
@@ -119,6 +120,12 @@ class Monitor:
                         saved = since
                 await self._save_deaths()
                 await self._clock.sleep(INTERVAL)
+
+    async def _withdraw_deaths(self) -> None:
+        with suppress(StoreError):
+            for job_id in self._deaths.undecided:
+                if job := await self._demand.work.job(job_id):
+                    self._deaths.hear_of(job)
 
     async def _save_deaths(self) -> None:
         with suppress(StoreError):
@@ -176,7 +183,7 @@ class Monitor:
             quotas=self._github.quotas,
             is_outdated=version.was_replaced(),
             stalled=self._stalled(),
-            database_error=self._database.error,
+            database_error=self._database.look(),
             not_in_force=self._settings.not_in_force,
             findings=self.doctor.findings,
             alert_errors=self.alerts.errors,

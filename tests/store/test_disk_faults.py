@@ -188,3 +188,20 @@ async def test_the_daemon_starts_with_the_disk_full_and_stores_again_once_it_has
         await eventually(lambda: daemon.services.database.error)
         (disk / "filler").unlink()
         await eventually(lambda: job.id in daemon.services.demand.work.jobs)
+
+
+async def test_a_job_that_succeeds_while_the_disk_is_full_did_not_lose_its_runner(hurried, disk):
+    subprocess.run(["mount", "-o", "remount,size=16m", disk], check=True)
+    hurried.state_dir = disk
+    async with hurried.running(state_dir=str(disk)) as sim:
+        monitor, clock = hurried.services.monitor, hurried.clock
+        job = sim.queue(hurried.repo, ["build"], duration=None)
+        await hurried.until_runners(1, "busy")
+        await eventually(lambda: hurried.services.demand.work.running_on(job.runner.name))
+        fill(disk)
+        sim.runs.finish(job)
+        await clock.until(lambda: monitor.job_states().deaths, 30, step=0)
+        (disk / "filler").unlink()
+        await clock.until(lambda: not monitor.assess().problems, 120, step=2)
+        page = await hurried.get(f"/jobs/{job.id}")
+        assert "success" in page and "re-run the job" not in page
