@@ -259,7 +259,8 @@ def sent(monkeypatch):
     messages = []
 
     async def send(_url, message, _network):
-        messages.append(message)
+        if message:  # Without one, the URL is only checked.
+            messages.append(message)
 
     monkeypatch.setattr("app.status.alerts.alerter.send", send)
     monkeypatch.setattr("app.status.monitor.START_UP", 0)
