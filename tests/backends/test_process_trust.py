@@ -167,6 +167,23 @@ async def test_a_config_that_holds_env_values_is_a_secret(root_daemon, users):
         await backend.report()
 
 
+async def test_beside_a_private_env_file_the_config_may_be_readable(root_daemon, users):
+    config, secrets = root_daemon.folder / "config.toml", root_daemon.folder / "host.env"
+    host = f'root = "{root_daemon.root}"\nrun_as = "{users[1]}"\nenv_file = "host.env"'
+    config.write_text(
+        f'state_dir = "{root_daemon.state}"\n[hosts.local]\n{host}\nenv.JAVA_HOME = "/opt/jdk"\n'
+    )
+    secrets.write_text("TOKEN=s3cret\n")
+    for path in (config, secrets):
+        path.chmod(0o644)
+    root_daemon.settings = LiveSettings(config, {}).current
+    async with root_daemon.backend() as backend:
+        with pytest.raises(BackendError, match=f"chmod go= {secrets}"):
+            await backend.start(root_daemon.spec("a"))
+        secrets.chmod(0o600)
+        await backend.report()
+
+
 async def test_an_unfit_user_or_root_is_named(root_daemon, users):
     async def problem(**host):
         root_daemon.configure(**host)

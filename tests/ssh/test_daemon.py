@@ -59,6 +59,15 @@ async def test_a_job_runs_there_and_is_measured_logged_and_cleaned_up(hurried, m
     await eventually(lambda: not machine.agents())
 
 
+async def test_a_job_there_gets_the_variables_of_a_file_here(hurried, machine):
+    (hurried.folder / "mini.env").write_text("NPM_TOKEN=s3cret\n")
+    async with hurried.running(hosts=only(machine, env_file="mini.env")) as sim:
+        job = sim.queue(hurried.repo, ["build"], script='test "$NPM_TOKEN" = s3cret')
+        await eventually(lambda: job.conclusion, 60)
+        assert job.conclusion == "success"
+        await until_clean(hurried, machine)
+
+
 async def test_the_apps_key_and_tokens_stay_here(hurried, machine):
     heard = machine.folder / "heard"
     machine.install(command=f"tee -a {heard} |")
