@@ -21,6 +21,7 @@ from app.cli import (
     service,
     settings,
     status,
+    uninstall,
     usage,
     webhooks,
     whatif,
@@ -38,9 +39,9 @@ cli = typer.Typer(
 
 def _show_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
+        from app.version import running
 
-        print(f"stablehand {version('stablehand')}")
+        print(f"stablehand {running()}")
         raise typer.Exit
 
 
@@ -84,4 +85,5 @@ cli.command()(usage.usage)
 cli.command()(backup.backup)
 cli.command()(backup.restore)
 cli.add_typer(service.commands, name="service")
+cli.command()(uninstall.uninstall)
 cli.command()(agent.agent)

@@ -45,7 +45,7 @@ HostOption = Annotated[
 
 
 @dataclass(frozen=True)
-class _Visit:
+class Visit:
     machine: str  # empty for this one
     hooks: "MachineHooks"
     paths: "HookPaths"
@@ -59,7 +59,7 @@ class _Visit:
 def install(ctx: typer.Context, runner_dirs: RunnerDirs = None, host: HostOption = None) -> None:
     """Add the hooks to each runner's .env. A hook that it already has keeps running."""
 
-    async def change(visit: _Visit) -> list["HookChange"]:
+    async def change(visit: Visit) -> list["HookChange"]:
         await _publish(ctx, visit)
         say(visit.at(_describe(await visit.hooks.limits(visit.paths))))
         return await visit.hooks.install(visit.paths, visit.folders)
@@ -91,7 +91,7 @@ def status(
     runners: list[dict[str, Any]] = []
     rows = []
 
-    async def look(visit: _Visit) -> None:
+    async def look(visit: Visit) -> None:
         found = await visit.hooks.limits(visit.paths)
         limits.append(found and asdict(found))
         if not as_json:
@@ -100,7 +100,7 @@ def status(
             runners.append({**asdict(x), "ssh": visit.machine or None})
             rows.append([visit.at(x.folder), "not " * (not x.installed) + "installed", x.note])
 
-    troubles = asyncio.run(_visit_machines(load_settings(ctx), runner_dirs, host, look))
+    troubles = asyncio.run(visit_machines(load_settings(ctx), runner_dirs, host, look))
     if as_json:
         show_json({"limits": next(iter(limits), None), "runners": runners})
     elif limits:
@@ -114,30 +114,36 @@ def _change(
     ctx: typer.Context,
     given: list[Path] | None,
     host: str | None,
-    change: Callable[[_Visit], Awaitable[list["HookChange"]]],
+    change: Callable[[Visit], Awaitable[list["HookChange"]]],
     outcome: Callable[["HookChange"], str],
 ) -> None:
     changes = []
 
-    async def apply(visit: _Visit) -> None:
+    async def apply(visit: Visit) -> None:
         for each in await change(visit) if visit.folders else ():
-            restart = "; restart this runner when it is idle" if each.needs_restart else ""
-            text = f"unchanged. {each.error}" if each.error else outcome(each) + restart
-            say(visit.at(f"{each.folder}: {text}"))
+            say(visit.at(f"{each.folder}: {outcome_of(each, outcome(each))}"))
             changes.append(each)
 
-    troubles = asyncio.run(_visit_machines(load_settings(ctx), given, host, apply))
+    troubles = asyncio.run(visit_machines(load_settings(ctx), given, host, apply))
     if failures := sum(each.error is not None for each in changes):
         troubles.append(f"{failures} of {len(changes)} could not be changed.")
     if troubles or not changes:
         raise Failure(" ".join(troubles) or _NO_RUNNERS)
 
 
-async def _visit_machines(
+def outcome_of(change: "HookChange", success: str) -> str:
+    if change.error:
+        return f"unchanged. {change.error}"
+    restart = "; restart this runner when it is idle" if change.needs_restart else ""
+    later = f", and only then delete {' and '.join(change.still_needs)}"
+    return success + restart + (later if change.still_needs else "")
+
+
+async def visit_machines(
     settings: "Settings",
     given: list[Path] | None,
     host: str | None,
-    act: Callable[[_Visit], Awaitable[None]],
+    act: Callable[[Visit], Awaitable[None]],
 ) -> list[str]:
     """Returns what went wrong. One machine's trouble does not keep the others from their turn."""
     from app.backends.ssh.connection import connect
@@ -149,7 +155,7 @@ async def _visit_machines(
     troubles = []
     for machine in _machines(settings, given, host):
         named = [str(path) if machine else _existing(path) for path in given or ()]
-        visit = _Visit(machine, MachineHooks(), HookPaths.of(settings, machine), [])
+        visit = Visit(machine, MachineHooks(), HookPaths.of(settings, machine), [])
         try:
             async with AsyncExitStack() as stack:
                 if machine:
@@ -188,7 +194,7 @@ def _installed(change: "HookChange") -> str:
     return ("installed" if change.changed else "already installed") + order
 
 
-async def _publish(ctx: typer.Context, visit: _Visit) -> None:
+async def _publish(ctx: typer.Context, visit: Visit) -> None:
     from app.job_hooks.machine import HookFiles, as_owner_of
     from app.job_hooks.policy import AdmissionLimits, settings_files
 

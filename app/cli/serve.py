@@ -96,6 +96,7 @@ async def _serve(path: Path, handler: logging.Handler | None) -> None:
     divide_service()
     await start_worker_threads()
     async with running(settings, Clock()) as daemon:
+        daemon.services.stop_requested.connect(stop.set)
         gc.freeze()  # so that no collection has to walk the libraries again
         with suppress(OSError):  # the daemon must start on a full disk
             (settings.current.state_dir / CONFIG_RECORD).write_text(str(path.resolve()), "utf-8")

@@ -3,6 +3,7 @@ user's own lines are never edited: without it, the file is what it was."""
 
 import re
 from collections.abc import Mapping
+from pathlib import Path
 
 from app.job_hooks.folder import Folder
 
@@ -29,8 +30,15 @@ def variables(text: str | None) -> dict[str, str]:
     return {key: value for key, is_set, value in (x.partition("=") for x in lines) if is_set}
 
 
-def has_hooks(text: str | None, shared: Folder) -> bool:
-    return _ours(shared).items() <= variables(text).items()
+def scripts_named(text: str | None) -> Path | None:
+    """The folder of the scripts that our block names, even if a later line has displaced them."""
+    block = _BLOCK.search(text or "")
+    script = variables(block["lines"]).get(HOOKS[0][0]) if block else None
+    return Path(script).parent if script else None
+
+
+def has_hooks(text: str | None, shared: Folder, scripts: Path) -> bool:
+    return _ours(shared, scripts).items() <= variables(text).items()
 
 
 def last_inherited(text: str | None) -> dict[str, str]:
@@ -39,13 +47,15 @@ def last_inherited(text: str | None) -> dict[str, str]:
     return {name: kept[_INHERITED + name] for name, *_ in HOOKS if _INHERITED + name in kept}
 
 
-def with_hooks(text: str | None, shared: Folder, inherited: Mapping[str, str]) -> str:
+def with_hooks(
+    text: str | None, shared: Folder, scripts: Path, inherited: Mapping[str, str]
+) -> str:
     """`inherited` is the environment that the runner is started in."""
     theirs = without_hooks(text)
-    added = _ours(shared)
-    for name, _, successor in HOOKS:
+    added = _ours(shared, scripts)
+    for name, script, successor in HOOKS:
         hook = {**inherited, **variables(theirs)}.get(name)
-        if hook and hook != added[name]:
+        if hook and hook not in (added[name], str(shared.scripts / script)):
             added[successor] = hook
         if inherited.get(name):
             added[_INHERITED + name] = inherited[name]
@@ -67,6 +77,6 @@ def without_hooks(text: str | None) -> str | None:
     return above + below or (None if block["note"] == _NEW_FILE else "")
 
 
-def _ours(shared: Folder) -> dict[str, str]:
-    hooks = {name: str(shared.scripts / script) for name, script, _ in HOOKS}
+def _ours(shared: Folder, scripts: Path) -> dict[str, str]:
+    hooks = {name: str(scripts / script) for name, script, _ in HOOKS}
     return hooks | {"STABLEHAND_ADMISSION_DIR": str(shared.path)}

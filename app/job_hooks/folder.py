@@ -3,6 +3,7 @@ else, and even that only while admission control is on."""
 
 import contextlib
 import os
+import shutil
 import stat
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,6 +17,7 @@ from app.job_hooks.policy import AdmissionLimits
 from app.job_hooks.queue import SlotFile
 
 LOG_NAME = "admission.ndjson"
+_PUBLISHED = ("limits", "priorities", "sizes", "outside", LOG_NAME, f"{LOG_NAME}.1")
 NO_FOLDER = "The hooks have no folder: set `admission.dir`, or add a process host."
 
 
@@ -48,6 +50,19 @@ class Folder:
             _keep(self.path / name, text.encode(errors="replace"))
         if not is_on:
             self._clear_slots()
+
+    def remove(self, keep_scripts: bool) -> None:
+        """The folder may be one that the user made, so only what we put there is removed."""
+        if not os.path.lexists(self.path):
+            return
+        _own_directory(self.path)
+        for name in _PUBLISHED:
+            (self.path / name).unlink(missing_ok=True)
+        for folder in (self.slots,) if keep_scripts else (self.slots, self.scripts):
+            if folder.exists():
+                shutil.rmtree(folder)
+        with contextlib.suppress(OSError):
+            self.path.rmdir()
 
     def entries(self) -> list[SlotFile]:
         """Only names are read, so it does not matter what the files are."""

@@ -38,6 +38,7 @@ class HookChange:
     is_managed: bool = False  # Stablehand starts it, and gives it the hooks then
     needs_restart: bool = False
     own_hooks: tuple[str, ...] = ()
+    still_needs: tuple[str, ...] = ()  # Its listener calls these folders until it is restarted.
     error: str | None = None
 
 
@@ -67,6 +68,14 @@ class MachineHooks:
 
     async def configured_runners(self, paths: HookPaths) -> list[str]:
         return list(map(str, await asyncio.to_thread(runners.configured_runners, paths)))
+
+    async def hooked_runners(self, paths: HookPaths) -> list[str]:
+        return list(map(str, await asyncio.to_thread(runners.hooked_runners, paths)))
+
+    async def remove_folder(self, paths: HookPaths, needed: list[str]) -> None:
+        """`needed` are the folders of scripts that running listeners still call."""
+        if paths.folder:
+            await asyncio.to_thread(paths.folder.remove, str(paths.folder.scripts) in needed)
 
     async def install(self, paths: HookPaths, folders: list[str]) -> list[HookChange]:
         return await asyncio.to_thread(_install, paths, folders)
@@ -122,7 +131,7 @@ def _install(paths: HookPaths, folders: list[str]) -> list[HookChange]:
         listener = listeners.get(runner)
         inherited = runners.environment_of(listener)
         with as_owner_of(runner):
-            changed = runners.install(runner, shared, inherited)
+            changed = runners.install(runner, shared, inherited, listeners)
         found = runners.status(runner, shared, listener)
         stale = found.needs_restart or (changed and listener is not None)
         return HookChange(str(runner), changed, needs_restart=stale, own_hooks=found.own_hooks)
@@ -135,8 +144,9 @@ def _uninstall(folders: list[str]) -> list[HookChange]:
 
     def remove(runner: Path) -> HookChange:
         with as_owner_of(runner):
-            changed = runners.uninstall(runner)
-        return HookChange(str(runner), changed, needs_restart=changed and runner in listeners)
+            changed, needed = runners.uninstall(runner, listeners)
+        stale = bool(needed) and runner in listeners
+        return HookChange(str(runner), changed, needs_restart=stale, still_needs=tuple(needed))
 
     return [_attempt(remove, folder) for folder in folders]
 

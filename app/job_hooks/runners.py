@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -20,11 +21,15 @@ from app.job_hooks import envfile
 from app.job_hooks.files import AdmissionError, explain, read_regular, replace_file
 from app.job_hooks.folder import Folder
 from app.job_hooks.report import HookCount
+from app.job_hooks.wrappers import Wrappers
 from app.model.units import counted
 from app.settings import Settings
 from app.settings.hosts import THIS_MACHINE, ProcessHost
 
 _TICK = 0.01  # how finely the kernel tells when a process started
+_NO_WRAPPERS = "Its jobs fail if a hook is missing: run `stablehand hooks install` again."
+
+Listeners = Mapping[Path, psutil.Process]  # by their folders
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,8 +92,7 @@ def is_managed(runner: Path, paths: HookPaths) -> bool:
     return any((home / "hooks/guard.sh").exists() for home in homes)
 
 
-def listeners() -> dict[Path, psutil.Process]:
-    """By their folders."""
+def listeners() -> Listeners:
     found = {}
     for process in runner_processes():
         if not process.is_worker:
@@ -104,36 +108,87 @@ def environment_of(listener: psutil.Process | None) -> dict[str, str] | None:
     return None
 
 
-def install(runner: Path, shared: Folder, inherited: Mapping[str, str] | None) -> bool:
-    """Returns whether anything changed."""
+def hooked_runners(paths: HookPaths) -> list[Path]:
+    """Those in `runner_dirs`, and any other that runs, which has or still needs these hooks."""
+
+    def is_hooked(runner: Path) -> bool:
+        with contextlib.suppress(OSError, AdmissionError):
+            theirs = envfile.variables(_read_env(runner)).get("STABLEHAND_ADMISSION_DIR")
+            if theirs:
+                return runner in configured or theirs == str(paths.folder and paths.folder.path)
+            return runner in configured and Wrappers(_env_path(runner)).folder.exists()
+        return False
+
+    configured = configured_runners(paths)
+    return sorted(filter(is_hooked, {*configured, *listeners()}))
+
+
+def install(
+    runner: Path, shared: Folder, inherited: Mapping[str, str] | None, running: Listeners
+) -> bool:
+    """Returns whether `.env` changed."""
     if not _is_runner(runner):
         raise AdmissionError("It is not a runner's folder: it has no .runner or config.sh.")
     if obstacle := _obstacle(runner, shared):
         raise AdmissionError(obstacle)
-    text = _read_env(runner)
+    text, wrappers = _read_env(runner), Wrappers(_env_path(runner))
     inherited = envfile.last_inherited(text) if inherited is None else inherited
-    return _write_env(runner, text, envfile.with_hooks(text, shared, inherited))
+    new = envfile.with_hooks(text, shared, wrappers.folder, inherited)
+    if new != text:
+        _check_owner(runner, text)
+        _keep_for_listeners(runner, text, running)
+    if new != text or wrappers.folder.parent.stat().st_uid == os.geteuid():
+        wrappers.install()  # It comes first, because a runner fails a job whose hook is missing.
+    return _write_env(runner, text, new)
 
 
-def uninstall(runner: Path) -> bool:
-    """Returns whether anything changed."""
-    text = _read_env(runner)
-    return _write_env(runner, text, envfile.without_hooks(text))
+def uninstall(runner: Path, running: Listeners) -> tuple[bool, list[str]]:
+    """Return whether `.env` changed, and the folders that must stay until a restart."""
+    text, wrappers = _read_env(runner), Wrappers(_env_path(runner))
+    started_before = partial(_any_started_before, _readers_of_env(runner, running))
+    if (new := envfile.without_hooks(text)) != text:
+        _check_owner(runner, text)
+        _keep_for_listeners(runner, text, running)
+    changed = _write_env(runner, text, new)
+    if not (needed := wrappers.still_needed(started_before)):
+        wrappers.remove()
+    return changed, needed
+
+
+def _keep_for_listeners(runner: Path, text: str | None, running: Listeners) -> None:
+    readers = _readers_of_env(runner, running)
+    if readers and (scripts := envfile.scripts_named(text)):
+        Wrappers(_env_path(runner)).keep_until_restart(
+            scripts, partial(_any_started_before, readers)
+        )
+
+
+def _readers_of_env(runner: Path, running: Listeners) -> list[psutil.Process]:
+    shared = os.path.realpath(runner / ".env")
+    return [each for folder, each in running.items() if os.path.realpath(folder / ".env") == shared]
+
+
+def _any_started_before(readers: list[psutil.Process], moment: float) -> bool:
+    """When in doubt it says yes, since a script that goes too soon fails a job."""
+    return any(_started_before(listener, moment + 2 * _TICK) for listener in readers)
 
 
 def status(runner: Path, shared: Folder | None, listener: psutil.Process | None) -> HookStatus:
     try:
-        text = _read_env(runner)
+        text, wrappers = _read_env(runner), Wrappers(_env_path(runner)).folder
         stale = text is not None and _started_before(listener, (runner / ".env").stat().st_mtime)
-        if not (shared and envfile.has_hooks(text, shared)):
+        # Before there were wrappers, `.env` named the shared scripts themselves.
+        is_direct = shared is not None and envfile.has_hooks(text, shared, shared.scripts)
+        if not (shared and (is_direct or envfile.has_hooks(text, shared, wrappers))):
             return HookStatus(str(runner), installed=False, needs_restart=stale)
         variables = envfile.variables(text)
+        lacks_wrappers = is_direct or not (wrappers / "job-started.sh").exists()
         return HookStatus(
             str(runner),
             installed=True,
             needs_restart=stale,
             own_hooks=tuple(variables[name] for *_, name in envfile.HOOKS if name in variables),
-            problem=_obstacle(runner, shared),
+            problem=_obstacle(runner, shared) or (_NO_WRAPPERS if lacks_wrappers else None),
         )
     except (OSError, AdmissionError) as error:
         return HookStatus(str(runner), installed=False, problem=explain(error))
@@ -162,7 +217,7 @@ def count_hooks(found: Sequence[HookStatus]) -> HookCount:
 
 
 def _obstacle(runner: Path, shared: Folder) -> str | None:
-    """Why the runner could not find the hooks. It would fail every job for that."""
+    """Why the runner could not find the hooks, and so would hold no job."""
     user = runner.stat().st_uid
     for step in reversed(shared.scripts.parents):
         if step.exists() and not _may_enter(user, step.stat()):
@@ -195,13 +250,18 @@ def _read_env(runner: Path) -> str | None:
     return text
 
 
+def _check_owner(runner: Path, text: str | None) -> os.stat_result:
+    path = _env_path(runner)
+    owner = (runner if text is None else path).stat()
+    if owner.st_uid != os.geteuid():
+        raise AdmissionError(f"{path} is another user's: run `stablehand hooks` with sudo.")
+    return owner
+
+
 def _write_env(runner: Path, old: str | None, new: str | None) -> bool:
     if new == old:
         return False
-    path = _env_path(runner)
-    owner = (runner if old is None else path).stat()
-    if owner.st_uid != os.geteuid():
-        raise AdmissionError(f"{path} is another user's: run this with sudo.")
+    path, owner = _env_path(runner), _check_owner(runner, old)
     if new is None:
         path.unlink()
     else:

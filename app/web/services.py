@@ -5,11 +5,13 @@ from __future__ import annotations
 import asyncio
 import contextlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from aiohttp import web
 from yarl import URL
+
+from app.clock import Signal
 
 if TYPE_CHECKING:
     from app.capacity.advisor import Advisor
@@ -43,6 +45,7 @@ class Services:
     advisor: Advisor
     monitor: Monitor
     stalled: Callable[[], list[str]]  # names of the loops that have stopped making progress
+    stop_requested: Signal = field(default_factory=Signal)
     notice: str | None = None  # a banner on every page
 
     @property

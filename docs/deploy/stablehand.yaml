@@ -57,7 +57,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: stablehand
-          image: registry.example.com/stablehand:0.1.0
+          image: registry.example.com/stablehand:0.2.0
           ports:
             - { name: web, containerPort: 8470 }
             - { name: webhook, containerPort: 8471 }

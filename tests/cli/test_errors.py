@@ -57,7 +57,7 @@ def test_the_environment_can_name_the_config(cli, monkeypatch, capsys):
 
 
 def test_help_and_version_load_no_heavy_library(cli):
-    assert cli("--version").out == f"stablehand {version('stablehand')}\n"
+    assert cli("--version").out.startswith(f"stablehand {version('stablehand')}")
     command = [sys.executable, "-X", "importtime", "-m", "app.cli", "--help"]
     outcome = subprocess.run(command, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in outcome.stderr.splitlines()}

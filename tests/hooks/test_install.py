@@ -1,8 +1,10 @@
 import asyncio
 import contextlib
 import os
+import shutil
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 
@@ -15,6 +17,7 @@ from tests.support.cli import Cli
 from tests.support.needs import program
 
 STARTED = "ACTIONS_RUNNER_HOOK_JOB_STARTED"
+COMPLETED = "ACTIONS_RUNNER_HOOK_JOB_COMPLETED"
 
 
 class Fleet:
@@ -209,3 +212,42 @@ def test_hooks_that_the_runners_user_could_not_reach_are_not_installed(open_path
     os.chown(fleet.one, 54321, 54321)
     assert f"cannot enter {open_path / 'home'}" in fleet("install", fleet.one).out
     assert not (fleet.one / ".env").exists()
+
+
+@pytest.mark.parametrize("has_own_hook", [False, True])
+async def test_a_job_runs_though_the_folder_of_the_hooks_has_gone(fleet, machine, has_own_hook):
+    (mine := fleet.path / "mine.sh").write_text("echo mine")
+    if has_own_hook:
+        (fleet.one / ".env").write_text(f"{STARTED}={mine}\n{COMPLETED}={mine}\n")
+    await asyncio.to_thread(fleet, "install")
+    shutil.rmtree(fleet.path / "admission")
+    job = await machine.job(**(env := env_of(fleet.one)))
+    assert (await job.run(env[STARTED]), await job.run(env[COMPLETED])) == (0, 0)
+    assert job.log.count("mine") == 2 * has_own_hook
+
+
+def test_what_a_running_listener_calls_stays_until_it_is_restarted(fleet):
+    fleet("install")
+    hook = Path(env_of(fleet.one)[STARTED])
+    with listening(fleet.one):
+        for _ in range(2):
+            assert f"only then delete {hook.parent}" in fleet("uninstall", fleet.one).out
+            assert hook.exists()
+    fleet("uninstall")
+    assert sorted(path.name for path in fleet.path.glob("fleet/*/.*")) == [".runner", ".runner"]
+
+
+def test_the_hooks_of_an_earlier_release_count_and_are_spared_while_they_are_called(fleet):
+    fleet("install")
+    env, shared = fleet.one / ".env", fleet.path / "admission/hooks"
+    env.write_text(env.read_text().replace(str(fleet.one / ".stablehand"), str(shared)))
+    shutil.rmtree(fleet.one / ".stablehand")
+    assert fleet.status(fleet.one)["installed"]
+    assert "hooks install` again" in fleet.status(fleet.one)["problem"]
+    with listening(fleet.one):
+        assert "restart this runner" in fleet("install", fleet.one).out
+        assert fleet.status(fleet.one)["own_hooks"] == []
+        assert str(shared) in fleet.cli("uninstall", "--yes").out
+        assert [path.name for path in shared.parent.iterdir()] == ["hooks"]
+    fleet.cli("uninstall", "--yes")
+    assert not shared.parent.exists()

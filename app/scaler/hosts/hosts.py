@@ -5,10 +5,9 @@ then all that is left of it is purged.
 """
 
 import asyncio
-import logging
 import math
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from app.clock import Clock, Signal
 from app.model.runner import Runner, Wanted
@@ -17,8 +16,6 @@ from app.scaler.hosts.known import HostKey, KnownHost, KnownHosts
 from app.scaler.hosts.monitor import HostMonitor
 from app.settings import Settings
 from app.settings.network import Network
-
-log = logging.getLogger(__name__)
 
 
 class Hosts:
@@ -58,7 +55,8 @@ class Hosts:
         self._followed = basis
         for monitor in self.former:
             self._allow_purge(monitor)
-        self._known.save()
+        with suppress(OSError):  # A full disk is a problem of its own.
+            self._known.save()
 
     def forget(self, name: str) -> None:
         """Give up on the former hosts of this name, and leave what they have where it is."""

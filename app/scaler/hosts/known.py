@@ -3,6 +3,7 @@
 They are kept in a file of their own, which outlives a damaged database as the runners do.
 """
 
+import json
 import logging
 from collections.abc import Mapping
 from contextlib import suppress
@@ -65,7 +66,7 @@ class KnownHosts:
         self._path = state_dir / FILE_NAME
         self.hosts: list[KnownHost] = []
         try:
-            self.hosts = _STORED.validate_json(self._path.read_bytes())
+            self.hosts = _STORED.validate_python(json.loads(self._path.read_bytes()))
         except FileNotFoundError:
             pass
         except (OSError, ValueError) as error:
@@ -103,16 +104,12 @@ class KnownHosts:
         return list(filter(has_left, self.hosts))
 
     def save(self) -> None:
-        """On a full disk nothing is written, and the next call tries again."""
-        if self.hosts is self._saved:
-            return
-        draft = self._path.with_suffix(".new")
-        try:
+        """Raises OSError, as on a full disk. The next call then tries again."""
+        if self.hosts is not self._saved:
+            draft = self._path.with_suffix(".new")
             draft.write_bytes(_STORED.dump_json(self.hosts, indent=2))
             draft.replace(self._path)
             self._saved = self.hosts
-        except OSError as error:
-            log.debug("%s was not written: %s", self._path, error)
 
 
 def _remembered_of(host: Host) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from app.model.health import ErrorKind, ErrorReport
 from app.settings import ProcessHost
 from app.status.problem import Problem, as_sentence, error, problem, severity, warning
 from app.status.situation import Situation
+from app.version import RESTART
 
 _DATABASE = {
     ErrorKind.DATABASE_FULL: (
@@ -44,6 +45,9 @@ def problems(situation: Situation) -> Iterator[Problem]:
     for each in situation.not_in_force:
         level = severity(each.is_error)
         yield problem(level, "settings", each.key, each.summary, each.next_step, "/settings")
+    if situation.is_outdated:
+        summary = "Another version of Stablehand has been installed since the daemon started."
+        yield warning("daemon", "outdated", summary, RESTART, "/doctor")
     if situation.hooks_problem:
         summary = f"The job hooks cannot be looked after. {as_sentence(situation.hooks_problem)}"
         step = "Put that right, or choose another `admission.dir`."

@@ -40,9 +40,11 @@ def problems(situation: Situation, can_register: bool) -> Iterator[Problem]:
 
 
 def _twin(situation: Situation) -> Iterator[Problem]:
+    unreached = {host.name for host in situation.former_hosts if host.problem}
     elsewhere = (
         runner.name
         for runner in situation.snapshot.runners
+        if runner.host not in unreached
         for failure in runner.failures.values()
         if failure.reason.code == "runs-elsewhere" and failure.count >= SIGHTINGS
     )

@@ -1,5 +1,7 @@
 """How things stand: the verdict, the problems, the doctor's checks, and trials."""
 
+import os
+
 from aiohttp import web
 
 from app.web.inputs import json_of
@@ -43,3 +45,11 @@ async def try_launch(request: web.Request) -> web.Response:
 @routes.post("/api/v1/alerts/test")
 async def test_alerts(request: web.Request) -> web.Response:
     return json_reply({"receivers": await doctor.test_alerts(request.app[SERVICES])})
+
+
+@routes.post("/api/v1/stop")
+async def stop(request: web.Request) -> web.Response:
+    if os.getpid() == 1:
+        raise web.HTTPConflict(text="The daemon is its container's main process.")
+    request.app[SERVICES].stop_requested.send()
+    return json_reply({"message": "The daemon is stopping. Running jobs carry on."})

@@ -1,0 +1,105 @@
+"""Removes every runner and all that this installation left on its hosts.
+
+It runs the daemon with settings that have no host, so that each host is wound down as a former one.
+"""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from app.clock import Clock
+from app.daemon import running
+from app.model.runner import Presence, Runner, State, Wanted
+from app.model.spec import Kind
+from app.model.units import counted
+from app.scaler.hosts.known import KnownHost, KnownHosts
+from app.scaler.scaler import Scaler
+from app.settings import Settings
+from app.settings.layers import Layers
+from app.settings.live import LiveSettings
+from app.settings.secret_files import SecretFiles
+from app.status.wording import describe
+
+INTERVAL = 0.2
+TRIES = 3  # After this many failures in a row, a step is given up.
+_LEFT_OUT = ("hosts", "pools", "alerts", "admission")
+
+
+class _SettingsWithoutHosts(LiveSettings):
+    def _load(self, may_be_empty: bool = True) -> Layers:
+        layers = super()._load(may_be_empty)
+        file, environment = (
+            {name: value for name, value in tree.items() if name not in _LEFT_OUT}
+            for tree in (layers.file, layers.environment)
+        )
+        environment["stored_settings"] = False
+        return replace(layers, file=file, environment=environment, secret_files=SecretFiles())
+
+
+async def clear_hosts(
+    settings: Settings,
+    path: Path,
+    environ: dict[str, str],
+    force: bool,
+    tell: Callable[[str], None],
+) -> list[str]:
+    """Return a sentence for each thing that stays. With `force`, running jobs are ended."""
+    known = KnownHosts(settings.state_dir)
+    for name, host in settings.hosts.items():
+        if all(each.key != (name, host.address) for each in known.hosts):
+            known.remember(KnownHost.of(name, "", host))
+    known.save()
+    async with running(_SettingsWithoutHosts(path, environ), Clock()) as daemon:
+        removal, told = _Removal(daemon.services.scaler), None
+        while True:
+            await asyncio.sleep(INTERVAL)
+            await removal.ask_runners_to_go(force)
+            if not (awaited := removal.awaited()):
+                return list(removal.troubles())
+            if awaited != told:
+                tell(f"Waiting for {(told := awaited)}.")
+
+
+class _Removal:
+    def __init__(self, scaler: Scaler) -> None:
+        self._hosts, self._controls = scaler.hosts, scaler.controls
+        self._rows = scaler.runners.fleet.runners
+        # What failed in an earlier attempt may work now.
+        self._earlier = [each for row in self._rows.values() for each in row.failures.values()]
+
+    async def ask_runners_to_go(self, force: bool) -> None:
+        for runner in self._remaining():
+            is_asked = runner.wanted is Wanted.KILLED or (runner.leaving and not force)
+            if not is_asked and runner.key in self._rows:
+                await self._controls.remove_runner(runner.key, force)
+
+    def awaited(self) -> str | None:
+        """None once all that is left is stuck."""
+        stuck = {runner.name for runner in self._remaining() if self._why_stuck(runner)}
+        moving = [runner for runner in self._remaining() if runner.name not in stuck]
+        if jobs := sum(runner.state is State.BUSY for runner in moving):
+            return f"{counted(jobs, 'job')} to end"
+        hosts = (each for each in self._hosts.former if not each.state.problem)
+        is_working = moving or any(not stuck & host.instances.keys() for host in hosts)
+        return "the runners and their folders to be removed" if is_working else None
+
+    def troubles(self) -> Iterator[str]:
+        for host in self._hosts.former:
+            yield f"Host {host.config.name}: {host.state.problem or 'It still has a runner.'}"
+        for runner in self._remaining():
+            yield f"Runner {runner.name}: {self._why_stuck(runner)}"
+
+    def _remaining(self) -> list[Runner]:
+        ours = (runner for runner in self._rows.values() if runner.kind is not Kind.ADOPTED)
+        return [r for r in ours if not (r.cleaned and r.presence is Presence.ABSENT)]
+
+    def _why_stuck(self, runner: Runner) -> str | None:
+        for failure in runner.failures.values():
+            if failure.count >= TRIES and failure not in self._earlier:
+                return describe(failure.reason)
+        has_job = runner.job_id and runner.job_ended_at is None and not runner.cleaned
+        is_unhosted = self._hosts.all_answered and not self._hosts.monitor_of(runner)
+        if has_job and is_unhosted and runner.wanted is not Wanted.KILLED:
+            return "GitHub says that it has a job, and no host that answers has it."
+        return None
