@@ -45,7 +45,7 @@ HostOption = Annotated[
 
 
 @dataclass(frozen=True)
-class Visit:
+class MachineVisit:
     machine: str  # empty for this one
     hooks: "MachineHooks"
     paths: "HookPaths"
@@ -59,7 +59,7 @@ class Visit:
 def install(ctx: typer.Context, runner_dirs: RunnerDirs = None, host: HostOption = None) -> None:
     """Add the hooks to each runner's .env. A hook that it already has keeps running."""
 
-    async def change(visit: Visit) -> list["HookChange"]:
+    async def change(visit: MachineVisit) -> list["HookChange"]:
         await _publish(ctx, visit)
         say(visit.at(_describe(await visit.hooks.limits(visit.paths))))
         return await visit.hooks.install(visit.paths, visit.folders)
@@ -91,7 +91,7 @@ def status(
     runners: list[dict[str, Any]] = []
     rows = []
 
-    async def look(visit: Visit) -> None:
+    async def look(visit: MachineVisit) -> None:
         found = await visit.hooks.limits(visit.paths)
         limits.append(found and asdict(found))
         if not as_json:
@@ -114,12 +114,12 @@ def _change(
     ctx: typer.Context,
     given: list[Path] | None,
     host: str | None,
-    change: Callable[[Visit], Awaitable[list["HookChange"]]],
+    change: Callable[[MachineVisit], Awaitable[list["HookChange"]]],
     outcome: Callable[["HookChange"], str],
 ) -> None:
     changes = []
 
-    async def apply(visit: Visit) -> None:
+    async def apply(visit: MachineVisit) -> None:
         for each in await change(visit) if visit.folders else ():
             say(visit.at(f"{each.folder}: {outcome_of(each, outcome(each))}"))
             changes.append(each)
@@ -143,7 +143,7 @@ async def visit_machines(
     settings: "Settings",
     given: list[Path] | None,
     host: str | None,
-    act: Callable[[Visit], Awaitable[None]],
+    act: Callable[[MachineVisit], Awaitable[None]],
 ) -> list[str]:
     """Returns what went wrong. One machine's trouble does not keep the others from their turn."""
     from app.backends.ssh.connection import connect
@@ -155,7 +155,7 @@ async def visit_machines(
     troubles = []
     for machine in _machines(settings, given, host):
         named = [str(path) if machine else _existing(path) for path in given or ()]
-        visit = Visit(machine, MachineHooks(), HookPaths.of(settings, machine), [])
+        visit = MachineVisit(machine, MachineHooks(), HookPaths.of(settings, machine), [])
         try:
             async with AsyncExitStack() as stack:
                 if machine:
@@ -194,7 +194,7 @@ def _installed(change: "HookChange") -> str:
     return ("installed" if change.changed else "already installed") + order
 
 
-async def _publish(ctx: typer.Context, visit: Visit) -> None:
+async def _publish(ctx: typer.Context, visit: MachineVisit) -> None:
     from app.job_hooks.machine import HookFiles, as_owner_of
     from app.job_hooks.policy import AdmissionLimits, settings_files
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from app.cli.common import Api, Failure, NotRunning, config_path, say
-from app.cli.hooks import Visit, outcome_of, visit_machines
+from app.cli.hooks import MachineVisit, outcome_of, visit_machines
 from app.cli.service import installed_services
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ def _tell(progress: str) -> None:
 def _steps_for_hooks(settings: "Settings") -> list[str]:
     steps = []
 
-    async def look(visit: Visit) -> None:
+    async def look(visit: MachineVisit) -> None:
         for folder in await visit.hooks.hooked_runners(visit.paths):
             steps.append(visit.at(f"Take the job hooks out of the runner in {folder}."))
 
@@ -116,7 +116,7 @@ def _stop_daemon(ctx: typer.Context, settings: "Settings") -> None:
 def _remove_hooks(settings: "Settings") -> list[str]:
     troubles = []
 
-    async def remove(visit: Visit) -> None:
+    async def remove(visit: MachineVisit) -> None:
         changes = await visit.hooks.uninstall(await visit.hooks.hooked_runners(visit.paths))
         for each in changes:
             line = visit.at(f"{each.folder}: {outcome_of(each, 'the hooks are removed')}")
