@@ -33,7 +33,7 @@ class _SettingsWithoutHosts(LiveSettings):
             {name: value for name, value in tree.items() if name not in _LEFT_OUT}
             for tree in (layers.file, layers.environment)
         )
-        environment["stored_settings"] = False
+        file["stored_settings"] = environment["stored_settings"] = False
         return replace(layers, file=file, environment=environment, secret_files=SecretFiles())
 
 

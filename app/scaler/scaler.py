@@ -122,7 +122,10 @@ class Scaler:
         self.changed.send()
 
     def _follow_hosts(self) -> None:
-        self.hosts.follow(self._settings.current, self._settings.network)
+        settings = self._settings
+        # A daemon that has started without its config file must not take that for "no hosts".
+        is_configured = bool(settings.layers.file or settings.current.github.app_id)
+        self.hosts.follow(settings.current, settings.network, may_purge=is_configured)
 
     def _look(self) -> Snapshot:
         """All that a plan depends on, as copies that stay still while it is made."""

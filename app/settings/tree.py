@@ -41,6 +41,7 @@ from app.settings.network import NetworkSettings
 from app.settings.pools import Pool
 from app.settings.priorities import PriorityRule
 
+ADMISSION = "admission"  # This is the name of the job hooks' folder in a `root`.
 MAX_LABELS = 100  # GitHub's limit for one runner
 
 
@@ -197,7 +198,7 @@ class Settings(Section):
     def admission_dir(self, machine: str = THIS_MACHINE) -> Path | None:
         roots = (host.root for host in self.hosts_on(machine) if isinstance(host, ProcessHost))
         chosen = self.admission.dir if machine == THIS_MACHINE else None
-        return chosen or next((root / "admission" for root in roots), None)
+        return chosen or next((root / ADMISSION for root in roots), None)
 
     @property
     def env_files(self) -> dict[str, Path]:

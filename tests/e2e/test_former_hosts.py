@@ -4,6 +4,8 @@ import shutil
 
 import pytest
 
+from app.daemon import running
+from app.settings.live import LiveSettings
 from tests.e2e.test_persistent_fleets import run_a_job
 from tests.e2e.test_reconciler import ONE, start_a_job
 from tests.support.waiting import eventually
@@ -115,3 +117,13 @@ async def test_the_hooks_folder_in_an_earlier_root_is_pointed_out(hurried):
             return not await problems(hurried, "notice")
 
         await eventually(has_cleared)
+
+
+async def test_a_daemon_that_starts_without_its_config_removes_nothing(hurried):
+    async with hurried.running():
+        await run_a_job(hurried)
+    hurried.config_path.unlink()
+    place = {"STABLEHAND_STATE_DIR": str(hurried.state_dir), "STABLEHAND_LISTEN": "127.0.0.1:0"}
+    async with running(LiveSettings(hurried.config_path, place), hurried.clock):
+        await hurried.clock.skip(20)
+    assert len(traces_of(hurried, "local")) == 2

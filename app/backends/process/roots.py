@@ -18,6 +18,7 @@ from app.backends.process.layout import Layout, real
 from app.model.spec import digest
 from app.scaler.hosts.backend import HostConfig
 from app.settings import ProcessHost
+from app.settings.tree import ADMISSION
 
 SITE = "site"  # It is a link in the state folder and in a host's folder, and needs no disk block.
 
@@ -87,7 +88,7 @@ class Roots:
 def earlier_hooks_folder(config: HostConfig, earlier: Layout) -> Path | None:
     """Hand-registered runners may still call the hooks there, so a person must remove it."""
     root = earlier.home.parent
-    folder = root / "admission"
+    folder = root / ADMISSION
     hosts = (host for host in config.neighbours.values() if isinstance(host, ProcessHost))
     is_in_use = config.admission_dir == folder or any(h.root == root for h in hosts)
     return None if is_in_use or not folder.exists() else folder

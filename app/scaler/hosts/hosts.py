@@ -44,7 +44,7 @@ class Hosts:
     def all(self) -> list[HostMonitor]:
         return [*self.monitors.values(), *self.former]
 
-    def follow(self, settings: Settings, network: Network) -> None:
+    def follow(self, settings: Settings, network: Network, may_purge: bool) -> None:
         for monitor in self.all:
             self._note(monitor)
         sites = {name: each.site.id for name, each in self.monitors.items() if each.site}
@@ -53,7 +53,7 @@ class Hosts:
         if has_ended or basis != self._followed:
             self._arrange(settings, network)
         self._followed = basis
-        for monitor in self.former:
+        for monitor in self.former if may_purge else ():
             self._allow_purge(monitor)
         with suppress(OSError):  # A full disk is a problem of its own.
             self._known.save()
