@@ -3,14 +3,23 @@
 from collections.abc import Iterable
 
 from app.model.cache import KeptCache
+from app.model.disk import Disk
 
 UNUSED_LIFETIME = 14 * 86400
 HEADROOM = 1.2  # caches give way a little above the disk floor, so that it never blocks a job
 
 
-def disk_shortfall(free: int | None, floor: int, runner_size: int = 0) -> int:
+def disk_shortfall(disk: Disk | None, min_free_disk: int, runner_size: int = 0) -> int:
     """How many more bytes should be free for the next runner to start."""
-    return 0 if free is None else max(0, int(floor * HEADROOM) + runner_size - free)
+    if disk is None or disk.free is None or disk.read_only:
+        return 0
+    return max(0, int(disk.floor(min_free_disk) * HEADROOM) + runner_size - disk.free)
+
+
+def lacks_inodes(disk: Disk | None, min_free_disk: int) -> bool:
+    if disk is None or disk.free_inodes is None or disk.read_only:
+        return False
+    return disk.free_inodes < disk.inode_floor(min_free_disk) * HEADROOM
 
 
 def evictions(caches: Iterable[KeptCache], budget: int, shortfall: int, now: float) -> list[str]:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from app.model.disk import Disk
+
 
 class Pressure(StrEnum):
     NORMAL = "normal"
@@ -25,6 +27,7 @@ class Reading:
     # Where its jobs live in a cgroup that gives them less than the machine has:
     memory_limit_bytes: int | None = None
     cpu_limit: float | None = None
+    disks: tuple[Disk, ...] = ()  # each file system that jobs write to
 
 
 @dataclass(frozen=True, slots=True)

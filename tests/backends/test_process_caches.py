@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from app.backends import eviction
 from app.backends.eviction import disk_shortfall, evictions
 from app.model.cache import KeptCache
+from app.model.disk import Disk
 from app.model.instance import Phase
 from app.network import Network
 from tests.backends.processes import PERSISTENT, STAMP, finish, instance, reaches
@@ -242,7 +243,7 @@ def test_the_least_recently_used_go_first_unless_one_alone_is_too_large():
     assert evictions(caches, budget=8, shortfall=1, now=9) == ["old"]
     assert evictions(caches, budget=3, shortfall=0, now=9) == ["old", "new"]
     assert evictions([*caches, cache("huge", 9, 4)], budget=8, shortfall=0, now=9) == ["huge"]
-    assert disk_shortfall(free=100, floor=100) > 0 == disk_shortfall(free=None, floor=100)
+    assert disk_shortfall(Disk("/", True, 500, 100), 100) > 0 == disk_shortfall(None, 100)
 
 
 async def test_read_only_folders_in_a_cache_are_counted_reused_and_removed(sudo_daemon):

@@ -2,13 +2,10 @@
 
 import os
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
-from app.backends.container.docker import caches, machine, stats
-from app.backends.container.docker.engine import EngineFacts
-from app.model.host import Platform
+from app.backends.container.docker import caches, stats
 from app.model.instance import Ending, Phase
 from app.model.spec import Build
 from app.network import Network
@@ -158,11 +155,3 @@ async def test_caches_give_way_oldest_first_to_the_budget_and_the_disk(
     docker.configure(min_free_disk="900TB")
     await reported(backend, lambda report: not report.caches)
     await eventually(lambda: len(docker.engine.caches()) == 1)  # The running job has its own.
-
-
-def test_the_disk_of_containerds_image_store_is_read_too(tmp_path, monkeypatch):
-    (tmp_path / "config.toml").write_text('root = "/proc"')  # where nothing is free
-    monkeypatch.setattr(machine, "CONTAINERD_CONFIG", tmp_path / "config.toml")
-    classic = EngineFacts("Docker 29", Platform(), 2, 2**30, tmp_path, False)
-    assert machine.fullest_disk(classic) == tmp_path
-    assert machine.fullest_disk(replace(classic, images_in_containerd=True)) == Path("/proc")

@@ -10,6 +10,7 @@ from app.backends.base import BackendContext
 from app.backends.container.docker.engine import EngineFacts
 from app.backends.container.docker.machine import LocalMachine
 from app.backends.machine import Meter, runner_processes, this_platform
+from app.backends.machine.disks import Use
 from app.backends.machine.memory import parse_linux, parse_macos
 from app.backends.machine.meter import Rate
 from app.backends.machine.mounts import mounts_under
@@ -83,7 +84,7 @@ def test_a_counter_that_restarts_or_vanishes_is_unmeasured():
 
 
 async def test_this_machine_is_measured_before_its_runner_folder_exists(tmp_path):
-    reading = await Meter().read(tmp_path / "not" / "yet")
+    reading = await Meter().read([(tmp_path / "not" / "yet", Use.RUNNERS)])
     assert reading.free_disk == pytest.approx(shutil.disk_usage(tmp_path).free, rel=0.2)
     assert reading.cores >= 1
     assert reading.load >= 0
@@ -146,7 +147,7 @@ async def test_a_reading_that_fails_costs_no_other(monkeypatch, tmp_path, is_mac
     total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     break_psutil(monkeypatch, "virtual_memory", "swap_memory", "Process")
     monkeypatch.setattr(psutil, "MACOS", is_macos)
-    reading = await Meter().read(tmp_path)
+    reading = await Meter().read([(tmp_path, Use.RUNNERS)])
     assert reading.cores and reading.free_disk and reading.load is not None
     assert (reading.memory_free_percent, reading.swap_used) == (None, None)
     assert reading.memory_bytes == (total if is_macos else None)
@@ -157,10 +158,10 @@ async def test_a_reading_that_fails_costs_no_other(monkeypatch, tmp_path, is_mac
 
 async def test_a_local_engine_is_reported_whatever_cannot_be_read(monkeypatch, tmp_path):
     settings = Settings.model_validate({"hosts": {"local": {"backend": "docker"}}})
-    machine = LocalMachine(BackendContext(HostConfig.of("local", settings, "one"), None, tmp_path))
+    machine = LocalMachine(BackendContext(HostConfig.of("local", settings, "one"), None))
     break_psutil(monkeypatch, "virtual_memory", "swap_memory", "boot_time", "pids")
-    monkeypatch.setattr(shutil, "disk_usage", psutil.pids)
-    report = await machine.report(EngineFacts("Docker", Platform(), 4, 8, tmp_path, False))
+    monkeypatch.setattr(os, "statvfs", psutil.pids)
+    report = await machine.report(EngineFacts("id", "Docker", Platform(), 4, 8, tmp_path, False))
     assert (report.reading.cores, report.reading.free_disk) == (4, None)
     assert await machine.booted_at() is None
 

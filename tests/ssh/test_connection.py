@@ -80,6 +80,7 @@ LIES = {
     "negative": ("instances", result([instance(activity={"memory_bytes": -1})])),
     "not a number": ("report", result({"reading": {"load": "nan"}})),
     "no cores": ("report", result({"reading": {"cores": 0}})),
+    "endless disks": ("report", result({"reading": {"disks": [{"folder": "/"}] * 65}})),
     "a label": ("report", result({"platform": {"os": "deploy"}})),
     "half a character": ("adopted", result(adopted(name="\ud800"))),
 }

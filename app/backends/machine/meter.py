@@ -3,14 +3,14 @@
 import asyncio
 import os
 import platform
-import shutil
 import time
 from collections import deque
-from pathlib import Path
+from collections.abc import Iterable
 
 import psutil
 
 from app.backends.machine import cgroups, memory
+from app.backends.machine.disks import Folder, disks_of
 from app.backends.machine.headroom import headrooms
 from app.backends.machine.measuring import measured
 from app.backends.machine.victim import MACHINE
@@ -52,19 +52,23 @@ class Meter:
     def __init__(self, *, jobs_share_our_cgroup: bool = True) -> None:
         self._jobs_share_our_cgroup = jobs_share_our_cgroup
         self._swapins = Rate()
-        self._turn = asyncio.Lock()
+        self._taking: asyncio.Future[Reading] | None = None
 
-    async def read(self, disk_path: Path | None) -> Reading:
-        async with self._turn:
-            return await asyncio.to_thread(self._read, disk_path)
+    async def read(self, folders: Iterable[Folder]) -> Reading:
+        """Callers share a reading that is under way, so a hung network mount holds one thread."""
+        if self._taking is None or self._taking.done():
+            self._taking = asyncio.get_running_loop().run_in_executor(None, self._read, folders)
+        return await asyncio.shield(self._taking)
 
-    def _read(self, disk_path: Path | None) -> Reading:
+    def _read(self, folders: Iterable[Folder]) -> Reading:
+        disks = disks_of(folders)
+        for_runners = (disk.free for disk in disks if disk.holds_runners and disk.free is not None)
         pressure, swapins = memory.read_macos() if psutil.MACOS else memory.read_linux()
         is_limited = psutil.LINUX and self._jobs_share_our_cgroup
         return Reading(
             cores=os.cpu_count(),
             load=measured(lambda: os.getloadavg()[0]),
-            free_disk=free_disk(disk_path) if disk_path else None,
+            free_disk=min(for_runners, default=None),
             pressure=pressure,
             memory_free_percent=measured(lambda: 100 - psutil.virtual_memory().percent),
             swapins_per_s=self._swapins.update(time.monotonic(), swapins),
@@ -72,6 +76,7 @@ class Meter:
             memory_bytes=total_memory(),
             memory_limit_bytes=measured(_own_memory_limit) if is_limited else None,
             cpu_limit=measured(_own_cpu_limit) if is_limited else None,
+            disks=disks,
         )
 
 
@@ -91,9 +96,3 @@ def _own_cpu_limit() -> float | None:
     quotas = map(cgroups.cpu_quota, cgroups.cgroups_of(os.getpid(), "cpu"))
     limit = min([len(psutil.Process().cpu_affinity()), *filter(None, quotas)])
     return limit if limit < (os.cpu_count() or 0) else None
-
-
-def free_disk(path: Path) -> int | None:
-    """A folder that is still to be made will be on the disk of its nearest ancestor."""
-    nearest = next(folder for folder in (path, *path.parents) if os.access(folder, os.F_OK))
-    return measured(lambda: shutil.disk_usage(nearest).free)

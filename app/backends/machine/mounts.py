@@ -15,10 +15,24 @@ def mounts_under(folder: Path) -> list[Path]:
     return [mount for mount in map(Path, _mount_points(str(real))) if mount.is_relative_to(real)]
 
 
+def is_mounted_writable(path: Path) -> bool:
+    """Whatever the state of the file system itself. Only Linux tells the two apart."""
+    if not psutil.LINUX:
+        return False
+    real = path.resolve()
+    options = {Path(unescaped(fields[4])): fields[5] for fields in _mountinfo()}
+    holder = next(options[each] for each in (real, *real.parents) if each in options)
+    return holder.startswith(b"rw")
+
+
+def _mountinfo() -> list[list[bytes]]:
+    lines = Path("/proc/self/mountinfo").read_bytes().split(b"\n")
+    return [line.split(b" ") for line in lines if line]
+
+
 def _mount_points(prefix: str) -> list[str]:
     if psutil.LINUX:
-        lines = Path("/proc/self/mountinfo").read_bytes().split(b"\n")
-        points = [unescaped(line.split(b" ")[4]) for line in lines if line]
+        points = [unescaped(fields[4]) for fields in _mountinfo()]
     else:
         try:
             points = [each.mountpoint for each in psutil.disk_partitions(all=True)]

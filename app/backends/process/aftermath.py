@@ -8,7 +8,7 @@ import signal
 import time
 
 from app.backends.machine import memory
-from app.backends.machine.meter import free_disk
+from app.backends.machine.disks import free_disk
 from app.backends.machine.processes import is_of_an_earlier_boot
 from app.backends.output import DIAG_BYTES, DIAG_FILES, Progress, diagnostics, refusal
 from app.backends.process.layout import REFUSAL
@@ -49,8 +49,9 @@ def ending_of(
         return None
     if exit_code in (None, 128 + signal.SIGKILL) and memory.oom_kills() > oom_kills:
         return Ending.OUT_OF_MEMORY
-    free = free_disk(record.slot)
-    return Ending.DISK_FULL if free is not None and free < FULL_DISK else None
+    rooms = (free_disk(folder) for folder in (record.slot, record.temporary) if folder)
+    is_full = any(free is not None and free < FULL_DISK for free in rooms)
+    return Ending.DISK_FULL if is_full else None
 
 
 async def read_diagnostics(record: LaunchRecord) -> str:

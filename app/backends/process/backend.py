@@ -21,6 +21,7 @@ from app.backends.process.foreign import ForeignJobs
 from app.backends.process.host_folder import HostFolder
 from app.backends.process.housekeeping import Housekeeping
 from app.backends.process.isolation import Isolation
+from app.backends.process.job_folders import job_folders
 from app.backends.process.launch import Launcher
 from app.backends.process.layout import RUNNER, Layout
 from app.backends.process.leases import holds_lease
@@ -84,7 +85,8 @@ class ProcessBackend(BaseBackend):
 
     async def report(self) -> HostReport:
         with self._call():
-            reading, foreign = await self._meter.read(self._host.root), await self._foreign.count()
+            reading = await self._meter.read(job_folders(self._context.config))
+            foreign = await self._foreign.count()
             if not self._runs_jobs:
                 return HostReport(this_platform(), reading, foreign)
             (folder, users), leftovers = await self._usable(), self._housekeeping.leftovers

@@ -4,14 +4,15 @@ import asyncio
 import itertools
 import math
 import os
+import time
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import cast
 
 from app.backends.base import BackendContext
-from app.backends.eviction import disk_shortfall
+from app.backends.eviction import disk_shortfall, lacks_inodes
 from app.backends.machine import runner_processes
-from app.backends.machine.meter import free_disk
+from app.backends.machine.disks import Use, disk_of, free_disk
 from app.backends.process.caches import CacheArchives
 from app.backends.process.copies import Copies, CopySpec
 from app.backends.process.environment import home_mode
@@ -22,6 +23,7 @@ from app.backends.process.record import LaunchRecord
 from app.backends.process.scratch import Leftovers, Scratch
 from app.backends.process.trial import ListenerTrial
 from app.backends.process.user import JobUser
+from app.model.disk import Disk
 from app.model.instance import LaunchSpec
 from app.model.spec import digest
 from app.scaler.hosts.backend import BackendError
@@ -29,6 +31,7 @@ from app.settings import ProcessHost
 
 BURST = 10  # runners that can start at once with no copying
 QUICK_COPY = 50 * 10**6  # bytes
+INODE_PAUSE = 3600  # without spare copies, lest they be made again from the inodes that they freed
 _TOOL_CACHE_VARIABLES = {"RUNNER_TOOL_CACHE", "AGENT_TOOLSDIRECTORY"}
 
 
@@ -45,6 +48,7 @@ class HostFolder:
         self._records = records
         self._leftovers = leftovers
         self._context = context
+        self._no_spares_until = 0.0
         self._scratch = Scratch(layout.scratch, leftovers)
         self.packages = PackageCache(layout.packages, self._scratch, context.changed)
         self.copies = Copies(self._scratch, self.packages, context)
@@ -86,7 +90,9 @@ class HostFolder:
     def restock(self) -> None:
         """Spare copies are the last thing to give way to the disk floor."""
         package, owner = self.packages.current, None if self._host.run_as else JobUser.daemon()
-        if not package:
+        if lacks_inodes(self._disk, self._host.min_free_disk):
+            self._no_spares_until = time.monotonic() + INODE_PAUSE
+        if not package or time.monotonic() < self._no_spares_until:
             return self.copies.keep([])
         count = 1
         if owner and package.size > QUICK_COPY:
@@ -98,6 +104,7 @@ class HostFolder:
         return self.copies.keep([CopySpec(package, owner)] * count)
 
     async def evict(self) -> None:
+        """Only for want of bytes on this disk: a cache is one archive, so it frees no inodes."""
         budget = max(0, self._host.cache_budget - self.copies.size)
         await self.caches.store.evict(budget, self._shortfall())
 
@@ -155,7 +162,7 @@ class HostFolder:
     def _shortfall(self, extra: int = 0) -> int:
         package = self.packages.current
         needed = extra + (package.size if package else 0)
-        return disk_shortfall(free_disk(self.layout.home), self._host.min_free_disk, needed)
+        return disk_shortfall(self._disk, self._host.min_free_disk, needed)
 
     def _free_slot(self, spec: LaunchSpec) -> Path:
         """Compilers key their caches by path, so a repo has slots of its own."""
@@ -165,6 +172,10 @@ class HostFolder:
 
     def _in_use(self) -> set[Path]:
         return all_as_laid_out(path for record in self._records() for path in record.paths)
+
+    @property
+    def _disk(self) -> Disk | None:
+        return disk_of(self.layout.home, Use.RUNNERS)
 
     @property
     def _package(self) -> Package:

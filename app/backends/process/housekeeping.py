@@ -8,6 +8,9 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 from app.backends.base import BackendContext, contained
+from app.backends.eviction import disk_shortfall, lacks_inodes
+from app.backends.machine.disks import Use, disks_of
+from app.backends.process import temporary
 from app.backends.process.accounts import JobUsers
 from app.backends.process.host_folder import HostFolder
 from app.backends.process.layout import Layout, real
@@ -49,7 +52,7 @@ class Housekeeping:
         self._opening = asyncio.Lock()
         self._current: tuple[HostFolder, JobUsers] | None = None
         self._wake = asyncio.Event()
-        self._sweep_at = self._leave_at = 0.0
+        self._sweep_at = self._early_sweep_at = self._leave_at = 0.0
 
     async def folder(self, layout: Layout) -> HostFolder:
         async with self._opening:
@@ -124,6 +127,8 @@ class Housekeeping:
     async def _tidy(self, folder: HostFolder, users: JobUsers) -> None:
         for each in list(self._folders.values()):
             await each.leases.release_abandoned()
+        if time.monotonic() >= self._early_sweep_at and self._is_short_of_disk(folder):
+            self._sweep_at, self._early_sweep_at = 0, time.monotonic() + RETRY_INTERVAL
         if time.monotonic() >= self._sweep_at and not self._roots.is_shared:
             self._sweep_at = time.monotonic() + SWEEP_INTERVAL
             for each in list(self._folders.values()):
@@ -138,6 +143,12 @@ class Housekeeping:
             else:
                 other.copies.keep([])
         await self._leave_earlier_roots(folder.layout)
+
+    def _is_short_of_disk(self, folder: HostFolder) -> bool:
+        """On a file system where a sweep could find something of ours."""
+        floor = self._context.config.host.min_free_disk
+        disks = disks_of([(folder.layout.home, Use.RUNNERS), (temporary.BASE, Use.NEEDED)])
+        return any(disk_shortfall(disk, floor) or lacks_inodes(disk, floor) for disk in disks)
 
     async def _leave_earlier_roots(self, present: Layout) -> None:
         for layout in self._roots.earlier(present):

@@ -11,6 +11,7 @@ from app.model.instance import Instance, RunnerLogs
 MAX_TEXT = 8_000
 MAX_LOG = 200_000
 MAX_ITEMS = 4_096
+MAX_DISKS = 64  # the gate looks at each for every launch that it considers
 MAX_NUMBER = 2**53  # sums of these still fit the database
 
 _SIGNED = ("exit_code", "priority", "created_at")
@@ -44,6 +45,8 @@ def _vetted_record(record: Any) -> Any:
             raise ValueError("a runner's name is not one that we give")
         case Reading() if 0 in (record.cores, record.memory_bytes):
             raise ValueError("it has no cores or no memory")
+        case Reading() if len(record.disks) > MAX_DISKS:
+            raise ValueError(f"its jobs write to over {MAX_DISKS} file systems")
     max_text = MAX_LOG if isinstance(record, RunnerLogs) else MAX_TEXT
     names = (field.name for field in fields(record))
     return replace(record, **{n: vetted(getattr(record, n), n, max_text) for n in names})

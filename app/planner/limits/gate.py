@@ -9,6 +9,7 @@ from app.model.reason import Reason, because
 from app.model.runner import Runner, State
 from app.model.size import SizeSource
 from app.model.spec import Kind
+from app.planner.limits.disks import disk_shortages
 from app.planner.limits.machines import Charge, HostRoom, MachineRoom, rooms_of
 from app.planner.limits.sizes import Claim, Place, Sizer
 from app.planner.result import HostLoad
@@ -21,9 +22,7 @@ LOAD_LAG = 60.0  # how long the one-minute load takes to show a new job
 
 def shortages(name: str, host: Host, room: HostRoom, report: HostReport) -> Iterator[Reason]:
     """Those that hold for a job of any size. The first gives the next step, so a person's leads."""
-    free = free_disk(report, room.machine.pending_disk)
-    if free < host.min_free_disk:
-        yield because("disk", host=name, free=free, limit=host.min_free_disk)
+    yield from disk_shortages(name, host.min_free_disk, report, room.machine.pending_disk)
     if report.blocked:
         yield because("engine-full", host=name, problem=report.blocked)
     jobs, reserved, ceiling = room.jobs, room.reserved, host.ceiling or math.inf
@@ -77,12 +76,6 @@ def _load(name: str, limit: float, machine: MachineRoom, reading: Reading) -> It
         yield because("load-pending", pending=pending, **figures)
     elif per_core > limit:
         yield because("load", **figures)
-
-
-def free_disk(report: HostReport, pending: int = 0) -> float:
-    """Once `pending` runners have their folders. What is unmeasured refuses nothing."""
-    free = report.reading.free_disk
-    return math.inf if free is None else max(0, free - pending * report.runner_size)
 
 
 def _memory(name: str, host: Host, reading: Reading) -> Iterator[Reason]:

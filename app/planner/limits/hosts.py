@@ -11,8 +11,9 @@ from app.model.reason import Reason, because
 from app.model.size import JobSize, Profile
 from app.model.spec import Kind, RunnerSpec
 from app.planner.launch_spec import cache_key
+from app.planner.limits.disks import free_disk
 from app.planner.limits.failures import LaunchFailures
-from app.planner.limits.gate import HostUsage, free_disk, lack_of_room
+from app.planner.limits.gate import HostUsage, lack_of_room
 from app.planner.limits.sizes import Claim, Place
 from app.planner.result import Cause, Wait
 from app.planner.routing.job_groups import JobGroup
@@ -216,7 +217,7 @@ def _only(figure: str | None, claim: Claim) -> Claim:
 def _full(pool: str, host: str, shortages: tuple[Reason, ...]) -> Wait | None:
     if not shortages:
         return None
-    if any(reason.code == "engine-full" for reason in shortages):
+    if any(reason.code in ("engine-full", "disk-read-only") for reason in shortages):
         return Wait(Cause.HOST_LIMIT, because("host-blocked", host=host, parts=shortages), pool)
     return Wait(Cause.HOST_LIMIT, because("host-full", host=host, parts=shortages), pool)
 

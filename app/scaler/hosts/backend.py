@@ -1,5 +1,6 @@
 """What the scaler asks of every backend. Each call takes and returns values, and nothing else."""
 
+import re
 from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
@@ -18,6 +19,11 @@ from app.settings.hosts import THIS_MACHINE
 from app.settings.network import Network
 
 _FROM_ENVIRONMENT = Network()
+_NAMES_A_WRITTEN_FOLDER = re.compile(
+    r"HOME|TMP|TEMP|\w*TMPDIR|\w*CACHE(_DIR|_HOME)?|AGENT_TOOLSDIRECTORY"
+    r"|GRADLE_USER_HOME|CARGO_HOME|CARGO_TARGET_DIR|GOPATH",
+    re.IGNORECASE,
+)
 
 
 class BackendError(RetryableError):
@@ -39,6 +45,8 @@ class HostConfig:
     admission_dir: Path | None = None  # This is the setting, which is for the daemon's machine.
     is_former: bool = False  # The settings have lost this host, so it is only wound down.
     builds: tuple[Build, ...] = ()  # of the pools that use it
+    # Each variable in its `env` or its pools' that tells jobs where to write, with that folder.
+    env_folders: tuple[tuple[str, str], ...] = ()
 
     @classmethod
     def of(
@@ -49,6 +57,12 @@ class HostConfig:
         machine = host.machine or THIS_MACHINE
         pools = [pool for pool in settings.pools.values() if name in settings.hosts_of(pool)]
         images = dict.fromkeys(pool.image or host.build.image for pool in pools)
+        env_folders = dict.fromkeys(
+            (variable, value)
+            for env in [{**host.env, **pool.env} for pool in pools] or [host.env]
+            for variable, value in env.items()
+            if value.startswith("/") and _NAMES_A_WRITTEN_FOLDER.fullmatch(variable)
+        )
         return cls(
             name,
             install_id,
@@ -60,6 +74,7 @@ class HostConfig:
             network=network,
             admission_dir=None if host.ssh else settings.admission.dir,
             builds=tuple(dict.fromkeys(build_of(pool, host) for pool in pools)),
+            env_folders=tuple(env_folders),
         )
 
     @classmethod

@@ -62,7 +62,7 @@ class BaseHost(Section):
     max_load_per_core: Live[Amount] = 4.0
     """Nothing more starts above this one-minute load per core."""
     min_free_disk: Live[Size] = 10 * 10**9
-    """Nothing starts below this much free disk."""
+    """Nothing starts below this much free disk. On jobs' other disks, a tenth is enough."""
     max_swapins_per_s: Live[Count] = 20
     """Nothing more starts above this many pages swapped in per second."""
     block_on_pressure: Live[bool] = True

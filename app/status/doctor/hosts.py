@@ -7,6 +7,7 @@ from pathlib import Path
 
 from app.backends.process import home_path_notices, sharing_notices
 from app.model.host import HostState
+from app.planner.limits.disks import disk_shortages
 from app.scaler.hosts.backend import HostConfig
 from app.scaler.hosts.hosts import Hosts
 from app.settings import DockerHost, Host, ProcessHost, Settings
@@ -14,6 +15,7 @@ from app.status.doctor.finding import Finding
 from app.status.doctor.machine import INSTALL_ID, MachineChecks, unwritable
 from app.status.doctor.ssh import ChecksOverSsh
 from app.status.problem import as_sentence
+from app.status.wording import describe, next_step
 
 _FIXES = {
     "process": "Correct it under [hosts.{name}] in the config file, or on {machine}.",
@@ -52,6 +54,11 @@ async def _host(
     runs_jobs = any(name in settings.hosts_of(pool) for pool in settings.pools.values())
     config = HostConfig.of(name, settings, INSTALL_ID)
     found = await _checks(host, watched).examine(config, runs_jobs, alone)
+    if alone and runs_jobs:
+        found += [
+            Finding(f"host {name}", "problem", f"{describe(reason)}.", next_step(reason))
+            for reason in disk_shortages(name, host.min_free_disk, state.report)
+        ]
     if isinstance(host, DockerHost):
         found += _engine_socket(name, host)
     if any(each.level == "problem" for each in found):

@@ -4,18 +4,19 @@ import asyncio
 import grp
 import os
 import pwd
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import cast
 
-from app.backends.machine import this_platform
+from app.backends.machine import Meter, this_platform
+from app.backends.machine.disks import nearest
 from app.backends.process import job_user_problems
 from app.backends.process.accounts import job_users
 from app.backends.process.adoption import read_folders
+from app.backends.process.job_folders import job_folders
 from app.backends.registry import open_backend
 from app.model.host import HostReport, HostState
-from app.model.units import counted, size_text
+from app.model.units import counted
 from app.scaler.hosts.backend import BackendError, HostConfig
 from app.settings import ProcessHost
 from app.status.doctor.finding import Finding
@@ -28,13 +29,13 @@ _ROOT_GROUPS = {"docker", "lxd"}  # a member can mount any folder into a contain
 class MachineChecks:
     async def state(self, config: HostConfig) -> HostState:
         if isinstance(config.host, ProcessHost):
-            return HostState(HostReport(this_platform()))
+            return HostState(HostReport(this_platform(), await Meter().read(job_folders(config))))
         try:
             async with open_backend(config) as backend:
                 report = await backend.report()
         except BackendError as error:
             return HostState(problem=str(error))
-        return HostState(HostReport(report.platform, blocked=report.blocked))
+        return HostState(HostReport(report.platform, report.reading, blocked=report.blocked))
 
     async def examine(self, config: HostConfig, runs_jobs: bool, alone: bool) -> list[Finding]:
         name, host = config.name, config.host
@@ -43,7 +44,6 @@ class MachineChecks:
         findings = await asyncio.to_thread(lambda: list(_adopted(name, host))) if alone else []
         if runs_jobs:
             findings += await unfit_for_jobs(config)
-            findings += _short_of_disk(name, host) if alone else []
         return findings
 
 
@@ -86,21 +86,8 @@ def _adopted(name: str, host: ProcessHost) -> Iterator[Finding]:
 
 
 def unwritable(check: str, folder: Path) -> list[Finding]:
-    nearest = _nearest(folder)
-    if nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK):
+    existing = nearest(folder)
+    if existing.is_dir() and os.access(existing, os.W_OK | os.X_OK):
         return []
     fix = f"Run `sudo install -d -o {pwd.getpwuid(os.geteuid()).pw_name} {folder}`."
     return [Finding(check, "problem", f"The daemon cannot write to {folder}.", fix)]
-
-
-def _short_of_disk(name: str, host: ProcessHost) -> list[Finding]:
-    free = shutil.disk_usage(_nearest(host.root)).free
-    if free >= host.min_free_disk:
-        return []
-    detail = f"{host.root} has {size_text(free)} free, below {size_text(host.min_free_disk)}."
-    fix = f"Free some space, or lower hosts.{name}.min_free_disk."
-    return [Finding(f"host {name}", "problem", detail, fix)]
-
-
-def _nearest(path: Path) -> Path:
-    return next(each for each in (path, *path.parents) if os.access(each, os.F_OK))

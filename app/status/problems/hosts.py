@@ -16,7 +16,8 @@ from app.status.wording import describe, next_step
 PAGE = "/runners"
 NAMED = 3  # folders in one summary
 
-_OUT_OF_SPACE = ("disk", "engine-full")  # these do not pass when a job ends
+# These do not pass when a job ends.
+_OUT_OF_SPACE = ("disk", "disk-other", "inodes", "disk-read-only", "engine-full")
 
 
 def problems(situation: Situation, can_register: bool) -> Iterator[Problem]:

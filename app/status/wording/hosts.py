@@ -40,7 +40,10 @@ SENTENCES = {
         "load {load:.1f} plus {pending:.1f} expected from recent starts on {cores:#core} is "
         "{per_core:.1f} per core, above {limit:g}"
     ),
-    "disk": "{free:size} of disk free, below {limit:size}",
+    "disk": "{folder} has {free:size} of disk free, below {limit:size}",
+    "disk-other": "{folder}, where jobs write, has {free:size} of disk free, below {limit:size}",
+    "inodes": "{folder} has {free:#free inode}, below {limit:,}",
+    "disk-read-only": "{folder}, where jobs write, is on a read-only file system",
     "disk-for-one": "{free:size} of disk free, below {limit:size}",
     "pressure": "memory pressure is {pressure}",
     "pressure-with-free": "memory pressure is {pressure}, with {free:.0f}% free",
@@ -80,6 +83,12 @@ NEXT_STEPS = {
         "Wait for {host} to calm down, or add a host. The limit is hosts.{host}.max_load_per_core."
     ),
     "disk": "Free some disk on {host}, or lower hosts.{host}.min_free_disk.",
+    "disk-other": "On {host}, free some space in {folder}, or make its file system larger.",
+    "inodes": "On {host}, delete files from the file system of {folder}. Each takes an inode.",
+    "disk-read-only": (
+        "On {host}, look for disk errors in the kernel's log, and mount the file system of "
+        "{folder} writable again."
+    ),
     "disk-for-one": "Put that right on {host}, or add a host.",
     "pressure": (
         "Wait for {host} to calm down, or add a host. The limit is hosts.{host}.block_on_pressure."

@@ -12,7 +12,7 @@ from app.backends.container.docker.engine import Engine
 from app.backends.container.docker.images import Image, Images
 from app.backends.container.docker.launcher import ContainerLauncher, free_gpus, too_few_gpus
 from app.backends.container.docker.machine import EngineMachine, LocalMachine
-from app.backends.eviction import disk_shortfall
+from app.backends.eviction import disk_shortfall, lacks_inodes
 from app.model.cache import KeptCache
 from app.model.host import HostReport, Notice, Site
 from app.model.instance import Instance, LaunchSpec, Release, RunnerLogs
@@ -49,7 +49,11 @@ class DockerBackend(BaseBackend):
         host, facts = self._host, await self._engine.facts()
         containers = await self._containers.on_engine()  # which shows that it still answers
         report = await self._machine.report(facts)
-        shortfall = disk_shortfall(report.reading.free_disk, host.min_free_disk)
+        # Caches are volumes, so they free nothing on any disk but that of the data folder.
+        data = next((d for d in report.reading.disks if d.folder == str(facts.data_dir)), None)
+        # Their inodes are not counted, so for those one cache goes at a time.
+        one_cache = int(lacks_inodes(data, host.min_free_disk))
+        shortfall = disk_shortfall(data, host.min_free_disk) or one_cache
         self._launcher.caches.keep_within(host.cache_budget, shortfall)
         if host.gpus and not free_gpus(host, containers):
             report = replace(report, blocked=too_few_gpus(host, 1, 0))

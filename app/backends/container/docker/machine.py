@@ -1,20 +1,22 @@
 """The machine that an engine runs on, as far as it can be seen from here."""
 
-import asyncio
 import os
 import tomllib
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 import psutil
 
 from app.backends.base import BackendContext
 from app.backends.container.docker.engine import EngineFacts
 from app.backends.machine import Meter
+from app.backends.machine.disks import Folder, Use
 from app.backends.machine.measuring import measured
-from app.backends.machine.meter import free_disk
 from app.backends.process.foreign import ForeignJobs
 from app.model.host import HostReport, Reading
+from app.settings.hosts import DockerHost
 
 CONTAINERD_CONFIG = Path("/etc/containerd/config.toml")
 CONTAINERD_ROOT = Path("/var/lib/containerd")
@@ -33,13 +35,14 @@ class EngineMachine:
 
 class LocalMachine(EngineMachine):
     def __init__(self, context: BackendContext) -> None:
+        self._context = context
         self._meter = Meter(jobs_share_our_cgroup=False)
         self._foreign_jobs = ForeignJobs(context)
 
     async def report(self, engine: EngineFacts) -> HostReport:
         """An engine in a virtual machine, as on macOS, has its own cores, memory and disk."""
-        disk = await asyncio.to_thread(fullest_disk, engine)
-        reading = await self._meter.read(disk)
+        host = cast(DockerHost, self._context.config.host)
+        reading = await self._meter.read(engine_folders(engine, host.volumes))
         reading = replace(reading, cores=engine.cores, memory_bytes=engine.memory_bytes)
         return HostReport(engine.platform, reading, await self._foreign_jobs.count())
 
@@ -47,10 +50,16 @@ class LocalMachine(EngineMachine):
         return measured(psutil.boot_time)
 
 
-def fullest_disk(engine: EngineFacts) -> Path | None:
-    folders = [engine.data_dir, *([_containerd_root()] if engine.images_in_containerd else [])]
-    seen = (folder for folder in folders if os.access(folder, os.F_OK))
-    return min(seen, key=lambda folder: free_disk(folder) or 0, default=None)
+def engine_folders(engine: EngineFacts, volumes: Iterable[str]) -> Iterator[Folder]:
+    """Where containers write, as far as it can be seen from here. Blocks."""
+    own = [engine.data_dir, *([_containerd_root()] if engine.images_in_containerd else [])]
+    seen = [folder for folder in own if os.access(folder, os.F_OK)]
+    yield from ((folder, Use.ENGINE) for folder in seen)
+    for volume in volumes:
+        source, _, rest = volume.partition(":")
+        is_writable = "ro" not in rest.partition(":")[2].split(",")
+        if source.startswith("/") and is_writable and os.path.isdir(source):  # noqa: PTH112
+            yield Path(source), Use.SHARED
 
 
 def _containerd_root() -> Path:
