@@ -7,6 +7,7 @@ from hypothesis import settings
 from app.settings import credentials
 from tests.support.analysis import spare_the_child
 from tests.support.hurried import Hurried
+from tests.support.mounts import mount  # noqa: F401
 from tests.support.needs import pytest_terminal_summary  # noqa: F401
 from tests.support.stable import Stable
 

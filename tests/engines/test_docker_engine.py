@@ -1,5 +1,6 @@
 """Limits, figures, logs and caches, on Docker Engine and a bridge network."""
 
+import asyncio
 import os
 from dataclasses import replace
 
@@ -140,7 +141,7 @@ def rig(request):
 
 
 async def test_caches_give_way_oldest_first_to_the_budget_and_the_disk(
-    docker, backend, monkeypatch
+    docker, backend, monkeypatch, mount, tmp_path
 ):
     monkeypatch.setattr(caches, "PAUSE", 0.1)
     docker.configure(caches=["/cache"], min_free_disk="1MB")
@@ -152,6 +153,14 @@ async def test_caches_give_way_oldest_first_to_the_budget_and_the_disk(
 
     docker.configure(cache_budget="1500kB")
     await reported(backend, lambda report: report.caches == {"new"})
+    # The disk of a volume holds no cache, so its shortage costs none.
+    share = mount(tmp_path / "share")
+    (share / "filler").write_bytes(bytes(2 * 2**20))
+    docker.configure(volumes=[f"{share}:/share"])
+    await reported(backend, lambda report: report.reading.disks[-1].free == 0)
+    for _ in range(3):
+        await asyncio.sleep(caches.PAUSE * 2)
+        assert (await backend.report()).caches == {"new"}
     docker.configure(min_free_disk="900TB")
     await reported(backend, lambda report: not report.caches)
     await eventually(lambda: len(docker.engine.caches()) == 1)  # The running job has its own.

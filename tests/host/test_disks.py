@@ -19,32 +19,14 @@ from app.planner.limits.disks import disk_shortages
 from app.scaler.hosts.backend import HostConfig
 from app.settings import Settings
 from app.status.doctor import hosts as doctor
+from app.status.doctor.machine import unwritable
 from app.status.wording import describe
 from tests.backends.processes import finish, process  # noqa: F401
 from tests.ssh.machines import Machine
 from tests.support.cli import Cli
-from tests.support.needs import need
 from tests.support.waiting import eventually
 
 GB = 10**9
-
-
-@pytest.fixture
-def mount():
-    """Mounts a tmpfs of 2MiB and 400 inodes at a new folder, unless told what else to mount."""
-    mounted = []
-
-    def at(folder, *what):
-        folder.mkdir(exist_ok=True)
-        what = what or ("-t", "tmpfs", "-o", "size=2m,nr_inodes=400", "tmpfs")
-        done = subprocess.run(["mount", *what, folder], capture_output=True)
-        need(not done.returncode, "the right to mount a tmpfs")
-        mounted.append(folder)
-        return folder
-
-    yield at
-    for folder in reversed(mounted):
-        subprocess.run(["umount", "--lazy", folder], check=True)
 
 
 @pytest.fixture
@@ -136,6 +118,12 @@ async def test_doctor_names_each_place_that_jobs_write_to(place, mount, tmp_path
         [problem] = await problems()
     assert problem.startswith(str(disk))
     assert "has 0B of disk free, below 209.7kB. On local, free some space in" in problem
+
+
+def test_doctor_does_not_blame_the_owner_of_a_read_only_folder(mount, tmp_path):
+    with read_only(disk := mount(tmp_path / "disk")):
+        [finding] = unwritable("paths", disk / "runners")
+    assert "read-only" in finding.fix
 
 
 async def test_a_folder_that_jobs_only_read_blocks_nothing(process, mount, tmp_path):  # noqa: F811

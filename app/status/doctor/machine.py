@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import cast
 
 from app.backends.machine import Meter, this_platform
-from app.backends.machine.disks import nearest
+from app.backends.machine.disks import Use, disk_of, nearest
 from app.backends.process import job_user_problems
 from app.backends.process.accounts import job_users
 from app.backends.process.adoption import read_folders
@@ -90,4 +90,6 @@ def unwritable(check: str, folder: Path) -> list[Finding]:
     if existing.is_dir() and os.access(existing, os.W_OK | os.X_OK):
         return []
     fix = f"Run `sudo install -d -o {pwd.getpwuid(os.geteuid()).pw_name} {folder}`."
+    if (disk := disk_of(folder, Use.NEEDED)) and disk.read_only:
+        fix = "Its file system is read-only. Mount that writable, or choose another folder."
     return [Finding(check, "problem", f"The daemon cannot write to {folder}.", fix)]
