@@ -17,6 +17,9 @@ _STATUS = re.compile(
     r"(?:(?P<listening>Listening for Jobs)|(?P<running>Running job: )|Job .* completed with)",
     re.MULTILINE,
 )
+_VERSION = re.compile(
+    r"^Current runner version: '(\d{1,6}\.\d{1,6}\.\d{1,6})'", re.MULTILINE | re.A
+)
 _CANCELLED = re.compile(r" completed with result: (Canceled|Abandoned)$", re.MULTILINE)
 _CRASH = re.compile(
     r"^(?:Process terminated|Unhandled exception|Fatal error|Stack overflow|Out of memory)\..*",
@@ -63,6 +66,16 @@ def tail(output: str) -> str:
     """The last lines, without colours or control characters, to show to the operator."""
     lines = [line for line in plain(output[-TAIL_CHARACTERS:]).split("\n") if line.strip()]
     return "\n".join(lines[-TAIL_LINES:])
+
+
+def runner_version(output: str) -> str | None:
+    found = _VERSION.search(plain(output))
+    return found[1] if found else None
+
+
+def start_failure(output: str, code: object) -> str:
+    """Say why a listener that was asked for its version exited with that code."""
+    return crash_cause(output) or tail(output).partition("\n")[0] or f"it exited with {code}"
 
 
 def was_cancelled(output: str) -> bool:

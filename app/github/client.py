@@ -21,8 +21,11 @@ from app.github.reader import Query, RepoReader, repo_names
 from app.github.transport import Call, Reply, Transport, headers_for
 from app.model.directory import RUNNER_PERMISSION, Installation, Repo, RunnerGroup
 from app.model.health import ErrorReport
+from app.model.instance import Release
 from app.settings.credentials import Credentials
 from app.settings.live import LiveSettings
+
+PUBLIC_API, PUBLIC_DOWNLOADS = "https://api.github.com", "https://github.com/"
 
 Owner = Repo | Installation
 
@@ -208,6 +211,37 @@ class GitHub:
     async def runner_downloads(self, owner: Owner) -> list[Download]:
         return readable((await self._send(owner, "GET", "/downloads")).parse_list(Download))
 
+    async def runner_release(self, owner: Owner, listed: Release, version: str) -> Release:
+        """GitHub lists only one version. Another lies beside it, with its checksum in its notes."""
+        url = listed.url.replace(listed.version, version)
+        call = Call("GET", "/repos/actions/runner/releases/tags/v{version}", {"version": version})
+        is_elsewhere = self._settings.current.github.api_url != PUBLIC_API
+        try:
+            if is_elsewhere and url.startswith(PUBLIC_DOWNLOADS):
+                reply = await self._ask_public_github(call)
+            else:
+                reply = await self._as_owner(owner).send(call)
+            sha256 = reply.parse(payloads.ReleaseNotes).checksum(listed.platform)
+        except NotFound:  # An Enterprise Server that serves the packages itself has no notes.
+            sha256 = None
+        return replace(listed, version=version, url=url, sha256=sha256)
+
+    async def _ask_public_github(self, call: Call) -> Reply:
+        """An enterprise's token is not sent there, and that server's clock is not noted."""
+        transport = Transport(self._clock, lambda: self._settings.network)
+        try:
+            return await transport.send(PUBLIC_API, call, headers_for(), Budget(self._clock))
+        finally:
+            await transport.close()
+
+    async def runner_deprecation(self, owner: Owner, version: str) -> payloads.Deprecation | None:
+        """Return None from an Enterprise Server, which has no cut-off."""
+        try:
+            reply = await self._send(owner, "GET", "/deprecations/{version}", version=version)
+        except NotFound:
+            return None
+        return reply.parse(payloads.Deprecation)
+
     async def runner_groups(self, installation: Installation) -> list[RunnerGroup]:
         """The default comes first. An enterprise's are left out: they take no runner of ours."""
         call = Call(
@@ -238,7 +272,7 @@ class GitHub:
         return await self._pages.whole(caller, call, partial(_repo_page, installation_id))
 
     async def _send(
-        self, owner: Owner, method: str, tail: str, body: Any = None, **names: int
+        self, owner: Owner, method: str, tail: str, body: Any = None, **names: int | str
     ) -> Reply:
         call = _runners_call(owner, method, tail, body)
         return await self._as_owner(owner).send(replace(call, names={**call.names, **names}))

@@ -218,6 +218,26 @@ class Download(Payload):
         return Release(version[0], platform, url, self.sha256_checksum, token)
 
 
+class ReleaseNotes(Payload):
+    body: LongText | None = None
+
+    def checksum(self, platform: Platform) -> str | None:
+        name = f"{_SYSTEMS.get(platform.os)}-{platform.arch.lower()}"
+        found = re.search(rf"<!-- BEGIN SHA {name} -->\s*([0-9a-fA-F]{{64}})", self.body or "")
+        return found[1] if found else None
+
+
+class Deprecation(Payload):
+    registration_deprecates_at: datetime | None = None
+    runtime_deprecates_at: datetime | None = None
+
+    @property
+    def at(self) -> float | None:
+        """Most runners are registered for one job, so the earlier date is the one that counts."""
+        dates = self.registration_deprecates_at, self.runtime_deprecates_at
+        return min((date.timestamp() for date in dates if date), default=None)
+
+
 class GroupPayload(Payload):
     id: Id
     name: str

@@ -51,6 +51,26 @@ class Notice:
 
 
 @dataclass(frozen=True, slots=True)
+class RejectedRelease:
+    """A release of the runner that a host cannot use, while another release works there."""
+
+    version: str
+    cause: str
+    serving: str  # The host starts runners of this version meanwhile.
+
+
+@dataclass(frozen=True, slots=True)
+class CutOff:
+    """A host runs an outdated version of the runner, to which GitHub will stop giving jobs."""
+
+    host: str
+    version: str
+    newest: str
+    at: float | None  # GitHub does not always give the date.
+    pool: str | None = None  # It is set if the version comes from this pool's own image.
+
+
+@dataclass(frozen=True, slots=True)
 class Site:
     """Where a backend keeps runners: one account on a machine, an engine, or a namespace."""
 
@@ -71,6 +91,7 @@ class HostReport:
     notices: tuple[Notice, ...] = ()
     caches: frozenset[str] = frozenset()  # each `LaunchSpec.cache_key` that has files kept here
     job_users: int | None = None  # With a group in `run_as`, this many of its users can be used.
+    rejected: RejectedRelease | None = None
 
 
 @dataclass(frozen=True, slots=True)

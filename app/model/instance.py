@@ -1,5 +1,6 @@
 """What is said to a backend and by it. All of it is plain data, which can cross a wire."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -77,6 +78,7 @@ class Instance:
     folder: str | None = None  # of a persistent runner, on its host
     ending: Ending | None = None
     activity: Activity | None = None
+    version: str | None = None  # A container's listener has printed this as its version.
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,6 +110,10 @@ class Release:
     url: str
     sha256: str | None
     token: str | None = field(default=None, repr=False)
+
+
+def version_key(version: str) -> list[int]:
+    return [int(part) for part in re.findall("[0-9]{1,9}", version)]
 
 
 @dataclass(frozen=True, slots=True)

@@ -33,8 +33,10 @@ class Releases:
         self.deprecated = runners.deprecated_versions
         self.interpreter: str | None = None  # for the shebang; by default, one any user can run
         self.icu: Path | None = None  # stands for libicu: the listener crashes while it is missing
+        self.broken: set[str] = set()  # The listeners of these versions crash on every machine.
         self.corrupt = False  # serve bytes that do not match the listed checksum
         self.downloads = 0
+        self.cut_offs: dict[str, float] = {}
         self._world = world
         self._auth = auth
         self._faults = faults
@@ -49,6 +51,9 @@ class Releases:
     def publish(self, version: str) -> None:
         self._runners.latest_version = version
 
+    def announce_cut_off(self, version: str, at: float) -> None:
+        self.cut_offs[version] = at
+
     def deprecate(self, version: str) -> None:
         """Listeners of this version get no more jobs, and exit."""
         self.deprecated[version] = self._world.now()
@@ -60,7 +65,14 @@ class Releases:
 
     def archive(self, version: str | None = None) -> bytes:
         interpreter = self.interpreter or package.shared_interpreter()
-        return package.build(version or self.latest, interpreter, self.icu, *self._padding)
+        version = version or self.latest
+        icu = Path("/nonexistent/libicu") if version in self.broken else self.icu
+        return package.build(version, interpreter, icu, *self._padding)
+
+    def notes(self, version: str) -> str:
+        checksum = hashlib.sha256(self.archive(version)).hexdigest()
+        names = (f"{system}-{architecture}" for system, architecture in PLATFORMS)
+        return "\n".join(f"- <!-- BEGIN SHA {n} -->{checksum}<!-- END SHA {n} -->" for n in names)
 
     def unpack(self, folder: Path) -> Path:
         folder.mkdir(parents=True, exist_ok=True)

@@ -170,6 +170,7 @@ class Monitor:
             deaths=self._deaths.in_a_row,
             shortages=list(self._shortages.recent.values()),
             unfetched=self._scaler.packages.problems,
+            cut_offs=self._scaler.packages.cut_offs,
             former_hosts=[
                 FormerHost(each.config.name, each.state.problem, tuple(each.instances))
                 for each in self._scaler.hosts.former

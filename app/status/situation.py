@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from app.github.budget import Quota
 from app.model.health import ErrorReport, Health
+from app.model.host import CutOff
 from app.model.reason import Reason
 from app.planner.result import HostLoad
 from app.planner.snapshot import Snapshot
@@ -35,6 +36,7 @@ class Situation:
     deaths: Mapping[Place, Sequence[Death]] = field(default_factory=dict)
     shortages: Sequence[Shortage] = ()  # the oldest first
     unfetched: Mapping[str, Reason] = field(default_factory=dict)  # runner packages, by host
+    cut_offs: Sequence[CutOff] = ()
     former_hosts: Sequence[FormerHost] = ()
     twins_runner: str | None = None  # Another daemon with this installation's id started it.
     unadopted: Sequence[Reason] = ()  # runner folders

@@ -33,6 +33,7 @@ RUNNING = "2026-01-02 03:04:06Z: Running job: build"
 
 # A listener that runs the numbered scripts which the test leaves for it.
 PUPPET = """#!/bin/sh
+[ "$1" != --version ] || exit 0
 next=1
 while :; do
     if [ -e "/orders/$PUPPET.$next" ]; then

@@ -14,7 +14,10 @@ from openapi_schema_validator import OAS30Validator, oas30_format_checker
 
 from tests.support.needs import corpus
 
-NOT_IN_THE_CORPUS = {"/repos/{owner}/{repo}/pulls/{pull_number}"}
+NOT_IN_THE_CORPUS = {
+    "/repos/{owner}/{repo}/pulls/{pull_number}",
+    "/repos/actions/runner/releases/tags/{tag}",
+}
 
 
 def admitting_null(node):

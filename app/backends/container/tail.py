@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncGenerator, Callable, Collection
 
 from app.backends.base import BackendContext
-from app.backends.output import TAIL_CHARACTERS, Progress, crash_cause, tail
+from app.backends.output import TAIL_CHARACTERS, Progress, crash_cause, runner_version, tail
 from app.model.instance import Ending, Instance, Phase
 from app.scaler.hosts.backend import BackendError
 
@@ -27,6 +27,7 @@ class Tail:
         self._progress = Progress()
         self._text = ""
         self._crash: str | None = None
+        self._version: str | None = None
         self._readable = True
         self._complete = False
         self._reopen_at = 0.0
@@ -41,7 +42,8 @@ class Tail:
                 await self._reopen()
         unheard = not self._readable and not self._progress.listened
         phase = Phase.LISTENING if unheard else self._progress.phase
-        return Instance(name, phase, self._progress.took_job, listened=self._progress.listened)
+        took_job, listened = self._progress.took_job, self._progress.listened
+        return Instance(name, phase, took_job, listened=listened, version=self._version)
 
     async def ended(self, name: str, exit_code: int | None, epitaph: str = "") -> Instance:
         async with self._turn:
@@ -63,6 +65,7 @@ class Tail:
             problem=self._crash if failed else None,
             listened=self._progress.listened,
             ending=Ending.DISK_FULL if disk_full else None,
+            version=self._version,
         )
 
     async def output(self) -> str:
@@ -90,6 +93,7 @@ class Tail:
         else:
             self._readable = True
             self._progress = self._progress.after(text)
+            self._version = self._version or runner_version(text)
             self._text, self._crash = text[-TAIL_CHARACTERS:], crash_cause(text)
 
     async def _follow(self) -> None:
@@ -100,6 +104,7 @@ class Tail:
                 async for piece in pieces:
                     lines, _, rest = (unfinished + piece).rpartition("\n")
                     unfinished = rest[:TAIL_CHARACTERS]
+                    self._version = self._version or runner_version(lines)
                     before, self._progress = self._progress, self._progress.after(lines)
                     if self._progress.phase is not before.phase:
                         self._context.changed()

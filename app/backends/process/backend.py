@@ -95,13 +95,15 @@ class ProcessBackend(BaseBackend):
                 Layout.of(self._host.root, n, config.install_id) for n in config.neighbours
             ]
             survey = await folder.leases.survey(users, neighbours)
+            blocked, rejected = await folder.upgrade.verdict(users, self._host.env)
             return HostReport(
                 this_platform(),
                 reading,
                 foreign,
                 runner_size=package.size if package else 0,
                 preparing=None if package else folder.packages.status,
-                blocked=await self._why_no_listener(folder, users),
+                blocked=blocked,
+                rejected=rejected,
                 notices=(
                     *leftover_notices(leftovers.mounts(), leftovers.errors()),
                     *proxy_notices(config.name, self._host, config.network, os.environ),
@@ -118,7 +120,9 @@ class ProcessBackend(BaseBackend):
         with self._call():
             folder, users = await self._usable()
             await folder.packages.prepare(release, self._context.config.network)
-            await self._why_no_listener(folder, users)
+            folder.upgrade.begin()
+            await folder.upgrade.advance(users, self._host.env)
+            await folder.upgrade.verdict(users, self._host.env)
             folder.restock()
             await folder.copies.ready()
             await folder.prune()
@@ -132,7 +136,7 @@ class ProcessBackend(BaseBackend):
                 if spec.jit_config or spec.registration:
                     await self._start_new(spec, folder, users)
                 else:
-                    await self._restart(spec, users)
+                    await self._restart(spec, folder, users)
             finally:
                 self._watch.wake()
 
@@ -200,6 +204,7 @@ class ProcessBackend(BaseBackend):
 
     async def _start_new(self, spec: LaunchSpec, folder: HostFolder, users: JobUsers) -> None:
         await self._housekeeping.wait_for_caches(spec.cache_key)
+        await folder.upgrade.advance(users, self._host.env)
         async with folder.leases.take(users) as user:
             if users.are_leased:
                 await self._checked_users(taken=user)
@@ -223,7 +228,7 @@ class ProcessBackend(BaseBackend):
                 runner.launching = False
         self._housekeeping.look_after(folder, users)
 
-    async def _restart(self, spec: LaunchSpec, users: JobUsers) -> None:
+    async def _restart(self, spec: LaunchSpec, folder: HostFolder, users: JobUsers) -> None:
         runner = self._runners.get(spec.name) or ManagedRunner(
             self._state / spec.name, self._presumed_record(spec.name)
         )
@@ -241,6 +246,9 @@ class ProcessBackend(BaseBackend):
                 raise BackendError(f"runner {spec.name} is running already")
             if runner.exit_code not in _ORDERLY_EXITS:
                 await runner.kill_all()  # a worker without its listener can report nothing
+            crashed = runner.exit_code not in (None, *_ORDERLY_EXITS)
+            listened = runner.transcript.progress.listened
+            await folder.renew_program(record, failed_to_start=crashed and not listened)
             if record.temporary:
                 await temporary.remove(record.temporary, runner.user)
             record.temporary = temporary.new_path()
@@ -303,10 +311,6 @@ class ProcessBackend(BaseBackend):
         if problems:
             raise BackendError("; ".join(problems))
         return users
-
-    async def _why_no_listener(self, folder: HostFolder, users: JobUsers) -> str | None:
-        package = folder.packages.current
-        return await folder.trial.failure(package, users, self._host.env) if package else None
 
     def _limit_runners(self) -> None:
         for name, runner in self._runners.items():

@@ -21,7 +21,7 @@ from app.backends.process.leases import Leases, holds_lease
 from app.backends.process.packages import Package, PackageCache
 from app.backends.process.record import LaunchRecord
 from app.backends.process.scratch import Leftovers, Scratch
-from app.backends.process.trial import ListenerTrial
+from app.backends.process.trial import ListenerTrial, Upgrade
 from app.backends.process.user import JobUser
 from app.model.disk import Disk
 from app.model.instance import LaunchSpec
@@ -55,6 +55,7 @@ class HostFolder:
         self.caches = CacheArchives(layout.caches, self._scratch, self._spare_disk)
         self.leases = Leases(layout, self._users_in_use, is_leased)
         self.trial = ListenerTrial(layout.trial, self._scratch, self.copies, self.leases)
+        self.upgrade = Upgrade(self.packages, self.trial)
 
     def plan(self, spec: LaunchSpec, user: JobUser) -> LaunchRecord:
         """Where a new runner goes. These places are its own once `records` lists the result."""
@@ -74,6 +75,26 @@ class HostFolder:
         await self.caches.restore(record)
         if owner:
             record.package = None
+        if record.persistent and self._host.runner_version:
+            record.pinned_package = package.folder.name
+
+    async def renew_program(self, record: LaunchRecord, *, failed_to_start: bool) -> None:
+        """Give a stopped persistent runner this host's package, if it is pinned or broken.
+
+        A runner that updates itself does not try the new release first.
+        """
+        user, package = JobUser(record.uid), self.packages.current
+        if not package:
+            return
+        is_outdated = record.pinned_package not in (None, package.folder.name)
+        if not (is_outdated or failed_to_start):
+            return
+        if user.is_daemon and not await self.packages.is_intact(package):
+            raise BackendError(self.packages.status)
+        function = "replace_program" if is_outdated else "undo_update"
+        await user.call(function, record.folder, package.folder)
+        if is_outdated:
+            record.pinned_package = package.folder.name
 
     async def keep_caches(self, record: LaunchRecord) -> None:
         budget = self._host.cache_budget

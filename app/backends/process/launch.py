@@ -37,6 +37,7 @@ class Launcher:
         command += ["--url", registration.url, "--name", spec.name]
         command += ["--no-default-labels", "--labels", ",".join(registration.labels)]
         command += ["--runnergroup", registration.group] if registration.group else []
+        command += ["--disableupdate"] if runner.record.pinned_package else []
         self._launch(runner, spec, command, {"ACTIONS_RUNNER_INPUT_TOKEN": registration.token})
         if not await runner.ends_within(REGISTRATION_TIMEOUT):
             await runner.kill_all()

@@ -1,4 +1,4 @@
-"""The cache of runner packages. One becomes current only when whole, and stays while it is used."""
+"""The cache of runner packages. A new one waits as the candidate until it is known to start."""
 
 import asyncio
 import json
@@ -12,10 +12,13 @@ from app.backends.process.download import checked_size, download, unpack
 from app.backends.process.scratch import Scratch
 from app.backends.process.user import run
 from app.model.instance import Release
+from app.model.spec import digest
 from app.network import Network
 from app.scaler.hosts.backend import BackendError
 
 log = logging.getLogger(__name__)
+
+CURRENT, CANDIDATE = "current", "candidate"
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +26,12 @@ class Package:
     folder: Path
     size: int
     changed_ns: int  # its folder's change time
+    version: str
+    sha256: str | None
+
+    def is_of(self, release: Release) -> bool:
+        """A release that is published again keeps its version, and has another checksum."""
+        return self.version == release.version and release.sha256 in (None, self.sha256)
 
 
 async def is_unchanged(folder: Path, changed_ns: int) -> bool:
@@ -40,60 +49,85 @@ async def is_unchanged(folder: Path, changed_ns: int) -> bool:
 class PackageCache:
     def __init__(self, folder: Path, scratch: Scratch, changed: Callable[[], None]) -> None:
         self._folder = folder
-        self._pointer = folder / "current.json"
         self._scratch = scratch
         self._changed = changed
         self._turn = asyncio.Lock()
-        self._current: Package | None = None
+        self._packages: dict[str, Package] = {}  # by role
         self.status = "the runner package has not been downloaded yet"  # while none is current
 
     @property
     def current(self) -> Package | None:
-        return self._current if self._current and self._current.folder.is_dir() else None
+        return self._in_role(CURRENT)
+
+    @property
+    def candidate(self) -> Package | None:
+        return self._in_role(CANDIDATE)
 
     def load(self) -> None:
-        """Take up the package of an earlier run, unless a power cut or a cleaner damaged it."""
-        try:
-            name, size = json.loads(self._pointer.read_bytes())
-            if checked_size(folder := self._folder / name) == size:
-                self._current = Package(folder, size, folder.stat().st_ctime_ns)
-        except (OSError, ValueError, BackendError) as error:
-            log.debug("No runner package to take up: %s", error)
+        """Take up an earlier run's packages, unless a power cut or a cleaner damaged them."""
+        for role in (CURRENT, CANDIDATE):
+            try:
+                name, size, *release = json.loads(self._pointer(role).read_bytes())
+                version, sha256 = release or (name, None)  # Version 0.1 stored neither.
+                if checked_size(folder := self._folder / name) == size:
+                    changed_ns = folder.stat().st_ctime_ns
+                    self._packages[role] = Package(folder, size, changed_ns, version, sha256)
+            except (OSError, ValueError, BackendError) as error:
+                log.debug("No %s runner package to take up: %s", role, error)
 
     async def is_intact(self, package: Package) -> bool:
         """Jobs that run as the daemon's user can write to it. If one has, it is fetched again."""
         if await is_unchanged(package.folder, package.changed_ns):
             return True
-        if self._current == package:
+        for role in [role for role, each in self._packages.items() if each == package]:
             log.warning("%s was changed after it was unpacked", package.folder)
-            self._current, self.status = (
-                None,
-                "the runner package was changed, and is fetched again",
-            )
-            self._pointer.unlink(missing_ok=True)
+            self.status = "the runner package was changed, and is fetched again"
+            self._forget(role)
             self._changed()
         return False
 
     async def prepare(self, release: Release, network: Network) -> None:
-        folder = self._folder / _folder_name(release)
+        """Make the release the candidate, or the current package if there is none to lose."""
+        _check_version(release)
         async with self._turn:
-            if self.current and self.current.folder == folder:
+            if self.current and self.current.is_of(release):
+                self._forget(CANDIDATE)
                 return
             try:
-                await self._fetch(release, network, folder)
+                if not (self.candidate and self.candidate.is_of(release)):
+                    await self._fetch(release, network)
+                if not self.current and self.candidate:
+                    self.promote(self.candidate)
             except (BackendError, OSError) as error:
                 self.status = f"runner {release.version}: {error}"
                 raise BackendError(self.status) from None
             finally:
                 self._changed()
-        log.info("Runner %s is ready in %s", release.version, folder)
+
+    def promote(self, package: Package) -> None:
+        if package == self.candidate:
+            self._pointer(CANDIDATE).replace(self._pointer(CURRENT))
+            self._packages[CURRENT] = self._packages.pop(CANDIDATE)
+            log.info("Runner %s is ready in %s", package.version, package.folder)
 
     async def prune(self, in_use: Callable[[], Collection[Path]]) -> None:
         for folder in list(self._folder.glob("*/")):
-            if self.current and folder not in (self.current.folder, *in_use()):
+            kept = (package.folder for package in self._packages.values())
+            if self.current and folder not in (*kept, *in_use()):
                 await self._discard(folder)
 
-    async def _fetch(self, release: Release, network: Network, folder: Path) -> None:
+    def _in_role(self, role: str) -> Package | None:
+        package = self._packages.get(role)
+        return package if package and package.folder.is_dir() else None
+
+    def _pointer(self, role: str) -> Path:
+        return self._folder / f"{role}.json"
+
+    def _forget(self, role: str) -> None:
+        self._packages.pop(role, None)
+        self._pointer(role).unlink(missing_ok=True)
+
+    async def _fetch(self, release: Release, network: Network) -> None:
         def progress(amount: str) -> None:
             self.status = f"downloading runner {release.version}: {amount}"
 
@@ -105,26 +139,33 @@ class PackageCache:
             self.status = f"unpacking runner {release.version}"
             await unpack(draft / "archive", draft / "package")
             size = await asyncio.to_thread(checked_size, draft / "package")
-            self._commit(draft, folder, size)
+            self._commit(draft, release, size)
         finally:
             await self._scratch.discard(draft)
 
-    def _commit(self, draft: Path, folder: Path, size: int) -> None:
+    def _commit(self, draft: Path, release: Release, size: int) -> None:
+        version, sha256 = release.version, release.sha256
+        folder = self._folder / version
+        if self.current and self.current.version == version:
+            folder = self._folder / f"{version}-{digest(sha256)}"
+        self._forget(CANDIDATE)
+        if not self.current:
+            self._forget(CURRENT)  # Its folder is gone, and the new one may take that name.
         if folder.exists():
             folder.rename(draft / "replaced")
         (draft / "package").rename(folder)
         folder.chmod(0o755)  # so that it is the last to change, which a rename does not promise
-        (draft / "pointer").write_text(json.dumps([folder.name, size]))
-        (draft / "pointer").replace(self._pointer)
-        self._current = Package(folder, size, folder.stat().st_ctime_ns)
+        (draft / "pointer").write_text(json.dumps([folder.name, size, version, sha256]))
+        (draft / "pointer").replace(self._pointer(CANDIDATE))
+        changed_ns = folder.stat().st_ctime_ns
+        self._packages[CANDIDATE] = Package(folder, size, changed_ns, version, sha256)
 
     async def _discard(self, folder: Path) -> None:
         log.info("Removing runner package %s, which nothing uses", folder.name)
         await self._scratch.discard(folder)
 
 
-def _folder_name(release: Release) -> str:
+def _check_version(release: Release) -> None:
     """Versions are listed by the server, so one is no path until it has been checked."""
     if not re.fullmatch(r"\w[\w.-]{0,63}", release.version, re.ASCII):
         raise BackendError(f"{release.version!r} is not a runner version")
-    return release.version

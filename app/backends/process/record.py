@@ -13,6 +13,8 @@ class LaunchRecord(BaseModel):
     uid: int
     owns_user: bool = False  # It holds the lease of a user from a group.
     package: Path | None = None  # if its copy shares files with one
+    # A persistent runner that does not update itself has the package of this name.
+    pinned_package: str | None = None
     cache_key: str | None = None
     kept: dict[str, str] = {}  # The variant of each cache that it gets, by the cache's contents.
     receipt: str = ""  # This is the value that its receipt was given.

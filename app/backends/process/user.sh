@@ -19,6 +19,18 @@ copy_whole() { # NAME PACKAGE
     chmod 700 "$1"
 }
 
+# Gives a persistent runner the package's program, and leaves its registration and workspace.
+replace_program() { # FOLDER PACKAGE
+    cd "$1" && remove .program && copy_whole .program "$2" || return
+    remove bin externals && mv .program/externals .program/bin . &&
+        remove .program bin.* externals.*
+}
+
+# An update makes `bin` a link.
+undo_update() { # FOLDER PACKAGE
+    [ -d "$1/bin" ] && [ ! -L "$1/bin" ] || replace_program "$1" "$2"
+}
+
 # A pipe has the status of its last command, so the first reports a failure on descriptor 3.
 copy_with_tar() { # NAME PACKAGE
     mkdir "$1" &&

@@ -1,4 +1,4 @@
-"""Keeping each host on the runner version that GitHub lists, well inside its 30 days."""
+"""Keeping each host on the right runner version, and learning GitHub's cut-off for old ones."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -7,16 +7,18 @@ from functools import partial
 from app.clock import Clock
 from app.demand import Demand
 from app.github.client import GitHub, Owner
-from app.model.host import Platform
-from app.model.instance import Release
+from app.model.host import CutOff, Platform
+from app.model.instance import Release, version_key
 from app.model.reason import Reason, because
 from app.model.runner import Event, Runner
 from app.retry import RetryableError, RetryQueue, Task
 from app.scaler.hosts.backend import BackendError
 from app.scaler.hosts.hosts import Hosts
+from app.settings import ProcessHost
 from app.settings.live import LiveSettings
 
 REFRESH_INTERVAL = 6 * 3600.0
+MENDING_INTERVAL = 300.0  # while a release cannot start, and may be published again
 LOST_INTERVAL = 5.0
 
 
@@ -32,20 +34,39 @@ class Packages:
         self._clock = clock
         self._fetched: dict[str, tuple[float, object]] = {}  # by host: when, and for what
         self._attempts: Counter[str] = Counter()
+        self._seen: dict[tuple[str, str], str] = {}  # by host and pool: its containers' version
+        self._checked: dict[str, tuple[float, object]] = {}  # by host: when, and which versions
+        self._cut_offs: dict[str, list[CutOff]] = {}  # by host
+
+    @property
+    def cut_offs(self) -> list[CutOff]:
+        return [
+            each
+            for host in self._monitors
+            for each in self._cut_offs.get(host, ())
+            if self._fixed_versions(host).get(each.pool) == each.version
+        ]
 
     def runner_event(self, runner: Runner, event: Event) -> None:
         if event.reason.code == "deprecated":
             self._fetched.pop(runner.host, None)
+        monitor = self._monitors.get(runner.host)
+        instance = monitor.instances.get(runner.name) if monitor else None
+        if instance and instance.version and runner.pool:
+            self._seen[runner.host, runner.pool] = instance.version
 
     def keep_fresh(self, queue: RetryQueue) -> None:
         self.problems = {host: why for host, why in self.problems.items() if host in self._monitors}
         for host in filter(self._is_due, self._monitors):
             doing, work = f"fetching the runner for host {host}", partial(self._if_due, host)
             queue.ensure(Task(("package", host), doing, work, longest_retry=15))
+        for host in filter(self._needs_check, self._monitors):
+            doing, work = f"reading the cut-off for host {host}", partial(self._check, host)
+            queue.ensure(Task(("cut-off", host), doing, work, longest_retry=MENDING_INTERVAL))
 
     async def refresh(self, host: str) -> None:
         monitor = self._monitors[host]
-        purpose = monitor, monitor.config.images
+        purpose = self._purpose(host)
         try:
             backend = await monitor.backend()
             await backend.pull_images()
@@ -69,21 +90,75 @@ class Packages:
         if not (live and monitor and monitor.state.heartbeat_at) or monitor.state.problem:
             return False
         at, purpose = self._fetched.get(host, (0.0, None))
-        # A host that is preparing after a fetch has since lost its package or image.
-        interval = LOST_INTERVAL if monitor.state.report.preparing else REFRESH_INTERVAL
-        other = purpose != (monitor, monitor.config.images)
+        report = monitor.state.report
+        interval = MENDING_INTERVAL if report.rejected or report.blocked else REFRESH_INTERVAL
+        if report.preparing:  # After a fetch, this means that the package or image has been lost.
+            interval = LOST_INTERVAL
+        other = purpose != self._purpose(host)
         return (other or self._clock.monotonic() >= at + interval) and any(self._owners(host))
 
+    def _purpose(self, host: str) -> object:
+        monitor = self._monitors[host]
+        return monitor, monitor.config.images, monitor.host.runner_version
+
     async def _release(self, host: str, platform: Platform) -> Release:
-        owners = list(self._owners(host))
-        if not owners:
-            raise BackendError("The App may not manage runners for any repo that this host serves.")
-        # Each retry asks another, so that one failing repo does not stop a whole host.
-        owner = owners[self._attempts[host] % len(owners)]
+        settings, owner = self._monitors[host].host, self._owner(host)
+        listed = await self._listed(owner, platform)
+        if (pinned := settings.runner_version) is None or pinned == listed.version:
+            return listed
+        if not isinstance(settings, ProcessHost):  # An image needs only the version.
+            return Release(pinned, platform, "", None)
+        return await self._github.runner_release(owner, listed, pinned)
+
+    async def _listed(self, owner: Owner, platform: Platform) -> Release:
         for listed in await self._github.runner_downloads(owner):
             if release := listed.to_release(platform):
                 return release
         raise BackendError(f"GitHub lists no runner for {platform.os} on {platform.arch}.")
+
+    def _fixed_versions(self, host: str) -> dict[str | None, str]:
+        """Return the versions that do not follow GitHub's: by pool, and the host's under None."""
+        monitor, settings = self._monitors[host], self._settings.current
+        rejected = monitor.state.report.rejected
+        own = rejected.serving if rejected else monitor.host.runner_version
+        own = own if None in monitor.config.images else None
+        versions: dict[str | None, str] = {None: own} if own else {}
+        # A Pod's template can name an image too.
+        has_image = monitor.host.build.image or getattr(monitor.host, "pod_template_file", None)
+        for name, pool in settings.pools.items():
+            seen = self._seen.get((host, name)) if host in settings.hosts_of(pool) else None
+            if seen and seen != own and (pool.image or has_image):
+                versions[name] = seen
+        return versions
+
+    def _needs_check(self, host: str) -> bool:
+        at, checked = self._checked.get(host, (0.0, None))
+        versions = self._fixed_versions(host)
+        is_due = checked != versions or self._clock.monotonic() >= at + REFRESH_INTERVAL
+        return bool(versions) and is_due and any(self._owners(host))
+
+    async def _check(self, host: str) -> None:
+        if host not in self._monitors:
+            return
+        versions, owner, found = self._fixed_versions(host), self._owner(host), []
+        try:
+            listed = await self._listed(owner, self._monitors[host].state.report.platform)
+        except RetryableError:
+            self._attempts[host] += 1
+            raise
+        newest = listed.version
+        for pool, version in versions.items():
+            is_outdated = version_key(version) < version_key(newest)
+            if is_outdated and (ending := await self._github.runner_deprecation(owner, version)):
+                found.append(CutOff(host, version, newest, ending.at, pool))
+        self._cut_offs[host], self._checked[host] = found, (self._clock.monotonic(), versions)
+
+    def _owner(self, host: str) -> Owner:
+        owners = list(self._owners(host))
+        if not owners:
+            raise BackendError("The App may not manage runners for any repo that this host serves.")
+        # Each retry asks another, so that one failing repo does not stop a whole host.
+        return owners[self._attempts[host] % len(owners)]
 
     def _owners(self, host: str) -> Iterator[Owner]:
         """Where the App may ask for the list of downloads on this host's behalf."""

@@ -27,6 +27,9 @@ MAX_PROCESSES = 4096  # for one job, with its threads
 _Destination = Annotated[
     str, matching(r"(ssh://)?\w[\w.@:%\[\]-]*", "write it as for ssh, like ci@mini2.local")
 ]
+_Version = Annotated[
+    str, matching(r"[0-9]{1,6}(\.[0-9]{1,6}){2}", 'write three numbers and no v, like "2.336.0"')
+]
 
 _CORES = os.cpu_count() or 1  # slow to ask for in every plan
 
@@ -49,6 +52,8 @@ class BaseHost(Section):
     """Variables given to jobs. Secret ones belong in `env_file`."""
     env_file: WatchedPath | None = None
     """A file on the daemon's machine with more variables, as `NAME=value` lines."""
+    runner_version: _Version | None = None
+    """Pins the runner's package or official image. By default the newest that starts here."""
     ceiling: Live[Limit | None] = None
     """A hard limit on its jobs at once. Required where the machine cannot be measured."""
     total_cpus: Live[Amount | None] = None

@@ -99,7 +99,7 @@ class Gateway:
             raise RefusalError(failure if isinstance(failure, int) else 500, "Simulated failure")
         if token := call.token:
             self._sim.limits.admit(token.installation, route.method, route.path)
-            if route.path.startswith(("/repos/", "/orgs/")) and not token.sees(call.target):
+            if route.path.startswith((REPO, "/orgs/")) and not token.sees(call.target):
                 raise RefusalError(404, "Not Found")
             token.require(*route.needs.split(":"))
         if location := self._new_location(call):

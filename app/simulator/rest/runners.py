@@ -39,8 +39,15 @@ def list_downloads(call: RestCall) -> list[Json]:
 @on_both("GET", "/deprecations/{version}")
 def get_deprecation(call: RestCall) -> Json:
     version = call.params["version"]
-    ends = iso_or_none(call.sim.releases.deprecated.get(version))
+    releases = call.sim.releases
+    ends = iso_or_none((releases.cut_offs | releases.deprecated).get(version))
     return {"runner_version": version, "runtime_deprecates_at": ends}
+
+
+@routes.on("GET", "/repos/actions/runner/releases/tags/{tag}", "metadata:read")
+def get_release(call: RestCall) -> Json:
+    tag = call.params["tag"]
+    return {"tag_name": tag, "body": call.sim.releases.notes(tag.removeprefix("v"))}
 
 
 @on_both("POST", "/generate-jitconfig", 201)

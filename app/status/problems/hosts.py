@@ -10,6 +10,7 @@ from app.planner.result import Cause
 from app.status.doctor.hosts import fix_for
 from app.status.hosts import condition
 from app.status.problem import Problem, as_sentence, error, problem, severity, warning
+from app.status.problems import releases
 from app.status.situation import Situation
 from app.status.wording import describe, next_step
 
@@ -25,6 +26,7 @@ def problems(situation: Situation, can_register: bool) -> Iterator[Problem]:
     yield from _drained_pools(situation)
     if can_register:
         yield from _unfetched(situation)
+    yield from releases.problems(situation)
     yield from _notices(situation)
     yield from _former_hosts(situation)
     yield from _unadopted(situation)

@@ -124,6 +124,7 @@ class DockerBackend(BaseBackend):
     async def _with_images(self, report: HostReport) -> HostReport:
         """One pool's image that cannot be had does not stop the other pools."""
         missing = [image for image in await self._needed_images() if not await image.check()]
+        report = replace(report, rejected=self._images.rejected)
         if failure := self._fatal_failure(missing):
             return replace(report, blocked=failure)
         if awaited := next((image for image in missing if not image.failure), None):

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import re
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -12,7 +13,10 @@ from aiodocker import Docker, DockerError
 from app.backends.base import BackendContext
 from app.backends.container.docker.engine import SLOW, Engine, unless_missing
 from app.backends.container.docker.logins import full_name, login_for
+from app.backends.container.docker.trial import ImageTrials
 from app.backends.container.launch import OFFICIAL_IMAGE, object_name
+from app.model.host import RejectedRelease
+from app.model.instance import version_key
 from app.model.units import size_text
 from app.scaler.hosts.backend import BackendError
 from app.tasks import uninterrupted
@@ -22,6 +26,7 @@ log = logging.getLogger(__name__)
 RETRY_AFTER = 30.0  # seconds, while the wanted image is missing
 REFRESH_AFTER = 3600.0
 STALLED_AFTER = 600.0  # Podman says nothing while it fetches a layer
+_MARKS = "localhost/stablehand/"
 
 
 class Images:
@@ -32,7 +37,13 @@ class Images:
         self._engine = engine
         self._images: dict[str | None, Image] = {}
         self.pulling = False  # until the scaler asks for it, nothing is pulled
-        self.version: str | None = None
+        self.version = context.config.host.runner_version
+        self._trials = ImageTrials(context, engine)
+
+    @property
+    def rejected(self) -> RejectedRelease | None:
+        official = self._images.get(None)
+        return official.rejected if isinstance(official, OfficialImage) else None
 
     async def needed(self, runners: tuple[str | None, ...], dind: str | None) -> list["Image"]:
         roles = dict.fromkeys(runners, "runner") | ({dind: "dind"} if dind else {})
@@ -52,12 +63,13 @@ class Images:
         known = self._images.get(name)
         if known and (name or known.name == official):
             return known
-        kind = Image if name else OfficialImage
-        return kind(self._context, self._engine, name or official, self._mark(role), self._in_use)
+        parts = self._context, self._engine, name or official, self._mark(role), self._in_use
+        return Image(*parts) if name else OfficialImage(self._trials, *parts)
 
     async def purge(self, successor: str | None) -> None:
         """Remove the images that this host pulled, or hand them over to its successor."""
         await self.close()
+        await self._trials.remove_container()
         async with self._engine.asking(SLOW) as docker:
             for role in ("runner", "dind"):
                 mark = self._mark(role)
@@ -75,10 +87,13 @@ class Images:
         await self.needed((), None)
 
     def _mark(self, role: str, host: str | None = None) -> str:
-        return f"localhost/stablehand/{object_name(self._context, role, host)}"
+        return f"{_MARKS}{object_name(self._context, role, host)}"
 
     async def _in_use(self) -> list[str]:
-        return [name for image in list(self._images.values()) if (name := await image.usable())]
+        """A rejected image is kept too, or else each retry would download it again."""
+        images = list(self._images.values())
+        usable = [name for image in images if (name := await image.usable())]
+        return [*usable, *(image.name for image in images)]
 
 
 class Image:
@@ -102,6 +117,7 @@ class Image:
         self._in_use = in_use
         self._pull: asyncio.Task[None] | None = None
         self._pulled_at = float("-inf")
+        self._is_local = False
 
     async def prepare(self) -> bool:
         """Whether there is something to run. Waits for a pull only when there is not."""
@@ -113,7 +129,7 @@ class Image:
         """As `usable`, but this also keeps it fresh."""
         usable = await self.usable()
         age = time.monotonic() - self._pulled_at
-        if usable == self.name:
+        if usable == self.name and not self._is_broken:
             due = age > REFRESH_AFTER and not _never_moves(self.name)
         else:
             due = age > RETRY_AFTER
@@ -133,10 +149,28 @@ class Image:
             self._pull.cancel()
             await asyncio.wait([self._pull])
 
+    @property
+    def _is_broken(self) -> bool:
+        return False
+
+    async def _came_from_a_registry(self, docker: Docker, image_id: str) -> bool:
+        """Podman and containerd's store give a digest even to an image that was built here."""
+        image, facts = await docker.images.inspect(image_id), await self._engine.facts()
+        if any(tag.startswith(_MARKS) for tag in _tags(image)):
+            return True
+        repositories = {_repository(each) for each in image.get("RepoDigests") or []}
+        digests_tell = not (facts.is_podman or facts.images_in_containerd)
+        return digests_tell and _repository(self.name) in repositories
+
     async def _fetch(self, wanted: str) -> None:
         try:
             async with self._engine.asking(None) as docker:
-                before = await _id_of(docker, wanted)
+                if before := await _id_of(docker, wanted):
+                    self._is_local = not await self._came_from_a_registry(docker, before)
+                if self._is_local and not _is_official_version(wanted):
+                    # A stranger may have published another image under that name.
+                    self.failure = None if before else f"{wanted} is gone; build or pull it again"
+                    return
                 try:
                     await self._download(docker, wanted)
                 finally:  # a stop may come just as the image arrives
@@ -183,13 +217,34 @@ class Image:
 
 
 class OfficialImage(Image):
-    """The default, for which another version will do while the current one cannot be had."""
+    """The default. Another version will do while the wanted one is missing or cannot start."""
+
+    def __init__(self, trials: ImageTrials, *parts: Any) -> None:
+        super().__init__(*parts)
+        self.rejected: RejectedRelease | None = None
+        self._trials = trials
+        self._crash: str | None = None  # This says why the wanted version cannot start.
 
     async def usable(self) -> str | None:
         async with self._engine.asking() as docker:
             images = await docker.images.list(filters={"reference": OFFICIAL_IMAGE})
-            versions = [tag for each in images for tag in _tags(each) if _is_official_version(tag)]
-        return self.name if self.name in versions else max(versions, key=_version, default=None)
+        ids = {tag: one["Id"] for one in images for tag in _tags(one) if _is_official_version(tag)}
+        names = sorted(ids, key=lambda name: (name == self.name, version_key(_tag(name))))[::-1]
+        self._crash = await self._trials.failure(ids[self.name]) if self.name in ids else None
+        for name in names:
+            if not await self._trials.failure(ids[name]):
+                cause = name != self.name and (self._crash or self.failure)
+                self.rejected = (
+                    RejectedRelease(_tag(self.name), cause, _tag(name)) if cause else None
+                )
+                return name
+        # The host is at fault, so the version that it had before is kept. Its runners say why.
+        self.rejected = None
+        return next((name for name in names if name != self.name), names[0] if names else None)
+
+    @property
+    def _is_broken(self) -> bool:
+        return self._crash is not None
 
 
 async def _remove(docker: Docker, image_id: str, mark: str) -> None:
@@ -214,8 +269,12 @@ def _is_official_version(name: str) -> bool:
     return repository == OFFICIAL_IMAGE and all(part.isdecimal() for part in tag.split("."))
 
 
-def _version(name: str) -> list[int]:
-    return [int(part) for part in name.rpartition(":")[2].split(".")]
+def _tag(name: str) -> str:
+    return name.rpartition(":")[2]
+
+
+def _repository(name: str) -> str:
+    return re.sub(r"(:[^:/@]+)?(@.*)?$", "", full_name(name)).replace("/library/", "/")
 
 
 def _never_moves(name: str) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import AsyncGenerator
 from dataclasses import replace
 from typing import cast
 
-from app.backends.base import BackendContext, BaseBackend
+from app.backends.base import BackendContext, BaseBackend, contained
 from app.backends.container.kubernetes.cluster import QUICK, ApiError, Cluster, Json
 from app.backends.container.kubernetes.manifests import (
     TemplateError,
@@ -17,13 +17,13 @@ from app.backends.container.kubernetes.manifests import (
     secret_manifest,
 )
 from app.backends.container.kubernetes.metrics import PodMetrics
+from app.backends.container.kubernetes.rollout import Rollout
 from app.backends.container.kubernetes.status import CONTAINER, Pod
 from app.backends.container.kubernetes.watch import PodWatch
 from app.backends.container.launch import (
     CUT_SHORT,
     HOST_LABEL,
     INSTALL_LABEL,
-    OFFICIAL_IMAGE,
     RUNNER_LABEL,
     object_name,
 )
@@ -52,7 +52,8 @@ class KubernetesBackend(BaseBackend):
         self._tails = Tails(context)
         self._metrics = PodMetrics(context, self._cluster, selector)
         self._writing = asyncio.Semaphore(AT_ONCE)
-        self._version = "latest"
+        file = context.config.state_dir / "images" / f"{host}.json"
+        self._rollout = Rollout(file, self._host.runner_version)
         self._refusal: str | None = None
         self._dry_run_at = -math.inf  # at first, and then only while Pods are refused
         self._has_secret: set[str] = set()  # Pod names; those being launched count
@@ -71,17 +72,21 @@ class KubernetesBackend(BaseBackend):
 
     async def purge(self, successor: str | None) -> None:
         """A Pod's Secret goes with it, and a host has nothing else in its cluster."""
+        with contained("its record of the runner's version cannot be removed"):
+            self._rollout.purge()
 
     async def report(self) -> HostReport:
         async with self._cluster.open("GET", "/version", QUICK) as response:
             await response.read()
         if time.monotonic() >= self._dry_run_at:
             await self._dry_run()
-        stuck = next((pod.problem for pod in await self._pods() if pod.problem), None)
-        return HostReport(Platform(arch=self._host.arch), blocked=self._refusal or stuck)
+        pods = (pod for pod in await self._pods() if not self._rollout.cannot_pull(pod))
+        blocked = self._refusal or next((pod.problem for pod in pods if pod.problem), None)
+        platform = Platform(arch=self._host.arch)
+        return HostReport(platform, blocked=blocked, rejected=self._rollout.rejected)
 
     async def prepare(self, release: Release) -> None:
-        self._version = release.version  # nodes pull for themselves
+        self._rollout.want(release.version)  # nodes pull for themselves
 
     async def start(self, spec: LaunchSpec) -> None:
         name = object_name(self._context, spec.name)
@@ -102,6 +107,8 @@ class KubernetesBackend(BaseBackend):
         pods = await self._pods()
         self._tails.keep({pod.uid for pod in pods})
         instances = await asyncio.gather(*map(self._instance, pods))
+        for pod, instance in zip(pods, instances, strict=True):
+            self._rollout.observe(pod, instance)
         phases = {pod.name: each.phase for pod, each in zip(pods, instances, strict=True)}
         self._metrics.poll(phases, {name for name in phases if phases[name] is Phase.WORKING})
         return instances
@@ -117,6 +124,7 @@ class KubernetesBackend(BaseBackend):
         return RunnerLogs(instance.exit_code, instance.output)
 
     async def stop(self, name: str) -> None:
+        self._rollout.stopped(name)
         name = object_name(self._context, name)
         async with self._writing:
             await self._cluster.call_if_there("DELETE", f"secrets/{name}")
@@ -145,8 +153,12 @@ class KubernetesBackend(BaseBackend):
             "labels": self._labels,
             "annotations": {RUNNER_LABEL: spec.name},
         }
-        image = f"{OFFICIAL_IMAGE}:{self._version}"
+        image = self._rollout.image_for(None if query or spec.build.image else spec.name)
         manifest, content = pod_and_secret_content(self._context, self._host, spec, metadata, image)
+        containers = manifest["spec"]
+        for each in (*(containers.get("initContainers") or []), *containers["containers"]):
+            if self._rollout.must_pull(each["image"]):
+                each.setdefault("imagePullPolicy", "Always")
         # Strictly, so that a misspelt limit in a template is refused and not dropped.
         pod = await self._cluster.create("pods", manifest, fieldValidation="Strict", **query)
         secret = secret_manifest(metadata, content, self._uid(pod))
@@ -182,6 +194,8 @@ class KubernetesBackend(BaseBackend):
             return replace(ended, ending=pod.ending or ended.ending, activity=activity)
         if pod.running:
             return replace(await self._tail(pod).running(pod.runner), activity=activity)
+        if self._rollout.cannot_pull(pod):  # Its replacement gets the version that works.
+            return Instance(pod.runner, Phase.EXITED, output=pod.problem or "")
         if await self._lacks_secret(pod):
             return Instance(pod.runner, Phase.EXITED, output=CUT_SHORT)
         return Instance(pod.runner, Phase.STARTING, problem=pod.problem)

@@ -18,6 +18,7 @@ class Pod:
     name: str
     uid: str
     runner: str
+    image: str = ""  # of the runner's container
     running: bool = False
     ended: bool = False
     exit_code: int | None = None
@@ -32,6 +33,7 @@ def read_pod(manifest: Json) -> Pod:
     metadata, status = manifest["metadata"], manifest.get("status", {})
     states = {each["name"]: each.get("state", {}) for each in status.get("containerStatuses", [])}
     state = states.get(CONTAINER, {})
+    containers = manifest.get("spec", {}).get("containers", [])
     ended = "terminated" in state or status.get("phase") in ("Succeeded", "Failed")
     running = "running" in state if state else status.get("phase") == "Running"
     termination = state.get("terminated", {})
@@ -40,6 +42,7 @@ def read_pod(manifest: Json) -> Pod:
         name=metadata["name"],
         uid=metadata["uid"],
         runner=metadata.get("annotations", {}).get(RUNNER_LABEL, metadata["name"]),
+        image=next((each.get("image", "") for each in containers if each["name"] == CONTAINER), ""),
         running=running and not ended,
         ended=ended,
         exit_code=termination.get("exitCode"),
