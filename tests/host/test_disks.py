@@ -14,14 +14,16 @@ from app.backends.container.docker import machine
 from app.backends.container.docker.engine import EngineFacts
 from app.backends.machine import Meter
 from app.backends.process import temporary
+from app.backends.process.user import JobUser
 from app.model.host import Platform
+from app.model.instance import Phase
 from app.planner.limits.disks import disk_shortages
 from app.scaler.hosts.backend import HostConfig
 from app.settings import Settings
 from app.status.doctor import hosts as doctor
 from app.status.doctor.machine import unwritable
 from app.status.wording import describe
-from tests.backends.processes import finish, process  # noqa: F401
+from tests.backends.processes import PERSISTENT, finish, process, reaches  # noqa: F401
 from tests.ssh.machines import Machine
 from tests.support.cli import Cli
 from tests.support.waiting import eventually
@@ -176,6 +178,33 @@ async def test_spare_copies_give_way_for_inodes_and_caches_stay(process, mount):
         with no_inodes(process.root):
             await eventually(spares_are_gone)
             assert (await backend.report()).caches == {"web"}
+
+
+async def test_an_idle_persistent_runner_keeps_no_temporary_files(process, small_tmp):  # noqa: F811
+    async def is_empty():
+        await backend.instances()
+        return not list(tmpdir.iterdir())
+
+    async with process.prepared() as backend:
+        await backend.start(process.spec("a", **PERSISTENT))
+        await process.listen("a")
+        await process.take_job("a")
+        await process.ask("a", '(cd "$TMPDIR" && mkdir .a ..b && touch .a/c ./-d "e f")')
+        await reaches(backend, "a", Phase.WORKING)
+        tmpdir = process.temporary_folders()[0] / "tmp"
+        assert not await is_empty()
+        await process.end_job("a")
+        await eventually(is_empty)
+
+
+async def test_the_tmpdir_of_a_job_that_has_just_begun_is_not_emptied(tmp_path):
+    folders, user = temporary.TemporaryFolders("owner", None), JobUser.daemon()
+    (tmpdir := tmp_path / "tmp").mkdir()
+    identity = await folders.identify(tmp_path, user)
+    tmpdir.rename(tmp_path / "tmp.1")  # as the guard does
+    (tmpdir / "new").mkdir(parents=True)
+    await folders.clear_after_job(tmp_path, user, identity)
+    assert list(tmp_path.rglob("*")) == [tmpdir, tmpdir / "new"]
 
 
 async def test_a_local_engines_folders_and_writable_volumes_count(mount, tmp_path, monkeypatch):

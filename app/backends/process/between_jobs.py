@@ -36,13 +36,15 @@ class BetweenJobs:
         return [r for r in idle if r.listener and r.transcript.progress.jobs > r.jobs_cleaned]
 
     async def _clean(self, runner: ManagedRunner) -> None:
-        jobs = runner.transcript.progress.jobs
+        jobs, temporary = runner.transcript.progress.jobs, runner.record.temporary
         try:
+            # The next call fails if a job is running, so this is a finished job's folder.
+            identity = await self._temporary.identify(temporary, runner.user) if temporary else ""
             await runner.kill_leftovers()
             if runner.record.owns_user:
                 await runner.user.call("unschedule", runner.user.name)
             runner.jobs_cleaned = jobs
-            if runner.record.temporary:
-                await self._temporary.remove_former(runner.record.temporary, runner.user)
+            if temporary:
+                await self._temporary.clear_after_job(temporary, runner.user, identity)
         except (BackendError, OSError) as error:
             log.debug("Cannot yet clean up after the job of runner %s: %s", runner.name, error)

@@ -40,7 +40,12 @@ class TemporaryFolders:
         if os.path.lexists(folder) and folder.lstat().st_uid == user.uid:
             await self._leftovers.remove(folder)
 
-    async def remove_former(self, folder: Path, user: JobUser) -> None:
-        """The TMPDIR of each job before a persistent runner's present one."""
+    async def identify(self, folder: Path, user: JobUser) -> str:
+        """Tell a persistent runner's present TMPDIR from any that later takes its place."""
+        return (await user.call("inode_of", folder / TMPDIR)).rstrip("\n")
+
+    async def clear_after_job(self, folder: Path, user: JobUser, identity: str) -> None:
+        """Empty the TMPDIR with that identity, and remove those of the jobs before it."""
         if not mounts_under(folder):
+            await user.call("empty_tmpdir", folder / TMPDIR, identity)
             await user.call("remove_former", folder / TMPDIR)

@@ -107,6 +107,16 @@ remove_former() { # TMPDIR
     [ -O "${1%/*}" ] && [ ! -L "${1%/*}" ] && cd "${1%/*}" && remove "${1##*/}".*
 }
 
+inode_of() { # FOLDER
+    [ -L "$1" ] || [ ! -d "$1" ] || { cd "$1" && ls -di .; } 2>/dev/null || true
+}
+
+# The next job's guard may replace the folder at any moment, so only that very one is emptied.
+empty_tmpdir() { # TMPDIR INODE
+    [ -O "${1%/*}" ] && [ ! -L "${1%/*}" ] && [ ! -L "$1" ] && cd "$1" || return 0
+    [ "$(ls -di .)" != "$2" ] || remove * .[!.]* ..?*
+}
+
 make_home() { # HOME [LINK TARGET]...
     home=$1
     shift
