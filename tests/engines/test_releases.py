@@ -2,11 +2,13 @@
 
 from dataclasses import replace
 
+import pytest
+
 from app.backends.container.docker import images
 from app.backends.container.launch import LISTENER, OFFICIAL_IMAGE
 from app.model.host import RejectedRelease
 from app.model.instance import Phase
-from tests.backends.engines import ON_KUBERNETES, ON_PODMAN
+from tests.backends.engines import ON_DOCKER, ON_KUBERNETES, ON_PODMAN
 from tests.engines.registry import layer
 from tests.engines.test_docker import puppet
 from tests.engines.watching import reaches, reported
@@ -39,9 +41,14 @@ async def test_docker_keeps_the_image_that_starts_until_the_new_one_is_mended(
         await backend.purge(None)
 
 
-@ON_PODMAN
-async def test_an_image_that_was_built_here_is_never_pulled(on_podman, tmp_path, monkeypatch):
-    docker = on_podman
+@pytest.fixture(
+    params=[pytest.param("on_podman", marks=ON_PODMAN), pytest.param("on_docker", marks=ON_DOCKER)]
+)
+def docker(request):
+    return request.getfixturevalue(request.param)
+
+
+async def test_an_image_that_was_built_here_is_never_pulled(docker, tmp_path, monkeypatch):
     name = docker.engine.registry.push("homemade:latest", puppet("a stranger's"))
     (tmp_path / "image.tar").write_bytes(puppet("mine"))
     docker.engine.run("import", str(tmp_path / "image.tar"), name)
