@@ -3,7 +3,6 @@ else, and even that only while admission control is on."""
 
 import contextlib
 import os
-import shutil
 import stat
 from collections.abc import Mapping
 from pathlib import Path
@@ -58,11 +57,12 @@ class Folder:
         _own_directory(self.path)
         for name in _PUBLISHED:
             (self.path / name).unlink(missing_ok=True)
-        for folder in (self.slots,) if keep_scripts else (self.slots, self.scripts):
-            if folder.exists():
-                shutil.rmtree(folder)
-        with contextlib.suppress(OSError):
-            self.path.rmdir()
+        self._clear_slots()
+        for name in () if keep_scripts else hooks.SCRIPTS:
+            (self.scripts / name).unlink(missing_ok=True)
+        for folder in (self.slots, self.scripts, self.path):
+            with contextlib.suppress(OSError):
+                folder.rmdir()
 
     def entries(self) -> list[SlotFile]:
         """Only names are read, so it does not matter what the files are."""
