@@ -93,6 +93,22 @@ async def test_an_earlier_root_goes_once_its_last_runner_has(hurried):
     assert (job.conclusion, job.aborted) == ("success", None)
 
 
+@pytest.mark.parametrize("name", ["local", "mini"])
+async def test_a_root_inside_the_earlier_folder_outlives_that_folder(hurried, name):
+    async with hurried.running():
+        await run_a_job(hurried)
+        await hurried.until_runners(0)
+    [earlier] = hurried.root.glob("local-*")
+    (note := earlier / "inner/note").parent.mkdir()
+    note.touch()
+    host = hurried.config["hosts"]["local"] | {"root": str(note.parent)}
+    async with hurried.running(hosts={"local": None} | {name: host}):
+        await hurried.clock.until(lambda: not (earlier / "packages").exists(), within=60)
+        await eventually(lambda: not (earlier / "site").is_symlink())
+        assert (note.exists(), list(earlier.iterdir())) == (True, [note.parent])
+        await run_a_job(hurried)
+
+
 async def test_a_persistent_runner_moves_with_its_root(hurried):
     async with hurried.running(pools=ONE) as sim:
         await run_a_job(hurried, "echo warm > cache")

@@ -6,6 +6,7 @@ import math
 import os
 import time
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from pathlib import Path
 from typing import cast
 
@@ -20,6 +21,7 @@ from app.backends.process.layout import Layout, all_as_laid_out, as_laid_out, re
 from app.backends.process.leases import Leases, holds_lease
 from app.backends.process.packages import Package, PackageCache
 from app.backends.process.record import LaunchRecord
+from app.backends.process.roots import SITE
 from app.backends.process.scratch import Leftovers, Scratch
 from app.backends.process.trial import ListenerTrial, Upgrade
 from app.backends.process.user import JobUser
@@ -144,10 +146,10 @@ class HostFolder:
                 await self._scratch.discard(folder)
 
     async def remove(self) -> None:
-        """Remove the whole folder, which no runner of this host uses. Raises if anything stays."""
+        """Remove the folder, which no runner of this host uses. Raises if a part of it stays."""
         home, layout = self.layout.home, self.layout
         processes = await asyncio.to_thread(runner_processes) if home.exists() else []
-        if any(process.folder.is_relative_to(home) for process in processes):
+        if any(each.folder.is_relative_to(part) for each in processes for part in layout.parts):
             raise BackendError(f"a runner that has no record still runs in {home}")
         await self.copies.clear()
         await self.trial.give_back()
@@ -157,10 +159,14 @@ class HostFolder:
         for folder in [child for parent in parents for child in parent.glob("*")]:
             await self._scratch.discard(folder)
         await self._scratch.sweep()
-        await self._leftovers.remove(home)
-        if os.path.lexists(home):
-            cause = self._leftovers.errors().get(home, "a job left something mounted there")
-            raise BackendError(f"{home} cannot be removed: {cause}")
+        for part in layout.parts:
+            await self._leftovers.remove(part)
+        for part in filter(os.path.lexists, layout.parts):
+            cause = self._leftovers.errors().get(part, "a job left something mounted there")
+            raise BackendError(f"{part} cannot be removed: {cause}")
+        (home / SITE).unlink(missing_ok=True)
+        with suppress(OSError):  # Whatever else is in it stays, since that may be a new `root`.
+            home.rmdir()
 
     def _caches_for(self, spec: LaunchSpec, slot: Path) -> dict[str, str]:
         """Installed tools remember their own path, so each slot has caches of its own."""

@@ -81,6 +81,12 @@ class Layout:
         """What is being filled or emptied, and spare copies. Closed to jobs."""
         return self.home / "scratch"
 
+    @property
+    def parts(self) -> tuple[Path, ...]:
+        """These are all the folders that Stablehand makes in `home`."""
+        of_runners = self.slots, self.persistent, self.caches, *self.former_caches
+        return *of_runners, self.packages, self.hooks, self.trial, self.scratch
+
     def build(self) -> None:
         """Make whatever is missing or altered. Quick when nothing is."""
         for folder in (self.packages, self.slots, self.persistent, self.leases):
