@@ -8,17 +8,20 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from app.backends.process.layout import Layout
+from app.backends.process.roots import Roots
 from app.clock import Clock
 from app.daemon import running
-from app.model.runner import Presence, Runner, State, Wanted
+from app.model.runner import Presence, Runner, State, Step, Wanted
 from app.model.spec import Kind
 from app.model.units import counted
 from app.scaler.hosts.known import KnownHost, KnownHosts
 from app.scaler.scaler import Scaler
-from app.settings import Settings
+from app.settings import ProcessHost, Settings
 from app.settings.layers import Layers
 from app.settings.live import LiveSettings
 from app.settings.secret_files import SecretFiles
+from app.statedir import install_id
 from app.status.wording import describe
 
 INTERVAL = 0.2
@@ -61,6 +64,18 @@ async def clear_hosts(
                 tell(f"Waiting for {(told := awaited)}.")
 
 
+def twins_folders(settings: Settings) -> list[Path]:
+    """Return this installation's folders on this machine that another daemon has last used."""
+    state_dir, ours, found = settings.state_dir, install_id(settings.state_dir), []
+    known = ((each.name, each.host) for each in KnownHosts(state_dir).hosts)
+    for name, host in (*settings.hosts.items(), *known):
+        if isinstance(host, ProcessHost) and host.is_local:
+            roots = Roots(state_dir, state_dir / "runners" / name, ours)
+            present = Layout.of(host.root, name, ours)
+            found += [each.home for each in roots.all(present) if roots.is_anothers(each)]
+    return found
+
+
 class _Removal:
     def __init__(self, scaler: Scaler) -> None:
         self._hosts, self._controls = scaler.hosts, scaler.controls
@@ -88,7 +103,7 @@ class _Removal:
         for host in self._hosts.former:
             yield f"Host {host.config.name}: {host.state.problem or 'It still has a runner.'}"
         for runner in self._remaining():
-            yield f"Runner {runner.name}: {self._why_stuck(runner)}"
+            yield f"Runner {runner.name}: {self._why_stuck(runner)}{_way_out(runner)}"
 
     def _remaining(self) -> list[Runner]:
         ours = (runner for runner in self._rows.values() if runner.kind is not Kind.ADOPTED)
@@ -103,3 +118,13 @@ class _Removal:
         if has_job and is_unhosted and runner.wanted is not Wanted.KILLED:
             return "GitHub says that it has a job, and no host that answers has it."
         return None
+
+
+def _way_out(runner: Runner) -> str:
+    """An App that has been deleted cannot be put right, and its runners must go all the same."""
+    failure = runner.failures.get(Step.DEREGISTER)
+    if not failure or failure.reason.code != "cannot-deregister":
+        return ""
+    if runner.cleaned:
+        return " Only its registration is left. If the App is gone, remove it in GitHub's settings."
+    return " If the App is gone, add --force."

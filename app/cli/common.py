@@ -52,10 +52,10 @@ def last_served(absent: Path) -> Path | None:
     """The config that a daemon last had in the `state_dir` that applies without a file."""
     from app.settings.layers import Layers
 
-    return _config_served_in(Layers.read(absent, os.environ).resolve().state_dir)
+    return config_served_in(Layers.read(absent, os.environ).resolve().state_dir)
 
 
-def _config_served_in(state_dir: Path) -> Path | None:
+def config_served_in(state_dir: Path) -> Path | None:
     record = state_dir / CONFIG_RECORD
     return Path(text) if record.exists() and (text := record.read_text("utf-8")) else None
 
@@ -89,7 +89,7 @@ def _layers_of_daemon(ctx: typer.Context) -> "Layers":
     path = config_path(ctx)
     layers = whereabouts(path, os.environ)
     settings = layers.resolve()
-    if _config_served_in(settings.state_dir) not in (None, path.resolve()):
+    if config_served_in(settings.state_dir) not in (None, path.resolve()):
         raise NotRunning
     return as_listed(layers, Api(ctx, settings=settings).get("/settings")["settings"])
 

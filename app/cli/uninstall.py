@@ -4,11 +4,13 @@ import asyncio
 import logging
 import os
 import time
+from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from app.cli.common import Api, Failure, NotRunning, config_path, say
+from app.cli.common import Api, Failure, NotRunning, config_path, config_served_in, say
 from app.cli.hooks import MachineVisit, outcome_of, visit_machines
 from app.cli.service import installed_services
 
@@ -33,16 +35,21 @@ def uninstall(
     path = config_path(ctx)
     settings, services = LiveSettings(path, os.environ).current, installed_services(path)
     has_run = (settings.state_dir / "install-id").exists()
-    if has_run and settings.state_dir.stat().st_uid != os.geteuid():
-        raise Failure(f"{settings.state_dir} is another user's; run this as the daemon's user.")
+    if has_run:
+        _refuse_if_anothers(settings.state_dir, path)
+        _refuse_if_twinned(ctx, settings)
     steps = [
         *(f"Stop and remove the service {service.path}." for service in services),
         *([] if services or not _is_running(settings) else ["Stop the daemon."]),
         *_steps_for_hooks(settings),
         *(_steps_for_hosts(settings, force) if has_run else ()),
     ]
-    say("This will:" if steps else "Nothing is installed.", *(f"  {step}" for step in steps))
-    if steps and not yes:
+    if not steps:
+        _raise_if_any(_remove_hooks(settings))  # A machine may have been out of reach.
+        say(f"Nothing is installed for the config file {path}.")
+        return
+    say("This will:", *(f"  {step}" for step in steps))
+    if not yes:
         typer.confirm("Go on?", abort=True)
     for service in services:
         service.remove()
@@ -50,11 +57,40 @@ def uninstall(
     troubles = _remove_hooks(settings)
     if has_run:
         troubles += asyncio.run(clear_hosts(settings, path, dict(os.environ), force, _tell))
+    _raise_if_any(troubles)
+    say("", "Stablehand is uninstalled. These are left for you to delete:")
+    say(*(f"  {each}" for each in _left_for_a_person(settings, str(path))))
+
+
+def _refuse_if_anothers(state_dir: Path, config: Path) -> None:
+    if state_dir.stat().st_uid != os.geteuid():
+        raise Failure(f"{state_dir} is another user's; run this as the daemon's user.")
+    served = config_served_in(state_dir)
+    if served and served != config.resolve() and served.exists():
+        raise Failure(f"the daemon in {state_dir} has another config file; add --config {served}.")
+
+
+def _refuse_if_twinned(ctx: typer.Context, settings: "Settings") -> None:
+    """A restored copy has the first daemon's runners on record, and would deregister them."""
+    from app.uninstall import twins_folders
+
+    problems = []
+    with suppress(Failure):
+        problems = Api(ctx, settings=settings).get("/problems")["problems"]
+    if any("twin, which is another daemon" in problem["summary"] for problem in problems):
+        raise Failure("there is a twin, whose runners would go too. See `stablehand status`.")
+    for folder in twins_folders(settings):
+        raise Failure(
+            f"{folder} was last used by a twin, which is another daemon with this installation's "
+            "id, and its runners would go too. If that daemon is gone, delete the link `site` in "
+            "that folder, and run this again."
+        )
+
+
+def _raise_if_any(troubles: list[str]) -> None:
     if troubles:
         say("", "These are left:", *(f"  {trouble}" for trouble in troubles))
         raise Failure("not all was removed. Put that right, and run this again.")
-    say("", "Stablehand is uninstalled. These are left for you to delete:")
-    say(*(f"  {each}" for each in _left_for_a_person(settings, str(path))))
 
 
 def _tell(progress: str) -> None:

@@ -62,6 +62,18 @@ async def test_twins_that_share_a_root_both_say_so(hurried):
             await hurried.clock.until(lambda: all(map(tells_of_a_twin, both)), within=90)
 
 
+async def test_a_twin_with_a_new_id_leaves_the_folder_that_it_shared_alone(hurried):
+    async with hurried.running(pools=ONE):
+        await run_a_job(hurried, "echo warm > cache")
+        await hurried.until_runners(1, "idle")
+    # This is a twin's state as it stops: the folder bears its mark, and it has the other's records.
+    (hurried.state_dir / "install-id").unlink()
+    async with hurried.running():
+        await hurried.clock.skip(90, step=5)
+        assert await hurried.runners() == []
+    assert (len(hurried.listeners()), len(list(hurried.root.rglob("cache")))) == (1, 1)
+
+
 @pytest.mark.parametrize("pools", [WARM, ONE], ids=["ephemeral", "persistent"])
 async def test_a_reboot_is_not_taken_for_a_twin(hurried, pools):
     async with hurried.running(pools=pools):

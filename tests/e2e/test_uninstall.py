@@ -10,6 +10,7 @@ from tests.engines.test_daemon import docker_host
 from tests.ssh.conftest import machine
 from tests.ssh.test_daemon import only, running_job
 from tests.ssh.test_moves import remains_on
+from tests.support.stable import Stable
 from tests.support.waiting import eventually
 
 __all__ = ["machine", "podman"]
@@ -76,6 +77,73 @@ async def test_force_ends_a_job(stable):
     job = await running_job(stable)
     done = await stable.cli("uninstall", "--yes", "--force")
     assert (done.returncode, job.conclusion) == (0, "failure"), done.stdout
+    assert (stable.processes(), stable.root.exists()) == ([], False)
+
+
+async def test_a_restored_copy_leaves_the_runners_of_the_first_daemon_alone(stable):
+    await stable.start(pools={"build": EAGER})
+    runner = (await run_a_job(stable)).runner
+    await stable.cli("hosts", "drain", "--wait", "local")
+    await stable.cli("backup", stable.folder / "backup.zip")
+    copy = Stable(stable.folder / "copy", stable.sim)
+    assert (await copy.cli("restore", stable.folder / "backup.zip")).returncode == 0
+    refused = await copy.cli("uninstall", "--yes")
+    assert (refused.returncode, stable.sim.runners.present) == (1, [runner])
+    [home] = stable.root.glob("local-*")
+    assert str(home) in refused.stderr
+
+    await stable.stop()
+    (home / "site").unlink()
+    assert (await copy.cli("uninstall", "--yes")).returncode == 0
+    assert (stable.sim.runners.present, home.exists()) == ([], False)
+
+
+async def test_it_refuses_while_its_daemon_sees_a_twin(stable):
+    await stable.start()
+    await run_a_job(stable)
+    [mark] = (home / "site" for home in stable.root.glob("local-*"))
+    ours = mark.readlink()
+    mark.unlink()
+    mark.symlink_to("a-twins")
+    await eventually(lambda: "twin" in stable.log and mark.readlink() == ours)
+    refused = await stable.cli("uninstall", "--yes")
+    assert (refused.returncode, stable.process.returncode) == (1, None)
+    assert "twin" in refused.stderr
+
+
+async def test_it_refuses_a_state_dir_that_is_served_with_another_config(stable):
+    await stable.start()
+    served, stable.config_path = stable.config_path, stable.folder / "other.toml"
+    stable.config_path.write_text('state_dir = "state"')
+    refused = await stable.cli("uninstall", "--yes")
+    assert (refused.returncode, stable.process.returncode) == (1, None)
+    assert f"--config {served}" in refused.stderr
+
+
+async def test_it_does_not_claim_to_have_removed_what_it_never_found(stable):
+    stable.configure()
+    done = await stable.cli("uninstall", "--yes")
+    assert done.stdout == f"Nothing is installed for the config file {stable.config_path}.\n"
+
+
+async def test_the_users_own_scripts_in_the_hooks_folder_stay(stable):
+    (own := stable.folder / "ci/hooks/notify.sh").parent.mkdir(parents=True)
+    own.write_text("echo done")
+    await stable.start(admission={"mode": "observe", "dir": "ci"})
+    await eventually(own.with_name("job-started.sh").exists)
+    assert (await stable.cli("uninstall", "--yes")).returncode == 0
+    assert sorted((stable.folder / "ci").rglob("*")) == [own.parent, own]
+
+
+async def test_without_the_app_it_says_how_to_stop_the_runners(stable):
+    await stable.start(pools={"lint": POOLS["lint"]})
+    await stable.until_runners(1, "idle")
+    await stable.stop()
+    stable.configure(github={"app_id": stable.app.id + 1})
+    failed = await stable.cli("uninstall", "--yes")
+    assert (failed.returncode, "--force" in failed.stdout, len(stable.listeners())) == (1, True, 1)
+    forced = await stable.cli("uninstall", "--yes", "--force")
+    assert "remove it in GitHub's settings" in forced.stdout
     assert (stable.processes(), stable.root.exists()) == ([], False)
 
 

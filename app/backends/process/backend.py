@@ -54,7 +54,7 @@ class ProcessBackend(BaseBackend):
         self._meter = Meter()
         self._foreign = ForeignJobs(context)
         self._adopted = AdoptedRunners()
-        self._roots = Roots(context.config.state_dir, self._state)
+        self._roots = Roots(context.config.state_dir, self._state, context.install_id)
         self._housekeeping = Housekeeping(context, self._runners.values, self._roots)
         self._between_jobs = BetweenJobs(self._runners.values, self._housekeeping.temporary)
         self._sampler = Sampler(context, self._working)

@@ -28,10 +28,11 @@ _STORED = TypeAdapter(list[Path])
 
 
 class Roots:
-    def __init__(self, state_dir: Path, records: Path) -> None:
+    def __init__(self, state_dir: Path, records: Path, install_id: str) -> None:
         """`records` is the folder of this host's launch records."""
         self._shared_until = -math.inf
         self._state_dir = state_dir
+        self._install_id = install_id
         self._file = records / "roots.json"
         self._homes: list[Path] = []
         self._marked: Layout | None = None
@@ -40,11 +41,14 @@ class Roots:
 
     @cached_property
     def site_id(self) -> str:
-        """The path is part of it, so that a copy of the state folder has an id of its own."""
+        """The path is part of it, so that a copy of the state folder has an id of its own.
+
+        So is the installation id, so that a twin which takes a new one gives up what it shared.
+        """
         self._state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         with contextlib.suppress(FileExistsError):
             (self._state_dir / SITE).symlink_to(secrets.token_hex(8))
-        return digest((self._state_dir / SITE).readlink(), real(self._state_dir))
+        return digest((self._state_dir / SITE).readlink(), real(self._state_dir), self._install_id)
 
     @property
     def is_shared(self) -> bool:
@@ -65,10 +69,13 @@ class Roots:
                 self._save([*self._homes, layout.home])
 
     def earlier(self, present: Layout) -> list[Layout]:
+        others = (each for each in self.all(present) if each != present)
+        return [each for each in others if not self.is_anothers(each)]
+
+    def all(self, present: Layout) -> list[Layout]:
         """A folder that bears an earlier installation id may be a twin's, and is left out."""
         ours = (home for home in self._homes if home.name == present.home.name)
-        layouts = dict.fromkeys(Layout(real(home)) for home in ours)
-        return [each for each in layouts if each != present and not self.is_anothers(each)]
+        return list(dict.fromkeys([*(Layout(real(home)) for home in ours), present]))
 
     def forget(self, layout: Layout) -> None:
         self._save([home for home in self._homes if real(home) != layout.home])
