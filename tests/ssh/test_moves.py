@@ -1,5 +1,7 @@
 """A host's `ssh` changes, to another name of its machine or to another machine."""
 
+from app.scaler.hosts.backend import HostConfig
+from app.status.doctor.ssh import ChecksOverSsh
 from tests.e2e.test_former_hosts import problems
 from tests.e2e.test_persistent_fleets import run_a_job
 from tests.e2e.test_reconciler import ONE
@@ -24,6 +26,20 @@ async def test_a_host_goes_on_under_another_name_of_its_machine(hurried, machine
         assert (await run_a_job(hurried, "cat cache")).output.strip() == "warm"
         assert (hurried.listeners(), len(sim.runners.made)) == ([listener], 1)
         assert await problems(hurried, "host") == []
+
+
+async def test_a_host_is_not_faulted_before_its_first_answer(hurried, machine):
+    async with hurried.running():
+        settings, checks = hurried.services.settings, ChecksOverSsh(hurried.services.scaler.hosts)
+        hurried.configure(hosts=only(machine))
+        settings.reload()
+        config = HostConfig.of("mini", settings.current, "doctor")
+        assert await checks.examine(config, runs_jobs=True, alone=False) == []
+
+        async def is_examined():
+            return "answers, with Stablehand" in str(await hurried.get("/api/v1/doctor"))
+
+        await eventually(is_examined)
 
 
 async def test_a_host_that_moves_to_another_machine_leaves_nothing_on_the_first(

@@ -63,6 +63,11 @@ class HostMonitor:
         """It lists its runners, or is known to be down."""
         return self.is_listing or self.state.problem is not None
 
+    @property
+    def has_started(self) -> bool:
+        """Its backend is open, or has failed to open."""
+        return self._backend is not None or self.has_answered
+
     def reconfigure(self, config: HostConfig) -> None:
         if config.is_former != self.is_former:
             self.state, self.may_purge = HostState(problem=self.state.problem), False

@@ -87,6 +87,7 @@ class Rounds:
             self._settings.current,
             self._directory(),
             snapshot.runner_groups,
+            {m.key: m.has_answered for m in self._scaler.hosts.monitors.values()},
             {name: (host.problem, host.report.platform) for name, host in snapshot.hosts.items()},
             {id: replace(p, read_at=0) for id, p in self._demand.repos.fork_policies.items()},
         )

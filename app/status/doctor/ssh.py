@@ -32,6 +32,9 @@ class ChecksOverSsh(MachineChecks):
 
     async def examine(self, config: HostConfig, runs_jobs: bool, alone: bool) -> list[Finding]:
         check, machine = f"host {config.name}", config.host.ssh
+        monitor = self._watched.monitors.get(config.name) if self._watched else None
+        if self._watched and not (monitor and monitor.has_started):
+            return []  # The daemon is about to connect, and checks again once it has.
         try:
             async with self._connection(config) as connection:
                 connection.require_our_edition()
