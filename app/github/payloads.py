@@ -25,8 +25,8 @@ LONGEST_TEXT, MOST_LABELS = 1024, 100  # GitHub gives a runner no more labels th
 Items = Annotated[list[T | None], Field(max_length=1000)]  # ten times a full page
 Few = Annotated[list[T], Field(max_length=100)]
 LongText = Annotated[str, Field(max_length=2 * 2**20)]
-# A job that lost a label would fit pools that cannot run it, so a huge label is cut instead.
-Label = Annotated[str, Field(max_length=2**30), AfterValidator(lambda text: text[:LONGEST_TEXT])]
+# People write labels and names, and a job must not be lost for their length, so these are cut.
+FreeText = Annotated[str, Field(max_length=2**30), AfterValidator(lambda text: text[:LONGEST_TEXT])]
 Id = Annotated[int, Field(gt=0, lt=2**63)]  # what SQLite can hold
 Attempt = Annotated[int, Field(ge=0, lt=2**31)]
 _NAME = r"[^/]*[^/.][^/]*"  # not dots alone, since it becomes part of a URL
@@ -89,10 +89,10 @@ class JobPayload(Payload):
     run_id: Id
     status: str
     run_attempt: Attempt | None = None
-    name: str | None = None
-    workflow_name: str | None = None
+    name: FreeText | None = None
+    workflow_name: FreeText | None = None
     head_branch: str | None = None
-    labels: list[Label | None] | None = Field(None, max_length=MOST_LABELS)
+    labels: list[FreeText | None] | None = Field(None, max_length=MOST_LABELS)
     conclusion: str | None = None
     created_at: datetime | None = None
     started_at: datetime | None = None
@@ -149,7 +149,7 @@ class RunPayload(Payload):
     updated_at: datetime | None = None
     repository: RepoPayload | None = None
     head_repository: Reference | None = None
-    name: str | None = None
+    name: FreeText | None = None
     pull_requests: Few[PullRequestNumber] | None = None
 
     def to_run(self, repo: Repo) -> Run:

@@ -197,7 +197,7 @@ async def test_a_form_over_2_mb_is_refused_before_it_is_decoded(hook):
 
 
 @pytest.mark.parametrize(
-    "odd", [{"labels": ["x"] * 101}, {"labels": [0] * 100_000}, {"name": "x" * 1025}]
+    "odd", [{"labels": ["x"] * 101}, {"labels": [0] * 100_000}, {"head_branch": "x" * 1025}]
 )
 async def test_a_job_with_a_huge_list_or_text_is_left_to_polling(hook, odd):
     hook.payload["workflow_job"] |= odd
