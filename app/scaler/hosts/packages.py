@@ -14,6 +14,7 @@ from app.model.runner import Event, Runner
 from app.retry import RetryableError, RetryQueue, Task
 from app.scaler.hosts.backend import BackendError
 from app.scaler.hosts.hosts import Hosts
+from app.scaler.hosts.monitor import HostMonitor
 from app.settings import ProcessHost
 from app.settings.live import LiveSettings
 
@@ -71,7 +72,10 @@ class Packages:
             backend = await monitor.backend()
             await backend.pull_images()
             if None in monitor.config.images:
-                await backend.prepare(await self._release(host, monitor.state.report.platform))
+                release = await self._release(monitor)
+                if self._monitors.get(host) is not monitor:  # It has left the settings meanwhile.
+                    return
+                await backend.prepare(release)
         except RetryableError as error:
             self._attempts[host] += 1
             self.problems[host] = because("not-fetched", host=host, error=str(error))
@@ -101,8 +105,9 @@ class Packages:
         monitor = self._monitors[host]
         return monitor, monitor.config.images, monitor.host.runner_version
 
-    async def _release(self, host: str, platform: Platform) -> Release:
-        settings, owner = self._monitors[host].host, self._owner(host)
+    async def _release(self, monitor: HostMonitor) -> Release:
+        settings, platform = monitor.host, monitor.state.report.platform
+        owner = self._owner(monitor.config.name)
         listed = await self._listed(owner, platform)
         if (pinned := settings.runner_version) is None or pinned == listed.version:
             return listed
