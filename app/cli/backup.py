@@ -16,6 +16,8 @@ def backup(
     force: Annotated[bool, typer.Option("--force", help="Replace FILE if it exists.")] = False,
 ) -> None:
     """Save the config, its secrets and the state in one file, while the daemon runs or not."""
+    from zipfile import is_zipfile
+
     from app.cli.history import check_free, database_of
     from app.cli.restoring import named_files
     from app.settings.live import LiveSettings
@@ -32,6 +34,8 @@ def backup(
     if file.resolve() in {source.resolve() for source in sources.values()}:
         raise Failure(f"{file} is one of the files to be saved; name another.")
     check_free(file, database, force)
+    if file.resolve().is_relative_to(settings.state_dir) and file.exists() and not is_zipfile(file):
+        raise Failure(f"{file} is part of the daemon's state; name another.")
     if file.exists() and not file.is_file():
         raise Failure(f"{file} is not a regular file; name another.")
     if not file.parent.is_dir():

@@ -134,6 +134,8 @@ def test_a_good_backup_outlasts_a_bad_installation(old, saved, name, content):
 
 def test_a_backup_never_takes_the_place_of_what_it_saves(old):
     assert "to be saved" in old("backup", old.config, "--force").failure
+    (hosts := next(old.config.parent.rglob("install-id")).with_name("hosts.json")).write_text("[]")
+    assert "the daemon's state" in old("backup", hosts, "--force").failure
 
 
 def test_a_damaged_archive_restores_nothing(saved, new):
