@@ -170,3 +170,12 @@ async def test_an_unusable_root_or_name_is_a_sentence(process):
         process.configure(root=process.folder / "file")
         with pytest.raises(BackendError, match=f"{process.folder}/file: File exists"):
             await backend.report()
+
+
+async def test_a_purge_spares_folders_that_the_successors_name_leads_to(process):
+    """A link stands in for a file system that ignores letter case."""
+    async with process.prepared() as backend:
+        (process.state / "runners/Local").symlink_to("local")
+        assert (await backend.site()).hosts == ("local",)
+        await backend.purge("Local")
+        await backend.start(process.spec("a"))

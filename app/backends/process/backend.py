@@ -72,11 +72,14 @@ class ProcessBackend(BaseBackend):
 
     async def site(self) -> Site:
         with self._call():
-            hosts = sorted(folder.name for folder in self._state.parent.glob("*/"))
+            names = sorted(folder.name for folder in self._state.parent.glob("*/"))
+            hosts = (n for n in names if n == self._context.host or not self._shares_state_with(n))
             return Site(self._roots.site_id, tuple(hosts))
 
     async def purge(self, successor: str | None) -> None:
         with self._call():
+            if successor and self._shares_state_with(successor):
+                return
             if self._runners:
                 raise BackendError("it still has runners")
             await self._housekeeping.purge(self._layout, keep_root=successor is not None)
@@ -334,6 +337,12 @@ class ProcessBackend(BaseBackend):
                 self._runners[files.name] = runner
         self._loaded = True
         self._watch.wake()
+
+    def _shares_state_with(self, host: str) -> bool:
+        """On macOS, two names that differ only in letter case lead to one folder."""
+        with contextlib.suppress(FileNotFoundError):
+            return self._state.samefile(self._state.with_name(host))
+        return False
 
     def _presumed_record(self, name: str) -> LaunchRecord:
         folder = self._layout.persistent / name / RUNNER

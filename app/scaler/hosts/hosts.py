@@ -182,8 +182,8 @@ class Hosts:
     def _allow_purge(self, former: HostMonitor) -> None:
         """It waits for the other hosts' answers, since one of them may have taken its place."""
         if former.site and not former.may_purge and self.all_answered:
-            others = (each for each in self.monitors.values() if each.site)
-            heirs = (each for each in others if each.site and each.site.id == former.site.id)
+            site, name = former.site.id, former.config.name.casefold()
+            heirs = [n for n, each in self.monitors.items() if each.site and each.site.id == site]
             former.may_purge = True
-            former.successor = next((each.config.name for each in heirs), None)
+            former.successor = max(heirs, key=lambda heir: heir.casefold() == name, default=None)
             former.wake.set()
