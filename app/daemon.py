@@ -74,7 +74,6 @@ async def running(
 ) -> AsyncIterator[Daemon]:
     """Leaving the block stops the daemon, and none of its runners."""
     config = settings.current
-    log.info("Stablehand %s is starting", version.running())
     async with AsyncExitStack() as stack:
         stack.enter_context(statedir.claimed(config.state_dir))
         listener = stack.enter_context(bind("listen", config.listen))
@@ -91,6 +90,7 @@ async def running(
         stack.enter_context(statedir.advertised(config.state_dir, url))
         install_id = statedir.install_id(config.state_dir)
 
+        log.info("Stablehand %s is starting", version.running())
         tasks = await stack.enter_async_context(background())
         services = await _start(settings, clock, database, demand, github, install_id, url, tasks)
         stack.push_async_callback(_save, services)

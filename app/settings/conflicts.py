@@ -20,7 +20,8 @@ class NotInForce:
 
 
 def not_loaded(path: Path, error: Exception) -> NotInForce:
-    summary = f"The config file was not loaded, so the old settings stay. {error}"
+    summary = f"The config file was not loaded, so the old settings stay. {str(error).rstrip('.')}"
+    summary += "" if summary.endswith("?") else "."
     next_step = f"Correct {path}, or the file that it names. The daemon notices by itself."
     return NotInForce("config", summary, next_step, is_error=True)
 

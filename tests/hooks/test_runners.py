@@ -46,7 +46,7 @@ async def test_hand_registered_runners_take_turns_and_a_cancelled_job_leaves(sim
     machine.publish()
     for name in ("one", "two", "three"):
         await sim.releases.hand_register(machine.path / name, repo)
-        install(machine.path / name, machine.folder, None)
+        install(machine.path / name, machine.folder, None, {})
         await start(machine.path / name)
     first = sim.queue(repo, duration=None)
     await eventually(lambda: "main" in first.steps)

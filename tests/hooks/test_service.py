@@ -339,7 +339,7 @@ async def test_runners_with_the_hooks_are_counted_and_none_is_not_zero_of_zero(d
         for runner in runners:
             runner.mkdir()
             (runner / ".runner").touch()
-        install(runners[0], machine.folder, None)
+        install(runners[0], machine.folder, None, {})
         daemon.runners = runners
         await reports(service, lambda report: report.hooks.summary == "1 of 2 runners")
 
