@@ -28,7 +28,7 @@ replace_program() { # FOLDER PACKAGE
 
 # An update makes `bin` a link.
 undo_update() { # FOLDER PACKAGE
-    [ -d "$1/bin" ] && [ ! -L "$1/bin" ] || replace_program "$1" "$2"
+    if [ ! -d "$1/bin" ] || [ -L "$1/bin" ]; then replace_program "$1" "$2"; fi
 }
 
 # A pipe has the status of its last command, so the first reports a failure on descriptor 3.
@@ -114,7 +114,7 @@ inode_of() { # FOLDER
 # The next job's guard may replace the folder at any moment, so only that very one is emptied.
 empty_tmpdir() { # TMPDIR INODE
     [ -O "${1%/*}" ] && [ ! -L "${1%/*}" ] && [ ! -L "$1" ] && cd "$1" || return 0
-    [ "$(ls -di .)" != "$2" ] || remove * .[!.]* ..?*
+    [ "$(ls -di .)" != "$2" ] || remove ./* .[!.]* ..?*
 }
 
 make_home() { # HOME [LINK TARGET]...
