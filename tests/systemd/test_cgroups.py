@@ -130,6 +130,8 @@ class TestSystemUnit:
         large, small = await begin(service, "large", SPIN), await begin(service, "build", SPIN * 12)
         await until_limited(guest, large, 300)
         await until_limited(guest, small, 100)
+        # Until it is pinned, a process starts up on the idle CPU, and that time would count too.
+        await guest.run("until [ $(pgrep -c -f '^sh -c while :') = 13 ]; do sleep 1; done")
         before = await cpu_seconds(guest, large, small)
 
         async def used():
