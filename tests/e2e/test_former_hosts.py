@@ -8,6 +8,7 @@ from app.daemon import running
 from app.settings.live import LiveSettings
 from tests.e2e.test_persistent_fleets import run_a_job
 from tests.e2e.test_reconciler import ONE, start_a_job
+from tests.support.folders import matches
 from tests.support.waiting import eventually
 
 WARM = {"build": {"min": 2, "repos": ["acme/web"]}}
@@ -60,7 +61,7 @@ async def test_a_persistent_runner_on_a_former_host_is_a_problem_until_it_is_rem
         await hurried.clock.until(lambda: not hurried.listeners(), within=60)
         [problem] = await eventually(lambda: problems(hurried, "former"))
         assert f"stablehand runners remove {runner.name}" in problem["next_step"]
-        assert list(hurried.root.rglob("cache"))
+        assert matches(hurried.root, "*/persistent/*/runner/_work/**/cache")
         await hurried.call("DELETE", f"/api/v1/runners/{runner.name}")
         await hurried.clock.until(lambda: not traces_of(hurried, "local"), within=60)
         assert (sim.runners.present, await problems(hurried, "former")) == ([], [])

@@ -3,6 +3,7 @@
 import asyncio
 import subprocess
 
+from tests.support.folders import matches
 from tests.support.waiting import eventually
 
 EAGER = {"lifecycle": "persistent", "provision_unserved": True, "min_queued": "0", "cooldown": "0"}
@@ -91,7 +92,7 @@ async def test_an_org_runner_outlasts_a_failed_launch_a_reinstall_and_its_regist
         await hurried.clock.until(
             lambda: [r.state for r in scaler.snapshot.runners] == ["registration-gone"], 200, step=5
         )
-        assert list(hurried.root.rglob("cache"))
+        assert matches(hurried.root, "*/persistent/*/runner/_work/**/cache")
         await hurried.call("DELETE", f"/api/v1/runners/{job.runner.name}")
         await hurried.until_clean()
 

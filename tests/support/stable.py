@@ -237,9 +237,12 @@ class Stable:
 
     def remove_temporary_folders(self):
         """A runner's TMPDIR lies outside this test's folder, and stays if the runner is killed."""
-        for record in self.folder.glob("**/runners/*/*/record.json"):
-            if folder := json.loads(record.read_text()).get("temporary"):
-                shutil.rmtree(folder, ignore_errors=True)
+        # An agent may still be removing things, which `os.walk` survives and `Path.glob` does not.
+        for folder, _, _ in os.walk(self.folder):
+            with suppress(FileNotFoundError):
+                if (record := Path(folder, "record.json")).match("runners/*/*/record.json"):
+                    temporary = json.loads(record.read_text()).get("temporary")
+                    shutil.rmtree(temporary or "", ignore_errors=True)
 
     def leftovers(self):
         """Registrations, processes and used runner folders that still exist."""
