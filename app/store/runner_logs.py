@@ -44,7 +44,8 @@ class RunnerLogFiles:
         with self._writing:
             if _NAME.fullmatch(name) and _size(len(content)) <= budget:
                 self._folder.mkdir(mode=0o700, exist_ok=True)
-                (self._folder / f"{name}.json").write_bytes(content)
+                (draft := self._folder / ".draft").write_bytes(content)
+                draft.replace(self._folder / f"{name}.json")
                 self._used = None if self._used is None else self._used + _size(len(content))
             if self._used is None or self._used > budget:
                 self._trim(budget, before=0)

@@ -1,4 +1,5 @@
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 from app.store.runner_logs import BLOCK, RunnerLog, RunnerLogFiles
 
@@ -14,3 +15,14 @@ def test_logs_stay_within_their_budget_and_the_oldest_go_first(tmp_path):
     assert [n for n in range(25) if files.read(f"r{n}")] == [23, 24]
     files.write("none", RunnerLog(), 0)
     assert not list((tmp_path / "logs").iterdir())
+
+
+def test_a_log_that_is_being_rewritten_is_still_read_whole(tmp_path):
+    files, log = RunnerLogFiles(tmp_path / "logs"), RunnerLog(output="Listening for Jobs" * 1000)
+    files.write("r", log, 10**9)
+    with ThreadPoolExecutor() as threads:
+        rewriting = threads.submit(lambda: [files.write("r", log, 10**9) for _ in range(200)])
+        seen = [files.read("r")]
+        while not rewriting.done():
+            seen.append(files.read("r"))
+    assert seen.count(log) == len(seen)
