@@ -11,7 +11,7 @@ from typing import Any, Protocol
 from app import statedir, version
 from app.backends.registry import open_backend
 from app.capacity.advisor import Advisor
-from app.capacity.estimator import keep_estimating
+from app.capacity.estimator import Estimator
 from app.capacity.sampler import keep_sampling
 from app.clock import Clock
 from app.demand import Demand
@@ -21,8 +21,14 @@ from app.job_hooks.reach import Machines
 from app.job_hooks.service import AdmissionService
 from app.listening import bind, local_url, serving, webhook_only
 from app.retry import RetryQueue
+from app.scaler.controls import Controls
 from app.scaler.hosts.hosts import Hosts
 from app.scaler.hosts.known import KnownHosts
+from app.scaler.hosts.packages import Packages
+from app.scaler.runners.controller import RunnerController
+from app.scaler.runners.registrations import Registrations
+from app.scaler.runners.steps import Steps
+from app.scaler.runners.twin import Twin
 from app.scaler.scaler import Scaler
 from app.settings.live import LiveSettings
 from app.status.alerts.alerter import Alerter
@@ -122,9 +128,28 @@ async def _start(
     advisor = Advisor(database, demand, settings, clock)
     await advisor.load()
     logbook = Logbook(fleet, hosts, settings)
-    scaler = Scaler(
-        fleet, hosts, supply, demand, github, advisor.advise, logbook.keep, settings, queue, clock
+    packages, twin = Packages(github, demand, hosts, settings, clock), Twin(clock)
+    registrations = Registrations(github, demand, fleet, hosts, twin, clock)
+    steps = Steps(github, hosts, demand, logbook.keep, clock)
+    runners = RunnerController(
+        fleet, steps, registrations, twin, hosts, demand, settings, queue, clock
     )
+    scaler = Scaler(
+        fleet,
+        runners,
+        registrations,
+        hosts,
+        packages,
+        supply,
+        demand,
+        github,
+        advisor.advise,
+        settings,
+        queue,
+        clock,
+    )
+    controls = Controls(runners, hosts, packages, scaler.take_snapshot, supply, settings, clock)
+    estimator = Estimator(settings, clock)
     journal = Journal(supply, demand, queue, clock)
     admission = AdmissionService(database, settings, clock, Machines(hosts))
 
@@ -134,10 +159,11 @@ async def _start(
         hints.follow(scaler.snapshot.runners)
         journal.plan_made(scaler.plan, scaler.snapshot, settings.current.autoscale)
         admission.plan_made(scaler.plan, scaler.snapshot)
+        estimator.plan_made(scaler.plan, scaler.snapshot)
 
     advisor.changed.connect(scaler.wake.set)
     scaler.changed.connect(planned)
-    scaler.runners.listeners.append(journal.runner_event)
+    runners.listeners.append(journal.runner_event)
     loops: dict[str, Loop] = {
         "scaler": scaler,
         "poller": Poller(github, demand, settings, clock),
@@ -149,7 +175,7 @@ async def _start(
         tasks.create_task(loop.run(), name=name)
     sampling = keep_sampling(scaler, supply, clock, lambda: admission.holds)
     tasks.create_task(sampling, name="sampler")
-    tasks.create_task(keep_estimating(scaler, settings, clock), name="estimator")
+    tasks.create_task(estimator.run(), name="estimator")
     tasks.create_task(settings.watch(clock), name="config file")
     tasks.create_task(_warm_up(clock), name="templates")
     cutoff = partial(_retention_cutoff, settings, clock, github)
@@ -159,7 +185,21 @@ async def _start(
     )
     stalled = partial(_stalled, loops, clock)
     alerts = Alerter(settings, Facts(database), url, clock)
-    monitor = Monitor(settings, database, demand, github, scaler, alerts, admission, stalled, clock)
+    monitor = Monitor(
+        settings,
+        database,
+        demand,
+        github,
+        scaler,
+        runners,
+        hosts,
+        packages,
+        twin,
+        alerts,
+        admission,
+        stalled,
+        clock,
+    )
     tasks.create_task(monitor.run(), name="monitor")
     return Services(
         settings,
@@ -169,6 +209,11 @@ async def _start(
         supply,
         github,
         scaler,
+        controls,
+        fleet,
+        hosts,
+        runners.backoffs.launches,
+        estimator,
         journal,
         logbook,
         admission,
@@ -198,6 +243,6 @@ def _retention_cutoff(settings: LiveSettings, clock: Clock, github: GitHub) -> f
 
 async def _save(services: Services) -> None:
     with suppress(StoreError):
-        await services.scaler.runners.fleet.flush()
+        await services.fleet.flush()
         await services.journal.save()
         await services.advisor.sizes.save()

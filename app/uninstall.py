@@ -15,14 +15,16 @@ from app.daemon import running
 from app.model.runner import Presence, Runner, State, Step, Wanted
 from app.model.spec import Kind
 from app.model.units import counted
+from app.scaler.controls import Controls
+from app.scaler.hosts.hosts import Hosts
 from app.scaler.hosts.known import KnownHost, KnownHosts
-from app.scaler.scaler import Scaler
 from app.settings import ProcessHost, Settings
 from app.settings.layers import Layers
 from app.settings.live import LiveSettings
 from app.settings.secret_files import SecretFiles
 from app.statedir import install_id
 from app.status.wording import describe
+from app.store.fleet import Fleet
 
 INTERVAL = 0.2
 TRIES = 3  # After this many failures in a row, a step is given up.
@@ -54,7 +56,8 @@ async def clear_hosts(
             known.remember(KnownHost.of(name, "", host))
     known.save()
     async with running(_SettingsWithoutHosts(path, environ), Clock()) as daemon:
-        removal, told = _Removal(daemon.services.scaler), None
+        services = daemon.services
+        removal, told = _Removal(services.fleet, services.hosts, services.controls), None
         while True:
             await asyncio.sleep(INTERVAL)
             await removal.ask_runners_to_go(force)
@@ -77,9 +80,9 @@ def twins_folders(settings: Settings) -> list[Path]:
 
 
 class _Removal:
-    def __init__(self, scaler: Scaler) -> None:
-        self._hosts, self._controls = scaler.hosts, scaler.controls
-        self._rows = scaler.runners.fleet.runners
+    def __init__(self, fleet: Fleet, hosts: Hosts, controls: Controls) -> None:
+        self._hosts, self._controls = hosts, controls
+        self._rows = fleet.runners
         # What failed in an earlier attempt may work now.
         self._earlier = [each for row in self._rows.values() for each in row.failures.values()]
 

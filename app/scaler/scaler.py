@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 from app.clock import Clock, DutyCycle, Signal
 from app.demand import Demand
@@ -10,18 +10,14 @@ from app.github.client import GitHub
 from app.model.reason import because
 from app.model.runner import Wanted
 from app.planner import Plan, Snapshot, plan
-from app.planner.result import Estimate
 from app.planner.runner_groups import groups_by_pool
 from app.planner.snapshot import PlannerState
 from app.planner.unmatched import unmatched_targets
 from app.retry import RetryQueue, Task
-from app.scaler.controls import Controls
 from app.scaler.hosts.hosts import Hosts
 from app.scaler.hosts.packages import Packages
 from app.scaler.runners.controller import RunnerController
 from app.scaler.runners.registrations import Registrations
-from app.scaler.runners.steps import KeepLogs, Steps
-from app.scaler.runners.twin import Twin
 from app.scaler.sizes import RunnerSizes
 from app.scaler.snapshot import activity_of, host_state, without_a_package
 from app.settings import Settings
@@ -45,18 +41,26 @@ class Scaler:
     def __init__(
         self,
         fleet: Fleet,
+        runners: RunnerController,
+        registrations: Registrations,
         hosts: Hosts,
+        packages: Packages,
         store: SupplyStore,
         demand: Demand,
         github: GitHub,
         advise: Advise,
-        keep_logs: KeepLogs,
         settings: LiveSettings,
         queue: RetryQueue,
         clock: Clock,
     ) -> None:
-        self.hosts = hosts
-        self.wake = asyncio.Event()  # set to have another plan made
+        self.wake = asyncio.Event()  # Set this to have another plan made.
+        self.changed = Signal()
+        self.progress_at = clock.monotonic()
+        self._fleet = fleet
+        self._runners = runners
+        self._registrations = registrations
+        self._hosts = hosts
+        self._packages = packages
         self._store = store
         self._demand = demand
         self._github = github
@@ -64,29 +68,16 @@ class Scaler:
         self._settings = settings
         self._queue = queue
         self._clock = clock
-        self.packages = Packages(github, demand, hosts, settings, clock)
-        self.twin = Twin(clock)
-        self._registrations = Registrations(github, demand, fleet, hosts, self.twin, clock)
-        steps = Steps(github, hosts, demand, keep_logs, clock)
-        self.runners = RunnerController(
-            fleet, steps, self._registrations, self.twin, hosts, demand, settings, queue, clock
-        )
-        self.runners.backoffs.restore(store.backoffs)
-        self.controls = Controls(
-            self.runners, hosts, self.packages, self._look, store, settings, clock
-        )
         self._state = PlannerState(grown_at=store.grown_at)
         self._sizes = RunnerSizes()
         self._planned = asyncio.Event()
         self._clock_offset = clock.now() - clock.monotonic()
-        self.changed = Signal()
-        self.progress_at = clock.monotonic()
+        runners.backoffs.restore(store.backoffs)
+        runners.listeners.append(packages.runner_event)
         self._follow_hosts()
-        settings.changed.connect(self._follow_hosts)  # a person's request may precede the next pass
-        self.snapshot, self.plan = self._look(), Plan()
-        self.estimates: Mapping[int, Estimate] = {}  # by job id
-        self.runners.listeners.append(self.packages.runner_event)
-        for signal in (demand.changed, settings.changed, hosts.looked, self.runners.changed):
+        settings.changed.connect(self._follow_hosts)  # A request may precede the next pass.
+        self.snapshot, self.plan = self.take_snapshot(), Plan()
+        for signal in (demand.changed, settings.changed, hosts.looked, runners.changed):
             signal.connect(self.wake.set)
 
     async def settled(self) -> None:
@@ -106,8 +97,8 @@ class Scaler:
     async def _pass(self) -> None:
         self._follow_the_clock()
         self._follow_hosts()
-        self.runners.reconcile_all()
-        snapshot, settings = self._look(), self._settings.current
+        self._runners.reconcile_all()
+        snapshot, settings = self.take_snapshot(), self._settings.current
         if len(snapshot.jobs) < LARGE_QUEUE:
             result = plan(snapshot, settings)
         else:
@@ -125,19 +116,19 @@ class Scaler:
         settings = self._settings
         # A daemon that has started without its config file must not take that for "no hosts".
         is_configured = bool(settings.layers.file or settings.current.github.app_id)
-        self.hosts.follow(settings.current, settings.network, may_purge=is_configured)
+        self._hosts.follow(settings.current, settings.network, may_purge=is_configured)
 
-    def _look(self) -> Snapshot:
+    def take_snapshot(self) -> Snapshot:
         """All that a plan depends on, as copies that stay still while it is made."""
-        settings, demand, runners = self._settings.current, self._demand, self.runners
+        settings, demand, runners = self._settings.current, self._demand, self._runners
         now, skew = self._clock.now(), self._github.clock_skew or 0.0
         hosts = {
             name: host_state(
-                m, name in self.hosts.drained, runners.unplaced.get(name, ()), settings
+                m, name in self._hosts.drained, runners.unplaced.get(name, ()), settings
             )
-            for name, m in self.hosts.monitors.items()
+            for name, m in self._hosts.monitors.items()
         }
-        unfetched = without_a_package(self.packages.problems, hosts, settings, now)
+        unfetched = without_a_package(self._packages.problems, hosts, settings, now)
         snapshot = Snapshot(
             now=now,
             directory=demand.repos.directory,
@@ -145,8 +136,8 @@ class Scaler:
             jobs=list(demand.work.jobs.values()),
             runs=dict(demand.work.runs),
             coverage=dict(demand.repos.coverage),
-            runners=list(runners.fleet.runners.values()),
-            activity=activity_of(runners.fleet.runners.values(), self.hosts.all),
+            runners=list(self._fleet.runners.values()),
+            activity=activity_of(self._fleet.runners.values(), self._hosts.all),
             state=self._state,
             backoffs=runners.backoffs.current | unfetched,
             foreign_runners=dict(self._registrations.foreign),
@@ -158,40 +149,40 @@ class Scaler:
 
     def _overtaken(self, snapshot: Snapshot) -> bool:
         """Whether a person has added a runner or drained a host while a thread planned."""
-        added = self.runners.fleet.runners.keys() - {runner.key for runner in snapshot.runners}
+        added = self._fleet.runners.keys() - {runner.key for runner in snapshot.runners}
         in_use = {name for name, host in snapshot.hosts.items() if not host.drained}
-        return bool(added or in_use & self.hosts.drained)
+        return bool(added or in_use & self._hosts.drained)
 
     def _carry_out(self, result: Plan, snapshot: Snapshot, settings: Settings) -> None:
         live, self._state = settings.autoscale == "live", result.state
         for launch in result.launches if live else ():
-            self.runners.launch(launch, snapshot.now)
+            self._runners.launch(launch, snapshot.now)
             self.wake.set()
         # Leaving `live` does not stop the clean-up of one-job runners.
         wishes = [(*r, Wanted.RETIRED) for r in result.retirements if live or not r[0].is_standing]
         wishes += [(runner, because("no-jobs"), Wanted.RESTARTED) for runner in result.restarts]
         for runner, reason, wanted in wishes:
-            if self.runners.fleet.runners.get(runner.key) == runner:  # else it has moved on
-                self.runners.want(runner.key, wanted, reason)
+            if self._fleet.runners.get(runner.key) == runner:  # else it has moved on
+                self._runners.want(runner.key, wanted, reason)
 
     def _resize(self, result: Plan, earlier: Snapshot) -> None:
         assert result.sizer
-        sizes = self._sizes.by_host(self.runners.fleet.runners.values(), result.sizer, earlier)
-        for name, monitor in self.hosts.monitors.items():
+        sizes = self._sizes.by_host(self._fleet.runners.values(), result.sizer, earlier)
+        for name, monitor in self._hosts.monitors.items():
             monitor.resize(sizes.get(name, {}))
 
     def _keep_fresh(self) -> None:
         self._registrations.in_question = unmatched_targets(self.plan, self.snapshot)
         if self._github.configured:
             self._registrations.keep_fresh(self._queue)
-            self.packages.keep_fresh(self._queue)
-        stored = self._store.holds(self._state.grown_at, self.runners.backoffs.current)
-        if self.runners.fleet.unsaved or not stored:
+            self._packages.keep_fresh(self._queue)
+        stored = self._store.holds(self._state.grown_at, self._runners.backoffs.current)
+        if self._fleet.unsaved or not stored:
             self._queue.ensure(Task("save", "saving the runners", self._save, longest_retry=15))
 
     async def _save(self) -> None:
-        await self._store.save(self._state.grown_at, dict(self.runners.backoffs.current))
-        await self.runners.fleet.flush()
+        await self._store.save(self._state.grown_at, dict(self._runners.backoffs.current))
+        await self._fleet.flush()
 
     def _time_to_next_pass(self) -> float:
         settled = all(r.is_standing and not r.failures for r in self.snapshot.runners)
@@ -205,6 +196,6 @@ class Scaler:
         if abs(jump) >= CLOCK_JUMP:
             log.warning("the clock jumped by %+.0f s", jump)
             self._state = self._state.shifted(jump)
-            self.runners.shift(jump)
-            for monitor in self.hosts.all:
+            self._runners.shift(jump)
+            for monitor in self._hosts.all:
                 monitor.shift(jump)

@@ -14,6 +14,10 @@ from app.github.client import GitHub
 from app.model.hold import Hold
 from app.model.job import Job
 from app.model.reason import Reason, because
+from app.scaler.hosts.hosts import Hosts
+from app.scaler.hosts.packages import Packages
+from app.scaler.runners.controller import RunnerController
+from app.scaler.runners.twin import Twin
 from app.scaler.scaler import Scaler
 from app.settings.live import LiveSettings
 from app.status.alerts.alerter import Alerter
@@ -58,6 +62,10 @@ class Monitor:
         demand: Demand,
         github: GitHub,
         scaler: Scaler,
+        runners: RunnerController,
+        hosts: Hosts,
+        packages: Packages,
+        twin: Twin,
         alerts: Alerter,
         hooks: JobHooks,
         stalled: Callable[[], list[str]],
@@ -65,13 +73,17 @@ class Monitor:
     ) -> None:
         self.problems: list[Problem] = []  # as last assessed
         self.changed = Signal()
-        self.doctor = Rounds(settings, demand, github, scaler, clock)
+        self.doctor = Rounds(settings, demand, github, scaler, hosts, clock)
         self.alerts = alerts
         self._settings = settings
         self._database = database
         self._demand = demand
         self._github = github
         self._scaler = scaler
+        self._runners = runners
+        self._hosts = hosts
+        self._packages = packages
+        self._twin = twin
         self._hooks = hooks
         self._stalled = stalled
         self._clock = clock
@@ -81,7 +93,7 @@ class Monitor:
         for runner in scaler.snapshot.runners:
             for event in runner.events:
                 self._deaths.follow(runner, event)
-        scaler.runners.listeners.append(self._deaths.follow)
+        runners.listeners.append(self._deaths.follow)
         self._shortages = Shortages(self._job_on)
         scaler.changed.connect(lambda: self._shortages.follow(scaler.snapshot))
 
@@ -149,9 +161,9 @@ class Monitor:
             log.info("problem %s has cleared", key)
 
     def _unadopted(self) -> Iterator[Reason]:
-        for host, monitor in self._scaler.hosts.monitors.items():
+        for host, monitor in self._hosts.monitors.items():
             yield from (because("error", error=text) for text in monitor.adoptions.problems)
-            for one in self._scaler.runners.unplaced.get(host, ()):
+            for one in self._runners.unplaced.get(host, ()):
                 yield because("unplaced", folder=one.folder, url=one.github_url)
 
     def _gather(self) -> Situation:
@@ -169,13 +181,13 @@ class Monitor:
             loads={n: load for n, load in self._scaler.plan.hosts.items() if n in settings.hosts},
             deaths=self._deaths.in_a_row,
             shortages=list(self._shortages.recent.values()),
-            unfetched=self._scaler.packages.problems,
-            cut_offs=self._scaler.packages.cut_offs,
+            unfetched=self._packages.problems,
+            cut_offs=self._packages.cut_offs,
             former_hosts=[
                 FormerHost(each.config.name, each.state.problem, tuple(each.instances))
-                for each in self._scaler.hosts.former
+                for each in self._hosts.former
             ],
-            twins_runner=self._scaler.twin.runner,
+            twins_runner=self._twin.runner,
             unadopted=list(self._unadopted()),
             hooks_problem=self._hooks.problem,
             has_app=self._github.configured,

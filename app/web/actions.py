@@ -25,7 +25,7 @@ class NewRunner(BaseModel):
 
 async def add_runner(services: Services, new: NewRunner) -> tuple[Runner, str]:
     target = _target_in(new.target, services.settings.current.github.url)
-    runner = await services.scaler.controls.add_runner(new.pool, target, new.host, new.force)
+    runner = await services.controls.add_runner(new.pool, target, new.host, new.force)
     return runner, f"Runner {runner.name} is starting on {runner.host}."
 
 
@@ -41,7 +41,7 @@ def _target_in(text: str, github_url: str) -> str:
 
 
 async def change_runner(services: Services, key: str, verb: str) -> str:
-    controls = services.scaler.controls
+    controls = services.controls
     verbs: dict[str, Callable[[str], Awaitable[Reason]]] = {
         "drain": controls.drain_runner,
         "resume": controls.resume_runner,
@@ -53,7 +53,7 @@ async def change_runner(services: Services, key: str, verb: str) -> str:
 
 async def change_host(services: Services, name: str, verb: str) -> str:
     change: Literal["drain", "resume"] = "drain" if verb == "drain" else "resume"
-    reason = await services.scaler.controls.change_host(name, change)
+    reason = await services.controls.change_host(name, change)
     services.journal.host_changed(name, change, reason)
     return describe(reason)
 

@@ -137,7 +137,7 @@ def _runners(services: Services) -> Iterator[Metric]:
     states = Counter({(*at, s.value): 0 for at in places for s in State if s is not State.GONE})
     states.update((r.pool or NO_POOL, r.host, r.state) for r in present_runners(services))
     launches = Counter({(*at, end): 0 for at in places for end in ("started", "failed")})
-    launches.update(services.scaler.runners.backoffs.launches)
+    launches.update(services.launch_counts)
     yield _family("runners", "Runners by state.", ["pool", "host", "state"], states)
     yield _family("launches_total", "Runner launches.", ["pool", "host", "outcome"], launches)
     yield _family("live", "1 if autoscale is live.", [], {(): settings.autoscale == "live"})

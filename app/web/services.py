@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -15,16 +15,20 @@ from app.clock import Signal
 
 if TYPE_CHECKING:
     from app.capacity.advisor import Advisor
+    from app.capacity.estimator import Estimator
     from app.clock import Clock
     from app.demand import Demand
     from app.github.client import GitHub
     from app.job_hooks.service import AdmissionService
+    from app.scaler.controls import Controls
+    from app.scaler.hosts.hosts import Hosts
     from app.scaler.scaler import Scaler
     from app.settings.live import LiveSettings
     from app.status.journal import Journal
     from app.status.monitor import Monitor
     from app.status.runner_logs import Logbook
     from app.store.database import Database
+    from app.store.fleet import Fleet
     from app.store.supply import SupplyStore
 
 SETTLE_TIMEOUT = 2.0  # a stuck scaler must not take down the page that reports it
@@ -39,6 +43,11 @@ class Services:
     supply: SupplyStore
     github: GitHub
     scaler: Scaler
+    controls: Controls
+    fleet: Fleet
+    hosts: Hosts
+    launch_counts: Mapping[tuple[str, str, str], int]  # The key is a pool, a host and an outcome.
+    estimator: Estimator
     journal: Journal
     logbook: Logbook
     admission: AdmissionService

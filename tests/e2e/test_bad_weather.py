@@ -75,7 +75,7 @@ async def test_failed_launches_do_not_pile_up_while_github_is_away(virtual, fail
         sim.faults.fail(failure)
         job = sim.queue(virtual.repo, ["build"])
         await virtual.clock.advance(200)
-        runners = virtual.services.scaler.runners.fleet.runners
+        runners = virtual.services.fleet.runners
         assert 1 <= len(runners) <= 4
         assert virtual.services.scaler.plan.waits[job.id].cause == "launch-failing"
         sim.faults.clear()
@@ -108,7 +108,7 @@ async def test_a_repo_that_may_have_no_runners_costs_few_requests(virtual):
         await virtual.clock.advance(60)
         sim.runs.cancel(run)
         await virtual.clock.advance(900)
-        assert not virtual.services.scaler.runners.fleet.runners
+        assert not virtual.services.fleet.runners
         sim.traffic.reset()
         await virtual.clock.advance(600)
         assert requests_about_runners(sim) <= 2
@@ -164,7 +164,7 @@ async def test_runners_that_exit_in_good_order_all_at_once_pause_nothing(virtual
     async with virtual.running(hosts={"local": {"ceiling": 6}}) as sim:
         run = sim.runs.create(virtual.repo, JobSpec("t", ["build"], matrix=6))
         await until_done(virtual, [run], 600)
-        launches = virtual.services.scaler.runners.backoffs.launches
+        launches = virtual.services.launch_counts
         assert launches == {("build", "local", "started"): 18}
 
 
@@ -209,5 +209,5 @@ async def test_a_runner_that_starts_just_as_it_is_cleaned_up_keeps_its_job(virtu
         job = sim.queue(virtual.repo, ["build"], duration=30)
         await virtual.clock.until(lambda: sim.tick() or job.aborted or job.conclusion, 120)
         assert (job.aborted, job.conclusion) == (None, "success")
-        await virtual.clock.until(lambda: not virtual.services.scaler.runners.fleet.runners, 120)
+        await virtual.clock.until(lambda: not virtual.services.fleet.runners, 120)
         assert not sim.runners.present

@@ -23,7 +23,7 @@ async def test_a_wait_fails_when_the_host_is_resumed(hurried):
     async with hurried.running():
         await start_a_job(hurried)
         draining = asyncio.create_task(hurried.cli("hosts", "drain", "local", "--wait"))
-        await eventually(lambda: hurried.services.scaler.hosts.drained)
+        await eventually(lambda: hurried.services.hosts.drained)
         await hurried.call("POST", "/api/v1/hosts/local/resume")
         assert "has been resumed" in (await draining).stderr
 

@@ -29,7 +29,7 @@ async def test_it_outlasts_hours_and_a_restart_and_a_trial_goes_where_it_failed(
         assert failing(h) == before
     async with h.running():
         await h.clock.until(lambda: failing(h) == before, 10)
-        trial = await h.services.scaler.controls.try_launch("build")
+        trial = await h.services.controls.try_launch("build")
         assert trial.values["host"] == "spare"
         await eventually(lambda: not failing(h) and not h.services.scaler.snapshot.runners)
     async with h.running():

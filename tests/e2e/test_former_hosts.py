@@ -50,7 +50,7 @@ async def test_a_host_that_is_removed_leaves_no_folder(hurried):
         hurried.configure(hosts=None, pools=None)
         await hurried.clock.until(lambda: not hurried.root.exists(), within=60)
         await hurried.until_clean()
-        await eventually(lambda: not hurried.services.scaler.hosts.former)
+        await eventually(lambda: not hurried.services.hosts.former)
     assert "local" not in (hurried.state_dir / "hosts.json").read_text()
 
 

@@ -25,7 +25,7 @@ async def start_a_job(hurried, labels=("build",)):
 
     def is_seen_by_its_host():
         """GitHub can tell of the job first, and a skip of the clock would part the two reports."""
-        row = hurried.services.scaler.runners.fleet.runners.get(job.runner.name)
+        row = hurried.services.fleet.runners.get(job.runner.name)
         return row is None or row.jobs_seen  # An adopted runner is busy by its host's word alone.
 
     await eventually(paired)
@@ -45,7 +45,7 @@ async def events_of(hurried, name):
 
 
 async def until_forgotten(hurried):
-    await hurried.clock.until(lambda: not hurried.services.scaler.runners.fleet.runners, within=90)
+    await hurried.clock.until(lambda: not hurried.services.fleet.runners, within=90)
 
 
 @pytest.fixture
@@ -224,7 +224,7 @@ async def test_a_runner_can_be_added_just_after_a_settings_change(hurried):
     async with hurried.running() as sim:
         await run_a_job(hurried)
         await hurried.services.settings.store("hosts.local.ceiling", 3)
-        runner = await hurried.services.scaler.controls.add_runner("build", "acme/web")
+        runner = await hurried.services.controls.add_runner("build", "acme/web")
         await eventually(lambda: sim.runners.named(runner.name).online)
 
 

@@ -46,8 +46,8 @@ async def test_a_host_that_is_down_holds_up_no_renewal_on_another(hurried, monke
     async with hurried.running(hosts=hosts, pools={"build": {"lifecycle": "persistent"}}):
         scaler = hurried.services.scaler
         await eventually(lambda: scaler.snapshot.directory.repos)
-        await scaler.controls.add_runner("build", "acme/web", "local")
-        reachable = await scaler.controls.add_runner("build", "acme/web", "other")
+        await hurried.services.controls.add_runner("build", "acme/web", "local")
+        reachable = await hurried.services.controls.add_runner("build", "acme/web", "other")
         await hurried.until_runners(2, "idle")
         monkeypatch.setattr(ProcessBackend, "instances", local_is_down)
         await hurried.clock.until(lambda: scaler.snapshot.hosts["local"].problem, within=30)
@@ -77,7 +77,7 @@ async def test_an_adopted_runner_keeps_its_history_when_its_host_is_renamed(hurr
         hurried.sim.runs.finish(job)
         await hurried.until_runners(1, "idle")
     async with hurried.running(hosts={"local": None, "mini": hurried.config["hosts"]["local"]}):
-        rows = hurried.services.scaler.runners.fleet.runners.values()
+        rows = hurried.services.fleet.runners.values()
         await eventually(lambda: [row.host for row in rows] == ["mini"])
         assert all(row.last_job_at for row in rows)
 
@@ -93,7 +93,7 @@ async def test_a_host_can_leave_the_settings_while_its_package_is_fetched(hurrie
     async with hurried.running():
         await asked.wait()
         hurried.configure(hosts={"local": None, "mini": hurried.config["hosts"]["local"]})
-        await eventually(lambda: list(hurried.services.scaler.hosts.monitors) == ["mini"])
+        await eventually(lambda: list(hurried.services.hosts.monitors) == ["mini"])
         left.set()
         await run_a_job(hurried)
 

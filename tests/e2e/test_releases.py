@@ -85,5 +85,5 @@ async def test_an_outdated_image_is_announced_until_a_rebuilt_one_runs(hurried, 
 async def test_a_distant_cut_off_is_not_yet_a_problem(hurried):
     hurried.sim.releases.announce_cut_off("2.335.1", hurried.clock.now() + 20 * DAY)
     async with hurried.running(hosts={"local": {"runner_version": "2.335.1"}}):
-        await eventually(lambda: hurried.services.scaler.packages.cut_offs)
+        await eventually(lambda: hurried.services.monitor.assess().situation.cut_offs)
         assert not await problem(hurried, "cut-off")

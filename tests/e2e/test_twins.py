@@ -17,7 +17,7 @@ WARM = {"build": {"min": 1, "repos": ["acme/web"]}}
 @asynccontextmanager
 async def twin_of(hurried, root="runners"):
     """It has its own copy of the state, as the first daemon left it just now."""
-    await hurried.services.scaler.runners.fleet.flush()
+    await hurried.services.fleet.flush()
     folder = hurried.folder / "twin"
     shutil.copytree(hurried.state_dir, folder / "state", symlinks=True)
     for name in ("app.pem", "secret"):
@@ -48,8 +48,8 @@ async def test_a_twin_leaves_the_labels_and_folder_of_a_persistent_runner_alone(
         runner = (await run_a_job(hurried, "echo warm > cache")).runner
         await hurried.until_runners(1, "idle")
         async with twin_of(hurried) as twin:
-            await twin.scaler.controls.change_host("local", "drain")
-            await twin.scaler.controls.remove_runner(runner.name)
+            await twin.controls.change_host("local", "drain")
+            await twin.controls.remove_runner(runner.name)
             await hurried.clock.until(lambda: tells_of_a_twin(twin), within=150, step=3)
         assert (await run_a_job(hurried, "cat cache")).output.strip() == "warm"
 

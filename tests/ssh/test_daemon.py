@@ -110,7 +110,7 @@ async def test_persistent_and_adopted_runners_on_a_machine_whose_clock_is_wrong(
     async with hurried.running(hosts=hosts, pools=pools):
         await ends_well(hurried, await running_job(hurried))
         await hurried.until_runners(2, "idle")
-        rows = hurried.services.scaler.runners.fleet.runners.values()
+        rows = hurried.services.fleet.runners.values()
         [adopted] = [row for row in rows if row.kind == "adopted"]
         assert time.time() - adopted.created_at == pytest.approx(600, abs=120)
         assert "persistent" in json.dumps(await hurried.runners())

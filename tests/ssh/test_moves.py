@@ -30,7 +30,7 @@ async def test_a_host_goes_on_under_another_name_of_its_machine(hurried, machine
 
 async def test_a_host_is_not_faulted_before_its_first_answer(hurried, machine):
     async with hurried.running():
-        settings, checks = hurried.services.settings, ChecksOverSsh(hurried.services.scaler.hosts)
+        settings, checks = hurried.services.settings, ChecksOverSsh(hurried.services.hosts)
         hurried.configure(hosts=only(machine))
         settings.reload()
         config = HostConfig.of("mini", settings.current, "doctor")

@@ -173,7 +173,7 @@ async def test_a_waiting_job_has_a_size_a_place_and_a_likely_start(hurried):
         await clock.until(lambda: first.started_at, 60)
 
         def foreseen():
-            estimate = hurried.services.scaler.estimates.get(last.id)
+            estimate = hurried.services.estimator.by_job.get(last.id)
             return estimate and estimate.starts_at and estimate.position == 2
 
         await clock.until(foreseen, 240, step=3)
@@ -203,7 +203,7 @@ async def test_a_job_says_that_the_guard_refused_it_or_that_it_was_ended_by_forc
         [runner] = await eventually(
             lambda: [r for r in scaler.snapshot.runners if r.running_job_id == push.id]
         )
-        await scaler.controls.remove_runner(runner.key, force=True)
+        await hurried.services.controls.remove_runner(runner.key, force=True)
         for job, words in (
             (fork, "The guard on its runner refused it: it comes from a fork"),
             (push, "Its runner was ended by force, at an operator's request."),

@@ -29,7 +29,7 @@ async def test_strangers_see_only_public_repos_jobs_in_general_words(hurried):
         for job in (secret, *fork.jobs, push):
             await hurried.until_cause(job, "host-limit")
 
-        await eventually(lambda: push.id in hurried.services.scaler.estimates)
+        await eventually(lambda: push.id in hurried.services.estimator.by_job)
         page = await visit()
         assert 'data-label="Position">3<' in page
         assert "&lt;b&gt;theirs" in page and "ours" in page and "other jobs to finish" in page

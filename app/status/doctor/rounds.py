@@ -11,6 +11,7 @@ from app.github.client import GitHub
 from app.github.errors import GitHubError
 from app.model.directory import RepoDirectory
 from app.retry import RetryableError
+from app.scaler.hosts.hosts import Hosts
 from app.scaler.scaler import Scaler
 from app.settings.live import LiveSettings
 from app.status.doctor import forks, hosts, pools, remote, webhook
@@ -25,12 +26,19 @@ ANSWER_TIMEOUT = 10.0
 
 class Rounds:
     def __init__(
-        self, settings: LiveSettings, demand: Demand, github: GitHub, scaler: Scaler, clock: Clock
+        self,
+        settings: LiveSettings,
+        demand: Demand,
+        github: GitHub,
+        scaler: Scaler,
+        hosts: Hosts,
+        clock: Clock,
     ) -> None:
         self._settings = settings
         self._demand = demand
         self._github = github
         self._scaler = scaler
+        self._hosts = hosts
         self._clock = clock
         self._started_at = clock.now()
         self._local: list[Finding] | None = None
@@ -87,7 +95,7 @@ class Rounds:
             self._settings.current,
             self._directory(),
             snapshot.runner_groups,
-            {m.key: m.has_answered for m in self._scaler.hosts.monitors.values()},
+            {m.key: m.has_answered for m in self._hosts.monitors.values()},
             {name: (host.problem, host.report.platform) for name, host in snapshot.hosts.items()},
             {id: replace(p, read_at=0) for id, p in self._demand.repos.fork_policies.items()},
         )
@@ -107,7 +115,7 @@ class Rounds:
             ]
         )
         try:
-            of_hosts = await hosts.examine(settings, snapshot.hosts, self._scaler.hosts)
+            of_hosts = await hosts.examine(settings, snapshot.hosts, self._hosts)
         except (OSError, RetryableError) as error:
             detail = f"The hosts could not be checked. {error}"
             of_hosts = [Finding("hosts", "warning", detail, "It is retried by itself.")]

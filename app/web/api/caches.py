@@ -60,7 +60,7 @@ async def _on_each_host(request: web.Request, clear: bool) -> dict[str, Any]:
     async def ask(host: str) -> None:
         try:
             async with asyncio.timeout(ANSWER_TIMEOUT):
-                backend = await services.scaler.hosts.backend(host)
+                backend = await services.hosts.backend(host)
                 found = (_view(services, host, cache) for cache in await backend.caches())
                 chosen = list(filter(selection.includes, found))
                 if clear:

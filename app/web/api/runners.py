@@ -68,7 +68,7 @@ async def change_host(request: web.Request) -> web.Response:
 
 @routes.post("/api/v1/hosts/{name}/forget")
 async def forget_host(request: web.Request) -> web.Response:
-    reason = request.app[SERVICES].scaler.controls.forget_host(request.match_info["name"])
+    reason = request.app[SERVICES].controls.forget_host(request.match_info["name"])
     return json_reply({"message": describe(reason)})
 
 

@@ -77,7 +77,7 @@ class PublicQueue:
             jobs = self._jobs[None] = public_jobs(
                 services.demand.work.jobs.values(),
                 services.monitor.job_states(),
-                services.scaler.estimates,
+                services.estimator.by_job,
                 services.demand.repos.directory,
                 services.clock.now(),
             )

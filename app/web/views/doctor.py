@@ -25,7 +25,7 @@ async def examine(services: Services) -> tuple[list[Problem], list[Finding]]:
 
 async def try_launch(services: Services, pool: str) -> Finding:
     try:
-        return Finding("launch", "ok", describe(await services.scaler.controls.try_launch(pool)))
+        return Finding("launch", "ok", describe(await services.controls.try_launch(pool)))
     except Refused as refusal:
         fix = "`stablehand hosts` shows each host's state, and a failed runner's last output."
         return Finding("launch", "problem", explain(refusal.reason), fix)

@@ -138,7 +138,8 @@ class Jobs:
         detail, step = befell[:2] if befell else (None, None)
         if why:
             detail, step = describe(why.reason), next_step(why.reason)
-        estimate = Estimate(hold.position) if hold else why and scaler.estimates.get(job.id)
+        estimates = self._services.estimator.by_job
+        estimate = Estimate(hold.position) if hold else why and estimates.get(job.id)
         times = (estimate.starts_at, estimate.earliest, estimate.latest) if estimate else ()
         eta = [max(0.0, at - self._now) for at in times if at is not None]
         size = scaler.plan.sizes.get(job.id)
