@@ -39,6 +39,7 @@ class Layers:
     stored: Mapping[str, Any] = field(default_factory=dict)  # by dotted key
     path: Path | None = None  # of the file
     secret_files: SecretFiles = field(default_factory=SecretFiles)  # Only the daemon reads them.
+    runs_jobs: bool = True  # It is false for settings that are only used in a replay.
 
     @classmethod
     def read(cls, path: Path, environ: Mapping[str, str]) -> "Layers":
@@ -70,7 +71,11 @@ class Layers:
             # What was stored for a host or pool sleeps while that is not configured.
             if path[0] not in _NAMED_SECTIONS or find(tree, path[:2]) is not None:
                 tree = _merged(tree, _nested(path, value))
-        context = {"base": self.base, "secret_config": credentials_in(self.file) and self.path}
+        context = {
+            "base": self.base,
+            "secret_config": credentials_in(self.file) and self.path,
+            "runs_jobs": self.runs_jobs,
+        }
         return self.secret_files.added_to(Settings.model_validate(tree, context=context))
 
     def _worded(self, error: ValidationError) -> list[str]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import platformdirs
-from pydantic import AfterValidator, Field, PrivateAttr, model_validator
+from pydantic import AfterValidator, Field, PrivateAttr, ValidationInfo, model_validator
 from yarl import URL
 
 from app.model.host import Platform
@@ -252,15 +252,16 @@ class Settings(Section):
             raise ValueError(f"pools.{name}.hosts: no host is named {host_name!r} (known: {known})")
         if pool.persistent and not isinstance(host, ProcessHost):
             raise ValueError(f"pools.{name}.hosts: persistent runners need a process host")
-        if isinstance(host, ProcessHost) and not (host.run_as or host.trust_jobs):
-            risk = "tamper with its agent" if host.ssh else "read the App's key"
-            raise ValueError(
-                f"hosts.{host_name}: jobs could {risk}; "
-                "set `run_as` to the group that `stablehand hosts users` makes, "
-                "or `trust_jobs = true`"
-            )
         if not 1 <= len(self.labels_for(pool, host_name, Platform())) <= MAX_LABELS:
             raise ValueError(f"pools.{name}.labels: a runner needs 1 to {MAX_LABELS} labels")
+
+    @model_validator(mode="after")
+    def _jobs_are_isolated(self, info: ValidationInfo) -> Self:
+        if (info.context or {}).get("runs_jobs", True):
+            for name in (name for pool in self.pools.values() for name in self.hosts_of(pool)):
+                if risk := self.hosts[name].missing_isolation():
+                    raise ValueError(f"hosts.{name}: {risk}")
+        return self
 
     @model_validator(mode="after")
     def _a_group_has_one_root(self) -> Self:

@@ -10,7 +10,7 @@ from app.backends.machine import this_platform
 from app.backends.machine.meter import total_memory
 from app.model.host import HostReport, HostState, Platform, Reading
 from app.model.labels import Labels, folded
-from app.settings import Host, KubernetesHost, ProcessHost, Settings
+from app.settings import Settings
 
 
 class NewMachine(NamedTuple):
@@ -42,18 +42,13 @@ def host_reports(settings: Settings, heard: Mapping[str, HostState]) -> dict[str
                 cpu_limit=said.cpu_limit,
             )
         elif host.is_local:
-            platform = _likely(host)
+            platform = host.likely_platform(this_platform())
             reading = Reading(cores=os.cpu_count(), memory_bytes=total_memory())
         else:
-            platform, reading = _by_labels(host.labels, _likely(host)), Reading()
+            platform = _by_labels(host.labels, host.likely_platform(this_platform()))
+            reading = Reading()
         reports[name] = HostReport(platform, reading)
     return reports
-
-
-def _likely(host: Host) -> Platform:
-    if isinstance(host, KubernetesHost):
-        return Platform(arch=host.arch)
-    return this_platform() if isinstance(host, ProcessHost) else Platform(arch=this_platform().arch)
 
 
 def _by_labels(given: Labels, likely: Platform) -> Platform:

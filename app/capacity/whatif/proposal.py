@@ -6,6 +6,7 @@ from typing import Any
 
 from app.capacity.series import HOUR
 from app.settings import SettingsError
+from app.settings.hosts import HOST_KINDS
 from app.settings.layers import Layers, did_you_mean, parse_text
 from app.settings.quantities import parse_duration
 
@@ -32,16 +33,8 @@ def parse_startup(text: str) -> float:
 
 
 def running_nothing(layers: Layers) -> Layers:
-    """A replay runs no job, so a process host need not say who would."""
-    hosts = layers.file.get("hosts")
-    if not isinstance(hosts, dict):
-        return layers
-    trusting = {
-        name: {**host, "trust_jobs": True}
-        for name, host in hosts.items()
-        if isinstance(host, dict) and host.get("backend", "process") == "process"
-    }
-    return replace(layers, file={**layers.file, "hosts": hosts | trusting})
+    """A replay runs no job, so no host has to say how it keeps jobs from the secrets."""
+    return replace(layers, runs_jobs=False)
 
 
 def proposed(layers: Layers, changes: Mapping[str, Any]) -> Layers:
@@ -54,7 +47,8 @@ def proposed(layers: Layers, changes: Mapping[str, Any]) -> Layers:
         file["pools"] = {**file.get("pools", {}), name: {}}
     for name in (hosts := _new_names("hosts", "backend", current.hosts, changes)):
         backend = changes.get(f"hosts.{name}.backend", "process")
-        place = {} if backend == "kubernetes" else {"ssh": name}
+        kind = HOST_KINDS.get(str(backend))
+        place = {"ssh": name} if kind and kind.works_over_ssh else {}
         file["hosts"] = {**file.get("hosts", {}), name: {"backend": backend, **place}}
     for name, pool in current.pools.items():
         if hosts and pool.hosts is not None:

@@ -10,6 +10,7 @@ from app.settings.hosts.kubernetes import KubernetesHost
 from app.settings.hosts.process import ProcessHost
 
 __all__ = [
+    "HOST_KINDS",
     "THIS_MACHINE",
     "BaseHost",
     "DockerHost",
@@ -19,6 +20,12 @@ __all__ = [
     "default_ceiling",
     "equal_shares",
 ]
+
+HOST_KINDS: dict[str, type[BaseHost]] = {
+    "process": ProcessHost,
+    "docker": DockerHost,
+    "kubernetes": KubernetesHost,
+}
 
 
 def _backend_of(host: Any) -> Any:

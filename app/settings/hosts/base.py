@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Collection
-from typing import Annotated, Self
+from typing import Annotated, ClassVar, Self
 
 from pydantic import Field, model_validator
 
+from app.model.host import Platform
 from app.model.spec import Build
 from app.settings.fields import (
     Amount,
@@ -40,6 +41,8 @@ def default_ceiling(cores: float | None = None) -> int:
 
 
 class BaseHost(Section):
+    works_over_ssh: ClassVar[bool] = True
+
     ssh: _Destination | None = None
     """The machine that it is on, as `ssh` takes it. For process and Docker hosts."""
     ssh_config_file: FilePath | None = None
@@ -107,6 +110,14 @@ class BaseHost(Section):
     def runs_job_hooks(self) -> bool:
         """Whether its jobs take the job hooks' slots."""
         return False
+
+    def likely_platform(self, daemon: Platform) -> Platform:
+        """Guess the platform of a host that has not reported yet, given the daemon's own."""
+        return Platform(arch=daemon.arch)
+
+    def missing_isolation(self) -> str | None:
+        """Say what a job could do that the operator has not agreed to, and how to prevent that."""
+        return None
 
     @model_validator(mode="after")
     def _remote_needs_a_ceiling(self) -> Self:

@@ -1,15 +1,18 @@
 """A host whose runners are Pods."""
 
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 from pydantic import model_validator
 
+from app.model.host import Platform
 from app.model.spec import Build
 from app.settings.fields import FilePath
 from app.settings.hosts.base import BaseHost
 
 
 class KubernetesHost(BaseHost):
+    works_over_ssh: ClassVar[bool] = False
+
     backend: Literal["kubernetes"]
     """Each runner is a Pod."""
     kubeconfig: FilePath | None = None
@@ -32,6 +35,9 @@ class KubernetesHost(BaseHost):
     @property
     def build(self) -> Build:
         return Build(image=self.image)
+
+    def likely_platform(self, daemon: Platform) -> Platform:
+        return Platform(arch=self.arch)
 
     @model_validator(mode="after")
     def _has_no_ssh(self) -> Self:

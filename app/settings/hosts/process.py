@@ -6,6 +6,7 @@ from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from app.model.host import Platform
 from app.model.spec import Build
 from app.settings.fields import Choice, HostPath, Limit, Live, RunnerPath, Size, Words, matching
 from app.settings.hosts.base import MAX_PROCESSES, BaseHost
@@ -83,6 +84,18 @@ class ProcessHost(BaseHost):
     @property
     def runs_job_hooks(self) -> bool:
         return True
+
+    def likely_platform(self, daemon: Platform) -> Platform:
+        return daemon
+
+    def missing_isolation(self) -> str | None:
+        if self.run_as or self.trust_jobs:
+            return None
+        risk = "tamper with its agent" if self.ssh else "read the App's key"
+        return (
+            f"jobs could {risk}; set `run_as` to the group that `stablehand hosts users` makes, "
+            "or `trust_jobs = true`"
+        )
 
     @model_validator(mode="after")
     def _a_group_has_no_home(self) -> Self:
