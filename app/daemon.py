@@ -124,7 +124,7 @@ async def _start(
     await supply.load()
     hosts = Hosts(open_backend, install_id, KnownHosts(settings.current.state_dir), tasks, clock)
     hosts.drained |= await supply.drained_hosts()
-    fleet = await Fleet.open(database, install_id)
+    fleet = await Fleet.open(database, install_id, settings.current)
     advisor = Advisor(database, demand, settings, clock)
     await advisor.load()
     logbook = Logbook(fleet, hosts, settings)

@@ -59,8 +59,6 @@ class RunnerSpec:
     build: Build = _NO_BUILD
     narrowed: bool = False  # it has only some of its pool's labels, to keep larger jobs off it
     env_hash: str = ""  # the values can be secrets
-    # Database format 5 kept this digest of a pool's settings in place of the fields after `labels`.
-    format_5_hash: str | None = None
 
     @cached_property
     def restart_hash(self) -> str:

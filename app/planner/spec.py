@@ -10,7 +10,7 @@ from app.model.labels import Labels, folded
 from app.model.runner import UNKNOWN_TARGET, Runner
 from app.model.spec import Kind, RunnerSpec, Trust, digest
 from app.settings import Pool, Settings
-from app.settings.builds import build_of
+from app.settings.builds import build_of, env_hash_of
 
 Policies = Mapping[int, ForkPolicy]
 
@@ -62,7 +62,6 @@ def spec_for(
     trust: Trust | None = None,
 ) -> RunnerSpec:
     pool = settings.pools[name]
-    env = {**settings.hosts[host].env, **pool.env}
     whole = (settings.labels_for(pool, host, platform) for platform in PLATFORMS)
     return RunnerSpec(
         Kind(pool.lifecycle),
@@ -72,7 +71,7 @@ def spec_for(
         trust or pool.trust,
         build_of(pool, settings.hosts[host]),
         narrowed=not pool.persistent and all(folded(labels) != folded(each) for each in whole),
-        env_hash=digest(sorted(env.items())),
+        env_hash=env_hash_of(pool, settings.hosts[host]),
     )
 
 
@@ -115,18 +114,3 @@ def recovered_spec(
     """Of a runner whose row was lost. Its job shows where it is registered."""
     pool, repo = settings.pools.get(runner.pool or ""), directory.repos.get(job.repo_id)
     return replace(runner.spec, target=repo.target(pool.scope) if pool and repo else UNKNOWN_TARGET)
-
-
-def completed_spec(runner: Runner, settings: Settings) -> RunnerSpec:
-    """Of a runner from database format 5. If its pool has changed, it is taken to trust nobody."""
-    old, pool = runner.spec, settings.pools.get(runner.pool or "")
-    if old.format_5_hash is None or pool is None or runner.host not in settings.hosts:
-        return old
-    spec = spec_for(runner.pool or "", runner.host, old.target, old.labels, settings)
-    spec = replace(spec, kind=old.kind, target=old.target)
-    given = (pool.repos, pool.events, pool.allow_public, pool.allow_forks, pool.env)
-    if old.format_5_hash == digest(given, pool.scope, pool.runner_group) and not pool.branches:
-        return spec
-    return replace(
-        spec, env_hash="", trust=replace(spec.trust, allow_public=False, allow_forks=False)
-    )

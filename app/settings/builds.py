@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from app.model.spec import Build
+from app.model.spec import Build, digest
 from app.settings.hosts import Host, ProcessHost
 from app.settings.pools import Pool
 
@@ -15,3 +15,8 @@ def build_of(pool: Pool, host: Host) -> Build:
     given = {"image": pool.image, "cpus": pool.cpus, "memory": pool.memory, "gpus": pool.gpus}
     overrides: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
     return replace(host.build, **overrides)
+
+
+def env_hash_of(pool: Pool, host: Host) -> str:
+    """Return a digest of the environment that the pool's runners get on the host."""
+    return digest(sorted({**host.env, **pool.env}.items()))

@@ -15,6 +15,7 @@ from cachetools import LRUCache
 
 from app.model.runner import Runner
 from app.model.spec import Kind
+from app.settings import Settings
 from app.store.database import Database
 from app.store.rows import deleting_rows, replacing_rows
 from app.store.runner_records import dump, parse
@@ -23,11 +24,14 @@ from app.store.spares import Spares
 
 class Fleet:
     @classmethod
-    async def open(cls, database: Database, install_id: str) -> Self:
-        """A spare copy is written first, so it is never the older one."""
+    async def open(cls, database: Database, install_id: str, settings: Settings) -> Self:
         spares = Spares(database.path.with_name("persistent"))
-        stored = [parse(record) for (record,) in await database.read("SELECT record FROM runners")]
-        return cls(database, spares, install_id, [*stored, *spares.load()])
+        rows = await database.read("SELECT record FROM runners")
+        stored = [parse(record, settings) for (record,) in rows]
+        # A spare copy is written before its row, so the copy is never older, and it prevails.
+        fleet = cls(database, spares, install_id, [*stored, *spares.load(settings)])
+        fleet.unsaved.update(fleet.runners)  # The first flush stores any migrated records.
+        return fleet
 
     def __init__(
         self, database: Database, spares: Spares, install_id: str, runners: Iterable[Runner]

@@ -1,4 +1,4 @@
-"""A runner as JSON, for the database and for the spare copies."""
+"""Converts a runner to and from the JSON that the database and the spare copies hold."""
 
 import json
 from typing import Any
@@ -6,8 +6,9 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from app.model.reason import Reason
-from app.model.runner import Runner, State, Wanted
-from app.model.spec import Kind
+from app.model.runner import Runner
+from app.settings import Settings
+from app.store import format_5
 
 _RUNNER = TypeAdapter(Runner)
 
@@ -16,24 +17,17 @@ def dump(runner: Runner) -> str:
     return _RUNNER.dump_json(runner).decode()
 
 
-def parse(text: str) -> Runner:
-    """Raises ValueError, KeyError or TypeError for anything but a runner."""
-    fields = json.loads(text, object_hook=with_reasons)
-    return _RUNNER.validate_python(fields if "spec" in fields else _from_format_5(fields))
+def parse(text: str, settings: Settings) -> Runner:
+    """Return the runner in `text`, or raise ValueError, KeyError or TypeError if it holds none."""
+    record = json.loads(text, object_hook=with_reasons)
+    if "spec" not in record:
+        record = format_5.migrate(record, settings)
+    return _RUNNER.validate_python(record)
 
 
 def with_reasons(node: dict[str, Any]) -> Any:
+    """Turn a JSON object that has the fields of a `Reason` into one, as an `object_hook`."""
     if node.keys() != {"code", "values"}:
         return node
     values = {k: tuple(v) if isinstance(v, list) else v for k, v in node["values"].items()}
     return Reason(node["code"], values)
-
-
-def _from_format_5(old: dict[str, Any]) -> dict[str, Any]:
-    spec = {field: old[field] for field in ("kind", "target", "labels")}
-    spec["format_5_hash"] = None if old["kind"] == Kind.ADOPTED else old["recipe"]
-    wanted = Wanted.DRAINED if old["draining"] else Wanted.RUNNING
-    if old["leaving"] or old["state"] == State.RETIRING:
-        wanted = Wanted.REMOVED
-    presence = "absent" if old["state"] == State.UNREGISTERED else None
-    return old | {"spec": spec, "wanted": wanted, "presence": presence}

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from app.model.runner import Runner
 from app.model.spec import Kind
+from app.settings import Settings
 from app.store.errors import StoreError
 from app.store.runner_records import dump, parse
 
@@ -19,10 +20,10 @@ class Spares:
         self._folder = folder
         self._keys: set[str] = set()
 
-    def load(self) -> Iterator[Runner]:
+    def load(self, settings: Settings) -> Iterator[Runner]:
         for path in self._folder.glob("*.json"):
             with suppress(OSError, ValueError, KeyError, TypeError):  # the database has it too
-                runner = parse(path.read_text("utf-8"))
+                runner = parse(path.read_text("utf-8"), settings)
                 self._keys.add(runner.key)
                 yield runner
 

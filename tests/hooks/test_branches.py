@@ -148,7 +148,7 @@ def test_a_stored_runner_is_replaced_for_new_branches_but_not_for_the_new_field(
     settings = settings_with()
     stored = json.loads(runner_records.dump(runner_of(settings)))
     del stored["spec"]["trust"]["branches"], stored["spec"]["trust"]["selected_repos_hash"]
-    runner = runner_records.parse(json.dumps(stored))
+    runner = runner_records.parse(json.dumps(stored), settings)
 
     def renewal(settings):
         return runner.spec.renewal_for(desired_spec(runner, settings, HostState(), ACME))

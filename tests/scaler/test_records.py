@@ -9,6 +9,7 @@ from app.model.host import Reading
 from app.model.reason import because
 from app.model.runner import Event, Runner, State, Step, StepFailure
 from app.model.spec import Kind, RunnerSpec
+from app.settings import Settings
 from app.store import retention
 from app.store.database import Database
 from app.store.fleet import Fleet
@@ -26,7 +27,7 @@ async def database(tmp_path):
 
 
 async def saved(database, *runners):
-    fleet = await Fleet.open(database, "abc123")
+    fleet = await Fleet.open(database, "abc123", Settings())
     for runner in runners:
         fleet.put(runner)
     await fleet.flush()
@@ -38,7 +39,7 @@ async def test_a_runner_comes_back_whole_with_its_failures_and_events(database):
     events = (Event(5.0, because("jobs-queued", jobs=2, repo="a/b", labels=("x",)), "launch"),)
     runner = replace(STANDING, failures={Step.START: StepFailure(reason, 2, 9.0)}, events=events)
     await saved(database, runner)
-    assert (await Fleet.open(database, "abc123")).runners == {runner.key: runner}
+    assert (await Fleet.open(database, "abc123", Settings())).runners == {runner.key: runner}
 
 
 async def test_a_restored_database_knows_the_persistent_runners_of_today(database, tmp_path):
@@ -47,12 +48,12 @@ async def test_a_restored_database_knows_the_persistent_runners_of_today(databas
     fleet.drop(removed.key)
     await fleet.flush()
     async with Database.open(tmp_path / "backup.db") as backup:
-        assert (await Fleet.open(backup, "abc123")).runners == {used.key: used}
+        assert (await Fleet.open(backup, "abc123", Settings())).runners == {used.key: used}
 
 
 async def test_a_copied_database_gives_another_installation_no_runners(database):
     await saved(database, STANDING)
-    assert not (await Fleet.open(database, "ffffff")).runners
+    assert not (await Fleet.open(database, "ffffff", Settings())).runners
 
 
 async def test_old_rows_go_in_steps_and_only_while_the_date_is_trusted(database):

@@ -20,7 +20,7 @@ from app.model.runner import UNKNOWN_TARGET, Event, Runner, State, Step, Wanted
 from app.model.spec import Kind, RunnerSpec
 from app.planner.result import Launch
 from app.planner.retirement import next_to_renew
-from app.planner.spec import completed_spec, desired_spec, recovered_spec, spec_for, trust_for
+from app.planner.spec import desired_spec, recovered_spec, spec_for, trust_for
 from app.retry import RetryQueue, Task
 from app.scaler.hosts.hosts import Hosts
 from app.scaler.runners import found
@@ -126,8 +126,6 @@ class RunnerController:
 
     def _reconcile(self, runner: Runner, its_turn: bool = False) -> None:
         settings, directory = self._settings.current, self._demand.repos.directory
-        if runner.spec.format_5_hash is not None:
-            runner = replace(runner, spec=completed_spec(runner, settings))
         seen = self._observation(runner, settings, its_turn)
         if has_run_there(seen.instance):
             self._steps.unconfirmed.discard(runner.name)
