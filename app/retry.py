@@ -13,6 +13,7 @@ from weakref import WeakValueDictionary
 
 from cachetools import TTLCache
 
+from app.backoff import backoff_delay
 from app.clock import Clock
 from app.model.health import ErrorKind, ErrorReport
 
@@ -102,5 +103,5 @@ class RetryQueue:
             log.warning("%s failed, and will be retried: %s", task.doing, error)
         self._failures[task.key] += 1
         longest = min(task.longest_retry, error.longest_retry)
-        back_off = min(longest, 0.25 * 2 ** min(self._failures[task.key], 20))
+        back_off = backoff_delay(self._failures[task.key], first=0.5, longest=longest)
         self.add(task, max(error.retry_in, back_off) + back_off * random.uniform(0, 0.25))

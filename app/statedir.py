@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from app.files import read_text, write_atomically
 from app.settings import SettingsError
 
 log = logging.getLogger(__name__)
@@ -68,7 +69,7 @@ def advertised(state_dir: Path, url: str) -> Iterator[None]:
 def advertised_url(state_dir: Path) -> str:
     """Raises FileNotFoundError if no daemon has left one."""
     path = state_dir / _URL
-    return os.readlink(path) if path.is_symlink() else path.read_text().strip()  # noqa: PTH115
+    return os.readlink(path) if path.is_symlink() else read_text(path).strip()  # noqa: PTH115
 
 
 def install_id(state_dir: Path) -> str:
@@ -76,17 +77,11 @@ def install_id(state_dir: Path) -> str:
     path = state_dir / "install-id"
     if not path.exists():
         _write(path, secrets.token_hex(3))
-    return path.read_text().strip()
+    return read_text(path).strip()
 
 
 def _write(path: Path, text: str) -> None:
-    draft = path.with_suffix(".new")
     try:
-        with draft.open("w") as file:
-            print(text, file=file, flush=True)
-            os.fsync(file.fileno())
-        draft.replace(path)
+        write_atomically(path, f"{text}\n", durable=True)
     except OSError as error:
-        with suppress(OSError):
-            draft.unlink()
         raise SettingsError(f"state_dir: cannot write {path}: {error.strerror}") from None

@@ -22,6 +22,7 @@ from pydantic import BaseModel
 
 from app.backends.eviction import evictions
 from app.backends.output import was_cancelled
+from app.files import write_atomically
 from app.model.cache import KeptCache
 from app.model.instance import Activity, Instance
 
@@ -123,7 +124,5 @@ class CacheStore:
         """A full disk must not stop caches from being deleted. An old index only loses caches."""
         with contextlib.suppress(OSError):
             self._index.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            draft = self._index.with_suffix(".new")
             saved = _Index(caches=self.caches, epoch=self._epoch)
-            draft.write_text(saved.model_dump_json())
-            draft.replace(self._index)
+            write_atomically(self._index, saved.model_dump_json())

@@ -11,6 +11,7 @@ from urllib.parse import quote, urlencode, urlsplit
 
 import typer
 
+from app.files import read_text
 from app.logs import inert
 
 if TYPE_CHECKING:
@@ -57,7 +58,7 @@ def last_served(absent: Path) -> Path | None:
 
 def config_served_in(state_dir: Path) -> Path | None:
     record = state_dir / CONFIG_RECORD
-    return Path(text) if record.exists() and (text := record.read_text("utf-8")) else None
+    return Path(text) if record.exists() and (text := read_text(record)) else None
 
 
 def load_settings(ctx: typer.Context) -> "Settings":
@@ -115,7 +116,7 @@ class Api:
         )
         try:
             self.url = advertised_url(self.settings.state_dir)
-            self._token = self.settings.token_file.read_text("utf-8-sig").strip()
+            self._token = read_text(self.settings.token_file).strip()
         except FileNotFoundError:
             raise self._not_running from None
         except PermissionError as error:

@@ -4,7 +4,7 @@ import csv
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any, TextIO
@@ -12,6 +12,7 @@ from typing import Annotated, Any, TextIO
 import typer
 
 from app.cli.common import Api, Failure, JsonOption, load_settings, say, show_json, show_table
+from app.files import replacing
 from app.model.units import counted, duration_text, size_text
 
 commands = typer.Typer(help="Capacity advice, exports and backups.", no_args_is_help=True)
@@ -48,14 +49,10 @@ def export(
 @contextmanager
 def _output(file: Path) -> Iterator[TextIO]:
     """An earlier export outlasts one that fails. A pipe or a device is written directly."""
-    from app.store.backup import replacing
-
-    is_stream = file.exists() and not file.is_file()
-    with (
-        nullcontext(file) if is_stream else replacing(file) as path,
-        path.open("w", encoding="utf-8", newline="") as output,
-    ):
-        yield output
+    with ExitStack() as stack:
+        if file.is_file() or not file.exists():
+            file = Path(stack.enter_context(replacing(file.resolve(), durable=True)).name)
+        yield stack.enter_context(file.open("w", encoding="utf-8", newline=""))
 
 
 def _write_trace(database: Path, since: float, output: TextIO) -> int:

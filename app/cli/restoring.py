@@ -15,6 +15,7 @@ from pathlib import Path
 
 from app import statedir
 from app.cli.common import Failure
+from app.files import replacing
 from app.settings import DockerHost, KubernetesHost, Settings, SettingsError
 from app.settings.layers import Layers
 from app.settings.salvage import whereabouts
@@ -28,7 +29,6 @@ from app.store.archive import (
     Archive,
     BadArchive,
 )
-from app.store.backup import replacing
 from app.store.errors import Damaged, StoreError
 from app.store.file import verify
 
@@ -96,7 +96,7 @@ def carry_out(plan: RestorePlan, saved: Archive, file: Path) -> None:
         for name, path in plan.writes.items():
             try:
                 path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-                draft = drafts.enter_context(replacing(path))
+                draft = Path(drafts.enter_context(replacing(path.resolve(), durable=True)).name)
                 saved.copy(name, draft)
             except OSError as error:
                 raise Failure(

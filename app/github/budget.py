@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from gidgethub.sansio import RateLimit
 
+from app.backoff import backoff_delay
 from app.clock import Clock
 from app.github.errors import GitHubError, QuotaSpent, RateLimited, Unavailable
 from app.github.pace import Pace, TokenBucket, kind_of
@@ -88,6 +89,7 @@ class Budget:
         self._limited_until = 0.0
         self._limit_strikes = 0
         self._failing: set[str] = set()
+        self._outage_strikes = 0
         self._failed_at = self._back_off = 0.0
         self._failure = GitHubError("")
 
@@ -195,7 +197,7 @@ class Budget:
             self._hint_share.take(priority is Priority.HINT)
         if status < 500:
             self._failing.clear()
-            self._back_off = 0.0
+            self._outage_strikes, self._back_off = 0, 0.0
         if status < 400 and self._clock.monotonic() >= self._limited_until:
             self._limit_strikes = 0
 
@@ -205,7 +207,7 @@ class Budget:
         if now >= self._limited_until:
             self._limit_strikes += 1
         if retry_after is None:
-            retry_after = 60 * 2 ** min(max(self._limit_strikes - 1, 0), 4)
+            retry_after = backoff_delay(self._limit_strikes, first=60.0, longest=960.0)
         self._limited_until = max(self._limited_until, now + retry_after)
         return self._limited_until - now
 
@@ -220,7 +222,8 @@ class Budget:
         """Answer calls with `error` for a time that doubles, but not for calls failing together."""
         now = self._clock.monotonic()
         if now >= self._failed_at + min(self._back_off, _LAUNCH_BACK_OFF):
-            longer = min(_LONGEST_BACK_OFF, self._back_off * 2 or 1.0)
+            self._outage_strikes += 1
+            longer = backoff_delay(self._outage_strikes, first=1.0, longest=_LONGEST_BACK_OFF)
             self._failed_at, self._back_off = now, longer * random.uniform(0.75, 1)
             self._failure = error
 

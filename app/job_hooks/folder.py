@@ -11,7 +11,8 @@ import psutil
 
 import hooks
 from app.backends.machine.processes import UNREADABLE
-from app.job_hooks.files import AdmissionError, read_regular, replace_file
+from app.files import read_regular, write_atomically
+from app.job_hooks.files import AdmissionError
 from app.job_hooks.policy import AdmissionLimits
 from app.job_hooks.queue import SlotFile
 
@@ -78,14 +79,14 @@ class Folder:
         previous = self.log.with_name(f"{LOG_NAME}.1")
         previous.unlink(missing_ok=True)
         previous.hardlink_to(self.log)
-        replace_file(self.log, b"", stat.S_IMODE(previous.lstat().st_mode))
+        write_atomically(self.log, b"", mode=stat.S_IMODE(previous.lstat().st_mode))
         previous.chmod(0o600)
 
     def _keep_log(self, mode: int) -> None:
         if self.log.is_file() and not self.log.is_symlink():
             _set_mode(self.log, mode)
         else:
-            replace_file(self.log, b"", mode)
+            write_atomically(self.log, b"", mode=mode)
 
     def _clear_slots(self) -> None:
         for entry in self.entries():
@@ -131,4 +132,4 @@ def _keep(path: Path, content: bytes) -> None:
     with contextlib.suppress(OSError):
         if read_regular(path) == content:
             return
-    replace_file(path, content, 0o644)
+    write_atomically(path, content, mode=0o644, durable=True)

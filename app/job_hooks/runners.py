@@ -17,8 +17,9 @@ import psutil
 
 from app.backends.machine import runner_processes
 from app.backends.machine.processes import UNREADABLE
+from app.files import read_regular, write_atomically
 from app.job_hooks import envfile
-from app.job_hooks.files import AdmissionError, explain, read_regular, replace_file
+from app.job_hooks.files import AdmissionError, explain
 from app.job_hooks.folder import Folder
 from app.job_hooks.report import HookCount
 from app.job_hooks.wrappers import Wrappers
@@ -266,7 +267,8 @@ def _write_env(runner: Path, old: str | None, new: str | None) -> bool:
         path.unlink()
     else:
         mode = 0o644 if old is None else stat.S_IMODE(owner.st_mode)
-        replace_file(path, new.encode(errors="surrogateescape"), mode, owner.st_gid)
+        content = new.encode(errors="surrogateescape")
+        write_atomically(path, content, mode=mode, group=owner.st_gid, durable=True)
     return True
 
 

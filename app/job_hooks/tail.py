@@ -13,7 +13,7 @@ from typing import Annotated, BinaryIO, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
-from app.job_hooks.files import open_regular
+from app.files import open_regular
 from app.store.admission import HookDecision
 
 MAX_LINE = 2048

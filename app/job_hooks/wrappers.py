@@ -10,7 +10,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 import hooks
-from app.job_hooks.files import AdmissionError, read_regular, replace_file
+from app.files import read_regular, write_atomically
+from app.job_hooks.files import AdmissionError
 
 _SOURCES = {
     "job-started.sh": "wrapper.sh",
@@ -28,13 +29,17 @@ class Wrappers:
         self._make_folder()
         for name, source in _SOURCES.items():
             if self._read(self.folder / name) != hooks.SCRIPTS[source]:
-                replace_file(self.folder / name, hooks.SCRIPTS[source].encode(), 0o644)
+                write_atomically(
+                    self.folder / name, hooks.SCRIPTS[source].encode(), mode=0o644, durable=True
+                )
 
     def keep_until_restart(self, scripts: Path, started_before: Callable[[float], bool]) -> None:
         """Record that a listener, which runs now, calls the hooks in the folder `scripts`."""
         self._make_folder()
         folders = {str(self.folder), str(scripts), *self.still_needed(started_before)}
-        replace_file(self._needed, os.fsencode("\n".join(sorted(folders))), 0o644)
+        write_atomically(
+            self._needed, os.fsencode("\n".join(sorted(folders))), mode=0o644, durable=True
+        )
 
     def still_needed(self, started_before: Callable[[float], bool]) -> list[str]:
         """`started_before` tells whether a listener has been running since before a moment."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Self
 
+from app.backoff import backoff_delay
 from app.model.decision import Verb
 from app.model.directory import Target
 from app.model.labels import Labels, folded
@@ -266,4 +267,4 @@ class Runner:
 
 def pause_after(failures: int, longest: float = LONGEST_PAUSE) -> float:
     """Doubling at first, then slower, since a whole matrix can fail at once for a passing cause."""
-    return min(2.0 ** min(failures, 10), 5.0 * failures, longest)
+    return backoff_delay(failures, first=2.0, longest=min(5.0 * failures, longest))

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
+from app.backoff import backoff_delay
 from app.model.directory import Certainty, Target
 from app.model.reason import because
 from app.model.runner import Runner, State
@@ -20,7 +21,7 @@ from app.settings import Settings
 
 # A queue that cannot be read may not be empty. After this long, new demand can bring runners back.
 UNKNOWN_QUEUE_PATIENCE = 600.0
-MAX_STALL_DOUBLINGS = 5
+LONGEST_STALL = 32 * WITHHELD_AFTER
 
 
 def next_to_renew(runners: Iterable[Runner]) -> set[str]:
@@ -53,7 +54,8 @@ def stalled(groups: list[JobGroup], supply: Supply, timers: Timers) -> list[Runn
         for key, runner in beside.items()
         if key in supply.ready
         and timers.passed(
-            runner.state_since + WITHHELD_AFTER * 2 ** min(runner.stalls, MAX_STALL_DOUBLINGS)
+            runner.state_since
+            + backoff_delay(runner.stalls + 1, first=WITHHELD_AFTER, longest=LONGEST_STALL)
         )
     ]
 

@@ -5,7 +5,8 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from app.settings.fields import SettingsError, read_text
+from app.files import read_text
+from app.settings.fields import SettingsError
 from app.settings.wording import toml_reason
 
 MAX_DEPTH = 20
@@ -23,8 +24,6 @@ def read_config(path: Path) -> dict[str, Any]:
         return {}
     except OSError as error:
         raise SettingsError(f"{path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise SettingsError(f"{path}: not UTF-8 text; save it as UTF-8") from None
     except RecursionError:
         raise SettingsError(f"{path}: {_TOO_DEEP}") from None
     except ValueError as error:

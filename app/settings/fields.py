@@ -1,8 +1,6 @@
 """The value types of settings, and the marks that say when each may change."""
 
-import errno
 import re
-import stat
 from collections.abc import Sequence
 from enum import Enum
 from pathlib import Path
@@ -20,10 +18,10 @@ from pydantic import (
 )
 from yarl import URL
 
+from app.files import read_text
 from app.model.labels import distinct
 from app.settings.quantities import exact_duration, exact_size, parse_duration, parse_size
 
-MAX_FILE_SIZE = 1_000_000
 VARIABLE_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 
 
@@ -48,24 +46,12 @@ def is_secret(path: Sequence[str]) -> bool:
     return path[-1] == "env" or tuple(path) in (("alerts", "urls"), ("alerts", "heartbeat_url"))
 
 
-def read_text(path: Path, errors: str = "strict") -> str:
-    """A pipe or a device is refused, because reading one may never end."""
-    status = path.stat()
-    if not stat.S_ISREG(status.st_mode):
-        raise OSError(errno.EINVAL, "it is not a regular file")
-    if status.st_size > MAX_FILE_SIZE:
-        raise OSError(errno.EFBIG, "it may be 1 MB at most")
-    return path.read_text("utf-8-sig", errors)
-
-
 def read_file(setting: str, path: Path) -> str:
     """The text of a file that `setting` names."""
     try:
         return read_text(path)
     except OSError as error:
         raise SettingsError(f"{setting}: cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise SettingsError(f"{setting}: {path} is not UTF-8 text") from None
 
 
 T = TypeVar("T")

@@ -8,7 +8,8 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from app.settings.fields import is_secret, read_text
+from app.files import read_regular
+from app.settings.fields import is_secret
 from app.settings.layers import PREFIX, Layers, Tree
 
 _LONGEST_LINE = 2000
@@ -21,7 +22,8 @@ def whereabouts(path: Path, environ: Mapping[str, str]) -> Layers:
     """Only the settings that lead to the daemon, read line by line and forgiving a slip in them."""
     file: Tree = {}
     with suppress(OSError):
-        for line in read_text(path, errors="replace").splitlines():
+        content = read_regular(path, follow_link=True).decode("utf-8-sig", "replace")
+        for line in content.splitlines():
             if found := _ASSIGNMENT.match(line[:_LONGEST_LINE]):
                 for key in get_close_matches(found[1].lower(), _KEYS, n=1, cutoff=0.85):
                     file.setdefault(key, found[2].strip().strip(_QUOTES))

@@ -8,12 +8,14 @@ import json
 import os
 import re
 import shutil
+import tempfile
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from app.store.backup import back_up, replacing
+from app.files import replacing
+from app.store.backup import back_up
 from app.store.errors import StoreError
 from app.store.file import FILE_NAME
 
@@ -84,17 +86,21 @@ def opened(path: Path) -> Iterator[Archive]:
 
 def write(destination: Path, state_dir: Path, files: Mapping[str, Path]) -> None:
     """Archive the state, and `files` by their members' names. A failure replaces nothing."""
-    with replacing(destination) as draft:
-        database = draft.with_name(FILE_NAME)
+    destination = destination.resolve()
+    with (
+        replacing(destination, durable=True) as draft,
+        tempfile.TemporaryDirectory(dir=destination.parent, prefix=".stablehand-") as scratch,
+    ):
+        database = Path(scratch, FILE_NAME)
         back_up(state_dir / FILE_NAME, database)
-        with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as zip:
+        with zipfile.ZipFile(draft.name, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as zip:
             for name, path in {DATABASE: database, **files}.items():
                 _add(zip, name, path)
             for name, path in _runner_state(state_dir):
                 with suppress(FileNotFoundError):  # Its runner has just ended.
                     _add(zip, name, path)
             zip.writestr(_MANIFEST, json.dumps({"format": FORMAT, "members": zip.namelist()}))
-        with opened(draft):
+        with opened(Path(draft.name)):
             pass
 
 

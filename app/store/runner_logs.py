@@ -9,6 +9,8 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
+from app.files import write_atomically
+
 BLOCK = 4096  # the least that a file takes
 _NAME = re.compile(r"\w[\w.-]{0,200}", re.ASCII)
 
@@ -44,8 +46,7 @@ class RunnerLogFiles:
         with self._writing:
             if _NAME.fullmatch(name) and _size(len(content)) <= budget:
                 self._folder.mkdir(mode=0o700, exist_ok=True)
-                (draft := self._folder / ".draft").write_bytes(content)
-                draft.replace(self._folder / f"{name}.json")
+                write_atomically(self._folder / f"{name}.json", content)
                 self._used = None if self._used is None else self._used + _size(len(content))
             if self._used is None or self._used > budget:
                 self._trim(budget, before=0)

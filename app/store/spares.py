@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from app.files import write_atomically
 from app.model.runner import Runner
 from app.model.spec import Kind
 from app.settings import Settings
@@ -44,10 +45,9 @@ class Spares:
             raise StoreError(f"{self._folder}: {error.strerror}") from error
 
     def _save(self, key: str, runner: Runner | None) -> None:
-        path, draft = self._folder / f"{key}.json", self._folder / "draft"
+        path = self._folder / f"{key}.json"
         if runner:
-            draft.write_text(dump(runner), "utf-8")
-            draft.replace(path)
+            write_atomically(path, dump(runner))
             self._keys.add(key)
         else:
             path.unlink(missing_ok=True)

@@ -113,4 +113,4 @@ async def large_history():
 
 
 def advising(daemon):
-    return any("capacity.child" in " ".join(child.cmdline()) for child in daemon.children())
+    return any("app.child" in " ".join(child.cmdline()) for child in daemon.children())

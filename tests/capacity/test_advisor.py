@@ -15,7 +15,7 @@ from tests.support.waiting import eventually
 
 
 def children():
-    return [p for p in psutil.Process().children() if "capacity.child" in " ".join(p.cmdline())]
+    return [p for p in psutil.Process().children() if "app.child" in " ".join(p.cmdline())]
 
 
 async def test_history_becomes_advice_and_no_process_is_left(site):

@@ -14,7 +14,7 @@ from app.status.problem import error
 RECORD = """
 import json, sys, requests
 from app.status.alerts.messages import Message
-from app.status.alerts.sender import notify
+from app.status.alerts.delivery import notify
 
 def record(_session, method, url, data, **_):
     posts[service].append(json.loads(data) if isinstance(data, str) else data)
@@ -27,7 +27,7 @@ sys.modules["time"].sleep = lambda _: None
 urls, message = json.load(sys.stdin)
 posts = {service: [] for service in urls}
 for service, url in urls.items():
-    assert notify(url, Message(**message)) == 0, service
+    assert notify(url, Message(**message)) is None, service
 json.dump(posts, sys.stdout)
 """
 URLS = {

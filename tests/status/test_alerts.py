@@ -13,8 +13,8 @@ from aiohttp.test_utils import TestServer
 from aiosmtpd.smtp import SMTP
 
 from app.network import Network
+from app.status.alerts.delivery import NotDelivered, send
 from app.status.alerts.messages import Message
-from app.status.alerts.sender import NotDelivered, send
 from tests.settings.company import private_ca, tinyproxy
 from tests.support.cli import Cli
 from tests.support.waiting import eventually
@@ -171,7 +171,7 @@ async def test_the_heartbeat_stops_while_the_daemon_is_unhealthy(hurried, hook, 
 
 async def test_a_receiver_that_hangs_is_cut_off(hook, monkeypatch):
     hook.answering.clear()
-    monkeypatch.setattr("app.status.alerts.sender.TIMEOUT", 0.2)
+    monkeypatch.setattr("app.status.alerts.delivery.TIMEOUT", 0.2)
     with pytest.raises(NotDelivered, match="did not answer"):
         await send(hook.url, HELLO, Network())
 

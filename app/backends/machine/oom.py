@@ -28,6 +28,7 @@ from app.backends.machine.victim import (
     oom_score_adj,
     time_to_next_look,
 )
+from app.files import write_atomically
 from app.model.host import Pressure
 from app.model.instance import Activity, Incident, IncidentKind
 from app.scaler.hosts.backend import BackendError
@@ -274,8 +275,7 @@ class Neighbours:
             self._has_published, path = bool(over), self._path(self._context.host)
             with contextlib.suppress(OSError):  # Then each host chooses among its own jobs.
                 path.parent.mkdir(mode=0o700, exist_ok=True)
-                (draft := path.with_suffix(".new")).write_text(json.dumps(over))
-                draft.replace(path)
+                write_atomically(path, json.dumps(over))
 
     def candidates(self) -> Iterator[Candidate]:
         for path in map(self._path, self._others):

@@ -14,10 +14,10 @@ import psutil
 from app.backends.machine import runner_processes
 from app.backends.machine.usage import JobMeter
 from app.backends.process.sampler import Measured
+from app.files import read_regular
 from app.model.instance import Adopted, Adoptions
 from app.scaler.hosts.backend import BackendError
 
-MAX_FILE = 65536
 _FILES = (".runner_migrated", ".runner")  # in the order that the runner tries them
 
 
@@ -112,16 +112,9 @@ def _read(folder: Path) -> Adopted:
     raise ValueError(problem)
 
 
-def _content(path: Path) -> bytes:
-    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # a job could have put a FIFO there
-    try:
-        return os.read(descriptor, MAX_FILE)
-    finally:
-        os.close(descriptor)
-
-
 def _parse(path: Path) -> Adopted:
-    fields = {key.lower(): value for key, value in json.loads(_content(path)).items()}
+    content = read_regular(path, follow_link=True)
+    fields = {key.lower(): value for key, value in json.loads(content).items()}
     name, url = fields["agentname"].strip(), fields["githuburl"].strip().rstrip("/")
     number = int(str(fields["agentid"]))
     if not (name and url and (name + url).isprintable() and 0 < number < 2**63):

@@ -15,6 +15,7 @@ from app.backends.process.layout import REFUSAL
 from app.backends.process.record import LaunchRecord
 from app.backends.process.transcript import Transcript
 from app.backends.process.user import JobUser
+from app.files import open_regular
 from app.model.instance import Ending
 from app.scaler.hosts.backend import BackendError
 
@@ -24,14 +25,10 @@ DIAG_TIMEOUT = 10
 
 def recorded_refusal(record: LaunchRecord, progress: Progress) -> str | None:
     """Why the guard ended the latest job, if it did."""
-    flags = os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW
-    with (
-        contextlib.suppress(OSError),
-        os.fdopen(os.open(record.guard_folder / REFUSAL, flags), "rb") as file,
-    ):
+    with contextlib.suppress(OSError), open_regular(record.guard_folder / REFUSAL) as file:
         written = time.strftime("%F %T", time.gmtime(os.fstat(file.fileno()).st_mtime))
         if written >= progress.job_began:
-            return refusal((file.read(4096) or b"").decode(errors="replace"))
+            return refusal(file.read(4096).decode(errors="replace"))
     return None
 
 

@@ -11,6 +11,7 @@ from functools import cache
 from pathlib import Path
 
 import hooks
+from app.files import write_atomically
 
 # In a runner's slot. Only the first is the job user's.
 RUNNER = "runner"
@@ -119,10 +120,7 @@ def install(files: Mapping[str, bytes], folder: Path) -> None:
     _make_open_folder(folder)
     for name, content in files.items():
         if not (path := folder / Path(name).name).is_file() or path.read_bytes() != content:
-            draft = path.with_suffix(".new")  # a job may be reading the old one
-            draft.write_bytes(content)
-            draft.chmod(0o755)
-            draft.replace(path)
+            write_atomically(path, content, mode=0o755)  # A job may be reading the old file.
 
 
 def _make_open_folder(folder: Path) -> None:

@@ -11,6 +11,7 @@ from pathlib import Path
 from app.backends.process.download import checked_size, download, unpack
 from app.backends.process.scratch import Scratch
 from app.backends.process.user import run
+from app.files import write_atomically
 from app.model.instance import Release
 from app.model.spec import digest
 from app.network import Network
@@ -155,8 +156,7 @@ class PackageCache:
             folder.rename(draft / "replaced")
         (draft / "package").rename(folder)
         folder.chmod(0o755)  # so that it is the last to change, which a rename does not promise
-        (draft / "pointer").write_text(json.dumps([folder.name, size, version, sha256]))
-        (draft / "pointer").replace(self._pointer(CANDIDATE))
+        write_atomically(self._pointer(CANDIDATE), json.dumps([folder.name, size, version, sha256]))
         changed_ns = folder.stat().st_ctime_ns
         self._packages[CANDIDATE] = Package(folder, size, changed_ns, version, sha256)
 

@@ -15,6 +15,7 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from app.backends.process.layout import Layout, real
+from app.files import write_atomically
 from app.model.spec import digest
 from app.scaler.hosts.backend import HostConfig
 from app.settings import ProcessHost
@@ -86,9 +87,7 @@ class Roots:
     def _save(self, homes: list[Path]) -> None:
         for folder in (self._file.parents[1], self._file.parent):
             folder.mkdir(mode=0o700, exist_ok=True)
-        draft = self._file.with_suffix(".new")
-        draft.write_bytes(_STORED.dump_json(homes))
-        draft.replace(self._file)
+        write_atomically(self._file, _STORED.dump_json(homes))
         self._homes = homes
 
 

@@ -28,6 +28,7 @@ from app.backends.process.layout import RUNNER
 from app.backends.process.record import LaunchRecord
 from app.backends.process.transcript import Transcript
 from app.backends.process.user import JobUser, keep_ignored_signals_from_children
+from app.files import write_atomically
 from app.model.instance import Activity, Ending, Instance, Phase
 from app.scaler.hosts.backend import BackendError
 from app.tasks import in_own_thread
@@ -140,9 +141,7 @@ class ManagedRunner:
         self._files.parents[1].mkdir(mode=0o700, parents=True, exist_ok=True)
         self._files.mkdir(mode=0o700, parents=True, exist_ok=True)
         if (text := self.record.model_dump_json()) != self._saved:
-            draft = self._files / "record.new"
-            draft.write_text(text)
-            draft.replace(self._files / "record.json")
+            write_atomically(self._files / "record.json", text)
             self._saved = text
 
     def forget(self) -> None:

@@ -12,6 +12,7 @@ from app.backends.ssh import failures
 from app.backends.ssh.connection import Connection, connect
 from app.backends.ssh.failures import SshError
 from app.backends.ssh.protocol import Session, calls_of
+from app.backoff import backoff_delay
 from app.model.host import HostReport
 from app.model.instance import Adoptions, LaunchSpec
 from app.model.size import JobSize
@@ -112,7 +113,7 @@ class SshBackend:
             await connection.stub(Backend).resize(self._context.sizes)
 
     async def _keep_connected(self) -> None:
-        loop, pause = asyncio.get_running_loop(), FIRST_RETRY
+        loop, failures = asyncio.get_running_loop(), 1
         while True:
             began = loop.time()
             self._reconfigured.clear()
@@ -123,7 +124,8 @@ class SshBackend:
             self._tried.set()
             self._context.changed()
             lasted = loop.time() - began > LONGEST_LOGIN_RETRY
-            pause = FIRST_RETRY if lasted else min(2 * pause, self._longest_retry)
+            failures = 1 if lasted else failures + 1
+            pause = backoff_delay(failures, first=FIRST_RETRY, longest=self._longest_retry)
             with suppress(TimeoutError):
                 async with asyncio.timeout(pause):
                     await self._reconfigured.wait()

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, TypeAdapter, ValidationError, field_serializer
 
+from app.files import write_atomically
 from app.model.host import Site
 from app.settings import Host
 from app.settings.tree import Name
@@ -106,9 +107,7 @@ class KnownHosts:
     def save(self) -> None:
         """Raises OSError, as on a full disk. The next call then tries again."""
         if self.hosts is not self._saved:
-            draft = self._path.with_suffix(".new")
-            draft.write_bytes(_STORED.dump_json(self.hosts, indent=2))
-            draft.replace(self._path)
+            write_atomically(self._path, _STORED.dump_json(self.hosts, indent=2))
             self._saved = self.hosts
 
 

@@ -16,9 +16,9 @@ from app.network import client, failure_reason
 from app.retry import RetryQueue, Task
 from app.settings.live import LiveSettings
 from app.status.alerts import messages
+from app.status.alerts.delivery import NotDelivered, send
 from app.status.alerts.messages import Message
 from app.status.alerts.policy import Episode, advance
-from app.status.alerts.sender import NotDelivered, send
 from app.status.problem import Problem
 from app.store.errors import StoreError
 from app.store.settings import Facts

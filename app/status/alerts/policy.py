@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from app.backoff import backoff_delay
 from app.status.problem import Problem
 
 REMEMBER = 3600.0  # that a problem has cleared; also the longest that it must stay away
@@ -76,7 +77,7 @@ def _seen(episode: Episode | None, problem: Problem, elapsed: float, after: floa
 
 def _quiet_time(episode: Episode, after: float) -> float:
     base = max(after, SHORTEST_QUIET)
-    return max(base, min(base * 2.0 ** min(episode.relapses, 20), REMEMBER))
+    return max(base, backoff_delay(episode.relapses + 1, first=base, longest=REMEMBER))
 
 
 def _is_due(fractions: Iterable[float]) -> bool:

@@ -17,8 +17,8 @@ from aiohttp import web
 from cachetools import TTLCache
 
 from app.clock import Clock
+from app.files import read_text, write_secret
 from app.settings import SettingsError
-from app.web.disk import write_whole
 
 READ_TOKEN_FILE = "read-token"
 SESSION_LIFE = 30 * 86400
@@ -121,12 +121,10 @@ def _bytes(text: str) -> bytes:
 def _token_in(path: Path) -> str:
     try:
         if not path.exists():
-            write_whole(path, f"{secrets.token_hex(32)}\n")
-        token = path.read_text(encoding="utf-8-sig").strip()
+            write_secret(path, f"{secrets.token_hex(32)}\n")
+        token = read_text(path).strip()
     except OSError as error:
         raise SettingsError(f"token_file: cannot use {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise SettingsError(f"token_file: {path} is not UTF-8 text") from None
     if len(token.split()) != 1:
         raise SettingsError(f"token_file: {path} must hold one word; delete it to get a new token")
     return token

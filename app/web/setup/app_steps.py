@@ -7,11 +7,11 @@ from contextlib import suppress
 from aiohttp import web
 from pydantic import ValidationError
 
+from app.files import write_secret
 from app.github.errors import GitHubError
 from app.settings import SettingsError
 from app.settings.tree import GitHubSettings, api_url_for
 from app.web.auth.access import same
-from app.web.disk import write_whole
 from app.web.inputs import form_of, proxied_https
 from app.web.render import redirect
 from app.web.services import Services
@@ -102,9 +102,9 @@ async def take_on(
     settings = services.settings.current
     key_file, secret_file = tables.secret_files(settings, app_id)
     try:
-        write_whole(key_file, pem)
+        write_secret(key_file, pem)
         if secret:
-            write_whole(secret_file, secret)
+            write_secret(secret_file, secret)
     except OSError as error:
         raise web.HTTPInternalServerError(text=f"The key could not be saved: {error}") from None
     await advance(services, state=None)

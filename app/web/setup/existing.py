@@ -3,12 +3,12 @@
 from aiohttp import web
 from pydantic import ValidationError
 
+from app.files import write_secret
 from app.github.errors import BadCredentials, GitHubError, NotFound
 from app.github.payloads import App
 from app.model.directory import RUNNER_PERMISSION
 from app.settings import SettingsError
 from app.settings.credentials import Credentials, parse_private_key
-from app.web.disk import write_whole
 from app.web.inputs import form_of
 from app.web.render import redirect
 from app.web.services import Services
@@ -69,7 +69,7 @@ async def retry(request: web.Request, services: Services, _progress: SetupProgre
         _, ours = tables.secret_files(settings, settings.github.app_id or 0)
         if settings.github.webhook_secret_file != ours:
             raise SettingsError("Put the secret in the file that `webhook_secret_file` names.")
-        write_whole(ours, secret)
+        write_secret(ours, secret)
         services.settings.reload()
     return await _prove_and_go_on(request, services)
 

@@ -12,9 +12,9 @@ import tomlkit
 from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import Table as TomlTable
 
+from app.files import read_text, write_secret
 from app.settings import Settings
 from app.settings.layers import Layers, find
-from app.web.disk import write_whole
 
 
 class NotWritten(Exception):
@@ -63,8 +63,8 @@ def edit(path: Path, tables: list[Table]) -> None:
     if reason := why_unwritable(path):
         raise NotWritten(reason)
     try:
-        text = path.read_bytes().decode("utf-8-sig") if path.exists() else ""
-        write_whole(path.resolve(), edited(text, tables), 0o600)
+        text = read_text(path, newline="") if path.exists() else ""
+        write_secret(path.resolve(), edited(text, tables))
     except (OSError, ValueError, TOMLKitError) as error:
         raise NotWritten(f"{path} could not be changed: {error}") from None
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from app.backends.container.kubernetes.status import Pod
 from app.backends.container.launch import OFFICIAL_IMAGE
+from app.files import write_atomically
 from app.model.host import RejectedRelease
 from app.model.instance import Instance, Phase
 
@@ -79,8 +80,6 @@ class Rollout:
     def _save(self) -> None:
         try:
             self._file.parent.mkdir(parents=True, exist_ok=True)
-            draft = self._file.with_suffix(".new")
-            draft.write_text(json.dumps([self._proven, self._suspect]))
-            draft.replace(self._file)
+            write_atomically(self._file, json.dumps([self._proven, self._suspect]))
         except OSError as error:
             log.warning("Cannot record which runner version works: %s", error)

@@ -6,25 +6,20 @@ standard input, and no error holds more of it than its scheme.
 """
 
 import asyncio
-import json
 import re
-import sys
-from contextlib import suppress
-from dataclasses import asdict
+from functools import partial
 
+from app.child import ChildFailed, Progress, run_in_child
 from app.network import Network, applied_to_this_process
 from app.retry import RetryableError
 from app.status.alerts.messages import Message
 
 TIMEOUT = 60.0
-REFUSED, NOT_UNDERSTOOD = 3, 4
-_REASONS = {
-    REFUSED: "It could not be reached, or refused the message.",
-    NOT_UNDERSTOOD: (
-        "Apprise does not understand its URL. Write it like ntfys://HOST/TOPIC, "
-        "slack://A/B/C or https://HOST/PATH."
-    ),
-}
+REFUSED = "It could not be reached, or refused the message."
+NOT_UNDERSTOOD = (
+    "Apprise does not understand its URL. Write it like ntfys://HOST/TOPIC, "
+    "slack://A/B/C or https://HOST/PATH."
+)
 
 
 class NotDelivered(RetryableError):
@@ -33,35 +28,23 @@ class NotDelivered(RetryableError):
 
 async def send(url: str, message: Message | None, network: Network) -> None:
     """Without a message, only check that the URL can be used. Nothing is contacted then."""
-    order = {"url": url, "message": message and asdict(message), "network": asdict(network)}
-    try:
-        child = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", __name__),
-            stdin=asyncio.subprocess.PIPE,
-            stdout=asyncio.subprocess.DEVNULL,
-            stderr=asyncio.subprocess.DEVNULL,
-        )
-    except OSError as error:
-        raise NotDelivered(f"The sender could not be started: {error.strerror}.") from None
     try:
         async with asyncio.timeout(TIMEOUT):
-            await child.communicate(json.dumps(order).encode())
+            failure = await run_in_child(partial(_notify_through, network, url, message))
     except TimeoutError:
-        raise NotDelivered(f"It did not answer within {TIMEOUT:.0f} s.") from None
-    finally:
-        with suppress(ProcessLookupError):
-            child.kill()
-        await child.wait()
-    if code := child.returncode:
-        raise NotDelivered(_REASONS.get(code, f"The sender exited with code {code}."))
+        failure = f"It did not answer within {TIMEOUT:.0f} s."
+    except ChildFailed as error:
+        failure = f"The sender failed: {error}."
+    if failure:
+        raise NotDelivered(failure)
 
 
-def main() -> int:
-    order = json.load(sys.stdin)
-    message, given = order["message"] and Message(**order["message"]), order["network"]
-    no_proxy = None if given["no_proxy"] is None else tuple(given["no_proxy"])
-    with applied_to_this_process(Network(**given | {"no_proxy": no_proxy})):
-        return notify(order["url"], message)
+def _notify_through(network: Network, url: str, message: Message | None, _: Progress) -> str | None:
+    try:
+        with applied_to_this_process(network):
+            return notify(url, message)
+    except Exception as error:  # The error's text may quote the URL.
+        return f"The sender failed with {type(error).__name__}."
 
 
 def _as_json_hook(url: str) -> str:
@@ -73,7 +56,8 @@ def _as_json_hook(url: str) -> str:
     return f"json{plain[1].lower()}{plain[2]}?{query}"
 
 
-def notify(url: str, message: Message | None) -> int:
+def notify(url: str, message: Message | None) -> str | None:
+    """Send the message from this process. Return why that failed, or None if it did not."""
     import apprise
 
     asset = apprise.AppriseAsset(app_id="Stablehand", app_desc="Stablehand")
@@ -83,7 +67,7 @@ def notify(url: str, message: Message | None) -> int:
     if receiver is None:
         return NOT_UNDERSTOOD
     if message is None:
-        return 0
+        return None
     if receiver.overflow_mode == apprise.OverflowMode.UPSTREAM:
         # A message that a service refuses as too long would hold up all those behind it.
         receiver.overflow_mode = apprise.OverflowMode.SPLIT
@@ -91,8 +75,4 @@ def notify(url: str, message: Message | None) -> int:
     sent = apprise.Apprise(receiver).notify(
         message.body, message.title, message.kind, body_format=text
     )
-    return 0 if sent else REFUSED
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    return None if sent else REFUSED
