@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 
-from app.backends.container.kubernetes import credentials, kubeconfig
 from app.backends.container.launch import LISTENER
 from app.backends.registry import open_backend
 from app.model.host import Platform
@@ -198,11 +197,5 @@ def on_docker(tmp_path, dockerd):
 
 
 @pytest.fixture
-def signing_in_quickly(monkeypatch):
-    """Without the child process, which would cost each backend half a second."""
-    monkeypatch.setattr(credentials, "read_kubeconfig", kubeconfig.read)
-
-
-@pytest.fixture
-def kubernetes(tmp_path, api_server, kubelet, signing_in_quickly):
+def kubernetes(tmp_path, api_server, kubelet):
     return KubernetesRig(tmp_path, api_server, kubelet)

@@ -2,8 +2,6 @@ import asyncio
 import json
 import re
 import ssl
-import subprocess
-import sys
 import time
 import tomllib
 from dataclasses import replace
@@ -21,6 +19,7 @@ from tests.backends.engines import ON_KUBERNETES
 from tests.engines.apiserver import DEPLOY, NAMESPACE, RUNNERS, collection_of, shipped
 from tests.engines.network import Relay, make_certificate, server_tls
 from tests.engines.watching import failure, reaches, reported
+from tests.settings.company import tinyproxy
 from tests.support.waiting import eventually
 
 pytestmark = ON_KUBERNETES
@@ -123,11 +122,21 @@ async def test_the_guards_refusal_is_read_from_the_pods_status(kubernetes, backe
     assert (await reaches(backend, "a", Phase.EXITED)).activity.refusal == "it is a fork"
 
 
-def test_the_daemon_does_not_load_the_client_library():
-    check = "import sys, app.backends.container.kubernetes; print(*sys.modules)"
-    assert "kubernetes_asyncio" not in subprocess.check_output(
-        [sys.executable, "-c", check], text=True
-    )
+async def test_a_debug_log_shows_no_secret(kubernetes, backend, caplog):
+    caplog.set_level("DEBUG")
+    await backend.start(kubernetes.spec("a"))
+    [secret] = kubernetes.server.items("secrets")
+    assert not any(value in caplog.text for value in secret["data"].values())
+
+
+async def test_the_kubeconfigs_proxy_is_used(kubernetes, tmp_path):
+    server = kubernetes.server
+    async with tinyproxy(tmp_path) as proxy:
+        file = server.write_kubeconfig(tmp_path / "k", more={"proxy-url": proxy.url})
+        kubernetes.configure(kubeconfig=file)
+        async with kubernetes.backend() as backend:
+            assert await backend.instances() == []
+        assert proxy.requests[0].split()[:2] == ["CONNECT", f"127.0.0.1:{server.port}"]
 
 
 async def test_a_client_certificate_and_a_server_name_are_used(kubernetes, tmp_path):
@@ -351,7 +360,7 @@ async def test_the_watch_outlasts_an_outage_and_an_expired_version(kubernetes, t
     server, expired = kubernetes.server, []
 
     def expire_once(request):
-        if b"watch=true" not in request or expired:
+        if b"watch=true" not in request.lower() or expired:
             return request
         expired.append(request)
         return re.sub(rb"resourceVersion=\d+", b"resourceVersion=1", request)

@@ -12,8 +12,6 @@ from app.scaler.hosts.backend import BackendError
 from tests.backends.engines import Rig
 from tests.engines.network import make_certificate, server_tls
 
-pytestmark = pytest.mark.usefixtures("signing_in_quickly")
-
 REPLIES = [
     (200, "text/plain", "OK"),
     (200, "application/json", "{}"),

@@ -4,14 +4,19 @@ import asyncio
 import contextlib
 import functools
 import math
+import random
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from dataclasses import replace
-from typing import cast
+from typing import TypeVar, cast
+
+from aiohttp import ClientResponse
+from kubernetes_asyncio.client import ApiException, V1Pod, V1Secret, VersionApi
 
 from app.backends.base import BackendContext, BaseBackend, contained
-from app.backends.container.kubernetes.cluster import QUICK, ApiError, Cluster, Json
+from app.backends.container.kubernetes.cluster import QUICK, Api, ApiError, Cluster
 from app.backends.container.kubernetes.manifests import (
+    Json,
     TemplateError,
     pod_and_secret_content,
     secret_manifest,
@@ -28,13 +33,17 @@ from app.backends.container.launch import (
     object_name,
 )
 from app.backends.container.tail import LAST_LINES, Tail, Tails
+from app.backoff import backoff_delay
 from app.model.host import HostReport, Platform, Site
 from app.model.instance import Activity, Ending, Instance, LaunchSpec, Phase, Release, RunnerLogs
 from app.model.spec import digest
 from app.scaler.hosts.backend import BackendError
 from app.settings.hosts import KubernetesHost
 
-AT_ONCE = 8  # launches and removals; a burst then reuses connections, and no Secret is long late
+T = TypeVar("T")
+
+AT_ONCE = 8  # Launches and removals take turns, so that each Secret soon follows its Pod.
+MAX_CONFLICTS = 16
 TRY_AGAIN_AFTER = 3.0  # seconds between dry runs, while the cluster refuses Pods
 LOG_TIMEOUT = 5.0  # short, since one unreachable node holds up the listing for this long
 
@@ -76,8 +85,7 @@ class KubernetesBackend(BaseBackend):
             self._rollout.purge()
 
     async def report(self) -> HostReport:
-        async with self._cluster.open("GET", "/version", QUICK) as response:
-            await response.read()
+        await self._cluster.call(lambda api: VersionApi(api.api_client).get_code(), QUICK)
         if time.monotonic() >= self._dry_run_at:
             await self._dry_run()
         pods = (pod for pod in await self._pods() if not self._rollout.cannot_pull(pod))
@@ -126,9 +134,10 @@ class KubernetesBackend(BaseBackend):
     async def stop(self, name: str) -> None:
         self._rollout.stopped(name)
         name = object_name(self._context, name)
+        where = name, self._cluster.namespace
         async with self._writing:
-            await self._cluster.call_if_there("DELETE", f"secrets/{name}")
-            pod = await self._cluster.call_if_there("DELETE", f"pods/{name}")
+            await self._cluster.call_if_there(lambda api: api.delete_namespaced_secret(*where))
+            pod = await self._cluster.call_if_there(lambda api: api.delete_namespaced_pod(*where))
         if pod is not None:
             self._deleted.add(self._uid(pod))
         self._has_secret.discard(name)
@@ -138,31 +147,48 @@ class KubernetesBackend(BaseBackend):
     def _host(self) -> KubernetesHost:
         return cast("KubernetesHost", self._context.config.host)
 
-    def _uid(self, pod: Json) -> str:
+    def _uid(self, pod: V1Pod) -> str:
         with self._cluster.understood():
-            return str(pod["metadata"]["uid"])
+            return str(pod.metadata.uid)
 
     async def _pods(self) -> list[Pod]:
         pods = (await self._watch.pods()).values()
         self._deleted &= {pod.uid for pod in pods}
         return [pod for pod in pods if pod.uid not in self._deleted]
 
-    async def _create(self, spec: LaunchSpec, **query: str) -> None:
+    async def _create(self, spec: LaunchSpec, dry_run: str | None = None) -> None:
         metadata: Json = {
             "name": object_name(self._context, spec.name),
             "labels": self._labels,
             "annotations": {RUNNER_LABEL: spec.name},
         }
-        image = self._rollout.image_for(None if query or spec.build.image else spec.name)
+        image = self._rollout.image_for(None if dry_run or spec.build.image else spec.name)
         manifest, content = pod_and_secret_content(self._context, self._host, spec, metadata, image)
         containers = manifest["spec"]
         for each in (*(containers.get("initContainers") or []), *containers["containers"]):
             if self._rollout.must_pull(each["image"]):
                 each.setdefault("imagePullPolicy", "Always")
-        # Strictly, so that a misspelt limit in a template is refused and not dropped.
-        pod = await self._cluster.create("pods", manifest, fieldValidation="Strict", **query)
-        secret = secret_manifest(metadata, content, self._uid(pod))
-        await self._cluster.create("secrets", secret, **query)
+        namespace = self._cluster.namespace
+        # Strict validation refuses a misspelt limit in a template, which would else be dropped.
+        options: Json = {"dry_run": dry_run, "field_validation": "Strict"}
+        pod = await self._call_despite_conflicts(
+            lambda api: api.create_namespaced_pod(namespace, cast("V1Pod", manifest), **options)
+        )
+        secret = cast("V1Secret", secret_manifest(metadata, content, self._uid(pod)))
+        await self._call_despite_conflicts(
+            lambda api: api.create_namespaced_secret(namespace, secret, **options)
+        )
+
+    async def _call_despite_conflicts(self, create: Callable[[Api], Awaitable[T]]) -> T:
+        """Repeat a create whose update of the namespace's quota lost to another writer's."""
+        for failures in range(1, MAX_CONFLICTS + 1):
+            try:
+                return await self._cluster.call(create)
+            except ApiError as error:
+                if error.reason != "Conflict":
+                    raise
+            await asyncio.sleep(random.uniform(0, backoff_delay(failures, first=0.1, longest=1.0)))
+        return await self._cluster.call(create)
 
     async def _dry_run(self) -> None:
         """Quotas and policies apply to it too, and it costs no registration.
@@ -172,7 +198,7 @@ class KubernetesBackend(BaseBackend):
         refusals = []
         for build in self._context.config.builds or (self._host.build,):
             try:
-                await self._create(replace(_TRIAL, build=build), dryRun="All")
+                await self._create(replace(_TRIAL, build=build), dry_run="All")
             except (ApiError, TemplateError) as error:
                 refusals.append(error)
             else:
@@ -206,16 +232,24 @@ class KubernetesBackend(BaseBackend):
     async def _lacks_secret(self, pod: Pod) -> bool:
         """A Pod left without one by a crash would otherwise wait for it, saying nothing."""
         if pod.name not in self._has_secret:
-            if await self._cluster.call_if_there("GET", f"secrets/{pod.name}") is None:
+            where = pod.name, self._cluster.namespace
+            if not await self._cluster.call_if_there(
+                lambda api: api.read_namespaced_secret(*where)
+            ):
                 return True
             self._has_secret.add(pod.name)
         return False
 
     async def _read_log(self, name: str, follow: bool) -> AsyncGenerator[str]:
-        extent: Json = {"follow": "true"} if follow else {"tailLines": LAST_LINES}
-        path, seconds = f"pods/{name}/log", None if follow else LOG_TIMEOUT
-        async with self._cluster.open("GET", path, seconds, container=CONTAINER, **extent) as log:
+        extent: Json = {"follow": True} if follow else {"tail_lines": LAST_LINES}
+        async with self._cluster.api(None if follow else LOG_TIMEOUT) as api:
+            request = api.read_namespaced_pod_log(
+                name, self._cluster.namespace, container=CONTAINER, _preload_content=False, **extent
+            )
+            log = cast("ClientResponse", await request)
+            if not log.ok:  # The library does not check the status of a streamed reply.
+                raise ApiException(log.status, await log.text())
             if log.status == 204:
-                raise BackendError("the Pod is on no node")
+                raise BackendError("the Pod has not been assigned to a node")
             async for line in log.content:
                 yield line.decode(errors="replace")

@@ -1,145 +1,134 @@
-"""Plain JSON to and from one namespace, with every failure a `BackendError`."""
+"""Lends out signed-in kubernetes-asyncio clients, and turns every failure into a `BackendError`."""
 
 import asyncio
 import contextlib
 import json
+import logging
 import math
-import random
 import time
-from collections.abc import AsyncIterator, Iterator
-from typing import Any
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from typing import TypeVar
 
 import aiohttp
+from kubernetes_asyncio.client import ApiClient, ApiException, Configuration, CoreV1Api
 
 from app.backends.base import contained
-from app.backends.container.kubernetes.credentials import ClusterCredentials, sign_in
+from app.backends.container.kubernetes.credentials import sign_in
 from app.network import with_likely_cause
 from app.scaler.hosts.backend import BackendError
 from app.settings.hosts import KubernetesHost
 
-Json = dict[str, Any]
+T = TypeVar("T")
 
-QUICK = 10.0  # seconds, for a sign of life
-SLOW = 45.0  # seconds, for a write, which admission webhooks may hold up
-SIGN_IN_EVERY = 1800.0  # seconds; a Pod's token is replaced every hour
-SIGN_IN_PAUSE = 10.0  # at least, since each one starts a process
-CONFLICT_PAUSES = (0.1, 0.2, 0.4, 0.8, *[1.0] * 12)  # seconds
+# These times are in seconds.
+QUICK = 10.0  # A health check must be answered within this time.
+SLOW = 45.0  # Admission webhooks may hold up a write for this long.
+SIGN_IN_EVERY = 1800.0  # The kubeconfig and the files that it names can change.
+SIGN_IN_PAUSE = 10.0  # Sign-ins are kept apart, because each may run a credential plug-in.
+
+# The library's models would refuse a reply that lacks a field which was required when the library
+# was generated. They take this setting only from the default configuration.
+_lenient = Configuration()
+_lenient.client_side_validation = False
+Configuration.set_default(_lenient)
+# At the debug level the library logs every reply, and the replies include Secrets.
+logging.getLogger("kubernetes_asyncio.client.rest").setLevel(logging.INFO)
 
 
 class ApiError(BackendError):
-    """The API server answered, and refused."""
+    """The API server refused a request."""
 
     def __init__(self, status: int, message: str, reason: str = "") -> None:
         super().__init__(message)
         self.status = status
-        self.reason = reason  # A 409 is either `AlreadyExists` or `Conflict`.
+        self.reason = reason  # This tells the two kinds of 409 apart: AlreadyExists and Conflict.
+
+
+class Api(CoreV1Api):
+    api_client: ApiClient  # The library's type stubs leave this attribute out.
 
 
 class Cluster:
     def __init__(self, host: KubernetesHost) -> None:
         self.namespace = host.namespace
         self._host = host
-        # Without a limit on connections, because each idle runner holds one open.
-        self._http = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
-        self._signing_in: asyncio.Task[ClusterCredentials] | None = None
+        self._signing_in: asyncio.Task[Configuration] | None = None
         self._signed_in_at = -math.inf
+        self._was_rejected = False
         self._name = "the cluster"
 
-    async def call(
-        self, method: str, path: str, body: Json | None = None, **query: str | int
-    ) -> Json:
-        async with self.open(method, path, SLOW, body, **query) as response:
-            reply: Json = await response.json()
-            return reply
+    @contextlib.asynccontextmanager
+    async def api(self, seconds: float | None) -> AsyncIterator[Api]:
+        """Yield a client for a block that must end within `seconds`.
 
-    async def create(self, kind: str, manifest: Json, **query: str) -> Json:
-        """A create updates the namespace's quota, and is refused if another writer came first."""
-        for longest_pause in CONFLICT_PAUSES:
-            try:
-                return await self.call("POST", kind, manifest, **query)
-            except ApiError as error:
-                if error.reason != "Conflict":
-                    raise
-            await asyncio.sleep(random.uniform(0, longest_pause))
-        return await self.call("POST", kind, manifest, **query)
+        Each block has a client of its own, so that signing in again cuts off no other request.
+        """
+        with self.understood(), self._translating_errors():
+            async with asyncio.timeout(seconds), ApiClient(await self._configuration()) as client:
+                yield Api(client)
 
-    async def call_if_there(self, method: str, path: str) -> Json | None:
+    async def call(self, request: Callable[[Api], Awaitable[T]], seconds: float = SLOW) -> T:
+        """Make one request. If its token has expired, sign in again and repeat the request."""
         try:
-            return await self.call(method, path)
+            async with self.api(seconds) as api:
+                return await request(api)
+        except ApiError as error:
+            if error.status != 401:
+                raise
+        async with self.api(seconds) as api:
+            return await request(api)
+
+    async def call_if_there(self, request: Callable[[Api], Awaitable[T]]) -> T | None:
+        try:
+            return await self.call(request)
         except ApiError as error:
             if error.status != 404:
                 raise
         return None
 
-    @contextlib.asynccontextmanager
-    async def open(
-        self,
-        method: str,
-        path: str,
-        seconds: float | None,
-        body: Json | None = None,
-        **query: str | int,
-    ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """`path` starts below the namespace, unless it starts with a slash."""
-        if not path.startswith("/"):
-            path = f"/api/v1/namespaces/{self.namespace}/{path}"
-        with self.understood(), self._reached():
-            async with asyncio.timeout(seconds):
-                response = await self._send(method, path, body, query, SIGN_IN_EVERY)
-                if response.status == 401:  # a token from a credential plug-in has run out
-                    response.close()
-                    response = await self._send(method, path, body, query, SIGN_IN_PAUSE)
-                async with response:
-                    if not response.ok:
-                        raise _refusal(response.status, await response.text())
-                    yield response
-
     async def server(self) -> str:
-        with self.understood(), self._reached():
-            return (await self._credentials(SIGN_IN_EVERY)).server.rstrip("/")
+        with self.understood(), self._translating_errors():
+            return str((await self._configuration()).host).rstrip("/")
 
     def understood(self) -> contextlib.AbstractContextManager[None]:
-        """For reading a reply, which need not have the fields that it should."""
+        """Guard the reading of a reply, which may lack fields that Kubernetes always sends."""
         return contained(f"{self._name} does not answer as Kubernetes does")
 
+    async def close(self) -> None:
+        if self._signing_in:
+            self._signing_in.cancel()
+            await asyncio.gather(self._signing_in, return_exceptions=True)
+
     @contextlib.contextmanager
-    def _reached(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
         try:
             yield
+        except ApiException as error:
+            self._was_rejected |= error.status == 401
+            raise _refusal(error.status or 0, str(error.body or error.reason)) from None
         except TimeoutError:
             raise BackendError(f"{self._name} did not answer in time") from None
         except (aiohttp.ClientError, OSError) as error:
             reason = with_likely_cause(str(error), error)
             raise BackendError(f"{self._name} is unreachable: {reason}") from None
 
-    async def close(self) -> None:
-        if self._signing_in:
-            self._signing_in.cancel()
-            await asyncio.gather(self._signing_in, return_exceptions=True)
-        await self._http.close()
-
-    async def _send(
-        self, method: str, path: str, body: Json | None, query: Json, max_age: float
-    ) -> aiohttp.ClientResponse:
-        credentials = await self._credentials(max_age)
-        self._name = f"the cluster at {credentials.server}"
-        url = credentials.server.rstrip("/") + path
-        options = {"timeout": aiohttp.ClientTimeout(), **credentials.request_options}
-        return await self._http.request(method, url, params=query, json=body, **options)
-
-    async def _credentials(self, max_age: float) -> ClusterCredentials:
-        """Requests share one attempt and its outcome, and one that gives up does not end it."""
-        attempt, age = self._signing_in, time.monotonic() - self._signed_in_at
-        if attempt is None or (
-            attempt.done() and age >= (SIGN_IN_PAUSE if attempt.exception() else max_age)
-        ):
-            attempt = asyncio.create_task(self._sign_in())
-            self._signing_in, self._signed_in_at = attempt, time.monotonic()
+    async def _configuration(self) -> Configuration:
+        """Return the result of the latest sign-in, which goes on even if this caller times out."""
+        attempt = self._signing_in
+        if attempt is None or (attempt.done() and self._is_stale(attempt)):
+            attempt = self._signing_in = asyncio.create_task(self._sign_in())
+            self._signed_in_at, self._was_rejected = time.monotonic(), False
         return await asyncio.shield(attempt)
 
-    async def _sign_in(self) -> ClusterCredentials:
+    def _is_stale(self, attempt: asyncio.Task[Configuration]) -> bool:
+        max_age = SIGN_IN_PAUSE if self._was_rejected or attempt.exception() else SIGN_IN_EVERY
+        return time.monotonic() - self._signed_in_at >= max_age
+
+    async def _sign_in(self) -> Configuration:
         async with asyncio.timeout(SLOW):
-            return await sign_in(self._host)
+            configuration = await sign_in(self._host)
+        self._name = f"the cluster at {configuration.host}"
+        return configuration
 
 
 def _refusal(status: int, body: str) -> ApiError:

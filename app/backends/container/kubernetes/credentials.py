@@ -1,86 +1,42 @@
-"""Where a cluster is, and what a request to it must carry."""
+"""Finds a cluster's address and credentials, as kubectl would."""
 
-import asyncio
-import contextlib
-import json
-import ssl
-import sys
-import tempfile
-from dataclasses import dataclass
-from functools import cached_property
-from importlib.util import find_spec
-from pathlib import Path
-from typing import Any
+import os
 
+from kubernetes_asyncio import config
+from kubernetes_asyncio.client import Configuration
 from yarl import URL
 
 from app.network import Network, proxy_for
 from app.scaler.hosts.backend import BackendError
 from app.settings.hosts import KubernetesHost
 
-if find_spec("kubernetes_asyncio") is None:
-    raise ModuleNotFoundError(name="kubernetes_asyncio")
 
-_PROGRAM = Path(__file__).with_name("kubeconfig.py").read_text("utf-8")
-
-
-@dataclass(frozen=True, repr=False)
-class ClusterCredentials:
-    server: str
-    server_name: str | None
-    proxy: str | None
-    verify: bool
-    ca: str | None  # PEM
-    identity: str  # a client certificate and its key, in PEM
-    authorization: str | None
-
-    @cached_property
-    def request_options(self) -> dict[str, Any]:
-        """For aiohttp. Without a `proxy-url` in the kubeconfig, the environment's proxy applies."""
-        network = Network(self.proxy, no_proxy=()) if self.proxy else Network()
-        proxy, login = proxy_for(network, URL(self.server))
-        return {
-            "headers": {"Authorization": self.authorization} if self.authorization else {},
-            "ssl": self._tls(),
-            "server_hostname": self.server_name,
-            "proxy": proxy,
-            "proxy_headers": login,
-        }
-
-    def _tls(self) -> ssl.SSLContext:
-        context = ssl.create_default_context(cadata=self.ca)
-        # Python 3.13 alone demands extensions that many clusters' certificates lack.
-        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-        if not self.verify:
-            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-        if self.identity:
-            with tempfile.NamedTemporaryFile("w") as file:  # `ssl` takes a key from a file alone
-                print(self.identity, file=file, flush=True)
-                context.load_cert_chain(file.name, password="")
-        return context
+async def sign_in(host: KubernetesHost) -> Configuration:
+    configuration = await _load(host)
+    # Python 3.13 would otherwise demand extensions that many clusters' certificates lack.
+    configuration.disable_strict_ssl_verification = True
+    # The library's own reading of the environment also reads ~/.netrc, and its errors would quote
+    # the proxy's password.
+    configuration.trust_env = False
+    network = Network(configuration.proxy, no_proxy=()) if configuration.proxy else Network()
+    proxy, login = proxy_for(network, URL(configuration.host or ""))
+    configuration.proxy, configuration.proxy_headers = (proxy and str(proxy)) or None, login
+    return configuration
 
 
-async def sign_in(host: KubernetesHost) -> ClusterCredentials:
-    if host.kubeconfig and not host.kubeconfig.is_file():
-        raise BackendError(f"the kubeconfig {host.kubeconfig} does not exist")
-    found = await read_kubeconfig(str(host.kubeconfig or ""), host.context or "")
-    if "error" in found:
-        raise BackendError(found["error"])
-    return ClusterCredentials(**found)
-
-
-async def read_kubeconfig(file: str, context: str) -> dict[str, Any]:
-    child = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", "-c", _PROGRAM, file, context),
-        stdin=asyncio.subprocess.DEVNULL,
-        stdout=asyncio.subprocess.PIPE,
-    )
+async def _load(host: KubernetesHost) -> Configuration:
+    file, configuration = host.kubeconfig, Configuration()
+    if file and not file.is_file():
+        raise BackendError(f"the kubeconfig {file} does not exist")
     try:
-        printed, _ = await child.communicate()
-    finally:
-        with contextlib.suppress(ProcessLookupError):
-            child.kill()
-    if child.returncode:
-        raise BackendError(f"cannot load the cluster's credentials: status {child.returncode}")
-    found: dict[str, Any] = json.loads(printed)
-    return found
+        if "KUBERNETES_SERVICE_HOST" in os.environ and not (file or host.context):
+            config.load_incluster_config(configuration)
+        else:
+            path = str(file) if file else None
+            await config.load_kube_config(path, host.context or None, configuration)
+    except config.ConfigException as error:
+        raise BackendError(f"cannot load the cluster's credentials: {error}") from None
+    except Exception as error:  # The text of a parser's error may quote a token from the file.
+        reason = error if isinstance(error, OSError) else type(error).__name__
+        raise BackendError(f"cannot use {file or 'the kubeconfig'}: {reason}") from None
+    return configuration

@@ -6,11 +6,11 @@ import json
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import yaml
 
 from app.backends.base import BackendContext
-from app.backends.container.kubernetes.cluster import Json
 from app.backends.container.kubernetes.status import CONTAINER
 from app.backends.container.launch import (
     GUARD_DIR,
@@ -25,6 +25,8 @@ from app.model.instance import LaunchSpec
 from app.model.spec import Build
 from app.scaler.hosts.backend import BackendError
 from app.settings.hosts import KubernetesHost
+
+Json = dict[str, Any]
 
 _DIND = "docker"  # the name of a template's Docker daemon
 _REFUSAL = "/dev/termination-log"  # which the kubelet copies into the Pod's status

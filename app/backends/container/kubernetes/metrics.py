@@ -8,8 +8,11 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 
+from kubernetes_asyncio.client import CustomObjectsApi
+
 from app.backends.base import BackendContext
-from app.backends.container.kubernetes.cluster import Cluster, Json
+from app.backends.container.kubernetes.cluster import Api, Cluster
+from app.backends.container.kubernetes.manifests import Json
 from app.backends.container.launch import LISTENER_CPU, WORKER_CPU
 from app.model.instance import Activity
 from app.scaler.hosts.backend import BackendError
@@ -61,7 +64,6 @@ class PodMetrics:
     def __init__(self, context: BackendContext, cluster: Cluster, selector: str) -> None:
         self._context = context
         self._cluster = cluster
-        self._path = f"/apis/metrics.k8s.io/v1beta1/namespaces/{cluster.namespace}/pods"
         self._selector = selector
         self._usage: dict[str, PodUsage] = {}  # by Pod name
         self._due_at = -math.inf
@@ -81,9 +83,19 @@ class PodMetrics:
         if self._reading:
             self._reading.cancel()
 
+    async def _list_samples(self, api: Api) -> Json:
+        listing: Json = await CustomObjectsApi(api.api_client).list_namespaced_custom_object(
+            "metrics.k8s.io",
+            "v1beta1",
+            self._cluster.namespace,
+            "pods",
+            label_selector=self._selector,
+        )
+        return listing
+
     async def _read(self, working: Collection[str]) -> None:
         try:
-            listing = await self._cluster.call("GET", self._path, labelSelector=self._selector)
+            listing = await self._cluster.call(self._list_samples)
             with self._cluster.understood():
                 for sample in listing["items"]:
                     if (name := sample["metadata"]["name"]) in working:

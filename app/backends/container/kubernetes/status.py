@@ -1,16 +1,22 @@
-"""What a Pod's status says about its runner. No I/O."""
+"""Reads a runner's state from its Pod's status. This module does no I/O."""
 
 from dataclasses import dataclass
 
-from app.backends.container.kubernetes.cluster import Json
+from kubernetes_asyncio.client import (
+    V1ContainerState,
+    V1ContainerStateTerminated,
+    V1Pod,
+    V1PodStatus,
+)
+
 from app.backends.container.launch import RUNNER_LABEL
 from app.backends.output import refusal
 from app.model.instance import Ending
 
 CONTAINER = "runner"
 
-_ON_ITS_WAY = ("ContainerCreating", "PodInitializing")
-_BY_ITSELF = (None, "Completed", "Error")
+_NORMAL_WAITS = (None, "ContainerCreating", "PodInitializing")
+_NORMAL_EXITS = (None, "Completed", "Error")  # The listener ended by itself.
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,74 +24,74 @@ class Pod:
     name: str
     uid: str
     runner: str
-    image: str = ""  # of the runner's container
+    image: str = ""  # This is the image of the runner's container.
     running: bool = False
     ended: bool = False
     exit_code: int | None = None
-    epitaph: str = ""  # why it ended, if that was not the listener's doing
+    epitaph: str = ""  # This says why the Pod ended, unless the listener ended by itself.
     ending: Ending | None = None
     refusal: str | None = None
-    problem: str | None = None  # why it does not start, which would hold for the next Pod too
+    problem: str | None = None  # This says why the Pod cannot start, and the next Pod could not.
 
 
-def read_pod(manifest: Json) -> Pod:
-    """The runner's container counts before the Pod's phase, which a sidecar keeps at Running."""
-    metadata, status = manifest["metadata"], manifest.get("status", {})
-    states = {each["name"]: each.get("state", {}) for each in status.get("containerStatuses", [])}
-    state = states.get(CONTAINER, {})
-    containers = manifest.get("spec", {}).get("containers", [])
-    ended = "terminated" in state or status.get("phase") in ("Succeeded", "Failed")
-    running = "running" in state if state else status.get("phase") == "Running"
-    termination = state.get("terminated", {})
-    by_itself = termination.get("reason") in _BY_ITSELF
+def read_pod(pod: V1Pod) -> Pod:
+    """Trust the runner's container over the Pod's phase, which a sidecar keeps at Running."""
+    metadata, status = pod.metadata, pod.status or V1PodStatus()
+    states = {each.name: each.state for each in status.container_statuses or []}
+    state = states.get(CONTAINER)
+    termination = state.terminated if state else None
+    ended = termination is not None or status.phase in ("Succeeded", "Failed")
+    running = state.running is not None if state else status.phase == "Running"
+    by_itself = termination and termination.reason in _NORMAL_EXITS
     return Pod(
-        name=metadata["name"],
-        uid=metadata["uid"],
-        runner=metadata.get("annotations", {}).get(RUNNER_LABEL, metadata["name"]),
-        image=next((each.get("image", "") for each in containers if each["name"] == CONTAINER), ""),
+        name=metadata.name,
+        uid=metadata.uid,
+        runner=(metadata.annotations or {}).get(RUNNER_LABEL, metadata.name),
+        image=next(
+            (each.image or "" for each in pod.spec.containers if each.name == CONTAINER), ""
+        ),
         running=running and not ended,
         ended=ended,
-        exit_code=termination.get("exitCode"),
+        exit_code=termination.exit_code if termination else None,
         epitaph=_epitaph(status, termination) if ended else "",
         ending=_ending(status, termination) if ended else None,
-        refusal=refusal(termination.get("message", "")) if by_itself else None,
+        refusal=refusal(termination.message or "") if termination and by_itself else None,
         problem=None if running or ended else _problem(status),
     )
 
 
-def _ending(status: Json, termination: Json) -> Ending | None:
-    """The kubelet tells what an eviction was for in words alone."""
-    reason, message = status.get("reason"), status.get("message", "").lower()
-    if termination.get("reason") == "OOMKilled" or (reason == "Evicted" and "memory" in message):
+def _ending(status: V1PodStatus, termination: V1ContainerStateTerminated | None) -> Ending | None:
+    """Classify a Pod's end. The kubelet names the cause of an eviction only in its message."""
+    message, is_evicted = (status.message or "").lower(), status.reason == "Evicted"
+    if (termination and termination.reason == "OOMKilled") or (is_evicted and "memory" in message):
         return Ending.OUT_OF_MEMORY
-    if reason == "Evicted" and any(word in message for word in ("ephemeral", "disk", "emptydir")):
+    if is_evicted and any(word in message for word in ("ephemeral", "disk", "emptydir")):
         return Ending.DISK_FULL
-    return Ending.REBOOT if reason == "NodeShutdown" or "node shutdown" in message else None
+    return Ending.REBOOT if status.reason == "NodeShutdown" or "node shutdown" in message else None
 
 
-def _epitaph(status: Json, termination: Json) -> str:
-    if status.get("reason"):
-        return _words(status)
-    if termination.get("reason") not in _BY_ITSELF:
-        return _words(termination)
-    failed = (
-        f"init container {each['name']} exited with status {code}"
-        for each in status.get("initContainerStatuses", [])
-        if (code := each.get("state", {}).get("terminated", {}).get("exitCode"))
-    )
-    return "" if termination else next(failed, "")
+def _epitaph(status: V1PodStatus, termination: V1ContainerStateTerminated | None) -> str:
+    if status.reason:
+        return _words(status.reason, status.message)
+    if termination:
+        is_normal = termination.reason in _NORMAL_EXITS
+        return "" if is_normal else _words(termination.reason, termination.message)
+    for each in status.init_container_statuses or []:
+        if (ended := (each.state or V1ContainerState()).terminated) and ended.exit_code:
+            return f"init container {each.name} exited with status {ended.exit_code}"
+    return ""
 
 
-def _problem(status: Json) -> str | None:
-    for condition in status.get("conditions", []):
-        if condition["type"] == "PodScheduled" and condition.get("reason") == "Unschedulable":
-            return _words(condition)
-    for each in status.get("initContainerStatuses", []) + status.get("containerStatuses", []):
-        waiting = each.get("state", {}).get("waiting", {})
-        if waiting.get("reason") not in (None, *_ON_ITS_WAY):
-            return _words(waiting)
+def _problem(status: V1PodStatus) -> str | None:
+    for condition in status.conditions or []:
+        if condition.type == "PodScheduled" and condition.reason == "Unschedulable":
+            return _words(condition.reason, condition.message)
+    for each in (*(status.init_container_statuses or []), *(status.container_statuses or [])):
+        waiting = (each.state or V1ContainerState()).waiting
+        if waiting and waiting.reason not in _NORMAL_WAITS:
+            return _words(waiting.reason, waiting.message)
     return None
 
 
-def _words(state: Json) -> str:
-    return ": ".join(filter(None, (state.get("reason"), state.get("message"))))
+def _words(reason: str | None, message: str | None) -> str:
+    return ": ".join(filter(None, (reason, message)))

@@ -1,10 +1,11 @@
 """A mirror of this host's Pods, which outlasts disconnects and expired resource versions."""
 
 import asyncio
-import json
 from collections.abc import Callable
 
-from app.backends.container.kubernetes.cluster import QUICK, SLOW, Cluster, Json
+from kubernetes_asyncio.watch import Watch
+
+from app.backends.container.kubernetes.cluster import QUICK, SLOW, Cluster
 from app.backends.container.kubernetes.status import Pod, read_pod
 from app.scaler.hosts.backend import BackendError
 
@@ -27,11 +28,12 @@ class PodWatch:
         while True:
             try:
                 with self._cluster.understood():
-                    version: str | None = await self._list()
-                while version:
+                    version = await self._list()
+                while True:
                     version = await self._watch(version)
             except BackendError as error:
-                # Only a second failure in a row counts, since connections are often cut.
+                # Only a second failure in a row counts, since connections are often cut
+                # and resource versions expire.
                 self._problem = None if self._synced else str(error)
             self._synced = False
             self._tell()
@@ -56,36 +58,32 @@ class PodWatch:
             raise BackendError("the cluster did not list its Pods in time") from None
 
     async def _list(self) -> str:
-        listing = await self._cluster.call("GET", "pods", labelSelector=self._selector)
-        self._pods = {pod.name: pod for pod in map(read_pod, listing["items"])}
+        namespace = self._cluster.namespace
+        listing = await self._cluster.call(
+            lambda api: api.list_namespaced_pod(namespace, label_selector=self._selector)
+        )
+        self._pods = {pod.name: pod for pod in map(read_pod, listing.items)}
         self._synced, self._problem = True, None
         self._tell()
-        return str(listing["metadata"]["resourceVersion"])
+        return str(listing.metadata.resource_version)
 
-    async def _watch(self, version: str) -> str | None:
-        """The version to go on from, or None if it has expired."""
-        async with self._cluster.open(
-            "GET",
-            "pods",
-            WATCH_FOR + QUICK,
-            watch="true",
-            labelSelector=self._selector,
-            resourceVersion=version,
-            allowWatchBookmarks="true",
-            timeoutSeconds=WATCH_FOR,
-        ) as response:
-            async for line in response.content:
-                event = json.loads(line)
-                if event["type"] == "ERROR":
-                    return None
-                version = event["object"]["metadata"]["resourceVersion"]
+    async def _watch(self, version: str) -> str:
+        """Apply the changes since a resource version, and return the version to go on from."""
+        async with self._cluster.api(WATCH_FOR + QUICK) as api, Watch() as watch:
+            async for event in watch.stream(
+                api.list_namespaced_pod,
+                self._cluster.namespace,
+                label_selector=self._selector,
+                resource_version=version,
+                allow_watch_bookmarks=True,
+                timeout_seconds=WATCH_FOR,
+            ):
                 if event["type"] != "BOOKMARK":
-                    self._apply(event["type"], event["object"])
+                    self._apply(event["type"], read_pod(event["object"]))
         await asyncio.sleep(PAUSE)
-        return version
+        return str(watch.resource_version)
 
-    def _apply(self, kind: str, manifest: Json) -> None:
-        pod = read_pod(manifest)
+    def _apply(self, kind: str, pod: Pod) -> None:
         if kind == "DELETED":
             self._pods.pop(pod.name, None)
         elif self._pods.get(pod.name) == pod:
