@@ -18,9 +18,10 @@ from app.model.directory import Installation, Repo
 from app.model.host import Platform
 from app.model.instance import Release
 from app.model.job import Feed, Job, Run, Status
+from app.model.labels import MAX_LABELS
 
 T = TypeVar("T")
-LONGEST_TEXT, MOST_LABELS = 1024, 100  # GitHub gives a runner no more labels than that
+LONGEST_TEXT = 1024
 
 Items = Annotated[list[T | None], Field(max_length=1000)]  # ten times a full page
 Few = Annotated[list[T], Field(max_length=100)]
@@ -92,7 +93,7 @@ class JobPayload(Payload):
     name: FreeText | None = None
     workflow_name: FreeText | None = None
     head_branch: str | None = None
-    labels: list[FreeText | None] | None = Field(None, max_length=MOST_LABELS)
+    labels: list[FreeText | None] | None = Field(None, max_length=MAX_LABELS)
     conclusion: str | None = None
     created_at: datetime | None = None
     started_at: datetime | None = None

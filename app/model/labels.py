@@ -6,6 +6,8 @@ from functools import lru_cache
 
 Labels = tuple[str, ...]
 
+MAX_LABELS = 100  # GitHub gives a runner no more labels than this.
+
 _DEFAULTS = {"self-hosted", "linux", "macos", "windows", "x64", "arm", "arm64"}
 _HOSTED_IMAGE = re.compile(r"(ubuntu|windows|macos)-(latest|slim|\d[\d.]*)(-[\w-]+)?")
 

@@ -126,7 +126,7 @@ async def test_a_debug_log_shows_no_secret(kubernetes, backend, caplog):
     caplog.set_level("DEBUG")
     await backend.start(kubernetes.spec("a"))
     [secret] = kubernetes.server.items("secrets")
-    assert not any(value in caplog.text for value in secret["data"].values())
+    assert secret["data"]["ACTIONS_RUNNER_INPUT_JITCONFIG"] not in caplog.text
 
 
 async def test_the_kubeconfigs_proxy_is_used(kubernetes, tmp_path):

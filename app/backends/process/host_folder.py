@@ -154,9 +154,7 @@ class HostFolder:
         await self.copies.clear()
         await self.trial.give_back()
         await self.leases.release_all()
-        # Each of these holds folders of job users, which only their owners can empty.
-        parents = (layout.slots, layout.persistent, layout.caches, *layout.former_caches)
-        for folder in [child for parent in parents for child in parent.glob("*")]:
+        for folder in [child for parent in layout.job_user_parents for child in parent.glob("*")]:
             await self._scratch.discard(folder)
         await self._scratch.sweep()
         for part in layout.parts:

@@ -83,10 +83,14 @@ class Layout:
         return self.home / "scratch"
 
     @property
+    def job_user_parents(self) -> tuple[Path, ...]:
+        """These folders hold folders of job users, which only their owners can empty."""
+        return self.slots, self.persistent, self.caches, *self.former_caches
+
+    @property
     def parts(self) -> tuple[Path, ...]:
         """These are all the folders that Stablehand makes in `home`."""
-        of_runners = self.slots, self.persistent, self.caches, *self.former_caches
-        return *of_runners, self.packages, self.hooks, self.trial, self.scratch
+        return *self.job_user_parents, self.packages, self.hooks, self.trial, self.scratch
 
     def build(self) -> None:
         """Make whatever is missing or altered. Quick when nothing is."""
