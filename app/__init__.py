@@ -1,1 +1,1 @@
-"""Stablehand: self-hosted Actions runners, matched to the jobs that wait for them."""
+"""Stablehand matches self-hosted Actions runners to the jobs that wait for them."""

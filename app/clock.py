@@ -1,4 +1,4 @@
-"""Time as a dependency, so that every loop can also run on a virtual clock."""
+"""Makes time a dependency, so that every loop can also run on a virtual clock."""
 
 import asyncio
 import contextlib
@@ -9,18 +9,18 @@ from collections.abc import Callable
 
 class Clock:
     def now(self) -> float:
-        """Epoch seconds, for what is stored or shown. It can jump."""
+        """Return epoch seconds, for times that are stored or shown. This clock can jump."""
         return time.time()
 
     def monotonic(self) -> float:
-        """Seconds that never jump, for timers held in memory."""
+        """Return seconds that never jump, for timers held in memory."""
         return time.monotonic()
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
 
     async def wait(self, wake: asyncio.Event, seconds: float) -> None:
-        """Sleep until `wake` is set or the time is up, and clear it for the next wait."""
+        """Sleep until `wake` is set or the time is up, and then clear `wake` for the next wait."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await wake.wait()
@@ -28,13 +28,13 @@ class Clock:
 
 
 class DutyCycle:
-    """Keeps a loop's work to a share of the time, however often it is woken.
+    """Keeps a loop's work to a share of the time, however often the loop is woken.
 
     After a quiet spell a few rounds need no rest, so a lone event is never kept waiting.
     """
 
     SHARE = 1 / 16
-    BURST = 0.25  # the rest that may be owed
+    BURST = 0.25  # A loop may owe this many seconds of rest before it must sleep.
 
     def __init__(self, clock: Clock, longest_rest: float) -> None:
         self._clock = clock
@@ -42,7 +42,7 @@ class DutyCycle:
         self._rested_at = -math.inf
 
     async def rest(self, began: float) -> None:
-        """After work that `began` then, by the monotonic clock."""
+        """Rest after work that started at the monotonic time `began`."""
         now = self._clock.monotonic()
         rested_at = max(self._rested_at, began) + (now - began) / self.SHARE
         self._rested_at = min(rested_at, now + self.BURST + self._longest_rest)

@@ -1,4 +1,4 @@
-"""Wiring. Every loop is a named task, and one that dies takes the process down with it, visibly."""
+"""Wires the daemon together. Every loop is a named task, and a loop that dies ends the process."""
 
 import asyncio
 import logging
@@ -65,7 +65,7 @@ class Loop(Protocol):
 
 @dataclass(frozen=True)
 class Daemon:
-    url: str  # where this machine reaches it
+    url: str  # This machine reaches the daemon at this address.
     access: Access
     services: Services
 
@@ -78,7 +78,7 @@ class Daemon:
 async def running(
     settings: LiveSettings, clock: Clock, notice: str | None = None
 ) -> AsyncIterator[Daemon]:
-    """Leaving the block stops the daemon, and none of its runners."""
+    """Run the daemon for the length of the block. Its runners carry on afterwards."""
     config = settings.current
     async with AsyncExitStack() as stack:
         stack.enter_context(statedir.claimed(config.state_dir))
@@ -224,7 +224,7 @@ async def _start(
 
 
 async def _warm_up(clock: Clock) -> None:
-    await clock.sleep(10)  # catching up with GitHub comes first
+    await clock.sleep(10)  # Catching up with GitHub comes first.
     await asyncio.to_thread(compile_templates)
 
 
@@ -234,7 +234,10 @@ def _stalled(loops: Mapping[str, Loop], clock: Clock) -> list[str]:
 
 
 def _retention_cutoff(settings: LiveSettings, clock: Clock, github: GitHub) -> float | None:
-    """Only while GitHub agrees on the date: a clock that is years ahead would prune everything."""
+    """Return the time before which history is pruned, or None unless GitHub agrees on the date.
+
+    A clock that is years ahead would otherwise prune everything.
+    """
     skew = github.clock_skew
     if skew is None or abs(skew) > 3600:
         return None

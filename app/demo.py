@@ -1,4 +1,4 @@
-"""The real daemon against the simulator, in a folder that is gone afterwards."""
+"""Runs the real daemon against the simulator, in a temporary folder."""
 
 import asyncio
 import logging
@@ -47,7 +47,7 @@ async def run_demo(seconds: float | None, port: int, stop: asyncio.Event) -> int
             await _invent_history(settings, office)
             async with running(settings, Clock(), NOTICE) as daemon:
                 sim.app.webhook_url = f"{daemon.url}/webhook"
-                sim.webhooks.loss = 0.05  # so that the poller has something to find
+                sim.webhooks.loss = 0.05  # Lost deliveries give the poller something to find.
                 _greet(daemon, settings.path)
                 try:
                     await _work(office, seconds, stop)
@@ -64,7 +64,7 @@ def _configure(folder: Path, sim: Simulator, port: int) -> Path:
         (folder / name).touch(mode=0o600)
         (folder / name).write_text(secret)
     files = {"private_key_file": "app.pem", "webhook_secret_file": "secret"}
-    # Whatever else this machine does is no reason to hold jobs that only sleep.
+    # The machine's real load must not hold back jobs that only sleep.
     any_machine = {"max_load_per_core": 100, "min_free_disk": "50MB", "max_swapins_per_s": 100_000}
     any_machine |= {"block_on_pressure": False, "count_foreign_jobs": False}
     config = {
@@ -126,7 +126,7 @@ def _summarize(office: Office, sim: Simulator) -> int:
 
 
 async def _wind_down(daemon: Daemon, office: Office, sim: Simulator) -> None:
-    """Runners outlive a daemon by design, so here they are seen off first."""
+    """End all runners, which would otherwise outlive the demo's daemon."""
     services = daemon.services
     await services.settings.store("autoscale", "off")
     office.cancel_all()

@@ -1,4 +1,4 @@
-"""The daemon's ports. They are bound before anything else starts, and served last."""
+"""Opens the daemon's ports. They are bound before anything else starts, and served last."""
 
 import ipaddress
 import socket
@@ -11,7 +11,9 @@ from aiohttp.typedefs import Handler
 from app.settings import SettingsError
 from app.settings.fields import Address
 
-IDLE_TIMEOUT = 65.0  # just over a reverse proxy's usual minute, so that it is the one to close
+# This is just over a reverse proxy's usual minute, so that the proxy closes an idle connection
+# first.
+IDLE_TIMEOUT = 65.0
 
 
 def bind(setting: str, address: Address) -> socket.socket:
@@ -38,7 +40,7 @@ def webhook_only(receive: Handler) -> web.Application:
 
 @asynccontextmanager
 async def serving(app: web.Application, listener: socket.socket) -> AsyncIterator[None]:
-    # No access log, since sign-in codes are in URLs.
+    # There is no access log, because URLs hold sign-in codes.
     server = web.AppRunner(
         app,
         access_log=None,

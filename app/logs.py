@@ -1,4 +1,4 @@
-"""One line per event, as text or JSON. Strangers' text stays inert, and secrets never appear."""
+"""Logs one line for each event, as text or JSON, without control characters or secrets."""
 
 import json
 import logging
@@ -13,12 +13,12 @@ from typing import cast
 
 MAX_LOG_SIZE, OLD_LOGS = 10 * 10**6, 3
 
-# GitHub's tokens, and the login in a URL.
+# This matches GitHub's tokens, and the login in a URL.
 _SECRETS = re.compile(r"\b(gh[opsur]_|eyJ)[\w.=-]{16,}|(?<=://)[^\s/@:]*:[^\s/]*(?=@)")
 
 
 def inert(value: object) -> str:
-    """One line, with control characters spelled out so that a terminal does not obey them."""
+    """Return one line, with control characters spelled out so that no terminal obeys them."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value))
 
 
@@ -39,12 +39,13 @@ class _Lines(logging.Formatter):
 
 
 class LogFile(RotatingFileHandler):
-    """Takes over standard output and error too, whose file launchd would let grow for ever."""
+    """Also captures standard output and error, whose file launchd would let grow for ever."""
 
     def __init__(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         super().__init__(path, maxBytes=MAX_LOG_SIZE, backupCount=OLD_LOGS, encoding="utf-8")
-        if path.stat().st_size >= MAX_LOG_SIZE:  # a daemon that cannot start logs no record
+        # A daemon that fails to start logs no record that would rotate the file.
+        if path.stat().st_size >= MAX_LOG_SIZE:
             self.doRollover()
         self._capture()
 
@@ -54,7 +55,7 @@ class LogFile(RotatingFileHandler):
 
     def _capture(self) -> None:
         descriptor = cast(TextIOWrapper, self.stream).fileno()
-        os.fchmod(descriptor, 0o600)  # it gets the link that signs a browser in
+        os.fchmod(descriptor, 0o600)  # The log holds the link that signs a browser in.
         for standard in (1, 2):
             os.dup2(descriptor, standard)
 
@@ -65,5 +66,5 @@ def set_up_logging(
     handler = handler or logging.StreamHandler(sys.stderr)
     handler.setFormatter(_Lines(as_json=log_format == "json"))
     logging.basicConfig(level=level, handlers=[handler], force=True)
-    # A full disk under the log must not fill the terminal with tracebacks instead.
+    # If the log's disk is full, logging must not fill the terminal with tracebacks.
     logging.raiseExceptions = False

@@ -1,4 +1,4 @@
-"""How everything that we run reaches the outside: through which proxy, and trusting which CAs.
+"""Decides which proxy and which CAs the daemon and its jobs use to reach the outside.
 
 No client made here reads ~/.netrc, and none of their errors holds the proxy's password.
 """
@@ -44,7 +44,7 @@ class InvalidProxy(aiohttp.ClientError):
 
 
 def client(network: Callable[[], Network], **options: Any) -> aiohttp.ClientSession:
-    """A session that follows `network()` as it changes, and decides anew after each redirect."""
+    """Return a session that follows `network()` as it changes, and routes each redirect anew."""
     route = lru_cache(maxsize=64)(proxy_for)
 
     class Request(aiohttp.ClientRequest):
@@ -61,12 +61,12 @@ def client(network: Callable[[], Network], **options: Any) -> aiohttp.ClientSess
 
 
 def proxy_for(network: Network, origin: URL) -> tuple[URL | None, dict[str, str]]:
-    """The proxy and, apart from it, its login: aiohttp's errors quote the proxy's URL."""
+    """Return the proxy and its login separately, because aiohttp's errors quote the proxy's URL."""
     text = network.proxy or getproxies().get(origin.scheme)
     if not text or any(_covers(entry, origin) for entry in _exceptions(network)):
         return None, {}
     if not network.proxy and network.no_proxy is None and proxy_bypass(origin.host or ""):
-        return None, {}  # macOS keeps exceptions of its own
+        return None, {}  # macOS keeps its own list of exceptions.
     try:
         proxy = parse_proxy(text)
     except ValueError as error:
@@ -78,7 +78,7 @@ def proxy_for(network: Network, origin: URL) -> tuple[URL | None, dict[str, str]
 
 
 def failure_reason(error: Exception) -> str:
-    """Why a request failed, without its URL, which may be signed or secret."""
+    """Say why a request failed, without its URL, which may be signed or secret."""
     match error:
         case aiohttp.ClientResponseError(status=407) | aiohttp.ClientHttpProxyError(status=401):
             return "the proxy wants a user and password, or did not accept ours"
@@ -119,10 +119,10 @@ def local_network_advice() -> str:
 def job_environment(
     network: Network, ca_path: str | Path, *, in_container: bool = False
 ) -> dict[str, str]:
-    """The variables for a job or its Docker daemon. `ca_path` is where it finds `ca_bundle`.
+    """Return the variables for a job or its Docker daemon, which finds `ca_bundle` at `ca_path`.
 
-    A proxy from our own environment is left out if it has a password, which nobody chose to give
-    to jobs, or if it is on our loopback and the job has another.
+    A proxy from the daemon's environment is left out if it has a password, which nobody chose to
+    give to jobs. It is also left out if it is on our loopback and the job is in a container.
     """
     if network.proxy:
         proxies = dict.fromkeys(("http", "https"), network.proxy)
@@ -135,7 +135,7 @@ def job_environment(
 
 @lru_cache(maxsize=2)
 def ca_bundle(network: Network) -> str | None:
-    """The system's certificates and the private ones, for programs that take only one file."""
+    """Join the system's and the private certificates, for programs that take only one file."""
     if not network.ca:
         return None
     system = Path(ssl.get_default_verify_paths().cafile or certifi.where())
@@ -144,8 +144,11 @@ def ca_bundle(network: Network) -> str | None:
 
 @contextmanager
 def applied_to_this_process(network: Network) -> Iterator[None]:
-    """For a child process whose library makes its own connections. Import that inside the block."""
-    # urllib3 copies this flag as it is imported. `_trust` says why we do without it.
+    """Apply the proxy and the CA to a child process whose library makes its own connections.
+
+    The library must be imported inside the block.
+    """
+    # urllib3 copies this flag as it is imported. `_trust` says why strict checks are off.
     ssl.VERIFY_X509_STRICT = ssl.VERIFY_DEFAULT  # type: ignore[misc]
     if sys.platform == "darwin":
         import truststore
@@ -154,7 +157,8 @@ def applied_to_this_process(network: Network) -> Iterator[None]:
     proxies = dict.fromkeys(("http", "https"), network.proxy) if network.proxy else {}
     with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".pem") as bundle:
         print(ca_bundle(network) or "", file=bundle, flush=True)
-        if system := ssl.get_default_verify_paths().cafile:  # requests has a list of its own
+        # Otherwise requests would use its own list of CAs.
+        if system := ssl.get_default_verify_paths().cafile:
             os.environ.setdefault("REQUESTS_CA_BUNDLE", system)
         os.environ.update(
             _proxy_variables(proxies or _from_environment(), _exceptions(network)),
@@ -166,15 +170,18 @@ def applied_to_this_process(network: Network) -> Iterator[None]:
 
 @lru_cache(maxsize=2)
 def _trust(ca: str | None) -> ssl.SSLContext:
-    """Not `create_default_context`: since Python 3.13 it refuses many a company's CA for lacking
-    a field that browsers, curl and the runner do not ask for."""
+    """Return a TLS context that trusts the system's CAs and `ca`.
+
+    `create_default_context` is avoided. Since Python 3.13 it refuses many companies' CAs for
+    lacking a field that browsers, curl and the runner do not ask for.
+    """
     if sys.platform == "darwin":
-        from truststore import SSLContext  # which asks the keychain
+        from truststore import SSLContext  # This context asks the keychain.
     else:
         from ssl import SSLContext
     context = SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.load_default_certs()
-    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # an intermediate CA will do
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # An intermediate CA is enough.
     if ca:
         context.load_verify_locations(cadata=ca)
     return context
@@ -187,7 +194,7 @@ def _exceptions(network: Network) -> Iterable[str]:
 
 
 def _covers(entry: str, url: URL) -> bool:
-    """Whether one entry of `no_proxy` names this URL's host."""
+    """Tell whether one entry of `no_proxy` names this URL's host."""
     with suppress(ValueError):
         addresses = ipaddress.ip_network(entry.strip("[]"), strict=False)
         return ipaddress.ip_address(url.host or "") in addresses
@@ -198,13 +205,13 @@ def _covers(entry: str, url: URL) -> bool:
 
 
 def _from_environment() -> dict[str, str]:
-    """Written out in full, since the runner and Node ignore a proxy that has no scheme."""
+    """Return the environment's proxies with schemes, which the runner and Node require."""
     proxies = {}
     for scheme, text in getproxies().items():
         if scheme in ("http", "https"):
             try:
                 proxies[scheme] = str(parse_proxy(text))
-            except ValueError:  # such as SOCKS, which other programs may speak
+            except ValueError:  # Other programs may understand this proxy, which could be SOCKS.
                 proxies[scheme] = text
     return proxies
 
@@ -219,7 +226,7 @@ def _shareable(proxies: Mapping[str, str], in_container: bool) -> dict[str, str]
 
 
 def _proxy_variables(proxies: Mapping[str, str], direct: Iterable[str]) -> dict[str, str]:
-    """In both letter cases, since programs differ in which they read."""
+    """Return the variables in both letter cases, since programs differ in which they read."""
     if not proxies:
         return {}
     values = {

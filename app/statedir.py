@@ -1,4 +1,4 @@
-"""`state_dir`: private to its user, and used by one daemon at a time."""
+"""Keeps `state_dir` private to its user, and lets only one daemon at a time use it."""
 
 import fcntl
 import logging
@@ -18,10 +18,11 @@ _LOCK, _URL = "lock", "url"
 
 @contextmanager
 def claimed(state_dir: Path) -> Iterator[None]:
-    """The kernel holds the lock, so it ends with the process, however that ends."""
+    """Lock the folder. The kernel releases the lock when the process ends, however it ends."""
     try:
         state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with suppress(PermissionError):  # a cluster's volume belongs to root; files are 0600 too
+        # A cluster's volume belongs to root. The files in it are private too.
+        with suppress(PermissionError):
             state_dir.chmod(0o700)
         lock = os.open(state_dir / _LOCK, os.O_CREAT | os.O_RDWR, 0o600)
     except OSError as error:
@@ -37,7 +38,7 @@ def claimed(state_dir: Path) -> Iterator[None]:
 
 
 def is_claimed(state_dir: Path) -> bool:
-    """Whether a daemon is running there now."""
+    """Tell whether a daemon is using the folder now."""
     try:
         with (state_dir / _LOCK).open() as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -57,7 +58,7 @@ def advertised(state_dir: Path, url: str) -> Iterator[None]:
         _write(path, url)
     except SettingsError as error:
         try:
-            path.symlink_to(url)  # a short link needs no block of a full disk
+            path.symlink_to(url)  # A short link needs no block, so it works on a full disk.
         except OSError:
             log.warning("commands cannot find this daemon: %s", error)
     try:
@@ -67,13 +68,13 @@ def advertised(state_dir: Path, url: str) -> Iterator[None]:
 
 
 def advertised_url(state_dir: Path) -> str:
-    """Raises FileNotFoundError if no daemon has left one."""
+    """Return the daemon's address. Raise FileNotFoundError if no daemon has left an address."""
     path = state_dir / _URL
     return os.readlink(path) if path.is_symlink() else read_text(path).strip()  # noqa: PTH115
 
 
 def install_id(state_dir: Path) -> str:
-    """Marks all that this installation makes. It has its own file, to outlive the database."""
+    """Return the id that marks all that this installation makes. It outlives the database."""
     path = state_dir / "install-id"
     if not path.exists():
         _write(path, secrets.token_hex(3))

@@ -1,4 +1,4 @@
-"""Background work: tasks that end with their block, and threads that delay no exit."""
+"""Provides tasks that end with their block, and threads that do not delay the process's exit."""
 
 import asyncio
 import errno
@@ -19,7 +19,7 @@ class _Stop(Exception):
 
 @asynccontextmanager
 async def background() -> AsyncIterator[asyncio.TaskGroup]:
-    """A task group that cancels its tasks at the end. The block's own error is not wrapped."""
+    """Yield a task group that is cancelled at the end. The block's own error is not wrapped."""
     failure, task = None, asyncio.current_task()
     assert task
     cancellations = task.cancelling()
@@ -32,14 +32,15 @@ async def background() -> AsyncIterator[asyncio.TaskGroup]:
             raise _Stop
     except* _Stop:
         pass
-    if task.cancelling() > cancellations:  # A task group drops one that comes while it is ending.
+    # A task group drops a cancellation that arrives while the group is ending.
+    if task.cancelling() > cancellations:
         raise asyncio.CancelledError
     if failure:
         raise failure
 
 
 async def uninterrupted(work: Awaitable[T]) -> T:
-    """A cancellation takes effect once the work has ended."""
+    """Await `work`, and let a cancellation take effect only after the work has ended."""
     task = asyncio.ensure_future(work)
     try:
         return await asyncio.shield(task)
@@ -55,7 +56,10 @@ async def start_worker_threads() -> None:
 
 
 def in_own_thread(work: Callable[[], T]) -> asyncio.Future[T]:
-    """For a wait of any length: `to_thread` has few workers, and the process outwaits them all."""
+    """Run work of any length.
+
+    `to_thread` has few workers, and the process waits for them at exit.
+    """
     result = Future[T]()
     result.set_running_or_notify_cancel()
 
@@ -67,6 +71,6 @@ def in_own_thread(work: Callable[[], T]) -> asyncio.Future[T]:
 
     try:
         threading.Thread(target=run, daemon=True).start()
-    except RuntimeError as error:  # A job has taken all the pids, which callers must outlive.
+    except RuntimeError as error:  # A job has taken all the pids, and callers must survive that.
         raise BlockingIOError(errno.EAGAIN, str(error)) from None
     return asyncio.wrap_future(result)

@@ -1,4 +1,4 @@
-"""Which Stablehand is running, and which one is installed by now.
+"""Tells which Stablehand is running, and which is installed by now.
 
 An upgrade replaces the files under a running daemon. So the daemon reads all of its own files when
 it starts, and asks `was_replaced` before it loads anything more.
@@ -24,7 +24,7 @@ _GIT = _PACKAGE.parent / ".git"
 
 class Version(NamedTuple):
     number: str
-    commit: str = ""  # It is empty for a copy that was built outside a checkout.
+    commit: str = ""  # The commit is empty for a copy that was built outside a checkout.
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -41,12 +41,15 @@ class Version(NamedTuple):
 
 @cache
 def running() -> Version:
-    """The daemon first calls this as it starts, and the answer stands from then on."""
+    """Return the version at the first call, which the daemon makes as it starts."""
     return installed() or Version("unknown")
 
 
 def installed() -> Version | None:
-    """None if the program has been removed. It is read again only after its files have changed."""
+    """Return the installed version, or None if it has been removed.
+
+    Unchanged files are not reread.
+    """
     return _read(tuple(map(_changed_at, (_PACKAGE.parent, _COMMIT, _GIT))))
 
 

@@ -1,1 +1,1 @@
-"""The polling feed: discovers repos, walks their runs, and settles disagreements by id."""
+"""The polling feed discovers repos, walks their runs, and settles disagreements by id."""

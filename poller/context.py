@@ -1,4 +1,4 @@
-"""What every kind of read works with."""
+"""Holds the state that all of the poller's reads share."""
 
 import math
 
@@ -15,9 +15,12 @@ from app.settings.live import LiveSettings
 from poller.interest import Interest
 from poller.reads import Reads
 
-HINT_INTERVAL = 2.0  # between looks at when an installation's repos were pushed to
-_HINTS_PER_SWEEP = 30  # so that a longer `idle_interval` calms these too
-_LISTING_PACE, _SHORTEST_GAP = 0.4, 0.6  # of polling's pace at most, and seconds
+HINT_INTERVAL = 2.0  # The push times of an installation's repos are read this often, in seconds.
+# Hints are tied to the sweep, so that a longer `idle_interval` slows them too.
+_HINTS_PER_SWEEP = 30
+# The listing that shows pushes takes at most this part of polling's pace, and its pages are at
+# least this many seconds apart.
+_LISTING_PACE, _SHORTEST_GAP = 0.4, 0.6
 
 
 class PollerContext:
@@ -29,13 +32,13 @@ class PollerContext:
         self.live = live
         self.clock = clock
         self.reads = reads
-        self.listed_repos: dict[int, int] = {}  # how many, by installation id
-        self.pushed_at: dict[int, float] = {}  # by repo id
+        self.listed_repos: dict[int, int] = {}  # This counts each installation's repos, by its id.
+        self.pushed_at: dict[int, float] = {}  # The keys are repo ids.
         self._interest = Interest(live.current, demand.repos.directory)
 
     @property
     def interest(self) -> Interest:
-        """The same object until the settings or the directory change."""
+        """Return the same `Interest` object until the settings or the directory change."""
         settings, directory = self.live.current, self.demand.repos.directory
         if self._interest.settings is not settings or self._interest.directory is not directory:
             self._interest = Interest(settings, directory)
@@ -43,17 +46,17 @@ class PollerContext:
 
     @property
     def follows_hints(self) -> bool:
-        """They add nothing to working webhooks, or to a sweep that is as quick as they are."""
+        """Tell whether hints help, which they do not beside working webhooks or a quick sweep."""
         healthy = self.demand.feeds.health.webhooks is WebhookState.HEALTHY
         return not healthy and self.live.current.poll.idle_interval > HINT_INTERVAL
 
     @property
     def github_now(self) -> float:
-        """By the clock that dates runs and pushes."""
+        """Return the time by GitHub's clock, which dates runs and pushes."""
         return self.clock.now() + (self.github.clock_skew or 0)
 
     def page_gap(self, installation_id: int) -> float:
-        """Seconds between two pages of the listing that shows pushes, read round and round."""
+        """Return the seconds between two pages of the repo listing, which is reread for pushes."""
         interval = max(HINT_INTERVAL, self.live.current.poll.idle_interval / _HINTS_PER_SWEEP)
         pace = self.github.budget(installation_id).pace
         affordable = pace.reads_per_second(ReadKind.REPO_LISTING) * _LISTING_PACE
@@ -64,7 +67,7 @@ class PollerContext:
         return math.ceil(self.listed_repos.get(installation_id, 0) / size) or 1
 
     def repo(self, repo_id: int) -> Repo | None:
-        """The repo under its present name, if it is within reach."""
+        """Return the repo under its present name, if the App can reach it."""
         repo = self.demand.repos.directory.repos.get(repo_id)
         return repo if repo and reachable(self.demand.repos.directory, repo) else None
 

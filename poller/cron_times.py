@@ -15,7 +15,7 @@ from poller.reads import Read
 
 
 def next_time(line: CronLine, after: float) -> float:
-    """Never, for a line that GitHub would not take either."""
+    """Return when a cron line is next due, or infinity if GitHub would reject the line."""
     try:
         zone = ZoneInfo(line.timezone) if line.timezone else UTC
         return next(CronSim(line.cron, datetime.fromtimestamp(after, zone))).timestamp()
@@ -32,7 +32,7 @@ class CronTimes:
         self._checked_at = context.github_now
 
     def plan(self) -> None:
-        """For the start of GitHub's next minute."""
+        """Plan a check for the start of GitHub's next minute."""
         read = Read("cron times", None, Priority.IDLE, self._check)
         self._context.reads.plan(read, 61 - self._context.github_now % 60)
 

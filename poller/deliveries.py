@@ -1,4 +1,4 @@
-"""How the webhook feed is doing. GitHub's delivery log names the repos that a downtime cost."""
+"""Judges the webhook feed's health, and polls the repos whose deliveries GitHub lists as failed."""
 
 from collections.abc import Collection
 
@@ -10,9 +10,10 @@ from poller.reads import Read
 
 _INTERVAL = 60.0
 _PAGES = 10
-_SLOW = 10.0  # a webhook may trail the poller by this much without counting as lost
+_SLOW = 10.0  # A webhook may trail the poller by this many seconds without counting as lost.
 _LATELY = 900.0
-_QUIET_AFTER = 3  # jobs that only the poller found since the last delivery
+# The feed is quiet once the poller alone has found this many jobs since the last delivery.
+_QUIET_AFTER = 3
 
 
 def webhook_state(
@@ -29,7 +30,7 @@ def webhook_state(
 
 
 def never_delivered(log: list[Delivery]) -> list[Delivery]:
-    """One failed attempt for each event that no attempt delivered."""
+    """Return one failed attempt for each event that no attempt delivered."""
     delivered = {attempt.guid for attempt in log if not attempt.failed}
     return list(
         {attempt.guid: attempt for attempt in log if attempt.guid not in delivered}.values()

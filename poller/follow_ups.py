@@ -1,6 +1,6 @@
-"""After a hint, a few cheap reads close together, since the job that it foretells comes later.
+"""Makes a few cheap reads soon after a hint, because the job that a hint foretells comes later.
 
-Hints only bring a job forward. A follow-up that fails or finds nothing leaves it to the sweep.
+A hint only finds a job sooner. If a follow-up fails or finds nothing, the sweep finds the job.
 """
 
 import math
@@ -17,11 +17,12 @@ from poller.reads import Read
 from poller.rechecks import Rechecks
 from poller.walk import Walk
 
-# Seconds after the hint. GitHub often starts a schedule minutes late.
+# Reads are made this many seconds after the hint. GitHub often starts a schedule minutes late.
 _AFTER_PUSH = (1, 2, 3, 4, 5.5, 7, 10, 15, 22, 30)
 _AFTER_JOB = (0.6, 1.2, 2, 3, 5, 8)
 _AFTER_CRON = (*range(5, 30, 5), *range(30, 120, 10), *range(120, 900, 20))
-_FOR_OTHER_WORKFLOWS = (3,)  # after a run is found: one push often starts several
+# One more read follows a find, because one push often starts several runs.
+_FOR_OTHER_WORKFLOWS = (3,)
 _LIKELY_RUNS = 3
 
 
@@ -30,7 +31,8 @@ class _Series:
     key: Hashable
     repo_id: int
     priority: Priority
-    read: Callable[[RepoReader], Awaitable[bool]]  # True once there is nothing more to wait for
+    # `read` returns True once there is nothing more to wait for.
+    read: Callable[[RepoReader], Awaitable[bool]]
     offsets: Sequence[float]
     afterwards: Sequence[float] = ()
 
@@ -48,12 +50,18 @@ class FollowUps:
         self._start(_Series(key, repo_id, Priority.HINT, read, _AFTER_PUSH, _FOR_OTHER_WORKFLOWS))
 
     def scheduled(self, repo_id: int) -> None:
-        """Less urgent than a push: nobody is watching, and many repos share the same minute."""
+        """Follow up a cron time.
+
+        The priority is low, since nobody is watching and many repos share the same minute.
+        """
         key = ("after a cron time", repo_id)
         self._start(_Series(key, repo_id, Priority.IDLE, self._new_runs, _AFTER_CRON))
 
     def job_finished(self, repo_id: int, run_id: int | None) -> None:
-        """GitHub hands out the oldest job first, so without a run's id the oldest are tried."""
+        """Look for jobs that a finished job has released.
+
+        Without a run's id the oldest runs are read, since GitHub hands out the oldest job first.
+        """
         likely = [run_id] if run_id else sorted(self._work.by_repo.get(repo_id, ()))[:_LIKELY_RUNS]
         for id in likely:
             read = partial(self._new_jobs, id)
@@ -79,7 +87,7 @@ class FollowUps:
         except GitHubError:
             return
         now = self._clock.monotonic()
-        if series.key in self._hinted_at:  # a newer hint has begun the series again
+        if series.key in self._hinted_at:  # A newer hint has begun the series again.
             return
         if found:
             series, hinted_at = replace(series, offsets=series.afterwards, afterwards=()), now

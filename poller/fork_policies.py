@@ -10,7 +10,7 @@ from poller.reads import Read
 
 _INTERVAL, _SECONDS_PER_REPO = 300.0, 6.0
 _PROMPT_GAP = 10.0
-_OUTLASTS_OUTAGE = 900.0  # after this long without a read, a policy counts as unreadable
+_OUTLASTS_OUTAGE = 900.0  # After this many seconds without a read, a policy counts as unreadable.
 
 
 class ForkPolicies:
@@ -32,7 +32,7 @@ class ForkPolicies:
                 self._plan(repo_id, Priority.IDLE, 0)
 
     def prompt(self, repo_id: int) -> None:
-        """A fork's job has been queued."""
+        """Read a repo's policy soon, because a fork's job has been queued."""
         policy = self._repos.fork_policies.get(repo_id)
         due_in = policy.read_at + _PROMPT_GAP - self._clock.now() if policy else 0
         self._plan(repo_id, Priority.RECHECK, min(max(due_in, 0), _PROMPT_GAP))

@@ -1,7 +1,8 @@
 """Fetches each repo's finished jobs, newest first, in steps that a restart resumes.
 
 Each step searches anew from the oldest run so far, so GitHub's cap on results is never reached.
-Afterwards it keeps up, fetching the runs that fell between two polls or into a downtime.
+Once the history is complete, later steps fetch the runs that fell between two polls or into a
+downtime.
 """
 
 from contextlib import suppress
@@ -18,8 +19,9 @@ from poller.context import PollerContext
 from poller.reads import Read
 
 _LONGEST_RETRY = 3600.0
-_SETTLED = 1800  # by this age a run has finished, or a poll has seen it
-_CATCH_UP_EVERY, _SECONDS_PER_REPO = 1800, 20  # the second holds a large directory to 180 an hour
+_SETTLED = 1800  # By this age, in seconds, a run has finished or a poll has seen it.
+# With many repos, the second figure limits catching up to 180 repos an hour.
+_CATCH_UP_EVERY, _SECONDS_PER_REPO = 1800, 20
 
 
 class History:
@@ -85,20 +87,20 @@ class History:
     async def _fetch(
         self, reader: RepoReader, since: float, until: float, *, unseen_only: bool = False
     ) -> float:
-        """Fetch some of the newest runs in this time, and return how far back that reached."""
+        """Fetch the newest runs between two times, and return how far back the fetch reached."""
         resume, count = None, 0
         while count < SEARCH_CAP:
             page = await reader.finished_runs(since, until, resume)
             runs = [listed.run for listed in page.items]
             for run in await self._backfills.unseen(runs) if unseen_only else runs:
-                with suppress(NotFound):  # deleted meanwhile
+                with suppress(NotFound):  # The run has been deleted meanwhile.
                     await self._fetch_jobs(reader, run)
             resume, count = page.next_query, count + len(page.items)
             if not page.items or (resume is None and count < SEARCH_CAP):
                 return since
             if since < (oldest := min(listed.created_at for listed in page.items)) < until:
-                return oldest  # that second may hold more runs, so it is read again
-        return until - 1  # one second holds more runs than GitHub will list
+                return oldest  # That second may hold more runs, so it is read again.
+        return until - 1  # One second holds more runs than GitHub will list.
 
     async def _fetch_jobs(self, reader: RepoReader, run: Run) -> None:
         resume = None

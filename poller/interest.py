@@ -1,4 +1,7 @@
-"""Which repos and jobs a pool could serve. This rations attention only, so it errs towards yes."""
+"""Tells which repos and jobs a pool could serve.
+
+The answer only decides what is polled, so it errs towards yes.
+"""
 
 from app.model.directory import RepoDirectory
 from app.model.job import Job
@@ -37,7 +40,7 @@ class Interest:
         return bool(self._pools_for(job))
 
     def needs_run(self, job: Job) -> bool:
-        """Whether a launch for this job waits until its run is known, or its priority does."""
+        """Tell whether the job's run must be known before the job can be launched or ranked."""
         ranked = any(rule.needs_run for rule in self.settings.priorities)
         pools = self._pools_for(job)
         return any(ranked or pool.allow_forks is not True or pool.events for pool in pools)

@@ -1,4 +1,4 @@
-"""The poller's loop: turns poll requests and changes of settings or repos into reads."""
+"""Runs the poller's loop, which turns poll requests and changes of settings or repos into reads."""
 
 import asyncio
 import math

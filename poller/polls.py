@@ -1,4 +1,4 @@
-"""When each repo is polled, and how far its queue can then be trusted."""
+"""Decides when each repo is polled, and records how far its queue can then be trusted."""
 
 import heapq
 import math
@@ -22,17 +22,19 @@ from poller.rechecks import Rechecks
 from poller.rotation import Rotation
 from poller.walk import Walk
 
-_RECENT = 600.0  # a repo stays active this long after its work last changed
-_QUEUE_LIFETIME = 86400.0  # GitHub ends a job that has been queued this long
-_PROMPT_GAP = 1.0  # between polls of one repo, however often they are asked for
-_FEW_REPOS = 100  # with more, a thorough first sweep would take most of an hour's share
+_RECENT = 600.0  # A repo stays active this long after its work last changed.
+_QUEUE_LIFETIME = 86400.0  # GitHub ends a job that has been queued for this long.
+# Polls of one repo are at least this far apart, however often they are asked for.
+_PROMPT_GAP = 1.0
+# With more repos than this, a thorough first sweep would take most of an hour's share.
+_FEW_REPOS = 100
 
 
 @dataclass(slots=True)
 class _State:
     rotation: Rotation = field(default_factory=Rotation)
     polls: int = 0
-    visits: int = 0  # in the last poll
+    visits: int = 0  # The last poll read the jobs of this many runs.
     polled_at: float = -math.inf
     changed_at: float = -math.inf
 
@@ -58,7 +60,7 @@ class Polls:
         self._plan_all()
 
     def read_likely_first(self) -> None:
-        """Among the repos not polled yet, since the first sweep of many repos takes long."""
+        """Poll first the unread repos that are likely to have work, as a sweep takes long."""
         since = self._context.github_now - _QUEUE_LIFETIME
         likely = heapq.nlargest(_FEW_REPOS, self._watched, key=self._last_sign_of_work)
         for repo_id in likely:
@@ -73,7 +75,7 @@ class Polls:
         return max(pushed_at, self._demand.work.last_queued.get(repo_id, 0))
 
     def review(self) -> None:
-        """Fit the intervals to the budget. Polls are brought forward if one has shortened."""
+        """Fit the intervals to the budget, and bring polls forward if an interval has shortened."""
         before = self._demand.feeds.health.projections
         self._project()
         for id, now in self._demand.feeds.health.projections.items():
@@ -96,7 +98,7 @@ class Polls:
             self.once(repo_id)
 
     def once(self, repo_id: int) -> None:
-        """Poll a repo that no pool serves, so that jobs which its webhooks left open are closed."""
+        """Poll a repo that no pool serves, to close the jobs that its webhooks left open."""
         self._plan(repo_id, Priority.IDLE, -math.inf)
 
     def _project(self) -> None:

@@ -1,4 +1,4 @@
-"""How often an installation's repos can be polled within its budget, and at what cost."""
+"""Works out how often an installation's repos can be polled within its budget, and at what cost."""
 
 import math
 from typing import NamedTuple
@@ -13,8 +13,9 @@ from app.settings.tree import Poll
 from poller.rotation import CAPS, JOB_PAGES, RunKind
 from poller.walk import LISTINGS, RARE_LISTINGS, Depth
 
-THOROUGH_EVERY = 5  # polls
-_USUAL, _EXTRA = len(LISTINGS), len(RARE_LISTINGS) + 1  # with the unfiltered listing
+THOROUGH_EVERY = 5  # One poll in this many is thorough.
+# The extra listings include the unfiltered listing.
+_USUAL, _EXTRA = len(LISTINGS), len(RARE_LISTINGS) + 1
 _LISTINGS = _USUAL + _EXTRA / THOROUGH_EVERY
 _BRIEF_LISTINGS = (2 * THOROUGH_EVERY - 2 + 2 * _USUAL + _EXTRA) / (2 * THOROUGH_EVERY)
 _WORST = (
@@ -24,22 +25,25 @@ _WORST = (
     + CAPS[RunKind.UNLISTED]
     + CAPS[RunKind.STUCK]
 )
-_SWEEP_PART = 0.95  # of the pace, leaving a little for re-reads
-_ACTIVE_PART = 0.85  # of the pace, at most, while there are idle repos
-_ACTIVE_PART_WITH_HINTS = 0.5  # they find most of what is new in an active repo
-_IDLE_PART = 0.7  # of the allowance, at most: changes in active repos need the rest
-_SLOWER, _SLOWER_IDLE = 1.5, 4  # while webhooks prove healthy
+_SWEEP_PART = 0.95  # The sweep takes this part of the pace, which leaves a little for rereads.
+_ACTIVE_PART = 0.85  # While there are idle repos, active repos take at most this part of the pace.
+# Active repos need less with hints, which find most of what is new in them.
+_ACTIVE_PART_WITH_HINTS = 0.5
+# Idle repos take at most this part of the allowance, since changes in active repos need the rest.
+_IDLE_PART = 0.7
+# The intervals are this many times longer while webhooks are healthy.
+_SLOWER, _SLOWER_IDLE = 1.5, 4
 _TOKEN_LIFE = HOUR * TOKEN_USE
 
 
 class Load(NamedTuple):
-    active: int  # repos
+    active: int  # `active` and `idle` count repos.
     idle: int
-    runs: int  # whose jobs are read in one poll of each repo
+    runs: int  # One poll of every repo reads the jobs of this many runs.
 
 
 class Speed(NamedTuple):
-    reads: float  # a second, that are left for polls
+    reads: float  # This many reads a second are left for polls.
     push_interval: float | None = None
 
 
@@ -91,7 +95,7 @@ def project(
 
 
 def _charged(repos: int, runs: int, interval: float) -> float:
-    """Requests an hour that are not free: a new token voids every ETag."""
+    """Return the requests an hour that cost quota, as each does once a new token voids its ETag."""
     polls = _TOKEN_LIFE / interval
     usual, extra = repos * _USUAL + runs, repos * _EXTRA
     return (usual * min(1, polls) + extra * min(1, polls / THOROUGH_EVERY)) / TOKEN_USE

@@ -1,7 +1,7 @@
 """Reads the newest runs of repos that were pushed to lately, where a pull request is likely next.
 
-The count of open issues usually tells of one sooner. But GitHub does not promise when that count
-moves, and it stays the same if an issue is closed at the same moment.
+The count of open issues usually reveals a new pull request sooner. But GitHub does not promise when
+that count moves, and the count stays the same if an issue is closed at the same moment.
 """
 
 from collections import defaultdict, deque
@@ -15,17 +15,20 @@ from poller.reads import Read
 from poller.rechecks import Rechecks
 from poller.walk import Walk
 
-_WATCHED_FOR = 920.0  # 15 minutes after the push, and time for the run to appear
-_READS_PER_SWEEP = 10  # of one repo in each `idle_interval`, so that a longer one calms these too
+_WATCHED_FOR = 920.0  # This is 15 minutes after the push, plus time for the run to appear.
+# A repo is read this many times in each `idle_interval`, so a longer interval slows these reads
+# too.
+_READS_PER_SWEEP = 10
 _SHORTEST_INTERVAL = 2.0
-_PACE = 0.5  # of the sweep's, at most
+_PACE = 0.5  # These reads take at most this part of the sweep's pace.
 
 
 class PullRequests:
     def __init__(self, context: PollerContext, rechecks: Rechecks) -> None:
         self._context = context
         self._rechecks = rechecks
-        self._turns = defaultdict[int, deque[int]](deque)  # repo ids, by installation id
+        # This maps an installation's id to its repos' ids.
+        self._turns = defaultdict[int, deque[int]](deque)
 
     def reads_per_second(self, installation_id: int) -> float:
         context = self._context
@@ -36,7 +39,7 @@ class PullRequests:
         return min(len(self._turns[installation_id]) / interval, affordable)
 
     def watch(self) -> None:
-        """Let repos join and leave. Those that stay keep their places."""
+        """Update the set of watched repos. Repos that stay keep their turns."""
         context, wanted = self._context, defaultdict[int, set[int]](set)
         since = context.github_now - _WATCHED_FOR
         for id in context.interest.repo_ids if context.follows_hints else ():
@@ -58,7 +61,7 @@ class PullRequests:
         turns, began = self._turns[id], self._context.clock.monotonic()
         turns.rotate(-1)
         if turns and (reader := self._context.reader(turns[-1], Priority.ACTIVE)):
-            with suppress(GitHubError):  # the sweep meets the same error, and reports it
+            with suppress(GitHubError):  # The sweep meets the same error, and reports it.
                 await Walk(self._context, self._rechecks, reader).new_runs()
         self._plan(id, began)
 

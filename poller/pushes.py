@@ -11,29 +11,29 @@ from poller.context import PollerContext
 from poller.follow_ups import FollowUps
 from poller.reads import Read
 
-_RECENT = 120.0  # a push that is older when first seen has had its runs by now
+_RECENT = 120.0  # A push that is older than this when first seen has already started its runs.
 
 
 class Pushes:
     def __init__(self, context: PollerContext, follow_ups: FollowUps) -> None:
         self._context = context
         self._follow_ups = follow_ups
-        self._resume: dict[int, Query | None] = {}  # the next page, by installation id
-        self._open_issues: dict[int, int] = {}  # by repo id
+        self._resume: dict[int, Query | None] = {}  # This holds each installation's next page.
+        self._open_issues: dict[int, int] = {}  # The keys are repo ids.
 
     def note(self, listed: Iterable[ListedRepo]) -> None:
         known, recently = self._context.pushed_at, self._context.github_now - _RECENT
         for id, _, pushed_at, open_issues in listed:
             before = known.get(id)
             known[id] = max(pushed_at, before or -math.inf)
-            # Opening a pull request leaves `pushed_at` alone, but it counts as an open issue.
+            # Opening a pull request leaves `pushed_at` alone, but raises the count of open issues.
             opened = open_issues > self._open_issues.get(id, math.inf)
             self._open_issues[id] = open_issues
             if opened or pushed_at > (recently if before is None else before):
                 self._follow_ups.pushed(id)
 
     def watch(self) -> None:
-        """Begin wherever it is of use, and is not going on."""
+        """Start watching each installation that needs hints and is not watched yet."""
         for id, projection in self._context.demand.feeds.health.projections.items():
             if projection.push_interval and _key(id) not in self._context.reads:
                 self._plan(id, self._context.page_gap(id))

@@ -1,6 +1,6 @@
-"""Reads of GitHub on the retry queue, a few at a time for each installation and priority.
+"""Runs reads of GitHub on the retry queue, a few at a time for each installation and priority.
 
-So a sweep of idle repos, or a failing installation, delays nothing else.
+A sweep of idle repos, or a failing installation, therefore delays no other read.
 """
 
 import asyncio
@@ -29,11 +29,11 @@ _AT_ONCE = {
 @dataclass(frozen=True, slots=True)
 class Read:
     key: Hashable
-    installation_id: int | None  # None for a call made as the App
+    installation_id: int | None  # This is None for a call that is made as the App.
     priority: Priority
     work: Callable[[], Awaitable[None]]
     longest_retry: float = 30.0
-    subject: str = ""  # for the log, where the key does not read well
+    subject: str = ""  # The log names the read by this text, or else by its key.
 
 
 class Reads(RetryQueue):
@@ -52,6 +52,7 @@ class Reads(RetryQueue):
     async def _turn(self, read: Read) -> AsyncIterator[None]:
         async with self._slots[read.installation_id][read.priority]:
             if read.installation_id:
-                with suppress(GitHubError):  # its first request will meet the same refusal
+                # The read's first request meets the same refusal, and reports it.
+                with suppress(GitHubError):
                     await self._github.turn(read.installation_id, read.priority)
             yield

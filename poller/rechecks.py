@@ -1,4 +1,4 @@
-"""Reads by id: of runs that a launch waits for, and of whatever the feeds disagree about."""
+"""Reads by id the runs that a launch waits for, and whatever the two feeds disagree about."""
 
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
@@ -14,7 +14,8 @@ from app.model.merge import REST_LAG, UNSTARTED, Observation, Presumed, has_ende
 from poller.context import PollerContext
 from poller.reads import Read
 
-# For how long GitHub must answer 404 for a job. Its API lags, and has brief faults.
+# A job counts as gone once GitHub has answered 404 for this long. The API lags, and has brief
+# faults.
 _GONE_AFTER, _RUNNING_GONE_AFTER = 60.0, 900.0
 
 
@@ -23,7 +24,7 @@ class Rechecks:
         self._context = context
         self._demand = context.demand
         self._clock = context.clock
-        self._missing_since = LRUCache[int, float](50_000)  # by job id
+        self._missing_since = LRUCache[int, float](50_000)  # The keys are job ids.
         self._demand.work.on_commit(self._note_seen)
 
     def unblock(self, job: Job) -> None:
@@ -43,7 +44,10 @@ class Rechecks:
         self._plan(("jobs of run", run_id), repo_id, Priority.RECHECK, read)
 
     async def give_up(self, jobs: Iterable[Job], read_at: float) -> bool:
-        """Close jobs that GitHub says do not exist. False if it is too early to believe it."""
+        """Close jobs that GitHub says do not exist.
+
+        Return False if it is too early to close all.
+        """
         jobs = list(jobs)
         gone = [
             job
@@ -72,7 +76,7 @@ class Rechecks:
                 try:
                     await read(reader)
                 except MissingPermission:
-                    return  # the repo's coverage says so, and its polls go on trying
+                    return  # The repo's coverage reports this, and its polls go on trying.
 
         if repo := self._context.repo(repo_id):
             subject = f"{key[0]} {key[1]} of {repo.name}"
@@ -123,6 +127,6 @@ class Rechecks:
                 return
             raise
         await self._demand.work.observe(Observation(Feed.POLL, [job], read_at=read_at))
-        if again and job.status in UNSTARTED:  # the API may not have caught up with the webhook
+        if again and job.status in UNSTARTED:  # The API may not have caught up with the webhook.
             read = partial(self._read_job, job_id, priority, again=False)
             self._plan(("job again", job_id), reader.repo.id, priority, read, REST_LAG / 2)

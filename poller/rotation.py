@@ -1,7 +1,8 @@
-"""Which of a repo's runs have their jobs read in this poll.
+"""Chooses the runs of a repo whose jobs are read in this poll.
 
-New runs go first, then those read longest ago, so a capped poll goes on where the last stopped.
-Runs that show no work back off and have a cap of their own, so they cannot crowd out real ones.
+New runs go first, and then the runs read longest ago, so a capped poll goes on where the last poll
+stopped. Runs that show no work are read less often and have a cap of their own, so they cannot
+crowd out runs that have work.
 """
 
 import math
@@ -13,16 +14,16 @@ from enum import Enum, auto
 from app.github.reader import Query
 from app.model.job import Run, Status
 
-JOB_PAGES = 3  # per run and poll; a full matrix is 256 jobs
-_STUCK_AFTER = 60.0  # before a run without work begins to back off
+JOB_PAGES = 3  # A poll reads at most this many pages of a run. A full matrix is 256 jobs.
+_STUCK_AFTER = 60.0  # A run that shows no work for this long is read less often.
 _LONGEST_BACK_OFF = 1800.0
 
 
 class RunKind(Enum):
     QUEUED = auto()
     IN_PROGRESS = auto()
-    HELD = auto()  # waiting or pending
-    UNLISTED = auto()  # it has open jobs here, but no listing shows it
+    HELD = auto()  # The run is waiting or pending.
+    UNLISTED = auto()  # We know of open jobs in the run, but no listing shows the run.
     STUCK = auto()
 
 
@@ -39,10 +40,10 @@ _KINDS = {Status.QUEUED: RunKind.QUEUED, Status.IN_PROGRESS: RunKind.IN_PROGRESS
 @dataclass(slots=True)
 class Visit:
     run_id: int
-    listed: Run | None  # as this poll's listings show it
+    listed: Run | None  # This is the run as this poll's listings show it.
     read_at: float = -math.inf
     empty_since: float | None = None
-    resume: Query | None = None  # the page of jobs at which a capped read stopped
+    resume: Query | None = None  # A capped read stopped at this page of jobs.
 
     @property
     def kind(self) -> RunKind:
@@ -70,7 +71,10 @@ class Rotation:
     def choose(
         self, runs: Mapping[int, Run | None], now: float, whole: bool
     ) -> tuple[list[Visit], bool]:
-        """The visits to make, and whether a cap left any out. `whole`: all listings were read."""
+        """Return the visits to make, and whether a cap left any out.
+
+        `whole` is true if all listings were read.
+        """
         if whole:
             self._visits = {id: visit for id, visit in self._visits.items() if id in runs}
         due = defaultdict(list)

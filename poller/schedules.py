@@ -1,4 +1,4 @@
-"""Reads each repo's workflows once a day: whether there are any, and their cron lines."""
+"""Reads each repo's workflows once a day, to learn whether it has any and their cron lines."""
 
 import asyncio
 import math
@@ -20,11 +20,12 @@ _DAY = 86400.0
 
 
 def cron_lines(repo_id: int, path: str, text: bytes) -> list[CronLine]:
-    """A file that is not a valid workflow has none, since GitHub would not run it either."""
-    import yaml  # only repos with schedules pay for it
+    """Return a workflow's cron lines. An invalid file has none, since GitHub would not run it."""
+    import yaml  # The import is late, so that only a daemon that meets a schedule pays for it.
 
     try:
-        workflow = yaml.load(text, yaml.BaseLoader)  # all strings, so `on` is not read as true
+        # BaseLoader reads only strings, so `on` is not read as true.
+        workflow = yaml.load(text, yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError):
         return []
     schedule, jobs = _at(workflow, "on", "schedule"), _at(workflow, "jobs")
@@ -45,7 +46,7 @@ def _at(node: Any, *keys: str) -> Any:
 
 
 def _text(node: Any) -> str | None:
-    """YAML's escapes can spell a lone surrogate, which no page or database takes."""
+    """Return a node's text, without the lone surrogates that YAML allows and SQLite refuses."""
     return node.encode(errors="replace").decode().strip() or None if isinstance(node, str) else None
 
 
@@ -102,7 +103,8 @@ class Schedules:
     async def _workflows(self, reader: RepoReader) -> list[Workflow]:
         try:
             workflows = await reader.workflows()
-        except NotFound:  # which does not show that it has none, so its polls stay as they are
+        # A 404 does not show that the repo has no workflows, so its polls stay as they are.
+        except NotFound:
             return []
         repo_id = reader.repo.id
         has_workflows = bool(workflows) or repo_id in self._demand.work.by_repo
@@ -116,7 +118,7 @@ class Schedules:
         lines: list[CronLine] = []
         for workflow in workflows:
             if workflow.state == "active" and workflow.path.startswith(".github/workflows/"):
-                with suppress(NotFound):  # it exists only on another branch
+                with suppress(NotFound):  # The workflow exists only on another branch.
                     text = await reader.file(workflow.path)
                     if b"schedule" in text:
                         lines += await asyncio.to_thread(

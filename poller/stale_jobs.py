@@ -1,4 +1,4 @@
-"""Closes jobs that nothing else ever would: too old, or in a repo that the App cannot reach."""
+"""Closes jobs that nothing else would: jobs that are too old, or in an unreachable repo."""
 
 from app.github.budget import Priority
 from app.model.merge import Presumed, is_stale
@@ -8,7 +8,7 @@ from poller.polls import Polls
 from poller.reads import Read
 
 _INTERVAL = 60.0
-_UNWATCHED_EVERY = 10  # sweeps
+_UNWATCHED_EVERY = 10  # Repos that no pool serves are polled once in this many sweeps.
 
 
 class StaleJobs:
@@ -34,7 +34,7 @@ class StaleJobs:
         self.plan()
 
     async def _expire(self) -> None:
-        """Age is told by GitHub's clock, so that a jump of ours expires nothing."""
+        """Close jobs that are too old by GitHub's clock, so a jump of ours expires nothing."""
         demand, clock = self._demand, self._context.clock
         if (skew := self._context.github.clock_skew) is None:
             return
@@ -52,7 +52,7 @@ class StaleJobs:
         await demand.work.give_up(stale_jobs, Presumed.EXPIRED, clock.monotonic())
 
     async def _close_in(self, repo_ids: set[int]) -> None:
-        """The newest jobs are spared, since their repo may be about to be discovered."""
+        """Close these repos' jobs, except the newest, whose repo may be about to be discovered."""
         jobs = [job for job in self._demand.work.jobs.values() if job.repo_id in repo_ids]
         unchanged_since = self._context.clock.monotonic() - _INTERVAL / 2
         await self._demand.work.give_up(jobs, Presumed.UNREACHABLE, unchanged_since)

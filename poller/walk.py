@@ -1,6 +1,6 @@
-"""One poll of one repo: its queued runs, its runs in progress, then their jobs.
+"""Polls one repo: first its queued runs, then its runs in progress, and then their jobs.
 
-Absence from a listing closes nothing. It leads to a read by id.
+A run or job that is missing from a listing is not closed, but is read by its id.
 """
 
 from collections.abc import Iterator
@@ -18,13 +18,16 @@ from poller.rechecks import Rechecks
 from poller.rotation import JOB_PAGES, Rotation, Visit
 
 LISTINGS = (Status.QUEUED, Status.IN_PROGRESS)
-RARE_LISTINGS = (Status.WAITING, Status.PENDING)  # they too can hold a queued job
+RARE_LISTINGS = (Status.WAITING, Status.PENDING)  # Runs in these states can hold a queued job too.
 _UNSUPPORTED = (400, 404, 422)
-_NEW_FOR, _NEW_RUNS = 900.0, 10  # seconds, and how many are read outside the rotation at once
+# A run is new for this many seconds, and this many new runs are read at once outside the rotation.
+_NEW_FOR, _NEW_RUNS = 900.0, 10
 
 
 class Depth(Enum):
-    BRIEF = auto()  # the newest runs, and the usual listings only if one of those is unfinished
+    # A brief poll reads the newest runs, and reads the usual listings only if one of those runs is
+    # unfinished.
+    BRIEF = auto()
     USUAL = auto()
     THOROUGH = auto()
 
@@ -37,12 +40,12 @@ class Walk:
         self._reader = reader
         self._repo_id = reader.repo.id
         self._listed: dict[int, ListedRun] = {}
-        self._failed: list[Run] = []  # lately, before any feed saw them
+        self._failed: list[Run] = []  # These runs failed lately, before any feed saw them.
         self._incomplete = False
         self.visits = 0
 
     async def poll(self, rotation: Rotation, depth: Depth) -> Certainty:
-        """Raises if any read failed, after making what progress it can."""
+        """Poll the repo. If a read fails, make what progress is possible and then raise."""
         began = self._context.clock.monotonic()
         known = set(self._demand.work.by_repo.get(self._repo_id, ()))
         await self._list(depth)
@@ -78,7 +81,7 @@ class Walk:
         return self._context.github_now - run.updated_at < _NEW_FOR
 
     def _failed_visits(self) -> list[Visit]:
-        """A job that GitHub fails before it starts is never in a listing of unfinished runs."""
+        """Return visits to newly failed runs, which may never have been listed as unfinished."""
         return [Visit(run.id, run) for run in self._failed[:_NEW_RUNS]]
 
     async def _list(self, depth: Depth) -> None:
@@ -98,7 +101,7 @@ class Walk:
 
     @contextmanager
     def _optional(self) -> Iterator[None]:
-        """The failure of a rare listing must not hide the jobs that the usual ones show."""
+        """Ignore the failure of a rare listing, so that the usual listings' jobs are still seen."""
         try:
             yield
         except Unavailable:
@@ -118,7 +121,7 @@ class Walk:
     def _add(self, page: Page[ListedRun]) -> int:
         self._incomplete |= page.skipped > 0
         for each in page.items:
-            if each.repo.id != self._repo_id:  # another repo has taken its old name
+            if each.repo.id != self._repo_id:  # Another repo has taken this repo's old name.
                 self._demand.requests.directory(self._reader.repo.installation_id)
                 raise GitHubError(f"{self._reader.repo.name} now names another repo.")
             if each.run.status is not Status.COMPLETED:
@@ -132,7 +135,7 @@ class Walk:
         return len(page.items) + page.skipped
 
     async def _note_listed(self, read_at: float) -> None:
-        """Listings tell the runs of jobs that webhooks brought, whatever the caps leave unread."""
+        """Record the runs of jobs that webhooks brought, even if a cap leaves them unread."""
         if self._listed:
             await self._demand.repos.mention(next(iter(self._listed.values())).repo)
         open_runs = self._demand.work.by_repo.get(self._repo_id, {})
@@ -193,7 +196,11 @@ class Walk:
         return jobs
 
     def _has_work(self, visit: Visit) -> bool:
-        """Any open job of a listed run may release one of ours. An unlisted run must have one."""
+        """Tell whether a run is worth reading again soon.
+
+        In a listed run any open job counts, since its end may release a job of ours. In an unlisted
+        run only a job that we could serve counts.
+        """
         jobs = self._demand.work.jobs_of(self._repo_id, visit.run_id)
         if visit.listed or visit.resume:
             return bool(jobs or visit.resume)

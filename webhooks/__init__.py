@@ -1,1 +1,1 @@
-"""The webhook feed: verify, parse, store, acknowledge. Also recording and replay."""
+"""The webhook feed verifies, parses, stores and acknowledges deliveries, and can replay them."""

@@ -1,4 +1,4 @@
-"""Taking in a delivery's body. Until its signature is checked, it is a stranger's."""
+"""Reads a delivery's body, which may come from anyone until its signature has been checked."""
 
 import asyncio
 import hmac
@@ -12,11 +12,12 @@ from aiohttp.http import HttpProcessingError
 from app.github.parsing import TooLarge, check_size
 
 FORM = "application/x-www-form-urlencoded"
-MAX_BODY = 25 * 2**20  # GitHub sends nothing larger
-_LARGEST_FORM = 2 * 2**20  # decoding a form can take 70 times its size
-_MOST_VALUES = 200_000  # enough for an installation on 30,000 repos
-READ_TIMEOUT = 30.0  # the longest that any GitHub server waits for our answer
-# Room for unverified bodies. Large ones cannot use all of it, so the usual kind still gets in.
+MAX_BODY = 25 * 2**20  # GitHub sends nothing larger.
+_LARGEST_FORM = 2 * 2**20  # Decoding a form can take 70 times its size in memory.
+_MOST_VALUES = 200_000  # This is enough for an installation on 30,000 repos.
+READ_TIMEOUT = 30.0  # No GitHub server waits longer than this for our answer.
+# Unverified bodies share this much memory. Large bodies cannot use all of it, so ordinary
+# deliveries still get in.
 _ROOM, _ROOM_FOR_LARGE, _LARGE = 64 * 2**20, 2 * MAX_BODY, 128 * 2**10
 _SIGNATURE = re.compile(r"sha256=[0-9a-f]{64}")
 
@@ -30,7 +31,7 @@ class BodyReader:
         self._held = 0
 
     async def verified(self, request: web.Request, secret: bytes | None) -> bytes:
-        """The body, if it is correctly signed. Anything else raises the reply to send."""
+        """Return the body if it is correctly signed, and otherwise raise the reply to send."""
         if (request.content_length or 0) > MAX_BODY:
             raise _too_large()
         claimed = request.headers.get("X-Hub-Signature-256", "")
@@ -67,7 +68,7 @@ class BodyReader:
 
 
 def json_of(request: web.Request, body: bytes) -> bytes:
-    """The JSON that a verified delivery carries, in either of GitHub's encodings."""
+    """Return the JSON that a verified delivery carries, in either of GitHub's encodings."""
     known_type = request.content_type in ("application/json", FORM)
     if not known_type or (request.charset or "utf-8").lower() not in ("utf-8", "utf8"):
         raise web.HTTPUnsupportedMediaType(text="Send JSON or a form, in UTF-8.")

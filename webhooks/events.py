@@ -1,4 +1,4 @@
-"""What each kind of event changes in the store. Nothing here calls GitHub."""
+"""Applies each kind of event to the store. Nothing here calls GitHub."""
 
 from functools import partial
 
@@ -30,7 +30,10 @@ class WebhookEvent(Payload):
 
     @property
     def installation_id(self) -> int | None:
-        """Deliveries have come with an id of 0."""
+        """Return the installation's id.
+
+        Deliveries have come with the id 0, which counts as none.
+        """
         return self.installation.id or None if self.installation else None
 
 
@@ -87,7 +90,7 @@ class Events:
         }
 
     async def store(self, kind: str, payload: bytes) -> bool:
-        """False for an event that is unknown or unusable; what it names is read instead."""
+        """Store an event. If it is unknown or unusable, poll what it names and return False."""
         try:
             if kind in self._handlers:
                 await self._handlers[kind](payload)

@@ -1,4 +1,4 @@
-"""`POST /webhook`. The signature is checked first, and a 2xx means that the event is on disk."""
+"""Serves `POST /webhook`. The signature is checked first, and a 2xx means the event is on disk."""
 
 from aiohttp import web
 
@@ -53,7 +53,9 @@ class Receiver:
             or not kind.isidentifier()
             or "X-GitHub-Delivery" not in request.headers
         ):
-            raise web.HTTPBadRequest(text="X-GitHub-Event or X-GitHub-Delivery is missing or odd.")
+            raise web.HTTPBadRequest(
+                text="X-GitHub-Event or X-GitHub-Delivery is missing or invalid."
+            )
         try:
             usable = await self._events.store(kind, json_of(request, body))
         except BrokenJson:

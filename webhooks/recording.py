@@ -1,6 +1,6 @@
-"""Recording: the daemon copies deliveries into a spool for as long as a recorder holds its lease.
+"""Records deliveries. The daemon copies them into a spool while a recorder holds the lease.
 
-The daemon writes only inside `state_dir`, and a recorder that is killed stops it within seconds.
+The daemon writes only inside `state_dir`, and stops within seconds if the recorder is killed.
 """
 
 import asyncio
@@ -15,10 +15,13 @@ from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
+from app.files import write_atomically
+
 log = logging.getLogger(__name__)
 
 _LEASE_SECONDS = 10
-_KEPT_HEADERS = ("content-type", "user-agent", "x-github-")  # no signature, no proxy's credentials
+# The signature and any proxy's credentials are left out.
+_KEPT_HEADERS = ("content-type", "user-agent", "x-github-")
 
 
 def _lease(state_dir: Path) -> Path:
@@ -26,20 +29,21 @@ def _lease(state_dir: Path) -> Path:
 
 
 class Spool:
-    """The daemon's side."""
+    """The daemon writes deliveries to the spool through this class."""
 
     def __init__(self, state_dir: Path) -> None:
         self._lease = _lease(state_dir)
 
     async def offer(self, kind: str, headers: Mapping[str, str], body: bytes) -> None:
-        if not os.access(self._lease, os.F_OK):  # far cheaper than a `stat` that raises
+        # This check is far cheaper than a `stat` that raises.
+        if not os.access(self._lease, os.F_OK):
             return
         try:
             if time.time() - self._lease.stat().st_mtime < _LEASE_SECONDS:
-                path = self._lease.with_name(f"{time.time_ns()}-{kind[:40]}.part")
+                path = self._lease.with_name(f"{time.time_ns()}-{kind[:40]}.json")
                 await asyncio.to_thread(_save, path, headers, body)
         except FileNotFoundError:
-            pass  # the recorder has just ended
+            pass  # The recorder has just ended.
         except OSError as error:
             log.warning("a delivery was not recorded: %s", error)
 
@@ -48,14 +52,12 @@ def _save(path: Path, headers: Mapping[str, str], body: bytes) -> None:
     kept = {
         name: value for name, value in headers.items() if name.lower().startswith(_KEPT_HEADERS)
     }
-    path.write_text(
-        json.dumps({"headers": kept, "body": body.decode(errors="replace")}, indent=1) + "\n"
-    )
-    path.rename(path.with_suffix(".json"))
+    delivery = {"headers": kept, "body": body.decode(errors="replace")}
+    write_atomically(path, json.dumps(delivery, indent=1) + "\n")
 
 
 class Recorder:
-    """The command's side. Files are numbered in order of arrival, after any that are there."""
+    """Moves deliveries from the spool to a folder, numbered in order after any already there."""
 
     def __init__(self, state_dir: Path, folder: Path) -> None:
         self._lease = _lease(state_dir)
@@ -66,7 +68,7 @@ class Recorder:
 
     @contextmanager
     def recording(self) -> Iterator[None]:
-        """Raises BlockingIOError if another recorder is at work."""
+        """Hold the lease for the block. Raise BlockingIOError if another recorder holds it."""
         self._lease.parent.mkdir(exist_ok=True)
         with self._lease.open("a") as lease:
             fcntl.flock(lease, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -80,7 +82,7 @@ class Recorder:
                 self._move()
 
     def collect(self) -> list[Path]:
-        """Renew the lease, and take what has arrived."""
+        """Renew the lease, and move the deliveries that have arrived."""
         self._lease.touch()
         return self._move()
 

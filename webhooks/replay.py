@@ -1,4 +1,4 @@
-"""Replay: recorded deliveries or bare payloads, signed afresh and sent in order."""
+"""Replays recorded deliveries or bare payloads, signed afresh and in order."""
 
 import json
 import uuid
@@ -24,7 +24,7 @@ _REPOSITORY_KEYS = {"action", "changes", "enterprise", "installation", "organiza
 
 
 class ReplayError(Exception):
-    """One line that names the file or the address at fault."""
+    """The text is one line that names the file or the address at fault."""
 
 
 class RecordedDelivery(NamedTuple):
@@ -86,7 +86,7 @@ def _delivery(path: Path, event: str | None) -> RecordedDelivery:
 def _event_of(path: Path, payload: Any) -> str:
     keys = set(payload) if isinstance(payload, dict) else set()
     event = next((event for key, event in _EVENT_BY_KEY.items() if key in keys), None)
-    # Most events name a repository; only one has nothing else to say.
+    # Most events name a repository, but only the `repository` event has no other subject.
     if event is None or (event == "repository" and keys - _REPOSITORY_KEYS != {"repository"}):
         raise ReplayError(f"{path} does not show which event it is; name it with --event.")
     return event

@@ -1,1 +1,1 @@
-"""Where runners run: processes, Docker containers or Kubernetes Pods."""
+"""The backends run runners as processes, Docker containers or Kubernetes Pods."""

@@ -1,4 +1,4 @@
-"""What backends have in common. `app.scaler.hosts.backend` has the calls that they answer."""
+"""Holds what all backends share. `app.scaler.hosts.backend` defines the calls that they answer."""
 
 import asyncio
 import logging
@@ -13,14 +13,14 @@ from app.scaler.hosts.backend import Backend, BackendError, HostConfig
 
 log = logging.getLogger(__name__)
 
-GUARD = "guard.sh"  # in `hooks.SCRIPTS`
+GUARD = "guard.sh"  # This is the guard's key in `hooks.SCRIPTS`.
 
 T = TypeVar("T")
 
 
 @contextmanager
 def contained(complaint: str) -> Iterator[None]:
-    """Whatever a library raises, or a strange reply causes, costs one host and not the daemon."""
+    """Turn any exception into a `BackendError`, so that it fails one host and not the daemon."""
     try:
         yield
     except BackendError:
@@ -31,7 +31,7 @@ def contained(complaint: str) -> Iterator[None]:
 
 
 def guarded(env: Mapping[str, str], files: str, refusal: str, **hooks: str) -> dict[str, str]:
-    """`env` with what no setting overrides. A hook that it names runs after ours.
+    """Return `env` with the guard's variables added. A hook that `env` names runs after ours.
 
     `files` is the folder of `LaunchSpec.files`, `refusal` is the file that the guard writes its
     reason to, and `hooks` are our scripts for `started` and, if there is one, `completed`.
@@ -50,13 +50,13 @@ def guarded(env: Mapping[str, str], files: str, refusal: str, **hooks: str) -> d
 
 
 class BackendContext:
-    """What the parts of one backend share."""
+    """This holds the state that the parts of one backend share."""
 
     def __init__(self, config: HostConfig, tasks: asyncio.TaskGroup) -> None:
         self.config = config
         self.host = config.name
         self.install_id = config.install_id
-        self.sizes: dict[str, JobSize] = {}  # of each runner's job, by the runner's name
+        self.sizes: dict[str, JobSize] = {}  # This maps a runner's name to the size of its job.
         self.news = asyncio.Event()
         self._tasks = tasks
 
@@ -64,12 +64,12 @@ class BackendContext:
         self.news.set()
 
     def spawn(self, work: Coroutine[Any, Any, T], name: str) -> asyncio.Task[T]:
-        """It ends with the backend. If it fails, so does the daemon."""
+        """Start a task that ends with the backend. If the task fails, the daemon stops."""
         return self._tasks.create_task(work, name=f"{name} on {self.host}")
 
 
 class BaseBackend(Backend):
-    """With the answers of a host that has only one-job runners."""
+    """The default methods suit a host that has only ephemeral runners."""
 
     def __init__(self, context: BackendContext) -> None:
         self._context = context
@@ -95,7 +95,7 @@ class BaseBackend(Backend):
         return []
 
     async def clear_caches(self, names: list[str]) -> None:
-        """A host that keeps nothing has nothing to clear."""
+        """Do nothing, since this host keeps no caches."""
 
     async def adopted(self) -> Adoptions:
         return Adoptions()
@@ -104,4 +104,4 @@ class BaseBackend(Backend):
         raise BackendError("adopted runners need a process host")
 
     async def aclose(self) -> None:
-        """Let go of connections and the like. No runner is stopped."""
+        """Close connections and end tasks, without stopping any runner."""

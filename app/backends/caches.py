@@ -1,12 +1,12 @@
-"""The caches that a process or Docker host keeps between jobs, within the host's budget.
+"""Tracks the caches that a process or Docker host keeps between jobs, within its budget.
 
 No job ever writes to a kept cache. Each runner gets a copy, and that copy replaces the cache only
 if the guard has shown that the job belonged to the default branch. So whichever job GitHub gives to
-a runner, nothing that another ref wrote can reach it.
+a runner, that job sees nothing that another ref wrote.
 
-The guard shows that with a receipt: a file in the runner that holds a random value. The guard
-empties the file for any other job, before that job's first step, so the job cannot learn the value.
-No process that outlives the guard may ever have held that value.
+The guard's proof is a receipt: a file in the runner that holds a random value. For a job of any
+other ref, the guard empties the file before the job's first step, so the job cannot learn the
+value. No process that outlives the guard may ever have held that value.
 """
 
 import contextlib
@@ -33,19 +33,19 @@ RECEIPT_VARIABLE = "STABLEHAND_GUARD_RECEIPT"
 
 class _Index(BaseModel):
     caches: list[KeptCache] = []
-    epoch: int = 0  # It rises whenever a person clears caches, and so voids the earlier receipts.
+    # The epoch rises whenever a person clears caches, which voids the earlier receipts.
+    epoch: int = 0
 
 
 def finished_a_job(instance: Instance) -> bool:
-    """Whether a runner ran its job to the end, so that nothing in its caches is half written."""
+    """Tell whether a runner ran its job to the end, so that no cache of its is half written."""
     activity = instance.activity or Activity()
     was_ended = activity.out_of_memory or activity.incident or was_cancelled(instance.output)
     return instance.took_job and instance.exit_code == 0 and not was_ended
 
 
 class CacheStore:
-    """Knows which caches there are. A backend stores their files, and deletes what is not
-    listed."""
+    """Keeps the index of caches. The backend stores their files, and deletes unlisted files."""
 
     def __init__(self, index: Path, delete: Callable[[str], Awaitable[None]]) -> None:
         self._index = index
@@ -69,7 +69,10 @@ class CacheStore:
         return f"{self._epoch}-{secrets.token_hex(16)}"
 
     def is_current(self, receipt: str) -> bool:
-        """A copy from before a person cleared caches could bring back what they removed."""
+        """Tell whether a receipt is newer than the last time that a person cleared caches.
+
+        An older copy could bring back what that person removed.
+        """
         return receipt.startswith(f"{self._epoch}-")
 
     def needs(self, name: str) -> bool:
@@ -96,7 +99,7 @@ class CacheStore:
         self._save()
 
     async def keep(self, cache: KeptCache, receipt: str) -> None:
-        """Put a cache in the place of the one with its identity, unless its receipt is void."""
+        """Replace the cache with the same identity, or delete `cache` if its receipt is void."""
         if not self.is_current(receipt):
             await self._delete(cache.name)
             return
@@ -121,7 +124,7 @@ class CacheStore:
             await self.drop(due)
 
     def _save(self) -> None:
-        """A full disk must not stop caches from being deleted. An old index only loses caches."""
+        """Save the index if the disk has room. A stale index can only lose caches."""
         with contextlib.suppress(OSError):
             self._index.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             saved = _Index(caches=self.caches, epoch=self._epoch)

@@ -1,4 +1,4 @@
-"""Which of the caches that a host keeps between jobs must go. The least recently used go first."""
+"""Chooses the caches that a host must delete. The least recently used go first."""
 
 from collections.abc import Iterable
 
@@ -6,11 +6,12 @@ from app.model.cache import KeptCache
 from app.model.disk import Disk
 
 UNUSED_LIFETIME = 14 * 86400
-HEADROOM = 1.2  # caches give way a little above the disk floor, so that it never blocks a job
+# Caches are evicted a little above the disk floor, so that the floor never blocks a job.
+HEADROOM = 1.2
 
 
 def disk_shortfall(disk: Disk | None, min_free_disk: int, runner_size: int = 0) -> int:
-    """How many more bytes should be free for the next runner to start."""
+    """Return how many more bytes must be free for the next runner to start."""
     if disk is None or disk.free is None or disk.read_only:
         return 0
     return max(0, int(disk.floor(min_free_disk) * HEADROOM) + runner_size - disk.free)
@@ -23,7 +24,10 @@ def lacks_inodes(disk: Disk | None, min_free_disk: int) -> bool:
 
 
 def evictions(caches: Iterable[KeptCache], budget: int, shortfall: int, now: float) -> list[str]:
-    """Their names. One that alone exceeds the budget goes first, lest it push out all the rest."""
+    """Return the names of the caches to delete.
+
+    A cache that alone exceeds the budget goes first, so that it does not push out all the others.
+    """
     ordered = sorted(caches, key=lambda cache: (cache.size <= budget, cache.used_at))
     excess = max(shortfall, sum(cache.size for cache in ordered) - budget)
     evicted = []

@@ -1,4 +1,4 @@
-"""What a listener's output says about it. Patterns are anchored, since strangers name the jobs."""
+"""Parses a listener's output. The patterns are anchored, since strangers can name jobs."""
 
 import re
 from collections.abc import Mapping
@@ -8,8 +8,8 @@ from app.model.instance import Phase
 
 TAIL_LINES = 40
 TAIL_CHARACTERS = 4000
-DIAG_FILES = 4  # the newest of `_diag/*.log`
-DIAG_BYTES = 32_000  # of the end of each
+DIAG_FILES = 4  # This many of the newest `_diag/*.log` files are kept.
+DIAG_BYTES = 32_000  # This many bytes are kept from the end of each of those logs.
 SENTENCE_CHARACTERS = 300
 
 _STATUS = re.compile(
@@ -35,18 +35,20 @@ _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 @dataclass(frozen=True, slots=True)
 class Progress:
-    """Start from `Progress()`, and feed it whole lines as they come, or all of them at once."""
+    """This is how far a listener has got. `after` takes its output in whole lines."""
 
     listened: bool = False
     took_job: bool = False
-    in_job: bool = False  # may stay set after a cancelled job, whose last line can be missing
+    # `in_job` may stay true after a cancelled job, whose last line can be missing.
+    in_job: bool = False
     jobs: int = 0
-    job_began: str = ""  # the latest, in UTC, as in 2026-01-02 03:04:05
+    job_began: str = ""  # The latest job began at this UTC time, written as 2026-01-02 03:04:05.
 
     def after(self, lines: str) -> "Progress":
         progress = self
         for status in _STATUS.finditer(plain(lines)):
-            if status["listening"]:  # it repeats when the session restarts, even during a job
+            # This line repeats when the session restarts, even during a job.
+            if status["listening"]:
                 progress = replace(progress, listened=True)
             elif status["running"]:
                 progress = Progress(True, True, True, progress.jobs + 1, status["at"])
@@ -56,14 +58,14 @@ class Progress:
 
     @property
     def phase(self) -> Phase:
-        """Of a live ephemeral runner, which works from taking its one job until it exits."""
+        """Return a live ephemeral runner's phase. It works from taking its job until it exits."""
         if self.took_job:
             return Phase.WORKING
         return Phase.LISTENING if self.listened else Phase.STARTING
 
 
 def tail(output: str) -> str:
-    """The last lines, without colours or control characters, to show to the operator."""
+    """Return the last lines of the output, without colours or control characters."""
     lines = [line for line in plain(output[-TAIL_CHARACTERS:]).split("\n") if line.strip()]
     return "\n".join(lines[-TAIL_LINES:])
 
@@ -74,7 +76,7 @@ def runner_version(output: str) -> str | None:
 
 
 def start_failure(output: str, code: object) -> str:
-    """Say why a listener that was asked for its version exited with that code."""
+    """Say why `Runner.Listener --version` exited with `code`."""
     return crash_cause(output) or tail(output).partition("\n")[0] or f"it exited with {code}"
 
 
@@ -83,7 +85,7 @@ def was_cancelled(output: str) -> bool:
 
 
 def crash_cause(output: str) -> str | None:
-    """The listener prints it first, so a stack trace can push it out of the `tail`."""
+    """Find the cause of a crash, which the stack trace after it can push out of `tail`."""
     text = plain(output)
     if not (found := _CRASH.search(text) or _ABOVE_A_TRACE.search(text)):
         return None
@@ -91,12 +93,12 @@ def crash_cause(output: str) -> str | None:
 
 
 def refusal(recorded: str) -> str | None:
-    """The guard's reason, from a file that a job can write too."""
+    """Return the guard's reason as one safe line, since a job can write to that file too."""
     return plain(recorded).strip().partition("\n")[0][:SENTENCE_CHARACTERS] or None
 
 
 def diagnostics(files: Mapping[str, str]) -> str:
-    """The end of each of the newest files in `_diag`, under its name."""
+    """Return the end of each of the newest files in `_diag`, under the file's name."""
     newest = sorted(files, key=lambda name: name.partition("_")[2])[-DIAG_FILES:]
     return plain("\n".join(f"==> {name} <==\n{files[name][-DIAG_BYTES:]}" for name in newest))
 

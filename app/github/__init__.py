@@ -1,1 +1,1 @@
-"""The one client of GitHub: auth, the request budget, and the shapes of its payloads."""
+"""This is the only client of GitHub, with its authentication, request budget and payloads."""

@@ -1,4 +1,4 @@
-"""Calls made as the App or as one installation, with credentials renewed before they expire."""
+"""Makes calls as the App or as an installation, and renews credentials before they expire."""
 
 import asyncio
 from collections.abc import Callable, Mapping
@@ -14,10 +14,11 @@ from app.github.last_error import LastCallError
 from app.github.payloads import Token
 from app.github.transport import Call, Reply, Transport, headers_for
 
-TOKEN_USE = 0.92  # the part of a token's life after which it is renewed
+TOKEN_USE = 0.92  # A token is renewed after this fraction of its life.
 _JWT_LIFETIME, _JWT_USE = 540, 420
-_SHORTEST_SLEEP = 1.0  # so that paced calls go several to a wake-up
-_LONGEST_SLEEP = 10.0  # a wait is reconsidered this often, since the share can be edited
+_SHORTEST_SLEEP = 1.0  # This minimum lets several paced calls go out at each wake-up.
+# A wait is reconsidered this often, because `poll.budget_share` can be edited.
+_LONGEST_SLEEP = 10.0
 _LEVELS = ("read", "write", "admin")
 
 
@@ -78,13 +79,16 @@ class AsInstallation:
         self._waiting = {priority: asyncio.Lock() for priority in Priority}
 
     def granted(self, permissions: Mapping[str, str]) -> None:
-        """A token keeps the permissions that it was made with, so a change needs a new one."""
+        """Record the permissions.
+
+        If they have changed, drop the token, which keeps its old ones.
+        """
         if self._permissions not in (None, permissions):
             self._token = ""
         self._permissions = permissions
 
     async def turn(self, priority: Priority) -> None:
-        """Wait until the budget has room at this priority, behind those that came earlier."""
+        """Wait behind earlier callers until the budget has room at this priority."""
         async with self._waiting[priority]:
             await self._check(priority)
             while (delay := self.budget.delay(priority, self._share())) > 0.001:
@@ -122,7 +126,8 @@ class AsInstallation:
         token = await self._valid_token(call.priority)
         try:
             return await self._send(call, token, etag)
-        except BadCredentials:  # revoked early, or this machine slept through the token's hour
+        # The token was revoked early, or this machine slept through the token's hour.
+        except BadCredentials:
             if self._token == token:
                 self._token = ""
         return await self._send(call, await self._valid_token(call.priority), etag)
@@ -153,7 +158,7 @@ class AsInstallation:
     async def _renew(self) -> None:
         call = Call("POST", "/app/installations/{id}/access_tokens", {"id": self.id})
         try:
-            # With a budget of its own, so that one installation's trouble pauses no other.
+            # The call has a budget of its own, so that one installation's trouble pauses no other.
             token = (await self._app.send_on(Budget(self._clock), call)).parse(Token)
         except GitHubError as error:
             self._survive(error)
@@ -167,12 +172,13 @@ class AsInstallation:
             self._permissions = token.permissions
 
     def _survive(self, error: GitHubError) -> None:
-        """Go on with the old token while it lasts."""
+        """After a failed renewal, keep the old token while it lasts, and otherwise raise."""
         now = self._clock.monotonic()
         if self._token and now < self._expires_at:
             self._renew_at = min(now + max(error.retry_in, 15), self._expires_at)
             return
-        if isinstance(error, NotFound):  # callers take NotFound to be about their own subject
+        # Callers would take NotFound to be about their own subject.
+        if isinstance(error, NotFound):
             error = GitHubError(f"The App's installation {self.id} no longer exists.")
         if error.retry_in:
             self.budget.limited(error.retry_in)

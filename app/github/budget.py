@@ -1,7 +1,7 @@
-"""One installation's request budget: who may call now, who must wait, and who is refused.
+"""Keeps one installation's request budget, and decides which calls go, wait or are refused.
 
-Launches may use the whole quota. Each lower priority stops earlier than the one above it, so
-whatever is scarce goes to the most urgent work.
+Launches may use the whole quota. Each lower priority stops earlier than the priority above it, so a
+scarce quota goes to the most urgent work.
 """
 
 import math
@@ -20,23 +20,27 @@ from app.github.errors import GitHubError, QuotaSpent, RateLimited, Unavailable
 from app.github.pace import Pace, TokenBucket, kind_of
 
 HOUR = 3600
-PROBE_AFTER = 10.0  # a reading of the quota that holds calls back is believed for this long
-# Reads that follow hints get at most these parts, so that the sweep goes on whatever they do.
+PROBE_AFTER = 10.0  # A reading of the quota that holds calls back is believed for this long.
+# Reads that follow hints get at most these parts of the pace and of polling's share, so that the
+# regular sweep always goes on.
 _HINTS_PACE, _HINTS_SHARE, _HINTS_BURST = 0.7, 0.3, 100
-_POINTS_PER_MINUTE = 750  # for one endpoint; GitHub's secondary limit is 900
+_POINTS_PER_MINUTE = 750  # This applies to each endpoint. GitHub's secondary limit is 900.
 _POINTS_PER_WRITE = 5
-_LARGEST_QUOTA = 15_000  # on github.com. A server that grants more gets a faster pace to match.
-_HEAD_START = 0.5  # of polling's share is there when an hour begins; the rest accrues evenly
-_OUTAGE_SUBJECTS = 3  # one broken repo is not an outage
+# This is the most that github.com grants. A server that grants more gets a faster pace to match.
+_LARGEST_QUOTA = 15_000
+# This part of polling's share is available when an hour begins. The rest accrues evenly.
+_HEAD_START = 0.5
+# Calls must fail for this many subjects, since one broken repo is not an outage.
+_OUTAGE_SUBJECTS = 3
 _LONGEST_BACK_OFF = 30.0
-_LAUNCH_BACK_OFF = 1.0  # launches probe sooner, so that they recover when GitHub does
+_LAUNCH_BACK_OFF = 1.0  # Launches try again sooner, so that they recover as soon as GitHub does.
 
 
 class Priority(IntEnum):
     LAUNCH = 0
-    UNBLOCK = 1  # a read that a launch waits for
+    UNBLOCK = 1  # A launch is waiting for this read.
     RECHECK = 2
-    HINT = 3  # looking for a job that a push, or the end of another job, makes likely
+    HINT = 3  # This read looks for a job that a push, or the end of another job, makes likely.
     ACTIVE = 4
     IDLE = 5
     HISTORY = 6
@@ -47,7 +51,7 @@ class Priority(IntEnum):
 
 
 class _Leave(NamedTuple):
-    """The fractions that a priority leaves for those above it."""
+    """A priority leaves these fractions unused, for the priorities above it."""
 
     quota: float
     share: float = 0.0
@@ -75,17 +79,20 @@ class Quota:
 class Budget:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._limit: int | None = None  # until a reply states one; a server may have none
+        # This is None until a reply states a limit. A server may have no limit.
+        self._limit: int | None = None
         self._remaining = 0
-        self._stated_reset = 0.0  # by GitHub's clock
+        self._stated_reset = 0.0  # This time is by GitHub's clock.
         self._reset_at = self._probe_at = 0.0
         # Polling's share is counted here, because GitHub's regions differ on when its hour ends.
         self._polled = 0
         self._share_renews_at = math.inf
         self.pace = Pace(clock)
         self._hint_pace = Pace(clock, _HINTS_PACE)
-        self._hint_share = TokenBucket(clock, 1.0, _HINTS_BURST)  # its rate follows the quota
-        self._slots = defaultdict[tuple[str, str], deque[float]](deque)  # the latest, by endpoint
+        # This bucket's rate follows the quota.
+        self._hint_share = TokenBucket(clock, 1.0, _HINTS_BURST)
+        # This holds the times of the latest calls to each endpoint.
+        self._slots = defaultdict[tuple[str, str], deque[float]](deque)
         self._limited_until = 0.0
         self._limit_strikes = 0
         self._failing: set[str] = set()
@@ -103,23 +110,26 @@ class Budget:
 
     @property
     def spent_for(self) -> float:
-        """Seconds until a spent quota is next read, or 0."""
+        """Return the seconds until a spent quota is read again, or 0 if the quota is not spent."""
         return self._until_next_reading() if self.is_short_for(Priority.LAUNCH) else 0.0
 
     @property
     def sweep_pace(self) -> float:
-        """Reads a second that hints have left for polls lately."""
+        """Return the reads a second that hints have lately left for the regular sweep."""
         least = self.pace.reads_per_second() * (1 - _HINTS_PACE)
         return max(self.pace.left_by(self._hint_pace), least)
 
     def is_short_for(self, priority: Priority) -> bool:
-        """Whether the latest reading leaves no quota for calls of this priority."""
+        """Tell whether the latest reading leaves no quota for calls of this priority."""
         self._roll_over()
         kept = _LEAVE[priority].quota if priority in _LEAVE else 0
         return self._limit is not None and self._remaining <= self._limit * kept
 
     def needs_probe(self, priority: Priority) -> bool:
-        """No reply would correct a wrong reading while that reading holds every call back."""
+        """Tell whether to read the quota again.
+
+        While a wrong reading holds back every call, no reply would correct it.
+        """
         return self.is_short_for(priority) and self._clock.monotonic() >= self._probe_at
 
     def probed(self) -> None:
@@ -136,7 +146,10 @@ class Budget:
             )
 
     def check_pause(self, priority: Priority) -> None:
-        """As `check`, for a call that costs no quota."""
+        """Raise if calls are paused.
+
+        This is all that `check` does for a call that costs no quota.
+        """
         now = self._clock.monotonic()
         if now < self._limited_until:
             raise RateLimited(
@@ -147,7 +160,7 @@ class Budget:
             raise type(self._failure)(str(self._failure), self._failure.status, left)
 
     def delay(self, priority: Priority, share: float) -> float:
-        """How long a call should wait to keep within the pace and polling's share."""
+        """Return how long a call must wait to keep within the pace and polling's share."""
         if not priority.is_polling:
             return 0.0
         now, leave = self._clock.monotonic(), _LEAVE[priority]
@@ -189,7 +202,7 @@ class Budget:
     ) -> None:
         self._roll_over()
         self._read_quota(headers, github_now)
-        if self._limit is not None:  # a server without a quota does not limit time either
+        if self._limit is not None:  # A server without a quota does not limit time either.
             for pace in self._paces(priority):
                 pace.answered(kind_of(path), took)
         if status != 304 and priority.is_polling:
@@ -212,14 +225,18 @@ class Budget:
         return self._limited_until - now
 
     def failed(self, priority: Priority, subject: str, error: Unavailable) -> None:
-        if priority is Priority.HISTORY:  # no job needs those endpoints, so they pause nothing
+        # No job needs the history's endpoints, so their failures pause nothing.
+        if priority is Priority.HISTORY:
             return
         self._failing.add(subject)
         if len(self._failing) >= _OUTAGE_SUBJECTS:
             self.back_off(error)
 
     def back_off(self, error: GitHubError) -> None:
-        """Answer calls with `error` for a time that doubles, but not for calls failing together."""
+        """Refuse calls with `error` for a time that doubles.
+
+        Calls that fail together count once.
+        """
         now = self._clock.monotonic()
         if now >= self._failed_at + min(self._back_off, _LAUNCH_BACK_OFF):
             self._outage_strikes += 1
@@ -245,7 +262,7 @@ class Budget:
             return
         reset, now = stated.reset_datetime.timestamp(), self._clock.monotonic()
         if reset < self._stated_reset and reset <= github_now:
-            return  # a slow reply from the hour before
+            return  # This is a slow reply from the previous hour.
         self._reset_at = now + min(max(reset - github_now, 1), HOUR)
         if self._limit is None:
             self._share_renews_at = self._reset_at

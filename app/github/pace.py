@@ -1,4 +1,4 @@
-"""How fast polling may go: in requests, and in the time that GitHub spends answering them.
+"""Paces polling, both in requests and in the time that GitHub spends answering them.
 
 GitHub allows 90 s of CPU time in each 60 s, and offers total response time as the estimate.
 """
@@ -9,16 +9,16 @@ from enum import Enum, auto
 
 from app.clock import Clock
 
-READS_PER_MINUTE, _READ_BURST = 540, 150  # over all endpoints
-TIME_PER_SECOND, _TIME_BURST = 0.6, 8.0  # so at most 44 s in any minute
-LONGEST_REPLY = 10.0  # GitHub stops working on a request by then
+READS_PER_MINUTE, _READ_BURST = 540, 150  # These limits cover all endpoints together.
+TIME_PER_SECOND, _TIME_BURST = 0.6, 8.0  # These allow at most 44 s in any minute.
+LONGEST_REPLY = 10.0  # GitHub stops working on a request after this many seconds.
 _SMOOTHING = 0.05
-_LONGEST_DEBT = 60.0  # seconds; GitHub's secondary limits look no further back
+_LONGEST_DEBT = 60.0  # GitHub's secondary limits look back no further than this many seconds.
 REPO_LISTING = "/installation/repositories"
 
 
 class ReadKind(Enum):
-    """A page of repos can take seconds, so its time says nothing of other requests'."""
+    """Repo listings are timed apart, because a page of repos can take seconds."""
 
     USUAL = auto()
     REPO_LISTING = auto()
@@ -29,10 +29,10 @@ def kind_of(path: str) -> ReadKind:
 
 
 class TokenBucket:
-    """It can go into debt, since a request's cost is known only afterwards."""
+    """This bucket can go into debt, because a request's cost is known only afterwards."""
 
     def __init__(self, clock: Clock, rate: float, size: float) -> None:
-        self.rate = rate  # per second
+        self.rate = rate  # The bucket gains this many tokens a second.
         self._clock = clock
         self._size = self._level = size
         self._filled_at = clock.monotonic()
@@ -41,7 +41,7 @@ class TokenBucket:
         self._level = max(self._fill() - amount, -self.rate * _LONGEST_DEBT)
 
     def delay(self, amount: float, leaving: float = 0.0) -> float:
-        """Seconds until `amount` can be taken, leaving that fraction of the bucket."""
+        """Return the seconds until `amount` can be taken with the fraction `leaving` left over."""
         return (min(amount + leaving * self._size, self._size) - self._fill()) / self.rate
 
     def _fill(self) -> float:
@@ -54,7 +54,7 @@ class TokenBucket:
 class Pace:
     def __init__(self, clock: Clock, part: float = 1.0) -> None:
         self._clock = clock
-        self._reply_time = dict.fromkeys(ReadKind, 0.0)  # moving averages
+        self._reply_time = dict.fromkeys(ReadKind, 0.0)  # These are moving averages.
         self._answers = Counter[ReadKind]()
         self._booked = {k: deque[float](maxlen=READS_PER_MINUTE + _READ_BURST) for k in ReadKind}
         self._reads = TokenBucket(clock, READS_PER_MINUTE / 60 * part, _READ_BURST * part)
@@ -64,7 +64,7 @@ class Pace:
         return min(self._reads.rate, self._time.rate / max(self._reply_time[kind], 1e-9))
 
     def left_by(self, part: "Pace") -> float:
-        """The usual reads a second that fit beside what `part` has booked in the last minute."""
+        """Return the usual reads a second that fit beside what `part` booked in the last minute."""
         since = self._clock.monotonic() - 60
         used = sum(
             (len(times) - bisect(times, since)) / 60 / self.reads_per_second(kind)

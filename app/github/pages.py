@@ -1,4 +1,4 @@
-"""Conditional and paged reads. The cache keeps parsed values, bounded by number and by age."""
+"""Makes conditional and paged reads, and caches the parsed pages within limits of size and age."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -16,9 +16,10 @@ from app.github.payloads import Items, Payload
 from app.github.transport import Call, Reply
 
 PAGE_SIZE = 100
-_CACHED_ITEMS = 60_000  # about 25 MB
-# Seconds after its last use. Once a run has ended, nothing asks for it or for its jobs again.
-# Any other page lasts as long as a token, since a new token voids every ETag.
+_CACHED_ITEMS = 60_000  # This many items take about 25 MB.
+# A page is cached for this many seconds after its last use. A run's pages go soon, since nothing
+# asks for them once the run has ended. Other pages last as long as a token, since a new token voids
+# every ETag.
 _RUN_KEPT_FOR, _OTHERS_KEPT_FOR = 300, HOUR
 _MOST_ITEMS, _SMALLEST_PAGE = 50_000, 12
 _ITEM_KEYS = ("jobs", "repositories", "runner_groups", "runners", "workflow_runs", "workflows")
@@ -43,7 +44,7 @@ class Page(Generic[T]):
     items: Sequence[T]
     next_query: Mapping[str, str] | None = None
     total: Any = None
-    skipped: int = 0  # items that could not be read
+    skipped: int = 0  # This many items could not be read.
 
 
 def page_of(reply: Reply, listing: type[Listing[Any]], convert: Callable[[Any], T]) -> Page[T]:
@@ -53,14 +54,14 @@ def page_of(reply: Reply, listing: type[Listing[Any]], convert: Callable[[Any], 
 
 
 def readable(items: Sequence[T | None]) -> list[T]:
-    """A list with nothing readable in it must not pass for an empty one."""
+    """Return the readable items. Raise if there are none, so the list does not pass for empty."""
     if items and not any(items):
         raise Unavailable("GitHub's reply was not understood: no item of the list is usable.")
     return [item for item in items if item is not None]
 
 
 class PageSize:
-    """It halves when a page times out, and doubles again for each hour in which none does."""
+    """The size halves when a page times out, and doubles for each hour without a timeout."""
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
@@ -106,7 +107,10 @@ class Pages:
         parse: Callable[[Reply], Page[T]],
         keep: bool = True,
     ) -> Page[T]:
-        """A listing's body has its total, so an unchanged page cannot hide a new one after it."""
+        """Read one page, from the cache if GitHub says that it has not changed.
+
+        A listing's body holds its total, so an unchanged page cannot hide a new page after it.
+        """
         key = (caller.id, call.path, *call.names.values(), *call.query.items())
         cached = self._cache.get(key)
         reply = await caller.send(call, cached.etag if cached else None)
@@ -122,9 +126,10 @@ class Pages:
     async def whole(
         self, caller: AsInstallation, call: Call, parse: Callable[[Reply], Page[Item]]
     ) -> list[Item]:
-        """Every readable item, or an error: a list that changes between pages can skip one.
+        """Return every readable item of a listing, or raise.
 
-        The total shows that none was skipped. Where it is wrong, two equal readings do.
+        A list that changes between pages can skip an item. The total shows that no item was
+        skipped. If the total is wrong, two equal readings show that instead.
         """
         before = None
         for _ in range(3):

@@ -1,4 +1,4 @@
-"""GitHub's JSON as typed values. One odd record costs at most itself."""
+"""Parses GitHub's JSON into typed values, so that a malformed record spoils no other record."""
 
 import json
 from collections.abc import Sequence
@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 T = TypeVar("T")
-_ROUNDS = 4  # a value, the record that needed it, and what held that record
-_MOST_ERRORS = 10_000  # describing one takes about a kilobyte
+# Each round can drop one more level: a value, the record that needed it, and that record's holder.
+_ROUNDS = 4
+_MOST_ERRORS = 10_000  # Describing an error takes about a kilobyte.
 
 
 class TooLarge(Exception):
@@ -17,13 +18,16 @@ class TooLarge(Exception):
 
 
 def check_size(body: bytes, most_values: int) -> None:
-    """Parsed, a value takes many times its bytes. Counting marks is quick, and errs upwards."""
+    """Raise if the JSON may hold too many values, which take much more memory once parsed.
+
+    Counting punctuation is quick, and can only overestimate.
+    """
     if len(body) > most_values and sum(map(body.count, (b",", b"[", b"{"))) > most_values:
         raise TooLarge(f"over {most_values:,} values")
 
 
 def parse(shape: type[T], body: bytes) -> T:
-    """Raises ValidationError or TooLarge. Broken characters in text are replaced."""
+    """Parse JSON, replacing broken characters. Raise ValidationError or TooLarge on failure."""
     try:
         return _validated(shape, body)
     except ValidationError as error:
@@ -47,7 +51,10 @@ def _validated(shape: type[T], body: bytes) -> T:
 
 
 def parse_leniently(shape: type[T], body: bytes) -> T:
-    """An unreadable field takes its default. A list item that cannot do without it becomes None."""
+    """Parse JSON, giving an unreadable field its default.
+
+    A list item becomes None if a field that it requires is unreadable.
+    """
     for _ in range(_ROUNDS):
         try:
             return parse(shape, body)
@@ -72,7 +79,7 @@ def is_broken_json(error: ValidationError) -> bool:
 
 
 def _deepest(node: Any, path: Sequence[str | int]) -> tuple[Any, Any] | None:
-    """The holder and key of the last value on this path that is there."""
+    """Return the container and the key of the deepest value that exists along `path`."""
     place = None
     for key in path:
         try:

@@ -1,4 +1,4 @@
-"""The few fields that we use of GitHub's replies and webhooks, and their meaning in our model."""
+"""Defines the fields that we read from GitHub's payloads, and maps them to our model."""
 
 import re
 from datetime import datetime
@@ -23,20 +23,20 @@ from app.model.labels import MAX_LABELS
 T = TypeVar("T")
 LONGEST_TEXT = 1024
 
-Items = Annotated[list[T | None], Field(max_length=1000)]  # ten times a full page
+Items = Annotated[list[T | None], Field(max_length=1000)]  # The limit is ten times a full page.
 Few = Annotated[list[T], Field(max_length=100)]
 LongText = Annotated[str, Field(max_length=2 * 2**20)]
-# People write labels and names, and a job must not be lost for their length, so these are cut.
+# People write labels and names. A long text is cut short, so that its job is not lost.
 FreeText = Annotated[str, Field(max_length=2**30), AfterValidator(lambda text: text[:LONGEST_TEXT])]
-Id = Annotated[int, Field(gt=0, lt=2**63)]  # what SQLite can hold
+Id = Annotated[int, Field(gt=0, lt=2**63)]  # SQLite can hold no larger number.
 Attempt = Annotated[int, Field(ge=0, lt=2**31)]
-_NAME = r"[^/]*[^/.][^/]*"  # not dots alone, since it becomes part of a URL
+_NAME = r"[^/]*[^/.][^/]*"  # A name may not be only dots, since it becomes part of a URL.
 _SYSTEMS = {"Linux": "linux", "macOS": "osx"}
 _STATUSES = {status.value: status for status in Status}
 
 
 def _not_huge(value: Any) -> Any:
-    """Except in a list, pydantic checks every item before it checks `max_length`."""
+    """Refuse a huge collection early. Except in a list, pydantic checks `max_length` last."""
     if isinstance(value, list | dict) and len(value) > 1000:
         raise ValueError("it has over 1,000 items")
     return value
@@ -65,7 +65,7 @@ class RepoPayload(Payload):
 
 class ListedRepoPayload(RepoPayload):
     pushed_at: datetime | None = None
-    open_issues_count: int = 0  # pull requests included
+    open_issues_count: int = 0  # This count includes pull requests.
 
 
 class InstallationPayload(Payload):
@@ -132,7 +132,10 @@ class JobPayload(Payload):
         )
 
     def _never_began(self) -> bool:
-        """Another tool's check run has no runner or steps either, but it has no labels."""
+        """Tell whether a job never got a runner.
+
+        Another tool's check run is told by its lack of labels.
+        """
         return bool(self.labels) and not (self.runner_id or self.runner_name or self.first_step)
 
 
@@ -155,7 +158,8 @@ class RunPayload(Payload):
 
     def to_run(self, repo: Repo) -> Run:
         same_repo = self.head_repository is not None and self.head_repository.id == repo.id
-        # Such a run does not say what set it off, and in a public repo anyone's fork can.
+        # A `workflow_run` run does not say what triggered it, and in a public repo anyone's fork
+        # can.
         maybe_fork = self.event == "workflow_run" and not repo.private
         return Run(
             id=self.id,
@@ -175,12 +179,12 @@ def _label_names(labels: Any) -> Any:
 
 
 class Registered(Payload):
-    """A runner as GitHub lists it."""
+    """This is a runner as GitHub lists it."""
 
     id: Id
     name: str = ""
     status: str = ""
-    busy: bool = True  # what cannot be read must not be stopped
+    busy: bool = True  # If this field is unreadable, the runner must not be stopped.
     labels: Annotated[tuple[str, ...], BeforeValidator(_label_names)] = ()
     ephemeral: bool = False
     version: str | None = None
@@ -210,7 +214,7 @@ class Download(Payload):
     temp_download_token: LongText | None = Field(None, repr=False)
 
     def to_release(self, platform: Platform) -> Release | None:
-        """None if it is for another platform."""
+        """Return this download as a release, or None if it is for another platform."""
         version = re.search(r"\d+\.\d+\.\d+", self.filename)
         spelled = _SYSTEMS.get(platform.os), platform.arch.lower()
         if not version or (self.os, self.architecture) != spelled:
@@ -234,7 +238,7 @@ class Deprecation(Payload):
 
     @property
     def at(self) -> float | None:
-        """Most runners are registered for one job, so the earlier date is the one that counts."""
+        """Return the earlier date, because most runners are registered anew for each job."""
         dates = self.registration_deprecates_at, self.runtime_deprecates_at
         return min((date.timestamp() for date in dates if date), default=None)
 
@@ -245,7 +249,7 @@ class GroupPayload(Payload):
     default: bool
     visibility: str
     allows_public_repositories: bool
-    inherited: bool = False  # from the enterprise
+    inherited: bool = False  # An inherited group belongs to the enterprise.
     restricted_to_workflows: bool = False
     selected_workflows: Few[str] = Field(default_factory=list)
 
@@ -271,7 +275,7 @@ class HookConfig(Payload):
 
 
 class Delivery(Payload):
-    """One attempt in the App's delivery log. Attempts at the same event share a `guid`."""
+    """This is one attempt in the App's delivery log. Attempts at the same event share a `guid`."""
 
     id: int
     guid: str
@@ -284,7 +288,7 @@ class Delivery(Payload):
 
     @property
     def failed(self) -> bool:
-        return not 200 <= self.status_code < 300  # a failed connection shows as 0
+        return not 200 <= self.status_code < 300  # A failed connection has the status code 0.
 
 
 class PullRequest(Payload):
@@ -312,7 +316,7 @@ class Workflow(Payload):
 
 
 class File(Payload):
-    content: LongText = ""  # base64; empty for a file over 1 MB
+    content: LongText = ""  # The content is in base64, and is empty for a file over 1 MB.
 
 
 class Objection(Payload):
@@ -322,7 +326,7 @@ class Objection(Payload):
 
 
 def _as_objections(errors: Any) -> Any:
-    """GitHub sends a list of objects, a list of sentences, or one sentence."""
+    """Normalize `errors`, which may be a list of objects, a list of sentences, or one sentence."""
     listed = errors[:5] if isinstance(errors, list) else [errors]
     return [
         {"message": e} if isinstance(e, str) else e for e in listed if isinstance(e, str | dict)
@@ -330,7 +334,7 @@ def _as_objections(errors: Any) -> Any:
 
 
 class Complaint(Payload):
-    """The body of a refusal. A 422 says only "Validation Failed", and has the cause in `errors`."""
+    """This is the body of an error reply. A 422 gives its cause only in `errors`."""
 
     message: LongText = ""
     errors: Annotated[tuple[Objection, ...], BeforeValidator(_as_objections)] = ()
@@ -349,7 +353,7 @@ def _one_line(text: str) -> str:
 
 
 def _status(status: str | None, conclusion: str | None) -> Status:
-    """A status that GitHub invents later is not demand, and is watched until it becomes one."""
+    """Map a status. An unknown status counts as pending, which is watched but is not demand."""
     return _STATUSES.get(status or "") or (Status.COMPLETED if conclusion else Status.PENDING)
 
 

@@ -1,4 +1,4 @@
-"""Reads of one repo's runs, jobs and workflows, at one priority."""
+"""Reads one repo's runs, jobs and workflows, at one priority."""
 
 import base64
 import binascii
@@ -17,7 +17,7 @@ from app.github.transport import Call, Reply
 from app.model.directory import ForkPolicy, Repo
 from app.model.job import Feed, Job, Run, Status
 
-SEARCH_CAP = 1000  # GitHub ends a filtered list of runs here, without saying so
+SEARCH_CAP = 1000  # GitHub silently ends a filtered list of runs after this many.
 
 Query = Mapping[str, str | int]
 T = TypeVar("T")
@@ -25,11 +25,12 @@ T = TypeVar("T")
 
 class ListedRun(NamedTuple):
     run: Run
-    repo: Repo  # as the run describes it
+    repo: Repo  # This is the repo as the run's payload describes it.
     created_at: float
     workflow: str | None
     conclusion: str | None
-    pull_requests: tuple[int, ...]  # their numbers; GitHub leaves out those from forks
+    # These are the pull requests' numbers. GitHub leaves out pull requests from forks.
+    pull_requests: tuple[int, ...]
 
     @property
     def awaits_approval(self) -> bool:
@@ -55,7 +56,7 @@ class RepoReader:
         return await self._runs(resume or {"status": status.value, "per_page": PAGE_SIZE})
 
     async def newest_runs(self) -> Page[ListedRun]:
-        """Unfiltered, and so not from GitHub's search index, which can be stale."""
+        """List runs without a filter, and so without GitHub's search index, which can be stale."""
         return await self._runs({"per_page": 30})
 
     async def finished_runs(
@@ -72,11 +73,12 @@ class RepoReader:
         )
 
     async def pull_request_runs(self, number: int) -> list[ListedRun]:
-        """The runs of its latest commit, newest first."""
+        """Return the runs of a pull request's latest commit, newest first."""
         call = self._call("/pulls/{number}", needs=None, number=number)
         try:
             pull_request = await self._one(call, payloads.PullRequest)
-        except (MissingPermission, NotFound):  # runs name it too, unless it comes from a fork
+        # A run also names its pull request, unless that comes from a fork.
+        except (MissingPermission, NotFound):
             newest = await self._runs({"per_page": PAGE_SIZE})
             if runs := [each for each in newest.items if number in each.pull_requests]:
                 return runs
@@ -105,7 +107,7 @@ class RepoReader:
         return (await self._read(self._call("/actions/jobs/{id}", id=job_id), parse)).items[0]
 
     async def failure_annotation(self, job_id: int) -> str | None:
-        """GitHub's reason for failing a job. A job's id is also its check run's."""
+        """Return GitHub's reason for failing a job. A job's id is also the id of its check run."""
         call = self._call("/check-runs/{id}/annotations", needs="checks: read", id=job_id)
         reply = await self._caller.send(call)
         annotations = filter(None, reply.parse_list(payloads.CheckAnnotation))
@@ -133,7 +135,7 @@ class RepoReader:
         )
 
     async def file(self, path: str) -> bytes:
-        """From the default branch, which is where schedules run."""
+        """Read a file from the default branch, which is where schedules run."""
         call = self._call("/contents/{+path}", needs="contents: read", path=path)
         try:
             return base64.b64decode((await self._caller.send(call)).parse(File).content)

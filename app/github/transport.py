@@ -1,4 +1,4 @@
-"""One HTTP exchange with GitHub. Every way in which it can fail becomes a GitHubError."""
+"""Makes one HTTP exchange with GitHub, and turns every failure into a GitHubError."""
 
 import asyncio
 from collections.abc import Callable, Mapping
@@ -23,8 +23,9 @@ from app.github.payloads import Complaint, Items
 from app.network import Network, client, failure_reason
 
 API_VERSION = "2022-11-28"
-TIMEOUT = aiohttp.ClientTimeout(total=20, sock_connect=5)  # GitHub itself gives up after 10 s
-# Together under GitHub's limit of 100, and apart, so that slow polls never hold up a launch.
+TIMEOUT = aiohttp.ClientTimeout(total=20, sock_connect=5)  # GitHub itself gives up after 10 s.
+# Together these stay under GitHub's limit of 100 concurrent requests. They are separate so that
+# slow polls never hold up a launch.
 _LAUNCHES_AT_ONCE, _READS_AT_ONCE = 60, 30
 _LARGEST_REPLY, _MOST_VALUES = 25 * 2**20, 1_000_000
 _ERRORS = {401: errors.BadCredentials, 404: errors.NotFound, 410: errors.NotFound}
@@ -35,13 +36,13 @@ T = TypeVar("T")
 @dataclass(frozen=True, slots=True)
 class Call:
     method: str
-    path: str  # a URI template
+    path: str  # The path is a URI template.
     names: Mapping[str, str | int] = field(default_factory=dict)
     query: Mapping[str, str | int] = field(default_factory=dict)
     body: Any = None
     priority: Priority = Priority.LAUNCH
-    needs: str | None = None  # a permission, as in `actions: read`
-    is_free: bool = False  # GitHub answers it even when the quota is spent
+    needs: str | None = None  # The call needs this permission, written like `actions: read`.
+    is_free: bool = False  # GitHub answers a free call even when the quota is spent.
 
     def url(self, api_url: str) -> URL:
         return _url(api_url, self.path, tuple(self.names.items())).with_query(self.query)
@@ -51,7 +52,8 @@ class Reply(NamedTuple):
     status: int
     body: bytes
     etag: str | None
-    next_query: Mapping[str, str] | None  # of a link we take the query alone, never its host
+    # Only the query of a `next` link is used, and never its host.
+    next_query: Mapping[str, str] | None
 
     def parse(self, shape: type[T]) -> T:
         try:
@@ -60,12 +62,12 @@ class Reply(NamedTuple):
         except TooLarge as error:
             raise errors.Unavailable(f"GitHub's reply was not read: it has {error}.") from None
         except ValidationError as error:
-            first = error.errors(include_input=False)[0]  # the input may hold a token
+            first = error.errors(include_input=False)[0]  # The input may hold a token.
             detail = " ".join([*map(str, first["loc"]), first["msg"]])
             raise errors.Unavailable(f"GitHub's reply was not understood: {detail}.") from None
 
     def parse_list(self, item: type[T]) -> list[T | None]:
-        """An item that cannot be read becomes None."""
+        """Parse a list, in which an item that cannot be read becomes None."""
         shape: Any = Items[item]  # type: ignore[valid-type]
         return list(self.parse(shape))
 
@@ -76,7 +78,7 @@ class Transport:
         self._session = client(network, timeout=TIMEOUT)
         self._launches = asyncio.Semaphore(_LAUNCHES_AT_ONCE)
         self._reads = asyncio.Semaphore(_READS_AT_ONCE)
-        self._epoch: float | None = None  # GitHub's time minus the monotonic clock
+        self._epoch: float | None = None  # This is GitHub's time minus the monotonic clock.
 
     async def close(self) -> None:
         await self._session.close()
@@ -129,7 +131,10 @@ class Transport:
         return response, body
 
     def _note_date(self, headers: Mapping[str, str], sent_at: float) -> None:
-        """It was stamped, to the second, at some time since `sent_at`. An epoch that fits stays."""
+        """Correct our estimate of GitHub's time if the reply's date contradicts it.
+
+        The date was stamped, to the second, at some time since `sent_at`.
+        """
         with suppress(KeyError, ValueError):
             stated = parsedate_to_datetime(headers["date"]).timestamp()
             least, most = stated - self._clock.monotonic(), stated + 1 - sent_at

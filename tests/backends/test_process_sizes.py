@@ -47,7 +47,7 @@ def niceness_of(process):
 
 
 def need_autogroups():
-    enabled = memory.read_text("/proc/sys/kernel/sched_autogroup_enabled").strip() == "1"
+    enabled = memory.read_kernel_file("/proc/sys/kernel/sched_autogroup_enabled").strip() == "1"
     need(enabled, "kernel.sched_autogroup_enabled")
 
 

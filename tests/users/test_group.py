@@ -236,7 +236,7 @@ async def test_a_user_that_cannot_be_cleaned_is_named_and_kept_from_a_new_root(u
         os.chown(stuck, 0, 0)
         await backend.stop("a")
         (notice,) = (await backend.report()).notices
-        assert f"{user} cannot be cleaned: it has files in /tmp" in notice.summary
+        assert f"{user} cannot be cleaned: the user has files in /tmp" in notice.summary
         rig.configure(root=rig.root.with_name("new"))
         await backend.prepare(rig.release)
         await backend.start(rig.spec("b"))

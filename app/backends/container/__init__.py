@@ -1,1 +1,1 @@
-"""The backends that give each runner a container: Docker and Kubernetes."""
+"""These backends, Docker and Kubernetes, give each runner a container."""

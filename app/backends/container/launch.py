@@ -1,4 +1,4 @@
-"""What a runner's container is given, whether Docker or Kubernetes starts it."""
+"""Builds the environment and the files of a runner's container, for Docker and Kubernetes."""
 
 import hashlib
 import re
@@ -13,12 +13,13 @@ from app.scaler.hosts.backend import BackendError
 OFFICIAL_IMAGE = "ghcr.io/actions/actions-runner"
 RUNNER_ROOT = "/home/runner"
 GUARD_DIR = "/opt/stablehand"
-# Not run.sh, which exits 0 whatever became of the listener.
+# The listener is run directly, because run.sh exits with 0 however the listener ended.
 LISTENER = (f"{RUNNER_ROOT}/bin/Runner.Listener", "run")
-STOP_GRACE = 15  # seconds; the runner takes 10 to end a step
-# CPU seconds that are the runner's own: until it listens, and from a job to its first step.
+STOP_GRACE = 15  # The runner takes 10 seconds to end a step.
+# The runner itself uses about this many CPU seconds until it listens, and between taking a job and
+# the job's first step.
 LISTENER_CPU, WORKER_CPU = 0.5, 1.0
-CUT_SHORT = "Its launch was cut short."
+CUT_SHORT = "The runner's launch was cut short."
 
 INSTALL_LABEL = "stablehand.install"
 HOST_LABEL = "stablehand.host"
@@ -31,7 +32,11 @@ _CA_FILE = "ca.pem"
 def environment(
     context: BackendContext, spec: LaunchSpec, hook: str, refusal: str, unless: Collection[str] = ()
 ) -> dict[str, str]:
-    """`hook` is the image's or the template's own. The network's variables give way to `unless`."""
+    """Return the variables of a runner's container.
+
+    `hook` is the job-started hook that the image or the template sets. The proxy and CA variables
+    that `unless` names are left out.
+    """
     if spec.jit_config is None:
         raise BackendError("persistent runners need a process host")
     env = {
@@ -39,19 +44,19 @@ def environment(
         HOOK: hook,
         **spec.env,
         "ACTIONS_RUNNER_INPUT_JITCONFIG": spec.jit_config,
-        "ACTIONS_RUNNER_PRINT_LOG_TO_STDOUT": "",  # the official image turns its trace on
+        "ACTIONS_RUNNER_PRINT_LOG_TO_STDOUT": "",  # The official image turns this trace on.
     }
     return guarded(env, GUARD_DIR, refusal, started=f"{GUARD_DIR}/{GUARD}")
 
 
 def dind_environment(context: BackendContext, spec: LaunchSpec) -> dict[str, str]:
-    """A runner's Docker daemon pulls through the same proxy as its job."""
+    """Return the variables that give a runner's Docker daemon the same proxy and CA as its job."""
     proxies = {name: value for name, value in spec.env.items() if name.lower().endswith("_proxy")}
     return _network_variables(context) | proxies
 
 
 def launch_files(context: BackendContext, spec: LaunchSpec) -> dict[str, str]:
-    """What goes in `GUARD_DIR`, by name."""
+    """Return the text of each file for `GUARD_DIR`, by the file's name."""
     return {**spec.files, **hooks.SCRIPTS, **ca_files(context)}
 
 
@@ -65,7 +70,7 @@ def _network_variables(context: BackendContext) -> dict[str, str]:
 
 
 def object_name(context: BackendContext, name: str, host: str | None = None) -> str:
-    """A DNS label for `name` that no other host or installation would choose."""
+    """Return a DNS label for `name` that no other host or installation would choose."""
     owner = f"{context.install_id}/{host or context.host}"
     digest = hashlib.sha256(f"{owner}/{name}".encode()).hexdigest()
     readable = re.sub("[^a-z0-9]+", "-", name.lower())[:52].strip("-")

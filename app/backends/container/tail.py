@@ -1,4 +1,4 @@
-"""Follows what containerised listeners print, so that listing them costs no request for each."""
+"""Follows the logs of runners' containers, so that a listing needs no request for each runner."""
 
 import asyncio
 import contextlib
@@ -10,12 +10,13 @@ from app.backends.output import TAIL_CHARACTERS, Progress, crash_cause, runner_v
 from app.model.instance import Ending, Instance, Phase
 from app.scaler.hosts.backend import BackendError
 
-# Yields a log's text: all of it as it is written if asked to follow, or else its last lines.
+# A reader yields a log's text. Given True it follows the whole log, and given False it yields the
+# last lines.
 Reader = Callable[[bool], AsyncGenerator[str]]
 
 LAST_LINES = 200
-REOPEN_AFTER = 2.0  # seconds
-RETRY_AFTER = 30.0  # seconds, for a log that could not be read
+REOPEN_AFTER = 2.0  # A log that was cut off is opened again after this many seconds.
+RETRY_AFTER = 30.0  # A log that could not be read is tried again after this many seconds.
 
 _NO_SPACE = "no space left on device"
 
@@ -35,7 +36,10 @@ class Tail:
         self._turn = asyncio.Lock()
 
     async def running(self, name: str) -> Instance:
-        """A runner whose log cannot be read is taken to listen, and GitHub tells the rest."""
+        """Describe a live runner.
+
+        If its log is unreadable it counts as listening, and GitHub tells whether it has a job.
+        """
         async with self._turn:
             following = self._follower and not self._follower.done()
             if not (following or self._progress.took_job) and time.monotonic() >= self._reopen_at:
@@ -51,7 +55,7 @@ class Tail:
                 self.close()
                 await self._catch_up()
                 self._complete = True
-        # With no log to go by, a clean exit is the sign of a job done.
+        # Without a log, a clean exit is the only sign that the runner did a job.
         took_job = self._progress.took_job or (not self._readable and exit_code == 0)
         output = tail(f"{self._text}\n{epitaph}")
         failed = exit_code != 0
@@ -69,7 +73,7 @@ class Tail:
         )
 
     async def output(self) -> str:
-        """Of a runner that lives."""
+        """Return the last lines of a live runner's log."""
         async with self._turn:
             await self._catch_up()
         return tail(self._text)
@@ -79,7 +83,7 @@ class Tail:
             self._follower.cancel()
 
     async def _reopen(self) -> None:
-        """Catches up first, so that a runner adopted in mid-job never looks idle."""
+        """Read the log so far before following it, so that a busy runner never looks idle."""
         await self._catch_up()
         self._reopen_at = time.monotonic() + (REOPEN_AFTER if self._readable else RETRY_AFTER)
         if self._readable and not self._progress.took_job:
@@ -97,7 +101,7 @@ class Tail:
             self._text, self._crash = text[-TAIL_CHARACTERS:], crash_cause(text)
 
     async def _follow(self) -> None:
-        """Until it takes its one job, after which only its exit is news."""
+        """Follow the log until the runner takes its job, after which only its exit matters."""
         unfinished = ""
         with contextlib.suppress(BackendError):
             async with contextlib.aclosing(self._read(True)) as pieces:
@@ -113,7 +117,7 @@ class Tail:
 
 
 class Tails:
-    """One for each container that exists."""
+    """Keeps a `Tail` for each container that exists."""
 
     def __init__(self, context: BackendContext) -> None:
         self._context = context

@@ -1,4 +1,4 @@
-"""This machine: its load, memory and disk, and the Actions runners among its processes."""
+"""Measures this machine's load, memory and disks, and finds the Actions runners on it."""
 
 from app.backends.machine.meter import Meter, this_platform
 from app.backends.machine.processes import RunnerProcess, runner_processes

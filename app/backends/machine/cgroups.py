@@ -1,4 +1,4 @@
-"""Reads the limits and the use of Linux cgroups, v1 and v2. What cannot be read limits nothing."""
+"""Reads the limits and the use of Linux cgroups, v1 and v2. An unreadable limit counts as none."""
 
 import os
 import re
@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from resource import RLIMIT_NPROC, getrlimit
 
-from app.backends.machine.memory import counters, read_text
+from app.backends.machine.memory import counters, read_kernel_file
 from app.backends.machine.mounts import unescaped
 
 _V1_UNLIMITED = 2**62
 _MEMORY_LIMITS = ("memory.max", "memory.high", "memory.limit_in_bytes")
-# The rest of a cgroup's charge is cached files and folders, which the kernel gives back.
+# Only these counters are memory in use. The rest of a cgroup's charge is cached files and folders,
+# which the kernel gives back.
 _V1_USE = ("total_rss", "total_shmem")
 _V2_USE = ("anon", "shmem", "slab_unreclaimable", "pagetables", "kernel_stack", "sock")
 
@@ -19,7 +20,9 @@ _V2_USE = ("anon", "shmem", "slab_unreclaimable", "pagetables", "kernel_stack", 
 def cgroups_of(pid: int, controller: str) -> list[Path]:
     """Return the folder of a process's cgroup, and then those of its visible ancestors."""
     return find_cgroups(
-        read_text(f"/proc/{pid}/cgroup"), read_text("/proc/self/mountinfo"), controller
+        read_kernel_file(f"/proc/{pid}/cgroup"),
+        read_kernel_file("/proc/self/mountinfo"),
+        controller,
     )
 
 
@@ -45,7 +48,7 @@ def _mounts(mountinfo: str, v1_controller: str | None) -> Iterator[tuple[str, st
 
 
 def memory_limit(cgroup: Path) -> int | None:
-    """`memory.high` counts as a limit, since processes stall there until some memory is freed."""
+    """Return the lowest limit. `memory.high` counts, since processes stall when they reach it."""
     limits = (read_number(cgroup / name) for name in _MEMORY_LIMITS)
     return min((limit for limit in limits if limit), default=None)
 
@@ -75,17 +78,19 @@ def oom_kills(cgroup: Path) -> int | None:
 def cpu_quota(cgroup: Path) -> float | None:
     """Return how many CPUs the cgroup may keep busy."""
     v1_files = (cgroup / "cpu.cfs_quota_us", cgroup / "cpu.cfs_period_us")
-    words = (read_text(cgroup / "cpu.max") or " ".join(map(read_text, v1_files))).split()
+    words = (
+        read_kernel_file(cgroup / "cpu.max") or " ".join(map(read_kernel_file, v1_files))
+    ).split()
     return int(words[0]) / int(words[1]) if len(words) == 2 and words[0].isdigit() else None
 
 
 def process_limit(allowed: int) -> int:
-    """A job gets at most half of any limit on processes that it shares with the daemon."""
+    """Return `allowed`, but at most half of any process limit that a job shares with the daemon."""
     shared = [read_number(cgroup / "pids.max") for cgroup in cgroups_of(os.getpid(), "pids")]
     shared.append(getrlimit(RLIMIT_NPROC)[0])
     return min([allowed, *(limit // 2 for limit in shared if limit and limit > 0)])
 
 
 def read_number(path: Path) -> int | None:
-    text = read_text(path).strip()
+    text = read_kernel_file(path).strip()
     return int(text) if text.isdigit() and int(text) < _V1_UNLIMITED else None

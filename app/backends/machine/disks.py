@@ -14,7 +14,7 @@ from app.model.disk import Disk
 
 class Use(Enum):
     RUNNERS = auto()  # We make runners here.
-    ENGINE = auto()  # An engine makes runners here. We may have only a read-only view of it.
+    ENGINE = auto()  # An engine makes runners here, though we may see the folder read-only.
     NEEDED = auto()  # No job works unless it can write here.
     SHARED = auto()  # Jobs write here, unless somebody has mounted it read-only on purpose.
 
@@ -23,7 +23,10 @@ Folder = tuple[Path, Use]
 
 
 def disks_of(folders: Iterable[Folder]) -> tuple[Disk, ...]:
-    """One for each file system, named by its first folder. What cannot be measured is left out."""
+    """Measure each file system once, and name it by its first folder.
+
+    Skip any that cannot be read.
+    """
     disks: dict[tuple[int, bool], Disk] = {}
     for folder, use in folders:
         if found := measured(partial(_measure, folder, use)):
@@ -42,7 +45,7 @@ def free_disk(folder: Path) -> int | None:
 
 
 def nearest(path: Path) -> Path:
-    """A folder that is still to be made will be on the disk of its nearest ancestor."""
+    """Return the path or its nearest existing ancestor, on whose disk the path will be made."""
     return next(each for each in (path, *path.parents) if os.access(each, os.F_OK))
 
 
@@ -56,7 +59,7 @@ def _measure(folder: Path, use: Use) -> tuple[int, Disk] | None:
             return None
         read_only = False
     disk = Disk(str(folder), use in (Use.RUNNERS, Use.ENGINE), read_only=read_only)
-    if status.f_blocks:  # ramfs has no size
+    if status.f_blocks:  # ramfs reports no size.
         block = status.f_frsize
         disk = replace(disk, total=status.f_blocks * block, free=status.f_bavail * block)
     if 0 < status.f_files < 2**53:  # Btrfs counts no inodes, and some NFS servers say 2**64 - 1.

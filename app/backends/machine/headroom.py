@@ -1,11 +1,11 @@
-"""How much more memory processes can get on Linux before the kernel must kill one of them."""
+"""Measures how much more memory processes can get on Linux before the kernel kills one."""
 
 import re
 from collections.abc import Iterable
 from pathlib import Path
 
 from app.backends.machine import cgroups
-from app.backends.machine.memory import counters, read_text
+from app.backends.machine.memory import counters, read_kernel_file
 from app.backends.machine.victim import MACHINE, Headroom
 
 
@@ -26,13 +26,13 @@ def headrooms(folders: Iterable[Path]) -> dict[str, Headroom]:
 
 
 def local_oom_kills(cgroup: Path) -> int:
-    """Count the kernel's kills in this very cgroup, without those in any cgroup below it."""
+    """Count the out-of-memory kills in this cgroup itself, and not in its descendants."""
     events = counters(cgroup / "memory.events.local") or counters(cgroup / "memory.oom_control")
     return events.get("oom_kill", 0)
 
 
 def _zfs_cache() -> int:
-    """ZFS gives its cache back down to a minimum, but `MemAvailable` leaves that out."""
-    text = read_text("/proc/spl/kstat/zfs/arcstats")
+    """Return the memory that ZFS's cache would give back, which `MemAvailable` leaves out."""
+    text = read_kernel_file("/proc/spl/kstat/zfs/arcstats")
     sizes = dict(re.findall(r"^(size|c_min) +\d+ +(\d+)", text, re.MULTILINE))
     return max(0, int(sizes.get("size", 0)) - int(sizes.get("c_min", 0)))

@@ -1,4 +1,4 @@
-"""A reading that fails is unknown, and takes down neither its host nor the daemon."""
+"""Treats a reading that fails as unknown, so that it takes down neither a host nor the daemon."""
 
 import logging
 from collections.abc import Callable
@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 def measured(read: Callable[[], T]) -> T | None:
-    """psutil raises errors of many kinds on a kernel that is newer than itself."""
+    """Return None on any error, since psutil raises many kinds on a kernel newer than itself."""
     try:
         return read()
     except Exception:

@@ -1,4 +1,4 @@
-"""Memory pressure and swap traffic, in each kernel's own terms. What is missing reads as None."""
+"""Reads memory pressure and swap traffic on Linux and macOS. A missing figure is None."""
 
 import os
 import re
@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from app.model.host import Pressure
 
-# Percent of the last ten seconds in which some, or all, tasks were stalled waiting for memory.
+# These thresholds are the percent of the last ten seconds in which some tasks, or all tasks, were
+# stalled waiting for memory.
 PSI_SOME_WARNING = 10
 PSI_FULL_CRITICAL = 25
 
@@ -17,7 +18,7 @@ _MACOS_LEVELS = {"1": Pressure.NORMAL, "2": Pressure.WARNING, "4": Pressure.CRIT
 
 class MemoryReading(NamedTuple):
     pressure: Pressure | None
-    swapins: int | None  # pages since boot
+    swapins: int | None  # This counts the pages swapped in since boot.
 
 
 def parse_linux(psi: str, vmstat: str) -> MemoryReading:
@@ -39,22 +40,22 @@ def parse_macos(level: str, vm_stat: str) -> MemoryReading:
 
 def read_linux() -> MemoryReading:
     # psutil's `sin` assumes 4 kB pages, and reads 0 when it cannot tell.
-    return parse_linux(read_text("/proc/pressure/memory"), read_text("/proc/vmstat"))
+    return parse_linux(read_kernel_file("/proc/pressure/memory"), read_kernel_file("/proc/vmstat"))
 
 
 def read_macos() -> MemoryReading:
-    # psutil's `sin` counts every page read from a file here, so it grows on a healthy machine.
+    # On macOS psutil's `sin` counts every page read from a file, so it grows on a healthy machine.
     level = _output("/usr/sbin/sysctl", "-n", "kern.memorystatus_vm_pressure_level")
     return parse_macos(level, _output("/usr/bin/vm_stat"))
 
 
 def oom_kills() -> int:
-    """How many processes the kernel has killed for memory since boot. Only Linux counts them."""
-    return _counter("oom_kill", read_text("/proc/vmstat")) or 0
+    """Return how many processes Linux has killed for memory since boot. Elsewhere return 0."""
+    return _counter("oom_kill", read_kernel_file("/proc/vmstat")) or 0
 
 
 def oom_score_adj_of(pid: int) -> int | None:
-    text = read_text(f"/proc/{pid}/oom_score_adj")
+    text = read_kernel_file(f"/proc/{pid}/oom_score_adj")
     return int(text) if text else None
 
 
@@ -64,12 +65,14 @@ def _counter(name: str, text: str) -> int | None:
 
 
 def counters(path: str | Path) -> dict[str, int]:
-    """Read a file of the kernel's that has a name and a number on each line."""
-    return {name: int(n) for name, n in re.findall(r"^(\w+):?[ \t]+(\d+)", read_text(path), re.M)}
+    """Parse a kernel file that has a name and a number on each line."""
+    return {
+        name: int(n) for name, n in re.findall(r"^(\w+):?[ \t]+(\d+)", read_kernel_file(path), re.M)
+    }
 
 
-def read_text(path: str | Path) -> str:
-    """Return an empty text for a file that is missing or cannot be read."""
+def read_kernel_file(path: str | Path) -> str:
+    """Read a file under /proc or /sys. Return "" if the file is missing or unreadable."""
     try:
         return os.fsdecode(Path(path).read_bytes())
     except OSError:

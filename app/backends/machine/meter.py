@@ -1,4 +1,4 @@
-"""Readings of this machine. One that cannot be taken is None, and never fails the others."""
+"""Takes readings of this machine. A figure that cannot be read is None, and fails no other."""
 
 import asyncio
 import os
@@ -25,7 +25,7 @@ def this_platform() -> Platform:
 
 
 class Rate:
-    """How fast a counter grew over the last minute, so that one burst does not shut the gate."""
+    """Averages a counter's growth over a minute, so that one burst does not stop launches."""
 
     WINDOW = 60
     SHORTEST = 10
@@ -47,7 +47,7 @@ class Rate:
 
 
 class Meter:
-    """Keep one and read it regularly: the swap-in rate needs earlier readings."""
+    """A meter must be kept and read regularly, because the swap-in rate needs earlier readings."""
 
     def __init__(self, *, jobs_share_our_cgroup: bool = True) -> None:
         self._jobs_share_our_cgroup = jobs_share_our_cgroup
@@ -55,7 +55,7 @@ class Meter:
         self._taking: asyncio.Future[Reading] | None = None
 
     async def read(self, folders: Iterable[Folder]) -> Reading:
-        """Callers share a reading that is under way, so a hung network mount holds one thread."""
+        """Take a reading, or join the reading under way, so a hung mount ties up one thread."""
         if self._taking is None or self._taking.done():
             self._taking = asyncio.get_running_loop().run_in_executor(None, self._read, folders)
         return await asyncio.shield(self._taking)
@@ -92,7 +92,7 @@ def _own_memory_limit() -> int | None:
 
 
 def _own_cpu_limit() -> float | None:
-    """The affinity mask also shows a cgroup's `cpuset`."""
+    """Return the CPUs that quotas and the affinity mask allow. The mask reflects `cpuset` too."""
     quotas = map(cgroups.cpu_quota, cgroups.cgroups_of(os.getpid(), "cpu"))
     limit = min([len(psutil.Process().cpu_affinity()), *filter(None, quotas)])
     return limit if limit < (os.cpu_count() or 0) else None

@@ -1,4 +1,4 @@
-"""Mount points, from the kernel's table: a bind mount looks like any other folder to `stat`."""
+"""Reads mount points from the kernel's table, since `stat` cannot recognize a bind mount."""
 
 import os
 import re
@@ -10,13 +10,13 @@ from app.backends.machine.processes import UNREADABLE
 
 
 def mounts_under(folder: Path) -> list[Path]:
-    """Those at or below it. Raises OSError if the table cannot be read."""
+    """Return the mount points at or below `folder`. Raise OSError if they cannot be listed."""
     real = Path(os.path.realpath(folder.parent), folder.name)
     return [mount for mount in map(Path, _mount_points(str(real))) if mount.is_relative_to(real)]
 
 
 def is_mounted_writable(path: Path) -> bool:
-    """Whatever the state of the file system itself. Only Linux tells the two apart."""
+    """Tell whether the mount is writable, even if its file system is not. Only Linux can tell."""
     if not psutil.LINUX:
         return False
     real = path.resolve()

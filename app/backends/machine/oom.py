@@ -1,6 +1,6 @@
 """Ends the job that is furthest over its size, just before the kernel would kill a process.
 
-The kernel can still be first, so the job that would be ended is also made the kernel's choice.
+The kernel may still act first, so the chosen job is also given the highest `oom_score_adj`.
 """
 
 import asyncio
@@ -35,9 +35,9 @@ from app.scaler.hosts.backend import BackendError
 
 log = logging.getLogger(__name__)
 
-RECENT = 3.0  # seconds for which a reading still explains a kill by the kernel
-TIME_TO_END = 1.0  # for an ended job's memory to come back, before another job is chosen
-SAMPLE_LASTS = 0.5  # while memory is tight but steady
+RECENT = 3.0  # For this many seconds, a reading still explains a kill by the kernel.
+TIME_TO_END = 1.0  # An ended job gets this long to free its memory, before another job is chosen.
+SAMPLE_LASTS = 0.5  # While memory is tight but steady, a sample is reused for this long.
 MACOS_INTERVAL = 5.0
 
 
@@ -47,12 +47,13 @@ def memory_size(context: BackendContext, runner: str) -> int:
 
 
 class WatchedJob(ABC):
-    """A running job, as a backend measures and ends it."""
+    """This is a running job, which a backend can measure and end."""
 
     def __init__(self, runner: str, cgroups: Sequence[Path]) -> None:
         self.runner = runner
-        self.cgroups = cgroups  # whose memory limits it shares with other jobs
-        # After a kill in the job's nearest cgroup, a victim is sought among the jobs in this one.
+        self.cgroups = cgroups  # The job shares the memory limits of these cgroups with other jobs.
+        # After a kill in the job's nearest cgroup, a victim is sought among the jobs in
+        # `shared_cgroup`.
         self.shared_cgroup = cgroups[0] if cgroups else None
         self.scopes = (MACHINE, *map(str, cgroups))
         self.used = 0
@@ -63,7 +64,8 @@ class WatchedJob(ABC):
         self._was_short_at = -math.inf
         self.ended_at: float | None = None
         self.awaits_ending = False
-        self.score: int | None = None  # None while it has the oom_score_adj that it began with
+        # This is None while the job has the oom_score_adj that it began with.
+        self.score: int | None = None
         self._peak_at = 0.0
 
     def measured(self, used: int) -> None:
@@ -72,7 +74,11 @@ class WatchedJob(ABC):
             self.recent_peak, self._peak_at = used, now
 
     def note_headroom(self, rooms: Mapping[str, Headroom]) -> None:
-        """A job with a limit of its own has more likely hit that, unless very little was left."""
+        """Note whether memory is short for this job, which would explain a kill by the kernel.
+
+        If the job has a limit of its own, it has more likely hit that limit, so memory must be
+        shorter still.
+        """
         own = (rooms[scope] for scope in self.scopes if scope in rooms)
         if any(room.is_low if self.has_own_limit else room.is_tight for room in own):
             self._was_short_at = time.monotonic()
@@ -82,7 +88,7 @@ class WatchedJob(ABC):
         if self.incident or self.out_of_memory:
             return
         if not size or time.monotonic() - self._was_short_at > RECENT:
-            self.out_of_memory = True  # It hit a limit of its own, or grew too fast to be seen.
+            self.out_of_memory = True  # The job hit its own limit, or grew too fast to be seen.
         elif self.recent_peak <= size:
             self.incident = Incident(IncidentKind.WITHIN_SIZE, self.recent_peak, size)
         else:
@@ -107,16 +113,19 @@ class WatchedJob(ABC):
 
     async def rank(self, score: int) -> None:
         self.score = score
-        with contextlib.suppress(BackendError, OSError):  # Then the kernel ranks it as before.
+        with contextlib.suppress(BackendError, OSError):  # If this fails, the old score stays.
             await self.set_oom_score_adj(score)
 
     @abstractmethod
     async def set_oom_score_adj(self, score: int) -> None:
-        """Give it to each of the job's processes that has another."""
+        """Give the score to each of the job's processes that has a different score."""
 
     @abstractmethod
     async def end(self, by_force: bool) -> None:
-        """Unless `by_force`, spare the runner's own two processes, which tell GitHub at once."""
+        """End the job.
+
+        Unless `by_force`, spare the listener and the worker, so they can tell GitHub.
+        """
 
 
 class OomKiller:
@@ -133,7 +142,7 @@ class OomKiller:
         self._neighbours = Neighbours(context)
         self._measured_at = -math.inf
         self._available_then = 0
-        self._oom_kills: dict[Path, int] = {}  # by cgroup
+        self._oom_kills: dict[Path, int] = {}  # This holds each cgroup's count at the last check.
         self._scoring: asyncio.Task[None] | None = None
         self._wake = asyncio.Event()
 
@@ -153,7 +162,7 @@ class OomKiller:
                     await self._wake.wait()
 
     async def _look(self) -> float:
-        """Return how long to wait until the next look."""
+        """Check the memory, end a job if need be, and return the seconds until the next check."""
         rooms = headrooms({cgroup for job in self._jobs() for cgroup in job.cgroups})
         for job in self._jobs():
             job.note_headroom(rooms)
@@ -171,14 +180,14 @@ class OomKiller:
         return time_to_next_look(least)
 
     def _cgroups_with_new_kills(self) -> list[str]:
-        """Memory has run out there since the last look, though the kill may have freed some."""
+        """Return the cgroups in which the kernel has killed a process since the last check."""
         nearest = {job.cgroups[0]: job.shared_cgroup for job in self._jobs() if job.cgroups}
         before, self._oom_kills = self._oom_kills, {each: local_oom_kills(each) for each in nearest}
         struck = (each for each, now in self._oom_kills.items() if now > before.get(each, now))
         return [str(nearest[each]) for each in struck]
 
     def _needs_measuring(self, tight: Mapping[str, Headroom]) -> bool:
-        """Measuring every job costs far more than reading the headroom."""
+        """Tell whether to measure every job, which costs far more than reading the headroom."""
         now, available = time.monotonic(), min(room.available for room in tight.values())
         if now - self._measured_at < SAMPLE_LASTS and available >= 0.9 * self._available_then:
             return False
@@ -193,7 +202,7 @@ class OomKiller:
         await self._end_victim(everyone, [name for name, room in tight.items() if room.has_run_out])
 
     async def _end_victim(self, everyone: Sequence[Candidate], short: Sequence[str]) -> None:
-        """A victim on another host is that host's to end."""
+        """End the chosen job, unless it belongs to another host, which then ends it."""
         victim = choose_victim(everyone, short)
         if victim and victim.excess < math.inf and (job := self._job_of(victim)):
             job.overran(self._size_of(job))
@@ -203,7 +212,10 @@ class OomKiller:
         return [*self._candidates(by_recent_peak), *self._neighbours.candidates()]
 
     def _candidates(self, by_recent_peak: bool = False) -> Iterator[Candidate]:
-        """A job that is being ended outranks all others, so that one victim is enough."""
+        """Yield this host's jobs.
+
+        A job that is being ended ranks first, so that one victim is enough.
+        """
         for job in self._jobs():
             is_ending = job.ended_at and time.monotonic() - job.ended_at < TIME_TO_END
             if is_ending or job.awaits_ending:
@@ -216,7 +228,7 @@ class OomKiller:
         return next((job for job in self._jobs() if job.runner == candidate.runner), None)
 
     async def _score(self, everyone: Sequence[Candidate], tight: Mapping[str, Headroom]) -> None:
-        """Rank the victim first for the kernel, and the others by their sizes of this moment."""
+        """Give the victim the highest score, and other jobs the scores of their sizes."""
         victim = choose_victim(everyone, tight)
         if victim and victim.excess == math.inf:
             return  # Until that job has ended, the kernel must not be pointed at the next.
@@ -232,7 +244,7 @@ class OomKiller:
         await asyncio.gather(*(job.rank(score) for job, score in scores.items()))
 
     async def _end(self, job: WatchedJob) -> None:
-        """A job that is chosen a second time has survived the first, and is ended by force."""
+        """End a job, by force if it has survived an earlier attempt."""
         log.warning("memory ran out, so the job of runner %s is ended", job.runner)
         by_force, job.ended_at = job.ended_at is not None, time.monotonic()
         job.awaits_ending = False
@@ -246,7 +258,7 @@ class OomKiller:
         self._context.changed()
 
     async def _look_on_macos(self) -> float:
-        """macOS swaps without limit and kills no job, so this only notes which job overran."""
+        """Only note which job overran, since macOS swaps without limit and kills no job."""
         victim = choose_victim(self._candidates(), [MACHINE])
         if victim and (job := self._job_of(victim)):
             reading = await asyncio.to_thread(memory.read_macos)
@@ -260,9 +272,9 @@ class OomKiller:
 
 
 class Neighbours:
-    """The hosts of one machine tell each other of their candidates, so that they choose one victim.
+    """Shares the candidates of a machine's hosts, so that all the hosts choose the same victim.
 
-    They do so through files, because over SSH each host is served by a process of its own.
+    Files carry the candidates, because over SSH each host is served by a process of its own.
     """
 
     def __init__(self, context: BackendContext) -> None:
@@ -273,7 +285,8 @@ class Neighbours:
         over = [candidate for candidate in candidates if candidate.excess > 0]
         if self._others and (over or self._has_published):
             self._has_published, path = bool(over), self._path(self._context.host)
-            with contextlib.suppress(OSError):  # Then each host chooses among its own jobs.
+            # If this fails, each host chooses among its own jobs.
+            with contextlib.suppress(OSError):
                 path.parent.mkdir(mode=0o700, exist_ok=True)
                 write_atomically(path, json.dumps(over))
 

@@ -26,13 +26,13 @@ _VERBS = {"Runner.Listener": "run", "Runner.Worker": "spawnclient"}
 @dataclass(frozen=True, slots=True)
 class RunnerProcess:
     pid: int
-    folder: Path  # the runner's own, which holds `bin`
-    is_worker: bool  # a worker lives as long as one job; otherwise it is the listener
+    folder: Path  # This is the runner's own folder, which holds `bin`.
+    is_worker: bool  # A process is either a worker, which lives for one job, or the listener.
     uid: int
 
 
 def all_pids() -> list[int]:
-    """Raises OSError if they cannot be listed, since an empty list would mean that all is idle."""
+    """Return every pid. Raise OSError on failure, since an empty list would make all look idle."""
     try:
         return psutil.pids()
     except UNREADABLE as error:
@@ -40,7 +40,7 @@ def all_pids() -> list[int]:
 
 
 def runner_processes() -> list[RunnerProcess]:
-    """Blocks for a few milliseconds."""
+    """Return the listeners and workers on this machine. This blocks for a few milliseconds."""
     found = []
     for pid, command in _linux_commands() if psutil.LINUX else _macos_commands():
         if program := runner_program(command):
@@ -53,7 +53,7 @@ def runner_processes() -> list[RunnerProcess]:
 
 
 def runner_program(command: Sequence[str]) -> Path | None:
-    """The listener or worker that a command line runs, if need be through a loader."""
+    """Return the listener or worker that a command line runs, directly or through a loader."""
     for word, following in pairwise(command):
         if _VERBS.get(word.rpartition("/")[2]) == following:
             return Path(word)
@@ -61,7 +61,10 @@ def runner_program(command: Sequence[str]) -> Path | None:
 
 
 def start_time(pid: int) -> str | None:
-    """Tells a process from any other with its pid. Unlike psutil's, it ignores clock changes."""
+    """Return a text that tells a process from any other with the same pid.
+
+    Unlike psutil's creation time, the text does not change when the clock is set.
+    """
     if psutil.LINUX:
         try:
             ticks = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[19]
@@ -74,7 +77,7 @@ def start_time(pid: int) -> str | None:
 
 
 def is_of_an_earlier_boot(started: str) -> bool:
-    """Of a `start_time`."""
+    """Tell whether a value from `start_time` dates from before the machine last booted."""
     if psutil.LINUX:
         return not started.startswith(_boot_id())
     return calendar.timegm(time.strptime(started)) < (measured(psutil.boot_time) or 0)
@@ -86,7 +89,7 @@ def owner_of(pid: int) -> int:
 
 
 def users_with_processes(uids: Collection[int], older_than: float = -math.inf) -> set[int]:
-    """Return those of `uids` that have a live process which began over `older_than` seconds ago."""
+    """Return the `uids` that have a live process more than `older_than` seconds old."""
     found = set()
     for pid in all_pids():
         with contextlib.suppress(OSError, *UNREADABLE):
@@ -99,12 +102,12 @@ def users_with_processes(uids: Collection[int], older_than: float = -math.inf) -
 
 
 def _is_running(process: psutil.Process) -> bool:
-    """A process whose first thread has ended looks like a zombie, though its other threads run."""
+    """Count a zombie that has threads as running, since only its first thread has ended."""
     return process.status() != psutil.STATUS_ZOMBIE or (psutil.LINUX and process.num_threads() > 1)
 
 
 def _is_macos_agent(process: psutil.Process) -> bool:
-    """launchd starts these for every user that has run anything, and again when they are killed."""
+    """Recognize the agents that launchd starts for every active user, and restarts if killed."""
     return psutil.MACOS and process.ppid() == 1 and process.exe().startswith(_MACOS_AGENTS)
 
 
@@ -113,7 +116,7 @@ def _boot_id() -> str:
 
 
 def _linux_commands() -> Iterator[tuple[int, list[str]]]:
-    # Straight from /proc, which is several times cheaper than through psutil.
+    # Reading /proc directly is several times cheaper than using psutil.
     depth = _namespace_depth("self")
     for pid in all_pids():
         with contextlib.suppress(OSError), open(f"/proc/{pid}/cmdline", "rb", 0) as file:  # noqa: PTH123
@@ -128,7 +131,8 @@ def _namespace_depth(pid: int | str) -> int:
 
 
 def _macos_commands() -> Iterator[tuple[int, list[str]]]:
-    # Not `process_iter`, which remembers the program of a process seen between fork and exec.
+    # `process_iter` is avoided, because it remembers the wrong program for a process that it saw
+    # between fork and exec.
     for pid in all_pids():
         with contextlib.suppress(*UNREADABLE):
             known = psutil.Process(pid).as_dict(["cmdline", "exe"])

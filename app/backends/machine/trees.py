@@ -18,42 +18,50 @@ from app.backends.machine.processes import UNREADABLE, all_pids, owner_of
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 _TICKS = os.sysconf("SC_CLK_TCK")
 _FORKED_WITHOUT_EXEC = 0x40
-_PROGRAM_BYTES = 64 * 10**6  # Mapped files beyond this are data, which is cache and not use.
+# Mapped files beyond this size are taken for cached data, and not for memory in use.
+_PROGRAM_BYTES = 64 * 10**6
 
 
 class ProcessSample(NamedTuple):
     pid: int
     parent: int
     name: str
-    started: float  # comparable only with other samples
+    started: float  # This time can be compared only with other samples.
     own_cpu_s: float
-    children_cpu_s: float  # of the children that it has waited for, and theirs
+    children_cpu_s: float  # This covers the descendants that have been waited for.
     private_bytes: int
-    shared_bytes: int = 0  # programs, libraries and other mappings
-    touched_bytes: int | None = None  # at most, if it is a fork that shares the rest of its pages
+    shared_bytes: int = 0  # This covers programs, libraries and other mappings.
+    # If the process is a fork, it has touched at most this much, and shares its other pages.
+    touched_bytes: int | None = None
     threads: int = 1
-    group: int = 0  # 0 where it is not known, like the next
+    group: int = 0  # The group and the session are 0 if they are not known.
     session: int = 0
 
 
 class Kinship(NamedTuple):
-    """How a runner's process is recognized once its parent has gone."""
+    """These facts identify a runner's process after its parent has gone."""
 
     uid: int
     owns_user: bool  # No other runner has that user.
-    mark: int  # Its descendants inherit this, but any process can forge it.
+    mark: int  # A runner's descendants inherit the mark, but any process can forge it.
 
 
 class ProcessTrees:
-    """Reads a process that is in no tree only once, and keeps an orphan in the tree it was in."""
+    """Sorts processes into their listeners' trees. An orphan stays in the tree that it was in.
+
+    A process that belongs to no tree is read only once.
+    """
 
     def __init__(self) -> None:
         self._roots: Mapping[int, Kinship | None] = {}
         self._root_of: dict[int, int] = {}
-        self._outsiders: dict[int, float] = {}  # when each began
+        self._outsiders: dict[int, float] = {}  # This maps each pid to its start time.
 
     def sample(self, roots: Mapping[int, Kinship | None]) -> dict[int, list[ProcessSample]]:
-        """`roots` has each listener's pid. Its kinship is None unless we started it."""
+        """Return each listener's tree.
+
+        `roots` maps its pid to its kinship, or None if it is adopted.
+        """
         # Only a process that began after a new listener can turn out to be in its tree.
         new = _samples(list(roots.keys() - self._roots.keys()))
         earliest = min((root.started for root in new), default=math.inf)
@@ -80,12 +88,15 @@ class ProcessTrees:
 
 
 def has_memory(pid: int) -> bool:
-    """A process that has been killed loses its memory well before it is gone."""
+    """Tell whether a process has memory. A killed process loses it well before it is gone."""
     return any(process.private_bytes for process in _samples([pid]))
 
 
 def _root_of_orphan(pid: int, roots: Mapping[int, Kinship | None]) -> int | None:
-    """A mark counts only within one user, so that no job can charge its memory to another's."""
+    """Find an orphan's listener.
+
+    Marks count only within one user, so no job can frame another's.
+    """
     with contextlib.suppress(OSError, *UNREADABLE):
         uid = owner_of(pid)
         of_user = {root: kin for root, kin in roots.items() if kin and kin.uid == uid}
@@ -95,7 +106,7 @@ def _root_of_orphan(pid: int, roots: Mapping[int, Kinship | None]) -> int | None
 
 
 def parse_ps(listing: str) -> Iterator[ProcessSample]:
-    """macOS does not tell what a process's ended children used."""
+    """Parse the output of `ps` on macOS, which omits the CPU time of children that have ended."""
     for line in listing.splitlines():
         pid, parent, cpu, kilobytes, *started, name = line.split(None, 9)
         minutes, _, seconds = cpu.partition(":")
@@ -113,9 +124,9 @@ def parse_ps(listing: str) -> Iterator[ProcessSample]:
 def _samples(pids: list[int]) -> Iterator[ProcessSample]:
     if psutil.LINUX:
         for pid in pids:
-            with contextlib.suppress(OSError, ValueError, IndexError):  # it has ended
+            with contextlib.suppress(OSError, ValueError, IndexError):  # The process has ended.
                 yield _from_proc(pid)
-    elif pids:  # unlike psutil, ps may look at other users' processes
+    elif pids:  # Unlike psutil, ps can read other users' processes.
         columns = "pid=,ppid=,time=,rss=,lstart=,ucomm="
         command = ["/bin/ps", "-o", columns, "-p", ",".join(map(str, pids))]
         listing = subprocess.run(command, capture_output=True, env={"TZ": "UTC"}).stdout
@@ -124,7 +135,7 @@ def _samples(pids: list[int]) -> Iterator[ProcessSample]:
 
 
 def _from_proc(pid: int) -> ProcessSample:
-    """Not `smaps`, which only the owner may read, and which walks every page."""
+    """Read `stat` and `statm`. `smaps` is readable only by the owner, and walks every page."""
     head, _, rest = _read(f"/proc/{pid}/stat").rpartition(b") ")
     stat = rest.split(None, 20)
     _, resident, shared, _ = _read(f"/proc/{pid}/statm").split(None, 3)

@@ -1,4 +1,4 @@
-"""What a runner's job has used, from successive samples of its listener's tree. No I/O."""
+"""Works out a job's usage from successive samples of its listener's tree. It does no I/O."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -11,36 +11,41 @@ WORKER = "Runner.Worker"
 
 
 class Totals(NamedTuple):
-    """What the kernel has counted for a runner's cgroup. No process is too short-lived for it."""
+    """The kernel counts these for a runner's cgroup, and misses no short-lived process."""
 
     cpu_s: float
     memory_bytes: int
-    has_all_memory: bool  # Memory that was taken before the cgroup began to count is not in it.
+    # This is false if the runner took memory before its cgroup began to count.
+    has_all_memory: bool
 
 
 class JobMeter:
-    """The CPU time of the listener and the worker themselves is left out; their memory is not."""
+    """Measures a job.
+
+    The listener's and the worker's memory counts, but their CPU time does not.
+    """
 
     def __init__(self) -> None:
         self.activity: Activity | None = None
-        self.jobs = 0  # how many it has seen begin
-        self.worker: ProcessSample | None = None  # while the job lasts
+        self.jobs = 0  # The meter has seen this many jobs begin.
+        self.worker: ProcessSample | None = None  # This is set while the job lasts.
         self._latest_worker: ProcessSample | None = None
         self._listener = 0
         self._last: dict[int, ProcessSample] = {}
-        self._totals: Totals | None = None  # as of the last sample
+        self._totals: Totals | None = None  # These are the totals at the last sample.
 
     def update(
         self, listener: int, tree: Sequence[ProcessSample], totals: Totals | None = None
     ) -> None:
         now = {process.pid: process for process in tree}
-        if listener not in now:  # `finish` has the last word
+        if listener not in now:  # The listener has ended, and `finish` adds the rest.
             self.worker = None
             return
         workers = (p for p in tree if p.parent == listener and p.name == WORKER)
-        worker = max(workers, key=lambda p: p.started, default=None)  # others are zombies
+        # Any older worker is a zombie.
+        worker = max(workers, key=lambda p: p.started, default=None)
         if worker and not (self._latest_worker and _is_same(worker, self._latest_worker)):
-            # What is older than the worker counts from now on.
+            # Processes that are older than the worker count only from now on.
             self._last = {p.pid: p for p in tree if p.pid == listener or p.started < worker.started}
             self._listener, self._latest_worker = listener, worker
             self.activity, self.jobs = Activity(0, 0, 0), self.jobs + 1
@@ -58,7 +63,10 @@ class JobMeter:
         self._last, self.worker, self._totals = now, worker, totals
 
     def finish(self, total_cpu_s: float, totals: Totals | None = None) -> None:
-        """A one-job runner has ended, having used that much with all that it waited for."""
+        """Add the last CPU time of an ephemeral runner that has ended.
+
+        `total_cpu_s` covers the listener and all the descendants that were waited for.
+        """
         if self._last:
             if totals and self._totals:
                 self._add(totals.cpu_s - self._totals.cpu_s, 0)
@@ -90,7 +98,7 @@ class JobMeter:
             return process.children_cpu_s if process.pid in runners else _cpu(process)
 
         gained = sum(map(counted, now.values())) - sum(counted(self._last[pid]) for pid in alive)
-        # The time of one that has ended shows again in the ancestor that waited for it.
+        # The CPU time of an ended process shows again in the ancestor that waited for it.
         ended = (process for pid, process in self._last.items() if pid not in alive)
         repeated = sum(_cpu(p) for p in ended if alive.intersection(self._lineage(p)))
         reaped = sum(now[pid].children_cpu_s - self._last[pid].children_cpu_s for pid in alive)
@@ -98,7 +106,7 @@ class JobMeter:
 
     def _lineage(self, process: ProcessSample) -> Iterator[int]:
         pid = process.pid
-        for _ in self._last:  # bounded, in case a reused pid makes a circle
+        for _ in self._last:  # The loop is bounded, in case a reused pid makes a cycle.
             if pid not in self._last:
                 return
             yield pid
@@ -106,7 +114,7 @@ class JobMeter:
 
 
 def memory_of(tree: Mapping[int, ProcessSample]) -> int:
-    """Shared mappings count once, and a fork counts only for what it has beyond its parent."""
+    """Add up a tree's memory. Shared mappings count once, and a fork counts only its own pages."""
     private = 0
     for process in tree.values():
         size = process.private_bytes

@@ -1,27 +1,28 @@
-"""Which job ends when memory runs out, and how soon to look again. No I/O."""
+"""Decides which job ends when memory runs out, and when to check again. This module does no I/O."""
 
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-MACHINE = "machine"  # the scope that holds every job; any other scope is a cgroup's folder
+MACHINE = "machine"  # This scope holds every job. Any other scope is a cgroup's folder.
 
 # The runner gives each step this variable's value as its oom_score_adj, and otherwise 500.
 STEP_SCORE_VARIABLE = "PIPELINE_JOB_OOMSCOREADJ"
 VICTIM_SCORE = 1000
 
-FASTEST_GROWTH = 6 * 10**9  # bytes a second, about what earlyoom assumes
+# A job can take this many bytes a second, which is about what earlyoom assumes.
+FASTEST_GROWTH = 6 * 10**9
 SHORTEST_WAIT, LONGEST_WAIT = 0.02, 1.0
 
 
 class Headroom(NamedTuple):
-    """The memory of the machine, or of a cgroup that has a limit."""
+    """This is the memory of the machine, or of a cgroup that has a limit."""
 
     total: int
-    available: int  # with cached files and free swap
+    available: int  # This includes cached files and free swap.
 
     @property
     def reserve(self) -> int:
-        """With less than this available, programs are evicted from the cache as they run."""
+        """Return the headroom below which running programs are evicted from the page cache."""
         return min(self.total // 25, 500 * 10**6)
 
     @property
@@ -34,14 +35,14 @@ class Headroom(NamedTuple):
 
     @property
     def is_tight(self) -> bool:
-        """From here on, jobs could use it up before their next regular sample."""
+        """Tell whether jobs could use up the available memory before their next regular sample."""
         return self.available < min(self.total / 2, FASTEST_GROWTH * LONGEST_WAIT)
 
 
 class Candidate(NamedTuple):
     runner: str
-    excess: float  # its job's use less its size, in bytes
-    scopes: Collection[str]  # whose memory it uses
+    excess: float  # The job uses this many bytes more than its size.
+    scopes: Collection[str]  # The job uses the memory of these scopes.
 
 
 def choose_victim(candidates: Iterable[Candidate], short: Collection[str]) -> Candidate | None:
@@ -51,12 +52,12 @@ def choose_victim(candidates: Iterable[Candidate], short: Collection[str]) -> Ca
 
 
 def oom_score_adj(size: int, total: int) -> int:
-    """Kubernetes derives the same figure from a Pod's request.
+    """Return the score for a job of this size, as Kubernetes derives it from a Pod's request.
 
-    The kernel kills the process with the most memory plus `oom_score_adj` thousandths of the
-    total. With this figure that is the process furthest over its job's size, and a process within
-    its size always ranks below one that has `VICTIM_SCORE`. The kernel does not add up a job's
-    processes, so this alone misses a job that overruns with many small ones.
+    The kernel kills the process with the most memory plus `oom_score_adj` thousandths of the total.
+    With this score, that is the process furthest over its job's size, and a process within its size
+    always ranks below a process that has `VICTIM_SCORE`. The kernel does not add up a job's
+    processes, so the score alone misses a job that overruns with many small processes.
     """
     return min(max(3, VICTIM_SCORE - 1000 * size // total), VICTIM_SCORE - 1)
 

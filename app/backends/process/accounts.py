@@ -1,4 +1,4 @@
-"""The accounts that `run_as` names, and why some accounts must never be in a group of job users."""
+"""Looks up the accounts that `run_as` names, and refuses accounts that are unfit to run jobs."""
 
 import grp
 import os
@@ -19,14 +19,19 @@ LAST_BUILT_IN_UID = 99  # Up to this id, accounts such as www-data come with the
 
 @dataclass(frozen=True, slots=True)
 class JobUsers:
-    """The users that a host's jobs may run as."""
+    """These are the users that a host's jobs may run as."""
 
     members: tuple[JobUser, ...]
-    are_leased: bool = False  # Each runner gets one to itself. Otherwise all share the only member.
+    # If this is true, each runner gets a user to itself. Otherwise all runners share the only
+    # member.
+    are_leased: bool = False
 
 
 def job_users(host: ProcessHost, neighbours: Iterable[Host] = ()) -> JobUsers:
-    """Blocks, and raises if any user is unfit. `neighbours` are the hosts on the same machine."""
+    """Return the host's job users, or raise if any of them is unfit.
+
+    This function blocks. `neighbours` are the hosts on the same machine.
+    """
     if not host.job_group:
         return JobUsers((_shared_user(host.run_as) if host.run_as else JobUser.daemon(),))
     if not (members := group_members(host.job_group)):
@@ -48,7 +53,7 @@ def how_to_make(group: str) -> str:
 
 
 def why_unfit(account: pwd.struct_passwd) -> str | None:
-    """Say what the account is, if its processes and files must never be taken for a job's."""
+    """Describe the account if its processes and files must never be treated as a job's."""
     if account.pw_uid == 0:
         return "root"
     if account.pw_uid == os.geteuid():
@@ -100,5 +105,8 @@ def group_members(name: str) -> list[pwd.struct_passwd]:
 
 @ttl_cache(ttl=5)
 def _primary_members(name: str, gid: int) -> list[str]:
-    """A group does not list these, and listing every account is slow with a directory service."""
+    """Return the users whose primary group this is, since the group's entry does not list them.
+
+    The result is cached, because listing every account is slow with a directory service.
+    """
     return [account.pw_name for account in pwd.getpwall() if account.pw_gid == gid]

@@ -1,4 +1,4 @@
-"""Hand-registered runners. Their folders are never changed, and nothing in them is trusted."""
+"""Finds hand-registered runners, without changing their folders or trusting what is in them."""
 
 import asyncio
 import glob
@@ -18,12 +18,13 @@ from app.files import read_regular
 from app.model.instance import Adopted, Adoptions
 from app.scaler.hosts.backend import BackendError
 
-_FILES = (".runner_migrated", ".runner")  # in the order that the runner tries them
+_FILES = (".runner_migrated", ".runner")  # The runner tries these files in this order.
 
 
 class AdoptedRunners:
     def __init__(self) -> None:
-        self._usage: dict[str, JobMeter] = {}  # all of these are by folder
+        # A runner's folder is the key of each collection here.
+        self._usage: dict[str, JobMeter] = {}
         self._listeners: dict[str, int] = {}
         self._busy: set[str] = set()
 
@@ -52,7 +53,7 @@ class AdoptedRunners:
 
 
 def read_folders(patterns: Iterable[Path]) -> tuple[list[Adopted], list[str]]:
-    """The runners, and a sentence for each folder or pattern that gave none."""
+    """Return the runners found, and a message for each folder or pattern that has no runner."""
     folders: dict[Path, None] = {}
     problems = []
     for pattern in patterns:
@@ -70,14 +71,16 @@ def read_folders(patterns: Iterable[Path]) -> tuple[list[Adopted], list[str]]:
 
 
 def kill_runner_in(folder: Path) -> None:
-    """Its listener and worker, with the job's processes."""
+    """Kill the listener and the worker of the runner in `folder`, and the processes of its job."""
     try:
         for found in runner_processes():
             with suppress(psutil.NoSuchProcess):
                 if found.folder == folder:
                     _kill_tree(psutil.Process(found.pid))
     except psutil.AccessDenied:
-        raise BackendError(f"another user owns it; run `./svc.sh stop` in {folder}") from None
+        raise BackendError(
+            f"another user owns the runner; run `./svc.sh stop` in {folder}"
+        ) from None
 
 
 def _kill_tree(root: psutil.Process) -> None:
@@ -87,7 +90,7 @@ def _kill_tree(root: psutil.Process) -> None:
 
 
 def _matches(pattern: Path) -> list[Path]:
-    """A wildcard may also match downloads and the like, which are not worth a complaint."""
+    """Return the matching runner folders. Other matches, such as downloads, are skipped."""
     found = [pattern] if os.path.lexists(pattern) else sorted(glob.glob(str(pattern)))  # noqa: PTH207
     folders = (Path(os.path.realpath(path)) for path in found)
     return [folder for folder in folders if _may_be_registered(folder)]

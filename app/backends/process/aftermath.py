@@ -1,4 +1,4 @@
-"""What a runner leaves to tell of its job and its end. A job may have written any of it."""
+"""Reads the files that tell how a runner and its job ended. The job may have forged them."""
 
 import asyncio
 import contextlib
@@ -19,12 +19,12 @@ from app.files import open_regular
 from app.model.instance import Ending
 from app.scaler.hosts.backend import BackendError
 
-FULL_DISK = 10**6  # bytes free
+FULL_DISK = 10**6  # A disk with fewer free bytes than this counts as full.
 DIAG_TIMEOUT = 10
 
 
 def recorded_refusal(record: LaunchRecord, progress: Progress) -> str | None:
-    """Why the guard ended the latest job, if it did."""
+    """Return the guard's reason for refusing the latest job, or None if the job was allowed."""
     with contextlib.suppress(OSError), open_regular(record.guard_folder / REFUSAL) as file:
         written = time.strftime("%F %T", time.gmtime(os.fstat(file.fileno()).st_mtime))
         if written >= progress.job_began:
@@ -35,7 +35,11 @@ def recorded_refusal(record: LaunchRecord, progress: Progress) -> str | None:
 def ending_of(
     record: LaunchRecord, exit_code: int | None, transcript: Transcript, oom_kills: int | None
 ) -> Ending | None:
-    """`oom_kills` is the machine's count from just before the end, if that was only now."""
+    """Return the outside cause of a runner's exit, if there is evidence of one.
+
+    `oom_kills` is the machine's count of out-of-memory kills from just before the exit. It is None
+    unless the runner has only just exited.
+    """
     if exit_code == 0:
         return None
     if exit_code is None and record.started and is_of_an_earlier_boot(record.started):
@@ -52,7 +56,7 @@ def ending_of(
 
 
 async def read_diagnostics(record: LaunchRecord) -> str:
-    """As the job user, so that a link could reveal nothing that the job cannot read itself."""
+    """Read `_diag` as the job user, so that a link reveals nothing that the job cannot read."""
     call = JobUser(record.uid).call("diagnostics", record.folder, DIAG_FILES // 2, DIAG_BYTES)
     try:
         async with asyncio.timeout(DIAG_TIMEOUT):

@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 
 
 class BetweenJobs:
-    """If the next job comes first, or the daemon is down, the guard kills the processes instead."""
+    """If the next job starts first or the daemon is down, the guard kills the leftovers instead."""
 
     def __init__(
         self, runners: Callable[[], Collection[ManagedRunner]], temporary: TemporaryFolders
@@ -38,7 +38,8 @@ class BetweenJobs:
     async def _clean(self, runner: ManagedRunner) -> None:
         jobs, temporary = runner.transcript.progress.jobs, runner.record.temporary
         try:
-            # The next call fails if a job is running, so this is a finished job's folder.
+            # `kill_leftovers` fails if a job is running, so `identity` is that of a finished job's
+            # folder.
             identity = await self._temporary.identify(temporary, runner.user) if temporary else ""
             await runner.kill_leftovers()
             if runner.record.owns_user:

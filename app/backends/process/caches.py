@@ -21,7 +21,8 @@ from app.scaler.hosts.backend import BackendError
 
 log = logging.getLogger(__name__)
 
-FOLDERS = {"home": HOME, "tools": TOOLS}  # By `KeptCache.contents`, in a runner's folder.
+# This maps `KeptCache.contents` to a path in a runner's folder.
+FOLDERS = {"home": HOME, "tools": TOOLS}
 _ARCHIVE = "files.tar"
 
 
@@ -34,8 +35,9 @@ class CacheArchives:
         self.store = CacheStore(folder / "index.json", self._delete)
 
     async def restore(self, record: LaunchRecord) -> None:
-        """Give a runner its copies and its receipt. A damaged cache only makes the job slower."""
-        if record.kept:  # The job could read the receipt in the memory of the listener's shell.
+        """Unpack a runner's caches and write its receipt. A damaged cache only slows the job."""
+        # The receipt is not passed to the listener's shell, whose memory the job could read.
+        if record.kept:
             await JobUser(record.uid).call("write_file", record.folder / RECEIPT, record.receipt)
         for contents, variant in record.kept.items():
             async with self.store.reading(record.cache_key or "", contents, variant) as cache:
@@ -43,17 +45,22 @@ class CacheArchives:
                     await self._unpack(cache, record)
 
     async def save(self, record: LaunchRecord, limits: dict[str, int]) -> None:
-        """Keep what a finished job left, if its receipt is intact. `limits` are by contents."""
+        """Archive a finished job's caches, if the job's receipt is intact.
+
+        `limits` gives the most bytes to keep for each kind of contents.
+        """
         if not record.kept or not await self._has_good_receipt(record):
             return
         for contents in record.kept:
             try:
                 await self._pack(record, contents, int(min(limits[contents], self._spare_disk())))
             except (BackendError, OSError) as error:
-                log.warning("The %s of %s was not kept: %s", contents, record.cache_key, error)
+                log.warning(
+                    "The %s cache of %s was not kept: %s", contents, record.cache_key, error
+                )
 
     async def sweep(self) -> None:
-        """Make the index and the archives agree, as they may not after a crash."""
+        """Delete the archives and the index entries that a crash has left without each other."""
         for folder in list(self._folder.glob("*/")):
             if not self.store.needs(folder.name):
                 await self._delete(folder.name)
@@ -79,7 +86,7 @@ class CacheArchives:
     async def _pack(self, record: LaunchRecord, contents: str, room: int) -> None:
         source = record.folder / FOLDERS[contents]
         if mounts_under(source):
-            raise BackendError("its job left something mounted there")
+            raise BackendError("the job left something mounted in the cache")
         user, kibibytes = JobUser(record.uid), max(0, room) // 1024
         draft = await self._scratch.fill(user, "pack", _ARCHIVE, source, kibibytes)
         name = f"{contents}-{secrets.token_hex(6)}"

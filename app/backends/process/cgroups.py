@@ -1,4 +1,4 @@
-"""A cgroup for each runner, inside a unit that systemd has delegated to us. Only v2 is used.
+"""Gives each runner a cgroup (v2 only), inside a unit that systemd has delegated to us.
 
     stablehand.service, or an agent's stablehand-agent.scope
     ├── stablehand-daemon       this program and its helpers
@@ -19,7 +19,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from app.backends.machine.cgroups import cgroups_of, memory_used, process_limit, read_number
-from app.backends.machine.memory import counters, read_text
+from app.backends.machine.memory import counters, read_kernel_file
 from app.backends.machine.usage import Totals
 from app.model.size import JobSize
 
@@ -30,7 +30,8 @@ AGENT_SCOPE = "stablehand-agent.scope"
 CONTROLLERS = ("cpu", "memory", "pids")
 WEIGHT_OF_A_CPU = 100  # This is also the weight that the kernel gives by default.
 HIGHEST_WEIGHT = 10_000
-OWN_WEIGHT = 1000  # The daemon must get its turn among busy jobs, to end one in time.
+# The daemon needs CPU time among busy jobs, so that it can end a runaway job in time.
+OWN_WEIGHT = 1000
 TIME_TO_EMPTY = 5.0
 SYSTEMD_TIMEOUT = 10.0
 
@@ -48,13 +49,16 @@ class RunnerCgroup:
 
     @classmethod
     def named(cls, runner: str, mark: int) -> "RunnerCgroup | None":
-        """Return None unless `divide_service` or `join_agent_scope` has given us a unit."""
+        """Return a runner's cgroup, or None unless this process is in a delegated unit.
+
+        `divide_service` and `join_agent_scope` set up such a unit.
+        """
         own = _own_cgroup()
         return cls(own.with_name(f"runner-{runner}-{mark:x}")) if own and own.name == OWN else None
 
     @property
     def processes(self) -> int:
-        """Threads count too."""
+        """Return the number of processes and threads in the cgroup."""
         return read_number(self.path / "pids.current") or 0
 
     @property
@@ -64,7 +68,8 @@ class RunnerCgroup:
     def admit(self, session: int, *, is_new: bool) -> None:
         """Move in the processes of a runner's session that are still in the daemon's cgroup.
 
-        sudo may fork while it is moved. A failure is only logged, since jobs can run all the same.
+        sudo may fork while it is being moved. A failure is only logged, because jobs can run
+        without a cgroup.
         """
         self._has_all_memory, self._limited_for = is_new, None
         try:
@@ -84,11 +89,11 @@ class RunnerCgroup:
             self._limited_for = processes, size
 
     def holds(self, pid: int) -> bool:
-        """Where sudo opens a login session, systemd moves the runner out into that session."""
+        """Tell whether `pid` is still here. If sudo opens a login session, systemd moves it out."""
         return pid in _members(self.path)
 
     def totals(self) -> Totals | None:
-        """`memory.peak` would count cached files, so the meter finds the peak from these."""
+        """Return the CPU time and the memory in use. `memory.peak` would count cached files."""
         if (microseconds := counters(self.path / "cpu.stat").get("usage_usec")) is None:
             return None
         if (memory := memory_used(self.path)) is not None:
@@ -96,12 +101,12 @@ class RunnerCgroup:
         return Totals(microseconds / 1e6, memory or 0, self._has_all_memory and memory is not None)
 
     def kill(self) -> None:
-        """The kernel kills them all at once, whoever owns them. It can since Linux 5.14."""
+        """Kill every process in the cgroup at once, whoever owns it. This needs Linux 5.14."""
         with contextlib.suppress(OSError):
             _set(self.path / "cgroup.kill", 1)
 
     async def remove(self) -> None:
-        """systemd removes a cgroup that cannot be removed now, when the unit stops."""
+        """Remove the cgroup once it is empty. If that fails, systemd removes it with the unit."""
         deadline = time.monotonic() + TIME_TO_EMPTY
         while counters(self.path / "cgroup.events").get("populated"):
             if time.monotonic() > deadline:
@@ -123,7 +128,8 @@ def divide_service() -> None:
     facts = _ask("systemctl", manager, "show", wanted, "--", unit.name) or []
     if f"MainPID={os.getpid()}" not in facts:
         return
-    # A divided unit could not start again without the command that `service install` gives it.
+    # A unit with child cgroups can start again only with the ExecStopPost command that `service
+    # install` gives it.
     if "Delegate=yes" in facts and any("cgroup.subtree_control" in fact for fact in facts):
         _divide(unit)
     else:
@@ -136,7 +142,8 @@ def divide_service() -> None:
 def join_agent_scope() -> None:
     """Move an agent into a delegated scope of its user's manager, which all its agents share.
 
-    Unless the user lingers, that manager would end with the SSH connection, and take the runners.
+    This is done only if the user lingers. Otherwise the user's manager would end with the SSH
+    connection, and take the runners with it.
     """
     if not (_own_cgroup() and os.environ.get("XDG_RUNTIME_DIR") and _lingers()):
         return
@@ -163,14 +170,16 @@ def join_agent_scope() -> None:
 
 
 def _divide(unit: Path) -> None:
-    """A cgroup can give controllers to its children only while it has no process of its own.
+    """Move the unit's processes into a child cgroup, and enable the controllers for children.
 
-    Beside the daemon there may be runners from before the unit was delegated.
+    A cgroup can give controllers to its children only while it has no process of its own.
+
+    The processes may include runners that were started before the unit was delegated.
     """
     try:
         (unit / OWN).mkdir(exist_ok=True)
         _move(lambda: _members(unit), unit / OWN)
-        offered = read_text(unit / "cgroup.controllers").split()
+        offered = read_kernel_file(unit / "cgroup.controllers").split()
         wanted = " ".join(f"+{name}" for name in CONTROLLERS if name in offered)
         _set(unit / "cgroup.subtree_control", wanted)
         _set(unit / OWN / "cpu.weight", OWN_WEIGHT)
@@ -193,8 +202,8 @@ def _lingers() -> bool:
 
 
 def _members(cgroup: Path) -> set[int]:
-    """A process of another PID namespace is listed as 0, which would mean this process."""
-    return set(map(int, read_text(cgroup / "cgroup.procs").split())) - {0}
+    """Return the cgroup's pids. A process of another PID namespace is listed as 0, and skipped."""
+    return set(map(int, read_kernel_file(cgroup / "cgroup.procs").split())) - {0}
 
 
 def _in_session(cgroup: Path, session: int) -> set[int]:
@@ -207,7 +216,7 @@ def _in_session(cgroup: Path, session: int) -> set[int]:
 
 
 def _move(find: Callable[[], set[int]], cgroup: Path) -> None:
-    """Look again after each round, for the children that were forked meanwhile."""
+    """Move the processes that `find` returns, until it finds no newly forked children."""
     moved: set[int] = set()
     while pids := find() - moved:
         for pid in pids:
@@ -217,7 +226,7 @@ def _move(find: Callable[[], set[int]], cgroup: Path) -> None:
 
 
 def _set(path: Path, value: object) -> None:
-    """The file is missing where systemd has not delegated its controller, or the kernel is old."""
+    """Write a control file, unless an undelegated controller or an old kernel leaves it out."""
     if path.exists():
         path.write_text(str(value))
 

@@ -1,4 +1,4 @@
-"""Private copies of the package, made ahead so that no job waits for the copying."""
+"""Makes private copies of the runner package ahead of time, so that no job waits for a copy."""
 
 import asyncio
 import logging
@@ -15,20 +15,21 @@ from app.scaler.hosts.backend import BackendError
 
 log = logging.getLogger(__name__)
 
-AT_ONCE = 4  # more would only share the disk, and make the first of a burst wait for the last
+# More copies at once would only share the disk, and would delay the first runner of a burst.
+AT_ONCE = 4
 RETRY_INTERVAL = 60
 
 
 @dataclass(frozen=True, slots=True)
 class CopySpec:
     package: Package
-    # This user makes a whole copy. Without one, the daemon makes a copy that any user can take
-    # over, and which shares the package's `externals`.
+    # This user makes a whole copy. If `owner` is None, the daemon makes a copy that any user can
+    # take over, and that shares the package's `externals`.
     owner: JobUser | None
 
     @property
     def is_open_to_jobs(self) -> bool:
-        """With `trust_jobs`, jobs can change the package and the spare copies."""
+        """Tell whether jobs can change the package and the spare copies, as with `trust_jobs`."""
         return self.owner is not None and self.owner.is_daemon
 
 
@@ -58,7 +59,7 @@ class Copies:
 
     @property
     def size(self) -> int:
-        """Of the whole spare copies. One that shares `externals` is small."""
+        """Return the bytes in the spare copies, ignoring small copies that share `externals`."""
         return sum(spare.spec.package.size for spare in self._spares if spare.spec.owner)
 
     async def put(self, spec: CopySpec, user: JobUser, target: Path) -> None:
@@ -68,14 +69,17 @@ class Copies:
         await self._scratch.place(folder, target)
 
     def keep(self, wanted: list[CopySpec]) -> None:
-        """Work towards these spare copies, which are all alike."""
+        """Make or discard spare copies in the background until they match `wanted`.
+
+        All entries of `wanted` must be equal.
+        """
         self._wanted = wanted
         lacking = len(self._spares) < len(wanted) and time.monotonic() > self._retry_at
         if (lacking or self._surplus()) and (not self._stocking or self._stocking.done()):
             self._stocking = self._context.spawn(self._stock(), "copy the package")
 
     async def ready(self) -> None:
-        """Returns once there is a spare copy, or none is coming."""
+        """Wait until there is a spare copy, or until no copy is being made."""
         while self._stocking and not self._stocking.done() and not self._has_spare():
             self._progressed.clear()
             await self._progressed.wait()

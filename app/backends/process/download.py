@@ -1,4 +1,4 @@
-"""Fetches a runner package and unpacks it. What returns is whole, checked and self-contained."""
+"""Downloads a runner package, unpacks it, and checks that it is whole and self-contained."""
 
 import asyncio
 import hashlib
@@ -16,7 +16,7 @@ from app.network import Network, client, failure_reason
 from app.scaler.hosts.backend import BackendError
 
 LISTENER = "bin/Runner.Listener"
-MAX_ARCHIVE = 2 * 10**9  # about ten times the real one
+MAX_ARCHIVE = 2 * 10**9  # This is about ten times the size of the real package.
 LOOPBACK = ("127.0.0.1", "::1", "localhost")
 TIMEOUT = aiohttp.ClientTimeout(total=3 * 3600, connect=30, sock_read=60)
 
@@ -61,7 +61,7 @@ def _sha256(path: Path) -> str:
 
 
 async def unpack(archive: Path, folder: Path) -> None:
-    """Everyone can read the result, and only we can change it."""
+    """Unpack the archive into files that all can read and only the daemon can change."""
     folder.mkdir()
     # GNU and BSD tar both refuse to write outside the folder, whether by `..` or through a link.
     await run(["tar", "-xzf", str(archive), "--no-same-owner", "-C", str(folder)])
@@ -69,7 +69,10 @@ async def unpack(archive: Path, folder: Path) -> None:
 
 
 def checked_size(folder: Path) -> int:
-    """The bytes in a package. Raises unless it is a runner, of plain files and inner links."""
+    """Return a package's bytes.
+
+    Raise if it lacks a listener, or has a device or an outward link.
+    """
     if not os.access(folder / LISTENER, os.X_OK):
         raise BackendError(f"the package has no {LISTENER} that can be run")
     size = 0

@@ -1,4 +1,7 @@
-"""A runner's environment, which its jobs inherit whole. Ours reaches it only by allow-list."""
+"""Builds a runner's environment, which jobs inherit.
+
+Only allow-listed daemon variables enter it.
+"""
 
 import os
 from collections.abc import Mapping
@@ -40,14 +43,14 @@ def account_environment(user: JobUser) -> dict[str, str]:
 def link_targets(host: ProcessHost, user: JobUser) -> dict[str, Path]:
     """Return where each of `home_links` leads, by its path in a job's home."""
     homes = {link: f"~{link.owner}" if link.owner else user.home for link in host.links}
-    # Unlike Path.expanduser, this leaves an unknown user's path as one that does not exist.
+    # For an unknown user, Path.expanduser would raise. This returns a path that does not exist.
     return {link.path: Path(os.path.expanduser(home), link.path) for link, home in homes.items()}  # noqa: PTH111
 
 
 def runner_environment(
     record: LaunchRecord, host: ProcessHost, network: Network, given: Mapping[str, str]
 ) -> dict[str, str]:
-    """`given` is the settings' `env` and the guard's rules."""
+    """Return a runner's variables. `given` holds the settings' `env` and the guard's rules."""
     shared, hooks = record.guard_folder, record.layout.hooks
     env = account_environment(JobUser(record.uid))
     env |= job_environment(network, shared / GUARD_FILES / CA_FILE)

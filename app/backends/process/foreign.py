@@ -25,13 +25,14 @@ class ForeignJobs:
         if not self._context.config.host.count_foreign_jobs:
             return 0
         if time.monotonic() - self._counted_at > LIFETIME:
-            with suppress(OSError):  # Then the last count stands.
+            with suppress(OSError):  # If the scan fails, the last count stands.
                 self._count = await asyncio.to_thread(self._scan)
             self._counted_at = time.monotonic()
         return self._count
 
     def _scan(self) -> int:
-        # By folder, since a worker that starts a step briefly has a twin.
+        # Jobs are counted by folder, because a worker that starts a step briefly shows as two
+        # processes.
         busy = {process.folder for process in runner_processes() if process.is_worker}
         for name, host in self._context.config.neighbours.items():
             if busy and isinstance(host, ProcessHost):

@@ -1,4 +1,4 @@
-"""One host's part of a `root`: hands out folders for runners, takes them back, and tidies up."""
+"""Manages one host's part of a `root`, in which it makes and removes runners' folders."""
 
 import asyncio
 import itertools
@@ -31,9 +31,12 @@ from app.model.spec import digest
 from app.scaler.hosts.backend import BackendError
 from app.settings import ProcessHost
 
-BURST = 10  # runners that can start at once with no copying
-QUICK_COPY = 50 * 10**6  # bytes
-INODE_PAUSE = 3600  # without spare copies, lest they be made again from the inodes that they freed
+BURST = 10  # This many runners can start at once without waiting for a copy.
+# A package of up to this many bytes is copied quickly enough to need only one spare copy.
+QUICK_COPY = 50 * 10**6
+# After a shortage of inodes no spare copies are made for this many seconds, because new copies
+# would use up the inodes that the old ones freed.
+INODE_PAUSE = 3600
 _TOOL_CACHE_VARIABLES = {"RUNNER_TOOL_CACHE", "AGENT_TOOLSDIRECTORY"}
 
 
@@ -60,7 +63,10 @@ class HostFolder:
         self.upgrade = Upgrade(self.packages, self.trial)
 
     def plan(self, spec: LaunchSpec, user: JobUser) -> LaunchRecord:
-        """Where a new runner goes. These places are its own once `records` lists the result."""
+        """Choose a new runner's folder and caches.
+
+        They are reserved once `records` lists the result.
+        """
         slot = self.layout.persistent / spec.name if spec.registration else self._free_slot(spec)
         record = LaunchRecord(slot=slot, uid=user.uid, owns_user=holds_lease(self.layout, user))
         if kept := self._caches_for(spec, slot):
@@ -81,9 +87,10 @@ class HostFolder:
             record.pinned_package = package.folder.name
 
     async def renew_program(self, record: LaunchRecord, *, failed_to_start: bool) -> None:
-        """Give a stopped persistent runner this host's package, if it is pinned or broken.
+        """Reinstall the package in a stopped persistent runner that is pinned or cannot start.
 
-        A runner that updates itself does not try the new release first.
+        The host's package has been tried, whereas a runner that updates itself installs a release
+        untried.
         """
         user, package = JobUser(record.uid), self.packages.current
         if not package:
@@ -111,7 +118,10 @@ class HostFolder:
             await self._scratch.discard(cache)
 
     def restock(self) -> None:
-        """Spare copies are the last thing to give way to the disk floor."""
+        """Set the number of spare copies.
+
+        On a full disk, caches are evicted before spare copies.
+        """
         package, owner = self.packages.current, None if self._host.run_as else JobUser.daemon()
         if lacks_inodes(self._disk, self._host.min_free_disk):
             self._no_spares_until = time.monotonic() + INODE_PAUSE
@@ -127,7 +137,10 @@ class HostFolder:
         return self.copies.keep([CopySpec(package, owner)] * count)
 
     async def evict(self) -> None:
-        """Only for want of bytes on this disk: a cache is one archive, so it frees no inodes."""
+        """Evict caches to free bytes.
+
+        A cache is a single archive, so evicting it frees no inodes.
+        """
         budget = max(0, self._host.cache_budget - self.copies.size)
         await self.caches.store.evict(budget, self._shortfall())
 
@@ -146,7 +159,7 @@ class HostFolder:
                 await self._scratch.discard(folder)
 
     async def remove(self) -> None:
-        """Remove the folder, which no runner of this host uses. Raises if a part of it stays."""
+        """Remove the host's folder, which its runners must have left. Raise if any part stays."""
         home, layout = self.layout.home, self.layout
         processes = await asyncio.to_thread(runner_processes) if home.exists() else []
         if any(each.folder.is_relative_to(part) for each in processes for part in layout.parts):
@@ -163,11 +176,15 @@ class HostFolder:
             cause = self._leftovers.errors().get(part, "a job left something mounted there")
             raise BackendError(f"{part} cannot be removed: {cause}")
         (home / SITE).unlink(missing_ok=True)
-        with suppress(OSError):  # Whatever else is in it stays, since that may be a new `root`.
+        # A folder that holds anything else stays, because it may be a new `root`.
+        with suppress(OSError):
             home.rmdir()
 
     def _caches_for(self, spec: LaunchSpec, slot: Path) -> dict[str, str]:
-        """Installed tools remember their own path, so each slot has caches of its own."""
+        """Return the cache variants of a slot.
+
+        Slots share none, as tools remember their own path.
+        """
         host, kept = self._host, {}
         if spec.cache_key and host.cache_budget and not spec.registration:
             if home_mode(host) == "repo" and "HOME" not in spec.env:
@@ -190,7 +207,10 @@ class HostFolder:
         return disk_shortfall(self._disk, self._host.min_free_disk, needed)
 
     def _free_slot(self, spec: LaunchSpec) -> Path:
-        """Compilers key their caches by path, so a repo has slots of its own."""
+        """Return a free slot.
+
+        Each repo has its own slots, since compilers key their caches by path.
+        """
         stem, taken = f"{digest(spec.workspace_key)}-" if spec.workspace_key else "", self._in_use()
         slots = (self.layout.slots / f"{stem}{number}" for number in itertools.count(1))
         return next(slot for slot in slots if slot not in taken and not os.path.lexists(slot))

@@ -26,8 +26,10 @@ from app.scaler.hosts.backend import BackendError
 log = logging.getLogger(__name__)
 
 SWEEP_INTERVAL = 3600
-PAUSE = 0.1  # so that the launch which woke it goes first, and a burst wakes it once
-RETRY_INTERVAL = 60  # after a failure that may pass
+# The pause lets the launch that woke housekeeping go first, and makes a burst of launches wake it
+# once.
+PAUSE = 0.1
+RETRY_INTERVAL = 60  # A failed chore is tried again after this many seconds.
 REMOVAL_DELAY = 3  # The scaler usually removes a runner within this time of the end of its job.
 SAVE_TIMEOUT = 60
 
@@ -48,7 +50,8 @@ class Housekeeping:
         self._runners = runners
         self._roots = roots
         self._tidying = asyncio.Lock()
-        self._folders: dict[Layout, HostFolder] = {}  # several, if `root` changes
+        # A host has several folders if its `root` has changed.
+        self._folders: dict[Layout, HostFolder] = {}
         self._opening = asyncio.Lock()
         self._current: tuple[HostFolder, JobUsers] | None = None
         self._wake = asyncio.Event()
@@ -67,7 +70,7 @@ class Housekeeping:
             return self._folders[layout]
 
     def look_after(self, folder: HostFolder, users: JobUsers) -> None:
-        """Do whatever has become due."""
+        """Make `folder` the folder to tidy, and start the chores that are due."""
         if self._current != (folder, users):
             self._current, self._sweep_at = (folder, users), 0
         self.wake()
@@ -87,8 +90,8 @@ class Housekeeping:
     async def wait_for_caches(self, key: str | None) -> None:
         """Wait until the runners with this cache key that have finished their jobs are removed.
 
-        A job that `needs` another is launched at that very moment. Without this it would get a
-        second slot, whose caches are cold.
+        A job that `needs` another job is launched just as that job ends. Without this wait it would
+        get a second slot, whose caches are cold.
         """
         began = time.monotonic()
 
@@ -145,7 +148,7 @@ class Housekeeping:
         await self._leave_earlier_roots(folder.layout)
 
     def _is_short_of_disk(self, folder: HostFolder) -> bool:
-        """On a file system where a sweep could find something of ours."""
+        """Tell whether a disk on which a sweep could free space is short of bytes or inodes."""
         floor = self._context.config.host.min_free_disk
         disks = disks_of([(folder.layout.home, Use.RUNNERS), (temporary.BASE, Use.NEEDED)])
         return any(disk_shortfall(disk, floor) or lacks_inodes(disk, floor) for disk in disks)

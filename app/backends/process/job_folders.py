@@ -1,4 +1,4 @@
-"""Every folder that a process host's jobs are known to write to."""
+"""Lists every folder that a process host's jobs are known to write to."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,7 +15,7 @@ _NEEDED = {"HOME", "TMPDIR", "TMP", "TEMP"}
 
 
 def job_folders(config: HostConfig) -> Iterator[Folder]:
-    """Blocks, since it looks up an account."""
+    """Yield each folder with its use. This function blocks, because it looks up an account."""
     host = cast(ProcessHost, config.host)
     yield host.root, Use.RUNNERS
     if not (host.run_as or host.trust_jobs):
@@ -31,5 +31,5 @@ def job_folders(config: HostConfig) -> Iterator[Folder]:
             yield Path(user.home), Use.NEEDED
         else:
             yield from ((target, Use.SHARED) for target in link_targets(host, user).values())
-    except BackendError:  # The check of the job users says what is wrong with them.
+    except BackendError:  # The check of the job users reports this error.
         return

@@ -1,4 +1,4 @@
-"""Holds a job that is a tree of processes to its size, by acting on it as its own user."""
+"""Holds a job's tree of processes to the job's size, acting as the job's own user."""
 
 import contextlib
 import math
@@ -15,7 +15,7 @@ from app.backends.process.runner import ManagedRunner
 from app.model.size import JobSize
 from app.scaler.hosts.backend import BackendError
 
-NICE_STEP = 1.25  # Each step of niceness divides a weight by this.
+NICE_STEP = 1.25  # Each step of niceness divides a process's CPU weight by this factor.
 NICEST = 19
 
 
@@ -33,17 +33,19 @@ def step_score(size: JobSize | None) -> dict[str, str]:
 
 class ProcessJob(WatchedJob):
     def __init__(self, runner: ManagedRunner | None, listener: int, usage: JobMeter) -> None:
-        """The job of an adopted runner has no `runner`. It has no size, so nothing acts on it."""
+        """`runner` is None for an adopted runner's job, which has no size and is only measured."""
         super().__init__(runner.name if runner else "", cgroups.cgroups_of(listener, "memory"))
         self.tree: Sequence[ProcessSample] = ()
-        self.cgroup = runner.cgroup if runner and runner.totals(listener) else None  # its own
-        if self.cgroup:  # It has no memory limit, so memory can only run out further up.
+        # This is None unless the job is in a cgroup of its own.
+        self.cgroup = runner.cgroup if runner and runner.totals(listener) else None
+        # A runner's cgroup has no memory limit, so memory can run out only in its parent.
+        if self.cgroup:
             self.shared_cgroup = self.cgroup.path.parent
         self._managed = runner
         self._listener = listener
         self._usage = usage
         self._number = usage.jobs
-        self._niceness: dict[int, int] = {}  # by session
+        self._niceness: dict[int, int] = {}  # The keys are session ids.
 
     @property
     def threads(self) -> int:
@@ -51,18 +53,18 @@ class ProcessJob(WatchedJob):
         return counted or sum(process.threads for process in self.tree)
 
     def sampled(self, tree: Sequence[ProcessSample]) -> None:
-        """Call this when the job's meter has been given the same sample."""
+        """Record a sample of the job's processes. The job's meter must have been updated first."""
         self.tree, activity = tree, self._usage.activity
         self.measured((activity and activity.memory_bytes) or 0)
         self.report()
 
     def report(self) -> None:
-        """Add what has befallen the job to its runner's figures, unless a later job has begun."""
+        """Add the job's incidents to its runner's activity, unless a later job has begun."""
         if self._usage.activity and self._usage.jobs == self._number:
             self._usage.activity = self.added_to(self._usage.activity)
 
     def oom_kills(self) -> int:
-        """Count the kernel's kills as near to the job as it keeps a count."""
+        """Return the out-of-memory kills of the nearest cgroup with a count, or of the machine."""
         counts = (cgroups.oom_kills(cgroup) for cgroup in self.cgroups)
         nearest = next((count for count in counts if count is not None), None)
         return memory.oom_kills() if nearest is None else nearest
@@ -73,7 +75,7 @@ class ProcessJob(WatchedJob):
             await self._call("set_oom_score_adj", score, *others)
 
     async def set_niceness(self, nice: int) -> None:
-        """Linux shares CPUs between sessions first, by the niceness of each one's autogroup."""
+        """Set the niceness of the job's autogroups, by which Linux shares CPUs between sessions."""
         members = {process.session: process.pid for process in reversed(self.tree)}
         due = {s: pid for s, pid in members.items() if self._niceness.get(s, 0) != nice}
         if due:
@@ -85,7 +87,7 @@ class ProcessJob(WatchedJob):
         if not by_force:
             await self._call("end_job", self._listener, *self._steps())
         elif self._managed:
-            # A whole process group is signalled at once, so none of it escapes by forking.
+            # A whole process group is signalled at once, so no process escapes by forking.
             groups = {process.group for process in self.tree if process.group > 1}
             with contextlib.suppress(BackendError):
                 await self._managed.user.kill_groups(groups)

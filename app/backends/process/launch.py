@@ -66,7 +66,8 @@ class Launcher:
             steps.append(("make_home", folder / HOME, *chain.from_iterable(links)))
         variables = runner_environment(record, host, config.network, spec.env)
         env = exports(variables | step_score(spec.size) | dict(inputs))
-        # The kernel counts processes by user, so the jobs of a shared user are left to the sampler.
+        # The kernel limits processes by user, so the sampler limits the jobs of a shared user
+        # instead.
         processes = process_limit(host.max_processes) if record.owns_user else 0
         update_wait = UPDATE_WAIT if record.persistent else 0
         limits = runner.mark, OPEN_FILES_AT_START, processes, update_wait

@@ -1,4 +1,4 @@
-"""Where things lie under a host's `root`. Jobs can write to none of these folders themselves.
+"""Names the folders under a host's `root`. Jobs cannot write to these folders themselves.
 
 Whatever the job user owns sits inside a folder of the daemon's. So the daemon can move it, or shut
 jobs out of it, without looking inside and without privileges.
@@ -13,16 +13,17 @@ from pathlib import Path
 import hooks
 from app.files import write_atomically
 
-# In a runner's slot. Only the first is the job user's.
+# A runner's slot holds these two folders. Only the first belongs to the job user.
 RUNNER = "runner"
-UNLISTED = "guard"  # Nobody else can list it, and it holds one folder with a secret name.
+# Only the daemon can list this folder, which holds one folder with a secret name.
+UNLISTED = "guard"
 
-# In that folder.
+# The folder with the secret name holds these entries.
 GUARD_FILES = "files"
 REFUSAL = "refusal"
 
-# In a runner's own folder. actions/cache stores a path as seen from the workspace, so HOME must be
-# at the same place in every runner.
+# A runner's own folder holds these entries. actions/cache stores a path as seen from the workspace,
+# so HOME must be at the same place in every runner.
 HOME = "_home"
 TOOLS = "_work/_tool"
 RECEIPT = ".receipt"
@@ -49,23 +50,25 @@ class Layout:
 
     @property
     def slots(self) -> Path:
-        """Slots of ephemeral runners."""
+        """This folder holds the slots of ephemeral runners."""
         return self.home / "slots"
 
     @property
     def persistent(self) -> Path:
-        """Slots of persistent runners, by name."""
+        """This folder holds a slot for each persistent runner, under the runner's name."""
         return self.home / PERSISTENT
 
     @property
     def caches(self) -> Path:
-        """Archives of the homes and tool caches that are kept between jobs. Closed to jobs."""
+        """This folder holds the archives of homes and tool caches. Jobs cannot enter it."""
         return self.home / "kept"
 
     @property
     def former_caches(self) -> tuple[Path, ...]:
-        """Any branch could write to what earlier releases kept here, so no job is given any of
-        it."""
+        """Earlier releases kept caches here.
+
+        Any branch could write to them, so no job gets them.
+        """
         return self.home / "caches", self.home / "tools"
 
     @property
@@ -74,12 +77,15 @@ class Layout:
 
     @property
     def trial(self) -> Path:
-        """The copy in which the listener is tried."""
+        """This folder holds the copy of the package in which the listener is tried."""
         return self.home / "trial"
 
     @property
     def scratch(self) -> Path:
-        """What is being filled or emptied, and spare copies. Closed to jobs."""
+        """This folder holds spare copies and folders being filled or emptied.
+
+        Jobs cannot enter it.
+        """
         return self.home / "scratch"
 
     @property
@@ -93,7 +99,10 @@ class Layout:
         return *self.job_user_parents, self.packages, self.hooks, self.trial, self.scratch
 
     def build(self) -> None:
-        """Make whatever is missing or altered. Quick when nothing is."""
+        """Create the missing folders and restore altered hooks.
+
+        This is quick if all is in order.
+        """
         for folder in (self.packages, self.slots, self.persistent, self.leases):
             _make_open_folder(folder)
         for folder in (self.scratch, self.caches):
@@ -106,21 +115,22 @@ def real(path: Path) -> Path:
 
 
 def as_laid_out(path: Path) -> Path:
-    """A recorded slot, cache or package as a `Layout` names it now, to compare or remove it.
+    """Return the present path of a recorded slot, cache or package.
 
-    `root` may have moved and left a link, which is followed. A link further down is not.
+    `root` may have moved and left a link, which is followed. A link below the host's folder is not
+    followed.
     """
     return real(path.parents[1]) / path.parent.name / path.name
 
 
 def all_as_laid_out(paths: Iterable[Path]) -> set[Path]:
-    """Each start asks this of every runner's paths, so their `root` is looked up once."""
+    """Apply `as_laid_out` to many paths, resolving each host folder once to keep launches quick."""
     has_moved = cache(lambda home: os.path.realpath(home) != home)
     return {as_laid_out(p) if has_moved(str(p).rsplit("/", 2)[0]) else p for p in paths}
 
 
 def install(files: Mapping[str, bytes], folder: Path) -> None:
-    """Files that jobs can read, and only we can change."""
+    """Write files that jobs can read and only the daemon can change."""
     _make_open_folder(folder)
     for name, content in files.items():
         if not (path := folder / Path(name).name).is_file() or path.read_bytes() != content:
@@ -128,7 +138,7 @@ def install(files: Mapping[str, bytes], folder: Path) -> None:
 
 
 def _make_open_folder(folder: Path) -> None:
-    """A runner must be able to list every folder above it, whatever our umask."""
+    """Create a folder that all can list, as a runner must list every folder above its own."""
     if not folder.is_dir():
         _make_open_folder(folder.parent)
         folder.mkdir(mode=0o755, exist_ok=True)

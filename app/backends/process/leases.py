@@ -35,8 +35,8 @@ PASSING_PROCESS = 5  # A process younger than this, in seconds, may be doctor's 
 
 
 class UserSurvey(NamedTuple):
-    usable: int | None  # This is None where jobs share one user.
-    troubles: dict[JobUser, tuple[str, str]]  # Each has what is wrong, and the next step.
+    usable: int | None  # This is None if all jobs share one user.
+    troubles: dict[JobUser, tuple[str, str]]  # Each value says what is wrong, and what to do next.
 
 
 class _Failure(NamedTuple):
@@ -45,7 +45,10 @@ class _Failure(NamedTuple):
 
 
 async def idle_users(leases: Path, users: JobUsers) -> list[JobUser]:
-    """Return the users that have no process, and no lease in that folder. A shared user is idle."""
+    """Return the users that have no process and no lease in `leases`.
+
+    A shared user always counts.
+    """
     if not users.are_leased:
         return list(users.members)
     busy = await asyncio.to_thread(users_with_processes, {user.uid for user in users.members})
@@ -109,8 +112,9 @@ class Leases:
     async def releasing(self, user: JobUser) -> AsyncIterator[None]:
         """Clean up after a user, let the block forget its runner, and then end the lease.
 
-        In that order, no crash leaves a dirty user that nothing tells of, or a runner's record that
-        names a user whom another host has since taken. `release_abandoned` retries a failure.
+        In this order, a crash cannot leave a dirty user without a lease, or a runner's record that
+        names a user whom another host has since taken. `release_abandoned` retries a failed
+        clean-up.
         """
         if user.uid in self._pending or not holds_lease(self._layout, user):
             yield
@@ -133,15 +137,18 @@ class Leases:
                     pass
 
     async def release_all(self) -> None:
-        """The host has no runner any more. Raises if a user cannot be cleaned."""
+        """End every lease of a host that has no runners left. Raise if a user cannot be cleaned."""
         await self.release_abandoned()
         for user in self._held():
             failure = self._failures.get(user.uid)
-            cause = failure.error if failure else "it is still in use"
+            cause = failure.error if failure else "the user is still in use"
             raise BackendError(f"the job user {user.name} cannot be cleaned: {cause}")
 
     async def survey(self, users: JobUsers, neighbours: Collection[Layout]) -> UserSurvey:
-        """`neighbours` are the layouts of the machine's other hosts, which may hold leases too."""
+        """Count the usable users, and say what is wrong with the others.
+
+        `neighbours` are the layouts of the machine's other hosts, which may hold leases too.
+        """
         if not users.are_leased:
             return UserSurvey(None, {})
         uids = {user.uid for user in users.members}
@@ -153,7 +160,7 @@ class Leases:
         for user in users.members:
             holder, lease = _holder(self._layout, user), _lease_of(self._layout, user)
             if holder and holder not in known and holder.endswith(f"-{install_id}"):
-                with_former_hosts += 1  # Such a host gives its users back as it is wound down.
+                with_former_hosts += 1  # A removed host gives its users back as it is wound down.
             elif holder and holder not in known:
                 troubles[user] = (
                     f"is lent to {holder}, a host of another installation (see {lease})",
@@ -171,11 +178,11 @@ class Leases:
                 )
         usable = len(users.members) - len(troubles) - with_former_hosts
         for user in (user for user in self._held() if user not in users.members):
-            usable += user.uid in self._in_use()  # The planner counts its runner too.
+            usable += user.uid in self._in_use()  # The planner still counts this user's runner.
             troubles[user] = (
                 "has left the group, so the daemon may be unable to clean up after its runner",
-                "Put it back until that runner has gone. If the account is gone for good, delete "
-                f"its files and {_lease_of(self._layout, user)}.",
+                "Put the user back until that runner has gone. If the account is gone for good, "
+                f"delete its files and {_lease_of(self._layout, user)}.",
             )
         return UserSurvey(usable, troubles)
 
@@ -184,7 +191,10 @@ class Leases:
         return [user for user in users if holds_lease(self._layout, user)]
 
     def _lease_one_of(self, users: list[JobUser]) -> JobUser | None:
-        """Unlike a rename, a link fails if another host has got there first."""
+        """Lease the first free user.
+
+        A link is used, since it fails if another host has the lease.
+        """
         draft = self._layout.leases / f".{self._layout.home.name}"
         for user in users:
             draft.unlink(missing_ok=True)
@@ -229,16 +239,19 @@ async def _clean(user: JobUser, lease: Path) -> None:
     deadline = time.monotonic() + KILL_TIMEOUT
     while remains := await _stop_all_work(user):
         if time.monotonic() > deadline:
-            raise BackendError(f"it still has {remains}")
+            raise BackendError(f"the user still has {remains}")
         await asyncio.sleep(0.05)
     stuck = await user.call("delete_own_files", user.uid, lease, account.pw_dir, *SHARED_FOLDERS)
     if stuck:
-        raise BackendError(f"it has files in {stuck.splitlines()[0]} that it cannot delete")
+        raise BackendError(f"the user has files in {stuck.splitlines()[0]} that it cannot delete")
 
 
 async def _stop_all_work(user: JobUser) -> str | None:
-    """Return what may remain. A process can schedule work, and a schedule can start a process, so
-    the user is quiet only after a pass that finds neither."""
+    """Kill the user's processes and schedules, and describe any that may remain.
+
+    A process can schedule work, and a schedule can start a process, so the user is quiet only after
+    a pass that finds neither.
+    """
     await user.kill_everything()
     if schedules := (await user.call("unschedule", user.name)).split():
         return f"work scheduled by {schedules[0]}"

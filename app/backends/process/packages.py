@@ -1,4 +1,4 @@
-"""The cache of runner packages. A new one waits as the candidate until it is known to start."""
+"""Caches runner packages. A new package is only a candidate until its listener has started."""
 
 import asyncio
 import json
@@ -26,19 +26,19 @@ CURRENT, CANDIDATE = "current", "candidate"
 class Package:
     folder: Path
     size: int
-    changed_ns: int  # its folder's change time
+    changed_ns: int  # This is the change time of the package's folder.
     version: str
     sha256: str | None
 
     def is_of(self, release: Release) -> bool:
-        """A release that is published again keeps its version, and has another checksum."""
+        """Compare checksums too, because a release that is published again keeps its version."""
         return self.version == release.version and release.sha256 in (None, self.sha256)
 
 
 async def is_unchanged(folder: Path, changed_ns: int) -> bool:
-    """Whether nothing in it was written after that change of the folder itself.
+    """Tell whether nothing in `folder` has been written since its change time was `changed_ns`.
 
-    Unlike a file's other times, its change time cannot be set.
+    Change times are compared because, unlike a file's other times, they cannot be set.
     """
     try:
         newer = await run(["find", str(folder), "-newercc", str(folder), "-print", "-quit"])
@@ -53,8 +53,9 @@ class PackageCache:
         self._scratch = scratch
         self._changed = changed
         self._turn = asyncio.Lock()
-        self._packages: dict[str, Package] = {}  # by role
-        self.status = "the runner package has not been downloaded yet"  # while none is current
+        self._packages: dict[str, Package] = {}  # The keys are CURRENT and CANDIDATE.
+        # `status` is shown while no package is current.
+        self.status = "the runner package has not been downloaded yet"
 
     @property
     def current(self) -> Package | None:
@@ -65,19 +66,22 @@ class PackageCache:
         return self._in_role(CANDIDATE)
 
     def load(self) -> None:
-        """Take up an earlier run's packages, unless a power cut or a cleaner damaged them."""
+        """Load an earlier run's packages, unless a power cut or a cleaner has damaged them."""
         for role in (CURRENT, CANDIDATE):
             try:
                 name, size, *release = json.loads(self._pointer(role).read_bytes())
-                version, sha256 = release or (name, None)  # Version 0.1 stored neither.
+                version, sha256 = release or (name, None)  # Stablehand 0.1 stored neither.
                 if checked_size(folder := self._folder / name) == size:
                     changed_ns = folder.stat().st_ctime_ns
                     self._packages[role] = Package(folder, size, changed_ns, version, sha256)
             except (OSError, ValueError, BackendError) as error:
-                log.debug("No %s runner package to take up: %s", role, error)
+                log.debug("No %s runner package was loaded: %s", role, error)
 
     async def is_intact(self, package: Package) -> bool:
-        """Jobs that run as the daemon's user can write to it. If one has, it is fetched again."""
+        """Tell whether a package is unchanged. A changed package is forgotten and refetched.
+
+        Jobs that run as the daemon's user can write to the package.
+        """
         if await is_unchanged(package.folder, package.changed_ns):
             return True
         for role in [role for role, each in self._packages.items() if each == package]:
@@ -88,7 +92,10 @@ class PackageCache:
         return False
 
     async def prepare(self, release: Release, network: Network) -> None:
-        """Make the release the candidate, or the current package if there is none to lose."""
+        """Fetch the release as the candidate.
+
+        It becomes current at once if no package is current.
+        """
         _check_version(release)
         async with self._turn:
             if self.current and self.current.is_of(release):
@@ -151,11 +158,14 @@ class PackageCache:
             folder = self._folder / f"{version}-{digest(sha256)}"
         self._forget(CANDIDATE)
         if not self.current:
-            self._forget(CURRENT)  # Its folder is gone, and the new one may take that name.
+            # The current package's folder is gone, and the new package may take its name.
+            self._forget(CURRENT)
         if folder.exists():
             folder.rename(draft / "replaced")
         (draft / "package").rename(folder)
-        folder.chmod(0o755)  # so that it is the last to change, which a rename does not promise
+        # This makes the folder's change time the latest in the package, which a rename does not
+        # promise.
+        folder.chmod(0o755)
         write_atomically(self._pointer(CANDIDATE), json.dumps([folder.name, size, version, sha256]))
         changed_ns = folder.stat().st_ctime_ns
         self._packages[CANDIDATE] = Package(folder, size, changed_ns, version, sha256)
@@ -166,6 +176,6 @@ class PackageCache:
 
 
 def _check_version(release: Release) -> None:
-    """Versions are listed by the server, so one is no path until it has been checked."""
+    """Refuse a version that is unsafe as a folder's name, since the server chooses it."""
     if not re.fullmatch(r"\w[\w.-]{0,63}", release.version, re.ASCII):
         raise BackendError(f"{release.version!r} is not a runner version")

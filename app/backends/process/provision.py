@@ -1,4 +1,4 @@
-"""The commands, for root, that make a group of job users and let the daemon use it."""
+"""Writes the commands with which root makes job users and lets the daemon use them."""
 
 import grp
 import itertools
@@ -33,7 +33,7 @@ LONGEST_NAME = 32
 
 @dataclass(frozen=True)
 class Accounts:
-    """What a machine has already."""
+    """This describes the accounts and the folder that a machine already has."""
 
     names: frozenset[str]  # Users and groups have taken these names and ids.
     ids: frozenset[int]
@@ -90,7 +90,7 @@ def _on_linux(group: str, users: list[str], accounts: Accounts, sudo: str) -> It
 
 
 def _on_macos(group: str | None, users: list[str], accounts: Accounts, sudo: str) -> Iterator[str]:
-    """The users are hidden, and no password is right."""
+    """Yield the commands that make hidden users who cannot sign in with any password."""
     homes = "/private/var/stablehand-homes"
     free_ids = (id for id in itertools.count(FIRST_ID) if id not in accounts.ids)
     if group and not accounts.has_group:
@@ -125,7 +125,11 @@ def _shared_user_commands(user: str, accounts: Accounts, sudo: str) -> Iterator[
 
 
 def _install_rule(host: ProcessHost, daemon: str, sudo: str) -> str:
-    """A wrong file there would disable sudo altogether. sudo ignores a name that has a dot."""
+    """Return a command that installs the sudo rule once visudo has accepted it.
+
+    A broken file in /etc/sudoers.d would disable sudo altogether. sudo ignores the draft, because
+    its name has a dot.
+    """
     name = f"{(host.run_as or '').lstrip('%')}-for-{daemon}".replace(".", "_")
     file = shlex.quote(f"/etc/sudoers.d/{name}")
     return (

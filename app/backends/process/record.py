@@ -1,4 +1,4 @@
-"""What is written down about a runner before anything is made for it."""
+"""Defines the record that is saved for a runner before anything is made for that runner."""
 
 from pathlib import Path
 
@@ -11,21 +11,22 @@ from app.backends.process.layout import PERSISTENT, RUNNER, UNLISTED, Layout, as
 class LaunchRecord(BaseModel):
     slot: Path = Field(validation_alias=AliasChoices("slot", "box"))
     uid: int
-    owns_user: bool = False  # It holds the lease of a user from a group.
-    package: Path | None = None  # if its copy shares files with one
-    # A persistent runner that does not update itself has the package of this name.
+    owns_user: bool = False  # The runner holds the lease of a user from a group.
+    package: Path | None = None  # This is set if the runner's copy shares files with a package.
+    # This names the package of a persistent runner that does not update itself.
     pinned_package: str | None = None
     cache_key: str | None = None
-    kept: dict[str, str] = {}  # The variant of each cache that it gets, by the cache's contents.
-    receipt: str = ""  # This is the value that its receipt was given.
+    # This maps the contents of each cache that the runner gets to its variant.
+    kept: dict[str, str] = {}
+    receipt: str = ""  # This value was written to the runner's receipt file.
     # A runner that an earlier release started works directly in these two caches.
     tools: Path | None = None
     home: Path | None = None
-    guard_name: str = ""  # This is the secret name of its `guard_folder`.
-    temporary: Path | None = None  # holds its TMPDIR
+    guard_name: str = ""  # This is the secret name of `guard_folder`.
+    temporary: Path | None = None  # This folder holds the runner's TMPDIR.
     pid: int | None = None
     started: str | None = None
-    progress: Progress = Progress()  # as of the last truncation of its output
+    progress: Progress = Progress()  # This was the progress when the output was last truncated.
 
     @property
     def folder(self) -> Path:
@@ -33,7 +34,7 @@ class LaunchRecord(BaseModel):
 
     @property
     def guard_folder(self) -> Path:
-        """Holds the files that the daemon and the guard share. Other job users cannot find it."""
+        """This folder holds what the daemon and the guard share. Other job users cannot find it."""
         return real(self.slot) / UNLISTED / self.guard_name if self.guard_name else real(self.slot)
 
     @property
@@ -50,5 +51,5 @@ class LaunchRecord(BaseModel):
 
     @property
     def paths(self) -> list[Path]:
-        """All that must stay for as long as the runner does."""
+        """These paths must exist for as long as the runner does."""
         return [path for path in (self.slot, self.package, self.tools, self.home) if path]

@@ -21,9 +21,11 @@ from app.scaler.hosts.backend import HostConfig
 from app.settings import ProcessHost
 from app.settings.tree import ADMISSION
 
-SITE = "site"  # It is a link in the state folder and in a host's folder, and needs no disk block.
+# The site's id is kept as a link, which needs no disk block, in the state folder and in each host's
+# folder.
+SITE = "site"
 
-SHARED_FOR = 60.0  # Each of two daemons puts its id back every few seconds.
+SHARED_FOR = 60.0  # Two daemons that share a folder each restore their id within this time.
 
 _STORED = TypeAdapter(list[Path])
 
@@ -42,9 +44,12 @@ class Roots:
 
     @cached_property
     def site_id(self) -> str:
-        """The path is part of it, so that a copy of the state folder has an id of its own.
+        """Return an id for this state folder and installation.
 
-        So is the installation id, so that a twin which takes a new one gives up what it shared.
+        The path is part of the id, so that a copy of the state folder has an id of its own.
+
+        The installation id is part of it too, so that a restored daemon which takes a new
+        installation id gives up the folders that it shared.
         """
         self._state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         with contextlib.suppress(FileExistsError):
@@ -53,11 +58,14 @@ class Roots:
 
     @property
     def is_shared(self) -> bool:
-        """Whether another site has lately put its id on the folder, in the place of ours."""
+        """Tell whether another daemon has lately put its own id on the host's folder."""
         return time.monotonic() < self._shared_until
 
     def use(self, layout: Layout) -> None:
-        """A full disk is no reason to fail here, and the next call tries again."""
+        """Mark the folder as ours and remember it.
+
+        If the disk is full, the next call tries again.
+        """
         with contextlib.suppress(OSError):
             owner = _owner_of(layout)
             if self._marked == layout and owner not in (None, self.site_id):
@@ -74,7 +82,10 @@ class Roots:
         return [each for each in others if not self.is_anothers(each)]
 
     def all(self, present: Layout) -> list[Layout]:
-        """A folder that bears an earlier installation id may be a twin's, and is left out."""
+        """Return the host's folders.
+
+        One with another installation id may be a twin's, and is skipped.
+        """
         ours = (home for home in self._homes if home.name == present.home.name)
         return list(dict.fromkeys([*(Layout(real(home)) for home in ours), present]))
 
@@ -92,7 +103,10 @@ class Roots:
 
 
 def earlier_hooks_folder(config: HostConfig, earlier: Layout) -> Path | None:
-    """Hand-registered runners may still call the hooks there, so a person must remove it."""
+    """Return the job hooks' folder in an earlier `root`, if it is still there and unused.
+
+    Hand-registered runners may still call the hooks in that folder, so a person must remove it.
+    """
     root = earlier.home.parent
     folder = root / ADMISSION
     hosts = (host for host in config.neighbours.values() if isinstance(host, ProcessHost))

@@ -1,4 +1,4 @@
-"""One runner's process, which outlives the daemon, and the record by which it is found again.
+"""Manages one runner's process, which outlives the daemon, and the record that finds it again.
 
 The process is a shell of the job user in a session of its own. It runs nothing until its pid is on
 record, and writes the listener's exit code to a file that jobs cannot open.
@@ -33,12 +33,13 @@ from app.model.instance import Activity, Ending, Instance, Phase
 from app.scaler.hosts.backend import BackendError
 from app.tasks import in_own_thread
 
-GRACE = 10  # for a listener to close its session
-WORKER_DELAY = 10  # from "Running job" until its worker shows, at most
+GRACE = 10  # A listener gets this many seconds to close its session.
+WORKER_DELAY = 10  # A worker shows within this many seconds of the line "Running job".
 UPDATE_WAIT = 60
 RECOUNT_INTERVAL = 30
 
-Followed = subprocess.Popen[bytes] | psutil.Process  # our child, or one that we found
+# This is our child, or a process that we found.
+Followed = subprocess.Popen[bytes] | psutil.Process
 
 
 class ManagedRunner:
@@ -46,9 +47,9 @@ class ManagedRunner:
         self.name = files.name
         self.record = record
         self.cgroup = RunnerCgroup.named(self.name, self.mark)
-        self.turn = asyncio.Lock()  # held to start or end it
+        self.turn = asyncio.Lock()  # This lock is held to start or end the runner.
         self.launching = False
-        self.reported: Phase | None = None  # what the scaler was last told
+        self.reported: Phase | None = None  # The scaler was last told this phase.
         self._files = files
         self._exit_file = files / "exit-code"
         self._saved = ""
@@ -59,18 +60,18 @@ class ManagedRunner:
         self.exit_code: int | None = None
         self.listener: int | None = None
         self.usage = JobMeter()
-        self.jobs_cleaned = 0  # What this many jobs left running has been killed.
+        self.jobs_cleaned = 0  # The leftover processes of this many jobs have been killed.
         self.transcript = Transcript(self._files / "output", self.record.progress)
         self._has_worker = self._had_worker = False
         self._unseen_since = math.inf
-        self._oom_kills: int | None = None  # the machine's count while it ran
+        self._oom_kills: int | None = None  # This was the machine's count while the runner ran.
         self._recount_at = 0.0
         self._refusal: str | None = None
         self._ending: Ending | None = None
 
     @classmethod
     def load(cls, files: Path, fallback: LaunchRecord) -> "ManagedRunner":
-        """Without a readable record it was never launched, or the power failed."""
+        """Load a runner. `fallback` replaces a record that a crash or a power cut has lost."""
         try:
             record = LaunchRecord.model_validate_json((files / "record.json").read_bytes())
         except (FileNotFoundError, ValueError):
@@ -88,7 +89,7 @@ class ManagedRunner:
 
     @property
     def mark(self) -> int:
-        """Inherited by all that it starts."""
+        """Return the number that marks the runner's processes, which all their children inherit."""
         digest = hashlib.sha256(f"{self.record.slot / RUNNER} {self.name}".encode()).digest()
         return 2**48 + int.from_bytes(digest[:6])
 
@@ -103,13 +104,15 @@ class ManagedRunner:
         if not self.running:
             return Phase.EXITED
         progress, now = self.transcript.progress, time.monotonic()
-        # A cancelled job's last line can be missing, and only a persistent runner lives on then.
+        # The line that ends a cancelled job can be missing. That matters only for a persistent
+        # runner, which lives on after the job.
         job_is_over = self.record.persistent and now - self.transcript.advanced_at >= WORKER_DELAY
         if self._has_worker or (progress.in_job and not (job_is_over and self.listener)):
             return Phase.WORKING
         if not progress.listened:
             return Phase.STARTING
-        # Where its listener cannot be seen, nor could a worker.
+        # If the listener's process cannot be seen, a worker could not be seen either, so the runner
+        # counts as working.
         return Phase.WORKING if now - self._unseen_since > WORKER_DELAY else Phase.LISTENING
 
     @property
@@ -145,7 +148,7 @@ class ManagedRunner:
             self._saved = text
 
     def forget(self) -> None:
-        """The record goes last, so that a failure here can be tried again."""
+        """Delete the runner's files. The record goes last, so that a failure can be retried."""
         with contextlib.suppress(FileNotFoundError):
             for file in sorted(self._files.iterdir(), key=lambda file: file.name == "record.json"):
                 file.unlink()
@@ -157,9 +160,11 @@ class ManagedRunner:
         self._count_oom_kills()
         shell = self._spawn()
         assert shell.stdin
-        # Not through asyncio, which kills the children that it watches when it closes.
+        # A thread waits for the shell, because asyncio kills the children that it watches when it
+        # closes.
         in_own_thread(shell.wait).add_done_callback(lambda _: ended())
-        with contextlib.suppress(BrokenPipeError), shell.stdin:  # if it died, its output says why
+        # If the shell has died, its output says why.
+        with contextlib.suppress(BrokenPipeError), shell.stdin:
             self._follow(shell.pid, shell)
             self.save()
             if self.cgroup:
@@ -167,17 +172,22 @@ class ManagedRunner:
             shell.stdin.write(script)
 
     def read_files(self) -> None:
-        """Cheap enough to do several times a second."""
+        """Read the runner's exit code and new output.
+
+        This is cheap enough to do many times a second.
+        """
         if self.exit_code is None and self._exit_file.exists() and self._exit_file.stat().st_size:
             self._read_exit(self._exit_file.read_text(errors="replace"))
         if self.transcript.read():
             self.record.progress = self.transcript.progress
             self.transcript.truncate()
-            with contextlib.suppress(OSError):  # on a full disk, its processes still tell
+            # On a full disk the progress is not saved, but the runner's processes still show its
+            # phase.
+            with contextlib.suppress(OSError):
                 self.save()
 
     def refresh(self) -> None:
-        """Also notices a shell that ended without a word."""
+        """Read the runner's files, and notice if its shell has ended without an exit code."""
         if self._process and not _is_alive(self._process):
             self._process = None
         self.read_files()
@@ -193,11 +203,12 @@ class ManagedRunner:
         self._had_worker |= self._has_worker
         self.refresh()
         if self.listener and not self._process and self.exit_code is None:
-            self._follow(self.listener)  # its shell was killed, but its job need not be
+            self._follow(self.listener)  # The shell was killed, but the job can carry on.
         if self.transcript.progress.took_job:
             self._refusal = recorded_refusal(self.record, self.transcript.progress)
         if self.running:
-            # Seldom, lest the count take in the kill of a listener whose shell has yet to tell.
+            # The count is renewed seldom, so that it is unlikely to include the kill of a listener
+            # whose shell has not yet reported the exit.
             if self.listener and time.monotonic() > self._recount_at:
                 self._count_oom_kills()
         elif not self._ending:
@@ -213,7 +224,7 @@ class ManagedRunner:
         return not self._process
 
     async def end(self) -> None:
-        """Ask the listener to leave, and kill it if it will not. An update is left to finish."""
+        """Interrupt the listener, and kill it if it does not exit. An update may finish first."""
         deadline = time.monotonic() + GRACE + (UPDATE_WAIT if self.record.persistent else 0)
         await self._look_again()
         # There is no listener just after a launch, nor while the shell waits for an update.
@@ -221,7 +232,7 @@ class ManagedRunner:
             await self.ends_within(0.1)
             await self._look_again()
         if self.running and self.listener:
-            # A listener that ends at once has its shell kill this call among the leftovers.
+            # If the listener ends at once, its shell kills this call's process as a leftover.
             with contextlib.suppress(BackendError):
                 await self.user.call("interrupt", self.listener)
         if not await self.ends_within(GRACE):
@@ -237,19 +248,19 @@ class ManagedRunner:
         if self.record.owns_user and not why_unfit(self.user.account):
             await self.user.kill_everything()
             return
-        # Once the shell has ended, its session's number may be another's.
+        # Once the shell has ended, another session may have taken its session id.
         pid = self.record.pid
         member = pid if pid and start_time(pid) == self.record.started else 0
         await self.user.call("kill_leftovers", self.mark, 0, member, 0)
 
     async def kill_leftovers(self) -> None:
-        """Kill what earlier jobs left beside the listener. Raises if a job is running."""
+        """Kill what earlier jobs left running beside the listener. Raise if a job is running."""
         owns_user, listener = int(self.record.owns_user), self.listener
         if listener:
             await self.user.call("kill_leftovers", self.mark, owns_user, listener, listener)
 
     async def _look_again(self) -> None:
-        """Only a caller who was told that it works may end a job."""
+        """Observe the runner, and raise if it has a job that the scaler has not been told of."""
         self.refresh()
         if not self.running:
             return
@@ -261,7 +272,7 @@ class ManagedRunner:
         self._oom_kills, self._recount_at = memory.oom_kills(), time.monotonic() + RECOUNT_INTERVAL
 
     def _read_exit(self, text: str) -> None:
-        """The shell's `times`, and then the code."""
+        """Parse the exit file, which holds the shell's `times` and then the exit code."""
         if code := re.search(r"^(\d{1,3})\n\Z", text, re.MULTILINE):
             self.exit_code = int(code[1])
             times = re.findall(r"(\d+)m(\d+\.\d+)s", text)[2:]

@@ -24,15 +24,17 @@ from app.settings import ProcessHost
 log = logging.getLogger(__name__)
 
 INTERVAL = 1.0
-FIRST_INTERVAL = 0.2  # until a runner's first worker shows
+FIRST_INTERVAL = 0.2  # This interval applies until a runner's first worker shows.
 SMALLEST_VICTIM = 100 * 10**6
 TIME_TO_DIE = 2.5
-OUTSIDE_THE_TREE = 4  # processes that count against a runner's limit, like its shell
+# This many processes, such as the runner's shell, count against its limit but are not in the job's
+# tree.
+OUTSIDE_THE_TREE = 4
 
 
 class Measured(NamedTuple):
     listener: int
-    runner: ManagedRunner | None  # None if it is adopted
+    runner: ManagedRunner | None  # This is None for an adopted runner.
     usage: JobMeter
 
     @property
@@ -43,7 +45,7 @@ class Measured(NamedTuple):
 
 
 class Suspect(NamedTuple):
-    """A job of which the kernel has probably killed one of these processes."""
+    """The kernel has probably killed one of the processes `pids` of this job."""
 
     job: ProcessJob
     pids: set[int]
@@ -51,7 +53,7 @@ class Suspect(NamedTuple):
 
 
 def _count_oom_kills(jobs: Collection[ProcessJob]) -> dict[ProcessJob, int]:
-    """Jobs that share a cgroup share its count, which is read only once."""
+    """Return each job's count of out-of-memory kills, reading a shared cgroup's count only once."""
     one_of_each = {job.scopes: job for job in jobs}
     counts = {scopes: job.oom_kills() for scopes, job in one_of_each.items()}
     return {job: counts[job.scopes] for job in jobs}
@@ -62,7 +64,8 @@ class Sampler:
         self._context = context
         self._working = working
         self._trees = ProcessTrees()
-        self._jobs: dict[tuple[JobMeter, int], ProcessJob] = {}  # by meter, and the job's number
+        # A key is the job's meter and the job's number.
+        self._jobs: dict[tuple[JobMeter, int], ProcessJob] = {}
         self._oom_kills: dict[ProcessJob, int] = {}
         self._suspect: Suspect | None = None
         self._killer = OomKiller(context, lambda: list(self._jobs.values()), self._sample)
@@ -71,12 +74,12 @@ class Sampler:
         self._wake = asyncio.Event()
 
     def notice_new_jobs(self) -> None:
-        """So that a job shorter than the interval is measured too."""
+        """Sample a new job at once, so that a job shorter than the interval is measured too."""
         if any(not job.usage.worker for job in self._working()):
             self._wake.set()
 
     def notice_kills(self) -> None:
-        """A runner whose job the kernel has hit can end, and be removed, before the next sample."""
+        """Look for kernel kills now, since a runner can be removed before the next sample."""
         self._find_suspect()
         self._blame()
 
@@ -101,7 +104,7 @@ class Sampler:
         async with self._turn:
             working = list(self._working())
             roots = {each.listener: each.kinship for each in working}
-            with contextlib.suppress(OSError):  # then they stay unmeasured
+            with contextlib.suppress(OSError):  # If sampling fails, the jobs stay unmeasured.
                 self._record(working, await asyncio.to_thread(self._trees.sample, roots))
 
     def _record(self, working: Sequence[Measured], trees: dict[int, list[ProcessSample]]) -> None:
@@ -119,7 +122,10 @@ class Sampler:
         self._blame()
 
     def _find_suspect(self) -> None:
-        """Only root may ask whom the kernel killed for memory, so this ranks jobs as it does."""
+        """Guess which job the kernel has hit, by ranking the jobs as the kernel does.
+
+        Only root may ask the kernel which process it killed for memory.
+        """
         before, self._oom_kills = self._oom_kills, _count_oom_kills(self._oom_kills)
         if not (jobs := [job for job in before if self._oom_kills[job] > before[job]]):
             return
@@ -140,7 +146,7 @@ class Sampler:
             suspect.job.report()
 
     async def _end_fork_bombs(self) -> None:
-        """The kernel limits processes by user, which does not tell apart the jobs of one user."""
+        """End jobs that have too many processes. The kernel's limit is by user, and not by job."""
         host = cast("ProcessHost", self._context.config.host)
         limit = process_limit(host.max_processes)
         for job in list(self._jobs.values()):
@@ -151,11 +157,12 @@ class Sampler:
                     await job.end(by_force=True)
 
     async def _share_cpus(self) -> None:
-        if memory.read_text("/proc/sys/kernel/sched_autogroup_enabled").strip() != "1":
+        if memory.read_kernel_file("/proc/sys/kernel/sched_autogroup_enabled").strip() != "1":
             return
         sizes = self._context.sizes
         jobs = (job for job in self._jobs.values() if not (job.cgroup and job.cgroup.shares_cpus))
         weights = {job: sizes[job.runner].cpu_weight for job in jobs if job.runner in sizes}
         for job, weight in weights.items():
-            with contextlib.suppress(BackendError, OSError):  # Then it keeps an equal share.
+            # If this fails, the job keeps an equal share.
+            with contextlib.suppress(BackendError, OSError):
                 await job.set_niceness(niceness(weight, max(weights.values())))

@@ -1,6 +1,7 @@
-"""Folders are filled and emptied out of jobs' reach, and by the user who owns their contents.
+"""Fills and empties folders out of jobs' reach, as the user who owns their contents.
 
-One rename moves a folder in or out, so a daemon killed half-way leaves its mess here alone.
+A folder is moved in or out with one rename, so a daemon that is killed half-way leaves partial
+folders only in the scratch folder.
 """
 
 import contextlib
@@ -32,7 +33,7 @@ class Leftovers:
         return {path: error for path, error in self._errors.items() if os.path.lexists(path)}
 
     def unmounted(self) -> list[Path]:
-        """Those that can be removed by now."""
+        """Return the folders that were kept for a mount which has since gone."""
         return [folder for folder in self._mounted if not mounts_under(folder)]
 
     async def remove(self, path: Path) -> None:
@@ -57,7 +58,8 @@ async def _remove(path: Path) -> None:
         entries = {entry.name: entry.lstat() for entry in path.iterdir()}
         owners = {name: each.st_uid for name, each in entries.items() if stat.S_ISDIR(each.st_mode)}
         for uid in set(owners.values()) - {status.st_uid}:
-            path.chmod(0o1777)  # sticky, so that an entry of ours cannot be swapped for a link
+            # The sticky bit keeps the job user from swapping an entry of ours for a link.
+            path.chmod(0o1777)
             await _remove_as(uid, path, [name for name in owners if owners[name] == uid])
     return await _remove_as(status.st_uid, path.parent, [path.name])
 
@@ -68,7 +70,7 @@ async def _remove_as(uid: int, parent: Path, names: list[str]) -> None:
     except BackendError:
         if os.geteuid() != 0 or not uid:
             raise
-        await _remove_as(0, parent, names)  # container jobs leave root's files
+        await _remove_as(0, parent, names)  # Container jobs leave files that root owns.
 
 
 class Scratch:
@@ -80,9 +82,9 @@ class Scratch:
     async def fill(
         self, user: JobUser, function: str, *arguments: object, folder: Path | None = None
     ) -> Path:
-        """Call a function of user.sh in a folder here, by default a new one, and return the folder.
+        """Call a function of user.sh in `folder`, or a new scratch folder, and return it.
 
-        The caller must `place` or `discard` it.
+        The caller must `place` or `discard` the folder.
         """
         folder = folder or self.new_path()
         try:
@@ -107,7 +109,10 @@ class Scratch:
             await self.discard(folder)
 
     async def discard(self, folder: Path) -> None:
-        """Its path is free at once. What cannot be removed waits here for the next sweep."""
+        """Remove a folder, freeing its path at once.
+
+        The next sweep retries what cannot be removed.
+        """
         if not os.path.lexists(folder):
             self._in_use.discard(folder)
             return
@@ -126,7 +131,7 @@ class Scratch:
             if folder.parent != self._folder:
                 self._folder.mkdir(mode=0o700, exist_ok=True)
                 if not folder.is_symlink():
-                    folder.chmod(0o755)  # a read-only folder cannot be moved
+                    folder.chmod(0o755)  # A read-only folder cannot be moved.
                 folder = folder.rename(self._folder / secrets.token_hex(8))
         self._in_use.add(folder)
         try:

@@ -1,4 +1,4 @@
-"""Each runner's own TMPDIR. It is not under `root`, since a Unix socket's path has 104 bytes."""
+"""Gives each runner its own TMPDIR, outside `root` because a socket's path is at most 104 bytes."""
 
 import os
 import secrets
@@ -11,8 +11,10 @@ from app.backends.process.scratch import Leftovers
 from app.backends.process.user import JobUser
 from app.model.spec import digest
 
-BASE = Path("/tmp")  # the job user makes each folder, under a new random name
-TMPDIR = "tmp"  # inside it; for each job on a persistent runner, the guard moves the last aside
+BASE = Path("/tmp")  # The job user makes each folder here, under a new random name.
+# TMPDIR has this name in the runner's temporary folder. Before each job of a persistent runner, the
+# guard moves the last job's TMPDIR aside.
+TMPDIR = "tmp"
 
 
 class TemporaryFolders:
@@ -36,16 +38,16 @@ class TemporaryFolders:
             await self._leftovers.remove(folder)
 
     async def remove(self, folder: Path, user: JobUser) -> None:
-        """Anyone could have taken its name after a reboot."""
+        """Remove the folder if `user` owns it. After a reboot, anyone could have taken its name."""
         if os.path.lexists(folder) and folder.lstat().st_uid == user.uid:
             await self._leftovers.remove(folder)
 
     async def identify(self, folder: Path, user: JobUser) -> str:
-        """Tell a persistent runner's present TMPDIR from any that later takes its place."""
+        """Return the inode of a runner's TMPDIR, which a later TMPDIR at that path lacks."""
         return (await user.call("inode_of", folder / TMPDIR)).rstrip("\n")
 
     async def clear_after_job(self, folder: Path, user: JobUser, identity: str) -> None:
-        """Empty the TMPDIR with that identity, and remove those of the jobs before it."""
+        """Empty TMPDIR if it still has that identity, and remove the TMPDIRs of earlier jobs."""
         if not mounts_under(folder):
             await user.call("empty_tmpdir", folder / TMPDIR, identity)
             await user.call("remove_former", folder / TMPDIR)

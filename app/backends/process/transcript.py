@@ -1,4 +1,4 @@
-"""Follows a listener's output file, keeping it small and doing bounded work for each look."""
+"""Follows a listener's output file, keeps the file small, and bounds the work of each read."""
 
 import os
 import time
@@ -15,7 +15,8 @@ class Transcript:
         self.path = path
         self.progress = progress
         self.advanced_at = time.monotonic()
-        self.crash: str | None = None  # its cause
+        # This is the cause of the listener's crash, if it has crashed.
+        self.crash: str | None = None
         self._offset = 0
         self._unfinished = b""
         self._last = b""
@@ -29,7 +30,7 @@ class Transcript:
         return tail(self._last[-TAIL_CHARACTERS:].decode(errors="replace"))
 
     def read(self) -> bool:
-        """Take in what is new. True if the file is now due for `truncate`."""
+        """Read the new output, and return whether the file is due for `truncate`."""
         try:
             size = self.path.stat().st_size
         except FileNotFoundError:
@@ -44,7 +45,7 @@ class Transcript:
         return size > MAX_SIZE
 
     def truncate(self) -> None:
-        """The listener appends, so it carries on at the new end."""
+        """Empty the file. The listener appends, so it carries on at the new end."""
         os.truncate(self.path, 0)
         self._offset = 0
 

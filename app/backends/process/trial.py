@@ -1,4 +1,4 @@
-"""Tries the listener before any runner is registered, so that a missing library costs none."""
+"""Tries the listener before any runner is registered, so a broken host wastes no registration."""
 
 import asyncio
 import contextlib
@@ -25,9 +25,9 @@ TIMEOUT = 15
 
 
 class ListenerTrial:
-    """`--version` writes `_diag`, so it runs in a copy.
+    """Runs the listener with `--version` in a copy of the package, because that writes `_diag`.
 
-    While the listener fails, the trial keeps that copy, and the lease of the user who owns it.
+    While the listener fails, the trial keeps the copy and the lease of the copy's owner.
     """
 
     def __init__(self, folder: Path, scratch: Scratch, copies: Copies, leases: Leases) -> None:
@@ -47,7 +47,7 @@ class ListenerTrial:
     async def failure(
         self, package: Package, users: JobUsers, env: Mapping[str, str]
     ) -> str | None:
-        """Say why the listener cannot start. While runners have all the users, it is not tried."""
+        """Return why the listener cannot start. Return None if it starts or if no user is free."""
         subject = package, users, env
         async with self._turn:
             if subject == self._tried and time.monotonic() < self._retry_at:
@@ -58,7 +58,8 @@ class ListenerTrial:
                 return None
             uncopied = None if self.user else await self._copy(package, users)
             self._failure, self._tried = uncopied, subject
-            with contextlib.suppress(TimeoutError):  # A busy machine proves nothing against it.
+            # A timeout may only mean that the machine is busy.
+            with contextlib.suppress(TimeoutError):
                 if not uncopied and (cause := await self._run(env)):
                     self._failure = (
                         f"runner {package.version} cannot start on this machine: {cause}"
@@ -85,7 +86,10 @@ class ListenerTrial:
                 await self.give_back()
 
     async def _copy(self, package: Package, users: JobUsers) -> str | None:
-        """Returns why it failed, as on a full disk, which leaves the host able to report."""
+        """Copy the package.
+
+        A failure is returned, so that a host with a full disk can still report.
+        """
         try:
             async with self._leases.take(users) as self.user:
                 await self._copies.put(CopySpec(package, None), self.user, self._folder)
@@ -125,7 +129,10 @@ class Upgrade:
         self._untried = self._packages.candidate
 
     async def advance(self, users: JobUsers, env: Mapping[str, str]) -> None:
-        """While runners have all the users, this does nothing, and the next launch calls it."""
+        """Try the candidate, and promote it if it starts.
+
+        If no user is free, the next launch tries.
+        """
         async with self._turn:
             if not (package := self._untried) or package != self._packages.candidate:
                 return
@@ -140,13 +147,14 @@ class Upgrade:
     async def verdict(
         self, users: JobUsers, env: Mapping[str, str]
     ) -> tuple[str | None, RejectedRelease | None]:
-        """Return why no runner can start, or else the release that alone cannot."""
+        """Return why no runner can start, and the candidate release if only the candidate fails."""
         if not (current := self._packages.current):
             return None, None
         if blocked := await self._trial.failure(current, users, env):
             self._machine_failed = True
             return blocked, None
-        if self._machine_failed:  # What failed the candidate may have been repaired too.
+        # The repair of the machine may also have removed the cause of the candidate's failure.
+        if self._machine_failed:
             self._machine_failed = False
             self.begin()
             await self.advance(users, env)

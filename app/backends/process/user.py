@@ -24,19 +24,22 @@ _FUNCTIONS = hooks.SCRIPTS["leftovers.sh"] + Path(__file__).with_name("user.sh")
 
 
 def sudo_rule(host: ProcessHost, daemon: str | None = None) -> str:
-    """The line for sudoers: one exact command, as the job users alone. sudo-rs takes it too."""
+    """Return a sudoers line, valid for sudo-rs too, that allows one command as the job users."""
     daemon = daemon or JobUser.daemon().account.pw_name
     return f"{daemon} ALL=({host.run_as}) NOPASSWD: {' '.join(SUDO_SHELL)}"
 
 
 def script(*calls: Sequence[object]) -> bytes:
-    """Calls of functions in user.sh. Cut short, it lacks its closing brace and does nothing."""
+    """Return a script that calls functions of user.sh.
+
+    The calls are in braces, so a script that is cut short does nothing.
+    """
     chain = " && ".join(shlex.join(map(str, call)) for call in calls)
     return os.fsencode(f"{_FUNCTIONS}\n{{ {chain}; }} </dev/null\n")
 
 
 def exports(environment: Mapping[str, str]) -> str:
-    """As one argument for such a function."""
+    """Quote variables as the EXPORTS argument of a function in user.sh."""
     return shlex.join(f"{name}={value}" for name, value in environment.items())
 
 
@@ -65,7 +68,7 @@ class JobUser:
 
     @property
     def name(self) -> str:
-        """This never fails, so that a message can name an account that has been deleted."""
+        """Return a name for messages, even if the account has been deleted."""
         try:
             return self.account.pw_name
         except BackendError:
@@ -73,11 +76,11 @@ class JobUser:
 
     @property
     def home(self) -> str:
-        """The account's own home folder, which is not usually a job's HOME."""
+        """Return the account's own home folder, which is not usually a job's HOME."""
         return (self.is_daemon and os.environ.get("HOME")) or self.account.pw_dir
 
     def shell(self) -> tuple[list[str], dict[str, Any]]:
-        """The command and Popen options for a shell of this user that awaits a `script`."""
+        """Return the command and Popen options for this user's shell, which reads a `script`."""
         options: dict[str, Any] = {"start_new_session": True}
         if self.needs_sudo:
             return ["sudo", "-n", "-u", self.account.pw_name, *SUDO_SHELL], options
@@ -93,8 +96,7 @@ class JobUser:
         return await run(command, script((function, *arguments)), cwd=inside, **options)
 
     async def kill_groups(self, groups: Collection[int]) -> None:
-        """Kill these process groups, if possible without a shell: a job may have taken every
-        pid."""
+        """Kill process groups, if possible without a shell, as a job may have every pid."""
         if self.is_daemon:
             for group in groups:
                 with contextlib.suppress(OSError):
@@ -110,17 +112,21 @@ class JobUser:
 
 
 def keep_ignored_signals_from_children() -> None:
-    """Under `nohup` or a script's `&` we ignore some, and a shell cannot undo that. A handler
-    that does nothing is as good for us, and `exec` resets it."""
+    """Replace each ignored signal with a handler that does nothing.
+
+    Under `nohup` or a script's `&` the daemon ignores some signals. A child shell would inherit
+    that and could not undo it, whereas `exec` resets a handler.
+    """
     for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGTERM):
         if signal.getsignal(number) is signal.SIG_IGN:
             signal.signal(number, lambda *_: None)
 
 
 async def run(command: list[str], stdin_bytes: bytes = b"", **options: Any) -> str:
-    """What a command prints. If it fails, its complaint is raised.
+    """Return what a command prints. If the command fails, raise its error output.
 
-    asyncio's own subprocesses hold up the loop for each fork, which on a busy machine is long.
+    A thread is used because asyncio's subprocesses block the loop for each fork, which is slow on a
+    busy machine.
     """
     finished: asyncio.Future[subprocess.CompletedProcess[bytes]] = in_own_thread(
         lambda: subprocess.run(command, input=stdin_bytes, capture_output=True, **options)

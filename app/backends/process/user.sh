@@ -1,6 +1,6 @@
 # shellcheck shell=sh
-# All that is done as the job user. The daemon sends this file and one call to `sh -s`, so no
-# argument, and hence no secret, appears on a command line or in sudo's log.
+# These functions do everything that is done as the job user. The daemon sends this file and one
+# call to `sh -s`, so no argument, and hence no secret, appears on a command line or in sudo's log.
 
 PATH=/usr/bin:/bin:/usr/sbin:/sbin
 umask 022
@@ -13,7 +13,8 @@ clone() {
 
 # A NAME or an ARCHIVE lies in the current folder, which the job user cannot reach by its path.
 
-# tar shares no blocks, but the cp of uutils needs the whole path of the folder that it copies into.
+# cp is tried first, because it can share blocks. tar is the fallback, because the cp of uutils
+# needs the whole path of the folder that it copies into.
 copy_whole() { # NAME PACKAGE
     clone "$2"/. "$1" 2>/dev/null || { remove "$1" && copy_with_tar "$1" "$2"; } || return
     chmod 700 "$1"
@@ -26,21 +27,21 @@ replace_program() { # FOLDER PACKAGE
         remove .program bin.* externals.*
 }
 
-# An update makes `bin` a link.
+# Restores the package's program if the runner has updated itself, which makes `bin` a link.
 undo_update() { # FOLDER PACKAGE
     if [ ! -d "$1/bin" ] || [ -L "$1/bin" ]; then replace_program "$1" "$2"; fi
 }
 
-# A pipe has the status of its last command, so the first reports a failure on descriptor 3.
+# A pipeline has the status of its last command, so the first tar reports a failure on descriptor 3.
 copy_with_tar() { # NAME PACKAGE
     mkdir "$1" &&
         failed=$({ { tar -cf - -C "$2" . || echo yes >&3; } | tar -xof - -C "$1"; } 3>&1) &&
         [ -z "$failed" ]
 }
 
-# The daemon makes this copy, before it knows which user will get it, and that user calls `take_over`.
-# It links to the package's `externals`, which jobs cannot write to. `bin` must be real, since the
-# runner takes its parent for its own folder.
+# The daemon makes this copy before it knows which user will get it, and that user calls
+# `take_over`. The copy links to the package's `externals`, which jobs cannot write to. `bin` must
+# not be a link, because the runner takes the parent of `bin` for its own folder.
 copy_for_anyone() { # NAME PACKAGE
     mkdir "$1" || return
     for entry in "$2"/*; do
@@ -55,8 +56,8 @@ take_over() { # NAME
     mkdir -m 700 own && mv "$1"/* own && rmdir "$1" && mv own "$1"
 }
 
-# Jobs leave folders that are read-only, as Go's modules are. Like `delete`, this follows no link.
-# The daemon has looked for bind mounts, which -xdev does not see.
+# Makes folders writable, since jobs leave read-only folders such as Go's modules. Like `delete`,
+# this follows no link. The daemon has already looked for bind mounts, which -xdev does not see.
 unlock() { # NAME
     find "./$1" -xdev -type d \( ! -perm -500 -exec chmod u+rwx {} \; \
         -o ! -perm -700 -exec chmod u+rwx {} + \) 2>/dev/null
@@ -95,7 +96,7 @@ remove() { # NAME...
     done
 }
 
-# It lies in /tmp, where another user could have got there first.
+# The folder lies in /tmp, where another user could have made it first.
 make_tmpdir() { # PATH
     { mkdir -m 700 "${1%/*}" "$1" 2>/dev/null || [ -O "${1%/*}" ]; } && [ ! -L "${1%/*}" ] &&
         [ -d "$1" ] && return
@@ -111,7 +112,7 @@ inode_of() { # FOLDER
     [ -L "$1" ] || [ ! -d "$1" ] || { cd "$1" && ls -di .; } 2>/dev/null || true
 }
 
-# The next job's guard may replace the folder at any moment, so only that very one is emptied.
+# The next job's guard may replace TMPDIR at any moment, so only the folder with INODE is emptied.
 empty_tmpdir() { # TMPDIR INODE
     [ -O "${1%/*}" ] && [ ! -L "${1%/*}" ] && [ ! -L "$1" ] && cd "$1" || return 0
     [ "$(ls -di .)" != "$2" ] || remove ./* .[!.]* ..?*
@@ -142,14 +143,14 @@ write_file() { printf %s "$2" >"$1"; } # PATH TEXT
 
 read_file() { [ ! -f "$1" ] || head -c 100 "$1"; } # PATH
 
-# Prints what it said, and then how it ended.
+# Prints the listener's output, and then its exit code.
 try_listener() { # FOLDER EXPORTS LISTENER
     cd "$1" && remove _diag || return
     (eval "export $2" && exec "$1/$3" --version) 2>&1
     printf '\n%s\n' "$?"
 }
 
-# Prints the name and the end of the newest logs of each kind, each ended by a zero byte.
+# Prints the name and the last BYTES of the newest logs of each kind. A zero byte ends each field.
 diagnostics() { # FOLDER COUNT BYTES
     [ ! -L "$1/_diag" ] && cd "$1/_diag" 2>/dev/null || return 0
     count=$2 bytes=$3
@@ -166,21 +167,21 @@ diagnostics() { # FOLDER COUNT BYTES
     done
 }
 
-# Runs a command, with its output on stderr, kills what it left running without waiting for the
-# daemon, and prints its CPU time and how it ended. All that the command starts inherits MARK; see
-# hooks/leftovers.sh. PROCESSES limits the user's processes. It is 0 unless the runner has its user to
-# itself, so it also tells whether all of that user's processes are the runner's.
+# Runs COMMAND with its output on stderr, kills what COMMAND left running without waiting for the
+# daemon, and prints its CPU time and exit code. All that COMMAND starts inherits MARK; see
+# hooks/leftovers.sh. PROCESSES limits the user's processes. PROCESSES is 0 unless the runner has
+# its user to itself, so it also tells whether all of that user's processes are the runner's.
 supervise() { # FOLDER MARK OPEN_FILES PROCESSES UPDATE_WAIT EXPORTS COMMAND...
     folder=$1 mark=$2 open_files=$3 processes=$4 update_wait=$5 exports=$6
     shift 6
     cd "$folder" || return
     [ "$update_wait" = 0 ] || rm -f update.finished
-    # The listener lets this file override its environment, and with that the guard. Any job can
-    # write it, and config.sh fills it with settings that may since have changed.
+    # The listener lets .env override its environment, and so switch off the guard. Any job can
+    # write .env, and config.sh fills it with settings that may since have changed.
     [ ! -f .env ] || mv -f .env .env.ignored || return
     (set_limits; unset OLDPWD && eval "export $exports STABLEHAND_MARK=$mark" && rank && exec "$@") >&2
     code=$?
-    case $code in 3 | 4) # It has left an updater behind, which is replacing `bin`.
+    case $code in 3 | 4) # The listener has left an updater behind, which is replacing `bin`.
         while [ "$update_wait" -gt 0 ] && [ ! -e update.finished ]; do
             sleep 1
             update_wait=$((update_wait - 1))
@@ -198,8 +199,8 @@ set_limits() {
     [ "$processes" = 0 ] || ulimit -u "$processes" || ulimit -p "$processes"
 } 2>/dev/null
 
-# The runner sets a step's oom_score_adj only after the step has started. A process that the step starts
-# before that inherits the listener's, so the listener is given the same.
+# The runner sets a step's oom_score_adj only after the step has started. A process that the step
+# starts before then inherits the listener's score, so the listener is given the steps' score.
 rank() { [ -z "$PIPELINE_JOB_OOMSCOREADJ" ] || set_oom_score_adj "$PIPELINE_JOB_OOMSCOREADJ" self; }
 
 # `kill_everything`, `unschedule` and `delete_own_files` are only for a user whose lease the host holds.
@@ -268,7 +269,7 @@ set_oom_score_adj() { # SCORE PID...
     for pid in "$@"; do echo "$score" >"/proc/$pid/oom_score_adj" || true; done
 } 2>/dev/null
 
-# From users other than root, the kernel takes ten such changes a second on the whole machine.
+# The kernel accepts only ten such changes a second from users other than root, so each is retried.
 set_autogroups() { # NICENESS PID...
     niceness=$1
     shift

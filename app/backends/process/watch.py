@@ -1,4 +1,4 @@
-"""Notices within a moment that a runner listens, works or exits. With none, it sleeps."""
+"""Notices at once when a runner listens, works or exits. Without runners, the watch sleeps."""
 
 import asyncio
 import contextlib
@@ -9,7 +9,7 @@ from app.backends.process.runner import ManagedRunner
 from app.model.instance import Phase
 
 STARTING_INTERVAL = 0.05
-INTERVAL = 0.25  # each look costs two stat calls for a runner
+INTERVAL = 0.25  # Each check costs two stat calls for each runner.
 PROCESS_INTERVAL = 3
 
 
@@ -40,7 +40,7 @@ class Watch:
     def _look(self, thorough: bool) -> dict[str, tuple[Phase, int]]:
         seen = {}
         for name, runner in self._runners.items():
-            with contextlib.suppress(OSError):  # `instances` will meet it too, and report it
+            with contextlib.suppress(OSError):  # `instances` meets the same error, and reports it.
                 runner.refresh() if thorough else runner.read_files()
             seen[name] = runner.phase, runner.transcript.progress.jobs
         return seen

@@ -1,1 +1,1 @@
-"""Any backend on another machine: `stablehand agent` serves it there, over OpenSSH."""
+"""Runs any backend on another machine, where `stablehand agent` serves it over OpenSSH."""

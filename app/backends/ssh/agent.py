@@ -1,6 +1,6 @@
-"""The far end: answers the daemon's calls on standard input and output, for as long as they come.
+"""Runs on the remote machine, and answers the daemon's calls on standard input and output.
 
-It decides nothing, and its end stops no runner.
+The agent decides nothing, and runners carry on when it exits.
 """
 
 import asyncio
@@ -37,7 +37,7 @@ from app.tasks import background
 
 
 async def serve(services: Mapping[type, object]) -> None:
-    """`services` are what it offers beside a backend, by their interfaces."""
+    """Answer calls until the daemon goes. `services` maps further interfaces to their objects."""
     requests, replies = await _take_standard_streams()
     async with background() as tasks:
         agent = Agent(tasks, replies)
@@ -80,7 +80,7 @@ class Agent(Session):
                         await asyncio.Event().wait()
             except BackendError as error:
                 if opened.done():
-                    raise  # a task of the backend has died, so a new agent must take over
+                    raise  # A task of the backend has died, so a new agent must take over.
                 opened.set_exception(error)
 
         self._tasks.create_task(hold(), name=f"host {config.name}")
@@ -114,11 +114,12 @@ class Agent(Session):
 
     async def _run(self, request: CallRequest) -> Any:
         if request.call not in self._offered:
-            raise BackendError(f"Stablehand there has no {request.call}; install this version")
+            raise BackendError(f"the agent lacks {request.call}; install the daemon's version")
         call, method = self._offered[request.call]
         try:
             arguments = call.unpack_arguments(request.arguments, {"base": Path.home()})
-        except ValidationError as error:  # whose own text would quote the values
+        # The error's own text would quote the values, which may be secret.
+        except ValidationError as error:
             first = error.errors()[0]
             reason = first["msg"].removeprefix("Value error, ")
             raise BackendError(f"on that machine, `{first['loc'][-1]}`: {reason}") from None
@@ -126,9 +127,10 @@ class Agent(Session):
 
 
 def _settled(argument: Any) -> Any:
-    """With the paths that only this machine knows."""
+    """Fill in the paths in an argument that only this machine knows."""
     match argument:
-        case HostConfig():  # launch records stay here, apart for each installation
+        # Launch records stay on this machine, in a folder for each installation.
+        case HostConfig():
             state = platformdirs.user_state_path("stablehand-agent")
             return replace(argument, state_dir=state / argument.install_id, secrets=(state,))
         case LaunchSpec(env={"STABLEHAND_ADMISSION_DIR": written}):
@@ -138,14 +140,17 @@ def _settled(argument: Any) -> Any:
 
 
 async def _next_line(requests: asyncio.StreamReader) -> bytes:
-    # Even an agent that is stuck must make way for the next.
+    # The alarm ends even an agent that is stuck, so that the next agent can take over.
     signal.alarm(round(protocol.SILENCE) + EXIT_GRACE)
     async with asyncio.timeout(protocol.SILENCE):
         return await requests.readline()
 
 
 async def _take_standard_streams() -> tuple[asyncio.StreamReader, BinaryIO]:
-    """So that no child process reads a request, prints into a reply, or keeps the session open."""
+    """Move the protocol off standard input and output.
+
+    Otherwise a child process could read a request, print into a reply, or keep the session open.
+    """
     incoming, outgoing = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)

@@ -1,4 +1,4 @@
-"""The daemon's end of a host that has `ssh`: it keeps a connection, and passes each call on."""
+"""Keeps the daemon's connection to a host that has `ssh`, and passes each call to its agent."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -22,10 +22,14 @@ from app.settings.hosts import BaseHost, Host
 
 FIRST_RETRY = 0.5
 LONGEST_RETRY = 10.0
-LONGEST_LOGIN_RETRY = 60.0  # servers ban an address that keeps failing to log in
-START_TIMEOUT = 600.0  # a job waits on it, and heartbeats do not show that it is stuck
-UPGRADE_WAIT = 45.0  # an upgrade there shows only in a new agent
-NEWS_INTERVAL = 0.05  # at least, however often an agent claims to have some
+LONGEST_LOGIN_RETRY = 60.0  # Servers ban an address that keeps failing to log in.
+# A start has a timeout, because heartbeats do not show that it is stuck, and a job waits for it.
+START_TIMEOUT = 600.0
+# An agent of another edition is replaced this often, because only a new agent shows that its
+# machine has been upgraded.
+UPGRADE_WAIT = 45.0
+# Changes are passed on at most this often, however often an agent reports them.
+NEWS_INTERVAL = 0.05
 
 
 class SshBackend:
@@ -79,10 +83,12 @@ class SshBackend:
             async with asyncio.timeout(START_TIMEOUT):
                 await (await self._backend(same_edition=True)).start(spec)
         except TimeoutError:
-            raise BackendError(f"its agent did not start it in {START_TIMEOUT:.0f} s") from None
+            raise BackendError(
+                f"the agent did not start the runner in {START_TIMEOUT:.0f} s"
+            ) from None
 
     async def resize(self, sizes: dict[str, JobSize]) -> None:
-        """Without a connection the sizes wait, since every new agent is told them."""
+        """Send the sizes to the agent. Without a connection they are kept for the next agent."""
         self._context.sizes = sizes
         if self._connection:
             with suppress(SshError):  # That connection has ended.
@@ -98,7 +104,11 @@ class SshBackend:
         """The connection ends with the context's tasks."""
 
     async def _backend(self, *, same_edition: bool = False) -> Backend:
-        """Another edition still lists and removes runners, but might misread a launch's rules."""
+        """Return the agent's backend, after sending it any new config.
+
+        An agent of another edition can still list and remove runners, but might misread a launch's
+        rules.
+        """
         connection, config = await self.connection(), self._context.config
         if same_edition:
             connection.require_our_edition()
@@ -113,7 +123,7 @@ class SshBackend:
             await connection.stub(Backend).resize(self._context.sizes)
 
     async def _keep_connected(self) -> None:
-        loop, failures = asyncio.get_running_loop(), 1
+        loop, attempts = asyncio.get_running_loop(), 1
         while True:
             began = loop.time()
             self._reconfigured.clear()
@@ -124,8 +134,8 @@ class SshBackend:
             self._tried.set()
             self._context.changed()
             lasted = loop.time() - began > LONGEST_LOGIN_RETRY
-            failures = 1 if lasted else failures + 1
-            pause = backoff_delay(failures, first=FIRST_RETRY, longest=self._longest_retry)
+            attempts = 1 if lasted else attempts + 1
+            pause = backoff_delay(attempts, first=FIRST_RETRY, longest=self._longest_retry)
             with suppress(TimeoutError):
                 async with asyncio.timeout(pause):
                     await self._reconfigured.wait()
@@ -136,7 +146,7 @@ class SshBackend:
         return LONGEST_LOGIN_RETRY if refused else LONGEST_RETRY
 
     async def _hold_connection(self) -> None:
-        """Raises if there was none."""
+        """Connect, and pass on changes until the connection ends. Raise if it cannot be made."""
         config = self._context.config
         async with connect(config.host) as connection:
             await connection.stub(Session).open(for_agent(config))
@@ -162,14 +172,14 @@ class SshBackend:
 
 
 async def connection_to(hosts: Hosts, name: str) -> Connection:
-    """The one that the daemon keeps, for the other things that an agent serves."""
+    """Return the daemon's connection to a host, for calling the agent's other services."""
     if not isinstance(backend := await hosts.backend(name), SshBackend):
-        raise BackendError("its runners on this machine are still being wound down")
+        raise BackendError("the host's runners on this machine are still being wound down")
     return await backend.connection()
 
 
 def for_agent(config: HostConfig) -> HostConfig:
-    """There the host is a local one. The agent has a state folder and secrets of its own."""
+    """Return the config for the agent: a local host, without the daemon's folder and secrets."""
 
     def local(host: Host) -> Host:
         return host.model_copy(update={"ssh": None, "ssh_config_file": None})

@@ -1,4 +1,4 @@
-"""Runs the system's OpenSSH client, so that it asks nothing and lends nothing to the far side."""
+"""Runs the system's OpenSSH client so that it never prompts and forwards nothing."""
 
 import asyncio
 import os
@@ -12,15 +12,15 @@ from app.backends.ssh import failures
 from app.backends.ssh.protocol import MAX_LINE, SILENCE
 from app.settings.hosts import BaseHost
 
-# On the command line, these win over any config file.
+# Options on the command line win over any config file.
 _OPTIONS = (
     "BatchMode=yes",
     "StrictHostKeyChecking=yes",
     "ConnectTimeout=10",
-    "ServerAliveInterval=5",  # so that a client whose daemon was killed ends on a dead link
+    "ServerAliveInterval=5",  # On a dead link this ends a client whose daemon was killed.
     "ServerAliveCountMax=5",
-    "LogLevel=INFO",  # failures are told apart by what it prints
-    "ControlPath=none",  # a shared connection that has gone silent would outlive our client
+    "LogLevel=INFO",  # Failures are told apart by what the client prints.
+    "ControlPath=none",  # A shared connection that has gone silent would outlive our client.
     "RemoteCommand=none",
     "RequestTTY=no",
     "PermitLocalCommand=no",
@@ -60,13 +60,13 @@ async def ssh(host: BaseHost, command: str) -> AsyncIterator[asyncio.subprocess.
         if process.returncode is None:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)
-        with suppress(TimeoutError):  # a ProxyCommand may have left something that holds the pipes
+        with suppress(TimeoutError):  # A ProxyCommand may have left a process that holds the pipes.
             async with asyncio.timeout(2):
                 await process.communicate(b"")
 
 
 async def find_stablehand(host: BaseHost) -> str | None:
-    """Where it is installed on a machine whose PATH does not have it. Only ever shown."""
+    """Find Stablehand on a machine whose PATH lacks it. The result is only shown, and never run."""
     with suppress(TimeoutError, ValueError):
         async with ssh(host, f"sh -c {shlex.quote(_FIND)}") as process, asyncio.timeout(SILENCE):
             assert process.stdout

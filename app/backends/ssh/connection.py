@@ -1,4 +1,4 @@
-"""One connection to an agent: its greeting, calls that may overlap, and the heartbeat."""
+"""Manages one connection to an agent: the greeting, overlapping calls, and the heartbeat."""
 
 import asyncio
 import itertools
@@ -34,15 +34,15 @@ from app.tasks import background
 
 log = logging.getLogger(__name__)
 
-MAX_CHATTER = 2**16  # that a shell profile may print before the greeting
-KEPT_ERRORS = 4096  # bytes
+MAX_CHATTER = 2**16  # A shell profile may print this many characters before the greeting.
+KEPT_ERRORS = 4096  # This many bytes of the agent's standard error are kept.
 
 T = TypeVar("T")
 
 
 @asynccontextmanager
 async def connect(host: BaseHost) -> AsyncIterator["Connection"]:
-    """Raises `SshError` if no agent answers there."""
+    """Connect to a host's agent. Raise `SshError` if no agent answers."""
     async with ssh(host, host.agent_command) as process, background() as tasks:
         connection = Connection(host, process)
         try:
@@ -53,14 +53,14 @@ async def connect(host: BaseHost) -> AsyncIterator["Connection"]:
 
 
 class Connection:
-    edition: Edition  # of the agent
+    edition: Edition  # This is the agent's edition.
 
     def __init__(self, host: BaseHost, process: asyncio.subprocess.Process) -> None:
         assert process.stdin and process.stdout and process.stderr
         self.host = host
-        self.chatter = ""  # what was printed before the greeting
-        self.clock_ahead = 0.0  # of ours, in seconds
-        self.failure: SshError | None = None  # why it has ended
+        self.chatter = ""  # This text was printed before the greeting.
+        self.clock_ahead = 0.0  # The agent's clock is this many seconds ahead of ours.
+        self.failure: SshError | None = None  # This says why the connection has ended.
         self._process = process
         self._requests, self._replies, self._errors = process.stdin, process.stdout, process.stderr
         self._said = b""
@@ -69,7 +69,7 @@ class Connection:
         self._waiting: dict[int, asyncio.Future[CallReply | None]] = {}
 
     def stub(self, interface: Callable[..., T]) -> T:
-        """The agent's implementation of an interface. Its calls raise `BackendError`."""
+        """Return a proxy for the agent's side of an interface. Its calls raise `BackendError`."""
         calls = calls_of(cast(type, interface))
         return cast(T, SimpleNamespace(**{n: partial(self._call, c) for n, c in calls.items()}))
 
@@ -174,7 +174,11 @@ class Connection:
                 raise ValueError(f"it is over {MAX_LINE // 2**20} MiB long") from None
 
     async def _read_errors(self) -> None:
-        """After the greeting they are the agent's log, which is read too slowly to flood ours."""
+        """Read standard error.
+
+        After the greeting it is the agent's log, which is copied to ours slowly enough not to flood
+        it.
+        """
         while chunk := await self._errors.read(KEPT_ERRORS):
             self._said = (self._said + chunk)[-KEPT_ERRORS:]
             if self._greeted:
@@ -191,7 +195,8 @@ class Connection:
     async def _ping(self) -> None:
         sent = time.time()
         theirs = await self.stub(Session).ping()
-        # Kept while it fits, so that a time which was told twice is the same time.
+        # The offset is kept while it fits, so that a time which the agent reports twice converts to
+        # the same time.
         if not sent - 1 <= theirs - self.clock_ahead <= time.time() + 1:
             self.clock_ahead = theirs - (sent + time.time()) / 2
 

@@ -1,4 +1,4 @@
-"""Why a machine cannot be used, told apart by what the SSH client says, each with its fix."""
+"""Tells from the SSH client's output why a machine cannot be used, and gives the fix."""
 
 import re
 import shlex
@@ -24,7 +24,7 @@ Topic = Literal[
     "bad-reply",
 ]
 
-SSH_FAILED, NOT_FOUND = 255, 127  # exit codes
+SSH_FAILED, NOT_FOUND = 255, 127  # These are exit codes of ssh and of the shell.
 _UNREACHABLE = r"(?m)^(ssh: (connect to host|Could not resolve)|channel \d+: open failed).*"
 _HUNG_UP = r"(?m)^(kex_exchange_identification|Connection timed out).*"
 
@@ -36,7 +36,7 @@ class SshError(BackendError):
         self.fix = fix
 
     def again(self) -> "SshError":
-        """An exception that is raised over and over keeps every traceback."""
+        """Return a copy, because an exception that is raised often keeps every traceback."""
         return SshError(self.topic, str(self), self.fix)
 
 
@@ -46,7 +46,7 @@ def no_client(error: Exception) -> SshError:
 
 
 def not_connected(host: BaseHost, exit_code: int | None, said: str) -> SshError:
-    """`exit_code` is None if the client had to be stopped."""
+    """Explain a failure to connect. `exit_code` is None if the client had to be stopped."""
     if exit_code == SSH_FAILED:
         return _not_logged_in(host, said)
     if exit_code == NOT_FOUND:
@@ -77,7 +77,7 @@ def other_version(host: BaseHost, theirs: Edition) -> SshError:
 
 
 def lost(host: BaseHost, how: str) -> SshError:
-    fix = "Check that it is awake and on the network. Its jobs carry on, and it is retried."
+    fix = "Check that the machine is awake and on the network. Its jobs carry on meanwhile."
     return SshError("lost", f"The connection to {host.ssh} {how}.", fix)
 
 
@@ -105,7 +105,7 @@ def _not_logged_in(host: BaseHost, said: str) -> SshError:
         )
         return SshError("login-refused", f"{host.ssh} refused the login{_quoted(said)}.", fix)
     if found := re.search(_UNREACHABLE, said) or re.search(_HUNG_UP, said):
-        fix = "Check its name, that it is awake, and that it runs sshd (Remote Login on macOS)."
+        fix = "Check the machine's name, and that it is awake and runs sshd (macOS: Remote Login)."
         if "No route to host" in said and (advice := local_network_advice()):
             fix = f"{advice}. {fix}"
         return SshError("no-route", f"{host.ssh} cannot be reached{_quoted(found[0])}.", fix)
@@ -123,6 +123,6 @@ def _by_hand(host: BaseHost, program: str = "ssh") -> str:
 
 
 def _quoted(said: str) -> str:
-    """Its last line."""
+    """Return the last line of the output in brackets, or nothing if there is no output."""
     line = said.strip().rpartition("\n")[2].rstrip(".")
     return f" ({inert(line[:200])})" if line else ""

@@ -18,7 +18,7 @@ from app.backends.process.roots import SITE
 from app.backends.ssh import protocol
 from app.scaler.hosts.backend import BackendError
 
-EXIT_GRACE = 5  # seconds from the end of a connection until the kernel ends its agent
+EXIT_GRACE = 5  # The kernel ends an agent this many seconds after its connection has ended.
 
 
 class AgentLock:
@@ -28,13 +28,16 @@ class AgentLock:
         self._descriptor: int | None = None
 
     async def acquire(self) -> None:
-        """An earlier agent whose connection was cut ends by itself, unless it is frozen."""
+        """Wait for the lock.
+
+        An earlier agent exits once its connection is cut, or is killed if frozen.
+        """
         deadline = time.monotonic() + protocol.SILENCE + 2 * EXIT_GRACE
         while not self._try_to_acquire():
             if time.monotonic() > deadline:
                 raise BackendError(
-                    f"another daemon of this installation is using it, through the agent that "
-                    f"holds {self._path}; stop that twin"
+                    f"another daemon of this installation is using this host, through the agent "
+                    f"that holds {self._path}; stop that twin"
                 )
             await asyncio.sleep(0.05)
 
@@ -44,7 +47,7 @@ class AgentLock:
                 os.utime(self._descriptor)
 
     def remove(self) -> None:
-        """After the last host of an installation, this removes the rest of its state too."""
+        """Remove the lock file, and the installation's state folder after its last host."""
         self._path.unlink(missing_ok=True)
         remains = (path for path in self._state_dir.rglob("*") if not path.is_dir())
         if all(path == self._state_dir / SITE for path in remains):
@@ -53,7 +56,10 @@ class AgentLock:
                 self._state_dir.parent.rmdir()
 
     def _try_to_acquire(self) -> bool:
-        """The file is opened for each try, because its holder may remove it."""
+        """Try once to take the lock.
+
+        The file is opened anew, because its holder may have removed it.
+        """
         for folder in (self._state_dir.parent, self._state_dir):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         descriptor = os.open(self._path, os.O_CREAT | os.O_RDWR, 0o600)
@@ -64,14 +70,17 @@ class AgentLock:
             os.close(descriptor)
             return False
         self._descriptor = descriptor
-        with suppress(OSError):  # On a full disk it still locks, but cannot be taken over.
+        with suppress(OSError):  # On a full disk the lock still holds, but cannot be taken over.
             os.ftruncate(descriptor, 0)
             os.write(descriptor, f"{os.getpid()} {start_time(os.getpid())}".encode())
         return True
 
 
 def _kill_holder_if_frozen(descriptor: int) -> None:
-    """Its start time shows that the pid is still that agent's. Its runners outlive it."""
+    """Kill the lock's holder if it has gone silent. Its runners carry on.
+
+    The start time shows that the pid still belongs to that agent.
+    """
     pid, _, started = os.read(descriptor, 200).decode(errors="replace").partition(" ")
     is_silent = time.time() - os.fstat(descriptor).st_mtime > protocol.SILENCE
     if is_silent and pid.isdecimal() and start_time(int(pid)) == started:

@@ -1,7 +1,7 @@
-"""What the daemon and an agent say to each other: a greeting, then one line of JSON a message.
+"""Defines the protocol between daemon and agent: a greeting, then a line of JSON for each message.
 
 No call is written out here. The async methods of an interface are its calls, and their annotations
-say what may cross.
+define the data that is sent.
 """
 
 import hashlib
@@ -19,19 +19,19 @@ import hooks
 from app.scaler.hosts.backend import Backend, HostConfig
 from app.version import running
 
-GREETING = b"stablehand-agent "  # what follows it on its line is an `Edition`
+GREETING = b"stablehand-agent "  # An `Edition` follows the greeting on the same line.
 MAX_LINE = 4 * 2**20
 HEARTBEAT = 5.0
-SILENCE = 20.0  # after which either side hangs up
+SILENCE = 20.0  # Either side hangs up after this many seconds of silence.
 
 _BYTES = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
 
 class Session(Protocol):
-    """The calls that are about the connection itself."""
+    """These calls concern the connection itself."""
 
     async def ping(self) -> float:
-        """The time on that machine."""
+        """Return the time on the agent's machine."""
 
     async def cancel(self, id: int) -> None:
         """Give up an earlier request."""
@@ -56,15 +56,20 @@ class CallReply(BaseModel):
 
 
 class Edition(BaseModel, frozen=True):
-    """Two versions with one fingerprint can do everything together."""
+    """This identifies a build. Two builds with the same fingerprint are fully compatible."""
 
-    version: str = Field(pattern=r"^[A-Za-z0-9_.+!-]{1,40}$")  # `\w` compiles to 4 MB
+    # The characters are listed, because `\w` compiles to 4 MB.
+    version: str = Field(pattern=r"^[A-Za-z0-9_.+!-]{1,40}$")
     fingerprint: str = Field(max_length=64)
 
     @classmethod
     @cache
     def ours(cls) -> Self:
-        """Of all that a launch relies on: the calls, the names in their values, and the guard."""
+        """Return this build's edition.
+
+        Its fingerprint covers all that a launch relies on: the calls, the names in their data, and
+        the hooks.
+        """
         calls = calls_of(Backend).values()
         names = {name for call in calls for hint in call.hints for name in _names_in(hint)}
         terms = json.dumps([sorted(call.name for call in calls), sorted(names), hooks.SCRIPTS])
@@ -75,7 +80,8 @@ class Edition(BaseModel, frozen=True):
 @dataclass(frozen=True)
 class RemoteCall:
     name: str
-    hints: tuple[Any, ...]  # of its parameters, and last of its result
+    # These are the types of the parameters, and then the type of the result.
+    hints: tuple[Any, ...]
 
     def pack_arguments(self, arguments: Sequence[Any]) -> list[Any]:
         return _pack(self.hints[:-1], arguments)
@@ -92,7 +98,7 @@ class RemoteCall:
 
 @cache
 def calls_of(interface: type) -> dict[str, RemoteCall]:
-    """By the names of its methods."""
+    """Return the calls of an interface, by the names of its methods."""
     return {
         name: RemoteCall(f"{interface.__name__}.{name}", tuple(get_type_hints(method).values()))
         for name, method in inspect.getmembers(interface, inspect.iscoroutinefunction)
@@ -101,17 +107,17 @@ def calls_of(interface: type) -> dict[str, RemoteCall]:
 
 
 def line_of(message: BaseModel) -> bytes:
-    """A file's name need not be UTF-8, which JSON must be."""
+    """Encode a message as a line of JSON, replacing any part of a file's name that is not UTF-8."""
     return json.dumps(vars(message), ensure_ascii=False).encode(errors="replace") + b"\n"
 
 
 def _pack(hints: tuple[Any, ...], values: Sequence[Any]) -> list[Any]:
-    """A setting that nobody set is left out, so that its default is the other machine's."""
+    """Serialize values. Unset settings are left out, so the other machine's defaults apply."""
     return list(_adapter(hints).dump_python(tuple(values), mode="json", exclude_unset=True))
 
 
 def _unpack(hints: tuple[Any, ...], packed: list[Any], context: object = None) -> Sequence[Any]:
-    """Names of another version are passed over, so that its runners can still be wound down."""
+    """Parse values. Unknown fields are ignored, so another version's runners can be wound down."""
     return _adapter(hints).validate_python(packed, extra="ignore", context=context)
 
 

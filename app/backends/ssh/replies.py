@@ -1,4 +1,4 @@
-"""A job may have tampered with its machine's agent, so the right type is not yet enough."""
+"""Checks the values in an agent's replies, because a job may have tampered with the agent."""
 
 import re
 from dataclasses import fields, is_dataclass, replace
@@ -11,14 +11,17 @@ from app.model.instance import Instance, RunnerLogs
 MAX_TEXT = 8_000
 MAX_LOG = 200_000
 MAX_ITEMS = 4_096
-MAX_DISKS = 64  # the gate looks at each for every launch that it considers
-MAX_NUMBER = 2**53  # sums of these still fit the database
+MAX_DISKS = 64  # The planner checks every disk for each launch that it considers.
+MAX_NUMBER = 2**53  # Sums of such numbers still fit the database.
 
 _SIGNED = ("exit_code", "priority", "created_at")
 
 
 def vetted(value: Any, name: str = "a value", max_text: int = MAX_TEXT) -> Any:
-    """With long texts cut short. Raises ValueError for what no honest agent says."""
+    """Return the value with long texts cut short.
+
+    Raise ValueError if no honest agent would send it.
+    """
     match value:
         case Enum():
             return value
@@ -39,14 +42,15 @@ def vetted(value: Any, name: str = "a value", max_text: int = MAX_TEXT) -> Any:
 
 def _vetted_record(record: Any) -> Any:
     match record:
-        case Platform() if record not in PLATFORMS:  # it becomes labels, which attract jobs
-            raise ValueError("GitHub has no runner for its platform")
+        # A platform becomes labels, which attract jobs.
+        case Platform() if record not in PLATFORMS:
+            raise ValueError("GitHub has no runner for the reported platform")
         case Instance() if not re.fullmatch(r"\w[\w.-]{0,99}", record.name, re.ASCII):
             raise ValueError("a runner's name is not one that we give")
         case Reading() if 0 in (record.cores, record.memory_bytes):
-            raise ValueError("it has no cores or no memory")
+            raise ValueError("the machine has no cores or no memory")
         case Reading() if len(record.disks) > MAX_DISKS:
-            raise ValueError(f"its jobs write to over {MAX_DISKS} file systems")
+            raise ValueError(f"jobs write to over {MAX_DISKS} file systems")
     max_text = MAX_LOG if isinstance(record, RunnerLogs) else MAX_TEXT
     names = (field.name for field in fields(record))
     return replace(record, **{n: vetted(getattr(record, n), n, max_text) for n in names})

@@ -1,4 +1,4 @@
-"""A container for each runner, on Docker or Podman. Needs the `docker` extra."""
+"""Runs each runner in a container, on Docker or Podman. This backend needs the `docker` extra."""
 
 from app.backends.container.docker.backend import DockerBackend
 from app.backends.container.docker.engine import engine_at

@@ -1,4 +1,4 @@
-"""Files into and out of a container, through the API, so that it works on a remote engine too."""
+"""Copies files into and out of a container through the API, which works on a remote engine too."""
 
 import asyncio
 import contextlib
@@ -15,15 +15,15 @@ from app.backends.container.launch import GUARD_DIR, RUNNER_ROOT
 from app.backends.output import DIAG_BYTES
 from app.scaler.hosts.backend import BackendError
 
-LARGEST_READ = 64 * 2**20  # a job decides what its folders hold
+LARGEST_READ = 64 * 2**20  # Reads are limited, because a job decides what its folders hold.
 MOST_FILES = 100
-_RUNNER_UID = 1001  # as in the official image
+_RUNNER_UID = 1001  # This is the runner's user id in the official image.
 
 
 def launch_archive(
     files: Mapping[str, str], caches: Iterable[str] = (), receipt: str = ""
 ) -> bytes:
-    """Root owns `files`, and nobody may write to them. Any user may write to `caches`."""
+    """Return a tar archive with read-only `files`, and `caches` that any user can write to."""
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as archive:
 
@@ -44,7 +44,10 @@ def launch_archive(
 
 
 def _with_parents_in_home(path: str) -> Iterator[str]:
-    """The engine would make ~/.cache for root, in order to mount ~/.cache/pip."""
+    """Yield a cache's folder and its parents inside the runner's home.
+
+    To mount ~/.cache/pip, the engine would otherwise make a ~/.cache that belongs to root.
+    """
     yield path
     parents = map(str, PurePosixPath(path).parents)
     yield from (each for each in parents if each.startswith(f"{RUNNER_ROOT}/"))
@@ -61,7 +64,7 @@ async def unpack(engine: Engine, container_id: str, archive: bytes) -> None:
 async def read_files(
     engine: Engine, container_id: str, path: str, pattern: str = "*"
 ) -> dict[str, str]:
-    """The ends of the files at `path` that match, by name. What cannot be read is left out."""
+    """Return the end of each readable file at `path` that matches `pattern`, by the file's name."""
     with tempfile.SpooledTemporaryFile(2**20) as copy:
         with contextlib.suppress(BackendError):
             url = f"containers/{container_id}/archive"

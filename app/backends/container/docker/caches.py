@@ -1,7 +1,8 @@
 """Keeps a container's `caches` as volumes. `app.backends.caches` has the rule for what is kept.
 
-Each runner gets new volumes, filled from the kept ones before it starts. After a job of the default
-branch its volumes become the kept ones. Otherwise they are deleted.
+Each runner gets new volumes, which are filled from the kept volumes before it starts. After a job
+of the default branch, the runner's volumes replace the kept volumes. After any other job they are
+deleted.
 """
 
 import asyncio
@@ -25,7 +26,8 @@ from app.scaler.hosts.backend import BackendError
 
 log = logging.getLogger(__name__)
 
-PAUSE = 60.0  # seconds between measurements, for which the engine walks every volume
+# Measurements are at least this many seconds apart, because the engine walks every volume.
+PAUSE = 60.0
 LONGEST_PAUSE = 86400.0
 MEASURE_TIMEOUT = 900.0
 
@@ -44,9 +46,7 @@ class CacheVolumes:
         self._labels = {INSTALL_LABEL: context.install_id, HOST_LABEL: context.host}
         self._unclaimed: set[str] = set()  # No container has these volumes yet.
         self._sizes_are_known = True
-        self._trimmed_for: int | None = (
-            None  # The caches are within this budget, unless it is None.
-        )
+        self._trimmed_for: int | None = None  # The caches are known to be within this budget.
         self._trimmed_at = -math.inf
         self._trimming: asyncio.Task[None] | None = None
 
@@ -54,7 +54,10 @@ class CacheVolumes:
     async def new_volumes(
         self, runner: str, key: str, paths: Iterable[str], receipt: str
     ) -> AsyncIterator[dict[str, str]]:
-        """Yield their names by path. A container must have them by the end of the block."""
+        """Create a runner's volumes, and yield their names by path.
+
+        A container must use the volumes by the end of the block, or a sweep may delete them.
+        """
         volumes = {path: object_name(self._context, f"cache {runner} {path}") for path in paths}
         labels = {**self._labels, RUNNER_LABEL: runner, CACHE_LABEL: key, _RECEIPT_LABEL: receipt}
         self._unclaimed.update(volumes.values())
@@ -68,7 +71,7 @@ class CacheVolumes:
             self._unclaimed.difference_update(volumes.values())
 
     async def keep_those_of(self, runner: str) -> None:
-        """Keep a runner's volumes if it ended in good order, and its receipt is intact."""
+        """Keep a runner's volumes as caches, if it finished its job and its receipt is intact."""
         containers = await self._containers.on_host(runner)
         main = next((each for each in containers if each.cache_key and not each.is_sidecar), None)
         if not main or not await self._containers.finished_a_job(main):
@@ -83,7 +86,7 @@ class CacheVolumes:
                 self._sizes_are_known, self._trimmed_for = False, None
 
     async def sweep(self, runner: str | None = None) -> None:
-        """Delete the volumes that are not kept. The engine spares any that a container has."""
+        """Delete the volumes that are not kept. The engine refuses to delete a volume in use."""
         for name in await self._listed(runner):
             if not self.store.needs(name) and name not in self._unclaimed:
                 await self._delete(name)
@@ -130,7 +133,7 @@ class CacheVolumes:
         async with self._engine.request("GET", "system/df", MEASURE_TIMEOUT, params=query) as reply:
             volumes = (await reply.json()).get("Volumes") or []  # Docker 29 omits an empty list.
             sizes = {each["Name"]: max(0, each["UsageData"]["Size"]) for each in volumes}
-        await self.store.drop(names - sizes.keys())  # Somebody has pruned them.
+        await self.store.drop(names - sizes.keys())  # Somebody has pruned these volumes.
         for cache in self.store.caches:
             self.store.update(replace(cache, size=sizes.get(cache.name, cache.size)))
         self._sizes_are_known = all(cache.name in sizes for cache in self.store.caches)
@@ -143,7 +146,7 @@ class CacheVolumes:
         query = {"filters": json.dumps({"label": [f"{k}={v}" for k, v in wanted.items()]})}
         async with self._engine.request("GET", "volumes", params=query) as reply:
             listed = (await reply.json())["Volumes"] or []
-            # Podman lists those that have any of the labels.
+            # Podman lists the volumes that have any one of the labels.
             return {v["Name"]: v["Labels"] for v in listed if wanted.items() <= v["Labels"].items()}
 
     async def _delete(self, name: str) -> None:

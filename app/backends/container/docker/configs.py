@@ -1,4 +1,4 @@
-"""What the engine is asked to create. No I/O."""
+"""Builds the configs of the containers that the engine creates. This module does no I/O."""
 
 import shlex
 from collections.abc import Mapping, Sequence
@@ -22,17 +22,19 @@ RECEIPT = f"{GUARD_DIR}/receipt"
 _WORK_DIR = f"{RUNNER_ROOT}/_work"
 _SOCKET_DIR = "/run/dind"
 _STEP_SCORE = f"{STEP_SCORE_VARIABLE}="
-_DOCKER_GID = "123"  # as in the official image
+_DOCKER_GID = "123"  # This is the id of the docker group in the official image.
 _AWAIT_DIND = "until docker info >/dev/null 2>&1; do sleep 0.2; done"
-# Of what the last job left in a kept Docker folder, only images and the build cache are wanted.
+# A kept Docker folder is cleared of everything but its images and its build cache.
 _CLEAR_DIND = (
     "{ docker rm --force --volumes $(docker ps --all --quiet); docker network prune --force;"
     " docker volume rm $(docker volume ls --quiet); } >/dev/null 2>&1"
 )
 
-# Larger packets than the runner's network carries are dropped, and downloads then hang.
+# The inner Docker daemon gets the MTU of the runner's network. Larger packets would be dropped, and
+# downloads would hang.
 _READ_MTU = 'mtu=$(cat /sys/class/net/eth0/mtu 2>/dev/null) && [ "$mtu" -lt 1500 ] || mtu='
-# `--mtu` is for the default network alone. Docker 24 added an option for those that a job creates.
+# `--mtu` applies only to the default network. Docker 24 added an option for the networks that a job
+# creates.
 _MTU_OPTIONS = (
     'if [ -n "$mtu" ]; then set -- --mtu="$mtu"; '
     "case $(dockerd --help) in *--default-network-opt*) "
@@ -59,7 +61,10 @@ def runner_config(host: DockerHost, build: Build, image: str, env: Mapping[str, 
 
 
 def _await_dind(config: Config, keeps_images: bool) -> None:
-    """A `container:` job mounts the runner's folders by path, so its daemon shares them."""
+    """Make the runner wait for its Docker daemon, and share its folders with that daemon.
+
+    A `container:` job mounts the runner's folders by their paths.
+    """
     steps = [_AWAIT_DIND, *([_CLEAR_DIND] if keeps_images else []), f"exec {shlex.join(LISTENER)}"]
     config["Entrypoint"] = ["/bin/sh", "-c"]
     config["Cmd"] = ["; ".join(steps)]
@@ -69,7 +74,10 @@ def _await_dind(config: Config, keeps_images: bool) -> None:
 
 
 def dind_config(host: DockerHost, build: Build, runner_id: str, env: Mapping[str, str]) -> Config:
-    """On the runner's network, where service containers are expected at localhost."""
+    """Configure a runner's Docker daemon.
+
+    The daemon joins the runner's network, because jobs expect service containers at localhost.
+    """
     # Naming `dockerd` keeps the image from also listening on TCP.
     dockerd = ["dockerd-entrypoint.sh", "dockerd", f"--group={_DOCKER_GID}"]
     dockerd += [f"--host=unix://{folder}/docker.sock" for folder in (_SOCKET_DIR, "/var/run")]
@@ -83,7 +91,8 @@ def dind_config(host: DockerHost, build: Build, runner_id: str, env: Mapping[str
         "Cmd": [f"{mtu}; {_MTU_OPTIONS}; {start}"],
         "Env": _assignments(env),
         "Labels": {SIDECAR_LABEL: "dind"},
-        "Volumes": {DIND_DATA: {}},  # an overlay cannot be stacked on the container's own
+        # An overlay file system cannot be stacked on the container's own overlay.
+        "Volumes": {DIND_DATA: {}},
         "HostConfig": {
             **_common(host, build),
             "Privileged": True,
@@ -95,7 +104,7 @@ def dind_config(host: DockerHost, build: Build, runner_id: str, env: Mapping[str
 
 
 def copier_config(host: DockerHost, image: str, volumes: Mapping[str, str]) -> Config:
-    """Copies each of `volumes` into the volume that it maps to, with every owner and attribute."""
+    """Configure a container that copies each volume to its target, with owners and attributes."""
     binds, steps = list(host.volumes), []
     for number, (source, target) in enumerate(volumes.items()):
         binds += [f"{source}:/from/{number}:ro", f"{target}:/to/{number}"]
@@ -123,7 +132,8 @@ def _common(host: DockerHost, build: Build) -> Config:
     limits = {
         "NanoCpus": round((build.cpus or 0) * 1e9),
         "Memory": build.memory,
-        "MemorySwap": build.memory,  # or else it may swap as much again
+        # Without this, the container may swap as much again as its memory limit.
+        "MemorySwap": build.memory,
         "ShmSize": host.shm_size,
     }
     readable_log = {"LogConfig": {"Type": "json-file"}}
@@ -131,7 +141,7 @@ def _common(host: DockerHost, build: Build) -> Config:
 
 
 def give_size(config: Config, host: DockerHost, size: JobSize | None, engine: EngineFacts) -> None:
-    """A size decides who gives way when the machine is short, and limits nothing until then."""
+    """Apply a job's size, which limits nothing but decides who yields when the machine is short."""
     if engine.limits_processes:
         config["HostConfig"]["PidsLimit"] = host.max_processes
     if size and engine.shares_cpus:
@@ -144,12 +154,12 @@ def give_size(config: Config, host: DockerHost, size: JobSize | None, engine: En
 
 
 def cpu_shares(size: JobSize) -> int:
-    return min(max(2, round(1024 * size.cpu_weight)), 2**18)  # the kernel's range
+    return min(max(2, round(1024 * size.cpu_weight)), 2**18)  # The kernel accepts only this range.
 
 
 def give_gpus(config: Config, gpus: Sequence[str], podman: bool) -> None:
     config["Labels"][GPU_LABEL] = " ".join(gpus)
-    if podman:  # which accepts a device request, and ignores it
+    if podman:  # Podman accepts a device request, but ignores it.
         config["HostConfig"]["Devices"] = [{"PathOnHost": f"nvidia.com/gpu={gpu}"} for gpu in gpus]
     else:
         request = {"Driver": "nvidia", "DeviceIDs": list(gpus), "Capabilities": [["gpu"]]}

@@ -35,7 +35,7 @@ from app.backends.output import diagnostics, refusal
 from app.model.instance import Activity, Ending, Instance, Phase, RunnerLogs
 from app.scaler.hosts.backend import BackendError
 
-_LOST = 255  # the status that Docker gives a container which was gone when it came back
+_LOST = 255  # Docker gives this exit code to a container that was gone when Docker restarted.
 _HALF_REMOVED = re.compile(r'from store "?([0-9a-f]{64})"?: container not known')
 
 
@@ -71,7 +71,7 @@ class Containers:
         self._removing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def on_engine(self, runner: str | None = None) -> list[Container]:
-        """Those of every host of this installation, since two hosts may share an engine."""
+        """List this installation's containers on all its hosts, which may share an engine."""
         labels = [f"{INSTALL_LABEL}={self._context.install_id}"]
         labels += [f"{RUNNER_LABEL}={runner}"] if runner else []
         async with self._engine.asking() as docker:
@@ -92,7 +92,7 @@ class Containers:
         return [each for each in await self.on_engine(runner) if each.host == self._context.host]
 
     async def instances(self, launched: set[str]) -> list[Instance]:
-        """`launched` names the runners that this process is starting, or has started."""
+        """List the host's runners. `launched` names those that this process has begun to start."""
         containers = await self.on_host()
         self._keep({each.id for each in containers})
         sidecars = {each.runner: each for each in containers if each.is_sidecar}
@@ -115,7 +115,7 @@ class Containers:
         return RunnerLogs(instance.exit_code, output, diagnostics(files))
 
     async def remove(self, runner: str) -> None:
-        # In turns, because an engine refuses to remove what it is already removing.
+        # Removals take turns, because an engine refuses to remove what it is already removing.
         async with self._removing.setdefault(runner, asyncio.Lock()):
             # A sidecar goes first, since it uses the runner's network and volumes.
             for each in sorted(await self.on_host(runner), key=lambda c: not c.is_sidecar):
@@ -151,7 +151,8 @@ class Containers:
             wait = self._context.spawn(self._tell_of_exit(container), f"wait for {name}")
             self._waits[container.id] = wait
         instance = await self._tail(container).running(name)
-        if sidecar and instance.phase is Phase.STARTING:  # it waits for its Docker daemon
+        # The runner is waiting for its Docker daemon.
+        if sidecar and instance.phase is Phase.STARTING:
             if sidecar.ended:
                 epitaph = "The runner's own Docker daemon exited."
                 return await self._tail(sidecar).ended(name, None, epitaph)
@@ -172,7 +173,7 @@ class Containers:
         if container.id not in self._exits:
             try:
                 self._exits[container.id] = await self._examine(container, sidecar)
-            except BackendError:  # it may be half removed
+            except BackendError:  # The container may be half removed.
                 return await self._tail(container).ended(container.runner, None)
         return self._exits[container.id]
 
@@ -212,7 +213,8 @@ class Containers:
                 yield "".join(await container.log(stdout=True, stderr=True, tail=LAST_LINES))
 
     async def _tell_of_exit(self, container: Container) -> None:
-        with contextlib.suppress(BackendError):  # then the next listing shows it
+        # If the wait fails, the next listing shows the exit.
+        with contextlib.suppress(BackendError):
             async with self._engine.asking(None) as docker:
                 await docker.containers.container(container.id).wait()
             self._context.changed()
@@ -237,7 +239,11 @@ def _ending(state: dict[str, Any], booted_at: float | None) -> Ending | None:
 
 
 async def _list(docker: Docker, labels: list[str]) -> list[DockerContainer]:
-    """One container that Podman died in removing fails every listing that its labels match."""
+    """List the containers that have these labels.
+
+    If Podman died while removing a container, every listing that matches the container fails. Such
+    a container is deleted first.
+    """
     while True:
         try:
             return await docker.containers.list(all=True, filters={"label": labels})

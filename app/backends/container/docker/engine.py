@@ -1,4 +1,4 @@
-"""The connection to an engine: to the given address alone, with every failure a `BackendError`."""
+"""Connects to an engine at the given address only, and turns every failure into `BackendError`."""
 
 import asyncio
 import contextlib
@@ -21,12 +21,12 @@ from app.model.spec import digest
 from app.network import with_likely_cause
 from app.scaler.hosts.backend import BackendError
 
-QUICK = 10.0  # seconds, for a question
-SLOW = 120.0  # seconds, for making or removing a container
+QUICK = 10.0  # A query must be answered within this many seconds.
+SLOW = 120.0  # Making or removing a container may take this many seconds.
 
 # Later versions of the API drop fields that are read here, such as `Volumes` in `system/df`.
 _NEWEST_API = (1, 51)
-_UNREACHABLE = 900  # the status that aiodocker gives a failed connection
+_UNREACHABLE = 900  # aiodocker gives this status to a failed connection.
 _SNAPSHOTTER = ["driver-type", "io.containerd.snapshotter.v1"]
 _ARCHITECTURES = {"amd64": "X64", "arm64": "ARM64", "arm": "ARM"}
 
@@ -39,8 +39,10 @@ class EngineFacts:
     cores: int
     memory_bytes: int
     data_dir: Path
-    images_in_containerd: bool  # and so not under `data_dir`, as is the default since Docker 29
-    shares_cpus: bool = True  # A rootless engine may lack the cgroup controllers for these two.
+    # If this is true, as it is by default since Docker 29, images are not under `data_dir`.
+    images_in_containerd: bool
+    # A rootless engine may lack the cgroup controllers for CPU shares and process limits.
+    shares_cpus: bool = True
     limits_processes: bool = True
 
     @property
@@ -71,7 +73,7 @@ class Engine:
     async def request(
         self, method: str, path: str, seconds: float = QUICK, **options: Any
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """For the parts of the API that aiodocker lacks."""
+        """Make a raw request, for a part of the API that aiodocker lacks."""
         async with self.asking(seconds) as docker:
             url = f"{self._address}/{self._api_version}/{path}"
             async with docker.session.request(method, url, **options) as response:
@@ -101,7 +103,7 @@ class Engine:
         return BackendError(f"the engine at {self._url} is unreachable: {reason}")
 
     async def facts(self) -> EngineFacts:
-        """Asked once, since Podman is slow to answer."""
+        """Return the engine's facts. They are cached, because Podman is slow to answer."""
         if self._facts is None:
             async with self.asking() as docker:
                 version, info = await docker.version(), await docker.system.info()
@@ -131,7 +133,7 @@ class Engine:
         return "unix://localhost" if self._url.startswith("unix://") else self._url.rstrip("/")
 
     def _connector(self) -> aiohttp.BaseConnector:
-        """Without a limit on connections, because each runner holds some open."""
+        """Return a connector with no limit on connections, because each runner holds some open."""
         if self._url.startswith("unix://"):
             return aiohttp.UnixConnector(self._url.removeprefix("unix://"), limit=0)
         return aiohttp.TCPConnector(ssl=_tls(self._tls_dir), limit=0)
@@ -166,7 +168,7 @@ def _tls(folder: Path | None) -> ssl.SSLContext:
         context.load_cert_chain(folder / "cert.pem", folder / "key.pem", password="")
     except OSError as error:
         raise BackendError(f"{folder} must hold ca.pem, cert.pem and key.pem: {error}") from None
-    # Python 3.13 alone demands extensions that a CA made by Docker's own manual lacks.
+    # Python 3.13 would otherwise demand extensions that a CA made by Docker's manual lacks.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     return context
 
@@ -181,7 +183,7 @@ def unless_missing() -> Iterator[None]:
 
 
 async def engine_at(url: str, tls_dir: Path | None = None) -> str:
-    """The name and version of the engine that answers at `url`. Raises if none does."""
+    """Return the name and version of the engine at `url`. Raise if no engine answers."""
     engine = Engine(url, tls_dir)
     try:
         return (await engine.facts()).product

@@ -23,20 +23,20 @@ from app.tasks import uninterrupted
 
 log = logging.getLogger(__name__)
 
-RETRY_AFTER = 30.0  # seconds, while the wanted image is missing
+RETRY_AFTER = 30.0  # A missing image is pulled again after this many seconds.
 REFRESH_AFTER = 3600.0
-STALLED_AFTER = 600.0  # Podman says nothing while it fetches a layer
+STALLED_AFTER = 600.0  # This is long, because Podman reports no progress while it fetches a layer.
 _MARKS = "localhost/stablehand/"
 
 
 class Images:
-    """Those that a host needs. The name None stands for the official one, at GitHub's version."""
+    """Tracks the images that a host needs. The name None stands for the official image."""
 
     def __init__(self, context: BackendContext, engine: Engine) -> None:
         self._context = context
         self._engine = engine
         self._images: dict[str | None, Image] = {}
-        self.pulling = False  # until the scaler asks for it, nothing is pulled
+        self.pulling = False  # Nothing is pulled until the scaler asks for it.
         self.version = context.config.host.runner_version
         self._trials = ImageTrials(context, engine)
 
@@ -78,7 +78,8 @@ class Images:
                     if successor:
                         await docker.images.tag(id, self._mark(role, successor), tag=tag)
                     else:
-                        with contextlib.suppress(DockerError):  # Somebody's container uses it.
+                        # Somebody's container still uses the image.
+                        with contextlib.suppress(DockerError):
                             await _remove(docker, id, mark)
                     with unless_missing():
                         await docker.images.delete(f"{mark}:{tag}", force=True)
@@ -90,14 +91,20 @@ class Images:
         return f"{_MARKS}{object_name(self._context, role, host)}"
 
     async def _in_use(self) -> list[str]:
-        """A rejected image is kept too, or else each retry would download it again."""
+        """Return the images to keep.
+
+        These include a rejected image, or each retry would download it.
+        """
         images = list(self._images.values())
         usable = [name for image in images if (name := await image.usable())]
         return [*usable, *(image.name for image in images)]
 
 
 class Image:
-    """What is pulled also gets a tag in the repository `mark`, which is how it is known later."""
+    """Keeps one image fresh.
+
+    A pulled image is also tagged in the repository `mark`, to mark it as ours.
+    """
 
     def __init__(
         self,
@@ -109,8 +116,8 @@ class Image:
     ) -> None:
         self.name = name
         self.may_pull = False
-        self.progress: str | None = None  # of the pull under way
-        self.failure: str | None = None  # of the last pull
+        self.progress: str | None = None  # This is the progress of the pull that is under way.
+        self.failure: str | None = None  # This says why the last pull failed.
         self._context = context
         self._engine = engine
         self._mark = mark
@@ -120,13 +127,13 @@ class Image:
         self._is_local = False
 
     async def prepare(self) -> bool:
-        """Whether there is something to run. Waits for a pull only when there is not."""
+        """Return whether there is an image to run. Wait for a pull only if there is none yet."""
         if not await self.check() and self._pull:
             await asyncio.wait([self._pull])
         return bool(await self.usable())
 
     async def check(self) -> str | None:
-        """As `usable`, but this also keeps it fresh."""
+        """Return the image to run now, and start a pull if one is due."""
         usable = await self.usable()
         age = time.monotonic() - self._pulled_at
         if usable == self.name and not self._is_broken:
@@ -139,7 +146,7 @@ class Image:
         return usable
 
     async def usable(self) -> str | None:
-        """The image to run now, if any."""
+        """Return the image to run now, if there is one."""
         async with self._engine.asking() as docker:
             return self.name if await _id_of(docker, self.name) else None
 
@@ -154,7 +161,11 @@ class Image:
         return False
 
     async def _came_from_a_registry(self, docker: Docker, image_id: str) -> bool:
-        """Podman and containerd's store give a digest even to an image that was built here."""
+        """Tell whether an image was pulled, and not built on this engine.
+
+        A digest does not always show that: Podman and containerd's store give one to a built image
+        too.
+        """
         image, facts = await docker.images.inspect(image_id), await self._engine.facts()
         if any(tag.startswith(_MARKS) for tag in _tags(image)):
             return True
@@ -173,7 +184,7 @@ class Image:
                     return
                 try:
                     await self._download(docker, wanted)
-                finally:  # a stop may come just as the image arrives
+                finally:  # The daemon may be stopped just as the image arrives.
                     await uninterrupted(self._mark_if_new(wanted, before))
             self.failure = None
             await self._prune()
@@ -193,7 +204,7 @@ class Image:
 
     async def _download(self, docker: Docker, wanted: str) -> None:
         layers: dict[str, tuple[int, int]] = {}
-        # The official image is public, and its registry refuses even that to an expired login.
+        # The official image is public, but its registry refuses a pull that sends an expired login.
         login = None if wanted.startswith(f"{OFFICIAL_IMAGE}:") else await login_for(wanted)
         name = full_name(wanted) if login else wanted
         async with asyncio.timeout(STALLED_AFTER) as stall:
@@ -206,7 +217,10 @@ class Image:
                     self.progress = f"pulling {wanted}: {size_text(done)} of {size_text(total)}"
 
     async def _prune(self) -> None:
-        """One that a container still uses keeps its mark, and goes after a later pull."""
+        """Remove the unused images that we pulled.
+
+        An image in use is removed after a later pull.
+        """
         async with self._engine.asking(SLOW) as docker:
             marked = await docker.images.list(filters={"reference": self._mark})
             keep = {await _id_of(docker, name) for name in await self._in_use()}
@@ -217,7 +231,10 @@ class Image:
 
 
 class OfficialImage(Image):
-    """The default. Another version will do while the wanted one is missing or cannot start."""
+    """This is the default image.
+
+    Another version is used while the wanted one is missing or broken.
+    """
 
     def __init__(self, trials: ImageTrials, *parts: Any) -> None:
         super().__init__(*parts)
@@ -238,7 +255,8 @@ class OfficialImage(Image):
                     RejectedRelease(_tag(self.name), cause, _tag(name)) if cause else None
                 )
                 return name
-        # The host is at fault, so the version that it had before is kept. Its runners say why.
+        # No version starts, so the host is at fault and keeps the version that it had. The runners'
+        # output gives the cause.
         self.rejected = None
         return next((name for name in names if name != self.name), names[0] if names else None)
 
@@ -248,7 +266,8 @@ class OfficialImage(Image):
 
 
 async def _remove(docker: Docker, image_id: str, mark: str) -> None:
-    tags = _tags(await docker.images.inspect(image_id))  # a listing shows only those that match
+    # A listing would show only the tags that match its filter.
+    tags = _tags(await docker.images.inspect(image_id))
     marks = (tag for tag in tags if tag.startswith(f"{mark}:"))
     for tag in (*filter(_is_official_version, tags), *marks):
         await docker.images.delete(tag)

@@ -1,4 +1,4 @@
-"""Holds the jobs in an engine's containers to their sizes: their CPU shares, and who ends first."""
+"""Holds the jobs in containers to their sizes, by CPU shares and by the order of memory kills."""
 
 import asyncio
 import contextlib
@@ -38,7 +38,7 @@ class ContainerJob(WatchedJob):
     def __init__(
         self, runner: str, engine: Engine, ids: Sequence[str], own: Sequence[Sequence[Path]]
     ) -> None:
-        """`ids` are its runner's container and any sidecar. `own` has each one's cgroups."""
+        """`ids` names the runner's container and any sidecar. `own` lists the cgroups of each."""
         super().__init__(runner, own[0][1:])
         self.ids = ids
         self.folders = [folders[0] for folders in own] if all(own) else []
@@ -49,15 +49,21 @@ class ContainerJob(WatchedJob):
         self._differing: set[str] = set()
 
     def measure(self, size: int) -> None:
-        """Where its cgroups are hidden from the daemon, the engine's slower figures serve."""
+        """Measure the job's memory.
+
+        If its cgroups are hidden, the engine's slower figures are used.
+        """
         if self.folders:
             self.measured(sum(cgroups.memory_used(folder) or 0 for folder in self.folders))
             if any(map(cgroups.oom_kills, self.folders)):
                 self.lost_a_process(size)
 
     async def set_oom_score_adj(self, score: int) -> None:
-        """Each new step has the score of the launch. A process that refuses one is tried once."""
-        listing = memory.read_text(self.folders[0] / "cgroup.procs") if self.folders else ""
+        """Give the score to the job's processes, also new steps, which begin with the old one.
+
+        A process that refuses the score is tried only once.
+        """
+        listing = memory.read_kernel_file(self.folders[0] / "cgroup.procs") if self.folders else ""
         differing = {p for p in listing.split() if memory.oom_score_adj_of(int(p)) != score}
         if score != self._scored or differing - self._differing:
             self._scored, self._differing = score, differing
@@ -75,7 +81,7 @@ class ContainerJob(WatchedJob):
                 pass
 
     async def _run(self, container: str, *script: str) -> None:
-        """As root, since the official image lets a job use sudo."""
+        """Run a script in a container as root, since the official image lets a job use sudo."""
         async with self._engine.asking(EXEC_TIMEOUT) as docker:
             command = ["/bin/sh", "-c", *script]
             execution = await docker.containers.container(container).exec(command, user="0")
@@ -92,12 +98,12 @@ class ContainerJobs:
         self.by_container: dict[str, ContainerJob] = {}
         self._context = context
         self._engine = engine
-        self._watched: list[ContainerJob] = []  # They run, and on this machine's kernel.
+        self._watched: list[ContainerJob] = []  # These jobs are running on this machine's kernel.
         self._killer = OomKiller(context, lambda: self._watched, self._measure)
         context.spawn(self._killer.run(), "watch memory")
 
     async def follow(self, runner: str, ids: Sequence[str], stats: ContainerStats) -> None:
-        """Call this at each look at a runner that has a job."""
+        """Update the job of a working runner, and end the job if it has too many processes."""
         job = self.by_container.get(ids[0]) or await self._begin(runner, ids)
         if not job.folders and stats.activity:
             job.measured(stats.activity.memory_bytes or 0)
@@ -106,7 +112,7 @@ class ContainerJobs:
             self._context.spawn(_if_possible(job.end(by_force=True)), f"end the job of {runner}")
 
     def share_cpus(self) -> None:
-        """Give each job the shares of its size, which may not be the size of its launch."""
+        """Give each job the CPU shares of its size, which may have changed since its launch."""
         for job in self.by_container.values():
             size = self._context.sizes.get(job.runner)
             if size and (shares := cpu_shares(size)) != job.shares:
@@ -132,13 +138,17 @@ class ContainerJobs:
         return self.by_container[ids[0]]
 
     async def _shares_our_kernel(self) -> bool:
-        """An engine in a virtual machine has a local socket too, but less memory."""
+        """Compare the memory too, since an engine in a virtual machine also has a local socket."""
         if not (psutil.LINUX and self._context.config.host.is_local):
             return False
         return (await self._engine.facts()).memory_bytes == total_memory()
 
     async def _cgroups_of(self, container: str) -> list[Path]:
-        """A daemon that is in a container itself may see another process under the same pid."""
+        """Return a container's cgroups, or none if they cannot be seen from here.
+
+        Their names are checked, because a daemon in a container may see another process under that
+        pid.
+        """
         with contextlib.suppress(BackendError):
             async with self._engine.asking() as docker:
                 pid = (await docker.containers.get(container))["State"]["Pid"]
@@ -152,6 +162,6 @@ class ContainerJobs:
 
 
 async def _if_possible(work: Awaitable[None]) -> None:
-    """The container may have ended meanwhile, and Podman 4 cannot update a container."""
+    """Ignore a failure, since the container may have ended and Podman 4 cannot update one."""
     with contextlib.suppress(BackendError):
         await work

@@ -72,14 +72,14 @@ class ContainerLauncher:
                 for container in created:
                     await docker.containers.container(container.id).start()
         except BackendError:
-            if created:  # or else the name may be another runner's
+            if created:  # If we created nothing, the name may belong to another runner.
                 with contextlib.suppress(BackendError):
                     await self._containers.remove(spec.name)
                     await self.caches.sweep(spec.name)
             raise
 
     async def _within_the_engine(self, spec: LaunchSpec) -> LaunchSpec:
-        """Docker refuses a limit of more CPUs than it has."""
+        """Lower the CPU limit to the engine's cores, since Docker refuses a higher limit."""
         cpus, cores = spec.build.cpus, (await self._engine.facts()).cores
         return replace(spec, build=replace(spec.build, cpus=cpus and min(cpus, cores)))
 
@@ -94,7 +94,10 @@ class ContainerLauncher:
     async def _fill_caches(
         self, host: DockerHost, spec: LaunchSpec, image: str, volumes: dict[str, str]
     ) -> None:
-        """A cache that cannot be copied is dropped, so that the next launch starts without it."""
+        """Copy the kept caches into a runner's volumes.
+
+        If that fails, drop them for the next launch.
+        """
         async with contextlib.AsyncExitStack() as stack:
             copies = {}
             for path, target in volumes.items():
@@ -111,7 +114,7 @@ class ContainerLauncher:
                 await copier.delete(force=True, v=True)
             if code:
                 await self.caches.store.drop(copies)
-                raise BackendError(f"its caches could not be copied (`cp` exited with {code})")
+                raise BackendError(f"the caches could not be copied (`cp` exited with {code})")
 
     async def _create(
         self, config: configs.Config, name: str, labels: dict[str, str], volumes: dict[str, str]
@@ -142,4 +145,4 @@ def free_gpus(host: DockerHost, containers: list[Container]) -> list[str]:
 def too_few_gpus(host: DockerHost, wanted: int, free: int) -> str:
     if host.gpus and not free:
         return f"every GPU is taken ({', '.join(host.gpus)})"
-    return f"it needs {wanted} of this host's {len(host.gpus)} `gpus`, and {free} are free"
+    return f"the runner needs {wanted} of this host's {len(host.gpus)} `gpus`, and {free} are free"

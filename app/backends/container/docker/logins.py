@@ -1,4 +1,4 @@
-"""Registry credentials, from wherever `docker login` put them for the daemon's user."""
+"""Finds registry credentials wherever `docker login` put them for the daemon's user."""
 
 import asyncio
 import base64
@@ -10,14 +10,17 @@ from pathlib import Path
 from app.scaler.hosts.backend import BackendError
 
 _HUB = "docker.io"
-_HUB_SERVER = "https://index.docker.io/v1/"  # as logins name it
+_HUB_SERVER = "https://index.docker.io/v1/"  # Logins name Docker Hub by this address.
 HELPER_TIMEOUT = 30.0
 
 Login = dict[str, str]
 
 
 def full_name(image: str) -> str:
-    """With its registry, by Docker's rule for telling a host from an account on the Hub."""
+    """Return an image's name with its registry.
+
+    This follows Docker's rule for telling a registry's host from an account on Docker Hub.
+    """
     first, slash, _ = image.partition("/")
     is_host = slash and ("." in first or ":" in first or first == "localhost")
     return image if is_host else f"{_HUB}/{image}"
@@ -28,9 +31,10 @@ async def login_for(image: str) -> Login | None:
     file = Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker", "config.json")
     try:
         return await asyncio.to_thread(_read, file, _HUB_SERVER if registry == _HUB else registry)
-    except (FileNotFoundError, PermissionError):  # of the file or its helper: pull as anyone
+    # Without the file or its helper, the pull is anonymous.
+    except (FileNotFoundError, PermissionError):
         return None
-    except Exception as error:  # its text may quote a password
+    except Exception as error:  # The error's text may quote a password.
         raise BackendError(f"cannot read the logins in {file}: {type(error).__name__}") from None
 
 
@@ -50,7 +54,7 @@ def _ask_helper(helper: str, server: str) -> Login | None:
     done = subprocess.run(
         command, input=server, capture_output=True, text=True, timeout=HELPER_TIMEOUT
     )
-    if done.returncode:  # which is how it says that it has none
+    if done.returncode:  # A helper fails if it has no login for the server.
         return None
     found = json.loads(done.stdout)
     if found["Username"] == "<token>":

@@ -1,4 +1,4 @@
-"""The machine that an engine runs on, as far as it can be seen from here."""
+"""Measures the machine that an engine runs on, as far as the daemon can see it."""
 
 import os
 import tomllib
@@ -23,7 +23,7 @@ CONTAINERD_ROOT = Path("/var/lib/containerd")
 
 
 class EngineMachine:
-    """A remote one, of which only the engine tells."""
+    """This is a remote machine, which is known only through its engine."""
 
     async def report(self, engine: EngineFacts) -> HostReport:
         reading = Reading(cores=engine.cores, memory_bytes=engine.memory_bytes)
@@ -40,7 +40,7 @@ class LocalMachine(EngineMachine):
         self._foreign_jobs = ForeignJobs(context)
 
     async def report(self, engine: EngineFacts) -> HostReport:
-        """An engine in a virtual machine, as on macOS, has its own cores, memory and disk."""
+        """Take cores and memory from the engine, which may be in a virtual machine."""
         host = cast(DockerHost, self._context.config.host)
         reading = await self._meter.read(engine_folders(engine, host.volumes))
         reading = replace(reading, cores=engine.cores, memory_bytes=engine.memory_bytes)
@@ -51,7 +51,7 @@ class LocalMachine(EngineMachine):
 
 
 def engine_folders(engine: EngineFacts, volumes: Iterable[str]) -> Iterator[Folder]:
-    """Where containers write, as far as it can be seen from here. Blocks."""
+    """Yield the folders that containers write to and the daemon can see. This function blocks."""
     own = [engine.data_dir, *([_containerd_root()] if engine.images_in_containerd else [])]
     seen = [folder for folder in own if os.access(folder, os.F_OK)]
     yield from ((folder, Use.ENGINE) for folder in seen)

@@ -1,4 +1,4 @@
-"""What a runner's containers use, from the engine's figures."""
+"""Measures what a runner's containers use, from the engine's figures."""
 
 import asyncio
 import contextlib
@@ -13,21 +13,23 @@ from app.backends.container.launch import LISTENER_CPU, WORKER_CPU
 from app.model.instance import Activity, Phase
 from app.scaler.hosts.backend import BackendError
 
-# Seconds between samples. The figures go with the container, so a young job is sampled most.
+# These are the seconds between samples. The figures vanish with the container, so a young job is
+# sampled most often.
 SHORTEST, LONGEST, WHILE_IDLE = 1.0, 5.0, 60.0
 
 
 class Figures(NamedTuple):
     cpu_s: float
     memory_bytes: int
-    processes: int  # with threads
-    process_limit: int  # 0 where the engine does not tell
+    processes: int  # Threads count too.
+    process_limit: int  # This is 0 if the engine reports no limit.
 
 
 class ContainerStats:
     def __init__(self, context: BackendContext, engine: Engine) -> None:
         self.activity: Activity | None = None
-        self.processes = self.process_limit = 0  # in the runner's own container
+        # These two describe the runner's container, and not a sidecar.
+        self.processes = self.process_limit = 0
         self._context = context
         self._engine = engine
         self._cpu_before_job = LISTENER_CPU
@@ -36,7 +38,7 @@ class ContainerStats:
         self._sampling: asyncio.Task[None] | None = None
 
     def poll(self, container_ids: Sequence[str], phase: Phase) -> Activity | None:
-        """Never waits, since Docker takes up to a second over a sample."""
+        """Return the latest figures, and start any sample that is due in the background."""
         now, interval = time.monotonic(), WHILE_IDLE
         if phase is Phase.WORKING:
             self._working_since = self._working_since or now
@@ -53,7 +55,7 @@ class ContainerStats:
             figures = [(each.cpu_s, each.memory_bytes) for each in replies]
             self.processes, self.process_limit = replies[0].processes, replies[0].process_limit
             cpu, memory = map(sum, zip(*figures, strict=True))
-            if not figures[0][0]:  # it has exited
+            if not figures[0][0]:  # The container has exited.
                 return
             if self._working_since is None:
                 self._cpu_before_job = cpu
@@ -76,7 +78,7 @@ class ContainerStats:
 
 
 def held(memory: dict[str, Any]) -> int:
-    """Without cached files, which the kernel gives back. Only cgroup v1 has the `total_` names."""
+    """Return the memory in use, without cached files. Only cgroup v1 has the `total_` names."""
     parts = memory.get("stats") or {}
     cached = (parts.get(f"total_{n}", parts.get(n, 0)) for n in ("active_file", "inactive_file"))
     return max(0, int(memory.get("usage", 0) - sum(cached)))

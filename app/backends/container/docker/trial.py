@@ -26,7 +26,8 @@ class ImageTrials:
         self._engine = engine
         self._name = object_name(context, "listener trial")
         self._turn = asyncio.Lock()
-        self._results: dict[str, tuple[str | None, float]] = {}  # by id: failure, and until when
+        # This maps an image's id to its failure, and to the time at which that result expires.
+        self._results: dict[str, tuple[str | None, float]] = {}
 
     async def failure(self, image_id: str) -> str | None:
         if time.monotonic() >= self._results.get(image_id, (None, -math.inf))[1]:
@@ -45,7 +46,7 @@ class ImageTrials:
     async def _try(self, image_id: str) -> str | None:
         host = cast("DockerHost", self._context.config.host).model_copy(update={"dind": False})
         config = configs.runner_config(host, Build(), image_id, host.env) | {"Cmd": ["--version"]}
-        await self.remove_container()  # A killed daemon may have left it.
+        await self.remove_container()  # A killed daemon may have left the trial's container.
         try:
             async with self._engine.asking(SLOW) as docker:
                 container = await docker.containers.create(config, name=self._name)

@@ -1,4 +1,4 @@
-"""A Pod for each runner. Needs the `kubernetes` extra."""
+"""Runs each runner in a Pod. This backend needs the `kubernetes` extra."""
 
 from app.backends.container.kubernetes.backend import KubernetesBackend
 

@@ -1,4 +1,4 @@
-"""Starts, lists and removes runners' Pods. A Secret is made after its Pod, and removed before."""
+"""Starts, lists and removes runners' Pods. A Secret is made after its Pod and removed before it."""
 
 import asyncio
 import contextlib
@@ -44,8 +44,8 @@ T = TypeVar("T")
 
 AT_ONCE = 8  # Launches and removals take turns, so that each Secret soon follows its Pod.
 MAX_CONFLICTS = 16
-TRY_AGAIN_AFTER = 3.0  # seconds between dry runs, while the cluster refuses Pods
-LOG_TIMEOUT = 5.0  # short, since one unreachable node holds up the listing for this long
+TRY_AGAIN_AFTER = 3.0  # While the cluster refuses Pods, a dry run is made this often, in seconds.
+LOG_TIMEOUT = 5.0  # This is short, because one unreachable node holds up the listing for this long.
 
 _TRIAL = LaunchSpec("stablehand-dry-run", {}, jit_config="none")
 
@@ -53,7 +53,8 @@ _TRIAL = LaunchSpec("stablehand-dry-run", {}, jit_config="none")
 class KubernetesBackend(BaseBackend):
     def __init__(self, context: BackendContext) -> None:
         super().__init__(context)
-        host = object_name(context, context.host)  # not every host name is a label's value
+        # Not every host name is valid as a label's value.
+        host = object_name(context, context.host)
         self._labels = {INSTALL_LABEL: context.install_id, HOST_LABEL: host}
         selector = ",".join(f"{name}={value}" for name, value in self._labels.items())
         self._cluster = Cluster(self._host)
@@ -64,9 +65,12 @@ class KubernetesBackend(BaseBackend):
         file = context.config.state_dir / "images" / f"{host}.json"
         self._rollout = Rollout(file, self._host.runner_version)
         self._refusal: str | None = None
-        self._dry_run_at = -math.inf  # at first, and then only while Pods are refused
-        self._has_secret: set[str] = set()  # Pod names; those being launched count
-        self._deleted: set[str] = set()  # uids of Pods that are left to wind down
+        # A dry run is due at first, and later only while Pods are refused.
+        self._dry_run_at = -math.inf
+        # The Pods with these names have a Secret, or are being launched.
+        self._has_secret: set[str] = set()
+        # The Pods with these uids have been deleted, and are winding down.
+        self._deleted: set[str] = set()
         self._watching = context.spawn(self._watch.run(), "watch Pods")
 
     async def aclose(self) -> None:
@@ -80,8 +84,8 @@ class KubernetesBackend(BaseBackend):
         return Site(digest(await self._cluster.server(), self._host.namespace))
 
     async def purge(self, successor: str | None) -> None:
-        """A Pod's Secret goes with it, and a host has nothing else in its cluster."""
-        with contained("its record of the runner's version cannot be removed"):
+        """Delete the host's local record. In the cluster a host has only Pods and their Secrets."""
+        with contained("the record of the runner's version cannot be removed"):
             self._rollout.purge()
 
     async def report(self) -> HostReport:
@@ -94,7 +98,7 @@ class KubernetesBackend(BaseBackend):
         return HostReport(platform, blocked=blocked, rejected=self._rollout.rejected)
 
     async def prepare(self, release: Release) -> None:
-        self._rollout.want(release.version)  # nodes pull for themselves
+        self._rollout.want(release.version)  # Each node pulls the image for itself.
 
     async def start(self, spec: LaunchSpec) -> None:
         name = object_name(self._context, spec.name)
@@ -122,7 +126,7 @@ class KubernetesBackend(BaseBackend):
         return instances
 
     async def logs(self, name: str) -> RunnerLogs:
-        """Without `_diag`: no file can be read from a container that has ended."""
+        """Return the runner's output. `_diag` cannot be read from a container that has ended."""
         pod = next((each for each in await self._pods() if each.runner == name), None)
         if pod is None:
             return RunnerLogs()
@@ -191,9 +195,9 @@ class KubernetesBackend(BaseBackend):
         return await self._cluster.call(create)
 
     async def _dry_run(self) -> None:
-        """Quotas and policies apply to it too, and it costs no registration.
+        """Ask whether the cluster would admit a Pod, which costs no registration.
 
-        One pool whose Pods are refused does not stop the other pools.
+        The host is blocked only if the Pods of every pool are refused.
         """
         refusals = []
         for build in self._context.config.builds or (self._host.build,):
@@ -220,7 +224,7 @@ class KubernetesBackend(BaseBackend):
             return replace(ended, ending=pod.ending or ended.ending, activity=activity)
         if pod.running:
             return replace(await self._tail(pod).running(pod.runner), activity=activity)
-        if self._rollout.cannot_pull(pod):  # Its replacement gets the version that works.
+        if self._rollout.cannot_pull(pod):  # The Pod's replacement gets the version that works.
             return Instance(pod.runner, Phase.EXITED, output=pod.problem or "")
         if await self._lacks_secret(pod):
             return Instance(pod.runner, Phase.EXITED, output=CUT_SHORT)
@@ -230,7 +234,7 @@ class KubernetesBackend(BaseBackend):
         return self._tails.of(pod.uid, functools.partial(self._read_log, pod.name))
 
     async def _lacks_secret(self, pod: Pod) -> bool:
-        """A Pod left without one by a crash would otherwise wait for it, saying nothing."""
+        """Tell whether a crash left a Pod without its Secret, for which it would wait for ever."""
         if pod.name not in self._has_secret:
             where = pod.name, self._cluster.namespace
             if not await self._cluster.call_if_there(

@@ -1,4 +1,4 @@
-"""A runner's Pod and Secret. The Pod's own manifest holds nothing secret."""
+"""Builds the manifests of a runner's Pod and Secret. The Pod's manifest holds nothing secret."""
 
 import base64
 import copy
@@ -28,11 +28,11 @@ from app.settings.hosts import KubernetesHost
 
 Json = dict[str, Any]
 
-_DIND = "docker"  # the name of a template's Docker daemon
-_REFUSAL = "/dev/termination-log"  # which the kubelet copies into the Pod's status
+_DIND = "docker"  # A template's Docker daemon is the container with this name.
+_REFUSAL = "/dev/termination-log"  # The kubelet copies this file into the Pod's status.
 _GUARD_VOLUME = "stablehand-guard"
 _ARCHITECTURES = {"X64": "amd64", "ARM64": "arm64"}
-# Otherwise a node autoscaler may evict a Pod in the middle of its job.
+# Without these annotations, a node autoscaler may evict a Pod in the middle of its job.
 _LEAVE_IN_PLACE = {
     "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
     "karpenter.sh/do-not-disrupt": "true",
@@ -41,7 +41,8 @@ _DEFAULT_TEMPLATE: Json = {
     "spec": {
         "securityContext": {
             "runAsNonRoot": True,
-            "runAsUser": 1001,  # the official image gives its user by name, which does not count
+            # The official image gives its user by name, and `runAsNonRoot` needs a number.
+            "runAsUser": 1001,
             "seccompProfile": {"type": "RuntimeDefault"},
         },
         "containers": [
@@ -58,7 +59,10 @@ class TemplateError(BackendError):
 def pod_and_secret_content(
     context: BackendContext, host: KubernetesHost, spec: LaunchSpec, metadata: Json, official: str
 ) -> tuple[Json, dict[str, str]]:
-    """The Secret has the Pod's name. `official` is the image to use where none is named."""
+    """Return the Pod's manifest, and the content of the Secret of the same name.
+
+    `official` is the image to use if neither the pool nor the template names an image.
+    """
     file = host.pod_template_file
     template = _read_template(file) if file else copy.deepcopy(_DEFAULT_TEMPLATE)
     secret, files = metadata["name"], launch_files(context, spec)
@@ -98,7 +102,7 @@ def _as_a_pod(file: Path | None) -> Iterator[None]:
 
 
 def secret_manifest(metadata: Json, content: Mapping[str, str], pod_uid: str) -> Json:
-    """Owned by its Pod, so the cluster removes it even if we never can."""
+    """Return a Secret that its Pod owns, so that the cluster removes it even if we never can."""
     owner = {"apiVersion": "v1", "kind": "Pod", "name": metadata["name"], "uid": pod_uid}
     return {
         "apiVersion": "v1",
@@ -112,7 +116,7 @@ def secret_manifest(metadata: Json, content: Mapping[str, str], pod_uid: str) ->
 def _read_template(file: Path) -> Json:
     try:
         parsed = [each for each in yaml.safe_load_all(file.read_bytes()) if each is not None]
-        # Through JSON, so that YAML's anchors become copies and its dates become text.
+        # A round trip through JSON turns YAML's anchors into copies and its dates into text.
         documents: list[Json] = json.loads(json.dumps(parsed, default=str))
     except (OSError, yaml.YAMLError, TypeError, ValueError) as error:
         raise TemplateError(f"cannot read {file}: {' '.join(str(error).split())}") from None
@@ -135,7 +139,7 @@ def _pod_spec(given: Json, host: KubernetesHost) -> Json:
 
 
 def _add_limits(runner: Json, build: Build) -> None:
-    """They are its requests too, since a request may not exceed its limit."""
+    """Set limits and requests to the same amounts, since a request may not exceed its limit."""
     cpu = build.cpus and f"{round(build.cpus * 1000)}m"
     amounts = {"cpu": cpu, "memory": build.memory, "nvidia.com/gpu": build.gpus}
     if ours := {name: str(amount) for name, amount in amounts.items() if amount is not None}:

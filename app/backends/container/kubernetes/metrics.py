@@ -1,4 +1,4 @@
-"""What Pods use, from the metrics API where the cluster has one. One request covers them all."""
+"""Measures all of a host's Pods with one request to the metrics API, if the cluster has it."""
 
 import asyncio
 import math
@@ -17,8 +17,8 @@ from app.backends.container.launch import LISTENER_CPU, WORKER_CPU
 from app.model.instance import Activity
 from app.scaler.hosts.backend import BackendError
 
-INTERVAL = 10.0  # seconds; metrics-server has new figures every 15 by default
-RETRY_AFTER = 300.0  # where the API is missing or forbidden
+INTERVAL = 10.0  # By default, metrics-server has new figures every 15 seconds.
+RETRY_AFTER = 300.0  # This interval applies if the API is missing or forbidden.
 
 _SUFFIXES = {
     **{suffix: 1000.0**power for power, suffix in enumerate(("n", "u", "m", "", *"kMGTP"), -3)},
@@ -65,7 +65,7 @@ class PodMetrics:
         self._context = context
         self._cluster = cluster
         self._selector = selector
-        self._usage: dict[str, PodUsage] = {}  # by Pod name
+        self._usage: dict[str, PodUsage] = {}  # The keys are Pod names.
         self._due_at = -math.inf
         self._reading: asyncio.Task[None] | None = None
 
@@ -73,7 +73,10 @@ class PodMetrics:
         return self._usage[pod].activity if pod in self._usage else None
 
     def poll(self, pods: Collection[str], working: Collection[str]) -> None:
-        """Never waits. Of `pods`, the `working` ones are measured, and the rest keep their last."""
+        """Measure the `working` Pods in the background.
+
+        The other `pods` keep their last figures.
+        """
         self._usage = {name: usage for name, usage in self._usage.items() if name in pods}
         is_free = self._reading is None or self._reading.done()
         if working and is_free and time.monotonic() >= self._due_at:

@@ -1,4 +1,4 @@
-"""Chooses the official image's version. One Pod tries a new version before the others get it."""
+"""Chooses the official image's version. One Pod tries a new version before other Pods get it."""
 
 import contextlib
 import json
@@ -26,17 +26,18 @@ class Rollout:
             self._proven, self._suspect = json.loads(file.read_bytes())
         self._wanted = pinned or self._proven or "latest"
         self._may_try = True
-        self._trying: str | None = None  # the name of the runner
-        self._failed: set[str] = set()  # uids of Pods
+        self._trying: str | None = None  # This names the runner that tries the new version.
+        # These are the uids of the Pods that failed with a new version.
+        self._failed: set[str] = set()
 
     def want(self, version: str) -> None:
-        """Each call allows a rejected version one more try."""
+        """Ask for a version. Each call allows a rejected version one more try."""
         if version != self._wanted:
             self.rejected = self._trying = None
         self._wanted, self._may_try = version, True
 
     def image_for(self, runner: str | None) -> str:
-        """`runner` is None for a Pod that will not run the image."""
+        """Return the image for a new Pod. `runner` is None if the Pod will not run that image."""
         is_new = self._proven not in (None, self._wanted)
         if runner and is_new and self._may_try and not self._trying:
             self._trying = runner
@@ -47,7 +48,7 @@ class Rollout:
         return image == f"{OFFICIAL_IMAGE}:{self._suspect}"
 
     def cannot_pull(self, pod: Pod) -> bool:
-        """Say whether the Pod waits for a new image, where the proven one would do."""
+        """Tell whether the Pod cannot pull a new version, although the proven version would do."""
         repository, _, version = pod.image.rpartition(":")
         is_trial = pod.runner == self._trying or version == self._wanted
         is_new = repository == OFFICIAL_IMAGE and self._proven not in (None, version)
@@ -62,7 +63,7 @@ class Rollout:
             self._save()
         elif self._proven and instance.phase is Phase.EXITED and pod.uid not in self._failed:
             if not (self.cannot_pull(pod) or instance.exit_code) or instance.ending:
-                return  # It was cut short or evicted, which says nothing about its image.
+                return  # The Pod was cut short or evicted, which says nothing about its image.
             last_words = instance.output.rpartition("\n")[2]
             cause = instance.problem or last_words or f"it exited with {instance.exit_code}"
             self.rejected = RejectedRelease(version, cause, self._proven)

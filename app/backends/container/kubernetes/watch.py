@@ -1,4 +1,4 @@
-"""A mirror of this host's Pods, which outlasts disconnects and expired resource versions."""
+"""Mirrors this host's Pods, and recovers from disconnects and expired resource versions."""
 
 import asyncio
 from collections.abc import Callable
@@ -9,9 +9,10 @@ from app.backends.container.kubernetes.cluster import QUICK, SLOW, Cluster
 from app.backends.container.kubernetes.status import Pod, read_pod
 from app.scaler.hosts.backend import BackendError
 
-WATCH_FOR = 60  # seconds; also how long a connection that died silently can go unnoticed
+# A watch lasts this many seconds, so a connection that dies silently is noticed within that time.
+WATCH_FOR = 60
 RETRY_AFTER = 3.0
-PAUSE = 0.5  # between watches, in case a proxy ends each at once
+PAUSE = 0.5  # The pause between watches prevents a busy loop if a proxy ends each watch at once.
 
 
 class PodWatch:
@@ -40,7 +41,7 @@ class PodWatch:
             await asyncio.sleep(RETRY_AFTER if self._problem else PAUSE)
 
     async def pods(self) -> dict[str, Pod]:
-        """By Pod name. Raises rather than return what may be stale."""
+        """Return the Pods by name. Raise if the mirror may be stale."""
         await self._until(lambda: self._synced or self._problem is not None, QUICK)
         if not self._synced:
             raise BackendError(self._problem)
