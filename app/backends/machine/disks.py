@@ -15,7 +15,7 @@ from app.model.disk import Disk
 class Use(Enum):
     RUNNERS = auto()  # We make runners here.
     ENGINE = auto()  # An engine makes runners here, though we may see the folder read-only.
-    NEEDED = auto()  # No job works unless it can write here.
+    NEEDED = auto()  # Every job must be able to write here.
     SHARED = auto()  # Jobs write here, unless somebody has mounted it read-only on purpose.
 
 

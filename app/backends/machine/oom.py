@@ -231,7 +231,7 @@ class OomKiller:
         """Give the victim the highest score, and other jobs the scores of their sizes."""
         victim = choose_victim(everyone, tight)
         if victim and victim.excess == math.inf:
-            return  # Until that job has ended, the kernel must not be pointed at the next.
+            return  # Until the victim has ended, the kernel must not be pointed at another job.
         scores = {}
         for job in self._jobs():
             totals = [tight[scope].total for scope in job.scopes if scope in tight]

@@ -81,7 +81,7 @@ class RunnerCgroup:
     def limit(self, processes: int, size: JobSize | None) -> None:
         if (processes, size) == self._limited_for:
             return
-        with contextlib.suppress(OSError):  # The next call tries again.
+        with contextlib.suppress(OSError):  # If this fails, the next call tries again.
             _set(self.path / "pids.max", process_limit(processes))
             if size:
                 weight = round(WEIGHT_OF_A_CPU * size.cpu_weight)

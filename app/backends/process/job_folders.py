@@ -20,7 +20,7 @@ def job_folders(config: HostConfig) -> Iterator[Folder]:
     yield host.root, Use.RUNNERS
     if not (host.run_as or host.trust_jobs):
         return
-    yield temporary.BASE, Use.NEEDED  # Many programs write there whatever TMPDIR says.
+    yield temporary.BASE, Use.NEEDED  # Many programs write to /tmp whatever TMPDIR says.
     for variable, folder in config.env_folders:
         yield Path(folder), Use.NEEDED if variable in _NEEDED else Use.SHARED
     if "HOME" in host.env or not (host.links or home_mode(host) == "account"):

@@ -23,7 +23,7 @@ from app.scaler.hosts.backend import BackendError
 
 log = logging.getLogger(__name__)
 
-# Every user can write to these. Those that a system lacks are skipped.
+# Every user can write to these folders. A folder that a system lacks is skipped.
 SHARED_FOLDERS = (
     *("/tmp", "/var/tmp", "/dev/shm", "/dev/mqueue"),
     *("/run/lock", "/var/crash", "/Users/Shared"),

@@ -91,7 +91,8 @@ class SshBackend:
         """Send the sizes to the agent. Without a connection they are kept for the next agent."""
         self._context.sizes = sizes
         if self._connection:
-            with suppress(SshError):  # That connection has ended.
+            # If the connection has just ended, the next agent gets the sizes.
+            with suppress(SshError):
                 await self._send_sizes(self._connection)
 
     async def adopted(self) -> Adoptions:

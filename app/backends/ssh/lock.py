@@ -52,7 +52,7 @@ class AgentLock:
         remains = (path for path in self._state_dir.rglob("*") if not path.is_dir())
         if all(path == self._state_dir / SITE for path in remains):
             shutil.rmtree(self._state_dir)
-            with suppress(OSError):  # Another installation has its state there.
+            with suppress(OSError):  # The folder stays if another installation has its state in it.
                 self._state_dir.parent.rmdir()
 
     def _try_to_acquire(self) -> bool:

@@ -179,7 +179,8 @@ class Image:
                 if before := await _id_of(docker, wanted):
                     self._is_local = not await self._came_from_a_registry(docker, before)
                 if self._is_local and not _is_official_version(wanted):
-                    # A stranger may have published another image under that name.
+                    # A locally built image is never pulled, since a stranger may have published
+                    # another image under its name.
                     self.failure = None if before else f"{wanted} is gone; build or pull it again"
                     return
                 try:

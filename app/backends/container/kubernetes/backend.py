@@ -173,7 +173,8 @@ class KubernetesBackend(BaseBackend):
             if self._rollout.must_pull(each["image"]):
                 each.setdefault("imagePullPolicy", "Always")
         namespace = self._cluster.namespace
-        # Strict validation refuses a misspelt limit in a template, which would else be dropped.
+        # Strict validation refuses a misspelt limit in a template, which would otherwise be
+        # dropped.
         options: Json = {"dry_run": dry_run, "field_validation": "Strict"}
         pod = await self._call_despite_conflicts(
             lambda api: api.create_namespaced_pod(namespace, cast("V1Pod", manifest), **options)
