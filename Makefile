@@ -29,7 +29,7 @@ soak: .venv/.dev
 	$(BIN)/python -m tests.soak $(ARGS)
 
 docs: .venv/.installed
-	$(BIN)/python -m app.settings.reference > docs/settings.md
+	$(BIN)/python -m app.settings.reference > docs/reference/settings.md
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv

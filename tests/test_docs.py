@@ -8,16 +8,59 @@ from app.settings.layers import Layers
 from app.settings.reference import reference
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(DOCS.rglob("*.md"))]
+
+
+def name_of(page):
+    return str(page.relative_to(ROOT))
+
+
+def prose_of(page):
+    """Leave out the code blocks, in which a comment looks like a heading."""
+    return re.sub(r"(?ms)^ *```.*?^ *```", "", page.read_text())
+
+
+def anchors_of(page):
+    headings = re.findall(r"(?m)^#+ (.*)", prose_of(page))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def links_of(page):
+    """Return the file and the anchor of each link within the repository."""
+    links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose_of(page))
+    return [((page.parent / file).resolve() if file else page, anchor) for file, anchor in links]
+
+
 EXAMPLES = [
-    pytest.param(example, id=f"{page.name}-{number}")
+    pytest.param(example, id=f"{name_of(page)}-{number}")
     for page in PAGES
-    for number, example in enumerate(re.findall(r"(?ms)^```toml\n(.*?)^```", page.read_text()))
+    for number, example in enumerate(re.findall(r"(?ms)^ *```toml\n(.*?)^ *```", page.read_text()))
 ]
 
 
-def test_the_settings_page_is_current():
-    assert (ROOT / "docs/settings.md").read_text() == reference(), "run `make docs`"
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_links_lead_somewhere(page):
+    broken = [
+        f"{file}#{anchor}"
+        for file, anchor in links_of(page)
+        if not file.exists() or (anchor and anchor not in anchors_of(file))
+    ]
+    assert broken == []
+
+
+def test_the_readme_lists_every_page():
+    listed = {file for file, _ in links_of(ROOT / "README.md")}
+    assert {page.resolve() for page in DOCS.rglob("*.md")} - listed == set()
+
+
+def test_the_docs_that_messages_and_deployment_files_name_exist():
+    files = [*ROOT.glob("app/**/*.py"), *ROOT.glob("app/**/*.html"), *DOCS.glob("deploy/*"), *PAGES]
+    named = {
+        path for file in files for path in re.findall(r"\bdocs/[\w/-]+\.\w+", file.read_text())
+    }
+    assert "docs/operations.md" in named
+    assert [path for path in named if not (ROOT / path).exists()] == []
 
 
 @pytest.mark.parametrize("example", EXAMPLES)
@@ -27,26 +70,17 @@ def test_a_config_example_loads(example, tmp_path):
     assert Layers.read(path, {}).resolve().model_fields_set
 
 
+def test_the_settings_page_is_current():
+    assert (DOCS / "reference/settings.md").read_text() == reference(), "run `make docs`"
+
+
 def test_every_cause_is_explained():
-    page = (ROOT / "docs/why-a-job-waits.md").read_text()
+    page = (DOCS / "reference/causes.md").read_text()
     assert set(re.findall(r"(?m)^\| `([a-z-]+)` \|", page)) == set(Cause)
 
 
 def test_the_architecture_page_names_files_that_exist():
-    page = (ROOT / "docs/architecture.md").read_text()
+    page = (DOCS / "contributing/architecture.md").read_text()
     paths = re.findall(r"`((?:app|hooks|poller|tests|webhooks)/[\w./]*)`", page)
     assert len(paths) > 30
     assert [path for path in paths if not (ROOT / path).exists()] == []
-
-
-def anchors(page):
-    headings = re.findall(r"(?m)^#+ (.*)", page.read_text())
-    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
-        target = page.parent / file if file else page
-        assert target.exists(), file
-        assert not anchor or anchor in anchors(target), f"{file}#{anchor}"

@@ -1,4 +1,4 @@
-"""Writes docs/settings.md from the settings tree: `make docs`."""
+"""Writes docs/reference/settings.md from the settings tree: `make docs`."""
 
 import json
 from collections.abc import Iterator
@@ -29,7 +29,7 @@ A setting comes from the first of these that has it:
 | The default | below |
 
 Only a **live** setting can be stored. Whatever can run code or widen trust is **file only**, which
-includes the environment. **Start-up only** settings need a restart. [The config file](config.md)
+includes the environment. **Start-up only** settings need a restart. [The config file](../config.md)
 covers reloading, checking it in CI, and stored values that disagree with it.
 
 A variable that looks like a mistyped setting is refused, and any other unknown one is logged. To

@@ -1,5 +1,5 @@
-# Stablehand in a container, with its runners beside it on the same engine. docs/docker.md has the
-# commands.
+# Stablehand in a container, with its runners beside it on the same engine. docs/containers.md has
+# the commands.
 services:
   stablehand:
     build:

@@ -52,7 +52,7 @@ def test_the_schema_takes_the_examples_of_the_docs_and_refuses_mistakes(cli, pyt
     schema = json.loads(cli("config", "schema").out)
     jsonschema.Draft202012Validator.check_schema(schema)
     is_valid = jsonschema.Draft202012Validator(schema).is_valid
-    pages = "".join(page.read_text() for page in pytestconfig.rootpath.glob("docs/*.md"))
+    pages = "".join(page.read_text() for page in pytestconfig.rootpath.glob("docs/**/*.md"))
     for text in [CONFIG + SECRETS, *re.findall(r"```toml\n(.*?)```", pages, re.DOTALL)]:
         assert is_valid(json.loads(json.dumps(tomllib.loads(text), default=str))), text
     for old, new in [("ceiling", "celing"), ("= 3", "= 0"), ('"1GB"', "10"), ("true", '"x"')]:
