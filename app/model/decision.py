@@ -1,9 +1,17 @@
 """An entry in the record of what the scaler did, would do, or refused to do."""
 
 from dataclasses import dataclass
-from typing import Literal
+from enum import StrEnum
 
-Verb = Literal["launch", "retire", "restart", "refuse", "fail", "drain", "resume"]
+
+class Verb(StrEnum):
+    LAUNCH = "launch"
+    RETIRE = "retire"
+    RESTART = "restart"
+    REFUSE = "refuse"
+    FAIL = "fail"
+    DRAIN = "drain"
+    RESUME = "resume"
 
 
 @dataclass(frozen=True, slots=True)

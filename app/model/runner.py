@@ -42,9 +42,9 @@ class Wanted(StrEnum):
 
 
 _VERBS: Mapping[Wanted, Verb] = {
-    Wanted.RUNNING: "resume",
-    Wanted.DRAINED: "drain",
-    Wanted.RESTARTED: "restart",
+    Wanted.RUNNING: Verb.RESUME,
+    Wanted.DRAINED: Verb.DRAIN,
+    Wanted.RESTARTED: Verb.RESTART,
 }
 
 
@@ -60,6 +60,17 @@ class Step(StrEnum):
     DEREGISTER = "deregister"
     REMOVE = "remove"  # stop it, and delete what it left on its host
     FORGET = "forget"
+
+
+class EventCode(StrEnum):
+    """The reason codes of a runner's events on which some code branches."""
+
+    DEPRECATED = "deprecated"
+    EXITED = "exited"
+    DIED_IN_JOB = "died-in-job"
+    FORCED_OUT = "forced-out"
+    STILL_BUSY = "still-busy"
+    RUNS_ELSEWHERE = "runs-elsewhere"
 
 
 class Labelling(StrEnum):
@@ -212,7 +223,7 @@ class Runner:
     def keeps_exiting(self, now: float) -> bool:
         """Each exit may be in good order, and together they are still a crash loop."""
         recent = (event for event in self.events if event.at > now - EXIT_WINDOW)
-        exits = self.earlier_exits + sum(event.reason.code == "exited" for event in recent)
+        exits = self.earlier_exits + sum(event.reason.code == EventCode.EXITED for event in recent)
         return exits >= EXIT_BURST or Step.START in self.failures
 
     # Changed copies, of which the reconciler makes each new row.
@@ -230,7 +241,7 @@ class Runner:
         return replace(self, events=(*self.events, Event(now, reason, verb, by_hand))[-MAX_EVENTS:])
 
     def wanting(self, wanted: Wanted, now: float, reason: Reason, by_hand: bool = False) -> Self:
-        verb = _VERBS.get(wanted, "retire")
+        verb = _VERBS.get(wanted, Verb.RETIRE)
         return replace(self, wanted=wanted).noted(now, reason, verb, by_hand)
 
     def for_removal(self) -> Self:
@@ -245,7 +256,7 @@ class Runner:
         failure = StepFailure(reason, count, now + pause_after(count, longest), output)
         runner = replace(self, failures={**self.cleared(step).failures, step: failure})
         repeated = earlier is not None and earlier.reason == reason and not launch
-        return runner if repeated else runner.noted(now, reason, "fail")
+        return runner if repeated else runner.noted(now, reason, Verb.FAIL)
 
     def cleared(self, *steps: Step) -> Self:
         rest = {step: failure for step, failure in self.failures.items() if step not in steps}

@@ -1,13 +1,13 @@
 """What a person can ask for. Only they can override the gate, or end a job."""
 
 from collections.abc import Callable, Collection
-from typing import Literal
 
 from app.clock import Clock
+from app.model.decision import Verb
 from app.model.directory import Target
 from app.model.labels import distinct, read_only
 from app.model.reason import Reason, because
-from app.model.runner import Runner, State, Step, Wanted
+from app.model.runner import EventCode, Presence, Runner, State, Step, Wanted
 from app.model.spec import Kind
 from app.planner.by_hand import launch_by_hand, served_targets
 from app.planner.result import Wait
@@ -85,7 +85,7 @@ class Controls:
         if runner.kind is Kind.ADOPTED:
             return await self._remove_adopted(runner, force)
         if force:
-            await self._want(runner, Wanted.KILLED, because("forced-out"))
+            await self._want(runner, Wanted.KILLED, because(EventCode.FORCED_OUT))
             if self._hosts.monitor_of(self._runners.fleet.latest(runner)) is None:
                 return because("given-up", runner=name, host=runner.host)
             jobs = (job for job in self._snapshot().jobs if job.id == runner.running_job_id)
@@ -112,17 +112,23 @@ class Controls:
         await self._want(runner, Wanted.RUNNING, because("asked-to-resume"))
         return because("resumed-paused" if runner.paused else "resumed", runner=runner.name)
 
-    async def change_host(self, name: str, verb: Literal["drain", "resume"]) -> Reason:
+    async def drain_host(self, name: str) -> Reason:
         _check("host", name, self._settings.current.hosts)
-        await self._store.set_drained(name, verb == "drain")
-        (self._hosts.drained.add if verb == "drain" else self._hosts.drained.discard)(name)
+        await self._store.set_drained(name, True)
+        self._hosts.drained.add(name)
         self._runners.changed.send()
-        reason = because("host-draining" if verb == "drain" else "host-resumed", host=name)
-        here = [runner for runner in self._rows.values() if runner.host == name]
+        reason = because("host-draining", host=name)
         adopted = self._hosts.monitors[name].adoptions.runners
-        if verb == "drain" and (folders := tuple(one.folder for one in adopted if one.listening)):
+        if folders := tuple(one.folder for one in adopted if one.listening):
             reason = because("adopted-go-on", what=reason, runners=len(folders), folders=folders)
-        return _with_caveat(reason, *here) if verb == "drain" else reason
+        return _with_caveat(reason, *(each for each in self._rows.values() if each.host == name))
+
+    async def resume_host(self, name: str) -> Reason:
+        _check("host", name, self._settings.current.hosts)
+        await self._store.set_drained(name, False)
+        self._hosts.drained.discard(name)
+        self._runners.changed.send()
+        return because("host-resumed", host=name)
 
     def forget_host(self, name: str) -> Reason:
         if name in self._settings.current.hosts and not self._hosts.former_named(name):
@@ -168,12 +174,27 @@ class Controls:
         return runner
 
     async def _remove_adopted(self, runner: Runner, force: bool) -> Reason:
-        if runner.state is State.BUSY and not force:
-            raise Refused(because("adopted-busy", runner=runner.name))
-        try:
-            return await self._runners.remove_adopted(runner, force)
-        except RetryableError as error:
-            raise Refused(because("error", error=str(error))) from None
+        """Ask the reconciler to deregister an adopted runner, and wait to hear how that went."""
+        busy = because("adopted-busy", runner=runner.name)
+        if force:
+            await self._want(runner, Wanted.KILLED, because(EventCode.FORCED_OUT))
+        elif runner.state is State.BUSY:
+            raise Refused(busy)
+        else:
+            await self._want(runner, Wanted.RETIRED, because("asked-to-go"))
+        while (runner := self._runners.fleet.latest(runner)).leaving and runner.key in self._rows:
+            await self._clock.sleep(POLL_INTERVAL)
+        last = next(event for event in reversed(runner.events) if event.verb)
+        code = "adopted-killed" if force else "adopted-deregistered"
+        if force and last.reason.code == EventCode.STILL_BUSY:
+            code = "adopted-killed-registered"
+        elif last.verb == Verb.FAIL:
+            raise Refused(last.reason)
+        elif runner.presence is not Presence.ABSENT:
+            raise Refused(
+                busy if runner.key in self._rows else because("no-such-runner", runner=runner.name)
+            )
+        return because(code, runner=runner.name, folder=runner.folder)
 
     async def _want(self, runner: Runner, wanted: Wanted, reason: Reason) -> None:
         self._runners.want(runner.key, wanted, reason, by_hand=True)

@@ -6,7 +6,7 @@ from cachetools import FIFOCache
 
 from app.model.job import Job, Status
 from app.model.reason import Reason
-from app.model.runner import Event, Runner, State
+from app.model.runner import Event, EventCode, Runner, State
 from app.status.wording import describe
 
 Place = tuple[str, str]  # a pool and a host
@@ -20,7 +20,7 @@ class Death:
 
     @property
     def sentence(self) -> str:
-        if self.reason.code == "forced-out":
+        if self.reason.code == EventCode.FORCED_OUT:
             return "Its runner was ended by force, at an operator's request."
         return f"Its runner died. {describe(self.reason.values['what'])}"
 
@@ -34,15 +34,15 @@ class Deaths:
 
     def follow(self, runner: Runner, event: Event) -> None:
         reason = event.reason
-        if reason.code == "died-in-job":
+        if reason.code == EventCode.DIED_IN_JOB:
             death = Death(event.at, runner.name, reason)
             self.by_job[reason.values["id"]] = self.unsaved[reason.values["id"]] = death
             self.in_a_row.setdefault(_place(runner), []).append(death)
             self.undecided |= {reason.values["id"]}
-        elif reason.code == "forced-out" and runner.running_job_id:  # no fault of its pool
+        elif reason.code == EventCode.FORCED_OUT and runner.running_job_id:  # no fault of its pool
             death = Death(event.at, runner.name, reason)
             self.by_job[runner.running_job_id] = self.unsaved[runner.running_job_id] = death
-        elif reason.code == "exited" and reason.values["exit_code"] == 0:
+        elif reason.code == EventCode.EXITED and reason.values["exit_code"] == 0:
             self._job_ended(runner)
 
     def hear_of(self, job: Job) -> None:

@@ -70,7 +70,7 @@ class Journal:
                     self._unsaved.popleft()
 
     def _add(self, decision: Decision) -> None:
-        level = logging.WARNING if decision.verb == "fail" else logging.INFO
+        level = logging.WARNING if decision.verb == Verb.FAIL else logging.INFO
         log.log(level, "%s", _log_line(decision))
         self._unsaved.append(decision)
         self._queue.add(Task("decisions", "saving decisions", self.save), SAVE_DELAY)
@@ -82,7 +82,7 @@ def _refusals(plan: Plan, snapshot: Snapshot, dry_run: bool) -> Iterator[tuple[H
             target = snapshot.directory.name_of(targets[0])
             target += f" and {len(targets) - 1} more" if targets[1:] else ""
             text = describe(because("deficit", why=why.reason, runners=runners))
-            decision = Decision(snapshot.now, "refuse", pool, None, target, text, dry_run)
+            decision = Decision(snapshot.now, Verb.REFUSE, pool, None, target, text, dry_run)
             yield (pool, dry_run, why.reason.gist), decision  # readings move all the time
 
 
@@ -91,12 +91,12 @@ def _would_do(plan: Plan, snapshot: Snapshot) -> Iterator[tuple[Hashable, Decisi
     for launch, count in Counter(plan.launches).items():
         text = describe(because("several", runners=count, why=launch.reason))
         where = launch.pool, launch.host, name_of(launch.target)
-        yield (launch, count), Decision(now, "launch", *where, text, True)
+        yield (launch, count), Decision(now, Verb.LAUNCH, *where, text, True)
     for runner, why in plan.retirements:
         if runner.is_standing:
             text = describe(because("about-runner", runner=runner.name, why=why))
             place = runner.pool, runner.host, name_of(runner.target)
-            yield runner.key, Decision(now, "retire", *place, text, True)
+            yield runner.key, Decision(now, Verb.RETIRE, *place, text, True)
 
 
 def _log_line(decision: Decision) -> str:

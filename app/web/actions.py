@@ -3,10 +3,10 @@
 import re
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, JsonValue
 
+from app.model.decision import Verb
 from app.model.reason import Reason
 from app.model.runner import Runner
 from app.settings.describe import as_text
@@ -52,8 +52,8 @@ async def change_runner(services: Services, key: str, verb: str) -> str:
 
 
 async def change_host(services: Services, name: str, verb: str) -> str:
-    change: Literal["drain", "resume"] = "drain" if verb == "drain" else "resume"
-    reason = await services.controls.change_host(name, change)
+    change, controls = Verb.DRAIN if verb == Verb.DRAIN else Verb.RESUME, services.controls
+    reason = await (controls.drain_host if change is Verb.DRAIN else controls.resume_host)(name)
     services.journal.host_changed(name, change, reason)
     return describe(reason)
 

@@ -120,6 +120,34 @@ async def test_force_ends_an_adopted_runner_too(hurried):
         assert job.aborted == "runner-died"
 
 
+async def test_an_adopted_runner_is_deregistered_on_request_and_forgotten_with_its_folder(hurried):
+    await listen(folder := await hand_register(hurried, hurried.repo))
+    async with hurried.running(hosts={"local": {"runner_dirs": ["fleet/*"]}}, pools=None) as sim:
+        await hurried.until_runners(1, "idle")
+        sim.faults.fail(404, method="DELETE", times=1)
+        assert (await hurried.request("DELETE", "/api/v1/runners/mac-mini")).status == 409
+        await hurried.clock.skip(60, step=5)  # A request that failed is not tried again.
+        assert len(sim.runners.present) == 1
+        reply = await hurried.call("DELETE", "/api/v1/runners/mac-mini")
+        assert "is deregistered" in reply["message"] and not sim.runners.present
+        await hurried.until_runners(1, "registration-gone")
+        assert (folder / "config.sh").exists()
+        folder.rename(hurried.folder / "elsewhere")
+        await hurried.clock.until(lambda: not hurried.services.fleet.runners, within=30)
+
+
+async def test_a_404_from_github_does_not_pass_for_a_deregistration(hurried):
+    async with hurried.running(pools=ONE) as sim:
+        runner = (await run_a_job(hurried)).runner
+        refused = sim.faults.fail(404, method="DELETE", path=r"/runners/\d+$")
+        await hurried.call("DELETE", f"/api/v1/runners/{runner.name}")
+        await hurried.clock.until(lambda: refused.struck >= 3, within=60)
+        assert runner.online
+        refused.clear()
+        await until_forgotten(hurried)
+        assert not sim.runners.present
+
+
 async def test_a_persistent_runner_never_serves_under_wider_trust(hurried):
     async with hurried.running(pools=ONE) as sim:
         private = await run_a_job(hurried, "echo secret > left")

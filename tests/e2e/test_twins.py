@@ -48,7 +48,7 @@ async def test_a_twin_leaves_the_labels_and_folder_of_a_persistent_runner_alone(
         runner = (await run_a_job(hurried, "echo warm > cache")).runner
         await hurried.until_runners(1, "idle")
         async with twin_of(hurried) as twin:
-            await twin.controls.change_host("local", "drain")
+            await twin.controls.drain_host("local")
             await twin.controls.remove_runner(runner.name)
             await hurried.clock.until(lambda: tells_of_a_twin(twin), within=150, step=3)
         assert (await run_a_job(hurried, "cat cache")).output.strip() == "warm"

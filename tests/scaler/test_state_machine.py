@@ -277,3 +277,20 @@ def test_a_job_is_one_event_even_if_github_tells_of_it_before_the_host():
     world.give_job(name), world.read_jobs(), world.reconcile()
     world.wait(2), world.look(), world.reconcile()
     assert [event.reason.code for event in world.rows[name].events].count("took-job") == 1
+
+
+@pytest.mark.parametrize("witness", ["host", "github"])
+@pytest.mark.parametrize(
+    ("kind", "wanted", "step"),
+    [(Kind.EPHEMERAL, Wanted.REMOVED, Step.REMOVE), (Kind.PERSISTENT, Wanted.DRAINED, Step.HALT)],
+)
+def test_a_job_that_arrives_after_a_stop_was_decided_is_not_killed(kind, wanted, step, witness):
+    world = serving(kind, 1)
+    [name] = world.rows
+    world.want(name, wanted)
+    until_under_way(world, step)
+    truth = world.truth[name]
+    truth.job, truth.arriving_at = 99, world.now + 1  # GitHub assigned it long before.
+    world.wait(1) if witness == "host" else world.read_jobs()
+    world.finish_step(name)
+    assert truth.runs and truth.job == 99

@@ -6,10 +6,13 @@ crashes back to what it had stored.
 
 import itertools
 from dataclasses import dataclass, replace
+from types import SimpleNamespace
+
+import pytest
 
 from app.github.payloads import Registered
 from app.model.directory import Target
-from app.model.instance import Instance, Phase
+from app.model.instance import Instance, Phase, RunnerLogs
 from app.model.job import Job, Status
 from app.model.reason import because
 from app.model.runner import Runner, State, Step, Wanted
@@ -17,9 +20,9 @@ from app.model.spec import Kind, RunnerSpec
 from app.planner.retirement import next_to_renew
 from app.scaler.runners.decide import DISPATCH_DELAY, reconcile
 from app.scaler.runners.found import recovered
-from app.scaler.runners.observe import RunnerListing, RunnerObservation, must_stay
+from app.scaler.runners.observe import RunnerListing, RunnerObservation
 from app.scaler.runners.outcomes import Outcome, after_step
-from app.scaler.runners.steps import ON_GITHUB, ON_HOST
+from app.scaler.runners.steps import ON_GITHUB, ON_HOST, Steps
 
 TARGET = Target("repo", 1)
 WHY = because("asked-for")
@@ -196,16 +199,17 @@ class World:
         return Outcome(spec=spec)
 
     def _stop(self, step, name):
-        truth, row = self.truth[name], self.rows[name]
-        if must_stay(row, truth.instance, self.job_rows.get(name)):
-            return Outcome(skipped=True)
-        # While GitHub refuses to take its labels off, a job can slip in at the last instant.
-        unavoidable = truth.arriving_at and Step.UNLABEL in row.failures
-        assert not truth.job or row.wanted is Wanted.KILLED or unavoidable, "a job was killed"
-        self.exit(name, 0)
-        if step is Step.REMOVE:
-            truth.instance = None
-        return Outcome()
+        """The daemon's own step is taken, so that its last look before a stop is under test."""
+        backend = _Backend(self)
+        monitor = SimpleNamespace(backend=lambda: _ready(backend))
+        hosts = SimpleNamespace(monitor_of=lambda _: monitor)
+        jobs = SimpleNamespace(
+            running_on=lambda n: [self.job_rows[n]] if n in self.job_rows else []
+        )
+        steps = Steps(None, hosts, SimpleNamespace(work=jobs), lambda *_: _ready(None), None)
+        with pytest.raises(StopIteration) as ended:  # Nothing in this world makes it wait.
+            steps.take(step, self.rows[name], None, None).send(None)
+        return ended.value.value
 
     # What happens by itself
 
@@ -264,6 +268,34 @@ class World:
                 read()
             for name in list(self.under_way):
                 self.finish_step(name)
+
+
+class _Backend:
+    """The world's host, as the steps that stop a runner see it."""
+
+    def __init__(self, world):
+        self._world = world
+
+    async def logs(self, name):
+        return RunnerLogs()
+
+    async def instances(self):
+        return [truth.instance for truth in self._world.truth.values() if truth.instance]
+
+    async def halt(self, name):
+        truth, row = self._world.truth[name], self._world.rows[name]
+        # While GitHub refuses to take its labels off, a job can slip in at the last instant.
+        unavoidable = truth.arriving_at and Step.UNLABEL in row.failures
+        assert not truth.job or row.wanted is Wanted.KILLED or unavoidable, "a job was killed"
+        self._world.exit(name, 0)
+
+    async def stop(self, name):
+        await self.halt(name)
+        self._world.truth[name].instance = None
+
+
+async def _ready(value):
+    return value
 
 
 def _job(id, runner, now):

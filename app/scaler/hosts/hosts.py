@@ -47,11 +47,13 @@ class Hosts:
     def follow(self, settings: Settings, network: Network, may_purge: bool) -> None:
         for monitor in self.all:
             self._note(monitor)
-        sites = {name: each.site.id for name, each in self.monitors.items() if each.site}
+        present = {HostKey(name, host.address) for name, host in settings.hosts.items()}
+        live = (each for each in self.all if each.key in present and not each.is_purged)
+        sites = {each.key.name: each.site.id for each in live if each.site}
         has_ended = any(monitor.is_purged for monitor in self.all)
         basis = settings, network, self._known.hosts, sites
         if has_ended or basis != self._followed:
-            self._arrange(settings, network)
+            self._arrange(settings, network, sites)
         self._followed = basis
         for monitor in self.former if may_purge else ():
             self._allow_purge(monitor)
@@ -77,18 +79,12 @@ class Hosts:
     def monitor_of(self, runner: Runner) -> HostMonitor | None:
         """None if no host can be asked about it, or if a person will not wait for its host."""
         present = self.monitors.get(runner.host)
-        if not (present and runner.name in present.instances):
+        if not (present and runner.key in present.instances):
             for former in self.former_named(runner.host):
-                if former.is_listing and runner.name in former.instances:
+                if former.is_listing and runner.key in former.instances:
                     return former
         given_up = runner.wanted is Wanted.KILLED and self.is_down(runner.host)
         return None if given_up else present
-
-    def is_located(self, runner: Runner) -> bool:
-        """False while a former host that has yet to answer may be the one that has this runner."""
-        monitor = self.monitor_of(runner)
-        is_listed = monitor is not None and runner.name in monitor.instances
-        return is_listed or all(each.has_answered for each in self.former_named(runner.host))
 
     def may_have(self, runner: str) -> bool:
         """True also while a host has yet to give its first answer."""
@@ -108,10 +104,10 @@ class Hosts:
         """What its host shows of this runner counts again from the first look after the block."""
         monitor = self.monitor_of(runner)
         if monitor:
-            monitor.changed_at[runner.name] = math.inf
+            monitor.changed_at[runner.key] = math.inf
         yield
         if monitor:
-            monitor.changed_at[runner.name] = self._clock.monotonic()
+            monitor.changed_at[runner.key] = self._clock.monotonic()
             monitor.wake.set()
 
     def _note(self, monitor: HostMonitor) -> None:
@@ -137,13 +133,12 @@ class Hosts:
         shares_runners = bool(former.instances.keys() & present.instances.keys())
         return shares_runners or former.site.id == present.site.id != ""
 
-    def _arrange(self, settings: Settings, network: Network) -> None:
+    def _arrange(self, settings: Settings, network: Network, sites: Mapping[str, str]) -> None:
         present = {
             HostKey(name, host.address): HostConfig.of(name, settings, self._install_id, network)
             for name, host in settings.hosts.items()
         }
         running = {each.key: each for each in self.all if not each.is_purged}
-        sites = {key.name: m.site.id for key, m in running.items() if key in present and m.site}
         former = {
             known.key: HostConfig.of_former(known.name, known.host, settings, self._install_id)
             for known in self._known.former(settings.hosts, sites)

@@ -185,7 +185,7 @@ class HostMonitor:
 
 
 async def _site_of(backend: Backend) -> Site:
-    """An agent of an earlier release cannot tell, and its runners must be looked after anyway."""
+    """A host that cannot store its site id, as on a read-only disk, still has runners to watch."""
     try:
         return await backend.site()
     except BackendError:

@@ -11,10 +11,11 @@ from functools import partial
 
 from app.clock import Clock, Signal
 from app.demand import Demand
-from app.github.errors import RunnerBusy
+from app.model.decision import Verb
 from app.model.directory import Certainty
 from app.model.host import HostState
-from app.model.instance import Adopted, Phase
+from app.model.instance import Adopted, Instance, Phase
+from app.model.job import Job
 from app.model.reason import Reason, because
 from app.model.runner import UNKNOWN_TARGET, Event, Runner, State, Step, Wanted
 from app.model.spec import Kind, RunnerSpec
@@ -23,6 +24,7 @@ from app.planner.retirement import next_to_renew
 from app.planner.spec import desired_spec, recovered_spec, spec_for, trust_for
 from app.retry import RetryQueue, Task
 from app.scaler.hosts.hosts import Hosts
+from app.scaler.hosts.monitor import HostMonitor
 from app.scaler.runners import found
 from app.scaler.runners.backoffs import Backoffs
 from app.scaler.runners.decide import reconcile
@@ -65,7 +67,7 @@ class RunnerController:
         self._clock = clock
         self._launching: dict[str, bool] = {}  # by name: whether a person asked for it
         self._acting: set[str] = set()  # runners with a step under way
-        self._listening: dict[str, bool] = {}  # of adopted runners, by key
+        self._adopted: dict[str, Instance] = {}  # by runner key
         steps.unconfirmed.update(fleet.runners)
 
     def launch(self, launch: Launch, at: float, by_hand: bool = False) -> Runner:
@@ -77,29 +79,13 @@ class RunnerController:
         name, exits = self.fleet.new_name(pool), self.backoffs.early_exits[pool, host]
         runner = Runner(name, pool, host, spec, State.REGISTERING, at, at, earlier_exits=exits)
         self._launching[name] = by_hand
-        self._reconcile(runner.noted(at, launch.reason, "launch", by_hand))
+        self._reconcile(runner.noted(at, launch.reason, Verb.LAUNCH, by_hand))
         return self.fleet.runners[runner.key]
 
     def want(self, key: str, wanted: Wanted, reason: Reason, by_hand: bool = False) -> None:
         runner = self.fleet.runners[key].wanting(wanted, self._clock.now(), reason, by_hand)
         self._write(replace(runner, stalls=runner.stalls + (wanted is Wanted.RESTARTED)))
         self.changed.send()
-
-    async def remove_adopted(self, runner: Runner, force: bool) -> Reason:
-        if force:
-            await (await self._hosts.backend(runner.host)).kill_adopted(runner.folder or "")
-        code = "adopted-killed" if force else "adopted-deregistered"
-        try:
-            await self._steps.deregister(runner)
-        except RunnerBusy:
-            if not force:
-                raise
-            code = "adopted-killed-registered"
-        self._registrations.hurry(runner.target)
-        reason = because(code, runner=runner.name, folder=runner.folder)
-        if latest := self.fleet.runners.get(runner.key):
-            self._write(latest.noted(self._clock.now(), reason, "retire", by_hand=True))
-        return reason
 
     def trial_worked(self, trial: Runner) -> None:
         """Its pool's pauses end, and those of its pool's runners that keep crashing."""
@@ -116,11 +102,11 @@ class RunnerController:
 
     def reconcile_all(self) -> None:
         self._recover()
-        ours = [runner for runner in self.fleet.runners.values() if runner.kind is not Kind.ADOPTED]
-        turns = next_to_renew(runner for runner in ours if not self._hosts.is_down(runner.host))
-        for runner in ours:
-            self._reconcile(runner, its_turn=runner.name in turns)
         self._adopt()
+        runners = list(self.fleet.runners.values())
+        turns = next_to_renew(each for each in runners if not self._hosts.is_down(each.host))
+        for runner in runners:
+            self._reconcile(runner, its_turn=runner.name in turns)
         self._registrations.news.clear()
         self.backoffs.forget_unused(self._settings.current, self._demand.repos.directory)
 
@@ -128,7 +114,7 @@ class RunnerController:
         settings, directory = self._settings.current, self._demand.repos.directory
         seen = self._observation(runner, settings, its_turn)
         if has_run_there(seen.instance):
-            self._steps.unconfirmed.discard(runner.name)
+            self._steps.unconfirmed.discard(runner.key)
         if runner.target == UNKNOWN_TARGET and seen.job:
             runner = replace(runner, spec=recovered_spec(runner, seen.job, settings, directory))
         runner, step = reconcile(runner, seen)
@@ -143,34 +129,61 @@ class RunnerController:
             self._queue.add(Task(runner.key, f"{step} runner {runner.name}", work))
 
     def _observation(self, runner: Runner, settings: Settings, its_turn: bool) -> RunnerObservation:
-        name, work, monitor = runner.name, self._demand.work, self._hosts.monitor_of(runner)
+        key, monitor = runner.key, self._hosts.monitor_of(runner)
         host, repos = monitor.state if monitor else HostState(), self._demand.repos
         live = settings.autoscale == "live"
+        instance, looked = self._instance_of(runner, monitor)
+        job, finished_job = self._jobs_of(runner, instance)
         seen = RunnerObservation(
             now=self._clock.now(),
             desired=desired_spec(runner, settings, host, repos.directory, repos.fork_policies),
             drained=runner.host in self._hosts.drained or bool(monitor and monitor.is_former),
-            looked=self._hosts.is_located(runner),
-            listing=self._registrations.news.pop(name, None),
-            job=next(iter(work.running_on(name)), None),
-            finished_job=work.last_finished_on(name),
+            instance=instance,
+            looked=looked,
+            listing=self._registrations.news.pop(key, None),
+            job=job,
+            finished_job=finished_job,
             jobs_read_at=self._jobs_read_at(runner),
             successor=self.fleet.runners.get(runner.successor or ""),
             live=live,
-            may_launch=name in self._launching and (live or self._launching[name]),
-            registered=name in self._steps.registered,
-            acting=name in self._acting,
+            may_launch=key in self._launching and (live or self._launching[key]),
+            registered=key in self._steps.registered,
+            acting=key in self._acting,
             its_turn=its_turn,
         )
         if monitor is None:
             return seen
         return seen._replace(
-            instance=monitor.instances.get(name),
-            looked=seen.looked and monitor.knows_about(name),
             host_seen_since=monitor.seen_since,
             start_timeout=monitor.host.start_timeout,
             finish_timeout=monitor.host.finish_timeout,
         )
+
+    def _instance_of(
+        self, runner: Runner, monitor: HostMonitor | None
+    ) -> tuple[Instance | None, bool]:
+        """Return what the runner's host shows of the runner, and whether that is up to date."""
+        key, hosts = runner.key, self._hosts
+        instance = self._adopted.get(key) or (monitor.instances.get(key) if monitor else None)
+        if instance:
+            is_located = True
+        elif runner.kind is Kind.ADOPTED:  # Its folder may turn up on a host of another name.
+            is_located = hosts.all_answered and not hosts.is_down(runner.host)
+        else:
+            is_located = all(former.has_answered for former in hosts.former_named(runner.host))
+        return instance, is_located and (monitor is None or monitor.knows_about(key))
+
+    def _jobs_of(self, runner: Runner, instance: Instance | None) -> tuple[Job | None, Job | None]:
+        """Return the job that GitHub says the runner is running, and the last job it finished."""
+        work, repos = self._demand.work, self._demand.repos.directory.repos
+        jobs = work.running_on(runner.name)
+        if runner.kind is not Kind.ADOPTED:
+            return next(iter(jobs), None), work.last_finished_on(runner.name)
+        # Adopted runners often share a name, so a job counts only if the host shows work too.
+        if not (instance and instance.phase is Phase.WORKING):
+            return None, None
+        own = (j for j in jobs if j.repo_id in repos and runner.target in repos[j.repo_id].targets)
+        return next(own, None), None
 
     def _jobs_read_at(self, runner: Runner) -> float:
         repos = self._demand.repos
@@ -183,9 +196,10 @@ class RunnerController:
         self, step: Step, runner: Runner, desired: RunnerSpec | None, settings: Settings
     ) -> None:
         if step is Step.FORGET:
-            await self._steps.keep_logs(runner, None)
+            if runner.kind is not Kind.ADOPTED:
+                await self._steps.keep_logs(runner, None)
             self.fleet.drop(runner.key)
-            self._steps.unconfirmed.discard(runner.name)
+            self._steps.unconfirmed.discard(runner.key)
         else:
             with self._hosts.changing(runner) if step in ON_HOST else nullcontext():
                 outcome = await self._store_intent(step)
@@ -240,32 +254,24 @@ class RunnerController:
                 self.fleet.drop(runner.key)
 
     def _adopt(self) -> None:
+        """Make a row for each hand-registered runner that a host shows, and note its instance."""
         monitors, directory = self._hosts.monitors, self._demand.repos.directory
         rows = [runner for runner in self.fleet.runners.values() if runner.kind is Kind.ADOPTED]
         # The rows of a host that has been renamed go to whichever host has their folders.
         known = {(r.host if r.host in monitors else None, r.folder): r for r in rows}
         folders = [(host, one) for host, m in monitors.items() for one in m.adoptions.runners]
-        # Old copies of a folder have its key too. The one in use comes last, and so prevails.
+        # Old copies of a runner's folder give the same key. The folder in use sorts last, and wins.
         folders.sort(key=lambda each: (each[1].working, each[1].listening, each[1].created_at))
         present, self.unplaced = {}, {}
         for host, one in folders:
             row = known.get((host, one.folder)) or known.get((None, one.folder))
             if runner := found.adopted(one, host, row, directory, self._clock.now()):
-                present[runner.key] = runner, one
+                present[runner.key] = runner, found.instance_of(one)
             else:
                 self.unplaced.setdefault(host, []).append(one)
-        for runner, one in present.values():
-            self._follow_adopted(runner, one)
-        for row in (row for row in rows if row.key not in present):
-            if self._hosts.all_answered and not self._hosts.is_down(row.host):
-                self.fleet.drop(row.key)
-                self._listening.pop(row.key, None)
-
-    def _follow_adopted(self, runner: Runner, one: Adopted) -> None:
-        if self._listening.get(runner.key) != one.listening:
-            self._listening[runner.key] = one.listening
-            self._registrations.hurry(runner.target)
-        repos, jobs = self._demand.repos.directory.repos, self._demand.work.running_on(runner.name)
-        own = (j for j in jobs if j.repo_id in repos and runner.target in repos[j.repo_id].targets)
-        listing = self._registrations.news.get(runner.key)
-        self._write(found.observe_adopted(runner, one, listing, next(own, None), self._clock.now()))
+        earlier, self._adopted = self._adopted, {}
+        for key, (runner, instance) in present.items():
+            self._adopted[key] = instance
+            self._write(runner)
+            if key not in earlier or earlier[key].listened != instance.listened:
+                self._registrations.hurry(runner.target)

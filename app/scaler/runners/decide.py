@@ -39,6 +39,9 @@ def reconcile(runner: Runner, seen: RunnerObservation) -> tuple[Runner, Step | N
 
 
 def _steps(runner: Runner, seen: RunnerObservation) -> Iterator[Step]:
+    if runner.kind is Kind.ADOPTED:
+        yield from _giving_up(runner)
+        return
     if runner.state is State.REGISTERING:
         if seen.may_launch:
             yield Step.START if seen.registered else Step.REGISTER
@@ -58,6 +61,16 @@ def _steps(runner: Runner, seen: RunnerObservation) -> Iterator[Step]:
         yield from _reviving(runner, seen)
     elif runner.kind is Kind.PERSISTENT and runner.state in _RUNNING and _should_stop(runner, seen):
         yield Step.HALT
+
+
+def _giving_up(adopted: Runner) -> Iterator[Step]:
+    """An adopted runner is touched only when a person asks, and its folder never is."""
+    if adopted.state is State.GONE:
+        yield Step.FORGET
+    elif adopted.wanted is Wanted.KILLED:
+        yield Step.HALT
+    elif adopted.leaving:
+        yield Step.DEREGISTER
 
 
 def _should_stop(runner: Runner, seen: RunnerObservation) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from app.model.instance import Instance
 from app.model.job import Job
 from app.model.reason import Reason, because
-from app.model.runner import Runner, State, Step, Wanted
+from app.model.runner import EventCode, Runner, State, Step, Wanted
 from app.model.spec import Kind
 
 DEPRECATED_EXIT = 7
@@ -18,7 +18,9 @@ def after_exit(
     if runner.state not in (State.STARTING, State.IDLE, State.BUSY):
         return runner  # it was known, or meant
     failure, code = _why_start_failed(runner, instance, watched_since, now), instance.exit_code
-    reason = failure or (because("ended") if code is None else because("exited", exit_code=code))
+    reason = failure or (
+        because("ended") if code is None else because(EventCode.EXITED, exit_code=code)
+    )
     if instance.ending:
         reason = because(instance.ending, what=reason)
     if failure:
@@ -35,7 +37,7 @@ def _why_start_failed(
     if runner.state is State.BUSY or runner.wanted is not Wanted.RUNNING:
         return None
     if code == DEPRECATED_EXIT:
-        return because("deprecated")
+        return because(EventCode.DEPRECATED)
     updating = code in UPDATING_EXITS and runner.kind is Kind.PERSISTENT
     orderly = (updating or (code == 0 and instance.listened)) and not runner.keeps_exiting(now)
     if orderly or runner.state_since < watched_since or instance.took_job or runner.has_worked(now):

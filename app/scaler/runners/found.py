@@ -3,12 +3,10 @@
 from dataclasses import replace
 
 from app.model.directory import RepoDirectory
-from app.model.instance import Adopted, Instance
-from app.model.job import Job
+from app.model.instance import Adopted, Instance, Phase
 from app.model.reason import because
-from app.model.runner import UNKNOWN_TARGET, Presence, Runner, State, Wanted
+from app.model.runner import UNKNOWN_TARGET, Runner, State, Wanted
 from app.model.spec import Kind, RunnerSpec
-from app.scaler.runners.observe import RunnerListing
 
 
 def recovered(instance: Instance, pool: str | None, host: str, now: float) -> Runner:
@@ -38,19 +36,6 @@ def adopted(
     return replace(runner, github_id=found.github_id, folder=found.folder)
 
 
-def observe_adopted(
-    runner: Runner, found: Adopted, listing: RunnerListing | None, job: Job | None, now: float
-) -> Runner:
-    """It is shown and counted, but never started, stopped or reconfigured."""
-    if listing:
-        runner = runner.listed_as(listing.presence, now)
-    if listing and listing.found:
-        runner = replace(runner, spec=replace(runner.spec, labels=listing.found.labels))
-    if found.working:
-        if runner.state is not State.BUSY:
-            runner = replace(runner, last_job_at=now, job_id=None)
-        return replace(runner.entered(State.BUSY, now), job_id=job.id if job else runner.job_id)
-    if runner.presence is Presence.ABSENT:
-        return runner.entered(State.UNREGISTERED, now)
-    online = found.listening and runner.presence is not Presence.OFFLINE
-    return runner.entered(State.IDLE if online else State.OFFLINE, now)
+def instance_of(found: Adopted) -> Instance:
+    phase = Phase.LISTENING if found.listening else Phase.EXITED
+    return Instance(found.name, Phase.WORKING if found.working else phase, listened=found.listening)

@@ -8,11 +8,12 @@ from dataclasses import replace
 from typing import NamedTuple, TypeGuard
 
 from app.github.payloads import Registered
+from app.model.decision import Verb
 from app.model.directory import Target
 from app.model.instance import Instance, Phase
 from app.model.job import Job
 from app.model.reason import because
-from app.model.runner import Labelling, Presence, Runner, State, Step, Wanted
+from app.model.runner import EventCode, Labelling, Presence, Runner, State, Step, Wanted
 from app.model.spec import Kind, RunnerSpec
 from app.scaler.runners.exits import after_exit
 
@@ -53,7 +54,8 @@ class RunnerObservation(NamedTuple):
 
 
 def observe(runner: Runner, seen: RunnerObservation) -> Runner:
-    runner = _follow_settings(runner, seen)
+    if runner.kind is not Kind.ADOPTED:  # An adopted runner has no pool, and its service runs it.
+        runner = _follow_settings(runner, seen)
     if seen.listing:
         runner = _follow_github(runner, seen.listing, seen.now)
     if runner.state is State.REGISTERING and (seen.acting or not seen.instance):
@@ -120,12 +122,15 @@ def _follow_github(runner: Runner, listing: RunnerListing, now: float) -> Runner
         runner = _follow_labels(replace(runner, github_id=found.id, spec=spec), found)
     unheard = runner.state is State.IDLE and runner.presence is Presence.OFFLINE
     overdue = now >= max(runner.state_since, runner.presence_since) + OFFLINE_LIMIT
-    if unheard and overdue and runner.wanted is Wanted.RUNNING:
+    is_ours = runner.kind is not Kind.ADOPTED
+    if is_ours and unheard and overdue and runner.wanted is Wanted.RUNNING:
         return runner.wanting(runner.remedy, now, because("seen-offline"))
     return runner
 
 
 def _follow_labels(runner: Runner, found: Registered) -> Runner:
+    if runner.kind is Kind.ADOPTED:
+        return replace(runner, spec=replace(runner.spec, labels=found.labels))
     if runner.kind is not Kind.PERSISTENT or runner.labelling is not Labelling.ON:
         return runner
     if (extra := runner.added_to(found.labels)) is None:  # as after restoring a backup in a drain
@@ -139,7 +144,7 @@ def _launching(runner: Runner, seen: RunnerObservation) -> Runner:
     if seen.acting or may_go_on:
         return runner
     gone = runner.entered(State.GONE, seen.now)
-    return gone if runner.leaving else gone.noted(seen.now, because("called-off"), "retire")
+    return gone if runner.leaving else gone.noted(seen.now, because("called-off"), Verb.RETIRE)
 
 
 def _follow_host(runner: Runner, seen: RunnerObservation) -> Runner:
@@ -147,13 +152,16 @@ def _follow_host(runner: Runner, seen: RunnerObservation) -> Runner:
     if instance and instance.jobs != runner.jobs_seen:
         runner = _took_a_job(runner, now) if instance.jobs > runner.jobs_seen else runner
         runner = replace(runner, jobs_seen=instance.jobs)
-    if not _runs(instance):
-        return _not_running(runner, seen)
-    if runner.state is State.GONE:  # a start that reported failure has worked after all
+    if runner.state is State.GONE and _runs(instance) and runner.kind is not Kind.ADOPTED:
+        # A start that reported failure has worked after all.
         runner = replace(runner.for_removal(), cleaned=False)
     if may_have_a_job(runner, instance, seen.job):
         runner = runner if runner.state is State.BUSY else _took_a_job(runner, now)
         return runner.entered(State.BUSY, now).cleared(Step.START)
+    if runner.kind is Kind.ADOPTED:
+        return runner.entered(_state_without_a_job(runner, instance), now)
+    if not _runs(instance):
+        return _not_running(runner, seen)
     if runner.leaving:
         return runner.entered(State.RETIRING, now)
     if runner.presence is Presence.ABSENT:
@@ -162,6 +170,16 @@ def _follow_host(runner: Runner, seen: RunnerObservation) -> Runner:
         return _starting(runner.entered(State.STARTING, now), instance, seen)
     runner = runner.entered(State.IDLE, now)
     return runner.cleared(Step.START) if runner.has_worked(now) else runner
+
+
+def _state_without_a_job(adopted: Runner, instance: Instance | None) -> State:
+    """An adopted runner's service starts and stops it, so an exit is not a failure of ours."""
+    if instance is None:
+        return State.GONE
+    if adopted.presence is Presence.ABSENT:
+        return State.UNREGISTERED
+    is_online = _runs(instance) and adopted.presence is not Presence.OFFLINE
+    return State.IDLE if is_online else State.OFFLINE
 
 
 def _took_a_job(runner: Runner, now: float) -> Runner:
@@ -181,7 +199,7 @@ def _unregistered(runner: Runner, now: float) -> Runner:
         return runner.entered(State.RETIRING, now)
     if runner.state is State.UNREGISTERED:
         return runner
-    return runner.entered(State.UNREGISTERED, now).noted(now, because("unregistered"), "fail")
+    return runner.entered(State.UNREGISTERED, now).noted(now, because("unregistered"), Verb.FAIL)
 
 
 def _starting(runner: Runner, instance: Instance, seen: RunnerObservation) -> Runner:
@@ -213,8 +231,8 @@ def _not_running(runner: Runner, seen: RunnerObservation) -> Runner:
 def _follow_job(runner: Runner, seen: RunnerObservation) -> Runner:
     job, finished = seen.job, seen.finished_job
     if job and runner.crash:
-        death = because("died-in-job", what=runner.crash, id=job.id)
-        runner = replace(runner, crash=None).noted(seen.now, death, "fail")
+        death = because(EventCode.DIED_IN_JOB, what=runner.crash, id=job.id)
+        runner = replace(runner, crash=None).noted(seen.now, death, Verb.FAIL)
     if job and (runner.job_id, runner.job_ended_at) != (job.id, None):
         return _paired(replace(runner, job_ended_at=None, job_is_over=False), job, seen.now)
     if runner.job_id is None and finished and runner.last_job_at:

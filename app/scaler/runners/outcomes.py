@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from app.model.labels import Labels
 from app.model.reason import Reason, because
 from app.model.runner import Labelling, Presence, Runner, State, Step, Wanted
-from app.model.spec import RunnerSpec
+from app.model.spec import Kind, RunnerSpec
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +19,15 @@ class Outcome:
 
 
 def after_step(runner: Runner, step: Step, outcome: Outcome, now: float) -> Runner:
+    runner = _apply(runner, step, outcome, now)
+    if runner.kind is not Kind.ADOPTED:
+        return runner
+    # A person's request is tried once, because the runner's service may put it back to work.
+    goes_on = step is Step.HALT and not outcome.error
+    return replace(runner.cleared(step), wanted=Wanted.REMOVED if goes_on else Wanted.RUNNING)
+
+
+def _apply(runner: Runner, step: Step, outcome: Outcome, now: float) -> Runner:
     if outcome.error:
         runner = runner.failed(step, now, outcome.error)
         if step not in (Step.REGISTER, Step.START):

@@ -15,7 +15,7 @@ from app.clock import Clock
 from app.demand import Demand
 from app.demand.mirror import Batch
 from app.github.client import GitHub, Owner
-from app.github.errors import RunnerBusy
+from app.github.errors import NotFound, RunnerBusy
 from app.github.payloads import Registered
 from app.model.directory import Target
 from app.model.runner import Runner, State
@@ -121,7 +121,7 @@ class Registrations:
         strays = [found for found in listed if self._fleet.is_stray(found.name)]
         unhosted = [stray for stray in strays if not self._hosts.may_have(stray.name)]
         for stray in self._abandoned(target, unhosted):
-            with suppress(RunnerBusy):
+            with suppress(NotFound, RunnerBusy):
                 await self._github.delete_runner(owner, stray.id)
                 log.info("removed the stray registration %s", stray.name)
         return len(strays)

@@ -9,13 +9,14 @@ from app.demand import Demand
 from app.github.budget import Priority
 from app.github.client import GitHub, Owner
 from app.github.errors import Declined, GitHubError, MissingPermission, NotFound, RunnerBusy
+from app.github.payloads import Registered
 from app.model.directory import RunnerGroup
 from app.model.instance import LaunchSpec, Registration, RunnerLogs
 from app.model.job import Status
 from app.model.labels import distinct, folded, read_only
 from app.model.merge import LONGEST_JOB, Presumed
 from app.model.reason import Reason, because
-from app.model.runner import Runner, Step, Wanted
+from app.model.runner import EventCode, Runner, Step, Wanted
 from app.model.spec import Kind, RunnerSpec
 from app.planner.launch_spec import launch_spec
 from app.planner.runner_groups import groups_by_pool
@@ -60,32 +61,51 @@ class Steps:
             Step.UNLABEL: lambda: self._unlabel(runner),
             Step.RELABEL: lambda: self._relabel(runner),
             Step.CONFIRM: lambda: self._confirm(runner),
-            Step.HALT: lambda: self._end(runner, for_good=False),
+            Step.HALT: lambda: self._halt(runner),
             Step.REMOVE: lambda: self._end(runner, for_good=True),
-            Step.DEREGISTER: lambda: self.deregister(runner),
+            Step.DEREGISTER: lambda: self._deregister(runner),
         }
         try:
             if step in ON_GITHUB and await self._runs_elsewhere(runner):
-                return Outcome(because("runs-elsewhere"))
+                return Outcome(because(EventCode.RUNS_ELSEWHERE))
             return await steps[step]() or Outcome()
         except RunnerBusy:
-            return Outcome(because("still-busy"))
+            return Outcome(because(EventCode.STILL_BUSY))
         except RetryableError as error:
             return Outcome(because(f"cannot-{step}", error=str(error)), isinstance(error, Declined))
 
-    async def deregister(self, runner: Runner) -> None:
-        """Where the App can no longer do it, GitHub forgets an offline runner by itself."""
-        repos = self._demand.repos
-        unread = not (repos.directory_read or repos.directory.owner(runner.target))
-        if unread or repos.directory.installation_for(runner.target):
-            with suppress(NotFound, MissingPermission):
-                await self._github.delete_runner(*await self._registration(runner))
+    async def _deregister(self, runner: Runner) -> None:
+        """Delete the runner's registration, if the App still can.
+
+        GitHub itself forgets one of our runners after it has been stopped. An adopted runner is not
+        stopped, so the person who asked must hear that it is still registered.
+        """
+        repos, is_ours = self._demand.repos, runner.kind is not Kind.ADOPTED
+        is_known = repos.directory_read or repos.directory.owner(runner.target)
+        if is_ours and is_known and not repos.directory.installation_for(runner.target):
+            return
+        try:
+            await self._delete_registration(runner)
+        except MissingPermission:
+            if not is_ours:
+                raise
+
+    async def _delete_registration(self, runner: Runner) -> None:
+        """GitHub answers 404 for whatever it will not show, so only a listing proves absence."""
+        if (github_id := await self._github_id(runner)) is None:
+            return
+        try:
+            await self._github.delete_runner(self._owner(runner), github_id)
+        except NotFound:
+            if await self._listed(runner):
+                raise
 
     async def _runs_elsewhere(self, runner: Runner) -> bool:
-        is_reachable = self._demand.repos.directory.owner(runner.target)
+        is_reachable = self._demand.repos.directory.installation_for(runner.target)
         if runner.name in self.unconfirmed and runner.wanted is not Wanted.KILLED and is_reachable:
-            with suppress(NotFound, MissingPermission):
-                return (await self._github.runner(*await self._registration(runner))).online
+            with suppress(MissingPermission):
+                listed = await self._listed(runner)
+                return listed is not None and listed.online
         return False
 
     async def _register(self, runner: Runner, settings: Settings) -> Outcome:
@@ -143,10 +163,10 @@ class Steps:
         """
         at_work = bool(runner.job_id) and await self._job_may_go_on(runner)
         if not at_work and (runner.kind is Kind.PERSISTENT or not runner.job_id):
-            if (owner := self._demand.repos.directory.owner(runner.target)) is None:
+            if self._demand.repos.directory.owner(runner.target) is None:
                 return Outcome(skipped=not self._has_outlasted_any_job(runner))
-            listed = await self._github.runners(owner, runner.name)
-            at_work = any(each.busy for each in listed if each.name == runner.name)
+            listed = await self._listed(runner)
+            at_work = listed is not None and listed.busy
         return Outcome(skipped=at_work)
 
     async def _job_may_go_on(self, runner: Runner) -> bool:
@@ -164,11 +184,17 @@ class Steps:
     def _has_outlasted_any_job(self, runner: Runner) -> bool:
         return self._clock.now() - (runner.last_job_at or runner.state_since) >= LONGEST_JOB
 
+    async def _halt(self, runner: Runner) -> Outcome:
+        if runner.kind is not Kind.ADOPTED:
+            return await self._end(runner, for_good=False)
+        await (await self._hosts.backend(runner.host)).kill_adopted(runner.folder or "")
+        return Outcome()
+
     async def _end(self, runner: Runner, *, for_good: bool) -> Outcome:
-        """After one last look."""
-        if self._hosts.monitor_of(runner) is None:
+        """Stop the runner, unless one last look at its host and its job shows that it must stay."""
+        if (monitor := self._hosts.monitor_of(runner)) is None:
             return Outcome()
-        backend = await self._hosts.backend_of(runner)
+        backend = await monitor.backend()
         with suppress(BackendError):
             if for_good:
                 await self.keep_logs(runner, await backend.logs(runner.name))
@@ -180,13 +206,24 @@ class Steps:
         return Outcome()
 
     async def _registration(self, runner: Runner) -> tuple[Owner, int]:
-        owner = self._owner(runner)
+        if (github_id := await self._github_id(runner)) is None:
+            raise NotFound(f"GitHub has no runner named {runner.name}.")
+        return self._owner(runner), github_id
+
+    async def _github_id(self, runner: Runner) -> int | None:
         if runner.github_id:
-            return owner, runner.github_id
-        for found in await self._github.runners(owner, runner.name):
-            if found.name == runner.name:
-                return owner, found.id
-        raise NotFound(f"GitHub has no runner named {runner.name}.")
+            return runner.github_id
+        listed = await self._listed(runner)
+        return listed.id if listed else None
+
+    async def _listed(self, runner: Runner) -> Registered | None:
+        """Return the runner's entry in GitHub's list of runners, or None if it has no entry."""
+        for listed in await self._github.runners(self._owner(runner), runner.name):
+            # A person may have registered another runner under an adopted runner's name.
+            is_namesake = runner.kind is Kind.ADOPTED and listed.id != runner.github_id
+            if listed.name == runner.name and not is_namesake:
+                return listed
+        return None
 
     def _group(self, runner: Runner, settings: Settings) -> RunnerGroup | Reason | None:
         groups = groups_by_pool(self._demand.repos.runner_groups, settings)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from aiohttp import web
 
 from app.model.labels import Labels
-from app.model.runner import UNKNOWN_TARGET, Runner, State, Step, StepFailure
+from app.model.runner import UNKNOWN_TARGET, EventCode, Runner, State, Step, StepFailure
 from app.model.spec import Kind, Renewal
 from app.status.wording import describe
 from app.store.runner_logs import RunnerLog
@@ -72,7 +72,7 @@ def _error(runner: Runner) -> StepFailure | None:
         failure
         for step, failure in runner.failures.items()
         if runner.state is not State.GONE
-        or not (step in (Step.REGISTER, Step.START) or failure.reason.code == "still-busy")
+        or not (step in (Step.REGISTER, Step.START) or failure.reason.code == EventCode.STILL_BUSY)
     ]
     return failures[-1] if failures else None
 
