@@ -189,10 +189,9 @@ class GitHub:
         )
 
     async def delete_runner(self, owner: Owner, runner_id: int) -> None:
-        """Returns once the runner is not registered, whoever removed it."""
+        """Raise NotFound if the runner is gone, and also if GitHub hides it from the App."""
         try:
-            with suppress(NotFound):
-                await self._send(owner, "DELETE", "/{id}", id=runner_id)
+            await self._send(owner, "DELETE", "/{id}", id=runner_id)
         except GitHubError as error:
             if error.status == 422:
                 raise RunnerBusy("GitHub says that the runner is running a job.", 422) from None

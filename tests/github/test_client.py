@@ -201,7 +201,8 @@ async def test_a_taken_name_a_busy_runner_and_a_missing_one_are_told_apart(rig):
     rig.sim.runs.start(rig.queue(labels=["other"]), rig.repo.runners[runner_id])
     with pytest.raises(errors.RunnerBusy):
         await rig.github.delete_runner(rig.web, runner_id)
-    await rig.github.delete_runner(rig.web, runner_id + 1000)
+    with pytest.raises(errors.NotFound):
+        await rig.github.delete_runner(rig.web, runner_id + 1000)
 
 
 async def test_a_lost_installation_does_not_pass_for_a_deleted_runner(rig):

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from app.model.decision import Decision
+from app.model.decision import Decision, Verb
 from app.model.directory import Target
 from app.model.host import Reading
 from app.model.reason import because
@@ -36,7 +36,7 @@ async def saved(database, *runners):
 
 async def test_a_runner_comes_back_whole_with_its_failures_and_events(database):
     reason = because("with-last-words", what=because("exited-early", exit_code=1), words="Oh")
-    events = (Event(5.0, because("jobs-queued", jobs=2, repo="a/b", labels=("x",)), "launch"),)
+    events = (Event(5.0, because("jobs-queued", jobs=2, repo="a/b", labels=("x",)), Verb.LAUNCH),)
     runner = replace(STANDING, failures={Step.START: StepFailure(reason, 2, 9.0)}, events=events)
     await saved(database, runner)
     assert (await Fleet.open(database, "abc123", Settings())).runners == {runner.key: runner}
@@ -59,7 +59,7 @@ async def test_a_copied_database_gives_another_installation_no_runners(database)
 async def test_old_rows_go_in_steps_and_only_while_the_date_is_trusted(database):
     store, clock, cutoff = SupplyStore(database), VirtualClock(), None
     times = [1.0] * (2 * retention.STEP_ROWS + 1) + [9.0]
-    decisions = [Decision(at, "launch", None, None, None, "") for at in times]
+    decisions = [Decision(at, Verb.LAUNCH, None, None, None, "") for at in times]
     await saved(database, STANDING)
     await store.add_decisions(decisions)
     for at in (1.0, 9.0):

@@ -77,7 +77,10 @@ class Hosts:
         return bool(monitor and monitor.state.problem and not monitor.is_listing)
 
     def monitor_of(self, runner: Runner) -> HostMonitor | None:
-        """None if no host can be asked about it, or if a person will not wait for its host."""
+        """Return the monitor of the host that has the runner, which may be a former host.
+
+        Return None if the host is unknown, or if it is down and a person forced the runner out.
+        """
         present = self.monitors.get(runner.host)
         if not (present and runner.key in present.instances):
             for former in self.former_named(runner.host):

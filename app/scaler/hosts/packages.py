@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
+from typing import NamedTuple
 
 from app.clock import Clock
 from app.demand import Demand
@@ -10,7 +11,7 @@ from app.github.client import GitHub, Owner
 from app.model.host import CutOff, Platform
 from app.model.instance import Release, version_key
 from app.model.reason import Reason, because
-from app.model.runner import Event, Runner
+from app.model.runner import Event, EventCode, Runner
 from app.retry import RetryableError, RetryQueue, Task
 from app.scaler.hosts.backend import BackendError
 from app.scaler.hosts.hosts import Hosts
@@ -21,6 +22,13 @@ from app.settings.live import LiveSettings
 REFRESH_INTERVAL = 6 * 3600.0
 MENDING_INTERVAL = 300.0  # while a release cannot start, and may be published again
 LOST_INTERVAL = 5.0
+
+
+class FixedVersion(NamedTuple):
+    """A runner version that does not follow GitHub's releases, and so can reach its cut-off."""
+
+    version: str
+    pool: str | None = None  # This is None for the version that the host itself installs.
 
 
 class Packages:
@@ -45,11 +53,11 @@ class Packages:
             each
             for host in self._monitors
             for each in self._cut_offs.get(host, ())
-            if self._fixed_versions(host).get(each.pool) == each.version
+            if FixedVersion(each.version, each.pool) in self._fixed_versions(host)
         ]
 
     def runner_event(self, runner: Runner, event: Event) -> None:
-        if event.reason.code == "deprecated":
+        if event.reason.code == EventCode.DEPRECATED:
             self._fetched.pop(runner.host, None)
         monitor = self._monitors.get(runner.host)
         instance = monitor.instances.get(runner.name) if monitor else None
@@ -121,19 +129,17 @@ class Packages:
                 return release
         raise BackendError(f"GitHub lists no runner for {platform.os} on {platform.arch}.")
 
-    def _fixed_versions(self, host: str) -> dict[str | None, str]:
-        """Return the versions that do not follow GitHub's: by pool, and the host's under None."""
+    def _fixed_versions(self, host: str) -> list[FixedVersion]:
+        """Return the version that the host is held at, and the versions in its pools' images."""
         monitor, settings = self._monitors[host], self._settings.current
-        rejected = monitor.state.report.rejected
-        own = rejected.serving if rejected else monitor.host.runner_version
-        own = own if None in monitor.config.images else None
-        versions: dict[str | None, str] = {None: own} if own else {}
+        held = _held_version(monitor)
+        versions = [FixedVersion(held)] if held else []
         # A Pod's template can name an image too.
         has_image = monitor.host.build.image or getattr(monitor.host, "pod_template_file", None)
         for name, pool in settings.pools.items():
             seen = self._seen.get((host, name)) if host in settings.hosts_of(pool) else None
-            if seen and seen != own and (pool.image or has_image):
-                versions[name] = seen
+            if seen and seen != held and (pool.image or has_image):
+                versions.append(FixedVersion(seen, name))
         return versions
 
     def _needs_check(self, host: str) -> bool:
@@ -152,7 +158,7 @@ class Packages:
             self._attempts[host] += 1
             raise
         newest = listed.version
-        for pool, version in versions.items():
+        for version, pool in versions:
             is_outdated = version_key(version) < version_key(newest)
             if is_outdated and (ending := await self._github.runner_deprecation(owner, version)):
                 found.append(CutOff(host, version, newest, ending.at, pool))
@@ -173,3 +179,11 @@ class Packages:
                 owner = directory.runners_owner(repo.target(pool.scope))
                 if owner and not repo.archived and pool.serves(repo.name):
                     yield owner
+
+
+def _held_version(monitor: HostMonitor) -> str | None:
+    """Return the version that a pin, or a newer release that cannot start, holds the host at."""
+    if None not in monitor.config.images:  # Every pool on the host brings its own image.
+        return None
+    rejected = monitor.state.report.rejected
+    return rejected.serving if rejected else monitor.host.runner_version

@@ -18,9 +18,8 @@ def after_exit(
     if runner.state not in (State.STARTING, State.IDLE, State.BUSY):
         return runner  # it was known, or meant
     failure, code = _why_start_failed(runner, instance, watched_since, now), instance.exit_code
-    reason = failure or (
-        because("ended") if code is None else because(EventCode.EXITED, exit_code=code)
-    )
+    ending = because("ended") if code is None else because(EventCode.EXITED, exit_code=code)
+    reason = failure or ending
     if instance.ending:
         reason = because(instance.ending, what=reason)
     if failure:
