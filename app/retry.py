@@ -15,7 +15,8 @@ from cachetools import TTLCache
 
 from app.backoff import backoff_delay
 from app.clock import Clock
-from app.model.health import ErrorKind, ErrorReport
+from app.model.health import ErrorKind
+from app.model.problem import Problem
 
 log = logging.getLogger(__name__)
 
@@ -25,12 +26,24 @@ class RetryableError(Exception):
 
     retry_in = 0.0  # seconds before which another try is pointless
     longest_retry = math.inf  # seconds to which the back-off after it is held
+    # These four describe the problem that a person is shown if the error lasts.
+    subject = "daemon"
     kind = ErrorKind.OTHER
+    headline = "A background task is failing."
+    next_step = "Stablehand tries again by itself."
 
-    def report(self, now: float, earlier: ErrorReport | None = None) -> ErrorReport:
-        since = earlier.since if earlier and earlier.kind is self.kind else now
-        retry_at = now + self.retry_in if self.retry_in else None
-        return ErrorReport(self.kind, str(self), since, retry_at)
+    def report(self, now: float, earlier: Problem | None = None) -> Problem:
+        """Return this error as a problem, which began with `earlier` if that is of its kind."""
+        return Problem(
+            "error",
+            self.subject,
+            self.kind,
+            self.headline,
+            self.next_step,
+            detail=str(self),
+            since=earlier.since if earlier and earlier.topic == self.kind else now,
+            retry_at=now + self.retry_in if self.retry_in else None,
+        )
 
 
 @dataclass(frozen=True, slots=True)

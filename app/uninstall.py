@@ -18,7 +18,7 @@ from app.model.units import counted
 from app.scaler.controls import Controls
 from app.scaler.hosts.hosts import Hosts
 from app.scaler.hosts.known import KnownHost, KnownHosts
-from app.settings import ProcessHost, Settings
+from app.settings import Settings
 from app.settings.layers import Layers
 from app.settings.live import LiveSettings
 from app.settings.secret_files import SecretFiles
@@ -72,9 +72,9 @@ def twins_folders(settings: Settings) -> list[Path]:
     state_dir, ours, found = settings.state_dir, install_id(settings.state_dir), []
     known = ((each.name, each.host) for each in KnownHosts(state_dir).hosts)
     for name, host in (*settings.hosts.items(), *known):
-        if isinstance(host, ProcessHost) and host.is_local:
+        if host.runner_root and host.is_local:
             roots = Roots(state_dir, state_dir / "runners" / name, ours)
-            present = Layout.of(host.root, name, ours)
+            present = Layout.of(host.runner_root, name, ours)
             found += [each.home for each in roots.all(present) if roots.is_anothers(each)]
     return found
 

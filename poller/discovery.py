@@ -11,7 +11,7 @@ from app.github.errors import GitHubError
 from app.github.pages import PAGE_SIZE
 from app.model import membership
 from app.model.directory import Installation
-from app.model.health import ErrorReport
+from app.model.problem import Problem
 from poller.context import PollerContext
 from poller.polls import Polls
 from poller.pushes import Pushes
@@ -30,14 +30,14 @@ class Discovery:
         self._clock = context.clock
         self._began_at: dict[int | None, float] = {}  # None stands for the list of installations
         self._listed: dict[int | None, int] = {}  # how many pages the last good listing had
-        self._errors: dict[int | None, ErrorReport] = {}
+        self._errors: dict[int | None, Problem] = {}
 
     @property
     def done(self) -> bool:
         return all(id in self._listed for id in self._subjects())
 
     @property
-    def errors(self) -> dict[int | None, ErrorReport]:
+    def errors(self) -> dict[int | None, Problem]:
         return {id: self._errors[id] for id in self._subjects() if id in self._errors}
 
     def request(self, installation_id: int | None) -> None:
@@ -94,7 +94,7 @@ class Discovery:
             yield
         except GitHubError as error:
             report = error.report(self._clock.now(), self._errors.get(id))
-            self._errors[id] = replace(report, sentence=f"{what} could not be listed. {error}")
+            self._errors[id] = replace(report, headline=f"{what} could not be listed.")
             self._demand.requests.added.send()
             raise
         self._errors.pop(id, None)

@@ -7,7 +7,7 @@ from app.model.directory import RepoDirectory
 from app.model.job import Job
 from app.model.labels import Labels, fits, github_hosted
 from app.model.membership import reachable
-from app.settings import Pool, ProcessHost, Settings
+from app.settings import Pool, Settings
 
 _ANY_PLATFORM = ("self-hosted", "Linux", "macOS", "X64", "ARM64", "ARM")
 
@@ -19,7 +19,7 @@ class Interest:
         self._pools = [(pool, _labels_of(pool, settings)) for pool in settings.pools.values()]
         # Hand-registered runners can serve any repo, and without pools we are only observing.
         self._everything = not settings.pools or any(
-            isinstance(host, ProcessHost) and host.runner_dirs for host in settings.hosts.values()
+            host.adopted_dirs for host in settings.hosts.values()
         )
         self.repo_ids = {
             repo.id

@@ -16,6 +16,8 @@ BACKENDS = {
     "kubernetes": "app.backends.container.kubernetes:KubernetesBackend",
     "ssh": "app.backends.ssh.backend:SshBackend",  # any of those, on another machine
 }
+# A backend that is not listed here gets the general checks of `app.backends.checks.HostChecks`.
+CHECKS = {"process": "app.backends.process:ProcessChecks"}
 
 
 @asynccontextmanager

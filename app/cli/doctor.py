@@ -1,18 +1,16 @@
 """`stablehand doctor`: asks the daemon to check itself, or checks without it."""
 
 import os
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from app.cli.common import Api, Failure, JsonOption, NotRunning, config_path, say, show_json
 from app.logs import inert
+from app.model.problem import CheckResult, error, warning
+from app.status.doctor.report import ReportRow, row_of, summary
 
-if TYPE_CHECKING:
-    from app.status.doctor.finding import Finding
-
-_LAUNCH_TIMEOUT = 1800  # the runner package or image may have to be fetched first
+_LAUNCH_TIMEOUT = 1800  # The runner package or image may have to be fetched first.
 _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
 
 
@@ -28,85 +26,77 @@ def doctor(
     as_json: JsonOption = False,
 ) -> None:
     """Check the installation, and say how to fix what is wrong."""
-    from app.status.doctor.finding import summary
-
     tried = _launch(ctx, pool) if launch or pool else []
-    findings = _examine(ctx) + tried
-    healthy = all(finding.level != "problem" for finding in findings)
+    rows = _examine(ctx) + tried
+    healthy = all(row["level"] != "problem" for row in rows)
     if as_json:
-        show_json({"ok": healthy, "findings": [asdict(finding) for finding in findings]})
+        show_json({"ok": healthy, "findings": rows})
     else:
-        show_findings(findings)
-        say("", summary(findings))
+        show_report(rows)
+        say("", summary(rows))
     raise typer.Exit(0 if healthy else 1)
 
 
 def try_now(
     ctx: typer.Context,
     pool: Annotated[
-        str | None, typer.Argument(metavar="[POOL]", help="By default, those that fail to start.")
+        str | None, typer.Argument(metavar="[POOL]", help="By default, every pool that is failing.")
     ] = None,
 ) -> None:
     """Start one runner now, and end its pool's pause if that works."""
     problems = [] if pool else Api(ctx).get("/problems")["problems"]
     failing = dict.fromkeys(each["retry_pool"] for each in problems if each["retry_pool"])
-    findings = [found for name in failing or [pool] for found in _launch(ctx, name)]
-    show_findings(findings)
-    raise typer.Exit(any(finding.is_fault for finding in findings))
+    rows = [row for name in failing or [pool] for row in _launch(ctx, name)]
+    show_report(rows)
+    raise typer.Exit(any(row["level"] != "ok" for row in rows))
 
 
-def _examine(ctx: typer.Context) -> list["Finding"]:
+def _examine(ctx: typer.Context) -> list[ReportRow]:
     import asyncio
 
-    from app.status.doctor.finding import Finding
-
     try:
-        return [Finding(**found) for found in Api(ctx, timeout=120).get("/doctor")["findings"]]
+        return list(Api(ctx, timeout=120).get("/doctor")["findings"])
     except NotRunning:
-        detail = "It is not running, so these checks leave stored settings out."
-        daemon = Finding("daemon", "warning", detail, "Run `stablehand serve`.")
+        headline = "The daemon is not running, so these checks leave stored settings out."
+        daemon = warning("daemon", "stopped", headline, "Run `stablehand serve`.")
     except Failure as failure:
-        daemon = Finding("daemon", "problem", str(failure), "See its log, and restart it.")
-    return [daemon, *asyncio.run(_examine_alone(ctx))]
+        step = "Read the daemon's log, and restart the daemon."
+        daemon = error("daemon", "unanswered", str(failure), step)
+    return [row_of(each) for each in (daemon, *asyncio.run(_examine_alone(ctx)))]
 
 
-async def _examine_alone(ctx: typer.Context) -> list["Finding"]:
+async def _examine_alone(ctx: typer.Context) -> list[CheckResult]:
     from app.clock import Clock
     from app.github.client import GitHub
     from app.settings.live import LiveSettings
     from app.status.doctor.alone import examine
-    from app.status.doctor.finding import Finding
     from app.store.errors import StoreError
     from app.store.file import FILE_NAME, verify
 
     settings = LiveSettings(config_path(ctx), os.environ)
     async with GitHub(settings, clock := Clock()) as github:
-        findings = await examine(settings.current, github, clock)
+        results = await examine(settings.current, github, clock)
     try:
         if (database := settings.current.state_dir / FILE_NAME).exists():
             verify(database)
-    except StoreError as error:
-        findings.append(
-            Finding("database", "problem", str(error), "docs/operations.md has the steps.")
-        )
-    return findings
+    except StoreError as failure:
+        results.append(failure.report(clock.now()))
+    return results
 
 
-def _launch(ctx: typer.Context, pool: str | None) -> list["Finding"]:
-    from app.status.doctor.finding import Finding
-
+def _launch(ctx: typer.Context, pool: str | None) -> list[ReportRow]:
     api = Api(ctx, timeout=_LAUNCH_TIMEOUT)
     if not (pool := pool or next(iter(api.settings.pools), None)):
         raise Failure("there is no pool to launch a runner from.")
     typer.echo(f"Starting a runner of pool {inert(pool)}...", err=True)
-    return [Finding(**found) for found in api.post("/doctor/launch", {"pool": pool})["findings"]]
+    return list(api.post("/doctor/launch", {"pool": pool})["findings"])
 
 
-def show_findings(findings: list["Finding"]) -> None:
-    width = max(len(finding.check) for finding in findings)
-    for finding in findings:
-        level = typer.style(f"{finding.level:<7}", fg=_COLOURS.get(finding.level))
-        typer.echo(f"{level}  {finding.check:<{width}}  {inert(finding.detail)}")
-        say(*(f"{'':<{width + 9}}  | {line}" for line in finding.output.splitlines()))
-        if finding.fix:
-            say(f"{'':<{width + 9}}  Fix: {finding.fix}")
+def show_report(rows: list[ReportRow]) -> None:
+    width = max(len(row["check"]) for row in rows)
+    for row in rows:
+        level = typer.style(f"{row['level']:<7}", fg=_COLOURS.get(row["level"]))
+        typer.echo(f"{level}  {row['check']:<{width}}  {inert(row['detail'])}")
+        say(*(f"{'':<{width + 9}}  | {line}" for line in row["output"].splitlines()))
+        if row["fix"]:
+            say(f"{'':<{width + 9}}  Fix: {row['fix']}")

@@ -16,7 +16,7 @@ from pathlib import Path
 from app import statedir
 from app.cli.common import Failure
 from app.files import replacing
-from app.settings import DockerHost, KubernetesHost, Settings, SettingsError
+from app.settings import Settings, SettingsError
 from app.settings.layers import Layers
 from app.settings.salvage import whereabouts
 from app.store.archive import (
@@ -49,12 +49,7 @@ def named_files(settings: Settings) -> dict[str, Path]:
     files = settings.watched_files | {"token_file": settings.token_file}
     files["token_file/read-token"] = settings.token_file.with_name("read-token")
     for name, host in settings.hosts.items():
-        if isinstance(host, DockerHost) and host.tls_dir:
-            for part in ("ca.pem", "cert.pem", "key.pem"):
-                files[f"hosts.{name}.tls_dir/{part}"] = host.tls_dir / part
-        elif isinstance(host, KubernetesHost):
-            given = {"kubeconfig": host.kubeconfig, "pod_template_file": host.pod_template_file}
-            files |= {f"hosts.{name}.{key}": path for key, path in given.items() if path}
+        files |= {f"hosts.{name}.{key}": path for key, path in host.named_files.items()}
     return {f"{NAMED}{key}": path for key, path in files.items()}
 
 

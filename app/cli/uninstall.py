@@ -72,12 +72,13 @@ def _refuse_if_anothers(state_dir: Path, config: Path) -> None:
 
 def _refuse_if_twinned(ctx: typer.Context, settings: "Settings") -> None:
     """A restored copy has the first daemon's runners on record, and would deregister them."""
+    from app.model.problem import TWIN
     from app.uninstall import twins_folders
 
     problems = []
     with suppress(Failure):
         problems = Api(ctx, settings=settings).get("/problems")["problems"]
-    if any("twin, which is another daemon" in problem["summary"] for problem in problems):
+    if any(problem["key"] == TWIN.key for problem in problems):
         raise Failure("there is a twin, whose runners would go too. See `stablehand status`.")
     for folder in twins_folders(settings):
         raise Failure(
@@ -122,11 +123,7 @@ def _steps_for_hosts(settings: "Settings", force: bool) -> list[str]:
 
 def _belongings(host: "Host") -> str:
     agent = f", and the agent's state on {host.ssh}" if host.ssh else ""
-    if host.backend == "process":
-        return f"its packages, caches and other folders in {host.root}{agent}"
-    if host.backend == "docker":
-        return f"its containers, volumes and images at {host.url}{agent}"
-    return f"its Pods and Secrets in {host.namespace}"
+    return f"{host.belongings}{agent}"
 
 
 def _is_running(settings: "Settings") -> bool:
@@ -166,7 +163,7 @@ def _remove_hooks(settings: "Settings") -> list[str]:
 
 
 def _left_for_a_person(settings: "Settings", config: str) -> list[str]:
-    hosts = [host for host in settings.hosts.values() if host.backend == "process"]
+    hosts = settings.hosts.values()
     groups = {(host.job_group, host.ssh or "this machine") for host in hosts if host.job_group}
     machines = sorted({host.ssh for host in settings.hosts.values() if host.ssh})
     return [

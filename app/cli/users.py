@@ -13,7 +13,7 @@ from app.cli.common import Failure, config_path
 from app.logs import inert
 
 if TYPE_CHECKING:
-    from app.settings import ProcessHost
+    from app.settings import Host, ProcessHost
 
 MOST_USERS = 256
 
@@ -68,7 +68,8 @@ def users(
         if is_root and subprocess.run(["/bin/sh", "-ec", command], env={"PATH": path}).returncode:
             raise Failure("that command failed. Put that right, and run this again to go on.")
     if is_root and (problems := asyncio.run(job_user_problems((), host))):
-        raise Failure(f"the users exist, but {problems[0]}.")
+        first = problems[0]
+        raise Failure(f"the users exist, but cannot run jobs. {first.summary} {first.next_step}")
     if is_root and daemon.pw_uid not in (0, host.root.stat().st_uid):
         chown = shlex.join(["chown", daemon.pw_name, str(host.root)])
         raise Failure(f"the users exist, but the daemon must own {host.root}; run `{chown}`.")
@@ -89,9 +90,10 @@ def _host(ctx: typer.Context, group: str | None, root: Path | None) -> "ProcessH
     values: dict[str, Any] = {"run_as": f"%{DEFAULT_GROUP}", "root": SHARED_ROOT}
     group = group and group.removeprefix("%")
     if known := next((h for h in _hosts_with_groups(ctx) if group in (None, h.job_group)), None):
-        values |= {"run_as": known.run_as, "max_runners": known.max_runners}
+        values |= {"run_as": f"%{known.job_group}", "max_runners": known.max_runners}
         # The default `root` lies in a home, which job users can seldom enter.
-        values |= {} if known.root.is_relative_to(Path.home()) else {"root": known.root}
+        if known.runner_root and not known.runner_root.is_relative_to(Path.home()):
+            values["root"] = known.runner_root
     values |= {"run_as": f"%{group}"} if group is not None else {}
     values |= {"root": root.absolute()} if root else {}
     try:
@@ -102,9 +104,9 @@ def _host(ctx: typer.Context, group: str | None, root: Path | None) -> "ProcessH
         raise Failure(f"{option}: {reason(first)}.") from None
 
 
-def _hosts_with_groups(ctx: typer.Context) -> list["ProcessHost"]:
+def _hosts_with_groups(ctx: typer.Context) -> list["Host"]:
     """A config that has no `run_as` yet does not load, and this command is the remedy for that."""
-    from app.settings import ProcessHost, SettingsError
+    from app.settings import SettingsError
     from app.settings.layers import Layers
 
     try:
@@ -112,7 +114,7 @@ def _hosts_with_groups(ctx: typer.Context) -> list["ProcessHost"]:
     except SettingsError as error:
         print(f"stablehand: going by the defaults, not the config. {inert(error)}", file=sys.stderr)
         return []
-    return [h for h in hosts if isinstance(h, ProcessHost) and h.is_local and h.job_group]
+    return [host for host in hosts if host.is_local and host.job_group]
 
 
 def _daemon(given: str | None) -> pwd.struct_passwd:

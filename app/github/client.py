@@ -20,8 +20,8 @@ from app.github.payloads import Delivery, Download, GroupPayload, Registered
 from app.github.reader import Query, RepoReader, repo_names
 from app.github.transport import Call, Reply, Transport, headers_for
 from app.model.directory import RUNNER_PERMISSION, Installation, Repo, RunnerGroup
-from app.model.health import ErrorReport
 from app.model.instance import Release
+from app.model.problem import Problem
 from app.settings.credentials import Credentials
 from app.settings.live import LiveSettings
 
@@ -71,11 +71,11 @@ class GitHub:
         return {id: quota for id, quota in quotas if quota}
 
     @property
-    def errors(self) -> dict[int | None, ErrorReport]:
+    def errors(self) -> dict[int | None, Problem]:
         """Whose calls are failing now: by installation id, with None for the App's own."""
         if not self.configured:
             return {}
-        reports: dict[int | None, ErrorReport | None] = {None: self._as_app().last_error.report}
+        reports: dict[int | None, Problem | None] = {None: self._as_app().last_error.report}
         reports |= {id: caller.last_error.report for id, caller in self._installations.items()}
         return {id: report for id, report in reports.items() if report}
 

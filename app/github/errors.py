@@ -5,6 +5,10 @@ from app.retry import RetryableError
 
 
 class GitHubError(RetryableError):
+    subject = "github"
+    headline = "A request to GitHub failed."
+    next_step = "Check `github.url` and `github.app_id`."
+
     def __init__(self, sentence: str, status: int | None = None, retry_in: float = 0.0) -> None:
         super().__init__(sentence)
         self.status = status  # None if GitHub gave no answer, or was not asked
@@ -15,6 +19,8 @@ class Unavailable(GitHubError):
     """No usable answer. A write may have taken effect all the same."""
 
     kind = ErrorKind.DOWN
+    headline = "GitHub is down, or cannot be reached."
+    next_step = "If GitHub's status page shows nothing, check this machine's network and proxy."
 
 
 class TimedOut(Unavailable):
@@ -23,6 +29,8 @@ class TimedOut(Unavailable):
 
 class RateLimited(GitHubError):
     kind = ErrorKind.LIMITING
+    headline = "GitHub is limiting our requests."
+    next_step = "If this recurs, lower `poll.budget_share`, and let no other program use this App."
 
 
 class QuotaSpent(RateLimited):
@@ -32,7 +40,10 @@ class QuotaSpent(RateLimited):
 
 
 class BadCredentials(GitHubError):
+    subject = "credentials"
     kind = ErrorKind.CREDENTIALS
+    headline = "GitHub does not accept the App's key."
+    next_step = "The App's settings page on GitHub shows its id, and makes a new key."
 
 
 class Declined(GitHubError):

@@ -6,12 +6,13 @@ from contextlib import contextmanager
 from app.clock import Clock
 from app.github.budget import Budget, Priority
 from app.github.errors import BadCredentials, QuotaSpent, RateLimited, Unavailable
-from app.model.health import ErrorKind, ErrorReport
+from app.model.health import ErrorKind
+from app.model.problem import Problem
 
 
 class LastCallError:
     def __init__(self, clock: Clock, budget: Budget) -> None:
-        self.report: ErrorReport | None = None
+        self.report: Problem | None = None
         self._clock = clock
         self._budget = budget
         self._refused: Priority | None = None  # the priority that lacked quota
@@ -28,8 +29,8 @@ class LastCallError:
         if self.report and not self._still_limited(self.report):
             self.report = None
 
-    def _still_limited(self, report: ErrorReport) -> bool:
+    def _still_limited(self, report: Problem) -> bool:
         """Launches go on while the rest of the quota is kept for them."""
         if self._refused is not None:
             return self._budget.is_short_for(self._refused)
-        return report.kind is ErrorKind.LIMITING and self._clock.now() < (report.retry_at or 0)
+        return report.topic == ErrorKind.LIMITING and self._clock.now() < (report.retry_at or 0)

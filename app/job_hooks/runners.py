@@ -25,7 +25,7 @@ from app.job_hooks.report import HookCount
 from app.job_hooks.wrappers import Wrappers
 from app.model.units import counted
 from app.settings import Settings
-from app.settings.hosts import THIS_MACHINE, ProcessHost
+from app.settings.hosts import THIS_MACHINE
 
 _TICK = 0.01  # how finely the kernel tells when a process started
 _NO_WRAPPERS = "Its jobs fail if a hook is missing: run `stablehand hooks install` again."
@@ -43,12 +43,12 @@ class HookPaths:
 
     @classmethod
     def of(cls, settings: Settings, machine: str = THIS_MACHINE) -> Self:
-        hosts = [host for host in settings.hosts_on(machine) if isinstance(host, ProcessHost)]
+        hosts = settings.hosts_on(machine)
         folder = settings.admission_dir(machine)
         return cls(
             str(folder) if folder else None,
-            tuple(str(host.root) for host in hosts),
-            tuple(str(pattern) for host in hosts for pattern in host.runner_dirs),
+            tuple(str(host.runner_root) for host in hosts if host.runner_root),
+            tuple(str(pattern) for host in hosts for pattern in host.adopted_dirs),
         )
 
     @property

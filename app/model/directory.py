@@ -6,7 +6,7 @@ from enum import StrEnum
 from functools import cached_property, lru_cache
 from typing import Literal, NamedTuple
 
-from app.model.health import ErrorReport
+from app.model.problem import Problem
 
 Scope = Literal["repo", "org"]
 
@@ -145,11 +145,11 @@ class Coverage:
 
     certainty: Certainty = Certainty.UNKNOWN
     read_at: float = 0.0  # when the last good poll began
-    error: ErrorReport | None = None  # of the last poll, if it failed
+    error: Problem | None = None  # of the last poll, if it failed
 
     @property
     def problem(self) -> str | None:
-        return self.error.sentence if self.error else None
+        return self.error.detail if self.error else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -164,4 +164,4 @@ class ForkPolicy:
     read_at: float
     setting: str | None = None  # GitHub's `approval_policy`; None for a private repo
     forks_run: bool = True  # a private repo can turn their workflows off altogether
-    error: ErrorReport | None = None  # why it could not be read
+    error: Problem | None = None  # why it could not be read

@@ -4,9 +4,12 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from app.model.job import Job
+from app.model.problem import Problem
 
 
 class ErrorKind(StrEnum):
+    """These are the topics of the problems that a failed call to the outside can report."""
+
     DOWN = "down"  # GitHub gives no usable answer
     LIMITING = "limiting"  # a rate limit, or a spent quota
     CREDENTIALS = "credentials"
@@ -16,16 +19,6 @@ class ErrorKind(StrEnum):
     DATABASE_LOST = "database-lost"  # deleted or replaced while it was open
     DATABASE = "database"  # any other failure of it
     OTHER = "other"
-
-
-@dataclass(frozen=True, slots=True)
-class ErrorReport:
-    """The latest error of something that is failing now."""
-
-    kind: ErrorKind
-    sentence: str
-    since: float  # when errors of this kind began
-    retry_at: float | None = None  # no try before then; None while tries follow the usual back-off
 
 
 class WebhookState(StrEnum):
@@ -87,5 +80,5 @@ class Health:
     history: HistoryProgress = HistoryProgress()
     cron_unreadable: list[str] = field(default_factory=list)  # accounts without `contents: read`
     # By installation id, with None for the list of installations. A repo's is in its coverage.
-    listing_errors: dict[int | None, ErrorReport] = field(default_factory=dict)
+    listing_errors: dict[int | None, Problem] = field(default_factory=dict)
     unstarted: dict[int, UnstartedJobs] = field(default_factory=dict)  # by installation id

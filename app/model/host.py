@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from app.model.disk import Disk
+from app.model.problem import Problem
 
 
 class Pressure(StrEnum):
@@ -39,15 +40,6 @@ class Platform:
 
 
 PLATFORMS = [Platform(os, arch) for os in ("Linux", "macOS") for arch in ("X64", "ARM64", "ARM")]
-
-
-@dataclass(frozen=True, slots=True)
-class Notice:
-    """Something on a host that needs a person, though launches go on."""
-
-    key: str
-    summary: str
-    next_step: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,7 +80,7 @@ class HostReport:
     runner_size: int = 0  # bytes of disk that one more runner takes
     preparing: str | None = None  # progress of a download or pull that launches must wait for
     blocked: str | None = None  # why nothing more can start here, in the engine's own words
-    notices: tuple[Notice, ...] = ()
+    problems: tuple[Problem, ...] = ()  # These need a person, though launches go on.
     caches: frozenset[str] = frozenset()  # each `LaunchSpec.cache_key` that has files kept here
     job_users: int | None = None  # With a group in `run_as`, this many of its users can be used.
     rejected: RejectedRelease | None = None

@@ -1,16 +1,16 @@
-"""What a host makes a pool's runners of."""
+"""Works out the image, size, user and environment that a pool's runners get on a host."""
 
 from dataclasses import replace
 from typing import Any
 
 from app.model.spec import Build, digest
-from app.settings.hosts import Host, ProcessHost
+from app.settings.hosts import Host
 from app.settings.pools import Pool
 
 
 def build_of(pool: Pool, host: Host) -> Build:
-    """A process is made the same whatever its size, so a new size costs it no workspace."""
-    if isinstance(host, ProcessHost):
+    """A process's build leaves the size out, so that a new size does not replace its workspace."""
+    if not host.runs_images:
         return host.build
     given = {"image": pool.image, "cpus": pool.cpus, "memory": pool.memory, "gpus": pool.gpus}
     overrides: dict[str, Any] = {key: value for key, value in given.items() if value is not None}

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from app.clock import Clock, Signal
+from app.model.problem import Problem
 from app.settings.conflicts import (
-    NotInForce,
     awaiting_restart,
     hidden_by_stored,
     not_loaded,
@@ -52,8 +52,8 @@ class LiveSettings:
         self.layers = self._load()
         self.current = self.layers.resolve()
         self.changed = Signal()
-        self._load_failure: list[NotInForce] = []
-        self._conflicts: list[NotInForce] = []
+        self._load_failure: list[Problem] = []
+        self._conflicts: list[Problem] = []
         self._stored: dict[str, Any] = {}
         self._overridden: dict[str, str] = {}  # what each stored value hid when it was stored
         self._editing = asyncio.Lock()
@@ -65,7 +65,7 @@ class LiveSettings:
         self._apply(self.layers)
 
     @property
-    def not_in_force(self) -> list[NotInForce]:
+    def not_in_force(self) -> list[Problem]:
         return [*self._load_failure, *self._conflicts]
 
     @property

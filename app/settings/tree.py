@@ -29,14 +29,7 @@ from app.settings.fields import (
     WebUrl,
     matching,
 )
-from app.settings.hosts import (
-    THIS_MACHINE,
-    DockerHost,
-    Host,
-    KubernetesHost,
-    ProcessHost,
-    equal_shares,
-)
+from app.settings.hosts import THIS_MACHINE, Host, equal_shares
 from app.settings.network import NetworkSettings
 from app.settings.pools import Pool
 from app.settings.priorities import PriorityRule
@@ -174,7 +167,7 @@ class Settings(Section):
         return tuple(
             name
             for name, host in self.hosts.items()
-            if isinstance(host, ProcessHost) or not pool.persistent
+            if host.has_persistent_runners or not pool.persistent
         )
 
     def labels_for(self, pool: Pool, host: str, platform: Platform) -> Labels:
@@ -196,7 +189,7 @@ class Settings(Section):
         return [host for host in self.hosts.values() if host.machine == machine]
 
     def admission_dir(self, machine: str = THIS_MACHINE) -> Path | None:
-        roots = (host.root for host in self.hosts_on(machine) if isinstance(host, ProcessHost))
+        roots = filter(None, (host.runner_root for host in self.hosts_on(machine)))
         chosen = self.admission.dir if machine == THIS_MACHINE else None
         return chosen or next((root / ADMISSION for root in roots), None)
 
@@ -230,8 +223,7 @@ class Settings(Section):
         """What no job may reach. Jobs are given the proxy and the CA of `[network]`."""
         watched = self.watched_files.items()
         files: list[Path | None] = [path for key, path in watched if not key.startswith("network.")]
-        files += [h.tls_dir for h in self.hosts.values() if isinstance(h, DockerHost)]
-        files += [h.kubeconfig for h in self.hosts.values() if isinstance(h, KubernetesHost)]
+        files += [path for host in self.hosts.values() for path in host.secret_paths]
         files.append(self._secret_config)
         return [self.state_dir, self.token_file, *(_real(file) for file in files if file)]
 
@@ -250,7 +242,7 @@ class Settings(Section):
         if host is None:
             known = ", ".join(self.hosts) or "none"
             raise ValueError(f"pools.{name}.hosts: no host is named {host_name!r} (known: {known})")
-        if pool.persistent and not isinstance(host, ProcessHost):
+        if pool.persistent and not host.has_persistent_runners:
             raise ValueError(f"pools.{name}.hosts: persistent runners need a process host")
         if not 1 <= len(self.labels_for(pool, host_name, Platform())) <= MAX_LABELS:
             raise ValueError(f"pools.{name}.labels: a runner needs 1 to {MAX_LABELS} labels")
@@ -267,11 +259,11 @@ class Settings(Section):
     def _a_group_has_one_root(self) -> Self:
         first: dict[object, tuple[str, Path]] = {}
         for name, host in self.hosts.items():
-            if isinstance(host, ProcessHost) and host.job_group:
-                other, root = first.setdefault((host.machine, host.job_group), (name, host.root))
-                if root != host.root:
+            if (group := host.job_group) and host.runner_root:
+                other, root = first.setdefault((host.machine, group), (name, host.runner_root))
+                if root != host.runner_root:
                     raise ValueError(
-                        f"hosts.{name}: it shares the users of {host.run_as} with host {other}, "
+                        f"hosts.{name}: it shares the users of %{group} with host {other}, "
                         "so give both the same `root`, which records who has each user"
                     )
         return self
@@ -280,16 +272,16 @@ class Settings(Section):
     def _jobs_stay_clear_of_secrets(self) -> Self:
         reachable = [("admission.dir", self.admission.dir)] if self.admission.dir else []
         for name, host in self.hosts.items():
-            if isinstance(host, ProcessHost) and host.is_local:
-                reachable.append((f"hosts.{name}.root", host.root))
-            elif isinstance(host, DockerHost) and host.is_local:
-                sources = (Path(volume.partition(":")[0]) for volume in host.volumes)
-                reachable += [(f"hosts.{name}.volumes", s.resolve()) for s in sources if s.root]
+            reachable += [(f"hosts.{name}.{key}", path) for key, path in host.paths_open_to_jobs]
+        # In these folders a job is an ordinary user, so the config file's mode keeps the job out.
+        # A container's root, for example, would ignore the mode.
+        mode_protects = {"admission.dir"} | {
+            f"hosts.{name}.root" for name, host in self.hosts.items() if host.runner_root
+        }
         config = self._secret_config and _real(self._secret_config)
         for key, path in reachable:
             for secret in self.secret_paths:
-                # A mode keeps a job's user out of the config, but not a container's root.
-                if secret == config and not key.endswith(".volumes"):
+                if secret == config and key in mode_protects:
                     continue
                 if path.is_relative_to(secret) or secret.is_relative_to(path):
                     raise ValueError(f"{key}: jobs reach {path}, so keep it apart from {secret}")

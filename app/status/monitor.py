@@ -13,6 +13,7 @@ from app.demand import Demand
 from app.github.client import GitHub
 from app.model.hold import Hold
 from app.model.job import Job
+from app.model.problem import Problem
 from app.model.reason import Reason, because
 from app.scaler.hosts.hosts import Hosts
 from app.scaler.hosts.packages import Packages
@@ -23,7 +24,6 @@ from app.settings.live import LiveSettings
 from app.status.alerts.alerter import Alerter
 from app.status.deaths import Deaths
 from app.status.doctor.rounds import Rounds
-from app.status.problem import Problem
 from app.status.problems import problems
 from app.status.problems.daemon import breakdowns
 from app.status.queue import JobStates
@@ -39,7 +39,7 @@ log = logging.getLogger(__name__)
 
 INTERVAL = 2.0
 DEATHS_LAST = 3600.0
-START_UP = 60.0  # how long after a restart a problem may take to show again
+START_UP = 60.0  # After a restart, a problem may take this many seconds to be found again.
 
 
 class JobHooks(Protocol):
@@ -71,7 +71,7 @@ class Monitor:
         stalled: Callable[[], list[str]],
         clock: Clock,
     ) -> None:
-        self.problems: list[Problem] = []  # as last assessed
+        self.problems: list[Problem] = []  # `assess` keeps its latest result here.
         self.changed = Signal()
         self.doctor = Rounds(settings, demand, github, scaler, hosts, clock)
         self.alerts = alerts
@@ -88,7 +88,7 @@ class Monitor:
         self._stalled = stalled
         self._clock = clock
         self._since: dict[str, float] = {}
-        self._since_before: dict[str, float] = {}  # as the previous daemon left them
+        self._since_before: dict[str, float] = {}  # The daemon's previous run stored these times.
         self._deaths = Deaths()
         for runner in scaler.snapshot.runners:
             for event in runner.events:
@@ -198,6 +198,6 @@ class Monitor:
             stalled=self._stalled(),
             database_error=self._database.look(),
             not_in_force=self._settings.not_in_force,
-            findings=self.doctor.findings,
+            doctor_results=self.doctor.results,
             alert_errors=self.alerts.errors,
         )

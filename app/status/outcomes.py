@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from app.model.instance import Incident, IncidentKind
 from app.model.job import Job, Status
+from app.model.problem import as_sentence
 from app.model.units import size_text
-from app.status.problem import as_sentence
 from app.store.usage import JobUsage
 
 

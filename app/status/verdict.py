@@ -1,30 +1,31 @@
-"""Is CI all right, and if not, what should be done? One sentence, from the list of problems."""
+"""Says in one sentence whether CI is all right, and what to do if it is not."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from app.model.problem import Problem
 from app.planner.result import Cause
 from app.status.causes import CAUSES, Level, jobs_are, jobs_wait
-from app.status.problem import Problem
 from app.status.situation import Situation
 from app.status.wording import next_step
 
 
 @dataclass(frozen=True)
 class Verdict:
-    level: Level  # `warn` or `bad` exactly when there is a problem
+    level: Level  # The level is `warn` or `bad` exactly when there is a problem.
     sentence: str
     next_step: str | None = None
-    path: str | None = None  # the page that says more
-    problem: str | None = None  # the key of the problem that it speaks of
+    path: str | None = None  # The page at this path says more.
+    problem: str | None = None  # This is the key of the problem that the sentence describes.
 
 
 def verdict(situation: Situation, problems: Sequence[Problem]) -> Verdict:
-    """An error leads. Failing that, what keeps the most jobs waiting; then any other problem."""
+    """Describe the first error, or else the cause that delays the most jobs, or else a warning."""
     if problems and problems[0].level == "error":
         return of_problem(problems[0])
     causes = situation.queue.causes
-    quiet = (Cause.UNKNOWN,) if problems else ()  # as every job is for a moment
+    # Every new job has an unknown cause for a moment, which must not displace a warning.
+    quiet = (Cause.UNKNOWN,) if problems else ()
     waits = [cause for cause in causes if CAUSES[cause].level != "ok" and cause not in quiet]
     if not waits:
         return of_problem(problems[0]) if problems else _without_problems(situation)
@@ -47,7 +48,7 @@ def _without_problems(situation: Situation) -> Verdict:
         sentence = "The queue is only partly known, so more jobs may be waiting."
         return Verdict("busy", sentence, "The next polls should complete it.", "/github")
     hosts = situation.snapshot.hosts.values()
-    if situation.findings is None or not all(host.heartbeat_at for host in hosts):
+    if situation.doctor_results is None or not all(host.heartbeat_at for host in hosts):
         return Verdict("busy", "Not everything has been checked yet.", "Look again in a moment.")
     queue = situation.queue
     if queue.lost:

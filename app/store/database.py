@@ -16,7 +16,8 @@ from typing import Any, Self
 import aiosqlite
 
 from app.clock import Clock, Signal
-from app.model.health import ErrorKind, ErrorReport
+from app.model.health import ErrorKind
+from app.model.problem import Problem
 from app.store.errors import LEAST_ROOM, DatabaseLost, DiskFull, StoreError, as_store_error, is_full
 from app.store.file import copy_in_memory, prepare, uri, verify
 from app.store.rows import Statement
@@ -33,7 +34,7 @@ class Database:
 
     def __init__(self, path: Path, clock: Clock, connections: AsyncExitStack) -> None:
         self.path = path
-        self.error: ErrorReport | None = None  # from a failure until a check passes
+        self.error: Problem | None = None  # from a failure until a check passes
         self.changed = Signal()  # `error` was set or cleared
         self._clock = clock
         self._connections = connections
@@ -70,7 +71,7 @@ class Database:
                 if database._lost_file():
                     await database._empty_log()
 
-    def look(self) -> ErrorReport | None:
+    def look(self) -> Problem | None:
         """Return `error`, after making sure that the files are still in place."""
         with suppress(StoreError), self._noting_failure():
             self._require_in_place()
@@ -158,7 +159,7 @@ class Database:
 
     def _failed(self, error: StoreError) -> None:
         earlier = self.error
-        if not (earlier and earlier.kind is ErrorKind.DATABASE_DAMAGED):
+        if not (earlier and earlier.topic == ErrorKind.DATABASE_DAMAGED):
             self.error = error.report(self._clock.now(), earlier)
         if earlier is None:
             log.error("the database is failing: %s", error)
@@ -183,7 +184,7 @@ class Database:
             raise DiskFull(self.path)
         if self._writer is None:
             await self._connect()
-        elif self.error and self.error.kind is ErrorKind.DATABASE_DAMAGED:
+        elif self.error and self.error.topic == ErrorKind.DATABASE_DAMAGED:
             await asyncio.to_thread(verify, self.path)
             await self.read("PRAGMA shrink_memory")  # drops the damaged pages that it has cached
         async with self.transaction() as connection:

@@ -15,11 +15,16 @@ LEAST_ROOM = 256 * 1024  # with less than this, a disk counts as full
 class StoreError(RetryableError):
     """The database could not be read or written. Nothing of the failed step was kept."""
 
+    subject = "database"
     kind = ErrorKind.DATABASE
+    headline = "The database cannot be used."
+    next_step = "Check the file's disk and permissions. The daemon notices a repair by itself."
 
 
 class DiskFull(StoreError):
     kind = ErrorKind.DATABASE_FULL
+    headline = "The database's disk is full."
+    next_step = "Free some space there. The daemon notices by itself."
 
     def __init__(self, path: Path) -> None:
         super().__init__(f"The disk that holds {path} is full.")
@@ -27,6 +32,8 @@ class DiskFull(StoreError):
 
 class Damaged(StoreError):
     kind = ErrorKind.DATABASE_DAMAGED
+    headline = "The database is damaged."
+    next_step = "Stop the daemon, and restore a backup. docs/operations.md has the steps."
 
     def __init__(self, path: Path, detail: object) -> None:
         super().__init__(
@@ -37,6 +44,11 @@ class Damaged(StoreError):
 
 class DatabaseLost(StoreError):
     kind = ErrorKind.DATABASE_LOST
+    headline = "The database is gone, so nothing can be stored."
+    next_step = (
+        "If it was only moved, move it back. Otherwise stop the daemon, run `stablehand restore` "
+        "if you have a backup, and start the daemon again. Running jobs are spared."
+    )
 
     def __init__(self, path: Path) -> None:
         super().__init__(f"{path} was deleted or replaced while the daemon had it open.")

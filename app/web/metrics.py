@@ -13,9 +13,9 @@ from app.demand.mirror import Batch, began_at
 from app.model.directory import Certainty
 from app.model.host import Pressure
 from app.model.labels import github_hosted
+from app.model.problem import Problem
 from app.model.runner import State
 from app.planner.result import Cause
-from app.status.problem import Problem
 from app.status.queue import JobCounts
 from app.web.auth.guard import public
 from app.web.render import json_reply

@@ -88,7 +88,7 @@ async def test_each_file_operation_of_a_start_and_a_stop_may_fail(process, error
 @pytest.mark.parametrize("place", ["$PWD", "$HOME", "$TMPDIR"])
 async def test_no_removal_crosses_a_bind_mount(any_rig, place):
     async def notices():
-        return (await backend.report()).notices
+        return (await backend.report()).problems
 
     async def all_is_gone():
         return not await notices() and not any_rig.folders() and not left.parent.exists()

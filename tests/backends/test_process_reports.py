@@ -11,7 +11,7 @@ from app.backends.machine import cgroups, memory
 from app.backends.machine.trees import ProcessSample
 from app.backends.machine.usage import JobMeter, Totals
 from app.backends.output import DIAG_BYTES
-from app.backends.process import home_path_notices, sampler, sharing_notices
+from app.backends.process import home_path_problems, sampler, sharing_problems
 from app.model.instance import Ending, Phase, RunnerLogs
 from app.network import Network
 from app.settings import Settings
@@ -188,12 +188,12 @@ async def test_logs_hold_the_end_of_diag_and_nothing_that_a_job_points_at(any_ri
 async def test_a_withheld_proxy_is_a_notice_until_jobs_are_given_one(process, monkeypatch):
     async with process.prepared() as backend:
         monkeypatch.setenv("https_proxy", "me:hunter2@proxy.test:3128")
-        (notice,) = (await backend.report()).notices
+        (notice,) = (await backend.report()).problems
         process.network = Network("http://proxy.test:1")
-        assert not (await backend.report()).notices
+        assert not (await backend.report()).problems
         process.network = Network()
         process.configure(env={"HTTPS_PROXY": "http://proxy.test:1"})
-        assert not (await backend.report()).notices
+        assert not (await backend.report()).problems
     assert 'env = { https_proxy = "http://USER:PASSWORD@HOST:PORT" }' in notice.next_step
     assert "hunter2" not in repr(notice)
 
@@ -220,11 +220,11 @@ def settings(hosts, pools):
 )
 def test_a_shared_user_is_a_problem_where_pools_differ_in_trust_or_secrets(host, other_pool, risk):
     pools = {"main": {"hosts": ["a"]}, "other": {"hosts": ["b"], **other_pool}}
-    found = list(sharing_notices(settings({"a": {"run_as": "ci"}, "b": host}, pools)))
-    assert [risk in notice.summary for _, notice in found] == [True] * bool(risk)
-    assert not any("s3cret" in notice.summary for _, notice in found)
+    found = list(sharing_problems(settings({"a": {"run_as": "ci"}, "b": host}, pools)))
+    assert [risk in notice.summary for notice in found] == [True] * bool(risk)
+    assert not any("s3cret" in notice.summary for notice in found)
     hosts = {name: {"run_as": "%jobs"} for name in "ab"}
-    assert not list(sharing_notices(settings(hosts, pools)))
+    assert not list(sharing_problems(settings(hosts, pools)))
 
 
 def test_hosts_that_share_a_group_share_a_root():
@@ -234,14 +234,14 @@ def test_hosts_that_share_a_group_share_a_root():
 
 def test_a_pool_that_allows_forks_needs_runners_that_keep_nothing():
     pool = {"allow_forks": "approved", "lifecycle": "persistent"}
-    ((_, notice),) = sharing_notices(settings({"a": {"run_as": "x"}}, {"forks": pool}))
+    (notice,) = sharing_problems(settings({"a": {"run_as": "x"}}, {"forks": pool}))
     assert 'lifecycle = "ephemeral"' in notice.next_step
 
 
 def test_path_entries_under_the_accounts_home_are_pointed_out(monkeypatch):
     def advice(**host):
         tree = settings({"a": {"trust_jobs": True, "home": "repo", **host}}, {"p": {}})
-        return "".join(notice.next_step for notice in home_path_notices("a", tree))
+        return "".join(notice.next_step for notice in home_path_problems("a", tree))
 
     monkeypatch.setenv("HOME", "/home/me")
     monkeypatch.setenv("PATH", "/home/me/.cargo/bin:/home/meg/bin:/usr/bin")

@@ -107,7 +107,7 @@ async def test_files_that_a_container_left_as_root_do_not_hold_the_slot(rig):
         (rig.home / "slots/1/runner/roots/build").mkdir(parents=True)
         await finish(rig, backend, "a")
         assert not await rig.traces("a")
-        notices = [notice.key for notice in (await backend.report()).notices]
+        notices = [notice.topic for notice in (await backend.report()).problems]
     assert notices == ["not-removed"] * bool(rig.daemon_user)
     assert bool(matches(rig.home, "scratch/*/runner/roots")) == bool(rig.daemon_user)
 
@@ -189,7 +189,7 @@ async def test_an_unfit_user_or_root_is_named(root_daemon, users):
         root_daemon.configure(**host)
         settings = root_daemon.settings
         config = HostConfig.of("local", settings, "one")
-        return " ".join(await job_user_problems(config.secrets, config.host))
+        return " ".join(p.summary for p in await job_user_problems(config.secrets, config.host))
 
     above = root_daemon.root.parent
     assert await problem() == ""

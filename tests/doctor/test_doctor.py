@@ -232,6 +232,6 @@ async def test_engines_that_do_not_answer_are_found(sim, doctor, tmp_path):
 
 async def test_a_job_user_in_a_group_as_strong_as_root_is_found(sim, doctor, monkeypatch):
     sim.install("acme")
-    monkeypatch.setattr("app.status.doctor.machine._ROOT_GROUPS", {"nogroup", "nobody"})
+    monkeypatch.setattr("app.backends.process.checks._ROOT_GROUPS", {"nogroup", "nobody"})
     findings = await doctor(f'[hosts.local]\nroot = "runners"\nrun_as = "nobody"\n{POOL}')
     assert "gpasswd -d nobody" in said(findings, "problem", "host local")

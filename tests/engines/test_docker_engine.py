@@ -80,7 +80,7 @@ async def test_a_job_gets_the_proxy_and_the_ca(docker):
     async with docker.backend_behind(company) as backend:
         await backend.prepare(docker.release)
         output = await docker.output_of(backend, 'echo "$https_proxy"; tail -n1 "$SSL_CERT_FILE"')
-        [notice] = (await backend.report()).notices
+        [notice] = (await backend.report()).problems
     assert output.splitlines() == [company.proxy, company.ca]
     assert notice.summary == "The proxy is at 127.0.0.1, which in a container is that container."
 
@@ -91,9 +91,9 @@ async def test_one_pools_missing_image_stops_no_other_pool(docker):
     docker.configure()
     async with docker.backend() as backend:
         await backend.pull_images()
-        report = await reported(backend, lambda report: report.notices)
+        report = await reported(backend, lambda report: report.problems)
         assert (report.blocked, report.preparing) == (None, None)
-        assert f"cannot pull {missing}" in report.notices[0].summary
+        assert f"cannot pull {missing}" in report.problems[0].summary
         with pytest.raises(BackendError, match="cannot pull"):
             await backend.start(replace(docker.spec("a"), build=Build(image=missing)))
         assert await docker.output_of(backend, "echo fine") == "fine"

@@ -31,7 +31,7 @@ async def test_an_error_is_reported_by_its_kind_until_it_ends(feeds, failure, ki
         feeds.demand.repos.coverage[feeds.repo.id].error,
         feeds.demand.feeds.health.listing_errors[None],
     ]
-    assert {report.kind for report in reports} == {kind}
+    assert {report.topic for report in reports} == {kind}
     assert all(report.since <= began + 61 for report in reports)
     assert kind is not ErrorKind.LIMITING or reports[1].retry_at > feeds.clock.now()
     fault.clear()

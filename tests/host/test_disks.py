@@ -10,6 +10,7 @@ from dataclasses import replace
 import pytest
 
 from app.backends.base import BackendContext
+from app.backends.checks import unwritable
 from app.backends.container.docker import machine
 from app.backends.container.docker.engine import EngineFacts
 from app.backends.machine import Meter
@@ -21,7 +22,6 @@ from app.planner.limits.disks import disk_shortages
 from app.scaler.hosts.backend import HostConfig
 from app.settings import Settings
 from app.status.doctor import hosts as doctor
-from app.status.doctor.machine import unwritable
 from app.status.wording import describe
 from tests.backends.processes import PERSISTENT, finish, process, reaches  # noqa: F401
 from tests.ssh.machines import Machine
@@ -106,7 +106,7 @@ async def test_a_pools_own_tmpdir_counts_on_a_machine_behind_ssh(hurried, mount,
 async def test_doctor_names_each_place_that_jobs_write_to(place, mount, tmp_path, monkeypatch):
     async def problems():
         findings = await doctor.examine(settings, await doctor.ask(settings))
-        return [f"{f.detail} {f.fix}" for f in findings if f.level == "problem"]
+        return [f"{f.summary} {f.next_step}" for f in findings if f.level == "error"]
 
     disk = mount(tmp_path / "disk")
     monkeypatch.setenv("HOME", str(disk))
@@ -125,7 +125,7 @@ async def test_doctor_names_each_place_that_jobs_write_to(place, mount, tmp_path
 def test_doctor_does_not_blame_the_owner_of_a_read_only_folder(mount, tmp_path):
     with read_only(disk := mount(tmp_path / "disk")):
         [finding] = unwritable("paths", disk / "runners")
-    assert "read-only" in finding.fix
+    assert "read-only" in finding.next_step
 
 
 async def test_a_folder_that_jobs_only_read_blocks_nothing(process, mount, tmp_path):  # noqa: F811

@@ -1,15 +1,15 @@
 import pytest
 from pydantic import ValidationError
 
+from app.github.errors import MissingPermission
 from app.model.directory import ForkPolicy
-from app.model.health import ErrorKind, ErrorReport
 from app.model.spec import Renewal
 from app.planner.spec import desired_spec
 from app.status.wording import explain
 from tests.planner.world import World
 
 STRICT, WEAK = ForkPolicy(True, 0), ForkPolicy(False, 0, "first_time_contributors")
-UNREADABLE = ForkPolicy(False, 0, error=ErrorReport(ErrorKind.PERMISSION, "Forbidden.", 0))
+UNREADABLE = ForkPolicy(False, 0, error=MissingPermission("Forbidden.").report(0))
 LINK = "https://github.com/acme/web/settings/actions"
 
 

@@ -34,7 +34,7 @@ async def test_the_directory_and_open_jobs_are_there_from_the_first_second(feeds
     assert job.run.id in feeds.demand.work.runs and feeds.repo.id in feeds.demand.repos.coverage
     assert (
         not feeds.demand.repos.complete
-        and "could not be listed" in feeds.demand.feeds.health.listing_errors[None].sentence
+        and "could not be listed" in feeds.demand.feeds.health.listing_errors[None].summary
     )
 
 
@@ -208,7 +208,7 @@ async def test_a_failing_installation_leaves_the_others_alone(stopped):
     stopped.sim.faults.fail(500, installation=stopped.installation)
     feeds = await stopped.start()
     assert feeds.queued == {job.id} and not feeds.demand.repos.complete
-    assert feeds.demand.feeds.health.listing_errors[feeds.installation.id].sentence.startswith(
+    assert feeds.demand.feeds.health.listing_errors[feeds.installation.id].summary.startswith(
         "The repos of acme could not be listed."
     )
 

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from app.backends.process.sharing import sharing_notices
+from app.backends.process.sharing import sharing_problems
 from app.backends.ssh.backend import for_agent
 from app.backends.ssh.protocol import Session, calls_of
 from app.scaler.hosts.backend import HostConfig
@@ -102,7 +102,7 @@ def test_a_secret_file_may_not_lie_where_jobs_reach(path):
 
 def test_a_pool_that_shares_a_user_could_read_the_file_s_values(path):
     path.write_text(CONFIG + "[pools.test]\n")
-    [(_, notice)] = sharing_notices(LiveSettings(path, {}).current)
+    [notice] = sharing_problems(LiveSettings(path, {}).current)
     assert "pool test can read NPM_TOKEN" in notice.summary
 
 

@@ -1,14 +1,14 @@
 from dataclasses import replace
 
+from app.model.problem import error
 from app.status.alerts import messages
 from app.status.alerts.policy import advance
-from app.status.problem import error
 
 AFTER, STEP = 120, 2
 
 
 def broken(name, **more):
-    return error("host", name, f"{name} is down. No answer.", "Mend it.", "/", since=1.0, **more)
+    return error("host", name, f"{name} is down.", "Mend it.", "/", "No answer.", since=1.0, **more)
 
 
 def told(seconds, problems_at):
@@ -64,7 +64,7 @@ def test_nothing_is_called_over_while_a_restarted_daemon_is_still_looking():
 
 def test_a_job_name_is_no_mention_link_or_markup():
     name = "@everyone <!channel> <@U1> [x](https://a.test) **b** _i_ ~~s~~ `c` ||h|| \x1b\u202e\nz"
-    problem = replace(broken("a"), summary=f"{name} has waited. max_per_repo is {name}")
+    problem = replace(broken("a"), headline=f"{name} has waited.", detail=f"max_per_repo is {name}")
     message = messages.begun([problem], "https://ci.test")
     said = f"{message.title} {message.body}"
     active = ["@e", "<!", "<@", "](", "://a", "*", " _i", "~", "`", "||", "\x1b", "\u202e", "\nz"]

@@ -7,8 +7,8 @@ from dataclasses import asdict
 
 import pytest
 
+from app.model.problem import error
 from app.status.alerts import messages
-from app.status.problem import error
 
 # In a process of its own, as in the daemon, which must never import Apprise.
 RECORD = """

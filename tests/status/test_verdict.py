@@ -3,8 +3,9 @@ from dataclasses import replace
 import pytest
 
 from app.model.directory import Coverage, Installation, RepoDirectory
-from app.model.host import HostState, Notice
+from app.model.host import HostState
 from app.model.job import Job, Status
+from app.model.problem import warning
 from app.model.reason import because
 from app.planner.result import Cause, Wait
 from app.planner.snapshot import Snapshot
@@ -88,7 +89,9 @@ def with_host(**changes):
     return replace(SNAPSHOT, hosts={"mini": replace(SNAPSHOT.hosts["mini"], **changes)})
 
 
-NOTICE = replace(HostState().report, notices=(Notice("mount", "A share is left.", "Unmount it."),))
+NOTICE = replace(
+    HostState().report, problems=(warning("host", "mount", "A share is left.", "Unmount it."),)
+)
 
 
 @pytest.mark.parametrize(
@@ -102,7 +105,7 @@ NOTICE = replace(HostState().report, notices=(Notice("mount", "A share is left."
         ({"snapshot": replace(SNAPSHOT, clock_skew=90)}, "warn", "clock is 1m30s behind"),
         ({"snapshot": with_host(report=NOTICE)}, "warn", "Host mini: A share is left."),
         ({"snapshot": with_host(heartbeat_at=None)}, "busy", "Not everything has been checked"),
-        ({"findings": None}, "busy", "Not everything has been checked"),
+        ({"doctor_results": None}, "busy", "Not everything has been checked"),
         ({"complete": False}, "busy", "partly known"),
     ],
 )

@@ -177,7 +177,7 @@ async def test_two_installations_never_share_a_user(under_root, monkeypatch):
             await one.start(rig.spec("c"))
         report = await one.report()
         assert report.job_users == 1
-        assert "lent to local-two, a host of another installation" in report.notices[0].summary
+        assert "lent to local-two, a host of another installation" in report.problems[0].summary
         await one.stop("a")
         assert await rig.ask("b", "echo alive") == "alive"
         await two.stop("b")
@@ -193,7 +193,7 @@ async def test_a_user_with_a_process_that_is_not_ours_is_left_alone(under_root, 
             report = await backend.report()
         assert stranger.poll() is None
     assert report.job_users == 1
-    assert f"{group.users[0]} has processes that no runner" in report.notices[0].summary
+    assert f"{group.users[0]} has processes that no runner" in report.problems[0].summary
 
 
 @pytest.mark.parametrize(
@@ -235,7 +235,7 @@ async def test_a_user_that_cannot_be_cleaned_is_named_and_kept_from_a_new_root(u
         await rig.ask("a", f"mkdir {stuck}; touch {stuck}/file")
         os.chown(stuck, 0, 0)
         await backend.stop("a")
-        (notice,) = (await backend.report()).notices
+        (notice,) = (await backend.report()).problems
         assert f"{user} cannot be cleaned: the user has files in /tmp" in notice.summary
         rig.configure(root=rig.root.with_name("new"))
         await backend.prepare(rig.release)
@@ -252,7 +252,7 @@ async def test_a_user_that_left_the_group_with_a_runner_is_named(under_root, gro
             report = await backend.report()
         finally:
             run("gpasswd", "-a", user, group.name)
-    assert f"{user} has left the group" in report.notices[0].summary
+    assert f"{user} has left the group" in report.problems[0].summary
     assert report.job_users == 2  # The other user is still free.
 
 

@@ -25,7 +25,12 @@ from app.backends.process.job_folders import job_folders
 from app.backends.process.launch import Launcher
 from app.backends.process.layout import RUNNER, Layout
 from app.backends.process.leases import holds_lease
-from app.backends.process.notices import leftover_notices, proxy_notices, root_notices, user_notices
+from app.backends.process.problems import (
+    leftover_problems,
+    proxy_problems,
+    root_problems,
+    user_problems,
+)
 from app.backends.process.record import LaunchRecord
 from app.backends.process.roots import Roots
 from app.backends.process.runner import ManagedRunner
@@ -107,11 +112,11 @@ class ProcessBackend(BaseBackend):
                 preparing=None if package else folder.packages.status,
                 blocked=blocked,
                 rejected=rejected,
-                notices=(
-                    *leftover_notices(leftovers.mounts(), leftovers.errors()),
-                    *proxy_notices(config.name, self._host, config.network, os.environ),
-                    *user_notices(survey),
-                    *root_notices(config, self._roots, folder.layout),
+                problems=(
+                    *leftover_problems(leftovers.mounts(), leftovers.errors()),
+                    *proxy_problems(config.name, self._host, config.network, os.environ),
+                    *user_problems(survey),
+                    *root_problems(config, self._roots, folder.layout),
                 ),
                 caches=folder.caches.store.keys,
                 job_users=survey.usable,
@@ -312,7 +317,7 @@ class ProcessBackend(BaseBackend):
         neighbours = config.neighbours.values()
         users, problems = await self._isolation.check(config.secrets, self._host, neighbours, taken)
         if problems:
-            raise BackendError("; ".join(problems))
+            raise BackendError(" ".join(f"{p.summary} {p.next_step}" for p in problems))
         return users
 
     def _limit_runners(self) -> None:

@@ -16,6 +16,7 @@ from app.backends.process.layout import LEASES
 from app.backends.process.leases import idle_users
 from app.backends.process.provision import SHARED_ROOTS
 from app.backends.process.user import JobUser, sudo_rule
+from app.model.problem import Problem, as_sentence, error
 from app.scaler.hosts.backend import BackendError
 from app.settings import Host, ProcessHost
 
@@ -27,12 +28,13 @@ AT_ONCE = 4
 
 async def job_user_problems(
     secrets: Sequence[Path], host: ProcessHost, neighbours: Iterable[Host] = ()
-) -> list[str]:
-    """A sentence for each, with its remedy. Without `run_as` there are none."""
+) -> list[Problem]:
+    """Say why the users of `run_as` cannot run jobs safely. A host without it has no such users."""
     try:
         return (await Isolation().check(secrets, host, neighbours))[1]
-    except BackendError as error:
-        return [str(error)]
+    except BackendError as failure:
+        step = "Correct `run_as`, or create the user or group that it names."
+        return [error("host", "run-as", as_sentence(str(failure)), step)]
 
 
 class Isolation:
@@ -45,7 +47,7 @@ class Isolation:
         self._turn = asyncio.Lock()
         self._facts: object = None
         self._passed: dict[JobUser, float] = {}  # Each pass is good until that time.
-        self._problems: list[str] = []
+        self._problems: list[Problem] = []
         self._retry_at = 0.0
 
     async def check(
@@ -54,7 +56,7 @@ class Isolation:
         host: ProcessHost,
         neighbours: Iterable[Host],
         taken: JobUser | None = None,
-    ) -> tuple[JobUsers, list[str]]:
+    ) -> tuple[JobUsers, list[Problem]]:
         """Return the host's users, and the problems of the first that has any.
 
         `taken` has just been leased, and may have been busy when the others were checked.
@@ -89,17 +91,18 @@ class Isolation:
             self._passed |= dict.fromkeys(batch, time.monotonic() + PASS_LIFETIME)
 
 
-async def _problems_of(user: JobUser, secrets: Sequence[Path], host: ProcessHost) -> list[str]:
+async def _problems_of(user: JobUser, secrets: Sequence[Path], host: ProcessHost) -> list[Problem]:
     name = user.account.pw_name
     if user.needs_sudo and psutil.LINUX and not os.access("/proc/1/stat", os.R_OK):
-        return [f"/proc hides the processes of {name}; turn off `hidepid` or `ProtectProc`"]
+        headline = f"/proc hides the processes of {name}."
+        return [error("host", "hidepid", headline, "Turn off `hidepid` or `ProtectProc`.")]
     ancestors, tools = _ancestors(host), _shared_tools(host)
     paths = [*secrets, *ancestors, *tools]
     try:
         async with asyncio.timeout(SUDO_TIMEOUT):
             lines = await user.call("rights", *paths)
-    except (BackendError, OSError) as error:
-        return [_cannot_switch(user, host, str(error) or "no answer")]
+    except (BackendError, OSError) as failure:
+        return [_cannot_switch(user, host, str(failure) or "no answer")]
     rights = dict(zip(paths, lines.splitlines()[-len(paths) :], strict=True))
     return [
         *_exposed(name, secrets, rights),
@@ -126,52 +129,55 @@ def _ownership(path: Path) -> tuple[int, int, int] | None:
     return status.st_mode, status.st_uid, status.st_gid
 
 
-def _cannot_switch(user: JobUser, host: ProcessHost, why: str) -> str:
-    problem = f"cannot run commands as {user.account.pw_name} ({why})"
+def _cannot_switch(user: JobUser, host: ProcessHost, why: str) -> Problem:
+    headline = f"The daemon cannot run commands as {user.account.pw_name} ({why})."
     if not user.needs_sudo:
-        return problem
-    by_hand = f"add the line `{sudo_rule(host)}` with `visudo -f /etc/sudoers.d/stablehand`"
+        return error("host", "sudo", headline, "Repair that account, or name another in `run_as`.")
+    by_hand = f"Add the line `{sudo_rule(host)}` with `visudo -f /etc/sudoers.d/stablehand`"
     otherwise = f", or {how_to_make(host.job_group)}" if host.job_group else ""
-    return f"{problem}; {by_hand}{otherwise}"
+    return error("host", "sudo", headline, f"{by_hand}{otherwise}.")
 
 
-def _exposed(name: str, secrets: Sequence[Path], rights: Mapping[Path, str]) -> list[str]:
-    """A folder that can be entered counts, since the names in it are no secret."""
+def _exposed(name: str, secrets: Sequence[Path], rights: Mapping[Path, str]) -> list[Problem]:
+    """A folder that the user can only enter counts too, since its files have well-known names."""
     return [
-        f"jobs run as {name}, who can read or change {path}; "
-        f"give it to the daemon's user and run `chmod go= {path}`"
+        error(
+            "host",
+            f"exposed:{path.name}",
+            f"Jobs run as {name}, who can read or change {path}.",
+            f"Give it to the daemon's user, and run `chmod go= {path}`.",
+        )
         for path in secrets
         if set(rights[path]) & set("rwxO")
     ]
 
 
-def _unfit(name: str, ancestors: Sequence[Path], rights: Mapping[Path, str]) -> list[str]:
+def _unfit(name: str, ancestors: Sequence[Path], rights: Mapping[Path, str]) -> list[Problem]:
     for path in ancestors:
         can = set(rights[path])
         if not can >= set("rx"):
-            return [
-                f"{name} cannot list {path}, and a runner must list every folder above it; "
-                f"set `root` to a place such as {SHARED_ROOTS[this_platform().os]}"
-            ]
+            headline = f"{name} cannot list {path}, and a runner must list every folder above it."
+            step = f"Set `root` to a place such as {SHARED_ROOTS[this_platform().os]}."
+            return [error("host", "root-unlisted", headline, step)]
         if "O" in can or ("w" in can and "k" not in can):
-            return [
-                f"{name} can change {path}, so jobs could replace the guard and the runner "
-                "package; let only the daemon's user or root own it and write to it"
-            ]
+            headline = (
+                f"{name} can change {path}, so jobs could replace the guard and the runner package."
+            )
+            step = "Let only the daemon's user or root own that folder and write to it."
+            return [error("host", "root-writable", headline, step)]
     return []
 
 
-def _not_read_only(name: str, tools: Sequence[Path], rights: Mapping[Path, str]) -> list[str]:
+def _not_read_only(name: str, tools: Sequence[Path], rights: Mapping[Path, str]) -> list[Problem]:
     problems = []
     for path in tools:
         if set(rights[path]) & set("wO"):
-            problems.append(
-                f"{name} can change {path}, which `home_links` gives to every job; "
-                f"give it to another user and run `chmod -R go-w {path}`"
-            )
+            headline = f"{name} can change {path}, which `home_links` gives to every job."
+            step = f"Give it to another user, and run `chmod -R go-w {path}`."
         elif "r" not in rights[path]:
-            problems.append(
-                f"{name} cannot read {path}, which `home_links` names; "
-                "correct the entry, or let all users read it and enter the folders above it"
-            )
+            headline = f"{name} cannot read {path}, which `home_links` names."
+            step = "Correct the entry, or let all users read it and enter the folders above it."
+        else:
+            continue
+        problems.append(error("host", f"home-link:{path.name}", headline, step))
     return problems

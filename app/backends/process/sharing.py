@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import astuple
 
-from app.model.host import Notice
+from app.model.problem import Problem, error
 from app.settings import Pool, ProcessHost, Settings
 
 _PLAINLY_NO_SECRET = re.compile(r"~/\S*|/[A-Z]?[a-z]+(/\S*)?|[\d.]{0,5}|[Tt]rue|[Ff]alse")
@@ -15,14 +15,13 @@ _USE_A_GROUP = (
 )
 
 
-def sharing_notices(settings: Settings) -> Iterator[tuple[str, Notice]]:
-    """Yield each notice with the name of its host."""
+def sharing_problems(settings: Settings) -> Iterator[Problem]:
     by_user: dict[object, list[tuple[str, str]]] = defaultdict(list)
     for pool_name, pool in settings.pools.items():
         for name in settings.hosts_of(pool):
             if isinstance(host := settings.hosts[name], ProcessHost):
                 if pool.allow_forks and pool.persistent:
-                    yield name, _forks_persist(pool_name, name)
+                    yield _forks_persist(pool_name, name)
                 if not host.job_group:
                     by_user[host.machine, host.run_as].append((name, pool_name))
     for served in by_user.values():
@@ -30,8 +29,9 @@ def sharing_notices(settings: Settings) -> Iterator[tuple[str, Notice]]:
             name = served[0][0]
             host = settings.hosts[name]
             user = host.build.user or "Stablehand's own user (`trust_jobs`)"
-            summary = f"All jobs on host {name} run as {user}, so {risk}."
-            yield name, Notice("shared-user", summary, _USE_A_GROUP.format(host=name))
+            headline = f"All jobs on host {name} run as {user}, so {risk}."
+            step = _USE_A_GROUP.format(host=name)
+            yield error("isolation", f"shared-user:{name}", headline, step)
 
 
 def _risk(served: list[tuple[str, str]], settings: Settings) -> str | None:
@@ -68,9 +68,10 @@ def _withheld(env: Mapping[str, str], other: Mapping[str, str]) -> str | None:
     return next((name for name in private if not _PLAINLY_NO_SECRET.fullmatch(env[name])), None)
 
 
-def _forks_persist(pool: str, host: str) -> Notice:
-    return Notice(
-        f"forks-persist:{pool}",
+def _forks_persist(pool: str, host: str) -> Problem:
+    return error(
+        "isolation",
+        f"forks-persist:{pool}:{host}",
         f"Pool {pool} allows forks, and its runners on host {host} are persistent, so a fork's "
         "job can read what earlier jobs left, and change what later ones run.",
         f'Serve forks from a pool with `lifecycle = "ephemeral"`, and take `allow_forks` out of '

@@ -123,7 +123,7 @@ class Router:
         elif policy.approves_all:
             return None
         elif policy.error:
-            error = policy.error.sentence
+            error = policy.error.detail
             reason = because("fork-policy-unreadable", repo=repo.name, error=error, link=link)
         else:
             option = _APPROVAL_OPTION[repo.private]

@@ -16,7 +16,6 @@ from app.retry import RetryableError, RetryQueue, Task
 from app.scaler.hosts.backend import BackendError
 from app.scaler.hosts.hosts import Hosts
 from app.scaler.hosts.monitor import HostMonitor
-from app.settings import ProcessHost
 from app.settings.live import LiveSettings
 
 REFRESH_INTERVAL = 6 * 3600.0
@@ -119,7 +118,7 @@ class Packages:
         listed = await self._listed(owner, platform)
         if (pinned := settings.runner_version) is None or pinned == listed.version:
             return listed
-        if not isinstance(settings, ProcessHost):  # An image needs only the version.
+        if settings.runs_images:  # An image needs only the version.
             return Release(pinned, platform, "", None)
         return await self._github.runner_release(owner, listed, pinned)
 

@@ -1,12 +1,18 @@
-"""The settings that every host has."""
+"""The settings that every host has, and the questions that each kind of host answers.
+
+The default answers are cautious: no pool can use a new kind of host until the kind says how its
+jobs are kept from the daemon's secrets.
+"""
 
 import os
 from collections.abc import Collection
+from pathlib import Path
 from typing import Annotated, ClassVar, Self
 
 from pydantic import Field, model_validator
 
 from app.model.host import Platform
+from app.model.problem import CheckResult, warning
 from app.model.spec import Build
 from app.settings.fields import (
     Amount,
@@ -42,6 +48,11 @@ def default_ceiling(cores: float | None = None) -> int:
 
 class BaseHost(Section):
     works_over_ssh: ClassVar[bool] = True
+    has_persistent_runners: ClassVar[bool] = False
+    # A host that runs images needs no runner package, and a pool's image and size shape a runner.
+    runs_images: ClassVar[bool] = True
+    # This is true where a refusal to start runners only means that something has run out.
+    unblocks_by_itself: ClassVar[bool] = False
 
     ssh: _Destination | None = None
     """The machine that it is on, as `ssh` takes it. For process and Docker hosts."""
@@ -117,7 +128,57 @@ class BaseHost(Section):
 
     def missing_isolation(self) -> str | None:
         """Say what a job could do that the operator has not agreed to, and how to prevent that."""
+        return "this kind of host does not say how it keeps jobs from the App's key"
+
+    def describe_isolation(self, name: str) -> list[CheckResult]:
+        """Tell the doctor how far the jobs of the host called `name` are kept from secrets."""
+        headline = "The doctor has no check that this kind of host keeps jobs from secrets."
+        step = "Check by hand that a job cannot read `state_dir` or the App's key."
+        return [warning(f"host {name}", "isolation-unchecked", headline, step)]
+
+    @property
+    def paths_open_to_jobs(self) -> list[tuple[str, Path]]:
+        """Jobs can reach these paths on the daemon's machine. Each comes with its setting's name.
+
+        A kind of host that does not say is assumed to let jobs reach every file.
+        """
+        return [("backend", Path("/"))]
+
+    @property
+    def named_files(self) -> dict[str, Path]:
+        """A backup includes these files. By default they are the paths in the kind's own settings,
+        apart from the paths that are open to jobs."""
+        skipped = {*BaseHost.model_fields, *dict(self.paths_open_to_jobs)}
+        return {key: v for key, v in self if isinstance(v, Path) and key not in skipped}
+
+    @property
+    def secret_paths(self) -> list[Path]:
+        """No job on any host may reach these paths."""
+        return list(self.named_files.values())
+
+    @property
+    def runner_root(self) -> Path | None:
+        """The host keeps its runners' folders here, if it keeps any on its machine."""
         return None
+
+    @property
+    def adopted_dirs(self) -> tuple[Path, ...]:
+        """The host adopts the hand-registered runners in these folders, which may be globs."""
+        return ()
+
+    @property
+    def job_group(self) -> str | None:
+        """This names the group whose users run the jobs, if each runner has a user of its own."""
+        return None
+
+    @property
+    def belongings(self) -> str:
+        """This phrase tells the operator what `stablehand uninstall` removes from the host."""
+        return "all that Stablehand has put there"
+
+    def advice_when_down(self, name: str) -> str:
+        machine = self.ssh or "this machine"
+        return f"Correct it under [hosts.{name}] in the config file, or on {machine}."
 
     @model_validator(mode="after")
     def _remote_needs_a_ceiling(self) -> Self:

@@ -1,11 +1,12 @@
 """A host whose runners are containers."""
 
 from itertools import permutations
-from pathlib import PurePosixPath
-from typing import Annotated, Literal, Self
+from pathlib import Path, PurePosixPath
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from app.model.problem import CheckResult, note
 from app.model.spec import Build
 from app.settings.fields import (
     Amount,
@@ -43,6 +44,8 @@ _EngineUrl = Annotated[
 
 
 class DockerHost(BaseHost):
+    unblocks_by_itself: ClassVar[bool] = True
+
     backend: Literal["docker"]
     """Each runner is a container on Docker or Podman."""
     url: _EngineUrl = "unix:///var/run/docker.sock"
@@ -93,6 +96,42 @@ class DockerHost(BaseHost):
     @property
     def build(self) -> Build:
         return Build(image=self.image, cpus=self.cpus, memory=self.memory)
+
+    def missing_isolation(self) -> str | None:
+        return None
+
+    def describe_isolation(self, name: str) -> list[CheckResult]:
+        return [
+            note(
+                f"host {name}",
+                "engine-socket",
+                f"Jobs get the engine's socket ({volume}), and so control of its machine.",
+                "Remove it from `volumes`.",
+            )
+            for volume in self.volumes
+            if volume.partition(":")[0].endswith(("docker.sock", "podman.sock"))
+        ]
+
+    @property
+    def paths_open_to_jobs(self) -> list[tuple[str, Path]]:
+        sources = (Path(volume.partition(":")[0]) for volume in self.volumes)
+        return [("volumes", each.resolve()) for each in sources if each.root and self.is_local]
+
+    @property
+    def named_files(self) -> dict[str, Path]:
+        parts = ("ca.pem", "cert.pem", "key.pem")
+        return {f"tls_dir/{part}": self.tls_dir / part for part in parts} if self.tls_dir else {}
+
+    @property
+    def secret_paths(self) -> list[Path]:
+        return [self.tls_dir] if self.tls_dir else []
+
+    @property
+    def belongings(self) -> str:
+        return f"its containers, volumes and images at {self.url}"
+
+    def advice_when_down(self, name: str) -> str:
+        return f"Check that the engine runs, that this user may use it, and hosts.{name}.url."
 
     @model_validator(mode="after")
     def _dind_fits(self) -> Self:

@@ -1,10 +1,12 @@
 """A host whose runners are Pods."""
 
+from pathlib import Path
 from typing import ClassVar, Literal, Self
 
 from pydantic import model_validator
 
 from app.model.host import Platform
+from app.model.problem import CheckResult
 from app.model.spec import Build
 from app.settings.fields import FilePath
 from app.settings.hosts.base import BaseHost
@@ -38,6 +40,27 @@ class KubernetesHost(BaseHost):
 
     def likely_platform(self, daemon: Platform) -> Platform:
         return Platform(arch=self.arch)
+
+    def missing_isolation(self) -> str | None:
+        return None
+
+    def describe_isolation(self, name: str) -> list[CheckResult]:
+        return []
+
+    @property
+    def paths_open_to_jobs(self) -> list[tuple[str, Path]]:
+        return []
+
+    @property
+    def secret_paths(self) -> list[Path]:
+        return [self.kubeconfig] if self.kubeconfig else []
+
+    @property
+    def belongings(self) -> str:
+        return f"its Pods and Secrets in {self.namespace}"
+
+    def advice_when_down(self, name: str) -> str:
+        return f"Check the cluster's credentials, hosts.{name}.namespace, and the Role there."
 
     @model_validator(mode="after")
     def _has_no_ssh(self) -> Self:

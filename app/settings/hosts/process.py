@@ -2,11 +2,12 @@
 
 import re
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Literal, NamedTuple, Self
+from typing import Annotated, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
 from app.model.host import Platform
+from app.model.problem import CheckResult, Passed, note
 from app.model.spec import Build
 from app.settings.fields import Choice, HostPath, Limit, Live, RunnerPath, Size, Words, matching
 from app.settings.hosts.base import MAX_PROCESSES, BaseHost
@@ -37,6 +38,10 @@ class HomeLink(NamedTuple):
 
 
 class ProcessHost(BaseHost):
+    has_persistent_runners: ClassVar[bool] = True
+    runs_images: ClassVar[bool] = False
+    unblocks_by_itself: ClassVar[bool] = True
+
     backend: Literal["process"] = "process"
     """Runners are processes on this machine."""
     root: RunnerPath = Field(Path("~/stablehand-runners"), validate_default=True)
@@ -62,7 +67,6 @@ class ProcessHost(BaseHost):
 
     @property
     def job_group(self) -> str | None:
-        """The name of the group whose users run the jobs, if `run_as` names a group."""
         return self.run_as[1:] if self.run_as and self.run_as.startswith("%") else None
 
     @property
@@ -96,6 +100,40 @@ class ProcessHost(BaseHost):
             f"jobs could {risk}; set `run_as` to the group that `stablehand hosts users` makes, "
             "or `trust_jobs = true`"
         )
+
+    def describe_isolation(self, name: str) -> list[CheckResult]:
+        if self.job_group:
+            summary = f"Each runner has a user of {self.run_as} to itself, who reaches no secret."
+            return [Passed(f"host {name}", summary)]
+        if self.run_as:
+            user = f"{self.run_as}, who reaches no secret"
+            headline = f"All jobs run as {user}, but each job can change the others."
+        elif self.ssh:
+            headline = f"Jobs run as the user of {self.ssh}, and can tamper with its agent."
+        else:
+            headline = "Jobs run as the daemon's user, and can read the App's key."
+        step = "Run `stablehand hosts users`, and set `run_as` to the group that it makes."
+        return [note(f"host {name}", "shared-user", headline, step)]
+
+    @property
+    def paths_open_to_jobs(self) -> list[tuple[str, Path]]:
+        return [("root", self.root)] if self.is_local else []
+
+    @property
+    def named_files(self) -> dict[str, Path]:
+        return {}
+
+    @property
+    def runner_root(self) -> Path:
+        return self.root
+
+    @property
+    def adopted_dirs(self) -> tuple[Path, ...]:
+        return self.runner_dirs
+
+    @property
+    def belongings(self) -> str:
+        return f"its packages, caches and other folders in {self.root}"
 
     @model_validator(mode="after")
     def _a_group_has_no_home(self) -> Self:

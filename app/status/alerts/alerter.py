@@ -11,7 +11,7 @@ from typing import Any
 import aiohttp
 
 from app.clock import Clock
-from app.model.health import ErrorReport
+from app.model.problem import Problem, warning
 from app.network import client, failure_reason
 from app.retry import RetryQueue, Task
 from app.settings.live import LiveSettings
@@ -19,7 +19,6 @@ from app.status.alerts import messages
 from app.status.alerts.delivery import NotDelivered, send
 from app.status.alerts.messages import Message
 from app.status.alerts.policy import Episode, advance
-from app.status.problem import Problem
 from app.store.errors import StoreError
 from app.store.settings import Facts
 
@@ -40,7 +39,7 @@ class Alerter:
     _queue: RetryQueue
 
     def __init__(self, settings: LiveSettings, facts: Facts, url: str, clock: Clock) -> None:
-        self.errors: dict[str, ErrorReport] = {}  # by receiver's id, or `HEARTBEAT`
+        self.errors: dict[str, Problem] = {}  # by receiver's id, or `HEARTBEAT`
         self._settings = settings
         self._facts = facts
         self._local_url = url
@@ -102,7 +101,7 @@ class Alerter:
             try:
                 await self._send(id, None)
             except NotDelivered as error:
-                self._failed(id, f"Alerts do not reach {name}. {error}")
+                self._failed(id, f"Alerts do not reach {name}.", str(error))
 
     async def send_trial(self) -> list[Trial]:
         async def to(id: str) -> Trial:
@@ -122,7 +121,7 @@ class Alerter:
             try:
                 await self._send(id, message)
             except NotDelivered as error:
-                self._failed(id, f"Alerts do not reach {name}. {error}")
+                self._failed(id, f"Alerts do not reach {name}.", str(error))
                 error.retry_in = FIRST_RETRY
                 raise
             self.errors.pop(id, None)
@@ -153,8 +152,10 @@ class Alerter:
         except (aiohttp.ClientError, TimeoutError) as error:
             self._failed(HEARTBEAT, f"The heartbeat is not heard: {failure_reason(error)}.")
 
-    def _failed(self, id: str, sentence: str) -> None:
-        self.errors[id] = NotDelivered(sentence).report(self._clock.now(), self.errors.get(id))
+    def _failed(self, id: str, headline: str, detail: str = "") -> None:
+        since = self.errors[id].since if id in self.errors else self._clock.now()
+        step = "Check the receiver's address, and that it is up. `stablehand alerts test` tries it."
+        self.errors[id] = warning("alerts", id, headline, step, detail=detail, since=since)
 
     def _receivers(self) -> dict[str, str]:
         """By an id that gives the secret away neither in the database nor in a problem's key."""

@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from app.logs import inert
+from app.model.problem import Problem
 from app.model.units import counted
 from app.status.alerts.policy import Episode
-from app.status.problem import Problem
 
 MAX_LISTED = 10
 MAX_SUMMARY = 600

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from app.backoff import backoff_delay
-from app.status.problem import Problem
+from app.model.problem import Problem
 
 REMEMBER = 3600.0  # that a problem has cleared; also the longest that it must stay away
 SHORTEST_QUIET = 5.0

@@ -1,4 +1,5 @@
-"""Checks an installation and gives each fault its fix. It changes nothing, and needs no daemon.
+"""The doctor checks an installation, and gives a fix for each fault. It changes nothing.
 
-A daemon makes the same checks from time to time (`rounds`), and lists the faults as problems.
+The checks need no daemon (see `alone`). A daemon repeats them from time to time (see `rounds`), and
+adds the faults to its list of problems.
 """

@@ -1,4 +1,4 @@
-"""Every check, for when no daemon runs: GitHub and the hosts are asked directly."""
+"""Runs every check without a daemon, by asking GitHub and the hosts directly."""
 
 import asyncio
 
@@ -15,20 +15,20 @@ from app.model.directory import (
     RepoDirectory,
     RunnerGroup,
 )
+from app.model.problem import CheckResult, error
 from app.model.reason import Reason
 from app.planner.routing.trust import group_of
 from app.planner.snapshot import Snapshot
 from app.settings import Settings
 from app.status.doctor import forks, hosts, pools, remote, webhook
-from app.status.doctor.finding import Finding
 from app.status.problems.github import outage
 
-MAX_POLICIES = 50  # one request each
+MAX_POLICIES = 50  # Reading each repo's fork policy costs one request.
 
 Groups = dict[tuple[str, int], RunnerGroup | Reason]
 
 
-async def examine(settings: Settings, github: GitHub, clock: Clock) -> list[Finding]:
+async def examine(settings: Settings, github: GitHub, clock: Clock) -> list[CheckResult]:
     (on_github, directory, groups), states = await asyncio.gather(
         _github(settings, github, clock), hosts.ask(settings)
     )
@@ -43,16 +43,17 @@ async def examine(settings: Settings, github: GitHub, clock: Clock) -> list[Find
 
 async def _github(
     settings: Settings, github: GitHub, clock: Clock
-) -> tuple[list[Finding], RepoDirectory, Groups]:
+) -> tuple[list[CheckResult], RepoDirectory, Groups]:
     if not github.configured:
         fix = "Run `stablehand serve`, and follow the link that it prints."
-        return [Finding("credentials", "problem", "No GitHub App is set up.", fix)], *_NOTHING
+        return [error("credentials", "none", "No GitHub App is set up.", fix)], *_NOTHING
     try:
         app, installations = await github.app(), await github.installations()
-    except GitHubError as error:
-        return [_unanswered(error, clock.now()), *remote.clock(github.clock_skew)], *_NOTHING
+    except GitHubError as failure:
+        report = failure.report(now := clock.now())
+        return [outage(report, now) or report, *remote.clock(github.clock_skew)], *_NOTHING
     failures, directory, groups = await _reach(settings, github, app, installations)
-    findings = [
+    results = [
         remote.accepted(app),
         *remote.clock(github.clock_skew),
         *failures,
@@ -60,22 +61,16 @@ async def _github(
         await webhook.examine(settings, github, app),
         *remote.budgets(directory, github.quotas, {}),
     ]
-    return findings, directory, groups
+    return results, directory, groups
 
 
 _NOTHING: tuple[RepoDirectory, Groups] = RepoDirectory(), {}
 
 
-def _unanswered(error: GitHubError, now: float) -> Finding:
-    if found := outage(error.report(now), now):
-        return Finding.of(found)
-    return Finding("github", "problem", str(error), "Check `github.url` and `github.app_id`.")
-
-
 async def _reach(
     settings: Settings, github: GitHub, app: App, installations: list[Installation]
-) -> tuple[list[Finding], RepoDirectory, Groups]:
-    failures = []
+) -> tuple[list[CheckResult], RepoDirectory, Groups]:
+    failures: list[CheckResult] = []
     repos: dict[int, Repo] = {}
     groups: Groups = {}
     org_pools = {name: pool for name, pool in settings.pools.items() if pool.scope == "org"}
@@ -86,12 +81,13 @@ async def _reach(
             if org_pools and reached and each.may(RUNNER_PERMISSION["org"], "write"):
                 known = await github.runner_groups(each)
                 groups |= {(n, each.id): group_of(n, pool, known) for n, pool in org_pools.items()}
-        except GitHubError as error:
+        except GitHubError as failure:
             fix = "If this lasts, look at the App's installation on GitHub."
-            failures.append(Finding("installation", "problem", f"{each.account}: {error}", fix))
+            headline = f"{each.account}: {failure}"
+            failures.append(error("installation", f"unread:{each.account}", headline, fix))
     if not installations:
         fix = f"Install it at {app.html_url}/installations/new"
-        failures.append(Finding("installation", "problem", "The App is installed nowhere.", fix))
+        failures.append(error("installation", "none", "The App is installed nowhere.", fix))
     return failures, RepoDirectory({each.id: each for each in installations}, repos), groups
 
 
@@ -101,8 +97,8 @@ async def _fork_policies(
     async def read(repo: Repo) -> ForkPolicy:
         try:
             return await github.reader(repo, Priority.UNBLOCK).fork_policy()
-        except GitHubError as error:
-            return ForkPolicy(False, 0, error=error.report(0))
+        except GitHubError as failure:
+            return ForkPolicy(False, 0, error=failure.report(0))
 
     served = {r for pool in settings.pools.values() for r in forks.repos_of(pool, directory)}
     public_first = sorted(served, key=lambda repo: (repo.private, repo.name))

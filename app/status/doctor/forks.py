@@ -1,17 +1,17 @@
-"""Checks of pools that serve forks: where strangers' code runs, and who approves it. No I/O."""
+"""Checks that GitHub asks for an approval before a pool runs a fork's code. It does no I/O."""
 
 from collections.abc import Iterator, Mapping
 
 from app.model.directory import ForkPolicy, Repo, RepoDirectory
+from app.model.problem import CheckResult, Passed, note, warning
 from app.model.units import counted
 from app.settings import Pool, Settings
-from app.status.doctor.finding import Finding
 from app.status.links import repo_url
 
 
 def examine(
     settings: Settings, directory: RepoDirectory, policies: Mapping[int, ForkPolicy]
-) -> Iterator[Finding]:
+) -> Iterator[CheckResult]:
     for name, pool in settings.pools.items():
         if pool.allow_forks:
             read = {r: policies[r.id] for r in repos_of(pool, directory) if r.id in policies}
@@ -19,7 +19,7 @@ def examine(
 
 
 def repos_of(pool: Pool, directory: RepoDirectory) -> list[Repo]:
-    """Whose forks it serves."""
+    """Return the repos whose forks the pool serves."""
     return [
         repo
         for repo in (directory.repos.values() if pool.allow_forks else ())
@@ -29,7 +29,7 @@ def repos_of(pool: Pool, directory: RepoDirectory) -> list[Repo]:
 
 def _approval(
     settings: Settings, name: str, pool: Pool, policies: Mapping[Repo, ForkPolicy]
-) -> Iterator[Finding]:
+) -> Iterator[CheckResult]:
     check = f"pool {name}"
     weak = {repo: p for repo, p in policies.items() if p.forks_run and not p.approves_all}
     if not weak:
@@ -38,18 +38,21 @@ def _approval(
                 "A maintainer must approve an outsider's run from a fork. GitHub asks no approval "
                 "of organization members in a public repo, or of writers in a private one."
             )
-            yield Finding(check, "ok", detail)
+            yield Passed(check, detail)
         return
     repo, policy = next(iter(weak.items()))
     where = repo.name + (f" and {counted(len(weak) - 1, 'other repo')}" if len(weak) > 1 else "")
     if policy.error:
-        detail = f"The fork approval policy of {where} cannot be read. {policy.error.sentence}"
+        headline = f"The fork approval policy of {where} cannot be read."
     else:
-        detail = (
+        headline = (
             f"GitHub lets some outsiders' runs from forks of {where} start without an approval."
         )
     fix = f"Require approval for all outsiders at {repo_url(settings, repo)}/settings/actions"
+    cause = f"{policy.error.detail} " if policy.error else ""
     if pool.allow_forks is True:
-        yield Finding(check, "note", f"{detail} This pool serves them all.", fix)
+        detail = f"{cause}This pool serves them all."
+        yield note(check, "fork-policy", headline, fix, detail=detail)
     else:
-        yield Finding(check, "warning", f"{detail} Forks are refused there.", fix, "fork-policy")
+        detail = f"{cause}Forks are refused there."
+        yield warning(check, "fork-policy", headline, fix, detail=detail)

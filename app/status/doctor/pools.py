@@ -1,11 +1,14 @@
-"""Checks of pools, by the planner's own rules: whom each can serve, and which get in one another's
-way. No I/O."""
+"""Checks which repos each pool can serve, and which pools can take each other's jobs.
+
+The checks use the planner's own rules, and do no I/O.
+"""
 
 from collections.abc import Iterator
 from itertools import permutations
 
 from app.model.directory import Repo, RunnerGroup, Target
 from app.model.labels import folded
+from app.model.problem import CheckResult, Passed, Problem, note, severity, warning
 from app.model.units import counted
 from app.planner.renames import OutdatedLine, outdated_lines
 from app.planner.result import Wait
@@ -13,20 +16,19 @@ from app.planner.routing.matching import Catalog, PoolCandidate
 from app.planner.routing.trust import Router
 from app.planner.snapshot import Snapshot
 from app.settings import Pool, Settings
-from app.status.doctor.finding import Finding
 from app.status.wording import describe, next_step
 
-# The installation's own check says these, or they pass by themselves.
+# The check of the installation reports the first two reasons, and the third ends by itself.
 _SAID_ELSEWHERE = ("suspended", "lacks-permission", "group-unread")
 
 
-def examine(settings: Settings, snapshot: Snapshot) -> Iterator[Finding]:
+def examine(settings: Settings, snapshot: Snapshot) -> Iterator[CheckResult]:
     if not settings.pools:
         fix = "Add a [pools.NAME] section to the config file."
-        yield Finding("pools", "note", "There is no pool, so no runner is started.", fix)
+        yield note("pools", "none", "There is no pool, so no runner is started.", fix)
     elif settings.autoscale != "live":
-        detail = f"Autoscale is {settings.autoscale}, so no runner is started."
-        yield Finding("pools", "note", detail, "Run `stablehand settings set autoscale live`.")
+        headline = f"Autoscale is {settings.autoscale}, so no runner is started."
+        yield note("pools", "not-live", headline, "Run `stablehand settings set autoscale live`.")
     if not any(not each.suspended for each in snapshot.directory.installations.values()):
         return
     router = Router(snapshot, settings)
@@ -42,36 +44,36 @@ def examine(settings: Settings, snapshot: Snapshot) -> Iterator[Finding]:
 
 def _usability(
     candidate: PoolCandidate, router: Router, repos: list[Repo], renames: list[OutdatedLine]
-) -> Iterator[Finding]:
+) -> Iterator[CheckResult]:
     check, pool = f"pool {candidate.name}", candidate.pool
     if pool.max == 0:
-        yield Finding(check, "note", "Its `max` is 0.", f"Raise pools.{candidate.name}.max.")
-    for line in renames[:1]:  # the next shows once this is corrected
-        detail = (
-            f"`{line.pattern}` in its `repos` is out of date. That is now called {line.repo.name}."
-        )
+        yield note(check, "max", "The pool's `max` is 0.", f"Raise pools.{candidate.name}.max.")
+    for line in renames[:1]:  # The next outdated line shows once this one is corrected.
+        headline = f"`{line.pattern}` in its `repos` is out of date."
+        detail = f"The repo is now called {line.repo.name}."
         fix = f"Write `{line.replacement}` in its place, in pools.{candidate.name}.repos."
-        yield Finding(check, "warning", detail, fix, "renamed")
+        yield warning(check, "renamed", headline, fix, detail=detail)
     renamed = {line.pattern for line in renames}
     if unmatched := [each for each in _unmatched(pool, repos) if each not in renamed]:
-        detail = f"The App reaches no repo like {', '.join(unmatched)}."
+        headline = f"The App reaches no repo like {', '.join(unmatched)}."
         fix = f"Give the App access on GitHub, or correct pools.{candidate.name}.repos."
-        yield Finding(check, "warning" if repos else "problem", detail, fix, "repos")
+        yield Problem(severity(not repos), check, "repos", headline, fix)
     blockers = {repo: router.repo_blocker(candidate, repo) for repo in repos}
     served = [repo for repo, blocker in blockers.items() if blocker is None]
     if served:
-        yield Finding(check, "ok", f"It can serve {counted(len(served), 'repo')}.")
-    # Leaving public repos out is the default, and worth a word only if nothing else is left.
+        yield Passed(check, f"The pool can serve {counted(len(served), 'repo')}.")
+    # Pools refuse public repos by default, so that is reported only if there is no other repo.
     meant = {
         repo: blocker for repo, blocker in blockers.items() if repo.private or pool.allow_public
     }
-    by_fix: dict[str, list[Wait]] = {}
-    for blocker in filter(None, (meant or blockers).values()):
-        if blocker.reason.code not in _SAID_ELSEWHERE:
-            by_fix.setdefault(next_step(blocker.reason), []).append(blocker)
-    for fix, waits in by_fix.items():
-        detail = f"{describe(waits[0].reason)} This keeps out {counted(len(waits), 'repo')}."
-        yield Finding(check, "warning" if served else "problem", detail, fix)
+    by_topic: dict[str, list[Wait]] = {}
+    for repo, blocker in (meant or blockers).items():
+        if blocker and blocker.reason.code not in _SAID_ELSEWHERE:
+            by_topic.setdefault(f"{blocker.reason.code}:{repo.installation_id}", []).append(blocker)
+    for topic, waits in by_topic.items():
+        reason, detail = waits[0].reason, f"This keeps out {counted(len(waits), 'repo')}."
+        level = severity(not served)
+        yield Problem(level, check, topic, describe(reason), next_step(reason), detail=detail)
 
 
 def _unmatched(pool: Pool, repos: list[Repo]) -> list[str]:
@@ -79,8 +81,8 @@ def _unmatched(pool: Pool, repos: list[Repo]) -> list[str]:
     return [pattern for pattern, one in narrowed if not any(one.serves(r.name) for r in repos)]
 
 
-def _wide_groups(settings: Settings, snapshot: Snapshot) -> Iterator[Finding]:
-    """Runner groups that offer our runners to repos which the App is not installed on."""
+def _wide_groups(settings: Settings, snapshot: Snapshot) -> Iterator[CheckResult]:
+    """Find runner groups that offer our runners to repos which the App is not installed on."""
     directory = snapshot.directory
     for (pool, id), group in snapshot.runner_groups.items():
         installation, repos = directory.installations.get(id), directory.repos_of(Target("org", id))
@@ -94,35 +96,34 @@ def _wide_groups(settings: Settings, snapshot: Snapshot) -> Iterator[Finding]:
             admitted = f"{counted(len(others), 'repo')} of {installation.account} without the App"
         else:
             continue
-        detail = (
-            f"Runner group {group.name} admits {admitted}. A job of another repo can take one of "
-            "the pool's runners, and is then refused and fails."
-        )
+        headline = f"Runner group {group.name} admits {admitted}."
+        detail = "A job of another repo can take one of the pool's runners, which fails that job."
         fix = (
             "Limit \"Repository access\" in that group's settings on GitHub to the App's repos, "
             "or install the App on the others."
         )
-        yield Finding(f"pool {pool}", "warning", detail, fix, f"wide-group:{id}")
+        yield warning(f"pool {pool}", f"wide-group:{id}", headline, fix, detail=detail)
 
 
-def _overlaps(catalog: Catalog, repos: list[Repo]) -> Iterator[Finding]:
+def _overlaps(catalog: Catalog, repos: list[Repo]) -> Iterator[CheckResult]:
     """GitHub gives a job to any runner that has its labels, whichever pool it was meant for."""
     for narrow, wide in permutations(catalog.candidates.values(), 2):
         shared = [r for r in repos if narrow.pool.serves(r.name) and wide.pool.serves(r.name)]
         if not shared or not _within(narrow, wide):
             continue
-        detail = f"Jobs for pool {narrow.name} can also take runners of pool {wide.name}."
+        topic = f"{narrow.name}:{wide.name}"
+        headline = f"Jobs for pool {narrow.name} can also take runners of pool {wide.name}."
         fix = (
             f"To keep them apart, give pool {narrow.name} a label of its own for its jobs to name."
         )
         if _admits_more(narrow.pool, wide.pool, shared):
-            detail += " That pool is stricter, and fails the jobs that it does not allow."
-            yield Finding("overlap", "warning", detail, fix)
+            detail = f"Pool {wide.name} is stricter, and fails the jobs that it does not allow."
+            yield warning("overlap", topic, headline, fix, detail=detail)
         elif not _within(wide, narrow):
-            yield Finding("overlap", "note", detail, fix)
+            yield note("overlap", topic, headline, fix)
         elif narrow.name < wide.name and not _admits_more(wide.pool, narrow.pool, shared):
-            detail = f"Pools {narrow.name} and {wide.name} offer the same labels to the same repos."
-            yield Finding("overlap", "note", detail, fix)
+            both = f"Pools {narrow.name} and {wide.name}"
+            yield note("overlap", topic, f"{both} offer the same labels to the same repos.", fix)
 
 
 def _within(narrow: PoolCandidate, wide: PoolCandidate) -> bool:
@@ -132,7 +133,7 @@ def _within(narrow: PoolCandidate, wide: PoolCandidate) -> bool:
 
 def _admits_more(lax: Pool, strict: Pool, repos: list[Repo]) -> bool:
     if not strict.allow_public and not any(repo.private for repo in repos):
-        return False  # it registers no runner within their reach
+        return False  # The strict pool registers no runner that these public repos could use.
     events = strict.events is not None and not set(lax.events or ["*"]) <= set(strict.events)
     branches = strict.branches is not None and not set(lax.branches or "*") <= set(strict.branches)
     return events or branches or lax.fork_trust > strict.fork_trust

@@ -1,4 +1,4 @@
-"""The daemon's own doctor: the checks that take time, made again whenever they may have changed."""
+"""Repeats the doctor's slow checks in the daemon, on a timer and whenever their inputs change."""
 
 import asyncio
 import math
@@ -10,17 +10,16 @@ from app.demand import Demand
 from app.github.client import GitHub
 from app.github.errors import GitHubError
 from app.model.directory import RepoDirectory
+from app.model.problem import CheckResult, Passed, Problem, faults, note, warning
 from app.retry import RetryableError
 from app.scaler.hosts.hosts import Hosts
 from app.scaler.scaler import Scaler
 from app.settings.live import LiveSettings
 from app.status.doctor import forks, hosts, pools, remote, webhook
-from app.status.doctor.finding import Finding
-from app.status.problem import Problem
 
 TICK = 2.0
 INTERVAL = 600.0
-FAULT_INTERVAL = 30.0  # so that a repair is seen soon
+FAULT_INTERVAL = 30.0  # Checks that found a fault are repeated sooner, to notice a repair.
 ANSWER_TIMEOUT = 10.0
 
 
@@ -41,29 +40,30 @@ class Rounds:
         self._hosts = hosts
         self._clock = clock
         self._started_at = clock.now()
-        self._local: list[Finding] | None = None
-        self._remote: list[Finding] = []
+        self._local: list[CheckResult] | None = None
+        self._remote: list[CheckResult] = []
 
     @property
-    def findings(self) -> list[Finding] | None:
+    def results(self) -> list[CheckResult] | None:
+        """This is None until the first round has finished."""
         return None if self._local is None else [*self._remote, *self._local]
 
     async def check_now(self) -> None:
         await asyncio.gather(self._check_local(), self._check_remote())
 
-    def report(self, problems: Sequence[Problem]) -> list[Finding]:
-        """The problems, and then what was found of everything that has none."""
+    def report(self, problems: Sequence[Problem]) -> list[CheckResult]:
+        """Return the problems, then the notes and passed checks of subjects without a problem."""
         directory, health = self._demand.repos.directory, self._demand.feeds.health
         found = [
-            Finding("daemon", "ok", "It is running."),
+            Passed("daemon", "The daemon is running."),
             *remote.clock(self._github.clock_skew),
             *remote.installations(self._settings.current, directory),
             *remote.budgets(directory, self._github.quotas, health.projections),
-            *(self.findings or ()),
+            *(self.results or ()),
         ]
         troubled = {problem.subject for problem in problems}
-        rest = [each for each in found if not each.is_fault and each.check not in troubled]
-        return [*map(Finding.of, problems), *rest]
+        rest = (each for each in found if each.level in ("ok", "note"))
+        return [*problems, *(each for each in rest if each.subject not in troubled)]
 
     async def run(self) -> None:
         await asyncio.gather(self._keep_local_fresh(), self._keep_remote_fresh())
@@ -78,15 +78,16 @@ class Rounds:
             await self._clock.sleep(TICK)
 
     async def _keep_remote_fresh(self) -> None:
-        checked_at = self._clock.monotonic() - INTERVAL + FAULT_INTERVAL  # the queue comes first
+        # The first check is delayed, so that the first requests to GitHub read the queue.
+        checked_at = self._clock.monotonic() - INTERVAL + FAULT_INTERVAL
         while True:
             await self._clock.sleep(TICK)
             if self._is_due(checked_at, self._remote):
                 checked_at = self._clock.monotonic()
                 await self._check_remote()
 
-    def _is_due(self, checked_at: float, findings: Sequence[Finding]) -> bool:
-        interval = FAULT_INTERVAL if any(each.is_fault for each in findings) else INTERVAL
+    def _is_due(self, checked_at: float, results: Sequence[CheckResult]) -> bool:
+        interval = FAULT_INTERVAL if faults(results) else INTERVAL
         return self._clock.monotonic() - checked_at >= interval
 
     def _inputs(self) -> object:
@@ -101,7 +102,7 @@ class Rounds:
         )
 
     def _directory(self) -> RepoDirectory:
-        """Empty until it has been read, so that no pool is said to lack repos meanwhile."""
+        """Return an empty directory until the repos are read, or pools would seem to lack repos."""
         repos = self._demand.repos
         return repos.directory if repos.complete or repos.coverage else RepoDirectory()
 
@@ -116,15 +117,16 @@ class Rounds:
         )
         try:
             of_hosts = await hosts.examine(settings, snapshot.hosts, self._hosts)
-        except (OSError, RetryableError) as error:
-            detail = f"The hosts could not be checked. {error}"
-            of_hosts = [Finding("hosts", "warning", detail, "It is retried by itself.")]
+        except (OSError, RetryableError) as failure:
+            headline, step = "The hosts could not be checked.", "Stablehand tries again by itself."
+            of_hosts = [warning("hosts", "unchecked", headline, step, detail=str(failure))]
         self._local = [*of_pools, *of_hosts]
 
     async def _check_remote(self) -> None:
         if not self._github.configured:
             return
-        # A wrong signature is a problem of its own, which a new secret ends at once.
+        # Wrong signatures are a separate problem that a new secret ends at once, so skip those
+        # deliveries.
         refused_at = self._demand.feeds.health.wrong_signature_at or 0
         since = max(self._started_at, refused_at + 1) + (self._github.clock_skew or 0)
         try:
@@ -132,7 +134,8 @@ class Rounds:
                 app = await self._github.app()
                 hook = await webhook.examine(self._settings.current, self._github, app, since)
             self._remote = [remote.accepted(app), hook]
-        except (GitHubError, TimeoutError) as error:  # if it lasts, it is a problem of its own
-            detail = f"GitHub could not be asked just now. {error}".strip()
-            unanswered = Finding("github", "note", detail, "Look again in a moment.")
-            self._remote = [*(each for each in self._remote if each.is_fault), unanswered]
+        except (GitHubError, TimeoutError) as failure:
+            # This is only a note, because an outage that lasts is a problem of its own.
+            headline, step = "GitHub could not be asked just now.", "Look again in a moment."
+            unanswered = note("github", "unanswered", headline, step, detail=str(failure))
+            self._remote = [*faults(self._remote), unanswered]

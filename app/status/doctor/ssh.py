@@ -1,4 +1,4 @@
-"""Checks of a host on another machine: of the way there, and then those that its agent makes."""
+"""Checks the SSH connection to a host on another machine, then asks its agent to check the rest."""
 
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
@@ -10,13 +10,13 @@ from app.backends.ssh.failures import SshError
 from app.backends.ssh.protocol import Edition
 from app.logs import inert
 from app.model.host import HostState
+from app.model.problem import CheckResult, Passed, as_sentence, error, note, warning
 from app.scaler.hosts.backend import BackendError, HostConfig
 from app.scaler.hosts.hosts import Hosts
-from app.status.doctor.finding import Finding
 from app.status.doctor.machine import MachineChecks
-from app.status.problem import as_sentence
+from app.status.reported import reported_by
 
-MAX_FINDINGS = 50
+MAX_RESULTS = 50
 
 
 class ChecksOverSsh(MachineChecks):
@@ -27,10 +27,10 @@ class ChecksOverSsh(MachineChecks):
         try:
             async with self._connection(config) as connection:
                 return await connection.stub(MachineChecks).state(for_agent(config))
-        except BackendError as error:
-            return HostState(problem=str(error))
+        except BackendError as failure:
+            return HostState(problem=str(failure))
 
-    async def examine(self, config: HostConfig, runs_jobs: bool, alone: bool) -> list[Finding]:
+    async def examine(self, config: HostConfig, runs_jobs: bool, alone: bool) -> list[CheckResult]:
         check, machine = f"host {config.name}", config.host.ssh
         monitor = self._watched.monitors.get(config.name) if self._watched else None
         if self._watched and not (monitor and monitor.has_started):
@@ -40,22 +40,19 @@ class ChecksOverSsh(MachineChecks):
                 connection.require_our_edition()
                 checks = connection.stub(MachineChecks)
                 theirs = await checks.examine(for_agent(config), runs_jobs, alone)
-        except SshError as error:
-            return [Finding(check, "problem", str(error), error.fix, error.topic)]
-        except BackendError as error:
+        except SshError as failure:
+            return [error(check, failure.topic, str(failure), failure.fix)]
+        except BackendError as failure:
             fix = f"Correct it under [hosts.{config.name}] in the config file, or on {machine}."
-            return [Finding(check, "problem", as_sentence(str(error)), fix)]
+            return [error(check, "unchecked", as_sentence(str(failure)), fix)]
         return [
             *_of_connection(check, connection),
-            *(
-                replace(each, check=check, fix=each.fix and f"On {machine}: {each.fix}", topic="")
-                for each in theirs[:MAX_FINDINGS]
-            ),
+            *(_from_agent(config, each) for each in theirs[:MAX_RESULTS]),
         ]
 
     @asynccontextmanager
     async def _connection(self, config: HostConfig) -> AsyncIterator[Connection]:
-        """A daemon's own, or else one that only looks."""
+        """Use the daemon's connection to the host. Without a daemon, open a temporary one."""
         if self._watched is None:
             async with connect(config.host) as connection:
                 yield connection
@@ -63,15 +60,22 @@ class ChecksOverSsh(MachineChecks):
             yield await connection_to(self._watched, config.name)
 
 
-def _of_connection(check: str, connection: Connection) -> Iterator[Finding]:
+def _from_agent(config: HostConfig, result: CheckResult) -> CheckResult:
+    if isinstance(result, Passed):
+        return replace(result, subject=f"host {config.name}")
+    step = result.next_step and f"On {config.host.ssh}: {result.next_step}"
+    return reported_by(config.name, replace(result, next_step=step))
+
+
+def _of_connection(check: str, connection: Connection) -> Iterator[CheckResult]:
     machine, version = connection.host.ssh, connection.edition.version
     if version == Edition.ours().version:
-        yield Finding(check, "ok", f"{machine} answers, with Stablehand {version}.")
+        yield Passed(check, f"{machine} answers, with Stablehand {version}.")
     else:
-        detail = f"{machine} has another version, {version}, which works with this one."
-        yield Finding(check, "note", detail, "Upgrade it when it suits you.", "other-version")
+        headline = f"{machine} has another version, {version}, which works with this one."
+        yield note(check, "other-version", headline, "Upgrade that machine when it suits you.")
     if chatter := connection.chatter.strip():
         words = inert(chatter.splitlines()[0][:80])
-        detail = f"A shell profile on {machine} prints text ({words}), which can garble replies."
+        headline = f"A shell profile on {machine} prints text ({words}), which can garble replies."
         fix = "Print only in interactive shells: put `case $- in *i*) ... esac` around it there."
-        yield Finding(check, "warning", detail, fix, "profile-prints")
+        yield warning(check, "profile-prints", headline, fix)

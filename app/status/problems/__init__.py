@@ -1,15 +1,15 @@
-"""The one list of problems, as a pure function. Each fault is on it once, by its cause."""
+"""Computes the list of problems, without I/O. A fault is listed once, and not its consequences."""
 
-from app.status.problem import Problem
+from app.model.problem import Problem, has_error
 from app.status.problems import daemon, github, hosts, runners, waits
 from app.status.situation import Situation
 
 
 def problems(situation: Situation) -> list[Problem]:
-    """Errors first, and among those a cause before what may follow from it."""
+    """Return the errors before the warnings, and each cause before its possible consequences."""
     breakdowns = list(daemon.breakdowns(situation.stalled, situation.database_error))
     outages = list(github.outages(situation))
-    can_register = not (breakdowns or outages)  # or else a failed launch says nothing new
+    can_register = not (breakdowns or outages)  # Otherwise failed launches are no surprise.
     found = [
         *breakdowns,
         *outages,
@@ -17,7 +17,7 @@ def problems(situation: Situation) -> list[Problem]:
         *hosts.problems(situation, can_register),
         *runners.problems(situation, can_register),
     ]
-    found += waits.problems(situation, explained=any(each.level == "error" for each in found))
+    found += waits.problems(situation, explained=has_error(found))
     found += [*daemon.problems(situation), *github.webhook(situation)]
     first_of_each = {each.key: each for each in reversed(found)}
     return sorted(

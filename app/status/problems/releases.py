@@ -1,10 +1,10 @@
-"""Problems of the runner's releases: one that cannot be used, or that GitHub will refuse."""
+"""Finds releases of the runner that a host cannot use, or that GitHub will soon refuse."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from app.model.host import CutOff
-from app.status.problem import Problem, as_sentence, problem, severity, warning
+from app.model.problem import Problem, as_sentence, severity, warning
 from app.status.situation import Situation
 
 PAGE = "/runners"
@@ -14,15 +14,16 @@ WARN_AHEAD = 14 * 86400.0
 def problems(situation: Situation) -> Iterator[Problem]:
     for host, state in situation.snapshot.hosts.items():
         if rejected := state.report.rejected:
-            summary = (
+            headline = (
                 f"Runner {rejected.version} cannot be used on host {host}, which keeps running "
-                f"jobs with {rejected.serving}. The cause: {as_sentence(rejected.cause)}"
+                f"jobs with {rejected.serving}."
             )
+            detail = f"The cause: {as_sentence(rejected.cause)}"
             step = (
-                "It is tried again every few minutes, as is any newer release. "
+                "Stablehand tries that release, or any newer one, again every few minutes. "
                 f'To stop that, set `hosts.{host}.runner_version = "{rejected.serving}"`.'
             )
-            yield warning(f"host {host}", "release", summary, step, PAGE)
+            yield warning(f"host {host}", "release", headline, step, PAGE, detail)
     for cut_off in situation.cut_offs:
         if cut_off.at is None or cut_off.at - situation.now <= WARN_AHEAD:
             yield _cut_off(cut_off, situation)
@@ -35,9 +36,9 @@ def _cut_off(cut_off: CutOff, situation: Situation) -> Problem:
     if cut_off.at is not None:
         when = f"on {datetime.fromtimestamp(cut_off.at, UTC):%Y-%m-%d}"
     user = f"pool {cut_off.pool}'s image on host {host}" if cut_off.pool else f"host {host}"
-    summary = (
+    headline = (
         f"GitHub {'stopped' if has_passed else 'stops'} giving jobs to runner {cut_off.version} "
-        f"{when}, and {user} runs that version. The newest is {newest}."
+        f"{when}, and {user} runs that version."
     )
     settings = situation.settings.hosts.get(host)
     if cut_off.pool:
@@ -45,6 +46,7 @@ def _cut_off(cut_off: CutOff, situation: Situation) -> Problem:
     elif settings and settings.runner_version == cut_off.version:
         step = f'Set `hosts.{host}.runner_version` to "{newest}", or remove it.'
     else:
-        step = f"Give the host what runner {newest} needs. Its other problem has the cause."
+        step = f"Give the host what runner {newest} needs. Another of its problems says what."
     topic = f"cut-off:{cut_off.pool}" if cut_off.pool else "cut-off"
-    return problem(severity(has_passed), f"host {host}", topic, summary, step, PAGE)
+    detail = f"The newest is {newest}."
+    return Problem(severity(has_passed), f"host {host}", topic, headline, step, PAGE, detail)

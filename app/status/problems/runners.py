@@ -1,24 +1,27 @@
-"""Problems of runners: they fail to start, hang, die, go offline, or cannot be removed."""
+"""Finds runners that fail to start, hang, die, go offline, or cannot be removed."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from app.model.instance import IncidentKind
+from app.model.problem import TWIN, Problem, as_sentence, severity, warning
 from app.model.runner import Runner, State, Step
 from app.model.spec import Kind
 from app.model.units import counted, duration_text
 from app.planner.result import Cause
 from app.status.outcomes import of_shortage
-from app.status.problem import Problem, as_sentence, error, problem, severity, warning
 from app.status.situation import Situation
 from app.status.wording import describe
 
 PAGE = "/runners"
 SLOW_START = 90.0
-OFFLINE_GRACE = 10.0  # a runner that updates itself is offline for a moment
-FAILURES = 3  # of one step in a row
-SIGHTINGS = 6  # These take nearly a minute, in which GitHub notices a runner that has just died.
-NAMED = 3  # runners in one sentence
+OFFLINE_GRACE = 10.0  # A runner that updates itself is offline for a moment.
+FAILURES = 3  # A step becomes a problem once it has failed this many times in a row.
+# A runner must be seen running elsewhere this many times to prove a twin. That takes nearly a
+# minute, which gives GitHub time to notice a runner that has merely died.
+SIGHTINGS = 6
+NAMED = 3  # A problem names at most this many runners.
 _SHORTAGES = {
     "out-of-memory": "ran out of memory",
     IncidentKind.OVER_SIZE: "had to be ended for using too much memory",
@@ -49,16 +52,11 @@ def _twin(situation: Situation) -> Iterator[Problem]:
         if failure.reason.code == "runs-elsewhere" and failure.count >= SIGHTINGS
     )
     if name := situation.twins_runner or next(elsewhere, None):
-        summary = (
-            "This daemon seems to have a twin, which is another daemon with its installation id. "
+        detail = (
             f"Runner {name} bears that id and has been running, but not for this daemon. "
-            "Neither removes the other's runners."
+            "Neither daemon removes the other's runners."
         )
-        step = (
-            "Stop one of the two. To keep both, stop the restored one, delete `install-id` in its "
-            "`state_dir`, and start it again. If the other has gone, end the runners that it left."
-        )
-        yield error("daemon", "twin", summary, step, PAGE)
+        yield replace(TWIN, detail=detail)
 
 
 def _failing_launches(situation: Situation, can_register: bool) -> Iterator[Problem]:
@@ -74,13 +72,14 @@ def _failing_launches(situation: Situation, can_register: bool) -> Iterator[Prob
         else:
             continue
         serious = backoff.failures > 1 or Cause.LAUNCH_FAILING in situation.queue.causes
-        yield problem(
+        yield Problem(
             severity(serious),
             f"pool {pool}",
             topic,
-            f"{headline} {as_sentence(describe(backoff.error))}",
+            headline,
             _try_now(pool),
             PAGE,
+            as_sentence(describe(backoff.error)),
             since=backoff.since or None,
             output=backoff.output,
             retry_pool=pool,
@@ -88,11 +87,11 @@ def _failing_launches(situation: Situation, can_register: bool) -> Iterator[Prob
 
 
 def _try_now(pool: str) -> str:
-    return f"Put that right, then run `stablehand try {pool}`. Queued jobs retry it by themselves."
+    return f"Put that right, then run `stablehand try {pool}`. Queued jobs also cause a new try."
 
 
 def _slow_starts(situation: Situation) -> Iterator[Problem]:
-    """Under the key that their failure will have, since it is the same fault."""
+    """A hanging start gets the key of a failed launch, because it will soon become one."""
     starting = defaultdict(list)
     for runner in situation.snapshot.runners:
         slow = runner.state is State.STARTING and situation.now - runner.state_since >= SLOW_START
@@ -100,15 +99,16 @@ def _slow_starts(situation: Situation) -> Iterator[Problem]:
             starting[runner.pool, runner.host].append(runner)
     for (pool, host), runners in starting.items():
         first = min(runners, key=lambda runner: runner.state_since)
-        summary = (
-            f"Runners of pool {pool} hang at start on {host}. {counted(len(runners), 'runner')} "
+        headline = f"Runners of pool {pool} hang at start on {host}."
+        detail = (
+            f"{counted(len(runners), 'runner')} "
             f"had not connected after {duration_text(situation.now - first.state_since, 1)}."
         )
         step = (
             f"Run `stablehand runners logs {first.name}`, and check that {host} can reach GitHub."
         )
         yield warning(
-            f"pool {pool}", f"launch:{host}", summary, step, PAGE, since=first.state_since
+            f"pool {pool}", f"launch:{host}", headline, step, PAGE, detail, since=first.state_since
         )
 
 
@@ -123,13 +123,14 @@ def _shortages(situation: Situation) -> Iterator[Problem]:
         repo = job and situation.snapshot.directory.repos.get(job.repo_id)
         which = f"{job.name} of {repo.name}" if job and repo else f"on runner {latest.runner}"
         headline = f"{counted(len(shortages), 'job')} on {host} {_SHORTAGES[kind]}."
-        summary = f"{headline} {'The latest' if shortages[1:] else 'It'} was {which}."
+        named = f"{'The latest' if shortages[1:] else 'It'} was {which}."
         yield warning(
             f"host {host}",
             kind,
-            f"{summary} {detail}" if latest.incident else summary,
+            headline,
             step,
             f"/jobs/{job.id}" if job else PAGE,
+            f"{named} {detail}" if latest.incident else named,
             since=shortages[0].at,
             overdue=True,
             lapses=True,
@@ -142,14 +143,13 @@ def _deaths(situation: Situation) -> Iterator[Problem]:
         if not (deaths := [death for death in row if death.runner not in explained]):
             continue
         latest, subject = deaths[-1], f"pool {pool}" if pool else f"host {host}"
-        summary = (
-            f"{counted(len(deaths), 'runner')}{f' of pool {pool}' if pool else ''} died in mid-job "
-            f"on {host}. {latest.runner}: {describe(latest.reason)}"
-        )
+        runners = f"{counted(len(deaths), 'runner')}{f' of pool {pool}' if pool else ''}"
+        headline = f"{runners} died in mid-job on {host}."
+        detail = f"{latest.runner}: {describe(latest.reason)}"
         step = f"Run `stablehand runners logs {latest.runner}`, and re-run the job on GitHub."
         level, since = severity(len(deaths) > 1), deaths[0].at
-        yield problem(
-            level, subject, f"deaths:{host}", summary, step, PAGE, since=since, lapses=True
+        yield Problem(
+            level, subject, f"deaths:{host}", headline, step, PAGE, detail, since, lapses=True
         )
 
 
@@ -167,25 +167,26 @@ def _offline(situation: Situation) -> Iterator[Problem]:
         ]
         if offline:
             are = "is" if len(offline) == 1 else "are"
-            summary = (
+            headline = (
                 f"{len(offline)} of {counted(len(runners), 'runner')} on {host} {are} offline."
             )
             level = severity(2 * len(offline) > len(runners))
             since = min(runner.state_since for runner in offline)
-            summary, step = f"{summary} {_named(offline)}", _revival(offline[0])
-            yield problem(level, f"host {host}", "offline", summary, step, PAGE, since=since)
+            detail, step = _named(offline), _revival(offline[0])
+            yield Problem(level, f"host {host}", "offline", headline, step, PAGE, detail, since)
 
 
 def _revival(runner: Runner) -> str:
     if runner.kind is not Kind.ADOPTED:
         return f"Run `stablehand runners logs {runner.name}`, or remove it and add another."
     if runner.state is State.UNREGISTERED:
-        return f"Register the one in {runner.folder} again, or take it out of `runner_dirs`."
-    return f"Run `./svc.sh start` in {runner.folder}, and likewise for any other."
+        return f"Register the runner in {runner.folder} again, or take it out of `runner_dirs`."
+    return f"Run `./svc.sh start` in {runner.folder}, and in any other offline runner's folder."
 
 
 def _failing_steps(situation: Situation) -> Iterator[Problem]:
-    """A failed launch is its pool's trouble, and GitHub lets go of a dead runner by itself."""
+    """Skip failed launches, which are reported for their pool. Also skip dead runners that GitHub
+    still calls busy, because GitHub releases those by itself."""
 
     def errors(runner: Runner) -> list[str]:
         return [
@@ -197,14 +198,14 @@ def _failing_steps(situation: Situation) -> Iterator[Problem]:
         ]
 
     for host, runners in _by_host(situation, errors).items():
-        summary = f"{counted(len(runners), 'runner')} on {host} cannot be managed."
-        summary += f" {runners[0].name}: {as_sentence(errors(runners[0])[-1])}"
-        step = "It is retried by itself. `stablehand runners` shows each error and its next try."
-        yield warning(f"host {host}", "stuck", summary, step, PAGE)
+        headline = f"{counted(len(runners), 'runner')} on {host} cannot be managed."
+        detail = f"{runners[0].name}: {as_sentence(errors(runners[0])[-1])}"
+        step = "Stablehand keeps trying. `stablehand runners` shows each error and its next try."
+        yield warning(f"host {host}", "stuck", headline, step, PAGE, detail)
 
 
 def _by_host(situation: Situation, keep: Callable[[Runner], object]) -> dict[str, list[Runner]]:
-    """Of hosts that answer. What the others last showed is no news."""
+    """Group the runners that pass `keep` by host. Skip silent hosts, whose states may be stale."""
     hosts, found = situation.snapshot.hosts, defaultdict(list)
     for runner in filter(keep, situation.snapshot.runners):
         if runner.host in hosts and hosts[runner.host].lists_runners:

@@ -8,6 +8,7 @@ from app.web.inputs import json_of
 from app.web.render import json_reply
 from app.web.services import SERVICES
 from app.web.views import doctor, feeds
+from app.web.views.problems import problem_views
 from app.web.views.status import fleet_status
 
 routes = web.RouteTableDef()
@@ -22,7 +23,7 @@ async def status(request: web.Request) -> web.Response:
 async def problems(request: web.Request) -> web.Response:
     services = request.app[SERVICES]
     await services.settled()
-    return json_reply({"problems": services.monitor.assess().problems})
+    return json_reply({"problems": problem_views(services.monitor.assess().problems)})
 
 
 @routes.get("/api/v1/github")

@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from app.status.doctor.finding import summary
+from app.status.doctor.report import summary
 from app.web.inputs import form_of, parsed
 from app.web.render import page, redirect
 from app.web.services import SERVICES
@@ -29,8 +29,8 @@ async def examine(request: web.Request) -> web.Response:
 @routes.post("/doctor/launch")
 async def try_launch(request: web.Request) -> web.Response:
     pool = parsed(await form_of(request), doctor.TrialLaunch).pool
-    finding = await doctor.try_launch(request.app[SERVICES], pool)
-    return redirect(request, "/", finding.detail, ok=not finding.is_fault)
+    row = await doctor.try_launch(request.app[SERVICES], pool)
+    return redirect(request, "/", row["detail"], ok=row["level"] == "ok")
 
 
 @routes.post("/alerts/test")

@@ -1,6 +1,5 @@
 """A first host and pool, the dry run's verdict on them, and going live."""
 
-import asyncio
 import heapq
 import json
 import re
@@ -10,13 +9,13 @@ from typing import Any, NamedTuple
 from aiohttp import web
 from pydantic import ValidationError
 
-from app.backends.process.provision import DEFAULT_GROUP, commands_for
+from app.backends.checks import checks_for
+from app.backends.process.provision import DEFAULT_GROUP
 from app.backends.process.user import JobUser
 from app.github.errors import GitHubError
 from app.model.units import counted
-from app.scaler.hosts.backend import BackendError, HostConfig
-from app.settings import ProcessHost, Settings, SettingsError
-from app.status.doctor.machine import unfit_for_jobs
+from app.scaler.hosts.backend import HostConfig
+from app.settings import Settings, SettingsError
 from app.web.inputs import form_of
 from app.web.render import redirect
 from app.web.services import Services
@@ -161,19 +160,17 @@ class _Unready(NamedTuple):
 
 
 async def _unready(settings: Settings) -> _Unready | None:
-    """What root must still do before jobs can run as other users."""
-    host = settings.hosts.get(tables.HOST)
-    if not isinstance(host, ProcessHost):
+    """Return what root must still do before jobs can run as other users."""
+    if tables.HOST not in settings.hosts:
         return None
-    findings = await unfit_for_jobs(HostConfig.of(tables.HOST, settings, ""))
-    if not (problems := [f"{finding.detail} {finding.fix}" for finding in findings]):
+    config = HostConfig.of(tables.HOST, settings, "")
+    checks = checks_for(config.host)
+    found = await checks.unfit_for_jobs(config)
+    if not (problems := [f"{each.summary} {each.next_step}" for each in found]):
         return None
-    if not host.run_as:
+    if not config.host.build.user:
         raise SettingsError(problems[0])
-    try:
-        commands = await asyncio.to_thread(commands_for, host, host.max_runners, _own_user())
-    except BackendError:  # The group holds somebody else, as the problems say.
-        commands = []
+    commands = await checks.commands_for_root(config, _own_user())
     return _Unready(problems, "\n".join(commands))
 
 

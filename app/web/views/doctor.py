@@ -1,12 +1,12 @@
-"""The doctor's checks and trials, made by the daemon with its own user, network and settings."""
+"""Runs the doctor's checks and trials in the daemon, which has the user and network that count."""
 
 from aiohttp import web
 from pydantic import BaseModel
 
+from app.model.problem import Passed, Problem, error
 from app.scaler.controls import Refused
 from app.status.alerts.alerter import Trial
-from app.status.doctor.finding import Finding
-from app.status.problem import Problem
+from app.status.doctor.report import ReportRow, row_of
 from app.status.wording import describe, explain
 from app.web.services import Services
 
@@ -15,20 +15,20 @@ class TrialLaunch(BaseModel):
     pool: str
 
 
-async def examine(services: Services) -> tuple[list[Problem], list[Finding]]:
-    """The findings include the problems."""
+async def examine(services: Services) -> tuple[list[Problem], list[ReportRow]]:
+    """Return the problems, and the doctor's whole report, which includes them."""
     await services.monitor.doctor.check_now()
     await services.settled()
     problems = services.monitor.assess().problems
-    return problems, services.monitor.doctor.report(problems)
+    return problems, [row_of(each) for each in services.monitor.doctor.report(problems)]
 
 
-async def try_launch(services: Services, pool: str) -> Finding:
+async def try_launch(services: Services, pool: str) -> ReportRow:
     try:
-        return Finding("launch", "ok", describe(await services.controls.try_launch(pool)))
+        return row_of(Passed("launch", describe(await services.controls.try_launch(pool))))
     except Refused as refusal:
         fix = "`stablehand hosts` shows each host's state, and a failed runner's last output."
-        return Finding("launch", "problem", explain(refusal.reason), fix)
+        return row_of(error("launch", "failed", explain(refusal.reason), fix))
 
 
 async def test_alerts(services: Services) -> list[Trial]:

@@ -8,9 +8,9 @@ from app.model.directory import Certainty
 from app.model.health import HistoryProgress, Projection, WebhookState
 from app.status.doctor.remote import missing_permissions
 from app.status.links import installation_url
-from app.status.problem import Problem
 from app.status.verdict import Verdict, of_problem
 from app.web.services import Services
+from app.web.views.problems import ProblemView, problem_views
 
 _LEAST_KNOWN_FIRST = (Certainty.UNKNOWN, Certainty.AT_LEAST, Certainty.COMPLETE)
 
@@ -52,8 +52,8 @@ class RepoPoll:
 class GitHubView:
     url: str
     app_id: int | None
-    problems: list[Problem]  # those that concern GitHub
-    findings: list[Verdict]  # the same, as verdicts
+    problems: list[ProblemView]  # These are only the problems that concern GitHub.
+    findings: list[Verdict]  # These are the same problems, in the form of verdicts.
     webhooks: WebhooksView
     listed: bool  # GitHub has listed the installations and their repos since the daemon started
     installations: list[InstallationView]
@@ -68,7 +68,7 @@ def github_view(services: Services) -> GitHubView:
         url=github.url,
         app_id=github.app_id,
         findings=[of_problem(problem) for problem in problems],
-        problems=problems,
+        problems=problem_views(problems),
         webhooks=WebhooksView(
             health.webhooks,
             health.last_delivery_at,

@@ -9,12 +9,12 @@ from app.model.directory import Certainty
 from app.model.labels import github_hosted
 from app.model.runner import State
 from app.planner.result import Cause
-from app.status.problem import Problem
 from app.status.verdict import Verdict
 from app.store.errors import StoreError
 from app.store.overview import recent_waits
 from app.web.services import Services
 from app.web.views import feeds, fleet
+from app.web.views.problems import ProblemView, problem_views
 from app.web.views.runners import present_runners
 
 DAY = 86400
@@ -33,7 +33,7 @@ class RecentWaits:
 @dataclass(frozen=True)
 class FleetStatus:
     verdict: Verdict
-    problems: Sequence[Problem]
+    problems: Sequence[ProblemView]
     autoscale: str
     waiting: int
     queued: int  # those among them that our runners match, and that have no runner yet
@@ -55,7 +55,7 @@ async def fleet_status(services: Services) -> FleetStatus:
     queue = assessment.situation.queue
     return FleetStatus(
         verdict=assessment.verdict,
-        problems=assessment.problems,
+        problems=problem_views(assessment.problems),
         autoscale=services.settings.current.autoscale,
         waiting=queue.waiting,
         queued=services.scaler.plan.queued,

@@ -14,8 +14,9 @@ from app.backends.container.docker.launcher import ContainerLauncher, free_gpus,
 from app.backends.container.docker.machine import EngineMachine, LocalMachine
 from app.backends.eviction import disk_shortfall, lacks_inodes
 from app.model.cache import KeptCache
-from app.model.host import HostReport, Notice, Site
+from app.model.host import HostReport, Site
 from app.model.instance import Instance, LaunchSpec, Release, RunnerLogs
+from app.model.problem import Problem, as_sentence, warning
 from app.model.size import JobSize
 from app.scaler.hosts.backend import BackendError
 from app.settings.hosts import DockerHost
@@ -57,8 +58,8 @@ class DockerBackend(BaseBackend):
         self._launcher.caches.keep_within(host.cache_budget, shortfall)
         if host.gpus and not free_gpus(host, containers):
             report = replace(report, blocked=too_few_gpus(host, 1, 0))
-        caches, notices = self._launcher.caches.store.keys, tuple(self._proxy_notices())
-        return await self._with_images(replace(report, caches=caches, notices=notices))
+        caches, problems = self._launcher.caches.store.keys, tuple(self._proxy_problems())
+        return await self._with_images(replace(report, caches=caches, problems=problems))
 
     async def pull_images(self) -> None:
         self._images.pulling = True
@@ -130,9 +131,16 @@ class DockerBackend(BaseBackend):
         if awaited := next((image for image in missing if not image.failure), None):
             progress = awaited.progress or f"{awaited.name} is still to be pulled"
             return replace(report, preparing=progress)
-        advice = "Correct that pool's `image`, or run `docker login` as the daemon's user."
-        notices = (Notice(f"image/{each.name}", str(each.failure), advice) for each in missing)
-        return replace(report, notices=(*report.notices, *notices))
+        if not missing:
+            return report
+        problem = warning(
+            "host",
+            "image",
+            "A pool's image cannot be pulled.",
+            "Correct that pool's `image`, or run `docker login` as the daemon's user.",
+            detail=" ".join(as_sentence(str(image.failure)) for image in missing),
+        )
+        return replace(report, problems=(*report.problems, problem))
 
     def _fatal_failure(self, missing: list[Image]) -> str | None:
         failed = {image.name: image.failure for image in missing if image.failure}
@@ -141,9 +149,9 @@ class DockerBackend(BaseBackend):
         no_runner = len(failed) >= len(self._context.config.images)
         return next(iter(failed.values()), None) if no_runner else None
 
-    def _proxy_notices(self) -> Iterator[Notice]:
+    def _proxy_problems(self) -> Iterator[Problem]:
         proxy = URL(self._context.config.network.proxy or "")
         if proxy.host in ("localhost", "127.0.0.1", "::1") and self._host.network != "host":
-            summary = f"The proxy is at {proxy.host}, which in a container is that container."
+            headline = f"The proxy is at {proxy.host}, which in a container is that container."
             advice = "In `network.proxy_file`, give an address that containers can reach."
-            yield Notice("proxy-on-loopback", summary, advice)
+            yield warning("host", "proxy-on-loopback", headline, advice)

@@ -14,7 +14,7 @@ from aiohttp import ClientResponse
 from kubernetes_asyncio.client import ApiException, V1Pod, V1Secret, VersionApi
 
 from app.backends.base import BackendContext, BaseBackend, contained
-from app.backends.container.kubernetes.cluster import QUICK, Api, ApiError, Cluster
+from app.backends.container.kubernetes.cluster import QUICK, ApiError, Cluster, CoreApi
 from app.backends.container.kubernetes.manifests import (
     Json,
     TemplateError,
@@ -184,7 +184,7 @@ class KubernetesBackend(BaseBackend):
             lambda api: api.create_namespaced_secret(namespace, secret, **options)
         )
 
-    async def _call_despite_conflicts(self, create: Callable[[Api], Awaitable[T]]) -> T:
+    async def _call_despite_conflicts(self, create: Callable[[CoreApi], Awaitable[T]]) -> T:
         """Repeat a create whose update of the namespace's quota lost to another writer's."""
         for failures in range(1, MAX_CONFLICTS + 1):
             try:

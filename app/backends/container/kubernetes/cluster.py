@@ -44,7 +44,7 @@ class ApiError(BackendError):
         self.reason = reason  # This tells the two kinds of 409 apart: AlreadyExists and Conflict.
 
 
-class Api(CoreV1Api):
+class CoreApi(CoreV1Api):
     api_client: ApiClient  # The library's type stubs leave this attribute out.
 
 
@@ -58,16 +58,16 @@ class Cluster:
         self._name = "the cluster"
 
     @contextlib.asynccontextmanager
-    async def api(self, seconds: float | None) -> AsyncIterator[Api]:
+    async def api(self, seconds: float | None) -> AsyncIterator[CoreApi]:
         """Yield a client for a block that must end within `seconds`.
 
         Each block has a client of its own, so that signing in again cuts off no other request.
         """
         with self.understood(), self._translating_errors():
             async with asyncio.timeout(seconds), ApiClient(await self._configuration()) as client:
-                yield Api(client)
+                yield CoreApi(client)
 
-    async def call(self, request: Callable[[Api], Awaitable[T]], seconds: float = SLOW) -> T:
+    async def call(self, request: Callable[[CoreApi], Awaitable[T]], seconds: float = SLOW) -> T:
         """Make one request. If its token has expired, sign in again and repeat the request."""
         try:
             async with self.api(seconds) as api:
@@ -78,7 +78,7 @@ class Cluster:
         async with self.api(seconds) as api:
             return await request(api)
 
-    async def call_if_there(self, request: Callable[[Api], Awaitable[T]]) -> T | None:
+    async def call_if_there(self, request: Callable[[CoreApi], Awaitable[T]]) -> T | None:
         try:
             return await self.call(request)
         except ApiError as error:

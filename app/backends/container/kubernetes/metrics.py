@@ -11,7 +11,7 @@ from datetime import datetime
 from kubernetes_asyncio.client import CustomObjectsApi
 
 from app.backends.base import BackendContext
-from app.backends.container.kubernetes.cluster import Api, Cluster
+from app.backends.container.kubernetes.cluster import Cluster, CoreApi
 from app.backends.container.kubernetes.manifests import Json
 from app.backends.container.launch import LISTENER_CPU, WORKER_CPU
 from app.model.instance import Activity
@@ -86,7 +86,7 @@ class PodMetrics:
         if self._reading:
             self._reading.cancel()
 
-    async def _list_samples(self, api: Api) -> Json:
+    async def _list_samples(self, api: CoreApi) -> Json:
         listing: Json = await CustomObjectsApi(api.api_client).list_namespaced_custom_object(
             "metrics.k8s.io",
             "v1beta1",

@@ -1,7 +1,8 @@
-"""What needs a person on a process host, though launches go on."""
+"""Finds the problems of a process host that need a person, but do not stop launches."""
 
 import shlex
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path, PurePath
 
 from app.backends.process.accounts import job_users
@@ -10,7 +11,7 @@ from app.backends.process.layout import Layout
 from app.backends.process.leases import UserSurvey
 from app.backends.process.roots import Roots, earlier_hooks_folder
 from app.backends.process.user import JobUser
-from app.model.host import Notice
+from app.model.problem import TWIN, Problem, note, warning
 from app.network import Network
 from app.scaler.hosts.backend import BackendError, HostConfig
 from app.settings import ProcessHost, Settings
@@ -19,53 +20,54 @@ from app.settings.inherited import withheld_proxies
 SHOWN = 3
 
 
-def leftover_notices(mounts: list[Path], errors: Mapping[Path, str]) -> Iterator[Notice]:
+def leftover_problems(mounts: list[Path], errors: Mapping[Path, str]) -> Iterator[Problem]:
     if mounts:
-        yield Notice(
+        yield warning(
+            "host",
             "left-mounted",
             f"A job left something mounted, so its folder was not removed: {_some(mounts)}.",
             f"Run `sudo umount {shlex.quote(str(mounts[-1]))}`. The folder is then removed.",
         )
-    for path, error in list(errors.items())[:1]:
-        yield Notice(
+    for path, cause in list(errors.items())[:1]:
+        yield warning(
+            "host",
             "not-removed",
-            f"What a job left cannot be removed: {_some(list(errors))} ({error}).",
+            f"What a job left cannot be removed: {_some(list(errors))} ({cause}).",
             f"Run `sudo find {shlex.quote(str(path))} -xdev -delete`. "
             "Container jobs often leave files that belong to root.",
         )
 
 
-def user_notices(survey: UserSurvey) -> Iterator[Notice]:
+def user_problems(survey: UserSurvey) -> Iterator[Problem]:
     for user, (trouble, next_step) in list(survey.troubles.items())[:SHOWN]:
-        yield Notice(f"job-user:{user.uid}", f"The job user {user.name} {trouble}.", next_step)
-
-
-def root_notices(config: HostConfig, roots: Roots, present: Layout) -> Iterator[Notice]:
-    if roots.is_shared:
-        yield Notice(
-            "twin",
-            f"A twin, which is another daemon with this installation's id, uses {present.home}.",
-            "Stop one of the two. To keep both, stop the restored one, delete `install-id` in its "
-            "`state_dir`, and start it again.",
+        yield warning(
+            "host", f"job-user:{user.uid}", f"The job user {user.name} {trouble}.", next_step
         )
+
+
+def root_problems(config: HostConfig, roots: Roots, present: Layout) -> Iterator[Problem]:
+    if roots.is_shared:
+        yield replace(TWIN, detail=f"Both daemons use {present.home} on host {config.name}.")
     earlier = roots.earlier(present)
     for folder in filter(None, (earlier_hooks_folder(config, layout) for layout in earlier)):
-        yield Notice(
-            f"earlier-hooks:{folder}",
+        yield warning(
+            "host",
+            "earlier-hooks",
             f"Its `root` has moved, and the job hooks' earlier folder {folder} is still there.",
             "If you have hand-registered runners, run `stablehand hooks install`, and restart "
             "each of them while it is idle. Then delete that folder.",
         )
 
 
-def proxy_notices(
+def proxy_problems(
     name: str, host: ProcessHost, network: Network, environ: Mapping[str, str]
-) -> Iterator[Notice]:
+) -> Iterator[Problem]:
     given = {variable.lower() for variable in host.env}
     withheld = [each for each in withheld_proxies(environ) if each.lower() not in given]
     if withheld and not network.proxy:
         line = ", ".join(f'{variable} = "http://USER:PASSWORD@HOST:PORT"' for variable in withheld)
-        yield Notice(
+        yield warning(
+            "host",
             "proxy-withheld",
             f"The proxy in {withheld[0]} has a password, so runners are not given it.",
             f"To let jobs have it, add `env = {{ {line} }}` to [hosts.{name}], "
@@ -73,7 +75,7 @@ def proxy_notices(
         )
 
 
-def home_path_notices(name: str, settings: Settings) -> Iterator[Notice]:
+def home_path_problems(name: str, settings: Settings) -> Iterator[Problem]:
     """For a host on this machine: tools on PATH that may look for their files in another HOME."""
     host = settings.hosts[name]
     if not isinstance(host, ProcessHost) or home_mode(host) == "account":
@@ -95,11 +97,12 @@ def home_path_notices(name: str, settings: Settings) -> Iterator[Notice]:
             tops = {f"~{owner.name}/{top}" for top in tops - {".cargo"}}
         links = ", ".join(f'"{link}"' for link in sorted({*tops, *host.home_links}))
         otherwise = "" if host.job_group else ', or `home = "account"`'
-        yield Notice(
+        yield note(
+            f"host {name}",
             "path-in-home",
-            f"PATH has {', '.join(entries)}, but each job has a HOME other than {owner.home}. "
-            "Tools such as rustup and pyenv look for their files there.",
+            f"PATH has {', '.join(entries)}, but each job has a HOME other than {owner.home}.",
             f"If jobs use them, set `home_links = [{links}]` in [hosts.{name}]{otherwise}.",
+            detail="Tools such as rustup and pyenv look for their files in HOME.",
         )
 
 
