@@ -85,14 +85,17 @@ def load_layers(ctx: typer.Context) -> "Layers":
 
 
 def _layers_of_daemon(ctx: typer.Context) -> "Layers":
-    from app.settings.salvage import as_listed, whereabouts
+    from dataclasses import replace
+
+    from app.settings.describe import tree_of
+    from app.settings.layers import Layers
 
     path = config_path(ctx)
-    layers = whereabouts(path, os.environ)
+    layers = Layers.read_daemon_location(path, os.environ)
     settings = layers.resolve()
     if config_served_in(settings.state_dir) not in (None, path.resolve()):
         raise NotRunning
-    return as_listed(layers, Api(ctx, settings=settings).get("/settings")["settings"])
+    return replace(layers, file=tree_of(Api(ctx, settings=settings).get("/settings")["settings"]))
 
 
 class Api:

@@ -18,7 +18,6 @@ from app.cli.common import Failure
 from app.files import replacing
 from app.settings import Settings, SettingsError
 from app.settings.layers import Layers
-from app.settings.salvage import whereabouts
 from app.store.archive import (
     CONFIG,
     DATABASE,
@@ -129,7 +128,7 @@ def _refuse_if_in_use(state_dir: Path, config: Path) -> None:
     folders = [state_dir]
     if config.exists():
         with suppress(SettingsError):
-            folders.append(whereabouts(config, os.environ).resolve().state_dir)
+            folders.append(Layers.read_daemon_location(config, os.environ).resolve().state_dir)
     for folder in filter(statedir.is_claimed, folders):
         raise Failure(f"a daemon is running in {folder}; stop it first. Its jobs carry on.")
     if os.geteuid() == 0 and state_dir.exists() and state_dir.stat().st_uid:

@@ -56,19 +56,17 @@ def _refuse_if_mistyped(path: Path) -> None:
 
 def _refuse_if_emptied(settings: "LiveSettings") -> None:
     """An empty file asks for set-up, unless this daemon has been set up before."""
-    from app.store.file import FILE_NAME, reading
+    from app.store.file import FILE_NAME
+    from app.store.repos import has_installations
 
     path, database = settings.path, settings.current.state_dir / FILE_NAME
     if settings.layers.file or settings.current.github.app_id:
         return
-    if path.exists() and database.exists() and database.stat().st_size:
-        with reading(database) as connection:
-            had_an_app = connection.execute("SELECT 1 FROM installations").fetchone()
-        if had_an_app:
-            raise Failure(
-                f"the config file {path} holds no settings, but the daemon in {database.parent} "
-                "had an App. Put the settings back, or delete the file to set up afresh."
-            )
+    if path.exists() and has_installations(database):
+        raise Failure(
+            f"the config file {path} holds no settings, but the daemon in {database.parent} "
+            "had an App. Put the settings back, or delete the file to set up afresh."
+        )
 
 
 async def _serve(path: Path, handler: logging.Handler | None) -> None:

@@ -1,7 +1,8 @@
-"""Reading the config file, which may be anything at all, into a tree that is safe to walk."""
+"""Reads the config file, whatever it holds, into a tree that is safe to walk."""
 
 import re
 import tomllib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from app.settings.wording import toml_reason
 
 MAX_DEPTH = 20
 _TOO_DEEP = "its tables and lists are nested too deeply"
+_TABLE_HEADER = re.compile(r"^[ \t]*\[", re.MULTILINE)
 # The time and memory that tomllib takes grow with the square of the number of a key's parts.
 _KEY_PART = r"""[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+\'"""
 _ENDLESS_KEY = re.compile(rf"(?:\.[ \t]*+(?:{_KEY_PART})[ \t]*+){{100}}")
@@ -28,6 +30,13 @@ def read_config(path: Path) -> dict[str, Any]:
         raise SettingsError(f"{path}: {_TOO_DEEP}") from None
     except ValueError as error:
         raise SettingsError(f"{path}: {error}") from None
+
+
+def read_top_level(path: Path) -> dict[str, Any]:
+    """Return the settings above the file's first table, or nothing if that part is not TOML."""
+    with suppress(OSError, RecursionError, ValueError):
+        return _parsed(_TABLE_HEADER.split(read_text(path), maxsplit=1)[0])
+    return {}
 
 
 def _parsed(text: str) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ from pydantic.fields import FieldInfo
 from pydantic_core import from_json, to_jsonable_python
 
 from app.settings.fields import Change, Section, SettingsError, is_secret
-from app.settings.layers import Layers, find
+from app.settings.layers import Layers, Tree, find
 from app.settings.tree import Settings
 
 _HIDDEN = "(hidden)"
@@ -43,6 +43,19 @@ def describe(settings: Settings, layers: Layers) -> list[Row]:
         editable = change is Change.LIVE and settings.stored_settings
         rows.append(Row(key, _shown(path, value), source, change, description, hides, editable))
     return rows
+
+
+def tree_of(rows: Iterable[Mapping[str, Any]]) -> Tree:
+    """Turn the rows that the API lists back into a tree, without defaults and hidden secrets."""
+    tree: Tree = {}
+    for row in rows:
+        *sections, name = path = row["key"].split(".")
+        table = tree
+        for section in sections:
+            table = table.setdefault(section, {})
+        if row["source"] != "default" and not is_secret(path):
+            table[name] = row["value"]
+    return tree
 
 
 def change_of(field: FieldInfo) -> Change:

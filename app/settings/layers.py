@@ -12,7 +12,7 @@ import platformdirs
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from app.settings.config_file import read_config
+from app.settings.config_file import read_config, read_top_level
 from app.settings.detection import credentials_in
 from app.settings.fields import Section, SettingsError, is_secret
 from app.settings.secret_files import SecretFiles
@@ -46,6 +46,14 @@ class Layers:
         file = read_config(path)
         path = path.absolute()
         return cls(path.parent, file, _read_environment(environ, file), path=path)
+
+    @classmethod
+    def read_daemon_location(cls, path: Path, environ: Mapping[str, str]) -> "Layers":
+        """Read only the settings that lead to the daemon, so that a mistake elsewhere is no bar."""
+        keys, top = ("state_dir", "token_file"), read_top_level(path)
+        file = {key: top[key] for key in keys if key in top}
+        environment = {key: text for key in keys if (text := environ.get(PREFIX + key.upper()))}
+        return cls(path.parent, file, environment)
 
     def with_stored(self, stored: Mapping[str, Any]) -> "Layers":
         return replace(self, stored=stored)

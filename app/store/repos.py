@@ -2,10 +2,20 @@
 
 import json
 from dataclasses import astuple
+from pathlib import Path
 
 from app.model.directory import Installation, Repo, RepoDirectory
 from app.store.database import Database
+from app.store.file import reading
 from app.store.rows import as_json, replacing_rows
+
+
+def has_installations(path: Path) -> bool:
+    """Tell whether the database at `path` knows of an installation, without creating the file."""
+    if not (path.exists() and path.stat().st_size):
+        return False
+    with reading(path) as connection:
+        return connection.execute("SELECT 1 FROM installations").fetchone() is not None
 
 
 async def load_directory(database: Database) -> RepoDirectory:

@@ -70,13 +70,12 @@ async def served(tmp_path, monkeypatch):
         yield cli, settings
 
 
-async def test_commands_reach_the_daemon_whatever_the_typo(served):
+async def test_commands_reach_the_daemon_despite_a_typo(served):
     cli, settings = served
     for old, new, words in [
         ("ceiling", "celing", "did you mean `ceiling`"),
         ("[pools.build]", "[pools.build", "not valid TOML"),
-        ("state_dir", "stat_dir", "did you mean `state_dir`"),
-        ('state"  #', "state  #", "not valid TOML"),
+        ("listen", "lisen", "did you mean `listen`"),
     ]:
         cli.config.write_text(CONFIG.replace(old, new))
         settings.reload_or_report()
@@ -85,6 +84,19 @@ async def test_commands_reach_the_daemon_whatever_the_typo(served):
             assert outcome.code == 0 and words in outcome.err, outcome
         assert outcome.out.startswith("https://ci.example.com/sign-in")
         assert words in (await asyncio.to_thread(cli, "status")).out
+
+
+async def test_the_environment_overcomes_a_typo_in_state_dir(served, monkeypatch):
+    cli, settings = served
+    for old, new, words in [
+        ("state_dir", "stat_dir", "did you mean `state_dir`"),
+        ('state"  #', "state  #", "not valid TOML"),
+    ]:
+        cli.config.write_text(CONFIG.replace(old, new))
+        assert words in (await asyncio.to_thread(cli, "hosts")).failure
+        with monkeypatch.context() as patch:
+            patch.setenv("STABLEHAND_STATE_DIR", str(settings.current.state_dir))
+            assert (await asyncio.to_thread(cli, "hosts")).code == 0
 
 
 async def test_a_broken_config_does_not_lead_to_another_configs_daemon(served, tmp_path):

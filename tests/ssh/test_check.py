@@ -47,10 +47,6 @@ def installed_by_pipx(machine):
     machine.program.unlink()
 
 
-def before_agents(machine):
-    script(machine.program, "echo \"Error: No such command 'agent'.\" >&2; exit 2")
-
-
 def other_edition(machine):
     machine.install(OTHER_EDITION)
 
@@ -66,7 +62,6 @@ FAULTS = [
     (key_not_authorized, "login-refused", "refused the login", "ssh-copy-id"),
     (not_installed, "not-installed", "was not found", "Install Stablehand"),
     (installed_by_pipx, "not-on-path", "not on the PATH", '/.local/bin/stablehand agent"'),
-    (before_agents, "other-version", "too old", "Install Stablehand"),
     (other_edition, "other-version", "Stablehand 9.9", "Running jobs carry on"),
     (crashes, "no-agent", "no_such_library", "stablehand agent"),
 ]

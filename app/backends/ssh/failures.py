@@ -53,8 +53,6 @@ def not_connected(host: BaseHost, exit_code: int | None, said: str) -> SshError:
         detail = f"`{host.agent_command}` was not found on {host.ssh}."
         fix = f"Install Stablehand {Edition.ours().version} there, as you did here."
         return SshError("not-installed", detail, fix)
-    if re.search(r"No such command .agent.", said):
-        return SshError("other-version", f"Stablehand on {host.ssh} is too old.", _upgrade())
     outcome = "did not answer in time" if exit_code is None else f"exited with code {exit_code}"
     detail = f"`{host.agent_command}` on {host.ssh} {outcome}{_quoted(said)}."
     fix = (
