@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo run test lint bench soak docs
+.PHONY: demo run test lint mutants bench soak docs
 
 demo: .venv/.installed
 	@$(BIN)/stablehand demo $(ARGS)
@@ -21,6 +21,13 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 	shellcheck -s sh -x hooks/*.sh
 	git ls-files '.ci/*' 'app/*.sh' 'tests/*.sh' | xargs shellcheck
+
+# This lists the small changes to the files under [tool.mutmut] that no test notices.
+# `.venv/bin/mutmut show NAME` prints one of them.
+mutants: .venv/.dev
+	rm -rf mutants
+	$(BIN)/mutmut run --max-children 1
+	$(BIN)/mutmut results
 
 bench: .venv/.dev
 	$(BIN)/python -m tests.bench $(ARGS)
