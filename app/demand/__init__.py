@@ -1,4 +1,7 @@
-"""Where both feeds meet, and all that they know of each other."""
+"""The known jobs and repos, which the two feeds (webhooks and polling) keep up to date.
+
+The feeds share this state, and otherwise know nothing of each other.
+"""
 
 from dataclasses import dataclass
 from typing import Self

@@ -1,4 +1,7 @@
-"""How well the feeds do. A job that polling finds, and no webhook announces, is a lost delivery."""
+"""Counts lost webhook deliveries, and jobs that GitHub fails without starting them.
+
+A delivery counts as lost if polling finds a job that no webhook announces.
+"""
 
 from dataclasses import replace
 
@@ -12,18 +15,20 @@ from app.model.health import Health, UnstartedJobs
 from app.model.job import Feed, Job
 from app.model.merge import UNSTARTED
 
-_RECENT = 3600.0  # how long before the daemon's start a job may have failed, and still count
+_RECENT = 3600.0  # A job that failed at most this long before the daemon started still counts.
 
 
 class FeedHealth:
     def __init__(self, clock: Clock, repos: WatchedRepos, requests: RequestQueue) -> None:
         self.health = Health()
-        self.unannounced = FIFOCache[int, float](1000)  # when the poller found each such job
+        # This maps the id of each job that no webhook announced to when the poller found it.
+        self.unannounced = FIFOCache[int, float](1000)
         self._clock = clock
         self._repos = repos
         self._requests = requests
         self._opened_at = clock.now()
-        self._last_start: dict[int, float] = {}  # of any job, by installation id
+        # This maps an installation's id to when any of its jobs last started.
+        self._last_start: dict[int, float] = {}
 
     def count_unannounced(self, batch: Batch) -> None:
         for job, timeline, _ in batch.records.values():
@@ -34,12 +39,15 @@ class FeedHealth:
         webhooks = (each for each in batch.observations if each.feed is Feed.WEBHOOK)
         for job in (job for observation in webhooks for job in observation.jobs):
             announces = job.status in UNSTARTED or job.conclusion == "skipped"
-            if announces and job.id in self.unannounced:  # its webhook was only slow
+            if announces and job.id in self.unannounced:  # The job's webhook was only slow.
                 del self.unannounced[job.id]
                 self.health.poll_only_jobs -= 1
 
     def count_unstarted(self, batch: Batch) -> None:
-        """Any job that starts after the last such failure ends the row."""
+        """Count each account's streak of jobs that failed unstarted.
+
+        A later job that starts ends it.
+        """
         unstarted = self.health.unstarted
         for job, *_ in batch.records.values():
             if not (job.started_at or job.failed_unstarted):
@@ -61,7 +69,7 @@ class FeedHealth:
             self.health.unstarted[installation_id] = replace(row, annotation=annotation)
 
     def _was_listening_for(self, job: Job) -> bool:
-        """What a repo's first poll finds is no sign of a lost webhook."""
+        """Return whether a webhook for the job was due, which it is not in a repo's first poll."""
         coverage = self._repos.coverage.get(job.repo_id)
         return coverage is not None and coverage.read_at > 0 and job.queued_at >= self._opened_at
 

@@ -1,4 +1,4 @@
-"""Open work in memory, and the batch of changes that joins it only once it is committed."""
+"""Mirrors the unfinished jobs and runs in memory. A batch of changes joins them once committed."""
 
 from collections import OrderedDict, defaultdict
 from dataclasses import replace
@@ -26,24 +26,29 @@ class Mirror:
         self.records: dict[int, JobRecord] = {}
         self.jobs: dict[int, Job] = {}
         self.runs: dict[int, Run] = {}
-        self.by_repo: dict[int, dict[int, set[int]]] = {}  # job ids, by repo id and run id
-        # A run is often announced before its first job, and a job's news can outlast its run.
+        # This holds job ids, by repo id and then by run id.
+        self.by_repo: dict[int, dict[int, set[int]]] = {}
+        # Runs are kept here with the time of their last change, even without an open job. A run is
+        # often announced before its first job, and news of a job can come after its run has ended.
         self.recent_runs = FIFOCache[int, tuple[Run, float]](10_000)
-        # The latest, which spares a look-up per job and poll. None where GitHub's word is final.
+        # Remembering the latest finished jobs spares a database read for each job of each poll. The
+        # value is None if GitHub reported the job's end, since nothing can change such a job.
         self.finished = OrderedDict[int, JobRecord | None]()
-        self.stored_up_to = 0  # no job with a higher id is in the database alone
-        self.by_runner: dict[str, set[int]] = {}  # ids of jobs in progress, by runner name
-        self.finished_on = FIFOCache[str, Job](5_000)  # each runner's latest
+        self.stored_up_to = 0  # Every known job with a higher id than this is in memory.
+        # This maps a runner's name to the ids of its jobs in progress.
+        self.by_runner: dict[str, set[int]] = {}
+        # This maps a runner's name to its last finished job.
+        self.finished_on = FIFOCache[str, Job](5_000)
 
     def run(self, run_id: int) -> tuple[Run | None, float]:
-        """The run, and when it last changed."""
+        """Return the run if it is known, and the monotonic time of its last change."""
         return self.recent_runs.get(run_id) or (self.runs.get(run_id), LONG_AGO)
 
     def is_final(self, job_id: int) -> bool:
         return job_id in self.finished and self.finished[job_id] is None
 
     def may_be_stored(self, job_id: int) -> bool:
-        """Whether only the database can say what is known of this job."""
+        """Return whether the job may have a row in the database that is not in memory."""
         in_memory = job_id in self.jobs or job_id in self.finished
         return job_id <= self.stored_up_to and not in_memory
 
@@ -80,14 +85,17 @@ class Mirror:
 class Batch:
     def __init__(self, mirror: Mirror, finished: dict[int, JobRecord], now: float, tick: float):
         self._mirror = mirror
-        self._finished = finished  # the rows of those jobs in the batch that are not in memory
+        # These rows were read for the batch's jobs that are not in memory.
+        self._finished = finished
         self._now = now
         self._tick = tick
         self.runs: dict[int, Run] = {}
-        self._job_ids: defaultdict[int, set[int]] = defaultdict(set)  # of `records`, by run id
+        # This indexes the job ids in `records` by run id.
+        self._job_ids: defaultdict[int, set[int]] = defaultdict(set)
         self.records: dict[int, JobRecord] = {}
         self.observations: list[Observation] = []
-        self.started: list[Job] = []  # each live job once, when we learn that a runner took it
+        # A job is listed here once, when a feed first shows that a runner took it.
+        self.started: list[Job] = []
         self.rechecks: list[tuple[Recheck, Job]] = []
 
     def add(self, observation: Observation) -> None:
@@ -103,7 +111,7 @@ class Batch:
                     self._add_job(job, observation)
 
     def run_changes(self) -> tuple[list[Run], list[int]]:
-        """The runs to save, and the ids of those that no longer have an open job."""
+        """Return the runs to save, and the ids of the runs that no longer have an open job."""
         saved, closed = [], []
         for run_id in self.runs.keys() | self._job_ids.keys():
             run, _ = self._run(run_id)

@@ -27,8 +27,9 @@ class WatchedRepos:
     ) -> None:
         self.directory = directory
         self.coverage: dict[int, Coverage] = {}
-        self.fork_policies: dict[int, ForkPolicy] = {}  # where forks are served, once read
-        # By installation, once read: its runner groups, or why they could not be read.
+        # A repo has an entry if a pool serves its forks and its policy has been read.
+        self.fork_policies: dict[int, ForkPolicy] = {}
+        # This maps an installation's id to its runner groups, or to why they could not be read.
         self.runner_groups: dict[int, list[RunnerGroup] | Reason] = {}
         self._database = database
         self._clock = clock
@@ -40,12 +41,12 @@ class WatchedRepos:
 
     @property
     def complete(self) -> bool:
-        """Whether the known queued jobs are all that there are."""
+        """Whether every watched repo was polled in full, so that no queued job is missing."""
         certain = (each.certainty is Certainty.COMPLETE for each in self.coverage.values())
         return self.directory_read and all(certain)
 
     async def revise(self, change: Callable[[RepoDirectory], RepoDirectory]) -> None:
-        """Change the directory. Jobs in repos that it puts out of reach stop being demand."""
+        """Change the directory, and close the jobs of any repo that the App can no longer reach."""
         async with self._revising:
             old, new = self.directory, change(self.directory)
             if new == old:
@@ -53,7 +54,8 @@ class WatchedRepos:
             await save_directory(self._database, old, new)
             self.directory = new
             for id in list(self.fork_policies):
-                if old.repos[id].private != new.repos[id].private:  # another setting applies now
+                # GitHub has separate fork policies for public and private repos.
+                if old.repos[id].private != new.repos[id].private:
                     del self.fork_policies[id]
         self._changed.send()
         self._requests.added.send()
@@ -67,7 +69,7 @@ class WatchedRepos:
         await self._work.give_up(lost, Presumed.UNREACHABLE, self._clock.monotonic())
 
     async def mention(self, repo: Repo) -> None:
-        """Note how a job or a run described its repo, and have any difference confirmed."""
+        """Note how a job or a run described its repo, and ask the poller to confirm any change."""
         if not membership.agrees(self.directory, repo):
             await self.revise(lambda directory: membership.mentioned(directory, repo))
             stored = self.directory.repos[repo.id]
@@ -80,7 +82,7 @@ class WatchedRepos:
             self._changed.send()
 
     def cover(self, repo_id: int, coverage: Coverage) -> None:
-        """Record how a poll went. In a repo without work, a later time alone wakes nobody."""
+        """Record how a poll went. An unchanged result in a repo without jobs causes no new plan."""
         if (old := self.coverage.get(repo_id)) is None:
             return
         self.coverage[repo_id] = coverage

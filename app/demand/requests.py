@@ -1,4 +1,4 @@
-"""What the poller is asked to read. A restart may forget these: it polls everything."""
+"""Collects requests for the poller. They are not stored, since a restart polls everything."""
 
 from dataclasses import dataclass, field
 
@@ -10,15 +10,21 @@ from app.model.merge import Recheck
 
 @dataclass(slots=True)
 class PollRequests:
-    polls: set[int] = field(default_factory=set)  # repo ids
-    finished: set[tuple[int, int | None]] = field(default_factory=set)  # repo ids and run ids
-    changed_repos: set[int] = field(default_factory=set)  # whose work changed
-    jobs: dict[int, int] = field(default_factory=dict)  # to read by id, with their repo's id
-    runs: dict[int, int] = field(default_factory=dict)  # likewise
-    runless: set[int] = field(default_factory=set)  # ids of queued jobs whose run is unknown
-    directories: set[int | None] = field(default_factory=set)  # installation ids; None for all
-    fork_policies: set[int] = field(default_factory=set)  # ids of repos with news of a fork's run
-    annotations: set[int] = field(default_factory=set)  # ids of installations with unstarted jobs
+    polls: set[int] = field(default_factory=set)  # These are the ids of the repos to poll.
+    # Each entry is the repo id and, if known, the run id of a job that our runner finished.
+    finished: set[tuple[int, int | None]] = field(default_factory=set)
+    changed_repos: set[int] = field(default_factory=set)  # The jobs of these repos have changed.
+    # This maps each job to read by id to its repo's id.
+    jobs: dict[int, int] = field(default_factory=dict)
+    # This maps each run to read by id to its repo's id.
+    runs: dict[int, int] = field(default_factory=dict)
+    runless: set[int] = field(default_factory=set)  # The runs of these queued jobs are unknown.
+    # The repos of these installations are to be listed. None stands for every installation.
+    directories: set[int | None] = field(default_factory=set)
+    # These repos have news of a run from a fork.
+    fork_policies: set[int] = field(default_factory=set)
+    # These installations have jobs that failed without starting.
+    annotations: set[int] = field(default_factory=set)
 
 
 class RequestQueue:
@@ -44,7 +50,7 @@ class RequestQueue:
         self.added.send()
 
     def directory(self, installation_id: int | None = None) -> None:
-        """Have the installations read at once, with the repos of this one, or else of all."""
+        """Ask for a new list of installations, and of the repos of one installation or of all."""
         self._pending.directories.add(installation_id)
         self.added.send()
 

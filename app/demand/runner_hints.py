@@ -1,4 +1,4 @@
-"""Telling the poller where to look, when one of our runners takes a job or finishes one."""
+"""Tells the poller where to look when one of our runners takes a job or finishes one."""
 
 from collections.abc import Collection, Iterator
 
@@ -7,7 +7,8 @@ from app.demand import Demand
 from app.model.runner import Runner, State
 from app.settings.live import LiveSettings
 
-WEBHOOK_PATIENCE = 1.0  # before the poller is asked which job a runner took
+# A webhook gets this long to name a runner's job before the poller is asked.
+WEBHOOK_PATIENCE = 1.0
 
 
 class RunnerHints:
@@ -19,7 +20,10 @@ class RunnerHints:
         self._working: dict[tuple[str, float | None], Runner] = {}
 
     def follow(self, runners: Collection[Runner]) -> None:
-        """Once for each job, which is known here by its runner and when that took it."""
+        """Ask the poller once about each job that a runner has taken or finished.
+
+        The job's id may be unknown, so a job is identified by its runner and by when it was taken.
+        """
         requests, jobs = self._demand.requests, {(r.key, r.last_job_at): r for r in runners}
         patience = WEBHOOK_PATIENCE if self._settings.credentials.webhook_secret else 0
         late = self._clock.now() - patience

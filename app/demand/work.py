@@ -1,6 +1,6 @@
-"""Unfinished jobs and their runs.
+"""Keeps the unfinished jobs and their runs, in the database and in memory.
 
-Observations that arrive together share a transaction. What is in memory is always committed.
+Observations that arrive together share a transaction. Memory changes only after the commit.
 """
 
 import asyncio
@@ -27,7 +27,8 @@ class OpenWork:
         self.jobs: Mapping[int, Job] = self._mirror.jobs
         self.runs: Mapping[int, Run] = self._mirror.runs
         self.by_repo: Mapping[int, Mapping[int, set[int]]] = self._mirror.by_repo
-        self.last_queued: Mapping[int, float] = {}  # by repo id, as it was at the start
+        # This maps a repo's id to when it last had a job, as of the daemon's start.
+        self.last_queued: Mapping[int, float] = {}
 
     async def load(self) -> None:
         self.last_queued = await rows.last_queued(self._database)
@@ -45,25 +46,28 @@ class OpenWork:
         return record.timeline if record else ()
 
     def run(self, run_id: int) -> Run | None:
-        """If it has open jobs, or was seen lately."""
+        """Return the run if it has open jobs or was seen recently."""
         return self._mirror.run(run_id)[0]
 
     def known_since(self, job: Job) -> float:
-        """When we learned the present status of an open job."""
+        """Return when we learned the present status of an open job."""
         timeline = self._mirror.records[job.id].timeline
         return timeline[-1].at if timeline else self._opened_at
 
     def jobs_of(self, repo_id: int, run_id: int) -> list[Job]:
-        """The open jobs of one run."""
+        """Return the open jobs of one run."""
         return [self.jobs[job_id] for job_id in self._mirror.job_ids(repo_id, run_id)]
 
     def running_on(self, runner_name: str) -> list[Job]:
-        """The latest first. Hand-registered runners often share a name."""
+        """Return the jobs in progress under a runner's name, latest first.
+
+        There can be several, because hand-registered runners often share a name.
+        """
         jobs = (self.jobs[job_id] for job_id in self._mirror.by_runner.get(runner_name, ()))
         return sorted(jobs, key=began_at, reverse=True)
 
     def last_finished_on(self, runner_name: str) -> Job | None:
-        """If it finished lately."""
+        """Return the last job that the runner finished, if that was recent."""
         return self._mirror.finished_on.get(runner_name)
 
     def on_commit(self, listener: Callable[[Batch], None]) -> None:
@@ -81,7 +85,7 @@ class OpenWork:
         await done
 
     async def give_up(self, jobs: Iterable[Job], why: Presumed, read_at: float) -> None:
-        """Close jobs without GitHub's word, unless they have changed since `read_at`."""
+        """Close jobs whose end GitHub never reported, unless they changed after `read_at`."""
         if closed := [presume(job, why, self._clock.now()) for job in jobs]:
             await self.observe(Observation(Feed.POLL, closed, read_at=read_at))
 
@@ -96,7 +100,7 @@ class OpenWork:
             failure = None
             try:
                 await self._commit([observation for observation, _ in waiting])
-            except Exception as error:  # raised in each caller instead
+            except Exception as error:  # Every caller of `observe` gets the error instead.
                 failure = error
             for _, done in waiting:
                 if failure and not done.cancelled():

@@ -1,1 +1,1 @@
-"""The nouns of the product, as immutable values. Times are epoch seconds. No I/O."""
+"""The product's data types, and the rules on them that need no I/O. Times are epoch seconds."""

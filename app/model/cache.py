@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, slots=True)
 class KeptCache:
-    name: str  # This is the name of its archive or volume on its host.
-    key: str  # This is the `LaunchSpec.cache_key` of the runners that get it.
-    contents: str  # "home", "tools", or a path in a container.
-    variant: str  # Runners of one key get different caches if this differs, as by their path.
-    size: int  # In bytes.
+    name: str  # This is the name of the cache's archive or volume on its host.
+    key: str  # Runners with this `LaunchSpec.cache_key` get the cache.
+    contents: str  # This is "home", "tools", or a path in a container.
+    # Runners with the same key get separate caches if this differs, as their paths may.
+    variant: str
+    size: int  # The size is in bytes.
     used_at: float
 
     @property

@@ -12,13 +12,14 @@ Scope = Literal["repo", "org"]
 
 
 class Target(NamedTuple):
-    """Where a runner is registered. Ids, because names change."""
+    """The repo or organization where a runner is registered, by id because names change."""
 
     scope: Scope
-    id: int  # of the repo, or of the organization's installation
+    id: int  # This is the repo's id, or the id of the organization's installation.
 
 
-_target = lru_cache(maxsize=16384)(Target)  # a plan asks for thousands, and a hit costs far less
+# A plan asks for thousands of targets, and a cached one costs far less than a new one.
+_target = lru_cache(maxsize=16384)(Target)
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +29,7 @@ class Installation:
     is_org: bool = True
     permissions: Mapping[str, str] = field(default_factory=dict)
     suspended: bool = False
-    # Whether the App has only selected repos. It is None until GitHub has said.
+    # Whether the App has only selected repos. This is None until GitHub has said.
     selected: bool | None = None
 
     def may(self, permission: str, level: Literal["read", "write"]) -> bool:
@@ -38,8 +39,9 @@ class Installation:
 @dataclass(frozen=True, slots=True)
 class Repo:
     id: int
-    name: str  # owner/name
-    installation_id: int | None  # None while unknown, and once the App has lost the repo
+    name: str  # The name has the form `owner/name`.
+    # This is None while it is unknown, and once the App has lost the repo.
+    installation_id: int | None
     private: bool = True
     archived: bool = False
     has_workflows: bool = True
@@ -49,7 +51,7 @@ class Repo:
 
     @property
     def targets(self) -> tuple[Target, Target]:
-        """Both places whose runners can take its jobs."""
+        """The repo itself and its organization, since runners of either can take its jobs."""
         return _target("repo", self.id), _target("org", self.installation_id or 0)
 
 
@@ -64,8 +66,8 @@ class RunnerGroup:
     id: int
     name: str
     allows_public: bool
-    repo_ids: frozenset[int] | None = None  # None when every repo may use it
-    workflows: tuple[str, ...] | None = None  # None when every workflow may use it
+    repo_ids: frozenset[int] | None = None  # None means that every repo may use the group.
+    workflows: tuple[str, ...] | None = None  # None means that every workflow may use the group.
 
     def admits(self, repo: Repo) -> bool:
         selected = self.repo_ids is None or repo.id in self.repo_ids
@@ -76,11 +78,12 @@ class RunnerGroup:
 class RepoDirectory:
     installations: Mapping[int, Installation] = field(default_factory=dict)
     repos: Mapping[int, Repo] = field(default_factory=dict)
-    former_names: Mapping[str, int] = field(default_factory=dict)  # repo ids, by casefolded name
+    # This maps each casefolded earlier name of a repo to the repo's id.
+    former_names: Mapping[str, int] = field(default_factory=dict)
 
     @cached_property
     def by_name(self) -> Mapping[str, Repo]:
-        """Those that the App still has, by casefolded name."""
+        """The repos that the App still has, by casefolded name."""
         return {repo.name.casefold(): repo for repo in self.repos.values() if repo.installation_id}
 
     @cached_property
@@ -97,13 +100,13 @@ class RepoDirectory:
         return (self.repos if target.scope == "repo" else self.installations).get(target.id)
 
     def installation_for(self, target: Target) -> Installation | None:
-        """None once the App can no longer make calls about this target."""
+        """Return the target's installation, or None if it is removed or suspended."""
         owner = self.owner(target)
         installation = self.installation_of(owner) if isinstance(owner, Repo) else owner
         return installation if installation and not installation.suspended else None
 
     def runners_owner(self, target: Target) -> Repo | Installation | None:
-        """None unless the App may read the runners there."""
+        """Return the target's repo or installation, or None if the App may not list its runners."""
         installation = self.installation_for(target)
         if installation is None or (target.scope == "org" and not installation.is_org):
             return None
@@ -135,8 +138,8 @@ class RepoDirectory:
 
 class Certainty(StrEnum):
     COMPLETE = "complete"
-    AT_LEAST = "floor"  # the API's word for it; a cap was hit, so there may be more jobs
-    UNKNOWN = "unknown"  # the last read failed, or there has been none
+    AT_LEAST = "floor"  # A poll hit a cap, so there may be more jobs. Our API calls this "floor".
+    UNKNOWN = "unknown"  # The last poll failed, or there has been none.
 
 
 @dataclass(frozen=True, slots=True)
@@ -144,8 +147,8 @@ class Coverage:
     """How far the stored queue of one watched repo can be trusted."""
 
     certainty: Certainty = Certainty.UNKNOWN
-    read_at: float = 0.0  # when the last good poll began
-    error: Problem | None = None  # of the last poll, if it failed
+    read_at: float = 0.0  # The last successful poll began at this time.
+    error: Problem | None = None  # This is set if the last poll failed.
 
     @property
     def problem(self) -> str | None:
@@ -156,12 +159,13 @@ class Coverage:
 class ForkPolicy:
     """Whether GitHub makes a maintainer approve outsiders' runs from forks of one repo.
 
-    It never asks that of the organization's members in a public repo, or of people with write
-    access in a private one.
+    GitHub never asks for approval of the organization's members in a public repo, or of people with
+    write access in a private one.
     """
 
-    approves_all: bool  # False if it is weaker, or could not be read
+    # This is False if some outsiders need no approval, or if the policy could not be read.
+    approves_all: bool
     read_at: float
-    setting: str | None = None  # GitHub's `approval_policy`; None for a private repo
-    forks_run: bool = True  # a private repo can turn their workflows off altogether
-    error: Problem | None = None  # why it could not be read
+    setting: str | None = None  # This is GitHub's `approval_policy`, or None for a private repo.
+    forks_run: bool = True  # A private repo can turn workflows from forks off altogether.
+    error: Problem | None = None  # This is set if the policy could not be read.

@@ -1,4 +1,4 @@
-"""How well the two feeds are doing, since the daemon started."""
+"""Describes how well webhooks and polling have worked since the daemon started."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -10,23 +10,23 @@ from app.model.problem import Problem
 class ErrorKind(StrEnum):
     """These are the topics of the problems that a failed call to the outside can report."""
 
-    DOWN = "down"  # GitHub gives no usable answer
-    LIMITING = "limiting"  # a rate limit, or a spent quota
+    DOWN = "down"  # GitHub gives no usable answer.
+    LIMITING = "limiting"  # A rate limit applies, or the quota is spent.
     CREDENTIALS = "credentials"
     PERMISSION = "permission"
     DATABASE_FULL = "database-full"
     DATABASE_DAMAGED = "database-damaged"
-    DATABASE_LOST = "database-lost"  # deleted or replaced while it was open
-    DATABASE = "database"  # any other failure of it
+    DATABASE_LOST = "database-lost"  # The file was deleted or replaced while it was open.
+    DATABASE = "database"  # The database failed in some other way.
     OTHER = "other"
 
 
 class WebhookState(StrEnum):
-    OFF = "off"  # there is no secret, so polling is the only feed
-    UNPROVEN = "unproven"  # nothing has arrived lately, and nothing was missed
+    OFF = "off"  # There is no webhook secret, so polling is the only feed.
+    UNPROVEN = "unproven"  # Nothing has arrived lately, and nothing was missed.
     HEALTHY = "healthy"
-    LOSSY = "lossy"  # deliveries arrive, but the poller finds jobs that they missed
-    QUIET = "quiet"  # nothing arrives, while the poller keeps finding jobs
+    LOSSY = "lossy"  # Deliveries arrive, but the poller finds jobs that they missed.
+    QUIET = "quiet"  # Nothing arrives, while the poller keeps finding jobs.
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,23 +35,27 @@ class Projection:
 
     active_repos: int
     idle_repos: int
-    interval: float  # in force, and so the longest that an active repo's job goes unnoticed
-    idle_interval: float  # the same for the other repos
-    stretched: bool  # an interval is longer than asked, to fit the budget
-    allowance: int | None  # polling's share of the hourly quota; None where there is no limit
-    steady_per_poll: int  # requests for one poll of every repo, with the work now open
-    worst_per_poll: int  # the same if every repo hit every cap
-    steady_per_hour: int  # requests charged to the quota if nothing changes: 304s are free
-    worst_per_hour: int  # the same if every reply changed; the budget then slows polling
-    push_interval: float | None = None  # between looks for pushes to any repo; None while off
-    brief_idle_polls: bool = False  # most polls of idle repos read only the newest runs
+    interval: float  # A job in an active repo goes unnoticed for at most this long.
+    idle_interval: float  # A job in an idle repo goes unnoticed for at most this long.
+    stretched: bool  # Whether an interval is longer than its setting, to fit the budget.
+    # This is polling's share of the hourly quota, or None if there is no limit.
+    allowance: int | None
+    steady_per_poll: int  # One poll of every repo takes this many requests, with the work now open.
+    worst_per_poll: int  # One poll would take this many requests if every repo hit every cap.
+    # This many requests are charged to the quota if nothing changes. A 304 is free.
+    steady_per_hour: int
+    # This many would be charged if every reply changed, and the budget would then slow polling.
+    worst_per_hour: int
+    # The poller looks for pushes to any repo this often, or never if this is None.
+    push_interval: float | None = None
+    brief_idle_polls: bool = False  # Whether most polls of idle repos read only the newest runs.
 
 
 @dataclass(frozen=True, slots=True)
 class HistoryProgress:
     repos: int = 0
     repos_done: int = 0
-    fraction: float = 1.0  # of the days wanted, over all those repos
+    fraction: float = 1.0  # This share of the wanted days has been fetched, over all the repos.
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,24 +65,30 @@ class UnstartedJobs:
     count: int
     since: float
     latest: Job
-    annotation: str | None = None  # GitHub's reason for one of them, where the App may read it
+    # This is GitHub's reason for one of the failures, if the App may read it.
+    annotation: str | None = None
 
 
 @dataclass(slots=True)
 class Health:
     webhooks: WebhookState = WebhookState.UNPROVEN
     last_delivery_at: float | None = None
-    deliveries: int = 0  # correctly signed and stored
-    unusable_deliveries: int = 0  # those among them that were unknown or lacked something
-    refused_deliveries: int = 0  # unsigned, malformed or too large
-    wrong_signatures: int = 0  # those among them that claimed to be GitHub's
-    wrong_signatures_in_a_row: int = 0  # since the last good delivery, or a new secret
+    deliveries: int = 0  # These were correctly signed, and were stored.
+    # These stored deliveries were of an unknown event, or lacked a field.
+    unusable_deliveries: int = 0
+    refused_deliveries: int = 0  # These were unsigned, malformed or too large.
+    wrong_signatures: int = 0  # These refused deliveries claimed to come from GitHub.
+    wrong_signatures_in_a_row: int = 0  # A good delivery or a new secret resets this count.
     wrong_signature_at: float | None = None
-    failed_deliveries: int = 0  # by GitHub's delivery log
-    poll_only_jobs: int = 0  # new jobs that no webhook announced
-    projections: dict[int, Projection] = field(default_factory=dict)  # by installation id
+    failed_deliveries: int = 0  # GitHub's delivery log lists these as failed.
+    poll_only_jobs: int = 0  # The poller found these new jobs, and no webhook announced them.
+    # The keys are installation ids.
+    projections: dict[int, Projection] = field(default_factory=dict)
     history: HistoryProgress = HistoryProgress()
-    cron_unreadable: list[str] = field(default_factory=list)  # accounts without `contents: read`
-    # By installation id, with None for the list of installations. A repo's is in its coverage.
+    # The App lacks `contents: read` on these accounts, so it cannot read their schedules.
+    cron_unreadable: list[str] = field(default_factory=list)
+    # The keys are installation ids, and None stands for the list of installations itself. The error
+    # of a repo's poll is in that repo's `Coverage`.
     listing_errors: dict[int | None, Problem] = field(default_factory=dict)
-    unstarted: dict[int, UnstartedJobs] = field(default_factory=dict)  # by installation id
+    # The keys are installation ids.
+    unstarted: dict[int, UnstartedJobs] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""What is said to a backend and by it. All of it is plain data, which can cross a wire."""
+"""The arguments and results of a backend's calls. All are plain data that can be sent over SSH."""
 
 import re
 from collections.abc import Mapping
@@ -14,12 +14,12 @@ from app.model.spec import Build
 class Phase(StrEnum):
     STARTING = "starting"
     LISTENING = "listening"
-    WORKING = "working"  # it has a job, as far as this host can tell
+    WORKING = "working"  # The runner has a job, as far as its host can tell.
     EXITED = "exited"
 
 
 class Ending(StrEnum):
-    """Why a runner ended, where its host knows."""
+    """Why a runner ended, if its host knows."""
 
     OUT_OF_MEMORY = "out-of-memory"
     DISK_FULL = "disk-full"
@@ -27,15 +27,19 @@ class Ending(StrEnum):
 
 
 class IncidentKind(StrEnum):
-    OVER_SIZE = "over-size"  # Memory ran out, and its host ended it for being over its size.
-    WITHIN_SIZE = "within-size"  # The kernel killed one of its processes all the same.
-    CAUSED_PRESSURE = "caused-pressure"  # It was furthest over its size while macOS was short.
-    PROCESSES = "processes"  # Its host ended it for having too many.
+    OVER_SIZE = "over-size"  # Memory ran out, and the host ended the job for being over its size.
+    WITHIN_SIZE = "within-size"  # The kernel killed a process of a job that was within its size.
+    # The job was the furthest over its size while macOS was short of memory.
+    CAUSED_PRESSURE = "caused-pressure"
+    PROCESSES = "processes"  # The host ended the job for having too many processes.
 
 
 @dataclass(frozen=True, slots=True)
 class Incident:
-    """What befell a job when its host ran short. The figures are bytes, or else processes."""
+    """What happened to a job when its host ran short of memory or processes.
+
+    `used` and `allowed` count processes for `IncidentKind.PROCESSES`, and otherwise bytes.
+    """
 
     kind: IncidentKind
     used: int
@@ -44,38 +48,39 @@ class Incident:
 
 @dataclass(frozen=True, slots=True)
 class Activity:
-    """Of a runner's present job, or else its last. None means unmeasured."""
+    """What a runner's present job uses, or else its last job. A figure is None if unmeasured."""
 
-    cpu_s: float | None = None  # less the runner's own start-up
-    memory_bytes: int | None = None  # now; the runner's is included
+    cpu_s: float | None = None  # This leaves out the runner's own start-up.
+    memory_bytes: int | None = None  # This is the present use, including the runner's own.
     peak_memory_bytes: int | None = None
-    out_of_memory: bool = False  # it was killed for needing more than it had
-    refusal: str | None = None  # why the guard ended it
+    out_of_memory: bool = False  # Whether the job was killed for lack of memory.
+    refusal: str | None = None  # If the guard ended the job, this says why.
     incident: Incident | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class RunnerLogs:
-    """They can hold secrets."""
+    """The last output of a runner, which can hold secrets."""
 
     exit_code: int | None = None
-    output: str = ""  # the end of the listener's
-    diagnostics: str = ""  # the end of each file in `_diag`, under its name
+    output: str = ""  # This is the end of the listener's output.
+    diagnostics: str = ""  # This is the end of each file in `_diag`, under the file's name.
 
 
 @dataclass(frozen=True, slots=True)
 class Instance:
-    """A runner's process, container or Pod."""
+    """A runner's process, container or Pod. Its flags and counts begin anew at each start."""
 
     name: str
     phase: Phase
-    took_job: bool = False  # since it was last started
-    exit_code: int | None = None  # the listener's own; None if it runs, or if nobody saw it end
-    output: str = ""  # its last lines, once it has exited
-    problem: str | None = None  # why it is not starting
-    listened: bool = False  # since it was last started
-    jobs: int = 0  # how many a persistent runner has taken since then
-    folder: str | None = None  # of a persistent runner, on its host
+    took_job: bool = False
+    # This is the listener's exit code, or None if it runs or nobody saw it end.
+    exit_code: int | None = None
+    output: str = ""  # These are the runner's last lines, once it has exited.
+    problem: str | None = None  # If the runner is stuck while starting, this says why.
+    listened: bool = False
+    jobs: int = 0  # A persistent runner has taken this many jobs.
+    folder: str | None = None  # Only a persistent runner has a folder on its host.
     ending: Ending | None = None
     activity: Activity | None = None
     version: str | None = None  # A container's listener has printed this as its version.
@@ -89,7 +94,7 @@ class Adopted:
     name: str
     github_id: int
     github_url: str
-    created_at: float  # when it was registered
+    created_at: float  # The runner was registered at this time.
     listening: bool = False
     working: bool = False
     activity: Activity | None = None
@@ -98,7 +103,7 @@ class Adopted:
 @dataclass(frozen=True, slots=True)
 class Adoptions:
     runners: tuple[Adopted, ...] = ()
-    problems: tuple[str, ...] = ()  # for each folder or pattern that gave no runner
+    problems: tuple[str, ...] = ()  # Each sentence names a folder or pattern that gave no runner.
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,14 +133,22 @@ class Registration:
 
 @dataclass(frozen=True, slots=True)
 class LaunchSpec:
-    """With neither `jit_config` nor `registration`, it restarts a persistent runner."""
+    """What a backend needs to start a runner.
+
+    A spec with neither `jit_config` nor `registration` restarts an existing persistent runner.
+    """
 
     name: str
-    env: Mapping[str, str] = field(repr=False)  # the settings' `env`, and the guard's rules
+    # This holds the settings' `env` and the guard's rules.
+    env: Mapping[str, str] = field(repr=False)
     jit_config: str | None = field(default=None, repr=False)
     registration: Registration | None = None
-    files: Mapping[str, str] = field(default_factory=dict)  # text for the guard, by file name
-    build: Build = field(default_factory=Build)  # its pool's image and limits, else its host's
-    size: JobSize | None = None  # until `Backend.resize` gives its job's
-    cache_key: str | None = None  # runners with one key may share what is kept; None gets nothing
-    workspace_key: str | None = None  # runners with one key get one path, where it is free
+    # This maps the name of each file that the guard reads to its text.
+    files: Mapping[str, str] = field(default_factory=dict)
+    # The image and limits come from the runner's pool, or else from its host.
+    build: Build = field(default_factory=Build)
+    size: JobSize | None = None  # This applies until `Backend.resize` gives the job's size.
+    # Runners with the same key may share caches. A runner with None gets no cache.
+    cache_key: str | None = None
+    # Runners with the same key work at the same path, whenever that path is free.
+    workspace_key: str | None = None

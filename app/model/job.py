@@ -35,29 +35,29 @@ class Job:
     workflow: str | None = None
     branch: str | None = None
     conclusion: str | None = None
-    started_at: float | None = None  # None until a runner has really taken it
+    started_at: float | None = None  # This is None until a runner has really taken the job.
     completed_at: float | None = None
     runner_name: str | None = None
     found_by: Feed = Feed.WEBHOOK
-    # GitHub failed it with no runner and no steps. This is not stored.
+    # Whether GitHub failed the job with no runner and no steps. This is not stored.
     failed_unstarted: bool = field(default=False, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
 class Run:
-    """What a job does not say about itself: its trigger, and whose code it runs."""
+    """A workflow run, which tells what triggered its jobs and whose code they run."""
 
     id: int
     repo_id: int
     event: str
-    from_fork: bool  # or may be: see `origin_unknown`
+    from_fork: bool  # This is also true if the run may be from a fork. See `origin_unknown`.
     status: Status = Status.QUEUED
     attempt: int = 1
     updated_at: float = 0.0
 
     @property
     def origin_unknown(self) -> bool:
-        """Whether it counts as a fork's only because it does not say what set it off."""
+        """Whether the run counts as a fork's only because GitHub does not say what triggered it."""
         return self.from_fork and self.event == "workflow_run"
 
 
@@ -72,7 +72,8 @@ class StatusChange(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class CronLine:
     repo_id: int
-    path: str  # of the workflow file
-    cron: str  # as written, so possibly invalid
-    timezone: str | None = None  # None means UTC
-    runs_on: tuple[Labels, ...] = ()  # one entry per job; empty where its labels are not literal
+    path: str  # This is the path of the workflow file.
+    cron: str  # The expression is kept as it was written, so it may be invalid.
+    timezone: str | None = None  # None means UTC.
+    # Each job of the workflow has an entry, which is empty if its labels are an expression.
+    runs_on: tuple[Labels, ...] = ()

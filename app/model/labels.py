@@ -1,4 +1,4 @@
-"""The one rule by which a job fits a runner."""
+"""The rule by which a job's labels fit a runner's."""
 
 import re
 from collections.abc import Iterable
@@ -18,7 +18,7 @@ def folded(labels: Labels) -> frozenset[str]:
 
 
 def routable(labels: Labels) -> bool:
-    """False for a job that names only a runner group, or whose `runs-on` was not evaluated."""
+    """Return False for a job that names only a runner group, or has an unevaluated `runs-on`."""
     return bool(labels) and not any("${{" in label for label in labels)
 
 
@@ -28,12 +28,12 @@ def fits(job_labels: Labels, runner_labels: Labels) -> bool:
 
 
 def github_hosted(labels: Labels) -> bool:
-    """Whether these labels name one of GitHub's own images."""
+    """Return whether these labels name one of GitHub's own images."""
     return len(labels) == 1 and bool(_HOSTED_IMAGE.fullmatch(labels[0].casefold()))
 
 
 def read_only(labels: Labels) -> Labels:
-    """GitHub's default labels, which cannot be taken off a runner."""
+    """Return those of the labels that are GitHub's defaults, which cannot be taken off a runner."""
     return tuple(label for label in labels if label.casefold() in _DEFAULTS)
 
 

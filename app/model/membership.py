@@ -1,6 +1,7 @@
-"""How news of installations and repos changes the directory.
+"""Applies news of installations and repos to the directory.
 
-A webhook may be late, so it can make a repo public but never private: only a read widens trust.
+A webhook may be late, so it can mark a repo as public but never as private. Private repos are
+trusted more, and only a read from the API may widen trust.
 """
 
 from collections.abc import Collection, Iterable
@@ -10,7 +11,7 @@ from app.model.directory import Installation, Repo, RepoDirectory
 
 
 def reachable(directory: RepoDirectory, repo: Repo) -> bool:
-    """Whether the App can read this repo, and jobs can run in it."""
+    """Return whether the App can read this repo, and jobs can run in it."""
     installation = directory.installation_of(repo)
     return installation is not None and not installation.suspended and not repo.archived
 
@@ -27,7 +28,7 @@ def without_installation(directory: RepoDirectory, installation_id: int) -> Repo
 
 
 def with_repos(directory: RepoDirectory, repos: Iterable[Repo]) -> RepoDirectory:
-    """As on GitHub, a former name leads to its repo until another repo takes it."""
+    """Add or update repos. As on GitHub, an old name leads to its repo until another takes it."""
     new = {repo.id: repo for repo in repos}
     had = {directory.repos[id].name.casefold(): id for id in new if id in directory.repos}
     taken = {repo.name.casefold() for repo in new.values()}
@@ -40,7 +41,7 @@ def with_repos(directory: RepoDirectory, repos: Iterable[Repo]) -> RepoDirectory
 def without_repos(
     directory: RepoDirectory, installation_id: int, repo_ids: Collection[int]
 ) -> RepoDirectory:
-    """A lost repo keeps its entry, which names it in history."""
+    """Mark repos as lost to the App. They keep their entries, so that history can name them."""
     lost = (
         replace(repo, installation_id=None)
         for repo in directory.repos.values()
@@ -54,12 +55,12 @@ def with_workflows(directory: RepoDirectory, repo_id: int, has_workflows: bool) 
 
 
 def announced(directory: RepoDirectory, repos: Iterable[Repo]) -> RepoDirectory:
-    """Take in a webhook whose subject is these repos."""
+    """Apply a webhook that announces these repos or a change to them."""
     return with_repos(directory, (_announced(directory.repos.get(repo.id), repo) for repo in repos))
 
 
 def agrees(directory: RepoDirectory, seen: Repo) -> bool:
-    """Whether a job's or a run's mention of its repo holds no news."""
+    """Return whether the directory already holds what a job or a run said about its repo."""
     stored = directory.repos.get(seen.id)
     return (
         stored is not None
@@ -71,7 +72,7 @@ def agrees(directory: RepoDirectory, seen: Repo) -> bool:
 
 
 def mentioned(directory: RepoDirectory, seen: Repo) -> RepoDirectory:
-    """Take in a job's or a run's mention of its repo, which may predate a rename or a removal."""
+    """Apply what a job or a run said about its repo, which may predate a rename or a removal."""
     stored = directory.repos.get(seen.id, seen)
     repo = replace(stored, private=stored.private and seen.private, has_workflows=True)
     return directory if directory.repos.get(seen.id) == repo else with_repos(directory, [repo])
@@ -80,7 +81,10 @@ def mentioned(directory: RepoDirectory, seen: Repo) -> RepoDirectory:
 def installations_listed(
     directory: RepoDirectory, before: RepoDirectory, listed: list[Installation]
 ) -> RepoDirectory:
-    """Take in a whole listing, except where the directory has changed since `before` it began."""
+    """Apply a full listing, except to entries that changed while it was being read.
+
+    `before` is the directory as it was when the read began.
+    """
     found = {installation.id: installation for installation in listed}
     named = {repo.installation_id for repo in before.repos.values() if repo.installation_id}
     for id in found.keys() | before.installations.keys() | named:
@@ -96,7 +100,10 @@ def installations_listed(
 def repos_listed(
     directory: RepoDirectory, before: RepoDirectory, installation_id: int, listed: list[Repo]
 ) -> RepoDirectory:
-    """Take in a whole listing, except where the directory has changed since `before` it began."""
+    """Apply a full listing, except to entries that changed while it was being read.
+
+    `before` is the directory as it was when the read began.
+    """
     if installation_id not in directory.installations:
         return directory
     newer = {id for id, repo in directory.repos.items() if repo != before.repos.get(id)}

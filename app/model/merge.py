@@ -1,7 +1,11 @@
-"""The one rule by which anything that GitHub says changes a job or a run.
+"""The rule by which a report from GitHub changes a stored job or run.
 
-Reports may be lost, repeated, late or stale. GitHub's `completed` is final, a webhook never moves
-a job backwards, and a read cannot undo a change that it may have been too early to see.
+Reports may be lost, repeated, late or stale. GitHub's `completed` is final, a webhook never moves a
+job backwards, and a read cannot undo a change that it may have been too early to see.
+
+Throughout, `lead` is how many seconds after the stored row's last change the read began. It is
+negative for a read that began earlier, and minus infinity for a webhook. `proven` means that the
+run was read by id.
 """
 
 import math
@@ -11,23 +15,23 @@ from enum import Enum, StrEnum, auto
 
 from app.model.job import Feed, Job, Run, Status
 
-REST_LAG = 10.0  # how far GitHub's API may trail its own webhooks
+REST_LAG = 10.0  # GitHub's API may trail its own webhooks by this many seconds.
 GATED = frozenset({Status.REQUESTED, Status.PENDING, Status.WAITING})
 UNSTARTED = GATED | {Status.QUEUED}
 
 _HOUR, _DAY = 3600, 86400
-# GitHub's own limits, which it does not always enforce, and a margin.
+# These are GitHub's own time limits plus a margin. GitHub does not always enforce them.
 LONGEST_JOB = 6 * _DAY
 _LIFETIME = {Status.QUEUED: 25 * _HOUR, Status.IN_PROGRESS: LONGEST_JOB}
 _GATED_LIFETIME = 36 * _DAY
 
 
 class Presumed(StrEnum):
-    """Conclusions of ours, for jobs whose end GitHub never reported. Evidence overturns them."""
+    """The conclusions that we give to jobs whose end GitHub never reported, until GitHub does."""
 
     RUN_ENDED = "run_ended"
     EXPIRED = "expired"
-    UNREACHABLE = "unreachable"  # it was deleted, or the App has lost its repo
+    UNREACHABLE = "unreachable"  # The job was deleted, or the App has lost its repo.
 
 
 PRESUMED = frozenset(Presumed)
@@ -42,17 +46,18 @@ class Recheck(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Observation:
-    """What one delivery or one read said."""
+    """The jobs and runs that one webhook delivery or one read of the API reported."""
 
     feed: Feed
     jobs: Sequence[Job] = ()
     runs: Sequence[Run] = ()
-    read_at: float = -math.inf  # monotonic, when the read began; a webhook may be of any age
-    proven: bool = False  # the runs were read by id, not from a listing, which can be stale
+    # The read began at this monotonic time. A webhook keeps the default, since it may be of any
+    # age.
+    read_at: float = -math.inf
+    proven: bool = False  # Whether the runs were read by id. A listing can be stale.
 
 
 def merge_run(stored: Run | None, seen: Run, lead: float, proven: bool) -> Run:
-    """`lead` is how long after the last change of `stored` the read began."""
     if stored is None:
         return seen
     behind = _progress(seen) < _progress(stored)
@@ -68,7 +73,6 @@ def merge_run(stored: Run | None, seen: Run, lead: float, proven: bool) -> Run:
 def merge_job(
     stored: Job | None, seen: Job, run: Run | None, lead: float, proven: bool, now: float
 ) -> Job:
-    """`lead` is how long after the last change of `stored` the read began."""
     if stored is None:
         job = seen
     elif _supersedes(seen, stored, lead, proven):
@@ -85,7 +89,7 @@ def merge_job(
 def recheck_after(
     stored: Job | None, seen: Job, job: Job, lead: float, proven: bool
 ) -> Recheck | None:
-    """Whether `job`, the result of a merge, still leaves a question."""
+    """Return what must be read by id if `job`, the result of a merge, is still in doubt."""
     if seen.status is Status.COMPLETED:
         return None
     if job.conclusion == Presumed.RUN_ENDED:
@@ -99,18 +103,21 @@ def recheck_after(
 
 
 def has_ended(run: Run, job: Job) -> bool:
-    """Whether the job is open although its attempt is over."""
+    """Return whether the job is still open although its attempt of the run is over."""
     return job.status is not Status.COMPLETED and _progress(run) > (job.run_attempt, False)
 
 
 def is_stale(job: Job, run: Run | None, known_for: float, github_now: float) -> bool:
-    """Older than GitHub allows. However old it looks, it first gets an hour to find a runner."""
+    """Return whether an open job is older than GitHub allows.
+
+    However old a job looks, it gets an hour from when we learned of it to find a runner.
+    """
     age = github_now - max(job.started_at or job.queued_at, run.updated_at if run else 0)
     return known_for > _HOUR and age > _LIFETIME.get(job.status, _GATED_LIFETIME)
 
 
 def presume(job: Job, conclusion: Presumed, now: float) -> Job:
-    """Close a job. Its run time is unknown, so history must not count it as one that ran."""
+    """Close a job without a start time, so that history does not count its unknown run time."""
     return replace(
         job, status=Status.COMPLETED, conclusion=conclusion.value, started_at=None, completed_at=now
     )
@@ -146,9 +153,9 @@ def _overturns(seen: Job, stored: Job, lead: float, proven: bool) -> bool:
 def _moved(stored: Job, seen: Job, now: float) -> Job:
     queued_at = stored.queued_at
     if stored.status in GATED and (seen.status is Status.QUEUED or seen.started_at):
-        queued_at = seen.started_at or now  # time behind a gate is not a wait for a runner
+        queued_at = seen.started_at or now  # Waiting for an approval is not waiting for a runner.
     labels = seen.labels or stored.labels
-    attempt = max(seen.run_attempt, stored.run_attempt)  # older payloads leave it out
+    attempt = max(seen.run_attempt, stored.run_attempt)  # Some payloads leave the attempt out.
     job, kept = seen, (labels, queued_at, attempt, stored.found_by)
     if kept != (seen.labels, seen.queued_at, seen.run_attempt, seen.found_by):
         job = replace(

@@ -1,4 +1,4 @@
-"""A runner, from the intent to start it until the last trace of it is gone."""
+"""A runner's row, which lasts from the decision to launch it until its last trace is gone."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -12,33 +12,39 @@ from app.model.labels import Labels, folded
 from app.model.reason import Reason
 from app.model.spec import Kind, Renewal, RunnerSpec
 
-UNKNOWN_TARGET = Target("repo", 0)  # of a runner that its host shows, and the database had lost
+# A runner has this target if its host shows it and the database has lost it.
+UNKNOWN_TARGET = Target("repo", 0)
 MAX_EVENTS = 20
-PROVEN_AFTER = 10.0  # of listening: a deprecated runner says that it listens, then exits
-UNLEARNED_LIMIT = 60.0  # after which a runner whose job is unknown stands for no queued job
-EXIT_BURST, EXIT_WINDOW = 3, 60.0  # so many exits in so many seconds are restarted at once
+# A start has worked once the runner has listened for this long. A deprecated runner also says that
+# it listens, but then exits.
+PROVEN_AFTER = 10.0
+# For this long, a runner whose job is unknown is assumed to have taken one of the queued jobs.
+UNLEARNED_LIMIT = 60.0
+# A runner is restarted without a pause after this many exits in this many seconds, at most.
+EXIT_BURST, EXIT_WINDOW = 3, 60.0
 LONGEST_PAUSE = 300.0
-LONGEST_RETRY = 20.0  # of a step; short, because the GitHub client has pauses of its own
+# Other steps than launches are retried soon, because the GitHub client has pauses of its own.
+LONGEST_RETRY = 20.0
 
 
 class State(StrEnum):
-    REGISTERING = "registering"  # the intent is stored; nothing runs yet
+    REGISTERING = "registering"  # The row exists, and nothing runs yet.
     STARTING = "starting"
     IDLE = "idle"
     BUSY = "busy"
-    OFFLINE = "offline"  # registered, but not listening
+    OFFLINE = "offline"  # The runner is registered, but does not listen.
     UNREGISTERED = "registration-gone"
     RETIRING = "retiring"
-    GONE = "gone"  # nothing runs any more; its registration or its job is still to be settled
+    GONE = "gone"  # Nothing runs any more, but the registration or the job is not yet settled.
 
 
 class Wanted(StrEnum):
     RUNNING = "running"
     RESTARTED = "restarted"
     DRAINED = "drained"
-    RETIRED = "retired"  # removed, unless a job shows that it is in use after all
-    REMOVED = "removed"  # once it has no job
-    KILLED = "killed"  # removed now, with its job
+    RETIRED = "retired"  # Remove the runner, unless it takes a job first.
+    REMOVED = "removed"  # Remove the runner once it has no job.
+    KILLED = "killed"  # Remove the runner now, even if that fails its job.
 
 
 _VERBS: Mapping[Wanted, Verb] = {
@@ -52,18 +58,18 @@ class Step(StrEnum):
     REGISTER = "register"
     START = "start"
     RESTART = "restart"
-    REPLACE = "replace"  # launch its successor
-    UNLABEL = "unlabel"  # take its custom labels off, so that GitHub gives it no further job
+    REPLACE = "replace"  # Launch the runner's successor.
+    UNLABEL = "unlabel"  # Take the custom labels off, so that GitHub assigns no further job.
     RELABEL = "relabel"
-    CONFIRM = "confirm"  # ask GitHub, by id, whether its job is over
-    HALT = "halt"  # stop its listener, and keep its folder
+    CONFIRM = "confirm"  # Ask GitHub whether the runner's job is over.
+    HALT = "halt"  # Stop the listener, and keep the runner's folder.
     DEREGISTER = "deregister"
-    REMOVE = "remove"  # stop it, and delete what it left on its host
+    REMOVE = "remove"  # Stop the runner, and delete what it left on its host.
     FORGET = "forget"
 
 
 class EventCode(StrEnum):
-    """The reason codes of a runner's events on which some code branches."""
+    """The reason codes of runner events that steer other code, and are not only shown."""
 
     DEPRECATED = "deprecated"
     EXITED = "exited"
@@ -75,7 +81,7 @@ class EventCode(StrEnum):
 
 class Labelling(StrEnum):
     ON = "on"
-    UNSURE = "unsure"  # a call to change them has begun
+    UNSURE = "unsure"  # A call to change the labels has begun, and may or may not have worked.
     OFF = "off"
 
 
@@ -88,55 +94,61 @@ class Presence(StrEnum):
 @dataclass(frozen=True, slots=True)
 class StepFailure:
     reason: Reason
-    count: int  # in a row
+    count: int  # The step has failed this many times in a row.
     retry_at: float
-    output: str = ""  # the runner's last lines
+    output: str = ""  # These are the runner's last lines.
 
 
 @dataclass(frozen=True, slots=True)
 class Event:
     at: float
     reason: Reason
-    verb: Verb | None = None  # if it is also a decision
+    verb: Verb | None = None  # This is set if the event also goes into the record of decisions.
     by_hand: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class Runner:
     name: str
-    pool: str | None  # None when adopted
+    pool: str | None  # An adopted runner has no pool.
     host: str
     spec: RunnerSpec
-    state: State  # by what its host last showed
+    state: State  # The state follows what the runner's host last showed.
     created_at: float
     state_since: float
-    folder: str | None = None  # of an adopted runner
-    earlier_exits: int = 0  # of the runners that it stands in for, one after another, with no job
+    folder: str | None = None  # Only an adopted runner's row names its folder.
+    # This many runners in a row, of the same pool and host, exited without a job before this one.
+    earlier_exits: int = 0
 
-    # What the planner, a person and the settings want of it.
+    # These fields say what the planner, a person and the settings want of the runner.
     wanted: Wanted = Wanted.RUNNING
-    paused: bool = False  # its host is drained, or the settings have no place for it
+    # Whether the host is drained, or the settings have no place for the runner.
+    paused: bool = False
     outdated: Renewal | None = None
     successor: str | None = None
 
-    # What GitHub last said.
+    # These fields hold what GitHub last said about the runner.
     github_id: int | None = None
     presence: Presence | None = None
     presence_since: float = 0.0
     labelling: Labelling = Labelling.ON
-    extra_labels: Labels = ()  # added on GitHub by a person
+    extra_labels: Labels = ()  # A person added these labels on GitHub.
 
-    # Its latest job.
-    job_id: int | None = None  # once GitHub has said which
-    last_job_at: float | None = None  # when it took that job
-    job_ended_at: float | None = None  # since when that job's row has not said that it runs here
-    job_is_over: bool = False  # GitHub has confirmed it
-    jobs_seen: int = 0  # its host's count
-    crash: Reason | None = None  # how its listener died, until GitHub names the job that it had
-    stalls: int = 0  # restarts for getting no job, since it last had one
+    # These fields describe the runner's latest job.
+    job_id: int | None = None  # This is None until GitHub has said which job the runner took.
+    last_job_at: float | None = None  # The runner took the job at this time.
+    # Since this time, the job's row has not shown it as running on this runner.
+    job_ended_at: float | None = None
+    job_is_over: bool = False  # Whether GitHub, when asked directly, has confirmed the job's end.
+    jobs_seen: int = 0  # This is `Instance.jobs` at the last look.
+    # This says how the listener died, and is kept until GitHub names the job that it had.
+    crash: Reason | None = None
+    # The runner was restarted this often for getting no job, since it last had one.
+    stalls: int = 0
 
-    cleaned: bool = False  # nothing of it is left on its host
-    failures: Mapping[Step, StepFailure] = field(default_factory=dict)  # the latest last
+    cleaned: bool = False  # Whether nothing of the runner is left on its host.
+    # The latest failure comes last.
+    failures: Mapping[Step, StepFailure] = field(default_factory=dict)
     events: tuple[Event, ...] = ()
 
     @property
@@ -153,7 +165,7 @@ class Runner:
 
     @property
     def key(self) -> str:
-        """Unique, unlike the name: hand-registered runners are all named after their machine."""
+        """A unique key. Names are not unique, since a hand-registered runner has its machine's."""
         return f"{self.name}@{self.target.id}" if self.spec.kind is Kind.ADOPTED else self.name
 
     @property
@@ -166,13 +178,13 @@ class Runner:
 
     @property
     def is_standing(self) -> bool:
-        """Persistent or adopted, and meant to stay, though perhaps offline."""
+        """Whether the runner is persistent or adopted, and is meant to stay even if offline."""
         ending = self.leaving or self.state in (State.UNREGISTERED, State.GONE)
         return self.spec.kind is not Kind.EPHEMERAL and not ending
 
     @property
     def job_is_unknown(self) -> bool:
-        """It has taken a job, and GitHub has not yet said which."""
+        """Whether the runner has taken a job, and GitHub has not yet said which."""
         unlearned = self.job_id is None and self.last_job_at is not None
         return unlearned and self.state in (State.BUSY, State.GONE)
 
@@ -182,13 +194,13 @@ class Runner:
 
     @property
     def in_service(self) -> bool:
-        """It is meant to take further jobs, of the kind that its pool serves now."""
+        """Whether the runner is meant to take further jobs for its pool, as the pool is now."""
         fit = self.outdated is not Renewal.REPLACE and self.labelling is Labelling.ON
         return fit and self.wanted is Wanted.RUNNING and not self.paused
 
     @property
     def is_set_aside(self) -> bool:
-        """It is meant to stay, but is offline or without its labels."""
+        """Whether the runner is meant to stay, but is offline or without its labels."""
         unlabelled = self.labelling is not Labelling.ON
         return self.is_standing and (unlabelled or self.state is State.OFFLINE)
 
@@ -198,35 +210,35 @@ class Runner:
 
     @property
     def remedy(self) -> Wanted:
-        """For a runner that has stopped working. A persistent one has a folder worth keeping."""
+        """What to do if the runner stops working. A persistent one has a folder worth keeping."""
         return Wanted.REMOVED if self.kind is Kind.EPHEMERAL else Wanted.RESTARTED
 
     def added_to(self, listed: Labels) -> Labels | None:
-        """Those of its labels on GitHub that a person added. None if some of its own are off."""
+        """Return the listed labels that a person added, or None if any of its own are missing."""
         own = folded(self.labels)
         if not own <= folded(listed):
             return None
         return tuple(label for label in listed if label.casefold() not in own)
 
     def has_worked(self, now: float) -> bool:
-        """Whether its latest start has proved good."""
+        """Return whether the runner has taken a job or listened long enough since its start."""
         if self.state is State.GONE:
             return self.last_job_at is not None
         listening = self.state is State.IDLE and now >= self.state_since + PROVEN_AFTER
         return listening or self.state is State.BUSY
 
     def is_unproven(self, now: float) -> bool:
-        """It has been started to take a job, and has yet to show that it can."""
+        """Return whether the runner was started to take a job, and has yet to show that it can."""
         started = self.state in (State.STARTING, State.IDLE)
         return started and self.in_service and not self.has_worked(now)
 
     def keeps_exiting(self, now: float) -> bool:
-        """Each exit may be in good order, and together they are still a crash loop."""
+        """Return whether the runner is in a crash loop, even if each exit looks orderly."""
         recent = (event for event in self.events if event.at > now - EXIT_WINDOW)
         exits = self.earlier_exits + sum(event.reason.code == EventCode.EXITED for event in recent)
         return exits >= EXIT_BURST or Step.START in self.failures
 
-    # Changed copies, of which the reconciler makes each new row.
+    # The methods below return changed copies, from which the reconciler makes each new row.
 
     def entered(self, state: State, now: float) -> Self:
         return self if self.state is state else replace(self, state=state, state_since=now)
@@ -245,11 +257,14 @@ class Runner:
         return replace(self, wanted=wanted).noted(now, reason, verb, by_hand)
 
     def for_removal(self) -> Self:
-        """With no way back, and without undoing a person's `--force`."""
+        """Mark the runner for removal even if it takes a job, without undoing a `--force`."""
         return self if self.wanted is Wanted.KILLED else replace(self, wanted=Wanted.REMOVED)
 
     def failed(self, step: Step, now: float, reason: Reason, output: str = "") -> Self:
-        """A step that fails again in the same way is one event, unless it was a launch."""
+        """Record a failed step, and when to retry it.
+
+        A step that fails again in the same way adds no second event, unless it is part of a launch.
+        """
         earlier, launch = self.failures.get(step), step in (Step.REGISTER, Step.START)
         count = earlier.count + 1 if earlier else 1
         longest = LONGEST_PAUSE if launch or step is Step.REPLACE else LONGEST_RETRY
@@ -263,7 +278,7 @@ class Runner:
         return self if len(rest) == len(self.failures) else replace(self, failures=rest)
 
     def shifted(self, seconds: float) -> Self:
-        """For a wall clock that has jumped."""
+        """Move the runner's times by `seconds`, after the wall clock has jumped by as much."""
         failures = {s: replace(f, retry_at=f.retry_at + seconds) for s, f in self.failures.items()}
         return replace(
             self,
@@ -277,5 +292,9 @@ class Runner:
 
 
 def pause_after(failures: int, longest: float = LONGEST_PAUSE) -> float:
-    """Doubling at first, then slower, since a whole matrix can fail at once for a passing cause."""
+    """Return the pause after so many failures in a row.
+
+    The pause doubles at first and then grows linearly, because a passing fault can fail all the
+    launches of a matrix at once.
+    """
     return backoff_delay(failures, first=2.0, longest=min(5.0 * failures, longest))

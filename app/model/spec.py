@@ -1,4 +1,4 @@
-"""All that a runner was made from, and what it takes to bring one up to date."""
+"""The settings that a runner was made from, and how to renew it when they change."""
 
 import hashlib
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from app.model.labels import Labels, folded
 class Kind(StrEnum):
     EPHEMERAL = "ephemeral"
     PERSISTENT = "persistent"
-    ADOPTED = "adopted"  # registered by hand, and started by its own service
+    ADOPTED = "adopted"  # A person registered the runner, and its own service starts it.
 
 
 class Renewal(StrEnum):
@@ -29,7 +29,8 @@ class Trust:
     events: tuple[str, ...] | None = None
     allow_public: bool = False
     allow_forks: bool | Literal["approved"] = False
-    approved_repos: tuple[int, ...] = ()  # where a maintainer approves outsiders' runs from forks
+    # In these repos a maintainer approves outsiders' runs from forks.
+    approved_repos: tuple[int, ...] = ()
     branches: tuple[str, ...] | None = None
     # An organization's runner has this digest of the App's repos, unless the App has them all.
     selected_repos_hash: str | None = None
@@ -37,13 +38,13 @@ class Trust:
 
 @dataclass(frozen=True, slots=True)
 class Build:
-    """What its host makes a runner of."""
+    """The user, image and limits with which a host starts a runner."""
 
     user: str | None = None
     image: str | None = None
     cpus: float | None = None
     memory: int | None = None
-    gpus: int | None = None  # None: one, if its host lists any
+    gpus: int | None = None  # None means one GPU, if the host lists any.
 
 
 _NO_TRUST, _NO_BUILD = Trust(), Build()
@@ -57,19 +58,20 @@ class RunnerSpec:
     group: str | None = None
     trust: Trust = _NO_TRUST
     build: Build = _NO_BUILD
-    narrowed: bool = False  # it has only some of its pool's labels, to keep larger jobs off it
-    env_hash: str = ""  # the values can be secrets
+    # Whether the runner has only some of its pool's labels, to keep larger jobs off it.
+    narrowed: bool = False
+    env_hash: str = ""  # Only a digest of `env` is kept, because its values can be secrets.
 
     @cached_property
     def restart_hash(self) -> str:
-        """Of what a listener reads when it starts."""
+        """A digest of the settings that a listener reads when it starts."""
         trust = self.trust
         repos = (sorted(trust.repos), trust.approved_repos, trust.selected_repos_hash)
         return digest(self.env_hash, repos)
 
     @cached_property
     def replace_hash(self) -> str:
-        """Of what is fixed at registration, and of whose jobs may have left files on it."""
+        """A digest of what is fixed at registration, and of whose jobs may have left files."""
         return digest(self.kind, self.target.scope, sorted(folded(self.labels)), self._trust_hash)
 
     @cached_property
@@ -81,14 +83,14 @@ class RunnerSpec:
         return digest(self.group and self.group.casefold(), jobs, branches, self.build)
 
     def is_trusted_like(self, other: "RunnerSpec") -> bool:
-        """Whether the same jobs reach both, and run as the same user."""
+        """Return whether both specs admit the same jobs, and run them with the same build."""
         return self._trust_hash == other._trust_hash
 
     def is_same_sort(self, other: "RunnerSpec") -> bool:
         return (self.kind, self.target.scope) == (other.kind, other.target.scope)
 
     def renewal_for(self, desired: "RunnerSpec") -> Renewal | None:
-        if self == desired:  # as nearly always, and quicker than hashing
+        if self == desired:  # This is the usual case, and comparing is quicker than hashing.
             return None
         if self.replace_hash != desired.replace_hash:
             return Renewal.REPLACE

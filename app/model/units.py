@@ -1,11 +1,11 @@
-"""Quantities as people read them."""
+"""Formats durations, sizes and counts for people to read."""
 
 _TIME_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 _SIZE_UNITS = (("TB", 10**12), ("GB", 10**9), ("MB", 10**6), ("kB", 10**3))
 
 
 def duration_text(seconds: float, parts: int = 2) -> str:
-    """`90` reads `1m30s`. Only the `parts` largest units are kept."""
+    """Format 90 seconds as `1m30s`, keeping only the `parts` largest units."""
     if 0 < seconds < 1:
         return f"{seconds * 1000:.0f}ms"
     left = max(0, round(seconds))

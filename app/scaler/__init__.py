@@ -1,1 +1,1 @@
-"""Takes snapshots, asks the planner, and carries out its plans."""
+"""The scaler takes snapshots, asks the planner for a plan, and carries the plan out."""

@@ -1,4 +1,4 @@
-"""What a person can ask for. Only they can override the gate, or end a job."""
+"""The actions that a person can ask for. Only a person can override the gate or end a job."""
 
 from collections.abc import Callable, Collection
 
@@ -29,7 +29,7 @@ class Refused(Exception):
 
 
 class Unknown(Refused):
-    """It names a pool, host, target or runner that does not exist."""
+    """The request names a pool, host, target or runner that does not exist."""
 
 
 class Controls:
@@ -61,7 +61,10 @@ class Controls:
         return await self._until_past(await self._add(pool, target, host, force), State.REGISTERING)
 
     async def try_launch(self, pool: str) -> Reason:
-        """Start one real runner, where launches fail if they do. Remove it once it listens."""
+        """Start one real runner as a trial, and remove it once it listens.
+
+        If the pool's launches have been failing on a host or for a target, the trial goes there.
+        """
         _check("pool", pool, self._settings.current.pools)
         failing = self._runners.backoffs.places_of(pool)
         host = next((place for place in failing if isinstance(place, str)), None)
@@ -141,14 +144,15 @@ class Controls:
     async def _add(self, pool: str, target: Target, host: str | None, force: bool) -> Runner:
         while True:
             snapshot, settings = self._snapshot(), self._settings.current
-            _check("pool", pool, settings.pools)  # each time, since the settings can change
+            _check("pool", pool, settings.pools)  # The settings can change while this loop waits.
             if host is not None:
                 _check("host", host, settings.hosts)
             launch = launch_by_hand(pool, target, host, force, snapshot, settings)
             if isinstance(launch, Wait):
                 if all(state.heartbeat_at or state.problem for state in snapshot.hosts.values()):
                     raise Refused(launch.reason)
-                await self._clock.sleep(POLL_INTERVAL)  # a new host is about to answer
+                # A new host has yet to give its first answer.
+                await self._clock.sleep(POLL_INTERVAL)
             elif self._hosts.monitors[launch.host].state.report.preparing:
                 await self._prepare(launch.host)
             else:
@@ -174,7 +178,7 @@ class Controls:
         return runner
 
     async def _remove_adopted(self, runner: Runner, force: bool) -> Reason:
-        """Ask the reconciler to deregister an adopted runner, and wait to hear how that went."""
+        """Ask the reconciler to deregister an adopted runner, and wait for the result."""
         busy = because("adopted-busy", runner=runner.name)
         if force:
             await self._want(runner, Wanted.KILLED, because(EventCode.FORCED_OUT))
@@ -217,7 +221,10 @@ class Controls:
 
 
 def _with_caveat(reason: Reason, *runners: Runner) -> Reason:
-    """GitHub lets nobody take a runner's default labels off."""
+    """Add a warning if jobs can still reach a busy runner through its default labels.
+
+    GitHub lets nobody take those labels off a runner.
+    """
     busy = (r for r in runners if r.kind is Kind.PERSISTENT and r.state is State.BUSY)
     labels = distinct(label for runner in busy for label in read_only(runner.labels))
     return because("still-reachable", what=reason, labels=labels) if labels else reason

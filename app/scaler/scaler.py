@@ -1,4 +1,7 @@
-"""The loop: on each change and on a timer, reconcile, plan and act. Nothing slow happens in it."""
+"""The loop that reconciles, plans and acts, on each change and on a timer.
+
+The loop never waits for GitHub or a host. Such calls go to the retry queue.
+"""
 
 import asyncio
 import logging
@@ -28,13 +31,15 @@ from app.store.supply import SupplyStore
 log = logging.getLogger(__name__)
 
 TICK = 5.0
-BUSY_TICK = 1.0  # while there are runners whose deadlines and retries need a look
-LARGE_QUEUE = 500  # planned in a thread, so that webhooks are answered meanwhile
-LONGEST_REST = 2.0  # after a pass that a frozen or swapping machine made slow
+BUSY_TICK = 1.0  # This replaces TICK while a runner has a deadline or a retry ahead.
+# A queue this long is planned in a thread, so that webhooks are answered meanwhile.
+LARGE_QUEUE = 500
+LONGEST_REST = 2.0  # This caps the rest after a pass that a frozen or swapping machine made slow.
 CLOCK_JUMP = 5.0
-SKEW_NOISE = 2.0  # it is measured in whole seconds, across the network
+SKEW_NOISE = 2.0  # GitHub's clock is read in whole seconds, so a smaller skew is ignored.
 
-Advise = Callable[[Snapshot, Settings], Snapshot]  # adds what history says
+# This adds what was learned from past jobs to a snapshot.
+Advise = Callable[[Snapshot, Settings], Snapshot]
 
 
 class Scaler:
@@ -75,7 +80,8 @@ class Scaler:
         runners.backoffs.restore(store.backoffs)
         runners.listeners.append(packages.runner_event)
         self._follow_hosts()
-        settings.changed.connect(self._follow_hosts)  # A request may precede the next pass.
+        # A person's request may name a new host before the next pass.
+        settings.changed.connect(self._follow_hosts)
         self.snapshot, self.plan = self.take_snapshot(), Plan()
         for signal in (demand.changed, settings.changed, hosts.looked, runners.changed):
             signal.connect(self.wake.set)
@@ -119,7 +125,7 @@ class Scaler:
         self._hosts.follow(settings.current, settings.network, may_purge=is_configured)
 
     def take_snapshot(self) -> Snapshot:
-        """All that a plan depends on, as copies that stay still while it is made."""
+        """Copy everything that a plan depends on, so that nothing changes during planning."""
         settings, demand, runners = self._settings.current, self._demand, self._runners
         now, skew = self._clock.now(), self._github.clock_skew or 0.0
         hosts = {
@@ -148,7 +154,7 @@ class Scaler:
         return self._advise(snapshot, settings)
 
     def _overtaken(self, snapshot: Snapshot) -> bool:
-        """Whether a person has added a runner or drained a host while a thread planned."""
+        """Return whether a person has added a runner or drained a host since the snapshot."""
         added = self._fleet.runners.keys() - {runner.key for runner in snapshot.runners}
         in_use = {name for name, host in snapshot.hosts.items() if not host.drained}
         return bool(added or in_use & self._hosts.drained)
@@ -158,11 +164,12 @@ class Scaler:
         for launch in result.launches if live else ():
             self._runners.launch(launch, snapshot.now)
             self.wake.set()
-        # Leaving `live` does not stop the clean-up of one-job runners.
+        # Ephemeral runners are still retired after `autoscale` has left `live`.
         wishes = [(*r, Wanted.RETIRED) for r in result.retirements if live or not r[0].is_standing]
         wishes += [(runner, because("no-jobs"), Wanted.RESTARTED) for runner in result.restarts]
         for runner, reason, wanted in wishes:
-            if self._fleet.runners.get(runner.key) == runner:  # else it has moved on
+            # A runner that has changed since the snapshot is left to the next plan.
+            if self._fleet.runners.get(runner.key) == runner:
                 self._runners.want(runner.key, wanted, reason)
 
     def _resize(self, result: Plan, earlier: Snapshot) -> None:

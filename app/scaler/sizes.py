@@ -1,4 +1,4 @@
-"""The size that each runner's job is guaranteed on its host. No I/O."""
+"""Works out the size that each runner's job is guaranteed on its host."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -11,19 +11,24 @@ from app.planner.snapshot import Snapshot
 
 
 class RunnerSizes:
-    """A job keeps the size that it began with.
+    """Remembers the size that each running job began with.
 
-    A running job that outgrows its size raises the size of its kind. If that applied to the job
-    itself, it could never be over its size.
+    A job that outgrows its size raises the size that is learned for later jobs. If the new size
+    applied to the job itself, the job could never be found to be over its size.
     """
 
     def __init__(self) -> None:
-        self._of_jobs: dict[str, tuple[int, JobSize]] = {}  # by runner name, with the job's id
+        # This maps a runner's name to its job's id and size.
+        self._of_jobs: dict[str, tuple[int, JobSize]] = {}
 
     def by_host(
         self, runners: Iterable[Runner], sizer: Sizer, earlier: Snapshot
     ) -> dict[str, dict[str, JobSize]]:
-        """`earlier` is the last plan's snapshot, whose profiles no new job has raised yet."""
+        """Return the size of each runner's job, by host and then by runner name.
+
+        `earlier` is the previous plan's snapshot, in which a new job has not yet raised its own
+        profile.
+        """
         sizes: dict[str, dict[str, JobSize]] = defaultdict(dict)
         known, self._of_jobs = self._of_jobs, {}
         for runner in runners:

@@ -1,4 +1,4 @@
-"""What the planner is told of each host, and of launches that cannot work. Pure."""
+"""Builds the parts of the planner's snapshot that describe hosts and failing launches."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -21,8 +21,9 @@ def host_state(
         report = replace(report, foreign_jobs=report.foreign_jobs + working)
     in_use = any(name in settings.hosts_of(pool) for pool in settings.pools.values())
     if settings.autoscale != "live" or not in_use:
-        report = replace(report, preparing=None)  # nothing is being fetched
-    # A cluster may take minutes to add nodes, and must see all the Pods to add enough.
+        report = replace(report, preparing=None)  # No package is fetched for such a host.
+    # A cluster never counts as untried, because it must see all the pending Pods to add enough
+    # nodes, and that may take minutes.
     untried = monitor.host.machine is not None and not monitor.has_listened
     return replace(
         monitor.state,
@@ -43,7 +44,10 @@ def activity_of(runners: Iterable[Runner], hosts: Sequence[HostMonitor]) -> dict
 def without_a_package(
     problems: Mapping[str, Reason], hosts: Mapping[str, HostState], settings: Settings, now: float
 ) -> dict[tuple[str, str | Target], Backoff]:
-    """To a waiting job, a download that keeps failing is a launch that keeps failing."""
+    """Return a back-off for each pool on a host that cannot download the runner package.
+
+    A waiting job then shows the download's error, as it would show the error of a failed launch.
+    """
     return {
         (name, host): Backoff(1, now, now + 5, problem)
         for host, problem in problems.items()

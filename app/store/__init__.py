@@ -1,1 +1,1 @@
-"""All SQL. One database file, and one small store over it for each topic."""
+"""This package holds all the SQL. There is one database file, and a module for each topic."""

@@ -1,4 +1,4 @@
-"""The job hooks' decisions. Storing one again changes nothing."""
+"""Stores the job hooks' decisions. Storing a decision twice changes nothing."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -15,8 +15,9 @@ from app.store.file import FILE_NAME, reading
 _COLUMNS = "at, decision, entry, owner_kind, waited_s, ran_s, runner, repo, run_id, job"
 _logged = attrgetter(*_COLUMNS.split(", "))
 
-# A hook is not told its job's id. It is the last job of that run which that runner took before the
-# hook began. `:skew` is GitHub's clock minus ours, and both count whole seconds.
+# A hook is not told its job's id, so this join finds the job: the last one of that run which that
+# runner took before the hook began. `:skew` is GitHub's clock minus ours. Both clocks count whole
+# seconds, hence the margins.
 _LINES = """
     (SELECT rowid AS position, *, at - waited_s - ran_s + :skew AS began FROM admission_log) AS line
     LEFT JOIN jobs ON jobs.id = (
@@ -39,13 +40,13 @@ class HookDecision:
     runner: str = ""
     repo: str = ""
     run_id: str = ""
-    job: str = ""  # its key in the workflow file, which the legs of a matrix share
-    job_id: int | None = None  # once GitHub has said which job it is
+    job: str = ""  # This is the job's key in the workflow file, which the legs of a matrix share.
+    job_id: int | None = None  # This and `name` are None until GitHub has said which job it is.
     name: str | None = None
 
 
 class JobKey(NamedTuple):
-    """What the hooks call a kind of job, and the labels that it last asked for."""
+    """A job's key in its workflow file, by which the hooks know it, and its latest labels."""
 
     kind: JobKind
     key: str
@@ -53,7 +54,7 @@ class JobKey(NamedTuple):
 
 
 def stored_limits(state_dir: Path) -> dict[str, Any]:
-    """The stored settings that bear on the hooks, for a command that runs without the daemon."""
+    """Return the stored settings that affect the hooks, without needing the daemon."""
     if not (state_dir / FILE_NAME).exists():
         return {}
     with reading(state_dir / FILE_NAME) as connection:
@@ -69,7 +70,7 @@ class AdmissionStore:
         self._database = database
 
     async def add(self, by_digest: Mapping[bytes, HookDecision]) -> int:
-        """Returns how many were new."""
+        """Store the decisions, and return how many were new."""
         async with self._database.transaction() as connection:
             cursor = await connection.executemany(
                 f"INSERT OR IGNORE INTO admission_log (digest, {_COLUMNS}) VALUES (?{', ?' * 10})",
@@ -86,7 +87,7 @@ class AdmissionStore:
         return [HookDecision(*row) for row in rows]
 
     async def totals(self, since: float) -> tuple[dict[str, int], float]:
-        """How often each decision was made, and the sum of `waited_s`."""
+        """Return how often each decision was made, and the sum of `waited_s`."""
         rows = await self._database.read(
             "SELECT decision, count(*), total(waited_s) FROM admission_log WHERE at >= ? "
             "GROUP BY decision",
@@ -95,7 +96,7 @@ class AdmissionStore:
         return {row[0]: row[1] for row in rows}, sum(row[2] for row in rows)
 
     async def origins(self, entries: Iterable[str], skew: float) -> dict[str, HookDecision]:
-        """The first decision about each entry, which names its job."""
+        """Return the first decision about each queue entry, which names the entry's job."""
         rows = await self._database.read(
             f"SELECT {_WITH_JOB} FROM {_LINES} "
             "WHERE entry IN (SELECT value FROM json_each(:entries)) ORDER BY position DESC",
@@ -104,7 +105,7 @@ class AdmissionStore:
         return {row["entry"]: HookDecision(*row) for row in rows}
 
     async def held_seconds(self, since: float, skew: float) -> dict[int, float]:
-        """By job id, for the jobs that were admitted or gave up since then."""
+        """Return how long each job was held, by job id, for the holds that ended after `since`."""
         rows = await self._database.read(
             f"SELECT jobs.id, max(waited_s) FROM {_LINES} WHERE at >= :since AND jobs.id NOT NULL "
             "AND decision NOT IN ('held', 'released') GROUP BY jobs.id",
@@ -113,7 +114,10 @@ class AdmissionStore:
         return {row[0]: row[1] for row in rows}
 
     async def learn_keys(self, since: float, skew: float) -> None:
-        """Only from finished jobs: one that seems to run may be the runner's previous."""
+        """Record which key in its workflow file each recently finished job has.
+
+        Running jobs are left out, because a job that seems to run may be the runner's previous one.
+        """
         await self._database.write(
             "REPLACE INTO job_keys SELECT repo_id, coalesce(workflow, ''), name, job, labels, at "
             f"FROM {_LINES} WHERE at >= :since AND decision = 'released' AND completed_at NOT NULL "

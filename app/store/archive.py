@@ -1,7 +1,7 @@
 """The file that `backup` writes and `restore` reads: a zip archive with a list of its members.
 
-A member's name says what it is, and never where it goes. An archive may come from anywhere, so
-only the names below are accepted.
+A member's name says what the member is, and never where it is restored to. An archive may come from
+anywhere, so only the names below are accepted.
 """
 
 import json
@@ -28,7 +28,7 @@ INSTALL_ID = f"{STATE}install-id"
 RUNNER_STATE = ("hosts.json", "persistent", "runners")
 
 _MANIFEST = "manifest.json"
-_LARGEST_TEXT = 50_000_000  # Of a member that is read into memory.
+_LARGEST_TEXT = 50_000_000  # A larger member is never read into memory.
 _PART = r"\w[\w.@+-]*"
 _MEMBER = re.compile(
     "|".join(map(re.escape, (CONFIG, DATABASE, INSTALL_ID)))
@@ -52,7 +52,7 @@ class Archive:
             raise ValueError("a newer Stablehand wrote it")
         self.members: list[str] = manifest["members"]
         if sorted(zip.namelist()) != sorted({_MANIFEST, DATABASE, *self.members}):
-            raise ValueError("its files are not those that it lists")
+            raise ValueError("its files do not match its manifest")
         for name in self.members:
             if not _MEMBER.fullmatch(name):
                 raise ValueError(f"it holds {name!a:.80}, which no backup does")
@@ -79,13 +79,13 @@ def opened(path: Path) -> Iterator[Archive]:
             raise BadArchive(path, "it is a database alone, such as `history backup` writes")
         try:
             archive = Archive(zipfile.ZipFile(file))
-        except Exception as error:  # zipfile and its decompressors have a dozen kinds.
+        except Exception as error:  # zipfile and its decompressors raise many kinds of error.
             raise BadArchive(path, error) from None
         yield archive
 
 
 def write(destination: Path, state_dir: Path, files: Mapping[str, Path]) -> None:
-    """Archive the state, and `files` by their members' names. A failure replaces nothing."""
+    """Archive the state and `files`, whose keys are member names. A failure replaces nothing."""
     destination = destination.resolve()
     with (
         replacing(destination, durable=True) as draft,
@@ -97,7 +97,7 @@ def write(destination: Path, state_dir: Path, files: Mapping[str, Path]) -> None
             for name, path in {DATABASE: database, **files}.items():
                 _add(zip, name, path)
             for name, path in _runner_state(state_dir):
-                with suppress(FileNotFoundError):  # Its runner has just ended.
+                with suppress(FileNotFoundError):  # The file's runner has just ended.
                     _add(zip, name, path)
             zip.writestr(_MANIFEST, json.dumps({"format": FORMAT, "members": zip.namelist()}))
         with opened(Path(draft.name)):
@@ -106,7 +106,8 @@ def write(destination: Path, state_dir: Path, files: Mapping[str, Path]) -> None
 
 def _add(zip: zipfile.ZipFile, name: str, path: Path) -> None:
     zip.write(path, name)
-    zip.getinfo(name).external_attr = 0o100600 << 16  # It stays private if `unzip` takes it out.
+    # This mode keeps the file private if someone extracts it with `unzip`.
+    zip.getinfo(name).external_attr = 0o100600 << 16
 
 
 def _runner_state(state_dir: Path) -> Iterator[tuple[str, Path]]:

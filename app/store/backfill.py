@@ -1,4 +1,4 @@
-"""What the slow fetches have brought in: each repo's span of history, and its cron lines."""
+"""Stores how much of each repo's history has been fetched, and each repo's cron lines."""
 
 import json
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ from app.store.database import Database
 
 
 class Span(NamedTuple):
-    """Runs created in this time have been fetched."""
+    """The period whose runs have been fetched, by their time of creation."""
 
     oldest: float
     newest: float
@@ -32,7 +32,7 @@ class Backfills:
         self.spans[repo_id] = span
 
     async def unseen(self, runs: list[Run]) -> list[Run]:
-        """Those with no stored job of their latest attempt."""
+        """Return the runs whose latest attempt has no stored job."""
         rows = await self._database.read(
             "SELECT run_id, run_attempt FROM jobs WHERE run_id IN (SELECT value FROM json_each(?))",
             [json.dumps([run.id for run in runs])],

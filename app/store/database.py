@@ -1,7 +1,8 @@
-"""The open database: durable serial writes, and reads that never wait for them.
+"""The open database, with durable writes one at a time, and reads that never wait for them.
 
-One that cannot be opened for want of space is read from a copy in memory, and writes fail until
-there is room. Writes fail too once its file is deleted or replaced, which SQLite does not notice.
+If the disk is too full to open the database, reads go to a copy in memory, and writes fail until
+there is room. Writes also fail once the file is deleted or replaced, which SQLite itself does not
+notice.
 """
 
 import asyncio
@@ -34,12 +35,13 @@ class Database:
 
     def __init__(self, path: Path, clock: Clock, connections: AsyncExitStack) -> None:
         self.path = path
-        self.error: Problem | None = None  # from a failure until a check passes
-        self.changed = Signal()  # `error` was set or cleared
+        self.error: Problem | None = None  # This is set from a failure until a later check passes.
+        self.changed = Signal()  # This is sent when `error` is set or cleared.
         self._clock = clock
         self._connections = connections
         self._writer: aiosqlite.Connection | None = None
-        self._opened: dict[Path, tuple[int, int] | None] = {}  # The identity of each open file.
+        # This maps each open file to its device and inode.
+        self._opened: dict[Path, tuple[int, int] | None] = {}
         self._writing = asyncio.Lock()
         self._recovery: asyncio.Task[None] | None = None
 
@@ -56,7 +58,8 @@ class Database:
                 await database._connect()
             except DiskFull as error:
                 if not exists:
-                    path.unlink(missing_ok=True)  # or the next start would call it damaged
+                    # The next start would take an empty file for a damaged one.
+                    path.unlink(missing_ok=True)
                     raise
                 copy = aiosqlite.Connection(partial(copy_in_memory, path), iter_chunk_size=64)
                 database._reader = await connections.enter_async_context(copy)
@@ -79,7 +82,7 @@ class Database:
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[aiosqlite.Connection]:
-        """Committed, and on disk, when the block ends."""
+        """Open a transaction, which is committed and on disk when the block ends."""
         async with self._writing:
             with self._noting_failure():
                 writer = self._writable()
@@ -101,8 +104,9 @@ class Database:
                 return cursor.rowcount
 
     async def write_all(self, statements: Sequence[Statement]) -> None:
-        """Commit them together."""
-        if len(statements) == 1:  # one trip to the connection's thread, not three
+        """Commit the statements in one transaction."""
+        # A single statement then takes one trip to the connection's thread, not three.
+        if len(statements) == 1:
             await self.write(*statements[0])
             return
         async with self.transaction() as connection:
@@ -110,7 +114,7 @@ class Database:
                 await connection.execute(*statement)
 
     async def read(self, sql: str, parameters: Parameters = ()) -> list[sqlite3.Row]:
-        """For quick queries, which share a connection. Long ones use `reading`."""
+        """Run a quick query on the shared connection. A long query should use `reading`."""
         with self._noting_failure():
             return list(await self._reader.execute_fetchall(sql, parameters))
 
@@ -128,7 +132,7 @@ class Database:
             raise DatabaseLost(lost)
 
     async def _empty_log(self) -> None:
-        """The next start would apply the write-ahead log to whatever file has this one's name."""
+        """Empty the write-ahead log, which the next start would apply to any file of this name."""
         if self._writer:
             async with self._writing:
                 with suppress(sqlite3.Error):
@@ -167,7 +171,11 @@ class Database:
             self.changed.send()
 
     async def _recover(self) -> None:
-        """A small write can succeed on a full or damaged database, so it does not end the error."""
+        """Check the database until it works again, and then clear `error`.
+
+        An ordinary write does not clear the error, because a small one can succeed on a full disk
+        or in a damaged file.
+        """
         while self.error:
             await self._clock.sleep(RECHECK_INTERVAL)
             with suppress(StoreError), self._noting_failure():
@@ -186,7 +194,8 @@ class Database:
             await self._connect()
         elif self.error and self.error.topic == ErrorKind.DATABASE_DAMAGED:
             await asyncio.to_thread(verify, self.path)
-            await self.read("PRAGMA shrink_memory")  # drops the damaged pages that it has cached
+            # This drops any damaged pages from the reader's cache.
+            await self.read("PRAGMA shrink_memory")
         async with self.transaction() as connection:
             await connection.execute("PRAGMA shrink_memory")
             await connection.execute(f"CREATE TABLE probe AS SELECT zeroblob({LEAST_ROOM // 4})")
@@ -194,7 +203,7 @@ class Database:
 
 
 def _identity(path: Path) -> tuple[int, int] | None:
-    """The file is not opened, because closing it again would drop SQLite's locks."""
+    """Return a file's device and inode without opening it, since a close drops SQLite's locks."""
     try:
         status = path.stat()
     except OSError:
@@ -206,5 +215,5 @@ def _identity(path: Path) -> tuple[int, int] | None:
 async def _connection(path: Path, mode: str) -> AsyncIterator[aiosqlite.Connection]:
     async with aiosqlite.connect(uri(path, mode), uri=True, isolation_level=None) as db:
         db.row_factory = sqlite3.Row
-        await db.execute_fetchall("PRAGMA user_version")  # opens the shared-memory file now
+        await db.execute_fetchall("PRAGMA user_version")  # This opens the shared-memory file now.
         yield db

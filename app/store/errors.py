@@ -1,4 +1,4 @@
-"""Why the database failed, in words that name the disk or the damage."""
+"""The database's errors, with messages that name the full disk or the damage."""
 
 import os
 import sqlite3
@@ -9,7 +9,7 @@ from pathlib import Path
 from app.model.health import ErrorKind
 from app.retry import RetryableError
 
-LEAST_ROOM = 256 * 1024  # with less than this, a disk counts as full
+LEAST_ROOM = 256 * 1024  # A disk with fewer free bytes than this counts as full.
 
 
 class StoreError(RetryableError):
@@ -56,7 +56,7 @@ class DatabaseLost(StoreError):
 
 @contextmanager
 def as_store_error(path: Path, written: Path | None = None) -> Iterator[None]:
-    """`written` is the file that needs space, if that is not `path`."""
+    """Turn SQLite's errors into ours. `written` is the file that needs space, if not `path`."""
     try:
         yield
     except sqlite3.Error as error:

@@ -1,4 +1,4 @@
-"""Opening, checking and migrating the SQLite file, without an event loop.
+"""Opens, checks and migrates the SQLite file, without an event loop.
 
 A file that is damaged, or that a newer version wrote, is refused and left as it is.
 """
@@ -13,17 +13,18 @@ from pathlib import Path
 from app.store.errors import Damaged, DiskFull, StoreError, as_store_error
 
 FILE_NAME = "stablehand.db"
-_SMALLEST = 512  # one page; SQLite takes a file that was cut off sooner for a new database
+# A database has at least one page. SQLite would take a shorter file for a new database.
+_SMALLEST = 512
 
 
 @contextmanager
 def reading(path: Path) -> Iterator[sqlite3.Connection]:
-    """A read-only connection of the caller's own, for a worker thread or another process."""
+    """Open a separate read-only connection, for a worker thread or another process."""
     if path.exists() and (size := path.stat().st_size) < _SMALLEST:
         raise Damaged(path, f"it has only {size} bytes")
     try:
         connection = _open_to_read(path, "ro", "NORMAL")
-    except DiskFull:  # a connection that keeps the file to itself needs no shared-memory file
+    except DiskFull:  # An exclusive connection needs no shared-memory file.
         connection = _open_to_read(path, "rw", "EXCLUSIVE")
     with as_store_error(path), closing(connection):
         yield connection
@@ -31,7 +32,7 @@ def reading(path: Path) -> Iterator[sqlite3.Connection]:
 
 @contextmanager
 def reading_upgraded(path: Path) -> Iterator[sqlite3.Connection]:
-    """As `reading`. A file of an older format is left as it is, and read from a migrated copy."""
+    """Like `reading`, but read a file of an older format from a migrated copy in memory."""
     with reading(path) as connection:
         if _check_version(connection, path) == _migrations()[-1][0]:
             yield connection
@@ -41,7 +42,10 @@ def reading_upgraded(path: Path) -> Iterator[sqlite3.Connection]:
 
 
 def verify(path: Path) -> None:
-    """Read-only, because closing a writable connection would checkpoint into the file."""
+    """Raise Damaged unless the file passes SQLite's quick check.
+
+    The connection is read-only, because closing a writable one would change the damaged file.
+    """
     with reading(path) as connection:
         verdict = connection.execute("PRAGMA quick_check(1)").fetchone()[0]
     if verdict != "ok":
@@ -72,7 +76,7 @@ def copy_in_memory(path: Path) -> sqlite3.Connection:
 
 
 def prepare(path: Path) -> None:
-    with suppress(OSError):  # SQLite will meet the same error
+    with suppress(OSError):  # SQLite meets the same error below, and reports it.
         path.touch(mode=0o600, exist_ok=False)
     with closing(sqlite3.connect(path)) as connection:
         connection.execute("PRAGMA journal_mode = WAL")

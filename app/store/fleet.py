@@ -1,7 +1,7 @@
-"""The rows of the runners that we answer for.
+"""Keeps the rows of this installation's runners, in memory and in the database.
 
-Memory is current and the database follows it. Whoever must not act before a change is on disk
-awaits `flush`; everything else goes on, even while the disk is full.
+Memory changes first and the database follows. Code that must not act before a change is on disk
+awaits `flush`. Everything else goes on, even while the disk is full.
 """
 
 import asyncio
@@ -39,33 +39,34 @@ class Fleet:
         self._database = database
         self._spares = spares
         self._prefix = f"sh-{install_id}-"
-        # A copy of another installation's database gives no say over its runners.
+        # If the database was copied from another installation, its runners are not ours to touch.
         self.runners = {
             runner.key: runner
             for runner in runners
             if runner.kind is Kind.ADOPTED or runner.name.startswith(self._prefix)
         }
-        self._dropped = LRUCache[str, Runner](256)  # the last rows of runners that are gone
+        # These are the last rows of runners that are gone.
+        self._dropped = LRUCache[str, Runner](256)
         self.unsaved: set[str] = set()
         self._flushing = asyncio.Lock()
 
     def new_name(self, pool: str) -> str:
-        """Never reused, and valid for a container or a Pod too."""
+        """Return a runner name that is never reused, and is also valid for a container or a Pod."""
         return f"{self._stem(pool)}-{secrets.token_hex(4)}"
 
     def pool_of(self, name: str, pools: Iterable[str]) -> str | None:
         return next((pool for pool in pools if name.rpartition("-")[0] == self._stem(pool)), None)
 
     def is_stray(self, name: str) -> bool:
-        """Made by this installation, yet not among its runners."""
+        """Return whether the name bears this installation's id but has no row."""
         return name.startswith(self._prefix) and name not in self.runners
 
     def has_had(self, name: str) -> bool:
-        """Whether it is one of our runners, or was a short while ago."""
+        """Return whether the name is one of our runners, or was until recently."""
         return name in self.runners or name in self._dropped
 
     def latest(self, runner: Runner) -> Runner:
-        """Also for a short while after it is gone."""
+        """Return the runner's latest row, even shortly after the runner is gone."""
         return self.runners.get(runner.key) or self._dropped.get(runner.key, runner)
 
     def put(self, runner: Runner) -> None:
@@ -78,7 +79,7 @@ class Fleet:
         self.unsaved.add(key)
 
     async def flush(self) -> None:
-        """Launches that begin together share one transaction."""
+        """Write all unsaved rows. Launches that begin together share one transaction."""
         async with self._flushing:
             runners, self.unsaved = {key: self.runners.get(key) for key in self.unsaved}, set()
             try:

@@ -1,4 +1,4 @@
-"""What capacity advice remembers: predictions, their scores, and when repos gained a runner."""
+"""Stores predicted bursts, their scores, and when each repo gained a second runner."""
 
 import json
 import sqlite3
@@ -8,7 +8,7 @@ from app.model.runner import State
 from app.model.spec import Kind
 from app.store.database import Database
 
-Expected = tuple[int, str | None, int]  # a repo's id, a pool and a peak
+Expected = tuple[int, str | None, int]  # The fields are a repo's id, a pool and a peak of jobs.
 
 
 class ForecastStore:
@@ -16,7 +16,7 @@ class ForecastStore:
         self._database = database
 
     async def predict(self, hour: int, expected: Sequence[Expected]) -> None:
-        """An hour that has been scored keeps its prediction, even if the clock goes back."""
+        """Store an hour's prediction, unless the hour was scored before the clock went back."""
         await self._database.write(
             "INSERT INTO forecasts (hour, predicted) VALUES (?, ?) "
             "ON CONFLICT (hour) DO UPDATE SET predicted = excluded.predicted WHERE hits IS NULL",
@@ -24,7 +24,7 @@ class ForecastStore:
         )
 
     async def score(self, counts: Mapping[int, tuple[int, int, int]]) -> None:
-        """Hits, false alarms and missed bursts, by hour."""
+        """Store the hits, false alarms and missed bursts of each hour."""
         async with self._database.transaction() as connection:
             await connection.executemany(
                 "INSERT INTO forecasts VALUES (?, '[]', ?, ?, ?) ON CONFLICT (hour) DO UPDATE "
@@ -41,7 +41,7 @@ class ForecastStore:
         return int(row[0]), int(row[1]), int(row[2])
 
     async def note_second_runners(self) -> int:
-        """Record the repos that have come to have two, and return how many are new."""
+        """Record the repos that have two lasting runners, and return how many are new."""
         return await self._database.write(
             """
             INSERT OR IGNORE INTO second_runners
@@ -69,7 +69,7 @@ def second_runners(connection: sqlite3.Connection) -> dict[int, float]:
 def to_score(
     connection: sqlite3.Connection, recent: float, last: float
 ) -> dict[int, list[Expected]]:
-    """Predictions for hours up to `last` that have no score yet, or one that may still change."""
+    """Return the predictions up to hour `last` whose score is missing or may still change."""
     rows = connection.execute(
         "SELECT hour, predicted FROM forecasts WHERE hour <= ? AND (hits IS NULL OR hour >= ?)",
         [last, recent],

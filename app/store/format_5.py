@@ -32,6 +32,7 @@ def _spec(record: dict[str, Any], settings: Settings) -> RunnerSpec:
     digested = (pool.repos, pool.events, pool.allow_public, pool.allow_forks, pool.env)
     if record["recipe"] == digest(digested, pool.scope, pool.runner_group) and not pool.branches:
         return replace(spec, env_hash=env_hash_of(pool, host))
-    # The pool has changed. Without an `env_hash` the runner is restarted, and without these
-    # permissions it is replaced if the pool now admits public repos or forks.
+    # The pool has changed since the runner was made. A missing `env_hash` gets the runner
+    # restarted, and clearing these permissions gets it replaced if the pool now admits public repos
+    # or forks.
     return replace(spec, trust=replace(spec.trust, allow_public=False, allow_forks=False))

@@ -1,4 +1,4 @@
-"""Long reads of the past, streamed on a connection of the caller's own."""
+"""Long reads of past jobs and samples, which run on a connection from `reading`."""
 
 import json
 import sqlite3
@@ -16,7 +16,7 @@ from app.model.spec import Kind, RunnerSpec
 from app.store.database import Database
 from app.store.file import reading
 
-Connection = sqlite3.Connection  # as `reading` gives it
+Connection = sqlite3.Connection
 
 
 class PastJob(NamedTuple):
@@ -39,7 +39,7 @@ def labels_from(text: str) -> Labels:
 
 
 def past_jobs(connection: sqlite3.Connection, since: float = 0) -> Iterator[PastJob]:
-    """The jobs that really ran, in the order in which they were queued."""
+    """Yield the jobs that really ran, in the order in which they were queued."""
     rows = connection.execute(
         """
         SELECT repo_id, labels, queued_at, wait_s, duration_s, run_id, name, workflow, conclusion,
@@ -59,7 +59,7 @@ def repo_names(connection: sqlite3.Connection) -> dict[int, str]:
 
 
 def load_samples(connection: sqlite3.Connection, since: float) -> Iterator[sqlite3.Row]:
-    """Host, jobs, load, cores, and whether memory was under pressure; host by host."""
+    """Yield rows of (host, jobs, load, cores, memory was under pressure), ordered by host."""
     return connection.execute(
         "SELECT host, jobs, load, cores, coalesce(pressure, 'normal') != 'normal' "
         "FROM host_samples WHERE at >= ? AND load IS NOT NULL AND cores > 0 ORDER BY host",
@@ -68,7 +68,7 @@ def load_samples(connection: sqlite3.Connection, since: float) -> Iterator[sqlit
 
 
 def lasting_runners(connection: sqlite3.Connection) -> list[tuple[str, Runner]]:
-    """Persistent and adopted runners that are here to stay, each with its target's name."""
+    """Return the persistent and adopted runners in service, each with its target's name."""
     rows = connection.execute(
         """
         SELECT runners.*, coalesce(repos.name, installations.account) AS target_name FROM runners
@@ -104,7 +104,11 @@ def stored_settings(path: Path) -> dict[str, Any]:
 
 
 def extent(path: Path) -> tuple[int, float | None, int]:
-    """Numbers that change when there is more to learn from: finished jobs, and samples of work."""
+    """Return figures that change whenever there is new history to learn from.
+
+    They are the number of finished jobs, the time at which the last one finished, and the number of
+    samples of busy hosts.
+    """
     with reading(path) as connection:
         jobs, latest = connection.execute(
             "SELECT count(*), max(completed_at) FROM jobs WHERE completed_at IS NOT NULL"
@@ -121,7 +125,7 @@ async def import_history(
     queue: Iterable[tuple[float, int, int]],
     second_runner: tuple[int, float],
 ) -> None:
-    """`loads` hold a host, a time, its jobs, its load and its cores."""
+    """Insert a made-up history. Each of `loads` is (host, time, jobs, load, cores)."""
     async with database.transaction() as connection:
         await connection.executemany(
             "INSERT OR IGNORE INTO repos (id, name) VALUES (?, ?)",

@@ -1,7 +1,7 @@
-"""Finished jobs by filter, a page at a time.
+"""Searches the finished jobs, a page at a time.
 
-They are listed by id, in which GitHub numbers jobs as it creates them. Every index ends in the id,
-so the index of any one filter gives its jobs in order, and a page costs the same wherever it is.
+Jobs are listed by id, which GitHub gives out in order of creation. Every index ends in the id, so
+the index of any one filter yields its jobs in order, and a late page costs no more than the first.
 """
 
 from pathlib import Path
@@ -17,7 +17,8 @@ _CONDITIONS = {
     "pool": "pool = :pool",
     "host": "host = :host",
     "conclusion": "conclusion = :conclusion",
-    "since": "+completed_at >= :since",  # the sign keeps SQLite off that index, and from sorting
+    # The plus sign stops SQLite from using this column's index, which would force a sort.
+    "since": "+completed_at >= :since",
     "until": "+completed_at < :until",
 }
 _FIELDS = """
@@ -27,18 +28,18 @@ _FIELDS = """
 
 
 class HistoryFilter(NamedTuple):
-    repo: str | None = None  # `owner/name`, or the name alone
+    repo: str | None = None  # This is `owner/name`, or the name alone.
     workflow: str | None = None
     pool: str | None = None
     host: str | None = None
     conclusion: str | None = None
-    since: float | None = None  # of when they finished, like the next
+    since: float | None = None  # `since` and `until` apply to when a job finished.
     until: float | None = None
-    before: int | None = None  # a job's id
+    before: int | None = None  # Only jobs with a lower id than this are listed.
 
 
 def search(path: Path, wanted: HistoryFilter, limit: int) -> list[dict[str, Any]]:
-    """Newest first."""
+    """Return up to `limit` matching jobs, newest first."""
     with reading(path) as connection:
         repos = _repo_ids(connection, wanted.repo) if wanted.repo else [None]
         ids = [id for repo in repos for id in _job_ids(connection, wanted, repo, limit)]

@@ -1,4 +1,4 @@
-"""Jobs and runs as rows."""
+"""Reads and writes the rows of jobs and runs."""
 
 import json
 import sqlite3
@@ -11,7 +11,7 @@ from app.model.job import Feed, Job, Run, Status, StatusChange
 from app.store.database import Database
 from app.store.rows import as_json, deleting_rows, replacing_rows
 
-LONG_AGO = -1e9  # on the monotonic clock: before any read of this process
+LONG_AGO = -1e9  # This monotonic time is earlier than any read that this process makes.
 
 _CONVERTED = ("status", "found_by", "labels")
 _JOB_COLUMNS = [
@@ -26,7 +26,7 @@ _IDS = "(SELECT value FROM json_each(?))"
 class JobRecord(NamedTuple):
     job: Job
     timeline: tuple[StatusChange, ...]
-    changed_at: float = LONG_AGO  # monotonic
+    changed_at: float = LONG_AGO  # This time is monotonic, and is not stored.
 
 
 async def open_jobs(database: Database) -> list[JobRecord]:
@@ -43,7 +43,7 @@ async def highest_job_id(database: Database) -> int:
 
 
 async def last_queued(database: Database) -> dict[int, float]:
-    """When each repo last had a job, among the newest jobs."""
+    """Return when each repo last had a job, looking only at the newest jobs."""
     rows = await database.read(
         "SELECT repo_id, max(queued_at) FROM "
         "(SELECT repo_id, queued_at FROM jobs ORDER BY id DESC LIMIT 50000) GROUP BY repo_id"
@@ -78,7 +78,7 @@ async def prune(database: Database, before: float, limit: int) -> int:
 
 
 def _job_row(record: JobRecord) -> tuple[Any, ...]:
-    """Enums go as plain text: SQLite's module and JSON encoders are both slow with subclasses."""
+    """Return a job's row. Enums become plain strings, which SQLite and JSON encode faster."""
     job = record.job
     steps = ",".join([f'["{status}",{at!r},"{feed}"]' for status, at, feed in record.timeline])
     return (

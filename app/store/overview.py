@@ -1,4 +1,4 @@
-"""The page's questions about history. Each reads a bounded number of rows, through an index."""
+"""The status page's queries of history. Each reads a bounded number of rows through an index."""
 
 import json
 from functools import lru_cache
@@ -17,7 +17,7 @@ class Peak(NamedTuple):
 
 
 async def recent_waits(database: Database, since: float) -> list[float]:
-    """How long the self-hosted jobs that finished last had waited for their runner."""
+    """Return how long the most recently finished self-hosted jobs waited for a runner."""
     rows = await database.read(
         """SELECT labels, wait_s FROM finished_jobs
            WHERE completed_at >= ? ORDER BY completed_at DESC LIMIT ?""",
@@ -27,7 +27,7 @@ async def recent_waits(database: Database, since: float) -> list[float]:
 
 
 async def queue_peaks(database: Database, since: float, step: float) -> dict[int, Peak]:
-    """The highest samples in each `step` seconds that has any, numbered from `since`."""
+    """Return the highest samples in each period of `step` seconds, numbered from `since`."""
     rows = await database.read(
         """SELECT CAST((at - :since) / :step AS INTEGER) AS slot, max(queued), max(running)
            FROM queue_samples WHERE at >= :since GROUP BY slot""",
@@ -37,7 +37,7 @@ async def queue_peaks(database: Database, since: float, step: float) -> dict[int
 
 
 async def job_ids_of_run(database: Database, run_id: int) -> list[int]:
-    """Of its latest attempt."""
+    """Return the ids of the jobs of a run's latest attempt, unfinished jobs first."""
     rows = await database.read(
         """SELECT id FROM jobs WHERE run_id = :run
            AND run_attempt = (SELECT max(run_attempt) FROM jobs WHERE run_id = :run)

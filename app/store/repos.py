@@ -1,4 +1,4 @@
-"""Installations and repos as rows."""
+"""Reads and writes the rows of installations and repos."""
 
 import json
 from dataclasses import astuple

@@ -1,4 +1,4 @@
-"""Dropping what is older than the retention, in steps so small that no write waits long."""
+"""Deletes rows that are past their retention, in steps so small that no write waits long."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -21,7 +21,7 @@ class Prunable(Protocol):
 async def keep_pruned(
     stores: Sequence[Prunable], clock: Clock, cutoff: Callable[[], float | None]
 ) -> None:
-    """`cutoff` gives the time before which rows go, or None while that cannot be trusted."""
+    """Prune the stores on a timer. `cutoff` gives the oldest time to keep, or None to keep all."""
     while True:
         await clock.sleep(INTERVAL)
         try:

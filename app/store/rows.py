@@ -1,4 +1,4 @@
-"""Statements that write many rows."""
+"""Builds SQL statements that write many rows."""
 
 from collections.abc import Sequence
 from itertools import chain
@@ -8,11 +8,11 @@ from pydantic_core import to_json
 
 ROWS_AT_ONCE = 500
 
-Statement = tuple[str, Sequence[Any]]  # SQL, and its parameters
+Statement = tuple[str, Sequence[Any]]  # A statement is its SQL and its parameters.
 
 
 def replacing_rows(table: str, rows: Sequence[Sequence[Any]]) -> list[Statement]:
-    """Many rows to a statement: `executemany` would queue for the GIL again after each one."""
+    """Return statements of many rows each. `executemany` would wait for the GIL after each row."""
     statements: list[Statement] = []
     for start in range(0, len(rows), ROWS_AT_ONCE):
         some = rows[start : start + ROWS_AT_ONCE]

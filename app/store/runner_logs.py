@@ -1,5 +1,7 @@
-"""What runners that are gone left behind, in a file each. They can hold secrets, and so stay out
-of the database and its backups."""
+"""Keeps the logs of runners that are gone, in one file for each runner.
+
+Logs can hold secrets, and so they stay out of the database and its backups.
+"""
 
 import os
 import re
@@ -11,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 
 from app.files import write_atomically
 
-BLOCK = 4096  # the least that a file takes
+BLOCK = 4096  # A file takes up a whole number of blocks of this size.
 _NAME = re.compile(r"\w[\w.-]{0,200}", re.ASCII)
 
 
@@ -28,15 +30,16 @@ class RunnerLog(BaseModel):
 
 
 class RunnerLogFiles:
-    """Its methods block, and raise OSError."""
+    """The folder of kept logs. Every method blocks, and may raise OSError."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._used: int | None = None  # an upper bound, once the folder has been measured
+        # The folder holds at most this many bytes. None means that it was not measured yet.
+        self._used: int | None = None
         self._writing = threading.Lock()
 
     def read(self, name: str) -> RunnerLog | None:
-        with suppress(FileNotFoundError, ValidationError):  # a full disk can cut one short
+        with suppress(FileNotFoundError, ValidationError):  # A full disk can cut a file short.
             if _NAME.fullmatch(name):
                 return RunnerLog.model_validate_json((self._folder / f"{name}.json").read_bytes())
         return None
@@ -56,7 +59,10 @@ class RunnerLogFiles:
             self._trim(budget, before)
 
     def _trim(self, budget: int, before: float) -> None:
-        """The oldest go first, and a tenth of the budget is freed, so that this is seldom due."""
+        """Delete the logs written before `before`, and the oldest logs while over the budget.
+
+        A tenth of the budget is freed at once, so that the folder seldom needs scanning.
+        """
         entries = list(os.scandir(self._folder)) if self._folder.is_dir() else []
         files = sorted((e.stat().st_mtime, _size(e.stat().st_size), e.path) for e in entries)
         self._used = sum(size for _, size, _ in files)

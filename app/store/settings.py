@@ -1,4 +1,4 @@
-"""Settings edited on the page or the command line, and the few facts that the daemon keeps."""
+"""Stores the settings edited on the page or the command line, and the daemon's own facts."""
 
 import json
 from collections.abc import Mapping

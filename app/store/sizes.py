@@ -1,4 +1,4 @@
-"""The latest runs of each kind of job, and what was learned from them."""
+"""Reads the latest runs of each kind of job, and stores the profile learned from them."""
 
 import json
 import sqlite3
@@ -65,7 +65,7 @@ class SizeStore:
         return await self._kinds(where, json.dumps(list(job_ids)))
 
     async def kinds_of_latest(self, jobs: int) -> set[JobKind]:
-        """Of so many jobs that ended last."""
+        """Return the kinds of the `jobs` most recently finished jobs."""
         where = "completed_at IS NOT NULL ORDER BY completed_at DESC LIMIT ?"
         return await self._kinds(where, jobs)
 
@@ -74,10 +74,11 @@ class SizeStore:
         return {JobKind(*row) for row in await self._database.read(sql, [value])}
 
     async def latest_runs(self, kind: JobKind, limit: int) -> list[tuple[Any, ...]]:
-        """Return the values of a `PastRun` for each run, the running ones and then the newest.
+        """Return the values of a `PastRun` for each run, running ones first and then the newest.
 
-        It reads the `limit` latest runs, and the `limit` latest whole ones, so that no streak of
-        failures hides the successes before it. A run that the guard refused is left out.
+        The result has the `limit` latest runs and the `limit` latest clean successes, so that a
+        streak of failures cannot hide the successes before it. A run that the guard refused is left
+        out.
         """
         finished = f"""
             SELECT completed_at, {_IS_WHOLE} AS is_whole, duration_s, {_USED} FROM finished_jobs
@@ -104,7 +105,7 @@ class SizeStore:
         return tuple(json.loads(rows[0]["labels"])) if rows else ()
 
     async def prune(self, before: float, limit: int) -> list[JobKind]:
-        """Returns the kinds that it forgot."""
+        """Delete up to `limit` profiles older than `before`, and return their kinds."""
         async with self._database.transaction() as connection:
             rows = await connection.execute_fetchall(
                 "SELECT rowid, repo_id, workflow, name FROM job_sizes WHERE learned_at < ? LIMIT ?",

@@ -1,7 +1,7 @@
-"""A second copy of each persistent runner's row, in a file of its own.
+"""Keeps a spare copy of each persistent runner's row, in a file of its own.
 
-A runner without a row is removed with its folder. These copies keep a database that
-was restored, or begun afresh, from costing a fleet its caches.
+A runner without a row is removed with its folder. With these copies, restoring the database or
+starting a new one does not cost the runners their folders.
 """
 
 from collections.abc import Iterator, Mapping
@@ -23,7 +23,8 @@ class Spares:
 
     def load(self, settings: Settings) -> Iterator[Runner]:
         for path in self._folder.glob("*.json"):
-            with suppress(OSError, ValueError, KeyError, TypeError):  # the database has it too
+            # If a copy cannot be read, the database's row is used.
+            with suppress(OSError, ValueError, KeyError, TypeError):
                 runner = parse(path.read_text("utf-8"), settings)
                 self._keys.add(runner.key)
                 yield runner
@@ -36,7 +37,7 @@ class Spares:
         }
 
     def save(self, runners: Mapping[str, Runner | None]) -> None:
-        """By key, with None for each that is gone."""
+        """Write each runner's copy, and delete the copy of each key that maps to None."""
         try:
             self._folder.mkdir(mode=0o700, exist_ok=True)
             for key, runner in runners.items():

@@ -1,4 +1,4 @@
-"""Drains, cooldowns, failed launches, decisions and the samples of each minute."""
+"""Stores drained hosts, cooldowns, failed launches, decisions and each minute's samples."""
 
 import json
 import sqlite3
@@ -25,16 +25,18 @@ _DECISION_COLUMNS = "at, verb, pool, host, target, reason, dry_run, by_hand"
 _AGEING = {"decisions": "at", "host_samples": "at", "queue_samples": "at", "growth": "grown_at"}
 
 
-Growth = Mapping[tuple[str, Target], float]  # when each paced pool last grew for a target
-LaunchPlace = tuple[str, str | Target]  # a pool, with a host or a target
-BackoffRow = tuple[int, float, float, Reason, str, float]  # the fields of the planner's `Backoff`
+# This maps a pool with a cooldown, and a target, to when the pool last grew for that target.
+Growth = Mapping[tuple[str, Target], float]
+LaunchPlace = tuple[str, str | Target]  # This is a pool with a host or a target.
+# These are the fields of the planner's `Backoff`.
+BackoffRow = tuple[int, float, float, Reason, str, float]
 
 _BACKOFFS = TypeAdapter(list[tuple[LaunchPlace, BackoffRow]])
 
 
 class SupplyStore:
     def __init__(self, database: Database) -> None:
-        self.grown_at: Growth = {}  # as stored, like the next
+        self.grown_at: Growth = {}  # This and `backoffs` mirror what the database holds.
         self.backoffs: Mapping[LaunchPlace, BackoffRow] = {}
         self._database = database
 
@@ -65,7 +67,7 @@ class SupplyStore:
             await db.executemany(sql, [astuple(decision) for decision in decisions])
 
     async def decisions(self, limit: int) -> list[Decision]:
-        """Newest first."""
+        """Return the latest `limit` decisions, newest first."""
         sql = f"SELECT {_DECISION_COLUMNS} FROM decisions ORDER BY id DESC LIMIT ?"
         return [
             Decision(**_with_flags(row, "dry_run", "by_hand"))
@@ -84,7 +86,7 @@ class SupplyStore:
     async def add_samples(
         self, at: float, queued: int, running: int, hosts: Mapping[str, tuple[int, Reading]]
     ) -> None:
-        """`hosts` gives the jobs running on each, and its reading."""
+        """Store one sample of the queue and of each host. `hosts` has (running jobs, reading)."""
         rows = [
             {"host": host, "at": at, "jobs": jobs, **asdict(reading)}
             for host, (jobs, reading) in hosts.items()

@@ -1,4 +1,4 @@
-"""Where each job ran and what it used, and the totals of each day."""
+"""Stores where each job ran and what it used, and reads the totals of each day."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import astuple, dataclass
@@ -20,14 +20,14 @@ _COLUMNS = (
 
 @dataclass(frozen=True, slots=True)
 class JobUsage:
-    """None means unmeasured."""
+    """Where a job ran and what it used. A figure is None if it was not measured."""
 
-    pool: str | None  # None on an adopted runner
+    pool: str | None  # This is None for a job on an adopted runner.
     host: str | None
     cpu_s: float | None = None
     peak_memory_bytes: int | None = None
     out_of_memory: bool = False
-    refusal: str | None = None  # why the guard ended it
+    refusal: str | None = None  # If the guard ended the job, this says why.
     incident: Incident | None = None
 
 
@@ -44,7 +44,10 @@ class UsageStore:
         return None
 
     async def put(self, by_job: Mapping[int, JobUsage]) -> None:
-        """After a restart a host measures a running job afresh, so no figure is lowered."""
+        """Store each job's usage.
+
+        No figure is lowered, since a restarted host measures from zero.
+        """
         async with self._database.transaction() as connection:
             await connection.executemany(
                 f"""
@@ -66,7 +69,7 @@ class UsageStore:
         return float(rows[0][0]) if rows else 0
 
     async def put_held(self, seconds_by_job: Mapping[int, float]) -> None:
-        """For how long the job hooks held each job."""
+        """Store how many seconds the job hooks held each job."""
         async with self._database.transaction() as connection:
             await connection.executemany(
                 "INSERT INTO job_usage (job_id, held_s) VALUES (?, ?) "
@@ -99,11 +102,11 @@ def _higher(column: str) -> str:
 
 
 class DayTotals(NamedTuple):
-    """Of the jobs that finished on one day, in UTC, and agree up to `conclusion`."""
+    """The totals of the jobs that finished on one UTC day and share the next six fields."""
 
     day: date
     repo: str
-    workflow: str  # empty where unknown, like the next two
+    workflow: str  # `workflow`, `pool` and `host` are empty if unknown.
     pool: str
     host: str
     labels: Labels
@@ -117,7 +120,10 @@ class DayTotals(NamedTuple):
 
 
 def totals_between(path: Path, first: date, last: date) -> Iterator[DayTotals]:
-    """One statement reads stored and pruned jobs, so that a job pruned meanwhile counts once."""
+    """Yield the totals of the days from `first` to `last`, including pruned jobs.
+
+    One statement reads both stored and pruned jobs, so that a job pruned meanwhile counts once.
+    """
     key = "day, repo_id, workflow, pool, host, labels, conclusion"
     sql = f"""
         SELECT {key}, sum(jobs), sum(duration_s), sum(billable_minutes), sum(wait_s),

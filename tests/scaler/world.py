@@ -111,7 +111,7 @@ class World:
             if step in ON_GITHUB:
                 self.stored = dict(self.rows)
 
-    def _observation(self, row, its_turn):
+    def _observation(self, row, is_next_to_renew):
         name = row.name
         return RunnerObservation(
             self.now,
@@ -127,8 +127,8 @@ class World:
             successor=self.rows.get(row.successor),
             may_launch=name in self.launching,
             registered=name in self.credentials,
-            acting=name in self.under_way,
-            its_turn=its_turn,
+            step_is_under_way=name in self.under_way,
+            is_next_to_renew=is_next_to_renew,
         )
 
     def finish_step(self, name, takes_effect=True, reports_success=True):

@@ -1,1 +1,1 @@
-"""Watching each host through its backend."""
+"""This package watches each host through its backend."""

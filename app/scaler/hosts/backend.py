@@ -1,4 +1,4 @@
-"""What the scaler asks of every backend. Each call takes and returns values, and nothing else."""
+"""The calls that every backend answers. Their arguments and results are plain data."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -27,25 +27,29 @@ _NAMES_A_WRITTEN_FOLDER = re.compile(
 
 
 class BackendError(RetryableError):
-    """A sentence for the operator, in the engine's own words where it gave any."""
+    """A backend's call failed. The message is for the operator, and quotes the engine's error."""
 
 
 @dataclass(frozen=True)
 class HostConfig:
-    """Its paths are on the machine where the backend runs."""
+    """The settings that a backend needs. All paths are on the machine where the backend runs."""
 
     name: str
-    install_id: str  # marks what this installation made; nothing else is touched
+    install_id: str  # A backend marks what it makes with this id, and touches nothing else.
     host: Host
     state_dir: Path
-    secrets: tuple[Path, ...]  # what no job may reach
-    neighbours: Mapping[str, Host]  # every host on that machine
-    images: tuple[str | None, ...] = (None,)  # of the pools that use it; None is GitHub's runner
-    network: Network = _FROM_ENVIRONMENT  # for downloads and jobs
-    admission_dir: Path | None = None  # This is the setting, which is for the daemon's machine.
-    is_former: bool = False  # The settings have lost this host, so it is only wound down.
-    builds: tuple[Build, ...] = ()  # of the pools that use it
-    # Each variable in its `env` or its pools' that tells jobs where to write, with that folder.
+    secrets: tuple[Path, ...]  # No job may be able to read these paths.
+    # These are all the hosts on the same machine, this one included.
+    neighbours: Mapping[str, Host]
+    # These are the images of the host's pools. None stands for GitHub's own runner.
+    images: tuple[str | None, ...] = (None,)
+    network: Network = _FROM_ENVIRONMENT  # Downloads and jobs use these network settings.
+    # This is `admission.dir`, which applies only on the daemon's machine.
+    admission_dir: Path | None = None
+    is_former: bool = False  # A former host has left the settings, and is only wound down.
+    builds: tuple[Build, ...] = ()  # These are the builds of the host's pools.
+    # These are the variables in the host's or its pools' `env` that tell jobs where to write, each
+    # with the folder that it names.
     env_folders: tuple[tuple[str, str], ...] = ()
 
     @classmethod
@@ -83,66 +87,73 @@ class HostConfig:
 
 
 class Backend(Protocol):
-    """It decides nothing. Calls may overlap, and raise `BackendError` and nothing else."""
+    """Starts, lists and stops the runners of one host, and makes no decisions of its own.
+
+    Calls may overlap. They raise no exception but `BackendError`.
+    """
 
     async def configure(self, config: HostConfig) -> None:
-        """The settings have changed, though not the host's address."""
+        """Apply changed settings. The host's address never changes for an open backend."""
 
     async def changed(self) -> None:
-        """Returns once `instances` or `report` may have something new to say."""
+        """Wait until `instances` or `report` may have something new to say."""
 
     async def site(self) -> Site:
-        """Say where this is, so that two addresses of one place are known to be the same."""
+        """Identify the place where the host keeps its runners, whichever address leads there."""
 
     async def purge(self, successor: str | None) -> None:
-        """Remove all that this host has left. It has no runner, and will get none.
+        """Remove everything that this host has left. The host has no runner, and will get none.
 
-        `successor` is a host in the settings that has the same site, and may use what is shared.
+        `successor` names a host in the settings that has the same site. The files that the two
+        hosts share are kept for the successor.
         """
 
     async def report(self) -> HostReport:
-        """Raises while the host cannot be reached or used."""
+        """Describe the host, or raise BackendError while it cannot be reached or used."""
 
     async def pull_images(self) -> None:
-        """Begin to get the images that need no `Release`. `report` tells how that goes."""
+        """Begin to pull the images that need no `Release`. `report` shows the progress."""
         return
 
     async def prepare(self, release: Release) -> None:
-        """Get the package or image ready, so that later starts use it. Quick when it is ready."""
+        """Fetch the release's package or image for later starts, unless the host has it."""
 
     async def start(self, spec: LaunchSpec) -> None:
-        """Returns once the runner is launched, without waiting for it to listen."""
+        """Launch the runner, and return without waiting for it to listen."""
 
     async def resize(self, sizes: dict[str, JobSize]) -> None:
-        """Give the size of each runner's job, by the runner's name, in place of all earlier sizes.
+        """Replace the sizes of all the runners' jobs. The keys are runner names.
 
         A runner whose job is not known has the size of the largest job that it could get.
         """
 
     async def instances(self) -> list[Instance]:
-        """All of this installation's on this host, exited ones too. Raises rather than guess."""
+        """List this installation's runners on the host, including those that have exited.
+
+        A backend raises BackendError rather than return a list that may be incomplete.
+        """
 
     async def logs(self, name: str) -> RunnerLogs:
-        """Of a runner that has not been stopped. Empty if there is no such thing."""
+        """Return a runner's logs, which are empty if the runner is unknown or was stopped."""
 
     async def halt(self, name: str) -> None:
         """End a persistent runner's listener, and keep its folder."""
 
     async def stop(self, name: str) -> None:
-        """End it if it runs, and remove all that it left. Fine if there is no such thing."""
+        """End the runner if it runs, and remove its files. An unknown name is not an error."""
 
     async def caches(self) -> list[KeptCache]:
         """Return what the host keeps between jobs."""
 
     async def clear_caches(self, names: list[str]) -> None:
-        """Delete those caches. Running jobs have copies of their own."""
+        """Delete the named caches. Running jobs are unaffected, since they have copies."""
 
     async def adopted(self) -> Adoptions:
-        """The hand-registered runners in the host's `runner_dirs`."""
+        """Return the hand-registered runners in the host's `runner_dirs`."""
 
     async def kill_adopted(self, folder: str) -> None:
-        """End the processes of one of those."""
+        """End the processes of the hand-registered runner in `folder`."""
 
 
-# Entering never fails because an engine is down, and leaving stops no runner.
+# Opening a backend succeeds even while its engine is down, and closing it stops no runner.
 OpenBackend = Callable[[HostConfig], AbstractAsyncContextManager[Backend]]

@@ -1,7 +1,7 @@
-"""One monitor for each host in the settings, and one for each former host.
+"""Keeps one monitor for each host in the settings, and one for each former host.
 
-A former host has been renamed, moved or removed. It starts nothing, its runners are wound down, and
-then all that is left of it is purged.
+A former host is one that was renamed, moved or removed in the settings. It starts no runner, its
+runners are wound down, and then the files that it left are purged.
 """
 
 import asyncio
@@ -29,7 +29,8 @@ class Hosts:
     ) -> None:
         self.monitors: dict[str, HostMonitor] = {}  # These are the hosts in the settings.
         self.former: list[HostMonitor] = []
-        self.drained: set[str] = set()  # by a person
+        # These are the names of the hosts that a person has drained.
+        self.drained: set[str] = set()
         self.looked = Signal()
         self._open_backend = open_backend
         self._install_id = install_id
@@ -57,11 +58,11 @@ class Hosts:
         self._followed = basis
         for monitor in self.former if may_purge else ():
             self._allow_purge(monitor)
-        with suppress(OSError):  # A full disk is a problem of its own.
+        with suppress(OSError):  # A full disk is reported elsewhere, and the next pass tries again.
             self._known.save()
 
     def forget(self, name: str) -> None:
-        """Give up on the former hosts of this name, and leave what they have where it is."""
+        """Stop watching the former hosts of this name, and leave their runners and files alone."""
         for monitor in self.former_named(name):
             self._known.forget(monitor.key)
 
@@ -90,7 +91,7 @@ class Hosts:
         return None if given_up else present
 
     def may_have(self, runner: str) -> bool:
-        """True also while a host has yet to give its first answer."""
+        """Return whether a host lists this runner, or some host has not answered yet."""
         return not self.all_answered or any(runner in each.instances for each in self.all)
 
     async def backend(self, name: str) -> Backend:
@@ -104,7 +105,7 @@ class Hosts:
 
     @contextmanager
     def changing(self, runner: Runner) -> Iterator[None]:
-        """What its host shows of this runner counts again from the first look after the block."""
+        """Distrust what the host shows of the runner until the first look after this block."""
         monitor = self.monitor_of(runner)
         if monitor:
             monitor.changed_at[runner.key] = math.inf
@@ -114,7 +115,7 @@ class Hosts:
             monitor.wake.set()
 
     def _note(self, monitor: HostMonitor) -> None:
-        """Remember a host once it has answered, and any other host whose remains it has found."""
+        """Remember a host that has answered, and any earlier host that left files at its site."""
         name, host, site = monitor.config.name, monitor.host, monitor.site
         if monitor.is_purged or self._is_alias(monitor):
             return self._known.forget(monitor.key)
@@ -129,7 +130,7 @@ class Hosts:
         return None
 
     def _is_alias(self, former: HostMonitor) -> bool:
-        """Whether a former address has turned out to lead to the present host after all."""
+        """Return whether a former address has turned out to lead to the present host."""
         present = self.monitors.get(former.config.name)
         if not (former.is_former and present and former.site and present.site):
             return False
@@ -171,14 +172,20 @@ class Hosts:
         return monitor
 
     async def _watch(self, monitor: HostMonitor) -> None:
-        """Two backends for one host must never be open together, so the earlier one ends first."""
+        """Run the monitor, once the monitors that it replaces have ended.
+
+        Two backends for one host must never be open together.
+        """
         alike = (each for each in self._watching if each.config.name == monitor.config.name)
         if ending := [self._watching[each] for each in alike if each not in self.all]:
             await asyncio.wait(ending)
         await monitor.run(self._open_backend)
 
     def _allow_purge(self, former: HostMonitor) -> None:
-        """It waits for the other hosts' answers, since one of them may have taken its place."""
+        """Let a former host be purged once every host has answered.
+
+        Until then, another host may turn out to use the same site, and to need the shared files.
+        """
         if former.site and not former.may_purge and self.all_answered:
             site, name = former.site.id, former.config.name.casefold()
             heirs = [n for n, each in self.monitors.items() if each.site and each.site.id == site]

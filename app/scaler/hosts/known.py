@@ -1,6 +1,7 @@
-"""The hosts on which this installation may have left something, also those that the settings lost.
+"""Remembers every host on which this installation may have left runners or files.
 
-They are kept in a file of their own, which outlives a damaged database as the runners do.
+That includes hosts that are no longer in the settings. The list has a file of its own, so that it
+outlives a damaged database, as the runners do.
 """
 
 import json
@@ -20,9 +21,11 @@ from app.settings.tree import Name
 log = logging.getLogger(__name__)
 
 FILE_NAME = "hosts.json"
-MOST_AT_A_SITE = 16  # Each of them gets a connection, and an agent's word is not trusted.
+# This caps the earlier hosts that one site can report. Each gets a connection, and the agent that
+# reports them is not trusted.
+MOST_AT_A_SITE = 16
 
-# These settings reach a host and let its running jobs finish. None of them can hold a secret.
+# These settings suffice to reach a host and let its jobs finish. None can hold a secret.
 _REMEMBERED = {
     *("backend", "ssh", "ssh_config_file", "agent_command", "root", "url", "tls_dir"),
     *("kubeconfig", "context", "namespace"),
@@ -37,7 +40,7 @@ class HostKey(NamedTuple):
 
 class KnownHost(BaseModel, frozen=True):
     name: Name
-    site: str  # This is the id of its `Site`, and is empty until the host has told it.
+    site: str  # This is the id of the host's `Site`, or empty until the host has reported it.
     host: Host
 
     @classmethod
@@ -53,7 +56,7 @@ class KnownHost(BaseModel, frozen=True):
         return HostKey(self.name, self.host.address)
 
     def replaces(self, earlier: "KnownHost") -> bool:
-        """Whether both are one host, though perhaps reached by two addresses."""
+        """Return whether `earlier` is this same host, perhaps under another address."""
         is_alike = (self.name, self.host.backend) == (earlier.name, earlier.host.backend)
         is_same_site = bool(self.site) and earlier.site in ("", self.site)
         return self.key == earlier.key or (is_alike and is_same_site)
@@ -79,7 +82,7 @@ class KnownHosts:
             self.hosts = [*(each for each in self.hosts if not new.replaces(each)), new]
 
     def remember_others(self, site: Site, way_there: Host) -> None:
-        """Remember the hosts that left things at a site before this file knew of them."""
+        """Remember the hosts that left files at a site, if they are not yet in the list."""
         for name in site.hosts[:MOST_AT_A_SITE]:
             with suppress(ValidationError):
                 found = KnownHost.of(name, site.id, way_there)
@@ -90,10 +93,11 @@ class KnownHosts:
         self.hosts = [each for each in self.hosts if each.key != key]
 
     def former(self, configured: Mapping[str, Host], sites: Mapping[str, str]) -> list[KnownHost]:
-        """Return the hosts to wind down. `sites` has what each configured host has told so far.
+        """Return the hosts to wind down. `sites` has the site ids reported so far, by host name.
 
-        An earlier address may be another name for the present one. So it is left alone until the
-        present one has told its site, which makes `remember` drop it if the two are the same.
+        A host's earlier address may lead to the same machine as its present address. The earlier
+        address is therefore left alone until the present one has reported its site, at which point
+        `remember` drops the earlier one if the sites are the same.
         """
 
         def has_left(known: KnownHost) -> bool:
@@ -105,7 +109,7 @@ class KnownHosts:
         return list(filter(has_left, self.hosts))
 
     def save(self) -> None:
-        """Raises OSError, as on a full disk. The next call then tries again."""
+        """Write the list if it has changed. After an OSError, the next call tries again."""
         if self.hosts is not self._saved:
             write_atomically(self._path, _STORED.dump_json(self.hosts, indent=2))
             self._saved = self.hosts

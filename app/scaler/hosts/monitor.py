@@ -1,4 +1,4 @@
-"""Keeping an eye on one host, in a task of its own so that a slow host delays no other."""
+"""Watches one host in a task of its own, so that a slow host delays no other."""
 
 import asyncio
 import logging
@@ -21,23 +21,28 @@ BUSY_INTERVAL = 2.0
 IDLE_INTERVAL = 5.0
 REPORT_INTERVAL = 1.0
 ANSWER_TIMEOUT = 30.0
-LONGEST_REST = 0.25  # a slow look may only have waited for the network
+# The rest is kept short, since a slow look may only have waited for the network.
+LONGEST_REST = 0.25
 
 
 class HostMonitor:
     def __init__(self, config: HostConfig, clock: Clock, looked: Callable[[], None]) -> None:
-        self.config = config  # the latest in which the host is at this address
+        self.config = config  # This is the latest config that has the host at this address.
         self.state = HostState()
-        self.site: Site | None = None  # It is None until the host has answered.
-        self.may_purge = self.is_purged = False  # These and `successor` are for a former host.
+        self.site: Site | None = None  # This is None until the host has answered.
+        self.may_purge = self.is_purged = False  # Only a former host is purged.
         self.successor: str | None = None
         self.instances: dict[str, Instance] = {}
-        self.first_listed: frozenset[str] = frozenset()  # These were there at `seen_since`.
+        # These runners were already on the host at `seen_since`.
+        self.first_listed: frozenset[str] = frozenset()
         self.adoptions = Adoptions()
-        self.sizes: dict[str, JobSize] = {}  # of each runner's job, by the runner's name
-        self.has_listened = False  # any runner, ever
-        self.seen_since = math.inf  # when the present run of good looks began
-        self.changed_at: dict[str, float] = {}  # of runners acted on since the last look began
+        self.sizes: dict[str, JobSize] = {}  # This maps a runner's name to its job's size.
+        # This turns true once any runner on the host has listened for jobs.
+        self.has_listened = False
+        self.seen_since = math.inf  # The host has answered every look since this time.
+        # This maps a runner's key to when a step changed it, until a later look has seen the
+        # change.
+        self.changed_at: dict[str, float] = {}
         self.wake = asyncio.Event()
         self._clock = clock
         self._looked = looked
@@ -60,12 +65,12 @@ class HostMonitor:
 
     @property
     def has_answered(self) -> bool:
-        """It lists its runners, or is known to be down."""
+        """Whether the host lists its runners or is known to be down."""
         return self.is_listing or self.state.problem is not None
 
     @property
     def has_started(self) -> bool:
-        """Its backend is open, or has failed to open."""
+        """Whether the host's backend is open or has failed to open."""
         return self._backend is not None or self.has_answered
 
     def reconfigure(self, config: HostConfig) -> None:
@@ -77,7 +82,7 @@ class HostMonitor:
             self.wake.set()
 
     async def backend(self) -> Backend:
-        """With the settings of this moment."""
+        """Return the host's backend, after giving it the latest settings."""
         if self._backend is None:
             raise BackendError(self.state.problem or f"Host {self.config.name} is not ready yet.")
         if self._configured is not (config := self.config):
@@ -90,7 +95,7 @@ class HostMonitor:
         return self.seen_since < math.inf
 
     def knows_about(self, name: str) -> bool:
-        """False while `instances` may be older than the last step taken for that runner."""
+        """Return whether `instances` is newer than the last step taken for this runner."""
         return self.is_listing and name not in self.changed_at
 
     def resize(self, sizes: dict[str, JobSize]) -> None:
@@ -130,7 +135,7 @@ class HostMonitor:
         while True:
             try:
                 await backend.changed()
-            except BackendError:  # the next look says why
+            except BackendError:  # The next look at the host reports the error.
                 await self._clock.sleep(BUSY_INTERVAL)
             self.wake.set()
 
@@ -140,12 +145,15 @@ class HostMonitor:
             self._resized.clear()
             try:
                 await backend.resize(self.sizes)
-            except BackendError:  # the next look says why
+            except BackendError:  # The next look at the host reports the error.
                 self._resized.set()
                 await self._clock.sleep(BUSY_INTERVAL)
 
     async def _look(self, began: float) -> None:
-        """Runners first: they still need looking after on a host that can start no more."""
+        """List the host's runners, and then read its report.
+
+        The runners come first because they need looking after even if the report fails.
+        """
         listed = False
         try:
             async with asyncio.timeout(ANSWER_TIMEOUT):
@@ -166,10 +174,13 @@ class HostMonitor:
                 await self._purge_if_empty(backend)
         except (BackendError, TimeoutError) as error:
             self.seen_since = self.seen_since if listed else math.inf
-            self._set_problem(str(error) or f"It did not answer within {ANSWER_TIMEOUT:.0f} s.")
+            self._set_problem(str(error) or f"No answer came within {ANSWER_TIMEOUT:.0f} s.")
 
     async def _purge_if_empty(self, backend: Backend) -> None:
-        """It has no time limit, since removing caches can take minutes."""
+        """Purge a former host that has no runners.
+
+        Removing caches can take minutes, so no timeout applies.
+        """
         if self.may_purge and not self.instances and not self.changed_at:
             await backend.purge(self.successor)
             self.is_purged = True
@@ -185,7 +196,10 @@ class HostMonitor:
 
 
 async def _site_of(backend: Backend) -> Site:
-    """A host that cannot store its site id, as on a read-only disk, still has runners to watch."""
+    """Return the host's site, or an empty one if the host cannot store a site id.
+
+    A host with a read-only disk, for example, still has runners to watch.
+    """
     try:
         return await backend.site()
     except BackendError:

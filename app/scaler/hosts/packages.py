@@ -1,4 +1,4 @@
-"""Keeping each host on the right runner version, and learning GitHub's cut-off for old ones."""
+"""Keeps each host on the right runner version, and reads GitHub's cut-offs for old versions."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -19,7 +19,8 @@ from app.scaler.hosts.monitor import HostMonitor
 from app.settings.live import LiveSettings
 
 REFRESH_INTERVAL = 6 * 3600.0
-MENDING_INTERVAL = 300.0  # while a release cannot start, and may be published again
+# A release that cannot start is retried this often, since GitHub may publish it again.
+MENDING_INTERVAL = 300.0
 LOST_INTERVAL = 5.0
 
 
@@ -34,17 +35,19 @@ class Packages:
     def __init__(
         self, github: GitHub, demand: Demand, hosts: Hosts, settings: LiveSettings, clock: Clock
     ) -> None:
-        self.problems: dict[str, Reason] = {}  # by host
+        self.problems: dict[str, Reason] = {}  # The keys are host names.
         self._github = github
         self._demand = demand
         self._monitors = hosts.monitors
         self._settings = settings
         self._clock = clock
-        self._fetched: dict[str, tuple[float, object]] = {}  # by host: when, and for what
+        # These map a host's name to the time of its last fetch or check, and what that was for.
+        self._fetched: dict[str, tuple[float, object]] = {}
+        self._checked: dict[str, tuple[float, object]] = {}
         self._attempts: Counter[str] = Counter()
-        self._seen: dict[tuple[str, str], str] = {}  # by host and pool: its containers' version
-        self._checked: dict[str, tuple[float, object]] = {}  # by host: when, and which versions
-        self._cut_offs: dict[str, list[CutOff]] = {}  # by host
+        # This maps a host and a pool to the runner version that their containers last printed.
+        self._seen: dict[tuple[str, str], str] = {}
+        self._cut_offs: dict[str, list[CutOff]] = {}
 
     @property
     def cut_offs(self) -> list[CutOff]:
@@ -80,7 +83,7 @@ class Packages:
             await backend.pull_images()
             if None in monitor.config.images:
                 release = await self._release(monitor)
-                if self._monitors.get(host) is not monitor:  # It has left the settings meanwhile.
+                if self._monitors.get(host) is not monitor:  # The host left the settings meanwhile.
                     return
                 await backend.prepare(release)
         except RetryableError as error:
@@ -103,7 +106,8 @@ class Packages:
         at, purpose = self._fetched.get(host, (0.0, None))
         report = monitor.state.report
         interval = MENDING_INTERVAL if report.rejected or report.blocked else REFRESH_INTERVAL
-        if report.preparing:  # After a fetch, this means that the package or image has been lost.
+        # If a fetch has already worked, the host has since lost its package or image.
+        if report.preparing:
             interval = LOST_INTERVAL
         other = purpose != self._purpose(host)
         return (other or self._clock.monotonic() >= at + interval) and any(self._owners(host))
@@ -167,11 +171,11 @@ class Packages:
         owners = list(self._owners(host))
         if not owners:
             raise BackendError("The App may not manage runners for any repo that this host serves.")
-        # Each retry asks another, so that one failing repo does not stop a whole host.
+        # Each retry asks another owner, so that one failing repo does not stop a whole host.
         return owners[self._attempts[host] % len(owners)]
 
     def _owners(self, host: str) -> Iterator[Owner]:
-        """Where the App may ask for the list of downloads on this host's behalf."""
+        """Yield the repos and organizations whose runner downloads the App may list for a host."""
         settings, directory = self._settings.current, self._demand.repos.directory
         for pool in settings.pools.values():
             for repo in directory.repos.values() if host in settings.hosts_of(pool) else ():

@@ -1,6 +1,6 @@
-"""How long a pool's launches pause after failing.
+"""Tracks how long a pool's launches pause after they fail on a host or for a target.
 
-Every pause ends by itself, but the failure is kept until a launch works there.
+Every pause ends by itself, but the failure is remembered until a launch works in that place.
 """
 
 from collections import Counter
@@ -18,8 +18,10 @@ from app.store.supply import BackoffRow, LaunchPlace
 class Backoffs:
     def __init__(self) -> None:
         self.current: dict[LaunchPlace, Backoff] = {}
-        self.launches: Counter[tuple[str, str, str]] = Counter()  # by pool, host and outcome
-        self.early_exits: Counter[tuple[str, str]] = Counter()  # in a row, by pool and host
+        # The keys are (pool, host, outcome).
+        self.launches: Counter[tuple[str, str, str]] = Counter()
+        # This counts the runners in a row that exited without a job, by pool and host.
+        self.early_exits: Counter[tuple[str, str]] = Counter()
 
     def follow(self, before: Runner, runner: Runner, now: float) -> None:
         pool = runner.pool or ""
@@ -42,11 +44,11 @@ class Backoffs:
             self.early_exits[pool, runner.host] = runner.earlier_exits + 1
 
     def restore(self, stored: Mapping[LaunchPlace, BackoffRow]) -> None:
-        """Their pauses are over, since a restart often follows a repair."""
+        """Load the stored failures without their pauses, since a restart often follows a repair."""
         self.current = {key: Backoff(*row)._replace(until=0.0) for key, row in stored.items()}
 
     def places_of(self, pool: str) -> list[str | Target]:
-        """Where its launches fail, the one tried longest ago first."""
+        """Return the hosts and targets where a pool's launches fail, oldest failure first."""
         keys = sorted(self.current, key=lambda key: self.current[key].failed_at)
         return [place for name, place in keys if name == pool]
 
@@ -61,13 +63,16 @@ class Backoffs:
         count, since = 1, runner.created_at if runner.kind is Kind.EPHEMERAL else now
         if earlier := self.current.get(key):
             if isinstance(key[1], Target) and now < earlier.until:
-                return  # calls that were made side by side count as one failure
+                return  # Registrations that were tried at the same time count as one failure.
             count, since = earlier.failures + 1, earlier.since
         until = now + pause_after(count)
         self.current[key] = Backoff(count, now, until, failure.reason, failure.output, since)
 
     def _registered(self, pool: str, target: Target) -> None:
-        """What was wrong for one repo was often wrong for all, so the others try again too."""
+        """Clear a target's back-off, and let the pool's other failing targets try again at once.
+
+        What was wrong for one repo was often wrong for all of them.
+        """
         if self.current.pop((pool, target), None):
             for other in (place for place in self.places_of(pool) if isinstance(place, Target)):
                 self.current[pool, other] = self.current[pool, other]._replace(until=0.0)

@@ -1,6 +1,7 @@
-"""Gives the reconciler what it needs to know of each runner, and starts the steps that it names.
+"""Gathers what is known of each runner, asks `reconcile` for its next step, and starts the step.
 
-Begin at `reconcile_all`, which the scaler calls on every pass. Each new row goes through `_write`.
+Begin reading at `reconcile_all`, which the scaler calls on every pass. Every changed row goes
+through `_write`.
 """
 
 import math
@@ -55,8 +56,11 @@ class RunnerController:
         self.fleet = fleet
         self.backoffs = Backoffs()
         self.changed = Signal()
-        self.listeners: list[Callable[[Runner, Event], None]] = []  # told of each new event
-        self.unplaced: dict[str, list[Adopted]] = {}  # by host: registered where the App is not
+        # Each listener is called with every new event of a runner.
+        self.listeners: list[Callable[[Runner, Event], None]] = []
+        # These hand-registered runners, listed by host, are registered where the App is not
+        # installed.
+        self.unplaced: dict[str, list[Adopted]] = {}
         self._steps = steps
         self._registrations = registrations
         self._twin = twin
@@ -65,13 +69,14 @@ class RunnerController:
         self._settings = settings
         self._queue = queue
         self._clock = clock
-        self._launching: dict[str, bool] = {}  # by name: whether a person asked for it
-        self._acting: set[str] = set()  # runners with a step under way
-        self._adopted: dict[str, Instance] = {}  # by runner key
+        # This maps each runner that is being launched to whether a person asked for it.
+        self._launching: dict[str, bool] = {}
+        self._acting: set[str] = set()  # These runners have a step under way.
+        self._adopted: dict[str, Instance] = {}  # The keys are runner keys.
         steps.unconfirmed.update(fleet.runners)
 
     def launch(self, launch: Launch, at: float, by_hand: bool = False) -> Runner:
-        """The runner counts against every limit from this moment."""
+        """Add a runner's row and begin its launch. It counts against every limit from now on."""
         pool, host, target, repos = launch.pool, launch.host, launch.target, self._demand.repos
         settings = self._settings.current
         trust = trust_for(settings.pools[pool], target, repos.directory, repos.fork_policies)
@@ -88,7 +93,7 @@ class RunnerController:
         self.changed.send()
 
     def trial_worked(self, trial: Runner) -> None:
-        """Its pool's pauses end, and those of its pool's runners that keep crashing."""
+        """Clear the pool's launch back-off, and the restart back-off of its offline runners."""
         self.backoffs.current.pop((trial.pool or "", trial.host), None)
         for runner in list(self.fleet.runners.values()):
             if (runner.pool, runner.host, runner.state) == (trial.pool, trial.host, State.OFFLINE):
@@ -106,13 +111,13 @@ class RunnerController:
         runners = list(self.fleet.runners.values())
         turns = next_to_renew(each for each in runners if not self._hosts.is_down(each.host))
         for runner in runners:
-            self._reconcile(runner, its_turn=runner.name in turns)
+            self._reconcile(runner, is_next_to_renew=runner.name in turns)
         self._registrations.news.clear()
         self.backoffs.forget_unused(self._settings.current, self._demand.repos.directory)
 
-    def _reconcile(self, runner: Runner, its_turn: bool = False) -> None:
+    def _reconcile(self, runner: Runner, is_next_to_renew: bool = False) -> None:
         settings, directory = self._settings.current, self._demand.repos.directory
-        seen = self._observation(runner, settings, its_turn)
+        seen = self._observation(runner, settings, is_next_to_renew)
         if has_run_there(seen.instance):
             self._steps.unconfirmed.discard(runner.key)
         if runner.target == UNKNOWN_TARGET and seen.job:
@@ -128,7 +133,9 @@ class RunnerController:
             work = partial(self._take, step, runner, seen.desired, settings)
             self._queue.add(Task(runner.key, f"{step} runner {runner.name}", work))
 
-    def _observation(self, runner: Runner, settings: Settings, its_turn: bool) -> RunnerObservation:
+    def _observation(
+        self, runner: Runner, settings: Settings, is_next_to_renew: bool
+    ) -> RunnerObservation:
         key, monitor = runner.key, self._hosts.monitor_of(runner)
         host, repos = monitor.state if monitor else HostState(), self._demand.repos
         live = settings.autoscale == "live"
@@ -137,7 +144,8 @@ class RunnerController:
         seen = RunnerObservation(
             now=self._clock.now(),
             desired=desired_spec(runner, settings, host, repos.directory, repos.fork_policies),
-            drained=runner.host in self._hosts.drained or bool(monitor and monitor.is_former),
+            host_is_drained=runner.host in self._hosts.drained
+            or bool(monitor and monitor.is_former),
             instance=instance,
             looked=looked,
             listing=self._registrations.news.pop(key, None),
@@ -145,11 +153,11 @@ class RunnerController:
             finished_job=finished_job,
             jobs_read_at=self._jobs_read_at(runner),
             successor=self.fleet.runners.get(runner.successor or ""),
-            live=live,
+            autoscale_is_live=live,
             may_launch=key in self._launching and (live or self._launching[key]),
             registered=key in self._steps.registered,
-            acting=key in self._acting,
-            its_turn=its_turn,
+            step_is_under_way=key in self._acting,
+            is_next_to_renew=is_next_to_renew,
         )
         if monitor is None:
             return seen
@@ -167,7 +175,7 @@ class RunnerController:
         instance = self._adopted.get(key) or (monitor.instances.get(key) if monitor else None)
         if instance:
             is_located = True
-        elif runner.kind is Kind.ADOPTED:  # Its folder may turn up on a host of another name.
+        elif runner.kind is Kind.ADOPTED:  # The runner's folder may turn up on a renamed host.
             is_located = hosts.all_answered and not hosts.is_down(runner.host)
         else:
             is_located = all(former.has_answered for former in hosts.former_named(runner.host))
@@ -207,12 +215,16 @@ class RunnerController:
             latest = self.fleet.runners[runner.key]
             self._write(after_step(latest, step, outcome, self._clock.now()))
         self._acting.discard(runner.key)
-        if step is Step.REGISTER:  # a job is waiting, so the start does not wait for a plan
+        if step is Step.REGISTER:  # A job is waiting, so the runner starts before the next pass.
             self._reconcile(self.fleet.runners[runner.key])
         self.changed.send()
 
     async def _store_intent(self, step: Step) -> Outcome | None:
-        """Only a launch fails for want of it: removing runners is how a full disk gets room."""
+        """Save the rows before a step that changes GitHub, so that a crash cannot hide the change.
+
+        If saving fails, only a registration is called off. The other steps go on, because removing
+        runners is how a full disk gets room.
+        """
         try:
             if step in ON_GITHUB:
                 await self.fleet.flush()
@@ -236,7 +248,8 @@ class RunnerController:
     def _recover(self) -> None:
         """Make a row for each runner of ours that a host shows and the database has lost.
 
-        A runner that appears while we watch its host was not lost: a twin has started it.
+        A runner that appears while we watch its host was not lost. A twin, which is another daemon
+        with this installation's id, has started it.
         """
         for monitor in self._hosts.all:
             for name, instance in monitor.instances.items():

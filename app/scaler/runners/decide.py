@@ -1,4 +1,4 @@
-"""The next step for a runner. Pure. One that may have a job is never given a step that stops it."""
+"""Chooses a runner's next step, without I/O. A runner that may have a job is never stopped."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -16,16 +16,18 @@ from app.model.runner import (
 from app.model.spec import Kind, Renewal
 from app.scaler.runners.observe import RunnerObservation, observe
 
-DISPATCH_DELAY = 2.0  # for a job that GitHub assigned just before it stopped offering any
-LATE_REGISTRATION = 15.0  # a call that failed may still take effect for this long
-RECOVERY_GRACE = 60.0  # for the feeds to tell of the job of a runner whose row was lost
+# A job that GitHub assigned just before it stopped offering jobs arrives within this time.
+DISPATCH_DELAY = 2.0
+LATE_REGISTRATION = 15.0  # A registration that seemed to fail may still take effect for this long.
+# A runner whose row was lost is left alone for this long, so that the feeds can report its job.
+RECOVERY_GRACE = 60.0
 _RUNNING = (State.STARTING, State.IDLE, State.BUSY)
 
 
 def reconcile(runner: Runner, seen: RunnerObservation) -> tuple[Runner, Step | None]:
-    """The runner's new row, and the first step that it needs and is not waiting to retry."""
+    """Return the runner's new row, and the first step that it needs and is not waiting to retry."""
     runner = observe(runner, seen)
-    if seen.acting:
+    if seen.step_is_under_way:
         return runner, None
     steps = list(_steps(runner, seen))
     if runner.failures and seen.looked:
@@ -74,15 +76,17 @@ def _giving_up(adopted: Runner) -> Iterator[Step]:
 
 
 def _should_stop(runner: Runner, seen: RunnerObservation) -> bool:
-    may_renew = runner.outdated is Renewal.RESTART or (runner.outdated is not None and seen.live)
-    renewing = may_renew and (seen.its_turn or runner.is_set_aside)
+    may_renew = runner.outdated is Renewal.RESTART or (
+        runner.outdated is not None and seen.autoscale_is_live
+    )
+    renewing = may_renew and (seen.is_next_to_renew or runner.is_set_aside)
     return renewing or runner.paused or runner.wanted is not Wanted.RUNNING
 
 
 def _labelling(runner: Runner, seen: RunnerObservation) -> Iterator[Step]:
     if runner.presence is Presence.ABSENT or runner.wanted in (Wanted.RETIRED, Wanted.KILLED):
         return
-    # One on a host that has left the settings may listen still, and only GitHub can tell.
+    # A runner on a host that has left the settings may still listen, and only GitHub can tell.
     running = runner.state in _RUNNING or (runner.paused and runner.presence is Presence.ONLINE)
     if not _should_stop(runner, seen):
         if runner.labelling is not Labelling.ON:
@@ -96,14 +100,17 @@ def _reviving(runner: Runner, seen: RunnerObservation) -> Iterator[Step]:
     if runner.paused or runner.wanted is not Wanted.RUNNING or runner.successor:
         return
     if runner.outdated is Renewal.REPLACE:
-        if seen.live:
+        if seen.autoscale_is_live:
             yield Step.REPLACE
     elif runner.outdated or crash is None or seen.now >= crash.retry_at:
         yield Step.RESTART
 
 
 def _retiring(runner: Runner, now: float) -> Iterator[Step]:
-    """GitHub's word is not enough: it has been seen to delete a runner in mid-job."""
+    """Deregister an idle runner, wait for any job that was on its way, and then remove it.
+
+    The wait is needed because GitHub has been seen to deregister a runner in mid-job.
+    """
     if runner.wanted is Wanted.KILLED:
         yield Step.REMOVE
     elif runner.target == UNKNOWN_TARGET and now < runner.created_at + RECOVERY_GRACE:
@@ -117,7 +124,7 @@ def _retiring(runner: Runner, now: float) -> Iterator[Step]:
 def _cleaning_up(runner: Runner, seen: RunnerObservation) -> Iterator[Step]:
     age = seen.now - runner.state_since
     if seen.job and not (seen.instance or runner.cleaned or runner.wanted is Wanted.KILLED):
-        return  # its host may only have been renamed or moved
+        return  # GitHub says that the job goes on, so the host may only have been renamed or moved.
     if not runner.cleaned:
         yield Step.REMOVE
     if runner.presence is not Presence.ABSENT:

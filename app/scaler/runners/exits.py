@@ -1,4 +1,4 @@
-"""Whether a listener's exit was a failed start, a death in mid-job, or in order. Pure."""
+"""Judges whether a listener's exit was a failed start, a crash or an orderly end, without I/O."""
 
 from dataclasses import replace
 
@@ -16,7 +16,7 @@ def after_exit(
     runner: Runner, instance: Instance, job: Job | None, watched_since: float, now: float
 ) -> Runner:
     if runner.state not in (State.STARTING, State.IDLE, State.BUSY):
-        return runner  # it was known, or meant
+        return runner  # The exit was recorded earlier, or we caused it.
     failure, code = _why_start_failed(runner, instance, watched_since, now), instance.exit_code
     ending = because("ended") if code is None else because(EventCode.EXITED, exit_code=code)
     reason = failure or ending
@@ -31,7 +31,10 @@ def after_exit(
 def _why_start_failed(
     runner: Runner, instance: Instance, watched_since: float, now: float
 ) -> Reason | None:
-    """An end while nobody watched, as in a reboot, says nothing about new runners."""
+    """Return why the exit counts as a failed start, or None if it does not.
+
+    An exit while the host was not watched, as in a reboot, says nothing about new launches.
+    """
     code = instance.exit_code
     if runner.state is State.BUSY or runner.wanted is not Wanted.RUNNING:
         return None

@@ -1,4 +1,4 @@
-"""Rows for runners that a host shows, and that this daemon did not launch. Pure."""
+"""Makes rows for the runners that a host shows and this daemon did not launch, without I/O."""
 
 from dataclasses import replace
 
@@ -10,7 +10,10 @@ from app.model.spec import Kind, RunnerSpec
 
 
 def recovered(instance: Instance, pool: str | None, host: str, now: float) -> Runner:
-    """One of ours whose row was lost. What it was made from is unknown, so it has to go."""
+    """Return a row for a runner of ours whose row was lost.
+
+    The settings that the runner was made from are unknown, so it is marked for removal.
+    """
     spec = RunnerSpec(Kind.PERSISTENT if instance.folder else Kind.EPHEMERAL, UNKNOWN_TARGET, ())
     runner = Runner(instance.name, pool, host, spec, State.RETIRING, now, now)
     return runner.wanting(Wanted.REMOVED, now, because("recovered"))
@@ -19,8 +22,11 @@ def recovered(instance: Instance, pool: str | None, host: str, now: float) -> Ru
 def adopted(
     found: Adopted, host: str, known: Runner | None, directory: RepoDirectory, now: float
 ) -> Runner | None:
-    """None if the App is not installed where it is registered. A folder keeps the address of its
-    registration even after a rename, so a target that is known is kept."""
+    """Return a hand-registered runner's row, or None if the App is not installed at its target.
+
+    A runner's folder keeps the old URL after a repo is renamed, so a target that is already known
+    wins over the URL.
+    """
     if known and (known.github_id, known.name) != (found.github_id, found.name):
         known = None
     target = known.target if known and directory.owner(known.target) else None

@@ -1,6 +1,6 @@
-"""Bringing a runner's row up to date with the settings, GitHub, its host and its job. Pure.
+"""Brings a runner's row up to date with the settings, GitHub, its host and its job, without I/O.
 
-`observe` follows each of them in turn. Only the host decides the runner's state.
+`observe` follows each of these in turn. Only what the host shows decides the runner's state.
 """
 
 import math
@@ -17,8 +17,8 @@ from app.model.runner import EventCode, Labelling, Presence, Runner, State, Step
 from app.model.spec import Kind, RunnerSpec
 from app.scaler.runners.exits import after_exit
 
-OFFLINE_LIMIT = 120.0  # for a runner that says it listens, while GitHub says that it does not
-START_SLACK = 10.0  # between GitHub's start of a job and our seeing it on the host
+OFFLINE_LIMIT = 120.0  # A runner may listen for this long while GitHub lists it as offline.
+START_SLACK = 10.0  # GitHub's start time of a job may be this far from when the host shows the job.
 
 
 class RunnerListing(NamedTuple):
@@ -34,31 +34,33 @@ class RunnerListing(NamedTuple):
 
 class RunnerObservation(NamedTuple):
     now: float
-    desired: RunnerSpec | None  # what the settings give now; None if they have no place for it
-    drained: bool = False  # its host is
+    # This is the spec that the settings give now, or None if they have no place for the runner.
+    desired: RunnerSpec | None
+    host_is_drained: bool = False
     instance: Instance | None = None
-    looked: bool = True  # `instance` is newer than the last step on its host
-    host_seen_since: float = 0.0  # without a gap
-    listing: RunnerListing | None = None  # only when GitHub has just been asked
-    job: Job | None = None  # whose row says that it runs here
+    looked: bool = True  # Whether `instance` is newer than the last step on the host.
+    host_seen_since: float = 0.0  # The host has answered every look since this time.
+    listing: RunnerListing | None = None  # This is set only when GitHub has just been asked.
+    job: Job | None = None  # GitHub says that this job is in progress on the runner.
     finished_job: Job | None = None
-    jobs_read_at: float = -math.inf  # when every job that it could have was last read
+    # Every repo that the runner serves has been polled in full since this time.
+    jobs_read_at: float = -math.inf
     successor: Runner | None = None
-    live: bool = True  # autoscale is
-    may_launch: bool = False  # this daemon began its launch, and may go on
-    registered: bool = False  # and holds what starting it needs
-    acting: bool = False  # a step is under way
-    its_turn: bool = False  # to be restarted or replaced
+    autoscale_is_live: bool = True
+    may_launch: bool = False  # Whether this daemon began the runner's launch and may go on with it.
+    registered: bool = False  # Whether this daemon holds the credentials to start the runner.
+    step_is_under_way: bool = False
+    is_next_to_renew: bool = False
     start_timeout: float = 300.0
     finish_timeout: float = 120.0
 
 
 def observe(runner: Runner, seen: RunnerObservation) -> Runner:
-    if runner.kind is not Kind.ADOPTED:  # An adopted runner has no pool, and its service runs it.
+    if runner.kind is not Kind.ADOPTED:  # An adopted runner belongs to no pool.
         runner = _follow_settings(runner, seen)
     if seen.listing:
         runner = _follow_github(runner, seen.listing, seen.now)
-    if runner.state is State.REGISTERING and (seen.acting or not seen.instance):
+    if runner.state is State.REGISTERING and (seen.step_is_under_way or not seen.instance):
         return _launching(runner, seen)
     if seen.looked:
         runner = _follow_host(runner, seen)
@@ -66,7 +68,7 @@ def observe(runner: Runner, seen: RunnerObservation) -> Runner:
 
 
 def may_have_a_job(runner: Runner, instance: Instance | None, job: Job | None) -> bool:
-    """Either witness is enough: each has been seen to lag."""
+    """Return whether the host or GitHub shows a job on the runner. Either of them can lag."""
     if not _runs(instance) or runner.wanted is Wanted.KILLED:
         return False
     if job or instance.jobs > runner.jobs_seen:
@@ -77,12 +79,19 @@ def may_have_a_job(runner: Runner, instance: Instance | None, job: Job | None) -
 
 
 def must_stay(runner: Runner, instance: Instance | None, job: Job | None) -> bool:
-    """At the last look before a stop. A start that seemed to have failed may have worked since."""
+    """Return whether the last look before a stop forbids the stop.
+
+    The runner may have got a job, or a start that seemed to fail may have worked after all.
+    """
     return (_runs(instance) and runner.state is State.GONE) or may_have_a_job(runner, instance, job)
 
 
 def has_run_there(instance: Instance | None) -> bool:
-    """A record alone proves nothing, because a restored backup has another machine's records."""
+    """Return whether the runner runs on this host, or was seen to exit there.
+
+    A host's record of the runner proves nothing alone, because a restored backup brings another
+    machine's records with it.
+    """
     return instance is not None and (_runs(instance) or instance.exit_code is not None)
 
 
@@ -91,18 +100,26 @@ def _runs(instance: Instance | None) -> TypeGuard[Instance]:
 
 
 def _follow_settings(runner: Runner, seen: RunnerObservation) -> Runner:
-    """Outside `live` no workspace is given up, but a runner whose trust has changed must stop."""
+    """Mark the runner as paused, outdated or unwanted, according to the present settings.
+
+    Unless `autoscale` is `live`, a persistent runner is never removed with its folder. It is still
+    paused if the settings now trust other jobs than it was made for.
+    """
     spec, desired, ephemeral = runner.spec, seen.desired, runner.kind is Kind.EPHEMERAL
     outdated = spec.renewal_for(desired) if desired else None
-    paused = desired is None or seen.drained or not (seen.live or spec.is_trusted_like(desired))
+    paused = (
+        desired is None
+        or seen.host_is_drained
+        or not (seen.autoscale_is_live or spec.is_trusted_like(desired))
+    )
     if (paused, outdated) != (runner.paused, runner.outdated):
         runner = replace(runner, paused=paused, outdated=outdated)
     if runner.leaving or runner.state is State.GONE or (ephemeral and runner.state is State.BUSY):
         return runner
     if ephemeral or runner.state is State.REGISTERING:
         unwanted = paused or outdated is not None
-    else:  # only one of the same lifecycle and scope could take its place
-        unwanted = seen.live and desired is not None and not spec.is_same_sort(desired)
+    else:  # A successor must have the same lifecycle and scope, or else the runner just goes.
+        unwanted = seen.autoscale_is_live and desired is not None and not spec.is_same_sort(desired)
     return _unwanted(runner, seen) if unwanted else runner
 
 
@@ -110,7 +127,7 @@ def _unwanted(runner: Runner, seen: RunnerObservation) -> Runner:
     reason = because("settings-changed", pool=runner.pool)
     if seen.desired is None:
         reason = because("no-place", pool=runner.pool, host=runner.host)
-    elif seen.drained:
+    elif seen.host_is_drained:
         reason = because("host-drained", host=runner.host)
     return runner.wanting(Wanted.REMOVED, seen.now, reason)
 
@@ -133,15 +150,19 @@ def _follow_labels(runner: Runner, found: Registered) -> Runner:
         return replace(runner, spec=replace(runner.spec, labels=found.labels))
     if runner.kind is not Kind.PERSISTENT or runner.labelling is not Labelling.ON:
         return runner
-    if (extra := runner.added_to(found.labels)) is None:  # as after restoring a backup in a drain
+    # Some of the runner's own labels are off, as when a backup is restored during a drain.
+    if (extra := runner.added_to(found.labels)) is None:
         return replace(runner, labelling=Labelling.UNSURE)
     return replace(runner, extra_labels=extra)
 
 
 def _launching(runner: Runner, seen: RunnerObservation) -> Runner:
-    """GitHub can take minutes to answer, and a person may have said stop meanwhile."""
+    """Call off a launch that is no longer wanted, or that an earlier daemon began.
+
+    GitHub can take minutes to answer, and a person may remove the runner meanwhile.
+    """
     may_go_on = not runner.leaving and (seen.may_launch or not seen.looked)
-    if seen.acting or may_go_on:
+    if seen.step_is_under_way or may_go_on:
         return runner
     gone = runner.entered(State.GONE, seen.now)
     return gone if runner.leaving else gone.noted(seen.now, because("called-off"), Verb.RETIRE)
@@ -173,7 +194,7 @@ def _follow_host(runner: Runner, seen: RunnerObservation) -> Runner:
 
 
 def _state_without_a_job(adopted: Runner, instance: Instance | None) -> State:
-    """An adopted runner's service starts and stops it, so an exit is not a failure of ours."""
+    """Return an adopted runner's state. Its own service stops it, so an exit is not a failure."""
     if instance is None:
         return State.GONE
     if adopted.presence is Presence.ABSENT:
@@ -193,7 +214,11 @@ def _took_a_job(runner: Runner, now: float) -> Runner:
 
 
 def _unregistered(runner: Runner, now: float) -> Runner:
-    """GitHub forgets a runner that is offline for two weeks, which must not cost its folder."""
+    """Handle a runner that GitHub no longer lists.
+
+    GitHub forgets a runner that is offline for two weeks. A persistent runner must not lose its
+    folder for that, so only an ephemeral runner is removed.
+    """
     if runner.kind is Kind.EPHEMERAL:
         runner = runner.wanting(Wanted.REMOVED, now, because("registration-vanished"))
         return runner.entered(State.RETIRING, now)
@@ -223,7 +248,7 @@ def _not_running(runner: Runner, seen: RunnerObservation) -> Runner:
         return replace(runner.entered(State.OFFLINE, now), wanted=wanted, job_is_over=False)
     if instance and instance.took_job and runner.kind is Kind.EPHEMERAL:
         runner = _took_a_job(runner, now)
-        if instance.exit_code == 0:  # GitHub has removed the registration itself
+        if instance.exit_code == 0:  # GitHub deregisters an ephemeral runner after its job.
             runner = runner.listed_as(Presence.ABSENT, now)
     return runner.entered(State.GONE, now)
 
@@ -236,11 +261,11 @@ def _follow_job(runner: Runner, seen: RunnerObservation) -> Runner:
     if job and (runner.job_id, runner.job_ended_at) != (job.id, None):
         return _paired(replace(runner, job_ended_at=None, job_is_over=False), job, seen.now)
     if runner.job_id is None and finished and runner.last_job_at:
-        # A persistent runner's latest finished job may be the one before this.
+        # A persistent runner's last finished job may be the one before its present job.
         recent = (finished.started_at or 0) >= runner.last_job_at - START_SLACK
         if recent or runner.kind is Kind.EPHEMERAL:
             runner = _paired(runner, finished, seen.now)
-    # If a whole reading of the jobs gives it none, its job ended before we learned of it.
+    # If a full poll finds no job on the runner, the job ended before we learned which it was.
     missed = runner.job_is_unknown and seen.jobs_read_at > (runner.last_job_at or 0) + START_SLACK
     if not job and (runner.job_id or missed) and runner.job_ended_at is None:
         return replace(runner, job_ended_at=seen.now)
@@ -248,14 +273,14 @@ def _follow_job(runner: Runner, seen: RunnerObservation) -> Runner:
 
 
 def _paired(runner: Runner, job: Job, now: float) -> Runner:
-    """GitHub and the host each tell of a job's start, and it is one event."""
+    """Record which job the runner has, with one event however often the job is reported."""
     runner = replace(runner, job_id=job.id)
     reason = because("took-job", job=job.name, id=job.id)
     return runner if any(e.reason == reason for e in runner.events) else runner.noted(now, reason)
 
 
 def _follow_successor(runner: Runner, seen: RunnerObservation) -> Runner:
-    """The old runner stays until the new one is registered, so that a failure loses nothing."""
+    """Remove a replaced runner only after its successor starts, so a failure loses nothing."""
     successor = seen.successor
     if not runner.successor or (successor and successor.state is State.REGISTERING):
         return runner

@@ -1,4 +1,4 @@
-"""What the end of a step means for a runner's row. Pure."""
+"""Applies the outcome of a step to a runner's row, without I/O."""
 
 from dataclasses import dataclass, replace
 
@@ -11,18 +11,22 @@ from app.model.spec import Kind, RunnerSpec
 @dataclass(frozen=True, slots=True)
 class Outcome:
     error: Reason | None = None
-    declined: bool = False  # by GitHub, so that the failed step had no effect
-    skipped: bool = False  # the runner has a job, or could get one, after all
-    github_id: int | None = None  # of a registration that was made
-    spec: RunnerSpec | None = None  # that it was restarted with
-    extra_labels: Labels | None = None  # to be stored before the step is taken again
+    declined: bool = False  # GitHub declined the call, so the failed step had no effect.
+    # The step was left undone, because the runner has a job or could get one.
+    skipped: bool = False
+    github_id: int | None = None  # REGISTER sets this to the id of the new registration.
+    spec: RunnerSpec | None = None  # RESTART sets this to the spec that it started the runner with.
+    # UNLABEL sets this to the labels that a person added, which must be stored before it takes them
+    # off.
+    extra_labels: Labels | None = None
 
 
 def after_step(runner: Runner, step: Step, outcome: Outcome, now: float) -> Runner:
     runner = _apply(runner, step, outcome, now)
     if runner.kind is not Kind.ADOPTED:
         return runner
-    # A person's request is tried once, because the runner's service may put it back to work.
+    # A person's request is tried only once, because the adopted runner's service may have given it
+    # another job by the time of a retry.
     goes_on = step is Step.HALT and not outcome.error
     return replace(runner.cleared(step), wanted=Wanted.REMOVED if goes_on else Wanted.RUNNING)
 
@@ -33,7 +37,7 @@ def _apply(runner: Runner, step: Step, outcome: Outcome, now: float) -> Runner:
         if step not in (Step.REGISTER, Step.START):
             return runner
         runner = runner.listed_as(Presence.ABSENT, now) if outcome.declined else runner
-        # Another failure may still have had its effect, but only a start can have reached the host.
+        # Unless GitHub declined, a registration may exist. Only a start can have left files.
         return replace(runner.entered(State.GONE, now), cleaned=step is Step.REGISTER)
     runner = runner.cleared(step)
     if step is Step.CONFIRM:
@@ -70,7 +74,7 @@ def _done(runner: Runner, step: Step, outcome: Outcome, now: float) -> Runner:
 
 def _hung(runner: Runner, now: float) -> Runner:
     if runner.job_ended_at is None or runner.state is not State.BUSY:
-        return runner  # it has moved on while GitHub was asked
+        return runner  # The runner's state changed while GitHub was being asked.
     runner, reason = replace(runner, job_is_over=True), because("hung")
     if runner.wanted is not Wanted.RUNNING:
         return runner.noted(now, reason)

@@ -1,7 +1,8 @@
-"""Reading GitHub's lists of runners, for the reconciler, and deleting our stray registrations.
+"""Reads GitHub's lists of runners for the reconciler, and deletes our stray registrations.
 
-Nothing is concluded from a read that failed, and only this installation's names are removed. A
-stray that is online runs somewhere, so it is a twin's.
+A stray is a registration that bears this installation's id and has no row. A stray that is online
+must belong to a twin, which is another daemon with the same id, and so it is left alone. Nothing is
+concluded from a read that failed.
 """
 
 import logging
@@ -29,8 +30,9 @@ from app.store.fleet import Fleet
 
 log = logging.getLogger(__name__)
 
-LINGERING_INTERVAL = 20.0  # while an ephemeral runner has been without a job for this long
-STANDING_INTERVAL = 120.0  # where there are persistent or adopted runners
+# A list is read this often while an ephemeral runner has had no job for as long.
+LINGERING_INTERVAL = 20.0
+STANDING_INTERVAL = 120.0  # A list with persistent or adopted runners is read this often.
 QUESTION_INTERVAL = 60.0
 QUIET_INTERVAL = 600.0
 STRAY_GRACE = 15.0  # A runner that a twin is just starting is offline too.
@@ -40,18 +42,22 @@ class Registrations:
     def __init__(
         self, github: GitHub, demand: Demand, fleet: Fleet, hosts: Hosts, twin: Twin, clock: Clock
     ) -> None:
-        self.news: dict[str, RunnerListing] = {}  # by runner key, until the reconciler takes it
-        self.foreign: dict[Target, list[ForeignRunner]] = {}  # neither ours nor adopted
-        self.in_question: Collection[Target] = ()  # where jobs wait that none of ours fits
+        # A listing waits here, under its runner's key, until the reconciler takes it.
+        self.news: dict[str, RunnerListing] = {}
+        # These runners are neither ours nor adopted.
+        self.foreign: dict[Target, list[ForeignRunner]] = {}
+        # These targets have queued jobs that none of our runners fits.
+        self.in_question: Collection[Target] = ()
         self._github = github
         self._demand = demand
         self._fleet = fleet
         self._hosts = hosts
         self._twin = twin
         self._clock = clock
-        self._offline_strays: dict[Target, dict[int, float]] = {}  # Each id has its first sighting.
+        # This maps each offline stray's id to when it was first seen.
+        self._offline_strays: dict[Target, dict[int, float]] = {}
         self._searched: set[int] = set()
-        # What an earlier daemon left is checked at once.
+        # The runners that an earlier daemon left are checked at once.
         self._read_at = {runner.target: -math.inf for runner in fleet.runners.values()}
         demand.work.on_commit(self._look_for_strangers)
 
@@ -64,7 +70,8 @@ class Registrations:
         for runner in self._fleet.runners.values():
             by_target[runner.target].append(runner)
             self._read_at.setdefault(runner.target, now)
-        if any(map(self._is_orphaned, by_target)):  # look for its runners, once in each place
+        # Search each organization once for the runners of a reinstalled App.
+        if any(map(self._is_orphaned, by_target)):
             for id in directory.installations.keys() - self._searched:
                 self._searched.add(id)
                 self.hurry(Target("org", id))
@@ -78,7 +85,10 @@ class Registrations:
                 queue.ensure(Task(("runners", target), doing, partial(self._read, target), every))
 
     def _look_for_strangers(self, batch: Batch) -> None:
-        """A twin's one-job runner is gone in moments, so its job prompts a look at once."""
+        """Read a target's runners at once when a job starts on a stray.
+
+        A twin's ephemeral runner would be gone by the time of the next regular read.
+        """
         repos = self._demand.repos.directory.repos
         for job in batch.started:
             name = job.runner_name or ""
@@ -87,7 +97,7 @@ class Registrations:
                 self.hurry(target)
 
     def _is_orphaned(self, target: Target) -> bool:
-        """An organization is known by its installation, whose id a reinstall changes."""
+        """Return whether the target is an installation that is gone, as after a reinstall."""
         return target.scope == "org" and target.id not in self._demand.repos.directory.installations
 
     async def _read(self, target: Target) -> None:
@@ -105,7 +115,8 @@ class Registrations:
         expected = [r for r in runners.values() if r.target == target and r.state not in unsettled]
         listed = await self._github.runners(owner)
         for name in {runner.name for runner in expected} - {found.name for found in listed}:
-            listed += await self._github.runners(owner, name)  # a list can shift between its pages
+            # A runner can be missed when the list shifts between two pages.
+            listed += await self._github.runners(owner, name)
         if self._is_orphaned(target):  # The App was reinstalled meanwhile, so this news is stale.
             return 0
         self.news |= {runner.key: RunnerListing(target, None) for runner in expected}
@@ -127,7 +138,7 @@ class Registrations:
         return len(strays)
 
     def _abandoned(self, target: Target, strays: list[Registered]) -> list[Registered]:
-        """Return those that have stayed offline, unless a twin is about that may own them."""
+        """Return the strays that have stayed offline, unless a twin may own them."""
         now, earlier = self._clock.monotonic(), self._offline_strays.get(target, {})
         hosts_would_know = all(monitor.is_listing for monitor in self._hosts.all)
         for stray in strays:

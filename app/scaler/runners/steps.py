@@ -1,4 +1,4 @@
-"""Carrying out one step, on a host or on GitHub. Each can be repeated after a crash."""
+"""Carries out one step on a host or on GitHub. Every step is safe to repeat after a crash."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -28,11 +28,12 @@ from app.scaler.runners.observe import must_stay
 from app.scaler.runners.outcomes import Outcome
 from app.settings import Settings
 
-REPO_GROUP_ID = 1  # GitHub demands a group id even where there are no groups
+REPO_GROUP_ID = 1  # GitHub demands a group id even for a repo, which has no groups.
 ON_HOST = (Step.START, Step.RESTART, Step.HALT, Step.REMOVE)
-ON_GITHUB = (Step.REGISTER, Step.UNLABEL, Step.RELABEL, Step.DEREGISTER)  # stored beforehand
+ON_GITHUB = (Step.REGISTER, Step.UNLABEL, Step.RELABEL, Step.DEREGISTER)
 
-# Given a runner's logs just before they are removed, and None when its last event is known.
+# This is called with a runner's logs just before they are removed, and again with None when the
+# runner's last event is known.
 KeepLogs = Callable[[Runner, RunnerLogs | None], Awaitable[None]]
 
 
@@ -40,9 +41,10 @@ class Steps:
     def __init__(
         self, github: GitHub, hosts: Hosts, demand: Demand, keep_logs: KeepLogs, clock: Clock
     ) -> None:
-        self.registered: dict[str, LaunchSpec] = {}  # by name; secret, and so never stored
+        # These specs, by runner name, hold secrets and are never stored.
+        self.registered: dict[str, LaunchSpec] = {}
         # These runners came from the database, and no host has shown that they ran there. The
-        # database may be a copy of a twin's.
+        # database may be a copy of another daemon's, which still runs them.
         self.unconfirmed: set[str] = set()
         self.keep_logs = keep_logs
         self._github = github
@@ -53,7 +55,7 @@ class Steps:
     async def take(
         self, step: Step, runner: Runner, desired: RunnerSpec | None, settings: Settings
     ) -> Outcome:
-        """`desired` is what `settings` give the runner."""
+        """Take the step and return its outcome. `desired` is the spec that `settings` give."""
         steps: dict[Step, Callable[[], Awaitable[Outcome | None]]] = {
             Step.REGISTER: lambda: self._register(runner, settings),
             Step.START: lambda: self._start(runner, self.registered[runner.name]),
@@ -142,7 +144,7 @@ class Steps:
     async def _unlabel(self, runner: Runner) -> Outcome:
         owner, id = await self._registration(runner)
         listed = (await self._github.runner(owner, id)).labels
-        still_on = listed != read_only(listed)  # an earlier try may have taken them off
+        still_on = listed != read_only(listed)  # An earlier try may have taken the labels off.
         if still_on and (extra := runner.added_to(listed)) not in (None, runner.extra_labels):
             return Outcome(extra_labels=extra)
         await self._github.remove_labels(owner, id)
@@ -157,9 +159,10 @@ class Steps:
             await self._github.add_labels(owner, id, missing)
 
     async def _confirm(self, runner: Runner) -> Outcome:
-        """A persistent runner may be on its next job, so GitHub is also asked whether it is busy.
+        """Ask GitHub whether a runner that still seems busy has a job, and skip the step if so.
 
-        A 404 proves nothing, so that is read from a listing, which can say that a runner is absent.
+        A persistent runner may be on its next job, so GitHub is also asked whether the runner is
+        busy. That is read from a listing, because a 404 would not prove that the runner is absent.
         """
         at_work = bool(runner.job_id) and await self._job_may_go_on(runner)
         if not at_work and (runner.kind is Kind.PERSISTENT or not runner.job_id):
@@ -170,8 +173,11 @@ class Steps:
         return Outcome(skipped=at_work)
 
     async def _job_may_go_on(self, runner: Runner) -> bool:
-        """A job that GitHub has given to another runner is over for this one. A job that GitHub
-        does not show is over only if GitHub has told of its end, or if no job can last so long."""
+        """Return whether the runner's job may still be running on it.
+
+        A job that GitHub has given to another runner is over for this one. A job that GitHub does
+        not show is over only if GitHub has reported its end, or if no job can last so long.
+        """
         row = await self._demand.work.job(job_id := runner.job_id or 0)
         repo = self._demand.repos.directory.repos.get(row.repo_id if row else runner.target.id)
         if repo and repo.installation_id:
@@ -235,4 +241,4 @@ class Steps:
             return owner
         if not self._demand.repos.directory_read:
             raise GitHubError("GitHub has not yet listed the App's repos.")
-        raise GitHubError("The App is no longer installed there.")
+        raise GitHubError("The App is no longer installed where this runner is registered.")

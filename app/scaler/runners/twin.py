@@ -1,13 +1,13 @@
 """Notices a twin: another daemon with this installation's id, such as one restored from a backup.
 
-Each of the two would take the other's runners for strays of its own, and remove them.
+Each daemon would otherwise take the other's runners for strays of its own, and remove them.
 """
 
 import math
 
 from app.clock import Clock
 
-REMEMBERED_FOR = 600.0  # A twin with one-job runners shows only while it has one.
+REMEMBERED_FOR = 600.0  # A twin with ephemeral runners is invisible between its jobs.
 
 
 class Twin:
@@ -22,5 +22,5 @@ class Twin:
 
     @property
     def runner(self) -> str | None:
-        """The name of a runner that a twin has had lately."""
+        """The name of a runner that a twin started recently, or None if there is none."""
         return self._latest if self._clock.monotonic() - self._seen_at < REMEMBERED_FOR else None

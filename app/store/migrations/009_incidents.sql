@@ -1,6 +1,7 @@
--- What befell a job when its host ran short of memory, or when it had too many processes.
-ALTER TABLE job_usage ADD COLUMN incident TEXT;  -- its kind
-ALTER TABLE job_usage ADD COLUMN incident_used INTEGER;  -- bytes or processes, like the next
+-- These columns say what happened to a job when memory ran short or it had too many processes.
+-- `incident` is an `IncidentKind`, and the two figures count bytes or processes.
+ALTER TABLE job_usage ADD COLUMN incident TEXT;
+ALTER TABLE job_usage ADD COLUMN incident_used INTEGER;
 ALTER TABLE job_usage ADD COLUMN incident_allowed INTEGER;
 
 -- A runner that died in this job or was ended by force, and a sentence that says how. GitHub may

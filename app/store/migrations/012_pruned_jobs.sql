@@ -7,7 +7,7 @@ BEGIN
     INSERT OR IGNORE INTO pruned_jobs VALUES (OLD.id);
 END;
 
--- As before, but without those jobs.
+-- The view now leaves out the jobs in `pruned_jobs`, so that no job is counted twice.
 DROP VIEW job_totals;
 CREATE VIEW job_totals AS
 SELECT id, completed_at, date(completed_at, 'unixepoch') AS day, repo_id,
