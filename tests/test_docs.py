@@ -2,7 +2,9 @@ import re
 from pathlib import Path
 
 import pytest
+import typer
 
+from app.cli.commands import cli
 from app.planner.result import Cause
 from app.settings.layers import Layers
 from app.settings.reference import reference
@@ -72,6 +74,28 @@ def test_a_config_example_loads(example, tmp_path):
 
 def test_the_settings_page_is_current():
     assert (DOCS / "reference/settings.md").read_text() == reference(), "run `make docs`"
+
+
+def commands_in(group, words=()):
+    """Yield each command's full name and its options."""
+    context = typer.Context(group)
+    for name in group.list_commands(context):
+        command = group.get_command(context, name)
+        if hasattr(command, "list_commands"):
+            yield from commands_in(command, (*words, name))
+        else:
+            options = {option for param in command.params for option in param.opts}
+            yield " ".join((*words, name)), {each for each in options if each.startswith("--")}
+
+
+def test_every_command_is_listed_with_its_options():
+    cells = re.findall(r"(?m)^\| (`.*?) \|", (DOCS / "reference/commands.md").read_text())
+    commands = dict(commands_in(typer.main.get_command(cli)))
+    assert "--wait" in commands["hosts drain"]
+    for name, options in commands.items():
+        listed = " ".join(cell for cell in cells if re.search(f"`{name}[ `]", cell))
+        assert listed, name
+        assert options - {"--json"} <= set(re.findall(r"--[a-z-]+", listed)), name
 
 
 def test_every_cause_is_explained():
