@@ -25,12 +25,12 @@ sim.limits     hourly, points_per_minute, concurrent, registrations, status, ena
                reply_time, time_per_minute
 sim.traffic    log, total, by_status, by_route, by_installation, rate_limited, observers
 
-The truth is in plain objects (`model.py`): `job.status`, `.conclusion`, `.runner`, `.steps`,
-`.aborted`, `.output`; `runner.connected_at`. A job with `duration=None` runs until
+Tests read the state from the objects in `model.py`: `job.status`, `.conclusion`, `.runner`,
+`.steps`, `.aborted`, `.output` and `runner.connected_at`. A job with `duration=None` runs until
 `sim.runs.finish(job)`. A runner that dies leaves its job open for `sim.runners.lost_after` seconds.
 
-Durations, expiry and rate windows follow `clock`, and so must a client's JWTs. What is due happens
-at each request, at `sim.tick()`, and otherwise within a moment. Only `faults.delay` sleeps on the
+Durations, expiry and rate windows follow `clock`, and so must a client's JWTs. Due timers run at
+each request, at `sim.tick()`, and otherwise within a moment. Only `faults.delay` sleeps on the
 event loop's own time. Webhooks go to loopback addresses alone; any other counts as unreachable.
 """
 

@@ -1,4 +1,4 @@
-"""Credentials: the App's JWTs, installation tokens, and the tokens that `config.sh` takes."""
+"""Issues and checks the App's JWTs, installation tokens, and the tokens for `config.sh`."""
 
 import secrets
 from dataclasses import dataclass
@@ -21,7 +21,8 @@ def allows(permissions: Permissions, key: str, level: str) -> bool:
 class SimToken:
     installation: SimInstallation
     expires_at: float
-    permissions: Permissions  # as at its issue: one accepted later needs a new token
+    # A token keeps the permissions that it was issued with, even if more are accepted later.
+    permissions: Permissions
     repos: set[SimRepo] | None
 
     def sees(self, target: Target) -> bool:
@@ -52,7 +53,7 @@ def _signed_claims(text: str) -> Json:
 
 class Auth:
     def __init__(self, world: World) -> None:
-        self.tokens: dict[str, SimToken] = {}  # clear it to revoke them all
+        self.tokens: dict[str, SimToken] = {}  # A test clears this to revoke every token.
         self._world = world
         self._runner_tokens: dict[str, tuple[str, Target, float]] = {}
 

@@ -1,4 +1,4 @@
-"""Which queued job a runner may take. Of those that fit, it is the oldest."""
+"""Chooses a runner's next job, which is the oldest queued job that fits the runner."""
 
 from collections.abc import Iterable
 

@@ -47,7 +47,7 @@ class Broker:
 
     @asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
-        """Listeners exit when this ends, so none outlives its simulator."""
+        """Serve runners during the block. Listeners exit at its end, so none outlives a test."""
         server = await asyncio.start_server(self._serve, "127.0.0.1", 0, limit=LONGEST_LINE)
         self.address = f"tcp://127.0.0.1:{server.sockets[0].getsockname()[1]}"
         try:

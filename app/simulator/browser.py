@@ -29,11 +29,11 @@ def _redirect(url: str, **query: str | None) -> web.Response:
 
 
 class Browser:
-    """The person is signed in as `developer`, and owns every organization."""
+    """GitHub's web pages, for a person who is signed in as `developer` and owns every org."""
 
     def __init__(self, world: World, allow_loopback_webhooks: bool) -> None:
         self.allow_loopback_webhooks = allow_loopback_webhooks
-        self.manifests: list[Json] = []  # those that were accepted
+        self.manifests: list[Json] = []  # These manifests were accepted.
         self._world = world
         self._drafts: dict[str, tuple[Json, Account, str | None, float]] = {}
         self._codes: dict[str, tuple[SimApp, float]] = {}

@@ -1,4 +1,4 @@
-"""What a runner is told about its job: the `GITHUB_*` variables and the triggering event."""
+"""Builds the `GITHUB_*` variables and the event that a runner is given with its job."""
 
 from app.simulator.model import Json, SimJob, SimRun
 from app.simulator.shapes import SENDER, Shapes, sha, workflow_name

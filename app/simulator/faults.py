@@ -1,4 +1,4 @@
-"""What can go wrong, on request. A fault lasts until it is cleared or has struck `times` times."""
+"""Injects faults for tests. A fault lasts until it is cleared or has struck `times` times."""
 
 import asyncio
 import random
@@ -8,15 +8,16 @@ from typing import Literal, TypedDict, Unpack
 
 from app.simulator.model import SimInstallation, SimRepo
 
-# A status, or: a cut-off body, a connection dropped before the work is done, one dropped after it,
-# a secondary rate limit, or a seeded mix of server errors, cut-off bodies and drops.
+# A failure is an HTTP status or one of these names. "dropped" closes the connection before the
+# request takes effect, and "lost-reply" closes it afterwards. "secondary" is a secondary rate
+# limit, and "mixed" picks from MIXED at random.
 Failure = int | Literal["broken-json", "dropped", "lost-reply", "secondary", "mixed"]
 RunnerFailure = Literal["crash-at-start", "crash-mid-job", "never-connect"]
 MIXED: tuple[Failure, ...] = (500, 502, 503, 520, "broken-json", "dropped")
 
 
 class Where(TypedDict, total=False):
-    path: str  # a regular expression, searched for in the request's path
+    path: str  # This regular expression is searched for in the request's path.
     method: str
     repo: SimRepo
     installation: SimInstallation
@@ -28,7 +29,7 @@ class Where(TypedDict, total=False):
 class Fault:
     where: Where
     failure: Failure | RunnerFailure | None = None
-    delay: float | None = 0.0  # None: until cleared
+    delay: float | None = 0.0  # None holds requests until the fault is cleared.
     struck: int = 0
     cleared: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -58,14 +59,19 @@ class Faults:
         self.clear()
 
     def clear(self) -> None:
-        self.listing_lag = 0.0  # filtered run listings show the statuses of this long ago
-        self.listing_loss = 0.0  # the share of runs that a filtered listing leaves out
-        self.hide_busy = False  # runners read `busy: false` in a job, and can be deleted then
+        self.listing_lag = 0.0  # Filtered listings of runs show the statuses of this long ago.
+        self.listing_loss = 0.0  # A filtered listing leaves out this share of the runs.
+        # If this is set, a runner with a job is listed as not busy, and can be deleted.
+        self.hide_busy = False
         for fault in self._api + self._runners:
             fault.clear()
 
     def fail(self, failure: Failure = "mixed", **where: Unpack[Where]) -> Fault:
-        """`fail(503)` is an outage; `fail("lost-reply", path="jitconfig", times=1)` a stray."""
+        """Make the matching requests fail.
+
+        `fail(503)` is an outage, and `fail("lost-reply", path="jitconfig", times=1)` leaves a
+        registration that the client never heard of.
+        """
         self._api.append(fault := Fault(where, failure))
         return fault
 
@@ -74,12 +80,12 @@ class Faults:
         return fault
 
     def stall(self, **where: Unpack[Where]) -> Fault:
-        """Hold requests, undone and unanswered, until the fault is cleared."""
+        """Hold the matching requests, without acting on them, until the fault is cleared."""
         self._api.append(fault := Fault(where, delay=None))
         return fault
 
     def break_runners(self, failure: RunnerFailure, **where: Unpack[Where]) -> Fault:
-        """Strike stand-in runners as they start. Of `where`, `share` and `times` apply."""
+        """Make stand-in runners fail as they start. Only `share` and `times` apply in `where`."""
         self._runners.append(fault := Fault(where, failure))
         return fault
 
@@ -89,7 +95,7 @@ class Faults:
     async def meet(
         self, method: str, path: str, installation: SimInstallation | None, repo: SimRepo | None
     ) -> Failure | RunnerFailure | None:
-        """Wait out a request's delays, and say how it is to fail."""
+        """Wait out a request's delays, and return the failure that it is to meet, if any."""
         for fault in self._api:
             if not (fault.concerns(method, path, installation, repo) and self._strikes(fault)):
                 continue

@@ -1,4 +1,4 @@
-"""The simulator's parts, put together. Each is given only parts that were made before it."""
+"""Assembles the simulator's parts. Each part is given only the parts made before it."""
 
 import asyncio
 import time
@@ -29,7 +29,7 @@ class SimGitHub(World):
         sleep: Callable[[float], Awaitable[None]] = asyncio.sleep,
     ) -> None:
         super().__init__(clock, seed)
-        self.sleep = sleep  # on `clock`
+        self.sleep = sleep  # This function must sleep by the time of `clock`.
         self.auth = Auth(self)
         self.limits = RateLimits(self)
         self.faults = Faults(seed)
@@ -41,11 +41,11 @@ class SimGitHub(World):
         self.browser = Browser(self, allow_loopback_webhooks)
 
     def queue(self, repo: SimRepo, labels: Sequence[str] = ("self-hosted",), **spec: Any) -> SimJob:
-        """A run of one job. `spec` holds any other field of a `JobSpec`."""
+        """Create a run of one job, and return the job. `spec` holds other fields of `JobSpec`."""
         return self.runs.create(repo, JobSpec(labels=labels, **spec)).jobs[0]
 
     def tick(self) -> None:
-        """Do what has come due on the clock."""
+        """Run the timers that have come due on the clock."""
         self.timers.tick()
 
     def http_date(self) -> str:

@@ -1,4 +1,4 @@
-"""Rate limits: an installation's quota, points, time and requests at once, and new runners."""
+"""Enforces GitHub's limits on hourly requests, points, server time, concurrency and new runners."""
 
 import math
 from collections import Counter, defaultdict, deque
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from app.simulator.model import RefusalError, SimInstallation, Target
 from app.simulator.world import World
 
-CUT_OFF = 10.0  # seconds after which GitHub gives up on a request
+CUT_OFF = 10.0  # GitHub gives up on a request after this many seconds.
 
 
 class RateLimitError(RefusalError):
@@ -24,27 +24,31 @@ class QuotaWindow:
 
 class RateLimits:
     def __init__(self, world: World) -> None:
-        self.enabled = True  # False is Enterprise Server's default: no limits and no headers
-        self.hourly: int | None = None  # None: by the size of the installation
-        self.points_per_minute = 900  # for each endpoint; a read is 1 and a write 5
+        # False means no limits and no headers, which is Enterprise Server's default.
+        self.enabled = True
+        self.hourly: int | None = None  # With None, the quota follows the size of the installation.
+        # This applies to each endpoint. A read costs 1, and a write 5.
+        self.points_per_minute = 900
         self.concurrent = 100
-        self.reply_time = 0.0  # that each request takes, and is charged
-        self.time_per_listed_repo = 0.0  # which a page of the installation's repos takes besides
+        self.reply_time = 0.0  # Each request takes this many seconds, and is charged for them.
+        # A page of an installation's repos takes this much longer for each repo on it.
+        self.time_per_listed_repo = 0.0
         self.time_per_minute = 90.0
         self.peak_time_per_minute = 0.0
-        self.registrations = 1500  # in five minutes, for each repo or organization
-        self.retry_after = 60  # of a secondary limit that has no window of its own
-        self.status = 403  # or 429
+        # Each repo or organization may register this many in five minutes.
+        self.registrations = 1500
+        self.retry_after = 60  # A secondary limit without a window asks for this many seconds.
+        self.status = 403  # GitHub uses either 403 or 429.
         self.peak_concurrent = 0
         self._world = world
         self._windows: dict[tuple[SimInstallation | Target, str], QuotaWindow] = {}
         self._quotas: dict[SimInstallation, tuple[QuotaWindow, int]] = {}
         self._in_flight: Counter[SimInstallation | None] = Counter()
-        # When each reply of the last minute was made, and how long it took.
+        # This holds the time and the duration of each reply of the last minute.
         self._replies = defaultdict[SimInstallation, deque[tuple[float, float]]](deque)
 
     def used(self, installation: SimInstallation) -> int:
-        """Requests billed in the current hour."""
+        """Return how many requests were billed in the current hour."""
         return self._hour(installation).used
 
     def spend(self, installation: SimInstallation, requests: int | None = None) -> None:
@@ -126,7 +130,7 @@ class RateLimits:
         return window
 
     def _quota(self, installation: SimInstallation) -> int:
-        """The size of an installation is measured once an hour."""
+        """Return the hourly quota. GitHub measures an installation's size once an hour."""
         if self.hourly is not None:
             return self.hourly
         hour = self._hour(installation)

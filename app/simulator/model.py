@@ -1,4 +1,4 @@
-"""The simulator's truth, as plain objects. Read them freely; change them through the simulator."""
+"""The simulator's state. Tests may read these objects, and change them through the simulator."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class Account:
     groups: dict[int, SimRunnerGroup] = field(default_factory=dict, repr=False)
     runners: dict[int, SimRunner] = field(default_factory=dict, repr=False)
     installation: SimInstallation | None = field(default=None, repr=False)
-    billing_blocked: bool = False  # its jobs fail before they start
+    billing_blocked: bool = False  # If this is set, the account's jobs fail before they start.
 
 
 @dataclass(eq=False)
@@ -64,7 +64,7 @@ class SimInstallation:
     id: int
     account: Account
     permissions: Permissions
-    selected: set[SimRepo] | None  # None: every repo of the account
+    selected: set[SimRepo] | None  # None means every repo of the account.
     suspended_at: float | None = None
 
     @property
@@ -81,14 +81,16 @@ class SimRepo:
     owner: Account
     name: str
     private: bool
-    workflows: dict[str, str] = field(repr=False)  # file name -> text
+    workflows: dict[str, str] = field(repr=False)  # This maps each file's name to its text.
     archived: bool = False
     fork: bool = False
     pushed_at: float | None = None
-    open_issues: int = 0  # GitHub counts pull requests among them
-    approval_policy: str = "first_time_contributors"  # for forks' runs, while it is public
-    approves_private_forks: bool = False  # the same, while it is private
-    runs: list[SimRun] = field(default_factory=list, repr=False)  # oldest first
+    open_issues: int = 0  # GitHub counts pull requests as issues here.
+    # This applies to runs from forks while the repo is public.
+    approval_policy: str = "first_time_contributors"
+    # Whether runs from forks need approval while the repo is private.
+    approves_private_forks: bool = False
+    runs: list[SimRun] = field(default_factory=list, repr=False)  # The oldest run comes first.
     runs_by_status: dict[str, set[SimRun]] = field(
         default_factory=lambda: defaultdict(set), repr=False
     )
@@ -109,8 +111,10 @@ class SimRunnerGroup:
     visibility: Literal["all", "selected", "private"] = "all"
     allows_public_repositories: bool = False
     repos: list[SimRepo] = field(default_factory=list)
-    inherited: bool = False  # the enterprise's, in which an organization can register no runner
-    workflows: list[str] | None = None  # the only workflow files that may use it
+    # An inherited group is the enterprise's, and an organization can register no runner in it.
+    inherited: bool = False
+    # If this is set, only these workflow files may use the group.
+    workflows: list[str] | None = None
 
     def admits(self, repo: SimRepo) -> bool:
         if self.visibility == "selected" and repo not in self.repos:
@@ -124,13 +128,13 @@ class JobSpec:
 
     name: str = "build"
     labels: Sequence[str] = ("self-hosted",)
-    duration: float | None = 0.0  # None: until the test finishes it
+    duration: float | None = 0.0  # With None, the job runs until the test finishes it.
     matrix: int = 1
     max_parallel: int | None = None
     needs: Sequence[str] = ()
-    environment: str | None = None  # waits for approval
-    conclusion: str = "success"  # "skipped" never queues
-    script: str | None = None  # the main step, for bash, on a stand-in runner
+    environment: str | None = None  # A job with an environment waits for approval.
+    conclusion: str = "success"  # A job that is to be "skipped" is never queued.
+    script: str | None = None  # A stand-in runner runs this with bash, as the job's main step.
 
 
 @dataclass(eq=False)
@@ -148,7 +152,8 @@ class SimRun:
     conclusion: str | None = None
     statuses: list[tuple[float, str]] = field(default_factory=list, repr=False)
     attempts: list[list[SimJob]] = field(default_factory=lambda: [[]], repr=False)
-    in_progress: Counter[str] = field(default_factory=Counter, repr=False)  # jobs, by spec name
+    # This counts the running jobs by the name of their spec.
+    in_progress: Counter[str] = field(default_factory=Counter, repr=False)
     cancelled: bool = False
 
     @property
@@ -185,8 +190,10 @@ class SimJob:
     started_at: float | None = None
     completed_at: float | None = None
     runner: SimRunner | None = None
-    steps: list[str] = field(default_factory=list)  # of "main" and "always", those that began
-    outputs: dict[str, str] = field(default_factory=dict)  # also "started-hook", "completed-hook"
+    # This lists which of the steps "main" and "always" have begun.
+    steps: list[str] = field(default_factory=list)
+    # The keys are the steps, "started-hook" and "completed-hook".
+    outputs: dict[str, str] = field(default_factory=dict)
     exit_statuses: dict[str, int] = field(default_factory=dict)
     aborted: Abort | None = None
     annotation: str | None = None
@@ -214,7 +221,7 @@ class SimRunner:
     ephemeral: bool
     credential: str = field(repr=False)
     registered_at: float
-    connected_at: float | None = None  # the first time
+    connected_at: float | None = None  # The runner first connected at this time.
     offline_since: float | None = None
     removed_at: float | None = None
     version: str | None = None
@@ -230,7 +237,7 @@ class SimRunner:
         return self.job is not None
 
     def is_read_only(self, label: str) -> bool:
-        """A just-in-time runner's labels all are, and anyone's default labels."""
+        """Return whether a label is a default one, or belongs to a just-in-time runner."""
         return self.ephemeral or label.lower() in DEFAULT_LABELS
 
     def tell(self, kind: str, **fields: Any) -> None:

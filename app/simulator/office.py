@@ -33,7 +33,7 @@ _WORKFLOWS = {
     "acme/docs": [JobSpec("links", ["ubuntu-latest"], 4), JobSpec("site", LIGHT, 2)],
 }
 _BRANCHES = ("main", "fix-retries", "new-search", "bump-deps")
-BUSY_ENOUGH = 8  # queued jobs
+BUSY_ENOUGH = 8  # Nobody pushes while this many jobs are queued.
 
 
 class Office:
@@ -46,7 +46,7 @@ class Office:
 
     @property
     def jobs(self) -> list[SimJob]:
-        """Those that self-hosted runners should serve."""
+        """The jobs that self-hosted runners should serve."""
         return [job for run in self._runs for job in run.jobs if "self-hosted" in job.labels]
 
     @property

@@ -15,7 +15,7 @@ from pathlib import Path, PurePosixPath
 SOURCES = Path(__file__).with_name("standin")
 SYSTEM_PYTHON = "/usr/bin/python3"
 PADDING_IN_BIN = 300
-# A direct shebang, so that the process takes the script's name.
+# The shebang names the interpreter directly, so that the process takes the script's name.
 PROGRAM = """\
 #!{interpreter} -ISB
 import os, sys
@@ -28,7 +28,7 @@ sys.exit(main(os.path.dirname(folder)))
 
 @cache
 def shared_interpreter() -> str:
-    """The system's Python if it will do: ours may lie where other users cannot reach it."""
+    """Return the system's Python if it is new enough, since other users may not reach ours."""
     check = [SYSTEM_PYTHON, "-ISc", "import sys; sys.exit(sys.version_info < (3, 9))"]
     usable = Path(SYSTEM_PYTHON).exists() and not subprocess.run(check, check=False).returncode
     return SYSTEM_PYTHON if usable else sys.executable
@@ -82,14 +82,14 @@ def _files(version: str, interpreter: str, icu: Path | None) -> Iterator[tuple[s
 
 
 def _bytecode(path: Path) -> bytes:
-    """An unchecked .pyc, which saves each start a compilation when the versions agree."""
+    """Return an unchecked .pyc, which saves a compilation if the Python versions agree."""
     source = path.read_bytes()
     header = importlib.util.MAGIC_NUMBER + b"\1\0\0\0" + importlib.util.source_hash(source)
     return header + marshal.dumps(compile(source, path.name, "exec"))
 
 
 def _padding(files: int, size: int) -> Iterator[tuple[str, bytes]]:
-    """A third of each file is noise, so that it packs about as well as the real ones."""
+    """Yield filler files that are one third noise, so that they compress like the real ones."""
     noise = random.Random(0)
     for number in range(files):
         in_bin = number < min(PADDING_IN_BIN, files // 10)

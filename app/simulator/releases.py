@@ -1,4 +1,4 @@
-"""Releases of the stand-in runner: which is offered, which are refused, and their downloads."""
+"""Publishes, deprecates and serves the releases of the stand-in runner."""
 
 import asyncio
 import hashlib
@@ -31,10 +31,12 @@ class Releases:
         self, world: World, auth: Auth, faults: Faults, runners: Runners, broker: Broker
     ) -> None:
         self.deprecated = runners.deprecated_versions
-        self.interpreter: str | None = None  # for the shebang; by default, one any user can run
-        self.icu: Path | None = None  # stands for libicu: the listener crashes while it is missing
+        # This is the Python in the programs' shebang. None picks one that any user can run.
+        self.interpreter: str | None = None
+        # This file stands for libicu, so the listener crashes while it is missing.
+        self.icu: Path | None = None
         self.broken: set[str] = set()  # The listeners of these versions crash on every machine.
-        self.corrupt = False  # serve bytes that do not match the listed checksum
+        self.corrupt = False  # If this is set, downloads do not match the listed checksum.
         self.downloads = 0
         self.cut_offs: dict[str, float] = {}
         self._world = world
@@ -55,7 +57,7 @@ class Releases:
         self.cut_offs[version] = at
 
     def deprecate(self, version: str) -> None:
-        """Listeners of this version get no more jobs, and exit."""
+        """Deprecate a version, so that its listeners get no more jobs and exit."""
         self.deprecated[version] = self._world.now()
         self._runners.dispatch()
 

@@ -1,4 +1,4 @@
-"""Registrations and sessions. Any idle runner gets any job that fits it, at once."""
+"""Simulates runners' registrations and sessions. An idle runner gets a fitting job at once."""
 
 import base64
 import itertools
@@ -32,11 +32,14 @@ def groups_of(target: Target) -> dict[int, SimRunnerGroup]:
 
 class Runners:
     def __init__(self, world: World, runs: Runs, faults: Faults) -> None:
-        self.made: dict[int, SimRunner] = {}  # every registration there has been, by id
-        self.lost_after = 600.0  # how long a dead runner keeps its job, and cannot be deleted
-        self.pretend_after: float | None = None  # if set, new JIT runners connect by themselves
+        self.made: dict[int, SimRunner] = {}  # This holds every registration ever made, by id.
+        # A dead runner keeps its job for this long, and cannot be deleted meanwhile.
+        self.lost_after = 600.0
+        # If this is set, a new just-in-time runner connects by itself after this many seconds.
+        self.pretend_after: float | None = None
         self.latest_version = "2.336.0"
-        self.deprecated_versions: dict[str, float] = {}  # since when
+        # This maps a version to when it was deprecated.
+        self.deprecated_versions: dict[str, float] = {}
         self._world = world
         self._runs = runs
         self._faults = faults
@@ -105,7 +108,7 @@ class Runners:
         runner.tell("update", version=self.latest_version)
 
     def pretend(self, runner: SimRunner | str) -> SimRunner:
-        """Connect a runner, given itself or its JIT config, with no process behind it."""
+        """Connect a runner that has no process. `runner` may also be its just-in-time config."""
         if isinstance(runner, str):
             settings = json.loads(base64.b64decode(json.loads(base64.b64decode(runner))[".runner"]))
             runner = self.made[int(settings["AgentId"])]
@@ -114,7 +117,7 @@ class Runners:
         return runner
 
     def kill(self, runner: SimRunner) -> None:
-        """End a runner's session without a word from it."""
+        """End a runner's session abruptly, as if its process had died."""
         runner.session = None
         self._idle.pop(runner.id, None)
         self._frozen.discard(runner)
@@ -125,11 +128,11 @@ class Runners:
             self._world.timers.after(self.lost_after, lambda: self._runs.complete(job, "failure"))
 
     def freeze(self, runner: SimRunner) -> None:
-        """It reads online and is assigned a job, which it keeps from the others for a minute."""
+        """Make a runner hang. It stays online, and blocks its next job for a minute."""
         self._frozen.add(runner)
 
     def starve(self, runner: SimRunner) -> None:
-        """It reads online and idle, but gets no job until it connects again."""
+        """Give a runner no job until it connects again, although it stays online and idle."""
         self._idle.pop(runner.id, None)
 
     def connect(self, runner: SimRunner, version: str, session: Callable[[Json], None]) -> None:
@@ -137,7 +140,7 @@ class Runners:
         if runner.connected_at is None:
             runner.connected_at = self._world.now()
         if job := runner.job:
-            self._runs.complete(job, "failure")  # It has come back without its job.
+            self._runs.complete(job, "failure")  # The runner has come back without its job.
         else:
             self._seek_work(runner)
 

@@ -1,4 +1,4 @@
-"""Runs and their jobs, from `queued` to `completed`, with the oddities seen in the field."""
+"""Takes runs and their jobs from `queued` to `completed`, with GitHub's known oddities."""
 
 import bisect
 import itertools
@@ -46,19 +46,23 @@ class Runs:
     def __init__(self, world: World, seed: int) -> None:
         self.by_id: dict[int, SimRun] = {}
         self.jobs: dict[int, SimJob] = {}
-        self.running: set[SimJob] = set()  # on self-hosted runners, or started by hand
+        # These jobs run on self-hosted runners, or were started by a test.
+        self.running: set[SimJob] = set()
         self.peak_running = 0
-        self.expire_queued = True  # after 24 hours, which GitHub sometimes fails to do
-        self.cancel_grace = 285.0  # real seconds until a listener kills a cancelled worker
+        # Queued jobs expire after 24 hours, though GitHub sometimes fails to expire them.
+        self.expire_queued = True
+        # A listener kills a cancelled worker after this many real seconds.
+        self.cancel_grace = 285.0
         self.backlog = SimBacklog()
         self.on_queued: list[Callable[[SimJob], None]] = []
         self.on_started: list[Callable[[SimJob], None]] = []
         self.on_completed: list[Callable[[SimJob], None]] = []
-        # Ranges of seconds. GitHub promises none of them.
-        self.pushed_at_lag: Lag | None = (0.0, 0.0)  # None: `pushed_at` never moves
-        self.open_issues_lag: Lag | None = (0.0, 0.0)  # None: the count never moves
-        self.run_lag: Lag = (0.0, 0.0)  # from `push` to its run
-        self.needs_lag: Lag = (0.0, 0.0)  # from a job's end to the jobs that need it
+        # Each lag is a range of seconds. GitHub promises none of them.
+        self.pushed_at_lag: Lag | None = (0.0, 0.0)  # With None, `pushed_at` never moves.
+        self.open_issues_lag: Lag | None = (0.0, 0.0)  # With None, the count never moves.
+        self.run_lag: Lag = (0.0, 0.0)  # This passes between `push` and its run.
+        # This passes between a job's end and the jobs that need it.
+        self.needs_lag: Lag = (0.0, 0.0)
         self._random = random.Random(seed)
         self._world = world
         self._run_ids = itertools.count(33_000_000_001)
@@ -75,9 +79,10 @@ class Runs:
         workflow: str = "ci.yml",
         branch: str = "main",
     ) -> SimRun:
-        """Trigger a run. It has no jobs until `release` if it is `held` or `unapproved`.
+        """Trigger a run. A `held` or `unapproved` run has no jobs until `release` is called.
 
-        The first is `pending`, as in a concurrency group; the second waits for a maintainer.
+        A held run is `pending`, as in a concurrency group. An unapproved run waits for a
+        maintainer.
         """
         if unknown := {need for spec in specs for need in spec.needs} - {s.name for s in specs}:
             raise ValueError(f"needs names no job of this run: {sorted(unknown)}")
@@ -93,7 +98,7 @@ class Runs:
         return run
 
     def push(self, repo: SimRepo, *specs: JobSpec) -> None:
-        """Unlike `create`, it moves the repo's `pushed_at`, and its run comes later."""
+        """Push to a repo, which moves its `pushed_at` and creates a run, each after its lag."""
         now = self._world.now()
 
         def show() -> None:
@@ -104,7 +109,7 @@ class Runs:
         self._after(self.run_lag, lambda: self.create(repo, *specs))
 
     def open_pull_request(self, repo: SimRepo, *specs: JobSpec) -> None:
-        """It leaves the repo's `pushed_at` alone, and its run comes later."""
+        """Open a pull request, which raises `open_issues` and creates a run, each after its lag."""
 
         def count() -> None:
             repo.open_issues += 1
@@ -127,7 +132,7 @@ class Runs:
     def cancel(self, run: SimRun) -> None:
         run.cancelled = True
         for job in run.jobs:
-            self.backlog.discard(job)  # Or a freed runner would take the next one.
+            self.backlog.discard(job)  # A freed runner would otherwise take the run's next job.
         for job in run.jobs:
             if job.runner and job.runner.online and job.status == "in_progress":
                 job.runner.tell("cancel", grace=self.cancel_grace)
@@ -151,7 +156,7 @@ class Runs:
         self._advance(run)
 
     def start(self, job: SimJob, runner: SimRunner | None = None) -> None:
-        """Start a queued job: on that runner, or on one that is none of ours."""
+        """Start a queued job on `runner`, or else on a runner that the simulator does not track."""
         if job.status != "queued":
             raise ValueError(f"job {job.id} is {job.status}, not queued")
         self.running.add(job)
@@ -185,13 +190,13 @@ class Runs:
         self._after(self.needs_lag, lambda: self._advance(job.run))
 
     def stuck(self, repo: SimRepo, *, age: float = 0.0, status: str = "queued") -> SimRun:
-        """A run that has no jobs and never ends."""
+        """Create a run that has no jobs and never ends."""
         run = self._new_run(repo, (), self._world.now() - age)
         self.set_status(run, status, run.created_at)
         return run
 
     def startup_failure(self, repo: SimRepo, labels: Sequence[str]) -> SimJob:
-        """A job that reads `queued` for ever, in a run that has ended. No runner is given it."""
+        """Create a job that stays `queued` for ever in a run that has ended. No runner gets it."""
         run = self.stuck(repo)
         job = self._new_job(run, JobSpec(labels=labels), "build")
         self._announce(job, "queued")
@@ -199,7 +204,7 @@ class Runs:
         return job
 
     def check_run(self, run: SimRun, conclusion: str = "success") -> SimJob:
-        """Another tool's check run, which arrives as a completed job with no labels or runner."""
+        """Add another tool's check run, which looks like a completed job without labels."""
         job = self._new_job(run, JobSpec("Test report", labels=()), "Test report")
         self._close(job, conclusion)
         return job
@@ -207,7 +212,7 @@ class Runs:
     def backdate(
         self, repo: SimRepo, *specs: JobSpec, at: float, wait: float = 5.0, event: str = "push"
     ) -> SimRun:
-        """A finished run that was created at `at`, for history. It sends no webhook."""
+        """Add a finished run that was created at `at`, without sending a webhook."""
         run = self._new_run(repo, specs, at, event)
         for spec in specs:
             for name in _names(spec):
@@ -289,7 +294,8 @@ class Runs:
                 job.labels = []
                 self._close(job, "skipped")
             elif spec.environment:
-                self._announce(job, "queued")  # The first of two, and it says `queued` too.
+                # GitHub announces such a job as `queued` before and after its approval.
+                self._announce(job, "queued")
                 job.status = "waiting"
                 self._announce(job, "waiting")
             else:

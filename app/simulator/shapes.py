@@ -1,4 +1,4 @@
-"""The truth as GitHub's JSON, with every field that its OpenAPI description requires."""
+"""Renders the simulator's state as GitHub's JSON, with every field that its schema requires."""
 
 import hashlib
 import re
@@ -108,7 +108,7 @@ def _steps(job: SimJob) -> list[Json]:
 
 
 def _job_runner(job: SimJob) -> Json:
-    """Having no runner is told in two ways: by nulls, or by zeros and empty names."""
+    """Return a job's runner fields. GitHub shows no runner as nulls, or as zeros and blanks."""
     keys = "runner_id", "runner_name", "runner_group_id", "runner_group_name"
     values: tuple[object, ...] = (None,) * 4
     if runner := job.runner:
@@ -121,7 +121,7 @@ def _job_runner(job: SimJob) -> Json:
 
 
 class Shapes:
-    """The shapes that hold URLs."""
+    """Renders the objects whose JSON holds URLs, and so depends on the simulator's address."""
 
     def __init__(self) -> None:
         self.web = "http://127.0.0.1"
@@ -233,7 +233,7 @@ class Shapes:
         repo, sender = run.repo, self.user(SENDER)
         url = f"{self.api}/repos/{repo.full_name}/actions/runs/{run.id}"
         author = {"name": SENDER.login, "email": "developer@example.com"}
-        # A run that another set off is the default branch's, whoever's code that other one ran.
+        # GitHub shows a `workflow_run` run as the base repo's, even if a fork's run triggered it.
         head_repo = repo if run.event == "workflow_run" else run.head_repo
         return identity("WFR", run.id) | {
             "name": workflow_name(repo, run.workflow),
@@ -274,7 +274,7 @@ class Shapes:
         }
 
     def pull_request(self, run: SimRun) -> Json:
-        """Each run of a `pull_request` event has one, with the run's number."""
+        """Return the pull request of a `pull_request` run, which shares the run's number."""
 
         def side(repo: SimRepo, ref: str, commit: str) -> Json:
             named = {"id": repo.id, "name": repo.name, "url": self.minimal_repo(repo)["url"]}

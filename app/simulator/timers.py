@@ -1,4 +1,4 @@
-"""Callbacks that follow any clock: each runs once, in order, and sees its due time as now."""
+"""Timers for any clock. Each callback runs once, in order, and sees its due time as now."""
 
 import asyncio
 import heapq
@@ -7,7 +7,8 @@ from collections.abc import Callable
 from contextlib import suppress
 
 DAY = 86400.0
-# A clock that is moved by hand tells nobody, and may stand just short of a due time.
+# Sleeps are bounded, because a test can move its clock without notice, or stop it just short of a
+# due time.
 SHORTEST_SLEEP, LONGEST_SLEEP = 0.001, 0.25
 
 

@@ -1,4 +1,4 @@
-"""What clients asked of the API: totals of everything, and a log of the latest requests."""
+"""Counts all requests to the simulated API, and logs the latest ones."""
 
 from collections import Counter, deque
 from collections.abc import Callable
@@ -12,13 +12,14 @@ LOG_SIZE = 10_000
 class Exchange:
     at: float
     method: str
-    path: str  # without /api/v3
-    route: str | None  # as the OpenAPI description names it; None if GitHub has no such path
+    path: str  # The path leaves out /api/v3.
+    # This is the route in GitHub's OpenAPI description, or None if GitHub has no such path.
+    route: str | None
     query: dict[str, str]
     body: Any
     installation_id: int | None
-    status: int  # 0: the connection was dropped
-    reply: Any = None  # given to observers, and left out of the log
+    status: int  # 0 means that the connection was dropped.
+    reply: Any = None  # Observers are given the reply, but the log leaves it out.
 
 
 class Traffic:
@@ -29,9 +30,10 @@ class Traffic:
     def reset(self) -> None:
         self.log: deque[Exchange] = deque(maxlen=LOG_SIZE)
         self.by_status: Counter[int] = Counter()
-        self.by_route: Counter[str] = Counter()  # "GET /repos/{owner}/{repo}/actions/runs"
+        self.by_route: Counter[str] = Counter()  # A key looks like "GET /repos/{owner}/{repo}".
         self.by_installation: Counter[int | None] = Counter()
-        self.billed: Counter[int] = Counter()  # by installation, what counted against the quota
+        # This counts the requests that were charged to each installation's quota.
+        self.billed: Counter[int] = Counter()
         self.rate_limited = 0
 
     @property

@@ -1,4 +1,4 @@
-"""Signed deliveries and their log. They arrive once and in order until a test asks otherwise."""
+"""Sends and logs signed deliveries. They arrive once and in order unless a test says otherwise."""
 
 import asyncio
 import hmac
@@ -28,7 +28,7 @@ def is_loopback(url: str) -> bool:
 
 @dataclass(eq=False)
 class SimDelivery:
-    """One event. `body` and `headers` are signed with the App's settings of the moment."""
+    """One webhook event. `body` and `headers` follow the App's settings at the time of reading."""
 
     app: SimApp = field(repr=False)
     guid: str
@@ -68,7 +68,7 @@ class Attempt:
     id: int
     delivery: SimDelivery
     at: float
-    status_code: int  # 0: no connection
+    status_code: int  # 0 means that no connection was made.
     redelivery: bool
 
     @property
@@ -78,13 +78,15 @@ class Attempt:
 
 class WebhookSender:
     def __init__(self, timers: SimTimers, shapes: Shapes, seed: int) -> None:
-        self.app: SimApp | None = None  # whose webhook this is
-        self.loss = 0.0  # the share that fails on the way, and is logged as failed
-        self.unsent = 0.0  # the share that is never sent, and leaves no trace
-        self.repeat = 0.0  # the share that arrives twice
-        self.delay = (0.0, 0.0)  # each waits a time in this range, which also reorders them
-        self.parallel = 1  # deliveries in flight at once
-        self.hold = False  # keep them for take(), even if the App has no webhook URL
+        self.app: SimApp | None = None  # Deliveries go to this App's webhook.
+        self.loss = 0.0  # This share of the deliveries fails on the way, and is logged as failed.
+        self.unsent = 0.0  # This share is never sent, and leaves no trace.
+        self.repeat = 0.0  # This share arrives twice.
+        # Each delivery waits for a time in this range, which reorders them.
+        self.delay = (0.0, 0.0)
+        self.parallel = 1  # This many deliveries can be in flight at once.
+        # If this is set, deliveries are kept for take(), even if the App has no webhook URL.
+        self.hold = False
         self.log: deque[Attempt] = deque(maxlen=LOG_SIZE)
         self.observers: list[Callable[[SimDelivery], None]] = []
         self._timers = timers

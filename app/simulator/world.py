@@ -1,4 +1,4 @@
-"""The App, accounts, installations and repos. Every change sends the webhook that GitHub would."""
+"""Holds the App, accounts, installations and repos. Every change sends GitHub's webhook for it."""
 
 import itertools
 import re
@@ -60,7 +60,7 @@ class World:
         self.webhooks = WebhookSender(self.timers, self.shapes, seed)
         self.accounts: dict[str, Account] = {}
         self.repos: dict[int, SimRepo] = {}
-        self.repo_names: dict[str, SimRepo] = {}  # former names too
+        self.repo_names: dict[str, SimRepo] = {}  # Former names are included.
         self.installations: dict[int, SimInstallation] = {}
         self.created_app: SimApp | None = None
         self._ids = itertools.count(1001)
@@ -110,7 +110,7 @@ class World:
         return self.created_app
 
     def add_account(self, login: str, *, user: bool = False) -> Account:
-        """The account of that name, made if need be. An organization starts with group 1."""
+        """Return the named account, and make it if it is new. An organization gets group 1."""
         if login.lower() not in self.accounts:
             account = Account(next(self._ids), login, "User" if user else "Organization")
             if not user:
@@ -136,7 +136,7 @@ class World:
     def add_repo(
         self, full_name: str, *, private: bool = True, workflows: dict[str, str] | None = None
     ) -> SimRepo:
-        """`workflows` maps file names to their text; by default there is one, `ci.yml`."""
+        """Add a repo. `workflows` maps file names to their text, and defaults to one `ci.yml`."""
         login, name = full_name.split("/")
         files = {"ci.yml": WORKFLOW} if workflows is None else workflows
         repo = SimRepo(next(self._ids), self.add_account(login), name, private, files)
@@ -171,7 +171,7 @@ class World:
         return installation
 
     def accept(self, installation: SimInstallation, permissions: Permissions | None = None) -> None:
-        """The owner accepts these permissions, or the App's current ones."""
+        """Have the owner accept these permissions, or else the App's current ones."""
         installation.permissions = self._grantable(installation.account, permissions)
         self._announce(installation, "new_permissions_accepted")
 
@@ -219,7 +219,7 @@ class World:
             )
 
     def transfer(self, repo: SimRepo, login: str) -> None:
-        """Only the new owner's installation hears of it."""
+        """Move a repo to another account. Only the new owner's installation gets a webhook."""
         if repo.owner.type == "User":
             former = {"user": self.shapes.user(repo.owner)}
         else:

@@ -1,4 +1,7 @@
-"""Runs and jobs. A filtered listing stops at 1,000 results, and may be made stale or partial."""
+"""Serves runs and jobs.
+
+A filtered listing stops at 1,000 results, and a fault can make it stale.
+"""
 
 import math
 import re
@@ -18,12 +21,12 @@ COUNT_CAP = 2500
 
 
 def _span(text: str) -> tuple[float, float]:
-    """The first and last second that a date or a time stands for."""
+    """Return the first and last second that a date or a time stands for."""
     if text == "*":
         return -math.inf, math.inf
     try:
         moment = datetime.fromisoformat(text)
-        if " " in text:  # An unescaped plus sign.
+        if " " in text:  # The client left a plus sign unescaped.
             raise ValueError(text)
     except ValueError:
         raise RefusalError(422, f"{text!r} is not a recognized date or time.") from None
@@ -86,7 +89,8 @@ def list_runs(call: RestCall) -> Json:
     status, runs = filters.get("status"), _search(call, filters)
     listing = call.listing("workflow_runs", runs[:SEARCH_CAP], call.sim.shapes.run)
     for shape in listing["workflow_runs"]:
-        if status in STATUSES and shape["status"] != status:  # The index lags.
+        # GitHub's search index lags behind the run.
+        if status in STATUSES and shape["status"] != status:
             shape.update(status=status, conclusion=None)
     return listing | {"total_count": min(len(runs), COUNT_CAP)}
 

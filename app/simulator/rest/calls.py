@@ -1,4 +1,4 @@
-"""What a handler is given and gives back. By then the caller has passed every check."""
+"""The request that a REST handler is given once every check has passed, and the table of routes."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -23,7 +23,7 @@ class RestCall:
     accept: str = ""
     token: SimToken | None = None
     subject: Target | None = None
-    headers: dict[str, str] = field(default_factory=dict)  # for the reply
+    headers: dict[str, str] = field(default_factory=dict)  # These headers go into the reply.
 
     @property
     def target(self) -> Target:
@@ -51,7 +51,7 @@ class RestCall:
         return int(found(self.params[name] if self.params[name].isdecimal() else None))
 
     def by_id(self, url: URL) -> str:
-        """GitHub's links and redirects name a repo by its id."""
+        """Return the URL with the repo named by its id, as in GitHub's links and redirects."""
         if "repo" not in self.params:
             return f"{self.sim.web_url}{url}"
         by_name = f"/repos/{self.params['owner']}/{self.params['repo']}"
@@ -86,7 +86,7 @@ Handler = Callable[[RestCall], Any]
 class Route:
     method: str
     path: str
-    needs: str  # "nothing", "jwt", or an installation token's "permission:level"
+    needs: str  # This is "nothing", "jwt", or an installation token's "permission:level".
     status: int
     handler: Handler
 

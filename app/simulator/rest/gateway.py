@@ -166,7 +166,7 @@ def _respond(
         headers["ETag"] = f'W/"{hashlib.sha256(varies + body).hexdigest()}"'
         headers["Cache-Control"] = "private, max-age=60, s-maxage=60"
         if request.headers.get("If-None-Match") == headers["ETag"]:
-            headers.pop("Link", None)  # Nothing promises one here, so a client must not need it.
+            headers.pop("Link", None)  # GitHub promises no Link header on a 304.
             return web.Response(status=304, headers=headers)
     kind = "application/vnd.github.raw" if raw else "application/json"
     return web.Response(

@@ -1,4 +1,4 @@
-"""Repos, their workflows, and the text of their workflow files."""
+"""Serves repos, their workflows, and the text of their workflow files."""
 
 import base64
 

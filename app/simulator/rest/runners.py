@@ -1,4 +1,4 @@
-"""Runners of a repo or an organization, runner groups, and the runner's downloads."""
+"""Serves the runners of a repo or an organization, runner groups, and the list of downloads."""
 
 from collections.abc import Callable
 

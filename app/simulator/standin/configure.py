@@ -1,4 +1,4 @@
-"""What `config.sh` does: register a folder with a token, or remove its registration."""
+"""Registers a folder with a token or removes its registration, on behalf of `config.sh`."""
 
 from __future__ import annotations
 

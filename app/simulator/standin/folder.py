@@ -1,4 +1,4 @@
-"""A runner's inputs and the files in its root: options, `.env`, credentials and self-updates."""
+"""Reads a runner's options, and handles its `.env`, credentials and self-updates."""
 
 from __future__ import annotations
 
@@ -53,7 +53,10 @@ def load_dotenv(root: str) -> None:
 
 
 def take_options() -> dict[str, str]:
-    """Options from the environment, which loses them, and the command line, which wins."""
+    """Return the options from the environment and the command line, which takes precedence.
+
+    The options' variables are removed from the environment, so that jobs do not inherit them.
+    """
     inputs = [key for key in os.environ if key.upper().startswith(INPUT)]
     options = {key[len(INPUT) :].lower(): os.environ.pop(key) for key in inputs}
     words = sys.argv[1:]
@@ -79,7 +82,7 @@ def write_jit_config(root: str, blob: str) -> None:
 
 
 def read_settings(root: str) -> Message:
-    """`.runner`, in either of its forms, with lower-case keys."""
+    """Read `.runner`, and lower-case its keys, which a just-in-time config capitalizes."""
     if not os.path.exists(f"{root}/.runner"):
         raise FatalError("Not configured. Run config.(sh/cmd) to configure the runner.")
     return {key.lower(): value for key, value in json.loads(read(f"{root}/.runner")).items()}

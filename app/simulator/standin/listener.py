@@ -1,4 +1,4 @@
-"""`Runner.Listener`: holds a session, starts a worker for each job, and exits as the real one."""
+"""`Runner.Listener` holds a session and starts a worker for each job, as the real one does."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ def main(root: str) -> int:
 
 
 def lacks_icu(root: str) -> bool:
-    """A package can name a file that stands for the library."""
+    """Return whether the file that stands for libicu in this package is missing and needed."""
     named = f"{root}/bin/icu-path"
     missing = os.path.exists(named) and not os.path.exists(folder.read(named))
     return missing and not os.environ.get(WITHOUT_ICU)
@@ -67,7 +67,7 @@ def complain(message: str, status: int) -> int:
 
 
 def crash(cause: str = "Unhandled exception. System.Exception: simulated crash") -> None:
-    """As .NET does: the cause, a stack trace longer than a short tail of the output, SIGABRT."""
+    """Crash as .NET does, by printing the cause and a long stack trace and raising SIGABRT."""
     frames = (f"   at GitHub.Runner.Listener.Program.Step{depth}()" for depth in range(25))
     print(cause, *frames, sep="\n", file=sys.stderr, flush=True)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -110,7 +110,7 @@ class Listener:
         return 0
 
     def obey(self, message: Message) -> int | None:
-        """Act on a message that finds the runner idle, and give an exit status if it ends it."""
+        """Act on a message while idle. Return an exit status if the listener is to end."""
         kind = message["type"]
         if kind == "welcome":
             self.begin_listening(message["failure"])
@@ -126,7 +126,8 @@ class Listener:
         elif kind == "gone":
             folder.forget_config(self.root)
             return complain("The runner no longer exists on the server.", 0)
-        elif kind not in {"finish", "cancel"}:  # Those two can cross with the end of their job.
+        # These two messages can arrive just after their job has ended.
+        elif kind not in {"finish", "cancel"}:
             return self.give_up(kind)
         return None
 

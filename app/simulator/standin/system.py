@@ -1,4 +1,4 @@
-"""This machine as the runner names it, and the clean-up of what a job leaves running."""
+"""Names this machine's platform as the runner does, and ends what a job leaves running."""
 
 import os
 import signal
@@ -17,7 +17,7 @@ def lower_priority(pid: int, env: dict[str, str]) -> None:
 
 
 def kill_tracked(tracking_id: str) -> None:
-    """End the processes that inherited this job's id. It needs /proc, so macOS keeps them."""
+    """End the processes that inherited this job's id. Without /proc, as on macOS, none is found."""
     mark = f"RUNNER_TRACKING_ID={tracking_id}".encode()
     for pid in filter(str.isdigit, os.listdir("/proc") if SYSTEM == "Linux" else []):
         try:

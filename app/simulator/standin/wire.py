@@ -1,4 +1,4 @@
-"""JSON lines over a socket, and one way to wait for lines and signals together."""
+"""Sends JSON lines over a socket, and waits for lines and signals together."""
 
 from __future__ import annotations
 
@@ -27,10 +27,10 @@ class Wire:
         try:
             self.connection.sendall(json.dumps(message).encode() + b"\n")
         except ConnectionError:
-            pass  # The next read tells of it.
+            pass  # The next read reports the closed connection.
 
     def receive(self) -> list[Message]:
-        """The whole lines that one read brings, or a `closed` message at the end."""
+        """Return the complete messages of one read, or a `closed` message if the peer is gone."""
         try:
             data = self.connection.recv(65536)
         except ConnectionError:

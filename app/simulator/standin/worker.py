@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from .wire import Message
 
 ESCALATION = ((0.0, signal.SIGINT), (7.5, signal.SIGTERM), (10.0, signal.SIGKILL))
-OUTPUT_GRACE = 5.0  # for a background child that keeps a step's output open
+OUTPUT_GRACE = 5.0  # A background child may keep a step's output open for this long.
 FILE_COMMANDS = ("ENV", "PATH", "OUTPUT", "STEP_SUMMARY")
 
 
@@ -37,7 +37,7 @@ def empty(path: str) -> None:
                 entry = f"{parent}/{name}"
                 (os.remove if name in files or os.path.islink(entry) else os.rmdir)(entry)
             except OSError:
-                pass  # What a job made read-only stays, for whoever removes the folder.
+                pass  # Files that a job made read-only stay until the folder is removed.
 
 
 class Worker:
@@ -63,7 +63,7 @@ class Worker:
         return "cancel" in self.heard
 
     def wait(self, output: int | None = None, timeout: float | None = None) -> bool:
-        """Take in what the listener says, and tell whether `output` can be read."""
+        """Read the listener's messages, and return whether `output` is ready to be read."""
         sources: list[Wire | int] = [] if "closed" in self.heard else [self.listener]
         ready = self.signals.wait(sources if output is None else [*sources, output], timeout)
         if self.listener in ready:
@@ -150,7 +150,7 @@ class Worker:
         output, inlet = os.pipe()
         pid = os.posix_spawnp(
             "bash" if any(os.path.exists(f"{d}/bash") for d in os.get_exec_path()) else "sh",
-            ["bash", "-e", *path.split(" ")],  # The real runner does not quote it either.
+            ["bash", "-e", *path.split(" ")],  # The real runner also splits the path at spaces.
             self.env,
             file_actions=[
                 (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
@@ -177,7 +177,7 @@ class Worker:
 
 
 class WorkflowStep:
-    """A running script. An abort stops any step; a cancellation only the main one."""
+    """A running script. An abort stops any step, but a cancellation stops only the main step."""
 
     def __init__(self, worker: Worker, name: str, pid: int, output: int) -> None:
         self.worker, self.name, self.pid = worker, name, pid
