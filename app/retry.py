@@ -1,4 +1,4 @@
-"""The retry queue: background work that runs alone under its key, and again later if it fails."""
+"""Queues background work, which runs alone under its key, and runs again later if it fails."""
 
 import asyncio
 import logging
@@ -24,9 +24,9 @@ log = logging.getLogger(__name__)
 class RetryableError(Exception):
     """Something outside the daemon failed. The text is a sentence for people."""
 
-    retry_in = 0.0  # seconds before which another try is pointless
-    longest_retry = math.inf  # seconds to which the back-off after it is held
-    # These four describe the problem that a person is shown if the error lasts.
+    retry_in = 0.0  # Another try is pointless before this many seconds have passed.
+    longest_retry = math.inf  # The back-off after this error is at most this many seconds.
+    # These four fields describe the problem that a person is shown if the error lasts.
     subject = "daemon"
     kind = ErrorKind.OTHER
     headline = "A background task is failing."
@@ -49,11 +49,12 @@ class RetryableError(Exception):
 @dataclass(frozen=True, slots=True)
 class Task:
     key: Hashable
-    doing: str  # for the log
+    doing: str  # This phrase names the work in the log.
     work: Callable[[], Awaitable[None]]
     longest_retry: float = 30.0
-    priority: int = 0  # the lower, the more urgent
-    turn: Callable[[], AbstractAsyncContextManager[object]] = nullcontext  # held while it runs
+    priority: int = 0  # A lower number is more urgent.
+    # The task waits to enter this context, and holds it while it runs.
+    turn: Callable[[], AbstractAsyncContextManager[object]] = nullcontext
 
 
 class _Queued(NamedTuple):
@@ -84,7 +85,7 @@ class RetryQueue:
         self._queued[task.key] = _Queued(task.priority, due, waiting)
 
     def ensure(self, task: Task) -> None:
-        """For a caller that asks again at every look, and must not cut a back-off short."""
+        """Add a task unless it is queued, so that asking again never shortens a back-off."""
         if task.key not in self:
             self.add(task)
 
@@ -97,7 +98,7 @@ class RetryQueue:
     async def _run(self, task: Task, due: float) -> None:
         if (delay := due - self._clock.monotonic()) > 0:
             await self._clock.sleep(delay)
-        # Until it has its turn it is still queued, and can be made more urgent.
+        # A task stays queued until it gets its turn, so it can still be made more urgent.
         async with task.turn(), self._locks.setdefault(task.key, asyncio.Lock()):
             del self._queued[task.key]
             self._running.add(task.key)

@@ -93,7 +93,7 @@ class _Removal:
                 await self._controls.remove_runner(runner.key, force)
 
     def awaited(self) -> str | None:
-        """None once all that is left is stuck."""
+        """Describe what is still being removed, or return None once all that is left is stuck."""
         stuck = {runner.name for runner in self._remaining() if self._why_stuck(runner)}
         moving = [runner for runner in self._remaining() if runner.name not in stuck]
         if jobs := sum(runner.state is State.BUSY for runner in moving):
@@ -124,7 +124,7 @@ class _Removal:
 
 
 def _way_out(runner: Runner) -> str:
-    """An App that has been deleted cannot be put right, and its runners must go all the same."""
+    """Return advice for a runner that cannot be deregistered, perhaps as the App was deleted."""
     failure = runner.failures.get(Step.DEREGISTER)
     if not failure or failure.reason.code != "cannot-deregister":
         return ""

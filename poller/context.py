@@ -6,7 +6,7 @@ from app.clock import Clock
 from app.demand import Demand
 from app.github.budget import Priority
 from app.github.client import GitHub
-from app.github.pace import ReadKind
+from app.github.pace import TimingGroup
 from app.github.reader import RepoReader
 from app.model.directory import Repo
 from app.model.health import WebhookState
@@ -59,7 +59,7 @@ class PollerContext:
         """Return the seconds between two pages of the repo listing, which is reread for pushes."""
         interval = max(HINT_INTERVAL, self.live.current.poll.idle_interval / _HINTS_PER_SWEEP)
         pace = self.github.budget(installation_id).pace
-        affordable = pace.reads_per_second(ReadKind.REPO_LISTING) * _LISTING_PACE
+        affordable = pace.reads_per_second(TimingGroup.REPO_LISTING) * _LISTING_PACE
         return max(interval / self.repo_pages(installation_id), 1 / affordable, _SHORTEST_GAP)
 
     def repo_pages(self, installation_id: int) -> int:

@@ -17,8 +17,11 @@ from poller.polls import Polls
 from poller.pushes import Pushes
 from poller.reads import Read
 
-_SECONDS_PER_PAGE = 30.0  # between routine listings: any push changes a page, so few are free
-_PROMPT_SECONDS_PER_PAGE = 1.0  # between listings that late webhooks keep asking for
+# Routine listings are this far apart for each page. Any push changes a page, so few of those
+# requests are free.
+_SECONDS_PER_PAGE = 30.0
+# Listings that late webhooks keep asking for are this far apart for each page.
+_PROMPT_SECONDS_PER_PAGE = 1.0
 
 
 class Discovery:
@@ -28,8 +31,9 @@ class Discovery:
         self._polls = polls
         self._demand = context.demand
         self._clock = context.clock
-        self._began_at: dict[int | None, float] = {}  # None stands for the list of installations
-        self._listed: dict[int | None, int] = {}  # how many pages the last good listing had
+        # The key is an installation's id, or None for the list of installations.
+        self._began_at: dict[int | None, float] = {}
+        self._listed: dict[int | None, int] = {}  # The last good listing had this many pages.
         self._errors: dict[int | None, Problem] = {}
 
     @property
@@ -41,7 +45,7 @@ class Discovery:
         return {id: self._errors[id] for id in self._subjects() if id in self._errors}
 
     def request(self, installation_id: int | None) -> None:
-        """Soon read the installations, and the repos of this one, or else of all."""
+        """Schedule a read of the installations, and of one installation's repos or else of all."""
         for id in self._subjects():
             if id is None or installation_id in (None, id):
                 gap = _PROMPT_SECONDS_PER_PAGE * self._listed.get(id, 1)

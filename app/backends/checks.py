@@ -1,4 +1,4 @@
-"""The doctor's checks that run on a host's own machine. A backend may add checks of its own."""
+"""Runs the doctor's checks on a host's own machine. A backend may add checks of its own."""
 
 import os
 import pkgutil

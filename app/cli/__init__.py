@@ -1,4 +1,4 @@
-"""The `stablehand` command. What a user can put right is one line and exit 1, never a traceback.
+"""The `stablehand` command. An error that a user can correct prints one line and exits with 1.
 
 Command modules import heavy things inside their functions, so that `--help` answers at once.
 """

@@ -1,4 +1,4 @@
-"""`stablehand agent`: what a daemon on another machine runs here through SSH."""
+"""A daemon on another machine runs `stablehand agent` here through SSH."""
 
 import os
 import stat
@@ -7,11 +7,11 @@ from app.cli.common import Failure
 
 
 def agent() -> None:
-    """Serve this machine to a daemon, which runs this through SSH."""
+    """Let a daemon on another machine use this one. The daemon runs this command through SSH."""
     mode = os.fstat(0).st_mode
     if not (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)):
         raise Failure(
-            "a daemon runs this through SSH. "
+            "only a daemon runs this command, through SSH. "
             "On the daemon's machine, try `stablehand hosts check USER@MACHINE`."
         )
 
@@ -24,7 +24,8 @@ def agent() -> None:
     from app.settings.inherited import raise_open_files_limit
     from app.status.doctor.machine import MachineChecks
 
-    logging.basicConfig(level=logging.INFO, format="%(message)s")  # the daemon logs these
+    # The daemon copies these lines to its own log.
+    logging.basicConfig(level=logging.INFO, format="%(message)s")
     raise_open_files_limit()
     join_agent_scope()
     asyncio.run(serve({MachineChecks: MachineChecks(), MachineHooks: MachineHooks()}))

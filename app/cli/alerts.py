@@ -1,4 +1,4 @@
-"""`stablehand alerts`: the messages that tell people of problems."""
+"""`stablehand alerts` tests the messages that tell people about problems."""
 
 import typer
 

@@ -1,4 +1,4 @@
-"""`stablehand backup` and `restore`: an installation in one file. Neither needs a daemon."""
+"""`stablehand backup` and `restore` keep an installation in one file. Neither needs a daemon."""
 
 import os
 from pathlib import Path
@@ -15,7 +15,7 @@ def backup(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="Where the zip archive goes.")],
     force: Annotated[bool, typer.Option("--force", help="Replace FILE if it exists.")] = False,
 ) -> None:
-    """Save the config, its secrets and the state in one file, while the daemon runs or not."""
+    """Save the config, its secrets and the state in one file. The daemon may keep running."""
     from zipfile import is_zipfile
 
     from app.cli.history import check_free, database_of
@@ -46,17 +46,17 @@ def backup(
         raise Failure(f"{file} was not written: {error}") from None
     say(f"Wrote {size_text(file.stat().st_size)} to {file}. It holds secrets, so keep it private.")
     if live.layers.environment:
-        say("Settings that STABLEHAND_* variables give are not in it. Set them for `restore` too.")
+        say("Settings that STABLEHAND_* variables give are not saved. Set them for `restore` too.")
 
 
 def restore(
     ctx: typer.Context,
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="What `backup` wrote.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The archive that `backup` wrote.")],
     force: Annotated[
         bool, typer.Option("--force", help="Replace the database, and files that differ.")
     ] = False,
     keep_config: Annotated[
-        bool, typer.Option("--keep-config", help="Go by the config file that is here already.")
+        bool, typer.Option("--keep-config", help="Keep and use the config file that is here.")
     ] = False,
     anywhere: Annotated[
         bool, typer.Option("--anywhere", help="Write files wherever the config names them.")

@@ -1,4 +1,4 @@
-"""`stablehand caches`: what hosts keep from one job for later jobs."""
+"""`stablehand caches` lists and clears the files that hosts keep from one job for later jobs."""
 
 from typing import Annotated, Any
 from urllib.parse import urlencode
@@ -10,9 +10,9 @@ from app.model.units import duration_text, size_text
 
 commands = typer.Typer(help="List and clear what hosts keep between jobs.")
 
-HostOption = Annotated[str | None, typer.Option(metavar="NAME", help="Only this host's.")]
-PoolOption = Annotated[str | None, typer.Option(metavar="NAME", help="Only this pool's.")]
-RepoOption = Annotated[str | None, typer.Option(metavar="OWNER/NAME", help="Only this repo's.")]
+HostOption = Annotated[str | None, typer.Option(metavar="NAME", help="Select by host.")]
+PoolOption = Annotated[str | None, typer.Option(metavar="NAME", help="Select by pool.")]
+RepoOption = Annotated[str | None, typer.Option(metavar="OWNER/NAME", help="Select by repo.")]
 
 
 @commands.command("list")
@@ -29,7 +29,7 @@ def list_caches(
         show_json(reply)
         return
     columns = "host", "pool", "repo", "holds", "size", "unused for"
-    show_table(columns, map(_row, reply["caches"]), "Nothing is kept.")
+    show_table(columns, map(_row, reply["caches"]), "No caches are kept.")
     say(*_unreached(reply))
 
 

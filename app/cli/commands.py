@@ -1,4 +1,4 @@
-"""Every command, in the order in which `--help` lists them, and the options that they share."""
+"""Registers every command, in the order in which `--help` lists them, and their shared options."""
 
 from pathlib import Path
 from typing import Annotated

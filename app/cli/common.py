@@ -1,4 +1,4 @@
-"""What commands share: the settings, the daemon's API, and output in which text stays inert."""
+"""Helps commands to load the settings, call the daemon's API, and print untrusted text safely."""
 
 import json
 import os
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from app.settings import Settings
     from app.settings.layers import Layers
 
-CONFIG_RECORD = "config-path"  # in state_dir
+CONFIG_RECORD = "config-path"  # This file in `state_dir` names the daemon's config file.
 _LAYERS = "stablehand.layers"
 _WARNED = "stablehand.warned-of-version"
 
@@ -26,7 +26,7 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 class Failure(Exception):
-    """A sentence for the user, after which the command exits with status 1."""
+    """The command prints this error's message for the user, and exits with status 1."""
 
 
 class NotRunning(Failure):
@@ -34,7 +34,7 @@ class NotRunning(Failure):
 
 
 def named_config(ctx: typer.Context) -> Path:
-    """It need not exist."""
+    """Return the path of the config file, which need not exist."""
     from app.settings.layers import default_config_path
 
     given: Path | None = ctx.obj
@@ -42,7 +42,10 @@ def named_config(ctx: typer.Context) -> Path:
 
 
 def config_path(ctx: typer.Context) -> Path:
-    """A mistyped path must not mean the default settings, and through them some other daemon."""
+    """Return the path of the config file, but refuse a given path that does not exist.
+
+    A mistyped path would otherwise select the default settings, and perhaps another daemon.
+    """
     path = named_config(ctx)
     if ctx.obj and not path.exists() and last_served(path) != path.resolve():
         raise Failure(f"the config file {path} does not exist.")
@@ -50,7 +53,7 @@ def config_path(ctx: typer.Context) -> Path:
 
 
 def last_served(absent: Path) -> Path | None:
-    """The config that a daemon last had in the `state_dir` that applies without a file."""
+    """Return the config file last used by a daemon in the `state_dir` that applies by default."""
     from app.settings.layers import Layers
 
     return config_served_in(Layers.read(absent, os.environ).resolve().state_dir)
@@ -66,7 +69,10 @@ def load_settings(ctx: typer.Context) -> "Settings":
 
 
 def load_layers(ctx: typer.Context) -> "Layers":
-    """The file and the environment or, if they have a mistake, what a running daemon goes by."""
+    """Read the file and the environment.
+
+    If they have a mistake, ask the daemon for its settings.
+    """
     from app.settings import SettingsError
     from app.settings.layers import Layers
 
@@ -173,7 +179,7 @@ class Api:
             connection.close()
 
     def _compare_versions(self, given: str | None) -> None:
-        """The command goes on, since most replies have one shape in both versions."""
+        """Warn if the daemon has another version. The command goes on, since most replies match."""
         from app.version import RESTART, Version, running
 
         is_same = given and not Version.parse(given).differs_from(running())
@@ -190,11 +196,11 @@ def _reading_another_version() -> Iterator[None]:
     try:
         yield
     except (LookupError, TypeError, ValueError, AttributeError):
-        raise Failure("this command cannot read that version's reply.") from None
+        raise Failure("this command cannot read the reply of the daemon's version.") from None
 
 
 def lists_by_default(commands: typer.Typer, listing: Callable[..., None]) -> None:
-    """`stablehand hosts` is short for `stablehand hosts list`."""
+    """Make a bare group run its listing, so `stablehand hosts` means `stablehand hosts list`."""
 
     @commands.callback(invoke_without_command=True)
     def default(ctx: typer.Context, as_json: JsonOption = False) -> None:
@@ -205,7 +211,7 @@ def lists_by_default(commands: typer.Typer, listing: Callable[..., None]) -> Non
 
 
 def segment(name: str) -> str:
-    """A name as one part of an API path."""
+    """Quote a name for use as one segment of an API path."""
     return quote(name, safe="", errors="replace")
 
 
@@ -219,7 +225,7 @@ def show_json(data: object) -> None:
 
 
 def show_table(columns: Sequence[str], rows: Iterable[Sequence[object]], empty: str = "") -> None:
-    """Cells wrap to fit a terminal. In a pipe, each row is one whole line. None reads `-`."""
+    """Print a table, with `-` for None. Cells wrap in a terminal, but not in a pipe."""
     cells = [["-" if cell is None else inert(cell) for cell in row] for row in rows]
     headings = [column.upper() for column in columns]
     if not cells:

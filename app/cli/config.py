@@ -1,4 +1,4 @@
-"""`stablehand config`: for a config file that is kept in git. Neither command needs a daemon."""
+"""`stablehand config` checks a config file and prints its schema. It needs no daemon."""
 
 import os
 import stat

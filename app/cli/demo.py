@@ -1,4 +1,4 @@
-"""`stablehand demo`."""
+"""`stablehand demo` runs a daemon against the simulated GitHub."""
 
 from typing import Annotated
 
@@ -12,7 +12,7 @@ def demo(
         str | None,
         typer.Option("--for", metavar="DURATION", help="End after this long, with a summary."),
     ] = None,
-    port: Annotated[int, typer.Option(min=0, max=65535, help="By default any free one.")] = 0,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="By default any free port.")] = 0,
 ) -> None:
     """Try Stablehand against a simulated GitHub. It leaves nothing behind."""
     import asyncio

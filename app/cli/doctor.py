@@ -1,4 +1,4 @@
-"""`stablehand doctor`: asks the daemon to check itself, or checks without it."""
+"""`stablehand doctor` asks the daemon to check itself, or runs the checks if no daemon answers."""
 
 import os
 from typing import Annotated

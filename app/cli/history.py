@@ -1,4 +1,4 @@
-"""`stablehand history`: what past jobs say about capacity, their export, and backups."""
+"""`stablehand history` gives capacity advice from past jobs, exports them, and backs them up."""
 
 import csv
 import sys
@@ -27,7 +27,7 @@ def export(
     file: Annotated[
         Path | None, typer.Argument(metavar="[FILE]", help="By default, standard output.")
     ] = None,
-    days: Annotated[int | None, typer.Option(min=1, max=10_000, help="Only the last days.")] = None,
+    days: Annotated[int | None, typer.Option(min=1, max=10_000, help="Only recent days.")] = None,
     force: Force = False,
 ) -> None:
     """Write the jobs that ran as a CSV trace, which `whatif` reads."""
@@ -48,7 +48,10 @@ def export(
 
 @contextmanager
 def _output(file: Path) -> Iterator[TextIO]:
-    """An earlier export outlasts one that fails. A pipe or a device is written directly."""
+    """Open `file` so that a failed export leaves the old file whole.
+
+    A pipe or a device cannot be replaced, so it is written directly.
+    """
     with ExitStack() as stack:
         if file.is_file() or not file.exists():
             file = Path(stack.enter_context(replacing(file.resolve(), durable=True)).name)
@@ -76,7 +79,7 @@ def backup(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="Where the copy goes.")],
     force: Force = False,
 ) -> None:
-    """Copy the database as it is at one instant, while the daemon runs or not."""
+    """Copy a consistent snapshot of the database. The daemon may keep running."""
     from app.store.backup import back_up
 
     database = database_of(ctx)
@@ -186,7 +189,7 @@ def _show_host(host: dict[str, Any]) -> None:
     show_table(
         ["jobs at once", "median load", "per core", "samples"],
         [[v["jobs"], v["load"], f"{v['load_per_core']:.2f}", v["samples"]] for v in host["levels"]],
-        empty="Its load has not been measured with a job running.",
+        empty="The host's load has not been measured with a job running.",
     )
 
 
@@ -196,7 +199,7 @@ def _show_second_runners(rows: list[dict[str, Any]]) -> None:
         return f"{_wait(figures['wait_p90_s'])} ({volume})"
 
     if rows:
-        say("", "Before and after a second runner. Observational: the work may have changed too.")
+        say("", "Waits before and after a second runner was added. The work may have changed too.")
         show_table(
             ["repo", "added", "p90 wait before", "p90 wait after"],
             [[r["repo"], _day(r["added_at"]), side(r["before"]), side(r["after"])] for r in rows],

@@ -1,4 +1,4 @@
-"""`stablehand hooks`: admission control for hand-registered runners. The daemon may be down."""
+"""`stablehand hooks` manages the job hooks of hand-registered runners. It needs no daemon."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -40,13 +40,13 @@ RunnerDirs = Annotated[
 ]
 HostOption = Annotated[
     str | None,
-    typer.Option(metavar="NAME", help="Only on this host's machine, where any RUNNER_DIR is."),
+    typer.Option(metavar="NAME", help="Act on this host's machine, and find RUNNER_DIR there."),
 ]
 
 
 @dataclass(frozen=True)
 class MachineVisit:
-    machine: str  # empty for this one
+    machine: str  # This is the SSH destination, or empty for the local machine.
     hooks: "MachineHooks"
     paths: "HookPaths"
     folders: list[str]
@@ -126,7 +126,7 @@ def _change(
 
     troubles = asyncio.run(visit_machines(load_settings(ctx), given, host, apply))
     if failures := sum(each.error is not None for each in changes):
-        troubles.append(f"{failures} of {len(changes)} could not be changed.")
+        troubles.append(f"{failures} of {len(changes)} runners could not be changed.")
     if troubles or not changes:
         raise Failure(" ".join(troubles) or _NO_RUNNERS)
 
@@ -145,7 +145,7 @@ async def visit_machines(
     host: str | None,
     act: Callable[[MachineVisit], Awaitable[None]],
 ) -> list[str]:
-    """Returns what went wrong. One machine's trouble does not keep the others from their turn."""
+    """Call `act` for each machine, and return the errors. One failure does not stop the rest."""
     from app.backends.ssh.connection import connect
     from app.backends.ssh.failures import SshError
     from app.job_hooks.machine import MachineHooks
@@ -198,7 +198,7 @@ async def _publish(ctx: typer.Context, visit: MachineVisit) -> None:
     from app.job_hooks.machine import HookFiles, as_owner_of
     from app.job_hooks.policy import AdmissionLimits, settings_files
 
-    # A running daemon knows the limits better: its environment may not be ours.
+    # A running daemon's limits are left alone, since its environment may differ from this shell's.
     has_limits = await visit.hooks.limits(visit.paths) is not None
     if has_limits and await asyncio.to_thread(_daemon_answers, ctx):
         return

@@ -1,4 +1,4 @@
-"""`stablehand hosts`: the places where runners run."""
+"""`stablehand hosts` lists and manages the places where runners run."""
 
 import time
 from collections.abc import Sequence
@@ -32,7 +32,7 @@ HostArgument = Annotated[
 
 @commands.command("list")
 def list_hosts(ctx: typer.Context, as_json: JsonOption = False) -> None:
-    """Show each host's load, and why it takes no more."""
+    """Show each host's load, and what keeps it from starting more runners."""
     reply = Api(ctx).get("/hosts")
     if as_json:
         show_json(reply)
@@ -69,7 +69,10 @@ def drain(
 
 
 def _awaited_on(api: Api, name: str) -> str | None:
-    """An idle runner of ours counts too, since it can take a job until it has been stopped."""
+    """Describe what a drain still waits for, or return None if the host is empty.
+
+    An idle runner that Stablehand started counts, since it can take a job until it is stopped.
+    """
     host = next((each for each in api.get("/hosts")["hosts"] if each["name"] == name), None)
     if host is None or not host["drained"]:
         raise Failure(f"host {name} has been resumed or removed meanwhile.")

@@ -1,4 +1,4 @@
-"""`stablehand hosts check`: tries another machine. It needs no daemon and no config file."""
+"""`stablehand hosts check` tries another machine. It needs no daemon and no config file."""
 
 import re
 from pathlib import Path

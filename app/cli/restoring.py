@@ -1,4 +1,4 @@
-"""Where each file of a backup goes, and putting it there.
+"""Works out where each file of a backup goes, and puts it there.
 
 The config decides the places, so a relative path or a default follows the new machine. Every file
 is written beside its place and checked before the first one is replaced.
@@ -37,10 +37,10 @@ _MADE_IN_STATE_DIR = re.compile(r"app-\d+\.(pem|secret)|(read-)?token")
 @dataclass(frozen=True)
 class RestorePlan:
     state_dir: Path
-    writes: dict[str, Path]  # by the member's name
+    writes: dict[str, Path]  # This maps each member of the archive to its destination.
     replaced: list[Path]
     elsewhere: list[Path]  # A hostile archive could do harm by making a file in these places.
-    unnamed: list[str]  # The keys of saved files that the settings here do not name.
+    unnamed: list[str]  # These are the keys of saved files that the settings here do not name.
 
 
 def named_files(settings: Settings) -> dict[str, Path]:
@@ -124,7 +124,10 @@ def _saved_layers(saved: Archive, config: Path) -> Layers:
 
 
 def _refuse_if_in_use(state_dir: Path, config: Path) -> None:
-    """The config that is here now may belong to a daemon with another `state_dir`."""
+    """Refuse to restore under a running daemon, or as root into another user's folder.
+
+    The config that is here now may belong to a daemon with another `state_dir`, so check both.
+    """
     folders = [state_dir]
     if config.exists():
         with suppress(SettingsError):
@@ -136,7 +139,7 @@ def _refuse_if_in_use(state_dir: Path, config: Path) -> None:
 
 
 def _state_places(saved: Archive, state_dir: Path) -> Iterator[tuple[str, Path]]:
-    """What this installation already knows of its runners is newer than the backup, and stays."""
+    """Yield each state file's place, but keep this installation's newer records of its runners."""
     is_same = INSTALL_ID in saved.members and _is_there(saved, INSTALL_ID, state_dir / "install-id")
     newer = [top for top in RUNNER_STATE if is_same and (state_dir / top).exists()]
     for name in saved.members:
@@ -151,7 +154,10 @@ def _is_there(saved: Archive, name: str, path: Path) -> bool:
 
 
 def _is_ours(path: Path, config_folder: Path, state_dir: Path) -> bool:
-    """The config's folder may be a home, where hidden files and folders such as `bin` are run."""
+    """Tell whether `path` is a place where a restore may write without `--anywhere`.
+
+    The config's folder may be a home, where hidden files and folders such as `bin` hold programs.
+    """
     path, config_folder = Path(os.path.realpath(path)), Path(os.path.realpath(config_folder))
     if path.parent == state_dir and _MADE_IN_STATE_DIR.fullmatch(path.name):
         return True

@@ -1,4 +1,4 @@
-"""`stablehand runners`: see them, and change them by hand."""
+"""`stablehand runners` shows the runners, and lets the operator change them by hand."""
 
 import sys
 import time
@@ -47,10 +47,10 @@ def add(
         str, typer.Argument(metavar="TARGET", help="OWNER/REPO, or an org pool's organization.")
     ],
     host: Annotated[
-        str | None, typer.Option(metavar="NAME", help="By default the first with room.")
+        str | None, typer.Option(metavar="NAME", help="By default the first host with room.")
     ] = None,
     force: Annotated[
-        bool, typer.Option("--force", help="Even if the host has no headroom. This is logged.")
+        bool, typer.Option("--force", help="Start it even on a full host. This is logged.")
     ] = False,
 ) -> None:
     """Start one more runner."""
@@ -63,7 +63,7 @@ def remove(
     ctx: typer.Context,
     runner: RunnerArgument,
     force: Annotated[
-        bool, typer.Option("--force", help="End it now, and fail its job. On a terminal it asks.")
+        bool, typer.Option("--force", help="End the runner now, which fails its job.")
     ] = False,
 ) -> None:
     """Remove a runner, once it has no job."""
@@ -90,7 +90,7 @@ def resume(ctx: typer.Context, runner: RunnerArgument) -> None:
 
 @commands.command()
 def logs(ctx: typer.Context, runner: RunnerArgument, as_json: JsonOption = False) -> None:
-    """Show what happened to a runner, also one that is gone. This can hold secrets."""
+    """Show a runner's events and output, even after it is gone. The output can hold secrets."""
     log = Api(ctx).get(f"/runners/{segment(runner)}/log")
     if as_json:
         show_json(log)

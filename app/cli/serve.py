@@ -1,4 +1,4 @@
-"""`stablehand serve`."""
+"""`stablehand serve` runs the daemon."""
 
 import gc
 import logging
@@ -28,21 +28,23 @@ def serve(
     ] = None,
 ) -> None:
     """Run the daemon. SIGHUP reloads its config. Stopping it leaves running jobs alone."""
-    signal.signal(signal.SIGHUP, lambda *_: None)  # until there is a config to reload
+    # SIGHUP is ignored until there is a config to reload.
+    signal.signal(signal.SIGHUP, lambda *_: None)
     handler = LogFile(log_file) if log_file else None
     path = named_config(ctx)
     if ctx.obj and not path.exists():
         _refuse_if_mistyped(path)
-    # Collecting every 700 objects, the default, costs a third of start-up and of a large plan.
+    # By default Python collects garbage every 700 objects, which costs a third of the time of
+    # start-up and of a large plan.
     gc.set_threshold(50_000)
-    sys.setswitchinterval(0.0005)  # a webhook gets its turn soon while a thread plans
+    sys.setswitchinterval(0.0005)  # This lets a webhook be answered soon while a thread plans.
     import asyncio
 
     asyncio.run(_serve(path, handler))
 
 
 def _refuse_if_mistyped(path: Path) -> None:
-    """Set-up writes a file that is missing, unless there are signs that another was meant."""
+    """Refuse a missing config file if another seems to be meant. Otherwise set-up will write it."""
     from difflib import get_close_matches
 
     beside = get_close_matches(path.name, [f.name for f in path.parent.glob("*.toml")], cutoff=0.8)
@@ -55,7 +57,7 @@ def _refuse_if_mistyped(path: Path) -> None:
 
 
 def _refuse_if_emptied(settings: "LiveSettings") -> None:
-    """An empty file asks for set-up, unless this daemon has been set up before."""
+    """Refuse an empty config file if this daemon had an App. Otherwise the file starts set-up."""
     from app.store.file import FILE_NAME
     from app.store.repos import has_installations
 
@@ -95,8 +97,8 @@ async def _serve(path: Path, handler: logging.Handler | None) -> None:
     await start_worker_threads()
     async with running(settings, Clock()) as daemon:
         daemon.services.stop_requested.connect(stop.set)
-        gc.freeze()  # so that no collection has to walk the libraries again
-        with suppress(OSError):  # the daemon must start on a full disk
+        gc.freeze()  # Later garbage collections then skip the objects of the libraries.
+        with suppress(OSError):  # The daemon must start even on a full disk.
             (settings.current.state_dir / CONFIG_RECORD).write_text(str(path.resolve()), "utf-8")
         in_set_up = await is_open(daemon.services)
         with suppress(OSError):
@@ -118,11 +120,11 @@ def _greet(daemon: "Daemon", in_set_up: bool) -> None:
 
 
 def stop_signal() -> "asyncio.Event":
-    """Set by Ctrl-C, by a closed terminal, or by a service manager."""
+    """Return an event that is set by Ctrl-C, by a closed terminal, or by a service manager."""
     import asyncio
 
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+        if signal.getsignal(number) is not signal.SIG_IGN:  # `nohup` ignores SIGHUP on purpose.
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
     return stop

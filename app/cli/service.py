@@ -1,4 +1,4 @@
-"""`stablehand service`: run the daemon under systemd or launchd, as the user who asks."""
+"""`stablehand service` runs the daemon under systemd or launchd, as the user who asks."""
 
 import getpass
 import os
@@ -24,7 +24,8 @@ SystemOption = Annotated[
     typer.Option("--system", help="Start at boot, with nobody logged in. Calls sudo by itself."),
 ]
 
-_OWN_PATHS = ("XDG_STATE_HOME", "KUBECONFIG", "DOCKER_CONFIG")  # which jobs do not get
+# The daemon needs these variables, but its jobs do not get them.
+_OWN_PATHS = ("XDG_STATE_HOME", "KUBECONFIG", "DOCKER_CONFIG")
 
 
 @commands.command()
@@ -60,7 +61,8 @@ def install(
     state_dir = settings.current.state_dir
     manager.install(text)
     manager.stop()
-    has_rival = is_claimed(state_dir)  # Its answer must not be taken for the service's.
+    # Another daemon's answer must not be mistaken for the service's.
+    has_rival = is_claimed(state_dir)
     manager.start()
     if has_rival:
         raise Failure(
@@ -114,7 +116,8 @@ def _becomes_healthy(state_dir: Path, timeout: float) -> bool:
             address = urlsplit(advertised_url(state_dir)).netloc
             with closing(HTTPConnection(address, timeout=left)) as connection:
                 connection.request("GET", "/healthz")
-                # The lock is tried last, since a daemon that starts at that moment cannot take it.
+                # The lock is tested last, because a daemon that starts during the test could not
+                # take the lock.
                 if connection.getresponse().status == 200 and is_claimed(state_dir):
                     return True
         time.sleep(0.1)
@@ -122,13 +125,13 @@ def _becomes_healthy(state_dir: Path, timeout: float) -> bool:
 
 
 def _program() -> str:
-    """This installation's own script, where PATH may lead to another."""
+    """Return this installation's own script, since PATH may lead to another installation's."""
     found = shutil.which("stablehand", path=sysconfig.get_path("scripts"))
     return found or str(Path(sys.argv[0]).absolute())
 
 
 def _environment(has_proxy_file: bool) -> dict[str, str]:
-    """What the daemon and its jobs go by, unless it may be a secret: any user can read a unit."""
+    """Return the variables for the service. Secrets are refused, as any user can read a unit."""
     from app.settings.inherited import from_anywhere, passed_variables, withheld_proxies
     from app.settings.layers import PREFIX, is_secret_variable
 

@@ -1,4 +1,4 @@
-"""Where systemd and launchd keep the service's file, and how each starts and stops the service."""
+"""Installs, starts and stops the service with systemd or launchd."""
 
 import os
 import shlex

@@ -1,4 +1,4 @@
-"""`stablehand settings`: every value with its source, and edits that need no restart."""
+"""`stablehand settings` lists each value with its source, and edits values without a restart."""
 
 from typing import Annotated, Any
 
@@ -54,7 +54,7 @@ def set_setting(
         typer.Argument(metavar="VALUE", help="Like 4, 10m, true, none, a,b or JSON."),
     ],
 ) -> None:
-    """Store a value, which then beats the environment and the file."""
+    """Store a value, which then overrides the environment and the file."""
     from app.settings.describe import from_text
 
     api, path = Api(ctx), f"/settings/{segment(key)}"

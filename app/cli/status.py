@@ -1,4 +1,4 @@
-"""`status`, `why` and `open`: what the daemon makes of things."""
+"""The commands `status`, `why` and `open` show how the daemon sees the queue and its problems."""
 
 import os
 import sys
@@ -85,7 +85,7 @@ def open_page(
 
 
 def _browse(link: str, page: Path) -> None:
-    """By way of a private file, since a job could read the link off a browser's command line."""
+    """Open the link through a private file, since a job could read a browser's command line."""
     import webbrowser
 
     page.touch(mode=0o600)

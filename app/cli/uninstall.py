@@ -1,4 +1,4 @@
-"""`stablehand uninstall`: undoes what this installation did, on every host."""
+"""`stablehand uninstall` undoes what this installation did, on every host."""
 
 import asyncio
 import logging
@@ -31,7 +31,8 @@ def uninstall(
     from app.settings.live import LiveSettings
     from app.uninstall import clear_hosts
 
-    logging.getLogger().addHandler(logging.NullHandler())  # This command tells what matters.
+    # This command prints its own progress, so the log is silenced.
+    logging.getLogger().addHandler(logging.NullHandler())
     path = config_path(ctx)
     settings, services = LiveSettings(path, os.environ).current, installed_services(path)
     has_run = (settings.state_dir / "install-id").exists()
@@ -45,7 +46,8 @@ def uninstall(
         *(_steps_for_hosts(settings, force) if has_run else ()),
     ]
     if not steps:
-        _raise_if_any(_remove_hooks(settings))  # A machine may have been out of reach.
+        # A machine that could not be reached may still have hooks, so try again and report it.
+        _raise_if_any(_remove_hooks(settings))
         say(f"Nothing is installed for the config file {path}.")
         return
     say("This will:", *(f"  {step}" for step in steps))
@@ -71,7 +73,10 @@ def _refuse_if_anothers(state_dir: Path, config: Path) -> None:
 
 
 def _refuse_if_twinned(ctx: typer.Context, settings: "Settings") -> None:
-    """A restored copy has the first daemon's runners on record, and would deregister them."""
+    """Refuse if another daemon has this installation's id, as a restored backup does.
+
+    The copy has the first daemon's runners on record, and would deregister them.
+    """
     from app.model.problem import TWIN
     from app.uninstall import twins_folders
 
@@ -79,7 +84,10 @@ def _refuse_if_twinned(ctx: typer.Context, settings: "Settings") -> None:
     with suppress(Failure):
         problems = Api(ctx, settings=settings).get("/problems")["problems"]
     if any(problem["key"] == TWIN.key for problem in problems):
-        raise Failure("there is a twin, whose runners would go too. See `stablehand status`.")
+        raise Failure(
+            "a twin daemon has this installation's id, and its runners would be removed too. "
+            "See `stablehand status`."
+        )
     for folder in twins_folders(settings):
         raise Failure(
             f"{folder} was last used by a twin, which is another daemon with this installation's "
@@ -91,7 +99,7 @@ def _refuse_if_twinned(ctx: typer.Context, settings: "Settings") -> None:
 def _raise_if_any(troubles: list[str]) -> None:
     if troubles:
         say("", "These are left:", *(f"  {trouble}" for trouble in troubles))
-        raise Failure("not all was removed. Put that right, and run this again.")
+        raise Failure("not everything was removed. Correct the errors above, and run this again.")
 
 
 def _tell(progress: str) -> None:

@@ -1,4 +1,4 @@
-"""The text of a systemd unit and of a launchd plist. Under both, a restart spares running jobs."""
+"""Writes a systemd unit or a launchd plist. Under both, a restart leaves running jobs alone."""
 
 import plistlib
 import re
@@ -27,7 +27,7 @@ OOMPolicy=continue
 # The daemon gives each runner a cgroup, with its own limit on processes.
 Delegate=yes
 TasksMax=infinity
-# systemd cannot start the daemon in a cgroup that hands controllers to runners that are left.
+# systemd cannot restart the daemon while its cgroup delegates controllers, so release them.
 ExecStopPost=-/bin/sh -c {release}
 # Jobs inherit sandboxing options, and most of those also stop the sudo that run_as needs.
 NoNewPrivileges=no
@@ -35,7 +35,8 @@ NoNewPrivileges=no
 [Install]
 WantedBy={target}
 """
-# systemd runs this in `.control`, a child of a delegated unit's cgroup. The daemon undoes it.
+# systemd runs this command in `.control`, a child of a delegated unit's cgroup. The daemon enables
+# the controllers again when it starts.
 _RELEASE_CONTROLLERS = (
     "own=$(grep '^0::.*/[.]control$' /proc/self/cgroup) && "
     "cd /sys/fs/cgroup/${own#0::}/.. && find . -depth -type d | while read -r each; "
@@ -45,7 +46,7 @@ _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n", "\r": r"\r", "%"
 
 
 def systemd_unit(command: Sequence[str], environment: Mapping[str, str], user: str | None) -> str:
-    """A system unit that runs as `user`, or without one a user unit."""
+    """Return a system unit that runs as `user`, or a user unit if `user` is None."""
     program, *arguments = command
     # systemd expands variables in a command's arguments, and nowhere else.
     words = [program, *(argument.replace("$", "$$") for argument in arguments)]
@@ -74,7 +75,7 @@ def launchd_command(plist: bytes) -> list[str]:
 def launchd_plist(
     command: Sequence[str], environment: Mapping[str, str], log: Path, user: str | None
 ) -> str:
-    """A LaunchDaemon that runs as `user`, or without one a LaunchAgent."""
+    """Return a LaunchDaemon that runs as `user`, or a LaunchAgent if `user` is None."""
     service = {
         "Label": LAUNCHD_LABEL,
         **({"UserName": user} if user else {}),

@@ -1,4 +1,4 @@
-"""`stablehand usage`: a month's totals. It reads the database, and needs no daemon."""
+"""`stablehand usage` adds up a month's jobs. It reads the database, and needs no daemon."""
 
 import sys
 import time
@@ -18,14 +18,14 @@ if TYPE_CHECKING:
 def usage(
     ctx: typer.Context,
     month: Annotated[
-        str | None, typer.Option(metavar="YYYY-MM", help="In UTC. By default this month.")
+        str | None, typer.Option(metavar="YYYY-MM", help="The month, in UTC. By default this one.")
     ] = None,
     by: Annotated[
-        Literal["repo", "workflow", "pool", "host"], typer.Option(help="What each row is.")
+        Literal["repo", "workflow", "pool", "host"], typer.Option(help="How to group the jobs.")
     ] = "repo",
     price: Annotated[
         str | None,
-        typer.Option(metavar="AMOUNT", help="Per minute, to show what GitHub would have charged."),
+        typer.Option(metavar="AMOUNT", help="GitHub's price per minute, to compare costs."),
     ] = None,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
     as_json: JsonOption = False,
@@ -56,7 +56,7 @@ def _show(report: "UsageReport") -> None:
     cost = [] if report.price is None else ["GitHub's price"]
     show_table([report.by, *figures, *cost], map(_cells, [*report.rows, report.total]))
     if 0 < (measured := report.total.measured_jobs) < report.total.jobs:
-        say("", f"CPU-hours are of the {measured:,} jobs that were measured.")
+        say("", f"CPU-hours cover only the {measured:,} jobs that were measured.")
 
 
 def _cells(row: "UsageRow") -> list[str | None]:

@@ -1,4 +1,4 @@
-"""`stablehand hosts users`: makes the users that jobs run as. It needs no daemon and no config."""
+"""`stablehand hosts users` makes the users that jobs run as. It needs no daemon and no config."""
 
 import os
 import pwd
@@ -22,7 +22,7 @@ def users(
     ctx: typer.Context,
     group: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="By default the config's, or else stablehand-jobs."),
+        typer.Option(metavar="NAME", help="By default from the config, or stablehand-jobs."),
     ] = None,
     count: Annotated[
         int | None,
@@ -36,7 +36,7 @@ def users(
     ] = None,
     root: Annotated[
         Path | None,
-        typer.Option(metavar="FOLDER", help="The folder for runners, if it is missing."),
+        typer.Option(metavar="FOLDER", help="The folder for runners. It is made if missing."),
     ] = None,
 ) -> None:
     """Give each runner a user of its own: print the commands for that or, as root, run them."""
@@ -50,7 +50,8 @@ def users(
     from app.scaler.hosts.backend import BackendError
 
     daemon, is_root = _daemon(daemon_user), os.geteuid() == 0
-    if daemon.pw_uid != os.geteuid():  # The default config file, and `~` in it, are that user's.
+    # The default config file, and any `~` in it, belong to the daemon's user.
+    if daemon.pw_uid != os.geteuid():
         os.environ["HOME"] = daemon.pw_dir
     host = _host(ctx, group, root)
     count = count or min(host.max_runners, MOST_USERS)
@@ -58,12 +59,13 @@ def users(
         commands = commands_for(host, count, daemon.pw_name, "" if is_root else "sudo ")
     except BackendError as error:
         raise Failure(f"{error}.") from None
-    remarks = sys.stdout if is_root else sys.stderr  # What is printed can be piped to a shell.
+    # Without root, standard output holds only the commands, so that it can be piped to a shell.
+    remarks = sys.stdout if is_root else sys.stderr
     if not is_root:
         print("Run these commands, or run this one again as root.\n", file=remarks)
     for command in commands:
         print(command, flush=True)
-        # The shell of `su` may not have the folders that hold root's programs.
+        # After `su`, PATH may lack the folders that hold root's programs.
         path = f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin"
         if is_root and subprocess.run(["/bin/sh", "-ec", command], env={"PATH": path}).returncode:
             raise Failure("that command failed. Put that right, and run this again to go on.")
@@ -105,7 +107,10 @@ def _host(ctx: typer.Context, group: str | None, root: Path | None) -> "ProcessH
 
 
 def _hosts_with_groups(ctx: typer.Context) -> list["Host"]:
-    """A config that has no `run_as` yet does not load, and this command is the remedy for that."""
+    """Return the local hosts that have job groups, or none if the config does not load.
+
+    A config without `run_as` does not load, and this command is the remedy for that.
+    """
     from app.settings import SettingsError
     from app.settings.layers import Layers
 

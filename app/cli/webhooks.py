@@ -1,4 +1,4 @@
-"""`stablehand webhooks`: record the deliveries that a daemon receives, and replay them."""
+"""`stablehand webhooks` records the deliveries that a daemon receives, and replays them."""
 
 import signal
 import sys
@@ -20,7 +20,7 @@ commands = typer.Typer(help="Record and replay webhook deliveries.", no_args_is_
 @commands.command()
 def record(
     ctx: typer.Context,
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Made if it is missing.")],
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder to save them in.")],
 ) -> None:
     """Save each delivery that the running daemon accepts, without its signature, until Ctrl-C."""
     from webhooks.recording import Recorder
@@ -49,7 +49,7 @@ def replay(
     ctx: typer.Context,
     paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Files or folders.")],
     event: Annotated[
-        str | None, typer.Option(help="The event of bare payloads. By default their keys tell.")
+        str | None, typer.Option(help="The event of bare payloads. By default it is inferred.")
     ] = None,
 ) -> None:
     """Sign recorded deliveries or bare payloads, and send them to the running daemon in order."""

@@ -1,4 +1,4 @@
-"""`stablehand whatif`: replay jobs under other settings. It needs no daemon and no credentials."""
+"""`stablehand whatif` replays jobs under other settings. It needs no daemon or credentials."""
 
 import json
 import os
@@ -17,7 +17,7 @@ from app.model.units import counted, duration_text, size_text
 if TYPE_CHECKING:
     from app.capacity.whatif.service import WhatIf
 
-QUIET_FOR = 4.0  # seconds, after which a run is long enough to show its progress
+QUIET_FOR = 4.0  # Progress is shown once a replay has run for this many seconds.
 
 
 def whatif(
@@ -72,7 +72,7 @@ def _question(
     try:
         layers = running_nothing(Layers.read(config_path(ctx), os.environ))
         layers.resolve()
-    except SettingsError:  # a running daemon still has good ones
+    except SettingsError:  # A running daemon still has valid settings.
         layers = running_nothing(load_layers(ctx))
     database = layers.resolve().state_dir / FILE_NAME
     if database.exists():
@@ -91,7 +91,7 @@ def _question(
 
 @contextmanager
 def _progress() -> Iterator[Callable[[float], None]]:
-    """On standard error: one line that changes on a terminal, and a line a tenth elsewhere."""
+    """Show progress on standard error: in place on a terminal, or else as a line for each 10%."""
     began, shown, terminal = time.monotonic(), 0, sys.stderr.isatty()
 
     def show(share: float) -> None:

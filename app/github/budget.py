@@ -17,7 +17,7 @@ from gidgethub.sansio import RateLimit
 from app.backoff import backoff_delay
 from app.clock import Clock
 from app.github.errors import GitHubError, QuotaSpent, RateLimited, Unavailable
-from app.github.pace import Pace, TokenBucket, kind_of
+from app.github.pace import Pace, TokenBucket, timing_group_of
 
 HOUR = 3600
 PROBE_AFTER = 10.0  # A reading of the quota that holds calls back is believed for this long.
@@ -180,7 +180,7 @@ class Budget:
     def book(self, priority: Priority, method: str, path: str) -> float:
         """Count a call, and return how long it must wait to keep within its endpoint's points."""
         for pace in self._paces(priority):
-            pace.book(kind_of(path))
+            pace.book(timing_group_of(path))
         if self._limit is None:
             return 0.0
         points = _POINTS_PER_MINUTE * max(1, self._limit // _LARGEST_QUOTA)
@@ -204,7 +204,7 @@ class Budget:
         self._read_quota(headers, github_now)
         if self._limit is not None:  # A server without a quota does not limit time either.
             for pace in self._paces(priority):
-                pace.answered(kind_of(path), took)
+                pace.answered(timing_group_of(path), took)
         if status != 304 and priority.is_polling:
             self._polled += 1
             self._hint_share.take(priority is Priority.HINT)

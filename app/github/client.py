@@ -1,4 +1,4 @@
-"""Everything that Stablehand asks of GitHub. Each method returns, or raises a GitHubError."""
+"""Makes every call that Stablehand needs of GitHub. A failed call raises a GitHubError."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -34,7 +34,7 @@ class ListedRepo(NamedTuple):
     id: int
     repo: Repo
     pushed_at: float
-    open_issues: int  # pull requests included
+    open_issues: int  # GitHub counts pull requests as issues.
 
 
 class GitHub:
@@ -44,9 +44,8 @@ class GitHub:
         self._identity: object = None
         self._installations: dict[int, AsInstallation] = {}
         self._pages = Pages(clock)
-        self.repo_page_sizes = defaultdict[int, PageSize](
-            partial(PageSize, clock)
-        )  # by installation
+        # The key is an installation's id.
+        self.repo_page_sizes = defaultdict[int, PageSize](partial(PageSize, clock))
 
     async def __aenter__(self) -> Self:
         self._transport = Transport(self._clock, lambda: self._settings.network)
@@ -61,18 +60,18 @@ class GitHub:
 
     @property
     def clock_skew(self) -> float | None:
-        """GitHub's time minus ours, to the second. None before the first reply."""
+        """This is GitHub's time minus ours, to the second. It is None before the first reply."""
         return self._transport.clock_skew
 
     @property
     def quotas(self) -> dict[int, Quota]:
-        """By installation id, where GitHub has stated one."""
+        """This maps an installation's id to its quota, if GitHub has stated one."""
         quotas = ((id, caller.budget.quota) for id, caller in self._installations.items())
         return {id: quota for id, quota in quotas if quota}
 
     @property
     def errors(self) -> dict[int | None, Problem]:
-        """Whose calls are failing now: by installation id, with None for the App's own."""
+        """This has an error for each installation id whose calls fail. None stands for the App."""
         if not self.configured:
             return {}
         reports: dict[int | None, Problem | None] = {None: self._as_app().last_error.report}
@@ -93,20 +92,20 @@ class GitHub:
         return (await self._as_app().send(Call("GET", "/app"))).parse(payloads.App)
 
     async def hook_config(self) -> payloads.HookConfig | None:
-        """None if the App has no webhook, or it is switched off."""
+        """Return the webhook's settings, or None if the App has no active webhook."""
         with suppress(NotFound):
             reply = await self._as_app().send(Call("GET", "/app/hook/config"))
             return reply.parse(payloads.HookConfig)
         return None
 
     async def deliveries(self, pages: int = 1, until: int | None = None) -> list[Delivery]:
-        """The delivery log, newest first, down to the delivery whose id is `until`."""
+        """Return the delivery log, newest first, down to the delivery whose id is `until`."""
         found: list[Delivery] = []
         call = Call("GET", "/app/hook/deliveries", query={"per_page": PAGE_SIZE})
         for _ in range(pages):
             try:
                 reply = await self._as_app().send(call)
-            except NotFound:  # the App has no webhook, or the server keeps no log
+            except NotFound:  # The App has no webhook, or the server keeps no log.
                 break
             for delivery in filter(None, reply.parse_list(Delivery)):
                 if delivery.id == until:
@@ -122,7 +121,7 @@ class GitHub:
         await self._as_app().send(call)
 
     async def installations(self) -> list[Installation]:
-        """Those that can have repos, which one on an enterprise cannot."""
+        """List the installations, except those on an enterprise, which have no repos."""
         found: list[Installation] = []
         query: Mapping[str, str | int] | None = {"per_page": PAGE_SIZE}
         while query is not None:
@@ -131,7 +130,8 @@ class GitHub:
             found += (self._noted(each) for each in listed if each.target_type != "Enterprise")
             query = reply.next_query
         for id in self._installations.keys() - {each.id for each in found if not each.suspended}:
-            self._installations[id].last_error.report = None  # no later call would clear it
+            # No later call would clear this error.
+            self._installations[id].last_error.report = None
         return found
 
     async def installation(self, id: int) -> Installation:
@@ -166,7 +166,7 @@ class GitHub:
     async def register_jit(
         self, owner: Owner, name: str, labels: Iterable[str], group_id: int
     ) -> tuple[int, str]:
-        """The new runner's id, and its secret just-in-time config."""
+        """Return the new runner's id, and its secret just-in-time config."""
         body = {"name": name, "labels": list(labels), "runner_group_id": group_id}
         try:
             reply = await self._send(owner, "POST", "/generate-jitconfig", body)
@@ -181,7 +181,7 @@ class GitHub:
         return (await self._send(owner, "POST", "/registration-token")).parse(payloads.Token).token
 
     async def runners(self, owner: Owner, name: str | None = None) -> list[Registered]:
-        """The whole list, never a part of it."""
+        """Return the whole list of runners, and never only a part of it."""
         return await self._pages.whole(
             self._as_owner(owner),
             replace(_runners_call(owner, "GET"), query={"name": name} if name else {}),
@@ -201,7 +201,7 @@ class GitHub:
         return (await self._send(owner, "GET", "/{id}", id=runner_id)).parse(Registered)
 
     async def remove_labels(self, owner: Owner, runner_id: int) -> None:
-        """All but the read-only ones, such as `self-hosted`."""
+        """Remove all labels but the read-only ones, such as `self-hosted`."""
         await self._send(owner, "DELETE", "/{id}/labels", id=runner_id)
 
     async def add_labels(self, owner: Owner, runner_id: int, labels: Iterable[str]) -> None:
@@ -211,7 +211,10 @@ class GitHub:
         return readable((await self._send(owner, "GET", "/downloads")).parse_list(Download))
 
     async def runner_release(self, owner: Owner, listed: Release, version: str) -> Release:
-        """GitHub lists only one version. Another lies beside it, with its checksum in its notes."""
+        """Find a version other than the one that GitHub lists.
+
+        Its URL follows the same pattern, and its checksum is in its release notes.
+        """
         url = listed.url.replace(listed.version, version)
         call = Call("GET", "/repos/actions/runner/releases/tags/v{version}", {"version": version})
         is_elsewhere = self._settings.current.github.api_url != PUBLIC_API
@@ -226,7 +229,7 @@ class GitHub:
         return replace(listed, version=version, url=url, sha256=sha256)
 
     async def _ask_public_github(self, call: Call) -> Reply:
-        """An enterprise's token is not sent there, and that server's clock is not noted."""
+        """Ask github.com anonymously, so it gets no enterprise's token and sets no clock skew."""
         transport = Transport(self._clock, lambda: self._settings.network)
         try:
             return await transport.send(PUBLIC_API, call, headers_for(), Budget(self._clock))
@@ -242,7 +245,7 @@ class GitHub:
         return reply.parse(payloads.Deprecation)
 
     async def runner_groups(self, installation: Installation) -> list[RunnerGroup]:
-        """The default comes first. An enterprise's are left out: they take no runner of ours."""
+        """List the groups, the default first. An enterprise's groups take no runner of ours."""
         call = Call(
             "GET",
             "/orgs/{org}/actions/runner-groups",
@@ -281,7 +284,7 @@ class GitHub:
         return payload.to_installation()
 
     def _as_app(self) -> AsApp:
-        """Follows the settings: another App or server starts afresh."""
+        """Return the App's caller, and start afresh if the settings name another App or server."""
         api_url = self._settings.current.github.api_url
         app_id, key = _app_and_key(self._settings.credentials)
         if (identity := (api_url, app_id, key.public_key())) != self._identity:

@@ -1,4 +1,4 @@
-"""Why a call to GitHub failed. The text of each error is a sentence for people."""
+"""These errors say why a call to GitHub failed. The text of each is a sentence for people."""
 
 from app.model.health import ErrorKind
 from app.retry import RetryableError
@@ -11,12 +11,12 @@ class GitHubError(RetryableError):
 
     def __init__(self, sentence: str, status: int | None = None, retry_in: float = 0.0) -> None:
         super().__init__(sentence)
-        self.status = status  # None if GitHub gave no answer, or was not asked
+        self.status = status  # This is None if GitHub gave no answer, or was not asked.
         self.retry_in = retry_in
 
 
 class Unavailable(GitHubError):
-    """No usable answer. A write may have taken effect all the same."""
+    """GitHub gave no usable answer. A write may have taken effect all the same."""
 
     kind = ErrorKind.DOWN
     headline = "GitHub is down, or cannot be reached."
@@ -36,7 +36,7 @@ class RateLimited(GitHubError):
 class QuotaSpent(RateLimited):
     """The hourly quota is gone, or what is left of it is kept for more urgent calls."""
 
-    longest_retry = 60.0  # a try costs nothing, and the quota can be back at any moment
+    longest_retry = 60.0  # A try costs nothing, and the quota can be back at any moment.
 
 
 class BadCredentials(GitHubError):

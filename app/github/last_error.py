@@ -1,4 +1,4 @@
-"""Whether one caller's requests are failing now, for a reason that is not about their subject."""
+"""Tracks whether one caller's requests are failing for a general reason, such as an outage."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,14 +15,14 @@ class LastCallError:
         self.report: Problem | None = None
         self._clock = clock
         self._budget = budget
-        self._refused: Priority | None = None  # the priority that lacked quota
+        self._refused: Priority | None = None  # A call of this priority lacked quota.
 
     @contextmanager
     def watching(self, priority: Priority) -> Iterator[None]:
         try:
             yield
         except (Unavailable, RateLimited, BadCredentials) as error:
-            if priority is not Priority.HISTORY:  # no job waits for those reads
+            if priority is not Priority.HISTORY:  # No job waits for the reads of history.
                 self.report = error.report(self._clock.now(), self.report)
                 self._refused = priority if isinstance(error, QuotaSpent) else None
             raise
@@ -30,7 +30,7 @@ class LastCallError:
             self.report = None
 
     def _still_limited(self, report: Problem) -> bool:
-        """Launches go on while the rest of the quota is kept for them."""
+        """A launch may succeed on quota that is kept for it, while other calls are limited."""
         if self._refused is not None:
             return self._budget.is_short_for(self._refused)
         return report.topic == ErrorKind.LIMITING and self._clock.now() < (report.retry_at or 0)

@@ -17,15 +17,15 @@ _LONGEST_DEBT = 60.0  # GitHub's secondary limits look back no further than this
 REPO_LISTING = "/installation/repositories"
 
 
-class ReadKind(Enum):
+class TimingGroup(Enum):
     """Repo listings are timed apart, because a page of repos can take seconds."""
 
     USUAL = auto()
     REPO_LISTING = auto()
 
 
-def kind_of(path: str) -> ReadKind:
-    return ReadKind.REPO_LISTING if path == REPO_LISTING else ReadKind.USUAL
+def timing_group_of(path: str) -> TimingGroup:
+    return TimingGroup.REPO_LISTING if path == REPO_LISTING else TimingGroup.USUAL
 
 
 class TokenBucket:
@@ -54,36 +54,36 @@ class TokenBucket:
 class Pace:
     def __init__(self, clock: Clock, part: float = 1.0) -> None:
         self._clock = clock
-        self._reply_time = dict.fromkeys(ReadKind, 0.0)  # These are moving averages.
-        self._answers = Counter[ReadKind]()
-        self._booked = {k: deque[float](maxlen=READS_PER_MINUTE + _READ_BURST) for k in ReadKind}
+        self._reply_time = dict.fromkeys(TimingGroup, 0.0)  # These are moving averages.
+        self._answers = Counter[TimingGroup]()
+        self._booked = {k: deque[float](maxlen=READS_PER_MINUTE + _READ_BURST) for k in TimingGroup}
         self._reads = TokenBucket(clock, READS_PER_MINUTE / 60 * part, _READ_BURST * part)
         self._time = TokenBucket(clock, TIME_PER_SECOND * part, _TIME_BURST * part)
 
-    def reads_per_second(self, kind: ReadKind = ReadKind.USUAL) -> float:
-        return min(self._reads.rate, self._time.rate / max(self._reply_time[kind], 1e-9))
+    def reads_per_second(self, group: TimingGroup = TimingGroup.USUAL) -> float:
+        return min(self._reads.rate, self._time.rate / max(self._reply_time[group], 1e-9))
 
     def left_by(self, part: "Pace") -> float:
         """Return the usual reads a second that fit beside what `part` booked in the last minute."""
         since = self._clock.monotonic() - 60
         used = sum(
-            (len(times) - bisect(times, since)) / 60 / self.reads_per_second(kind)
-            for kind, times in part._booked.items()
+            (len(times) - bisect(times, since)) / 60 / self.reads_per_second(group)
+            for group, times in part._booked.items()
         )
         return self.reads_per_second() * (1 - used)
 
     def delay(self, leaving: float = 0.0) -> float:
-        usual = self._reply_time[ReadKind.USUAL]
+        usual = self._reply_time[TimingGroup.USUAL]
         return max(self._reads.delay(1, leaving), self._time.delay(usual, leaving))
 
-    def book(self, kind: ReadKind) -> None:
+    def book(self, group: TimingGroup) -> None:
         """Charge the usual time now, so that requests in flight count too."""
-        self._booked[kind].append(self._clock.monotonic())
+        self._booked[group].append(self._clock.monotonic())
         self._reads.take(1)
-        self._time.take(self._reply_time[kind])
+        self._time.take(self._reply_time[group])
 
-    def answered(self, kind: ReadKind, took: float) -> None:
-        surprise = min(took, LONGEST_REPLY) - self._reply_time[kind]
+    def answered(self, group: TimingGroup, took: float) -> None:
+        surprise = min(took, LONGEST_REPLY) - self._reply_time[group]
         self._time.take(surprise)
-        self._answers[kind] += 1
-        self._reply_time[kind] += surprise * max(_SMOOTHING, 1 / self._answers[kind])
+        self._answers[group] += 1
+        self._reply_time[group] += surprise * max(_SMOOTHING, 1 / self._answers[group])

@@ -1,4 +1,4 @@
-"""The typed settings tree, and the layers that fill it: stored, environment, file, default."""
+"""Builds the typed settings from their layers: stored, environment, file and default."""
 
 from app.settings.fields import SettingsError
 from app.settings.hosts import DockerHost, Host, KubernetesHost, ProcessHost

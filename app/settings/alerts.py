@@ -1,4 +1,4 @@
-"""Who is told of problems, and when."""
+"""`[alerts]` says who is told about problems, and when."""
 
 from typing import Annotated
 
@@ -14,22 +14,22 @@ _Receiver = Annotated[
 
 
 def _listed(value: object) -> object:
-    """One URL may stand alone. It is not split, since a URL can hold commas."""
+    """Accept one URL in place of a list. The text is not split, since a URL can hold commas."""
     return [value] if isinstance(value, str) else value
 
 
 class AlertSettings(Section):
     urls: Annotated[tuple[_Receiver, ...], BeforeValidator(_listed)] = ()
-    """The Apprise URLs of those who are told."""
+    """The Apprise URLs to which alerts are sent."""
     urls_file: WatchedPath | None = None
-    """Holds more such URLs, one on each line. For those that are secret."""
+    """A file with more Apprise URLs, one on each line. Use it for URLs that are secret."""
     after: Live[Duration] = 120
-    """How long a problem lasts before it is sent."""
+    """How long a problem must last before an alert is sent."""
     wait_over: Live[Duration] = 1800
     """A job that waits this long is a problem."""
     heartbeat_url: (
         Annotated[str, matching(WEB_URL, "write a web address, like https://example.com")] | None
     ) = None
-    """Fetched every minute while the daemon is healthy."""
+    """A URL that is fetched every minute while the daemon is healthy."""
     heartbeat_url_file: WatchedPath | None = None
-    """Holds that URL, if it is secret. `heartbeat_url` wins over it."""
+    """A file that holds the heartbeat's URL, if that is secret. `heartbeat_url` overrides it."""

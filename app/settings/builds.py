@@ -9,7 +9,10 @@ from app.settings.pools import Pool
 
 
 def build_of(pool: Pool, host: Host) -> Build:
-    """A process's build leaves the size out, so that a new size does not replace its workspace."""
+    """Return the host's build, with the pool's image and size if the host runs images.
+
+    A process's build leaves the size out, so that a new size does not replace its workspace.
+    """
     if not host.runs_images:
         return host.build
     given = {"image": pool.image, "cpus": pool.cpus, "memory": pool.memory, "gpus": pool.gpus}

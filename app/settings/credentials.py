@@ -1,4 +1,4 @@
-"""The App's key and webhook secret, read from their files."""
+"""Reads the App's key and webhook secret from their files."""
 
 import os
 from dataclasses import dataclass, field
@@ -13,9 +13,10 @@ from app.settings.tree import GitHubSettings
 
 @dataclass(frozen=True)
 class Credentials:
-    app_id: int | None = None  # None, like the key, until an App is configured
+    app_id: int | None = None  # The id and the key are None until an App is configured.
     private_key: RSAPrivateKey | None = field(default=None, repr=False)
-    webhook_secret: bytes | None = field(default=None, repr=False)  # never empty
+    # This is None or has at least one byte.
+    webhook_secret: bytes | None = field(default=None, repr=False)
 
 
 def load_credentials(github: GitHubSettings) -> Credentials:
@@ -25,7 +26,8 @@ def load_credentials(github: GitHubSettings) -> Credentials:
         if key is None:
             raise SettingsError(f"github.private_key_file: {path} is not an RSA private key in PEM")
     if path := github.webhook_secret_file:
-        if not os.path.lexists(path):  # not echoed, since it may be the secret in place of a path
+        # The error does not repeat the path, which may be the secret pasted by mistake.
+        if not os.path.lexists(path):
             raise SettingsError(
                 "github.webhook_secret_file: there is no such file; "
                 "give the path of a file that holds the secret"

@@ -1,4 +1,4 @@
-"""Every setting as a row: its value, where that came from, and whether it can be edited."""
+"""Lists every setting with its value, the value's source, and whether it can be edited."""
 
 import json
 import re
@@ -21,11 +21,11 @@ _WORD = re.compile(r"""[^\s,"'\[\]{}]+""")
 @dataclass(frozen=True)
 class Row:
     key: str
-    value: Any  # as JSON, in the form that a person would write
-    source: str  # stored, environment, file or default
+    value: Any  # The value is JSON, in the form that a person would write.
+    source: str  # This is "stored", "environment", "file" or "default".
     change: Change
     description: str
-    hides: dict[str, Any]  # the values that lower layers give, by source
+    hides: dict[str, Any]  # This maps each lower layer to the value that it gives in vain.
     editable: bool
 
 
@@ -39,7 +39,7 @@ def describe(settings: Settings, layers: Layers) -> list[Row]:
         # A secret that no layer gives comes from a file that the config names.
         source, *hidden = given or ["file" if value and is_secret(path) else "default"]
         hides = {layer: _shown(path, given[layer]) for layer in hidden}
-        change, description = change_of(field), field.description or ""
+        change, description = change_of(field), " ".join((field.description or "").split())
         editable = change is Change.LIVE and settings.stored_settings
         rows.append(Row(key, _shown(path, value), source, change, description, hides, editable))
     return rows
@@ -63,7 +63,7 @@ def change_of(field: FieldInfo) -> Change:
 
 
 def default_of(field: FieldInfo) -> JsonValue:
-    """As it is written. None if there is none, or it depends on the machine or another setting."""
+    """Return a field's default as a person writes it, or None if it has no fixed default."""
     fixed = not (field.is_required() or field.default_factory)
     if not fixed or field.default in (None, ()) or isinstance(field.default, Section):
         return None
@@ -89,12 +89,13 @@ def leaves(
 
 def _shown(path: tuple[str, ...], value: Any) -> Any:
     if not (value and is_secret(path)):
-        return to_jsonable_python(value)  # the file may hold TOML's own times
+        # The file may hold TOML's dates and times, which JSON lacks.
+        return to_jsonable_python(value)
     return dict.fromkeys(value, _HIDDEN) if isinstance(value, dict) else _HIDDEN
 
 
 def as_text(value: JsonValue) -> str:
-    """As a form field or a table shows it. `from_text` reads it back."""
+    """Format a value for a form field or a table. `from_text` reads it back."""
     if value in (None, [], {}):
         return ""
     if isinstance(value, list) and all(isinstance(w, str) and _WORD.fullmatch(w) for w in value):
@@ -103,7 +104,7 @@ def as_text(value: JsonValue) -> str:
 
 
 def from_text(key: str, text: str, present: JsonValue) -> Any:
-    """The settings read numbers and switches from text themselves."""
+    """Parse what a person typed. Numbers and booleans stay text, for the settings to parse."""
     text = text.strip()
     if isinstance(present, list):
         if not re.search(r"""["'\[{]""", text):

@@ -1,4 +1,4 @@
-"""The value types of settings, and the marks that say when each may change."""
+"""Defines the value types of settings, and the marks that say when a setting may change."""
 
 import re
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ VARIABLE_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 
 
 class SettingsError(Exception):
-    """One line that names the wrong setting and says what is wrong with it."""
+    """The message is one line that names the wrong setting and says what is wrong with it."""
 
 
 class Section(BaseModel):
@@ -37,17 +37,19 @@ class Section(BaseModel):
 
 class Change(Enum):
     LIVE = "live"
-    FILE = "file only"  # the default, so that no new setting can widen trust by an oversight
+    # This is the default, so that an oversight cannot let the page edit a setting that widens
+    # trust.
+    FILE = "file only"
     START_UP = "start-up only"
 
 
 def is_secret(path: Sequence[str]) -> bool:
-    """Job variables often hold credentials, and the address of an alert is one."""
+    """Tell whether a setting is hidden. Job variables and alert URLs often hold credentials."""
     return path[-1] == "env" or tuple(path) in (("alerts", "urls"), ("alerts", "heartbeat_url"))
 
 
 def read_file(setting: str, path: Path) -> str:
-    """The text of a file that `setting` names."""
+    """Return the text of the file that `setting` names."""
     try:
         return read_text(path)
     except OSError as error:
@@ -65,7 +67,7 @@ class _Split(BeforeValidator):
 
 
 def _written_like(example: str) -> WithJsonSchema:
-    """Text, or a bare 0."""
+    """Return the JSON Schema of a quantity, which is written as text or as a bare 0."""
     return WithJsonSchema({"anyOf": [{"type": "string"}, {"const": 0}], "examples": [example]})
 
 
@@ -78,7 +80,7 @@ def _split(value: object) -> object:
 
 
 def matching(pattern: str, advice: str) -> AfterValidator:
-    """The text is not quoted back, since it may hold a password."""
+    """Require text to match `pattern`. The error omits the text, which may hold a password."""
 
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text):
@@ -95,7 +97,7 @@ def _check_label(label: str) -> str:
 
 
 def _check_path(value: object) -> object:
-    """A key that was pasted in place of its file must not come back in "cannot read ..."."""
+    """Refuse what is not a path, so that no later error repeats a key that was pasted here."""
     text = str(value)
     if not text.strip() or len(text) > 1024 or "-----BEGIN" in text or re.search(r"[\0\n]", text):
         raise ValueError("write a path here, and keep keys and secrets in files of their own")
@@ -168,7 +170,8 @@ def _lower(value: Any) -> Any:
 
 Choice = Annotated[T, BeforeValidator(_lower)]
 Words = Annotated[tuple[T, ...], _Split(_split)]
-# A field cannot narrow these bounds with `Field(le=...)`, since theirs win. Give it a type instead.
+# A field cannot narrow these types with `Field(le=...)`, because the type's own bounds win. Define
+# another type instead.
 Count = Annotated[int, Field(ge=0, le=1_000_000), BeforeValidator(_not_a_switch)]
 Limit = Annotated[int, Field(ge=1, le=1_000_000), BeforeValidator(_not_a_switch)]
 Amount = Annotated[float, Field(ge=0.001, le=1_000_000), BeforeValidator(_not_a_switch)]
@@ -180,7 +183,8 @@ Size = Annotated[
     int, BeforeValidator(parse_size), PlainSerializer(exact_size), _written_like("10GB")
 ]
 LabelList = Annotated[Words[Annotated[str, AfterValidator(_check_label)]], AfterValidator(distinct)]
-# Links are kept, since Kubernetes and secret managers replace a file by repointing its link.
+# Symbolic links are not resolved, since Kubernetes and secret managers replace a file by repointing
+# its link.
 WatchedPath = Annotated[Path, BeforeValidator(_check_path), AfterValidator(_anchor)]
 FilePath = Annotated[WatchedPath, AfterValidator(_real)]
 HostPath = Annotated[Path, BeforeValidator(_check_path), AfterValidator(_on_its_host)]

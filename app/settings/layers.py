@@ -1,4 +1,4 @@
-"""Reading the file and the environment, and resolving the layers into settings."""
+"""Reads the file and the environment, and resolves the layers into settings."""
 
 import difflib
 import json
@@ -22,8 +22,10 @@ from app.settings.wording import reason
 Tree = dict[str, Any]
 
 PREFIX = "STABLEHAND_"
-_NAMED_SECTIONS = {"hosts": "backend", "pools": "labels"}  # and the key that makes a new one
-# Ours for other purposes, and what Kubernetes sets for a Service whose name starts like ours.
+# Each value is the key that a variable must set to add a new host or pool.
+_NAMED_SECTIONS = {"hosts": "backend", "pools": "labels"}
+# Stablehand uses these variables for other purposes, or Kubernetes sets them for a Service whose
+# name starts with "stablehand".
 _NOT_SETTINGS = re.compile(r"config|admission_dir|runner_dir|(.+_)?(port|service)(_.+)?")
 
 
@@ -33,13 +35,13 @@ def default_config_path() -> Path:
 
 @dataclass(frozen=True)
 class Layers:
-    base: Path = field(default_factory=Path)  # where relative paths start
+    base: Path = field(default_factory=Path)  # Relative paths start at this folder.
     file: Tree = field(default_factory=dict)
     environment: Tree = field(default_factory=dict)
-    stored: Mapping[str, Any] = field(default_factory=dict)  # by dotted key
-    path: Path | None = None  # of the file
+    stored: Mapping[str, Any] = field(default_factory=dict)  # The keys here are dotted.
+    path: Path | None = None  # This is the config file's path.
     secret_files: SecretFiles = field(default_factory=SecretFiles)  # Only the daemon reads them.
-    runs_jobs: bool = True  # It is false for settings that are only used in a replay.
+    runs_jobs: bool = True  # This is false for settings that are only used in a replay.
 
     @classmethod
     def read(cls, path: Path, environ: Mapping[str, str]) -> "Layers":
@@ -49,7 +51,7 @@ class Layers:
 
     @classmethod
     def read_daemon_location(cls, path: Path, environ: Mapping[str, str]) -> "Layers":
-        """Read only the settings that lead to the daemon, so that a mistake elsewhere is no bar."""
+        """Read only the settings that lead to the daemon, and ignore mistakes in the rest."""
         keys, top = ("state_dir", "token_file"), read_top_level(path)
         file = {key: top[key] for key in keys if key in top}
         environment = {key: text for key in keys if (text := environ.get(PREFIX + key.upper()))}
@@ -65,7 +67,10 @@ class Layers:
             raise SettingsError(self._worded(error)[0]) from None
 
     def mistakes(self) -> list[str]:
-        """A line for each. Rules that span settings are checked once those are right."""
+        """Return a line for each mistake.
+
+        Rules that span settings are checked only once each setting is valid by itself.
+        """
         try:
             self._validate()
         except ValidationError as error:
@@ -76,7 +81,8 @@ class Layers:
         tree = _merged(self.file, self.environment)
         for key, value in self.stored.items():
             path = key.split(".")
-            # What was stored for a host or pool sleeps while that is not configured.
+            # A value that was stored for a host or pool is ignored while the config lacks that host
+            # or pool.
             if path[0] not in _NAMED_SECTIONS or find(tree, path[:2]) is not None:
                 tree = _merged(tree, _nested(path, value))
         context = {
@@ -91,7 +97,7 @@ class Layers:
         return [_one_line(each) + self._blame(each) for each in causes]
 
     def _blame(self, error: ErrorDetails) -> str:
-        """The file is where people look first."""
+        """Say if a wrong value comes from the environment, since people look in the file first."""
         path = _path_of(error)
         given = None if ".".join(path) in self.stored else find(self.environment, path)
         return " (from the environment)" if isinstance(given, str | list) else ""
@@ -121,12 +127,12 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
 
 
 def parse_text(text: str) -> Any:
-    """A value typed where only text fits: lists and tables are JSON, the rest stays text."""
+    """Parse a variable's value. Lists and tables are written as JSON, and the rest stays text."""
     if text.lstrip().startswith(("[", "{")):
         try:
             return json.loads(text)
         except ValueError:
-            pass  # such as the address [::1]:8470
+            pass  # Text such as the address [::1]:8470 only looks like JSON.
     return text
 
 
@@ -152,7 +158,7 @@ def _read_environment(environ: Mapping[str, str], file: Tree) -> Tree:
 
 
 def ignored_variables(environ: Mapping[str, str]) -> list[str]:
-    """Those that look like ours, but neither are a setting nor have another known use."""
+    """Return the STABLEHAND_ variables that are not settings and have no other known use."""
     names = {v: v.removeprefix(PREFIX).lower() for v in environ if v.startswith(PREFIX)}
     return [
         variable
@@ -162,7 +168,10 @@ def ignored_variables(environ: Mapping[str, str]) -> list[str]:
 
 
 def _refuse_if_misspelt(variable: str) -> None:
-    """A short word such as URL, or one unlike any setting, may well be another program's."""
+    """Refuse a variable that resembles a setting.
+
+    A short word such as URL, or a name unlike any setting, may belong to another program.
+    """
     name = variable.removeprefix(PREFIX).lower()
     known = [key for key in (*_setting_names(Section), "config") if len(key) > 5]
     close = difflib.get_close_matches(name, known, n=1, cutoff=0.8)
@@ -176,7 +185,10 @@ def _refuse_if_misspelt(variable: str) -> None:
 
 
 def _refuse_accidental_sections(environment: Tree, file: Tree) -> None:
-    """Otherwise a mistyped name would make one more pool, and one that serves every repo."""
+    """Refuse a variable whose host or pool is not in the file, unless it clearly adds one.
+
+    A mistyped name would otherwise make a new pool that serves every repo.
+    """
     for section, needed in _NAMED_SECTIONS.items():
         given, known = environment.get(section), file.get(section)
         if not (isinstance(given, dict) and isinstance(known, dict)):
@@ -211,7 +223,7 @@ def _merged(lower: Tree, upper: Tree) -> Tree:
 def _path_of(error: ErrorDetails) -> list[str]:
     path = [str(part) for part in error["loc"] if part != "[key]"]
     if path[:1] == ["hosts"]:
-        del path[2:3]  # the backend, which pydantic puts in the path
+        del path[2:3]  # Pydantic puts the backend's name in the path.
     return path
 
 

@@ -1,4 +1,4 @@
-"""The settings in force. A change applies whole, or is reported and changes nothing."""
+"""Holds the settings in force. A change applies whole, or is reported and changes nothing."""
 
 import asyncio
 import logging
@@ -36,7 +36,7 @@ class UnknownSetting(SettingsError):
 
 
 class Keeper(Protocol):
-    """Where stored settings are kept."""
+    """A keeper saves the stored settings across restarts."""
 
     async def load(self) -> dict[str, Any]: ...
     async def load_overridden(self) -> dict[str, str]: ...
@@ -55,7 +55,8 @@ class LiveSettings:
         self._load_failure: list[Problem] = []
         self._conflicts: list[Problem] = []
         self._stored: dict[str, Any] = {}
-        self._overridden: dict[str, str] = {}  # what each stored value hid when it was stored
+        # This has the lower layers' values at the time when each key was stored.
+        self._overridden: dict[str, str] = {}
         self._editing = asyncio.Lock()
 
     async def attach(self, keeper: Keeper) -> None:
@@ -74,7 +75,7 @@ class LiveSettings:
 
     @property
     def set_aside(self) -> list[str]:
-        """Keys whose stored values are not in force."""
+        """These keys have stored values that are not in force."""
         return [key for key in self._stored if key not in self.layers.stored]
 
     def rows(self) -> list[Row]:
@@ -87,7 +88,7 @@ class LiveSettings:
         return rows[key]
 
     def preview(self, changes: Mapping[str, Any]) -> Settings:
-        """The settings as they would be with `changes` stored."""
+        """Return the settings as they would be with `changes` stored."""
         for key in changes:
             self._check_live(key)
         return self.layers.with_stored({**self.layers.stored, **changes}).resolve()
@@ -117,14 +118,14 @@ class LiveSettings:
         log.info("%s is reset", key)
 
     def reload(self, may_be_empty: bool = True) -> None:
-        """Read the config and the files that it names. Raises, changing nothing, if one is bad."""
+        """Read the config and the files that it names. If one is bad, raise and change nothing."""
         layers = self._load(may_be_empty)
         self._load_failure = []
         self._apply(layers)
 
     def reload_or_report(self) -> None:
         try:
-            # A failed deployment must not read as "remove every host".
+            # A file that a failed deployment emptied must not remove every host.
             self.reload(may_be_empty=not self.layers.file)
             log.info("reloaded %s", self.path)
         except (SettingsError, OSError) as error:
@@ -143,7 +144,7 @@ class LiveSettings:
             previous = stamps
 
     def _load(self, may_be_empty: bool = True) -> Layers:
-        """Each file is stamped before it is read, so that no change can slip in between."""
+        """Read the config and its files. Each is stamped first, so no later change is missed."""
         self._stamps = _stamps_of(self.path)
         layers = Layers.read(self.path, self._environ)
         if not (layers.file or may_be_empty):
@@ -176,7 +177,7 @@ def _stamps_of(*paths: Path) -> Stamps:
 
 
 def _stamp(path: Path) -> tuple[int, ...] | None:
-    """A file that was moved into place may have the old one's size and date."""
+    """Identify a file's version. The inode counts, as a new file may copy the size and date."""
     try:
         stat = path.stat()
     except OSError:

@@ -1,4 +1,4 @@
-"""`[network]`: the proxy and the private CA, and what their files hold."""
+"""Defines `[network]`, and reads the proxy and the private CA from the files that it names."""
 
 import re
 import ssl
@@ -20,11 +20,11 @@ _Exception = Annotated[
 
 class NetworkSettings(Section):
     proxy_file: WatchedPath | None = None
-    """Holds the proxy's URL, which may have a password. By default the environment's proxy."""
+    """A file that holds the proxy's URL, with any password. By default the environment's proxy."""
     no_proxy: Words[_Exception] | None = None
     """Domains, addresses and CIDR ranges that are reached directly. By default `no_proxy`."""
     ca_file: WatchedPath | None = None
-    """Certificates in PEM, trusted beside the system's."""
+    """A file of certificates in PEM, which are trusted as well as the system's."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Network:
 
     proxy: str | None = field(default=None, repr=False)
     no_proxy: tuple[str, ...] | None = None
-    ca: str | None = field(default=None, repr=False)  # certificates in PEM, and nothing else
+    ca: str | None = field(default=None, repr=False)  # This holds only certificates, in PEM.
 
 
 def load_network(section: NetworkSettings) -> Network:
@@ -45,7 +45,10 @@ def load_network(section: NetworkSettings) -> Network:
 
 
 def parse_proxy(text: str) -> URL:
-    """As curl reads it, and a password may be typed unescaped. No error repeats the text."""
+    """Parse a proxy's address as curl does, but allow an unescaped password.
+
+    No error repeats the text, because of that password.
+    """
     scheme, rest = re.fullmatch(r"(?s)(?:([A-Za-z0-9]+)://)?(.*)", text.strip()).groups()  # type: ignore[union-attr]
     login, _, address = rest.rpartition("@")
     user, _, password = map(unquote, login.partition(":"))
@@ -70,7 +73,7 @@ def _proxy_in(path: Path) -> str:
 
 
 def _certificates_in(path: Path) -> str:
-    """Jobs get these, so a private key that shares their file is left behind."""
+    """Return only the file's certificates. Jobs get them, so a private key must be left out."""
     pem = "".join(
         f"{found}\n" for found in _CERTIFICATE.findall(read_file("network.ca_file", path))
     )

@@ -1,4 +1,4 @@
-"""`[pools.NAME]`: a label set, the repos that it serves and the hosts that it may use."""
+"""`[pools.NAME]` gives a set of labels, the repos that it serves and the hosts that it may use."""
 
 import re
 from datetime import datetime, time, timedelta
@@ -49,13 +49,13 @@ class Window(Section):
     days: Words[Choice[Weekday]] = WEEKDAYS
     """The days on which the window opens."""
     start: _TimeOfDay
-    """When it opens."""
+    """The time at which the window opens."""
     end: _TimeOfDay
-    """When it closes; at or before `start` means on the next day."""
+    """The time at which the window closes. A time at or before `start` is on the next day."""
     timezone: ZoneInfo = ZoneInfo("UTC")
-    """The zone of these times, such as `Europe/Berlin`."""
+    """The time zone of `start` and `end`, such as `Europe/Berlin`."""
     min: Count
-    """The pool's `min` while it is open."""
+    """The pool's `min` while the window is open."""
 
     def is_open(self, now: float) -> bool:
         local = datetime.fromtimestamp(now, self.timezone)
@@ -67,7 +67,7 @@ class Window(Section):
         return (opens_today and after_start) or (opened_yesterday and before_end)
 
     def next_edge(self, now: float) -> float:
-        """The next time at which it may open or close."""
+        """Return the next time at which the window may open or close."""
         today = datetime.fromtimestamp(now, self.timezone).date()
         days, times = (today, today + timedelta(days=1)), (self.start, self.end)
         edges = (datetime.combine(day, at, self.timezone) for day in days for at in times)
@@ -162,15 +162,15 @@ def _by_lifecycle(ephemeral: object, persistent: object) -> Any:
 
 class Pool(Section):
     hosts: Words[str] | None = None
-    """The hosts that it may use, filled in this order. By default every host."""
+    """The hosts that the pool may use, filled in this order. By default every host."""
     placement: Live[Choice[Literal["fill", "spread"]]] = "fill"
-    """`fill` uses the first host with room, and `spread` the one that is least in use."""
+    """`fill` uses the first host with room, and `spread` uses the least busy host."""
     labels: Live[LabelList] = ()
-    """Labels of its runners."""
+    """The labels of the pool's runners."""
     default_labels: Live[bool] = True
-    """Add `self-hosted`, the OS and the architecture."""
+    """Add `self-hosted`, the OS and the architecture to the labels."""
     repos: RepoPatterns = Field(("*",), min_length=1)
-    """The repos that it serves. `*` is a wildcard, and `!owner/name` leaves one out."""
+    """The repos that the pool serves. `*` is a wildcard, and `!owner/name` leaves a repo out."""
     scope: Choice[Scope] = "repo"
     """Where runners are registered: `repo` or `org`."""
     runner_group: str | None = None
@@ -178,19 +178,20 @@ class Pool(Section):
     lifecycle: Choice[Literal["ephemeral", "persistent"]] = "ephemeral"
     """`ephemeral` runners take one job. `persistent` ones stay, and keep their caches."""
     env: Environment = Field(default_factory=dict)
-    """Variables given to jobs, over the host's. Secret ones belong in `env_file`."""
+    """Variables given to jobs, which override the host's. Secret ones belong in `env_file`."""
     env_file: WatchedPath | None = None
     """A file on the daemon's machine with more variables, as `NAME=value` lines."""
     cpus: Live[Amount | None] = None
-    """CPUs that each job is charged, and its limit in a container. By default they are learned."""
+    """The CPUs reserved for each job, which also limit a container. By default they are learned."""
     memory: Live[Annotated[Size, Field(gt=0)] | None] = None
-    """The same for memory."""
+    """The memory reserved for each job, which also limits a container. By default it is learned."""
     image: str | None = None
-    """The image of its containers, in place of the host's."""
+    """The image of the pool's containers, in place of the host's image."""
     gpus: Count | None = None
     """GPUs for each container. By default one on a host that lists any."""
     min: Live[Count] = 0
-    """Runners kept, busy or not, per organization or per repo named without a wildcard."""
+    """How many runners are kept, busy or not, for each organization or each repo that is named
+    without a wildcard."""
     schedule: Live[tuple[Window, ...]] = ()
     """Windows of the week in which another `min` holds."""
     max: Live[Count | None] = None
@@ -200,21 +201,22 @@ class Pool(Section):
     pacing: Live[Choice[Literal["immediate", "sustained", "burst"]]] = _by_lifecycle(
         "immediate", "sustained"
     )
-    """`immediate` (the default), `sustained` (the default if persistent) or `burst`."""
+    """How soon runners are added: `immediate` (the default), `sustained` (the default if
+    persistent) or `burst`."""
     min_queued: Live[Duration] = 600
-    """Paced: how long work must wait before a runner is added."""
+    """With `sustained` or `burst` pacing, how long work must wait before a runner is added."""
     cooldown: Live[Duration] = 1800
-    """Paced: the time between two runners for one repo."""
+    """With `sustained` or `burst` pacing, the time between two new runners for one repo."""
     burst_min_jobs: Live[Limit] = 2
-    """Burst: with this many jobs queued, the two times below apply."""
+    """With `burst` pacing, this many queued jobs make a burst."""
     burst_min_queued: Live[Duration] = 120
-    """Burst: the shorter `min_queued`."""
+    """This replaces `min_queued` during a burst."""
     burst_cooldown: Live[Duration] = 300
-    """Burst: the shorter `cooldown`."""
+    """This replaces `cooldown` during a burst."""
     idle_timeout: Live[Duration] = _by_lifecycle(120, 3 * 86400)
-    """How long a runner that is not needed stays. By default 2m, or 3d if persistent."""
+    """How long an idle runner stays when it is not needed. By default 2m, or 3d if persistent."""
     provision_unserved: Live[bool] = False
-    """Persistent: give a repo its first runner on demand."""
+    """Let a persistent pool start a runner for a repo that has none yet."""
     allow_public: bool = False
     """Serve public repos."""
     allow_forks: Annotated[bool | Literal["approved"], BeforeValidator(_fork_choice)] = False
@@ -224,7 +226,8 @@ class Pool(Section):
     events: Annotated[Words[EventName], Field(min_length=1)] | None = Field(
         default_factory=lambda pool: BRANCH_EVENTS if pool.get("branches") else None
     )
-    """Serve only runs of these events. By default any; with `branches`, those of writers."""
+    """Serve only runs of these events. By default any event, or with `branches` the events that
+    need write access."""
 
     @property
     def persistent(self) -> bool:
@@ -238,12 +241,12 @@ class Pool(Section):
 
     @property
     def fork_trust(self) -> int:
-        """Higher for a pool that serves more runs from forks."""
+        """This rank is higher for a pool that serves more runs from forks."""
         return (False, "approved", True).index(self.allow_forks)
 
     @cached_property
     def named_repos(self) -> list[str]:
-        """Those that it serves and names without a wildcard, in lower case."""
+        """The pool serves these repos and names them without a wildcard. They are in lower case."""
         plain = (repo for repo in self.repos if "*" not in repo and not repo.startswith("!"))
         return [repo for repo in plain if self.serves(repo)]
 
@@ -251,7 +254,10 @@ class Pool(Section):
         return self.repos == ("*",) or matches(self.repos, repo_name)
 
     def serves_branch(self, name: str | None) -> bool:
-        """A job does not say whether `name` is a branch or a tag, so only the guard checks that."""
+        """Tell whether `name` matches `branches`, as either a branch or a tag.
+
+        A job does not say which of the two it is, so only the guard on the runner checks that.
+        """
         if self.branches is None or not name:
             return self.branches is None
         patterns = ref_patterns(self.branches)

@@ -1,4 +1,4 @@
-"""`[[priorities]]`: which waiting jobs go first."""
+"""`[[priorities]]` decides which waiting jobs go first."""
 
 from collections.abc import Iterable
 from typing import Annotated, Self
@@ -15,15 +15,15 @@ class PriorityRule(Section):
     priority: Live[Annotated[int, Field(ge=-1_000_000, le=1_000_000)]]
     """Higher goes first. A job that no rule matches has 0, and each minute of waiting adds 1."""
     repos: Live[RepoPatterns] = ()
-    """Repos, written as in a pool."""
+    """The repos that the rule matches, written as in a pool."""
     workflows: Live[Words[str]] = ()
-    """Names of workflows; `*` is a wildcard."""
+    """The names of the workflows that the rule matches. `*` is a wildcard."""
     branches: Live[Words[str]] = ()
-    """Branches or tags; `*` is a wildcard. A fork's branch never matches."""
+    """The branches or tags that the rule matches. `*` is a wildcard. A fork never matches."""
     events: Live[Words[EventName]] = ()
-    """Events that start a run."""
+    """The rule matches runs that one of these events started."""
     labels: Live[LabelList] = ()
-    """Labels that the job asks for, all of them."""
+    """The rule matches jobs that ask for all of these labels."""
 
     def applies_to(self, job: Job, repo_name: str, run: Run | None) -> bool:
         # Anybody can name a branch of their fork `main`.
@@ -48,7 +48,7 @@ class PriorityRule(Section):
 
 
 def priority_of(rules: Iterable[PriorityRule], job: Job, repo_name: str, run: Run | None) -> int:
-    """By the first rule that matches."""
+    """Return the priority of the first rule that matches the job, or 0."""
     for rule in rules:
         if rule.applies_to(job, repo_name, run):
             return rule.priority

@@ -1,4 +1,4 @@
-"""Durations and sizes, read as people type them and written so that they read back the same."""
+"""Reads durations and sizes as people type them, and writes them so that they read back exactly."""
 
 import re
 from decimal import Decimal
@@ -24,7 +24,7 @@ _SIZE_UNITS = {"B": 1} | {
 }
 _BYTES = {unit.lower().removesuffix("b"): size for unit, size in _SIZE_UNITS.items()}
 _SIZE = r"0|(\d{1,18}(?:\.\d+)?)\s*([bB]|[kmgtKMGT][iI]?[bB]?)"
-_LARGEST = 2**63 - 1  # what SQLite and container engines can hold
+_LARGEST = 2**63 - 1  # SQLite and container engines can hold no larger number.
 
 
 def parse_duration(value: object) -> float:
@@ -59,7 +59,7 @@ def parse_size(value: object) -> int:
 
 
 def exact_size(size: int) -> str:
-    """The shortest way to write it."""
+    """Return the shortest text that parses back to exactly `size`."""
     ways = [f"{size // each}{unit}" for unit, each in _SIZE_UNITS.items() if size % each == 0]
     rounded = size_text(size)
     if re.fullmatch(_SIZE, rounded) and parse_size(rounded) == size:

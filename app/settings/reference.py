@@ -82,11 +82,12 @@ def _rows(section: type[Section]) -> Iterator[str]:
     for name, field in section.model_fields.items():
         if field.description and name not in inherited:
             change = change_of(_LISTS.get(section, field))
-            yield f"| `{name}` | {_default(field)} | {change.value} | {field.description} |"
+            meaning = " ".join(field.description.split())  # A table's row must be one line.
+            yield f"| `{name}` | {_default(field)} | {change.value} | {meaning} |"
 
 
 def _default(field: FieldInfo) -> str:
-    """One that depends on the machine or on another setting is in the description."""
+    """Format a field's default. A default that is not fixed is given in the description instead."""
     if field.is_required():
         return "required"
     default = default_of(field)

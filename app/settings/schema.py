@@ -1,4 +1,4 @@
-"""A JSON Schema of the config file, with which an editor completes and checks it."""
+"""Builds a JSON Schema of the config file, with which an editor completes and checks the file."""
 
 from typing import Any
 
@@ -11,14 +11,15 @@ from app.settings.tree import Settings
 
 class _ForToml(GenerateJsonSchema):
     def nullable_schema(self, schema: core_schema.NullableSchema) -> JsonSchemaValue:
-        return self.generate_inner(schema["schema"])  # TOML leaves a key out instead
+        # TOML has no null, and leaves the key out instead.
+        return self.generate_inner(schema["schema"])
 
     def str_schema(self, schema: core_schema.StringSchema) -> JsonSchemaValue:
         numbers = {"type": ["string", "number"]} if schema.get("coerce_numbers_to_str") else {}
         return super().str_schema(schema) | numbers
 
     def time_schema(self, schema: core_schema.TimeSchema) -> JsonSchemaValue:
-        return {"type": "string"}  # the format `time` would demand seconds and a zone
+        return {"type": "string"}  # JSON Schema's format `time` would demand seconds and a zone.
 
     def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
         return self.generate_inner(schema["schema"])

@@ -1,4 +1,4 @@
-"""The files that hold job variables and alert URLs, so that the config need not.
+"""Reads the files that keep job variables and alert URLs out of the config file.
 
 They are read on the daemon's machine, also for a host that is reached over SSH. No error quotes
 them.
@@ -38,7 +38,7 @@ class SecretFiles:
         )
 
     def added_to(self, settings: Settings) -> Settings:
-        """Their values join `env` and `[alerts]`, so nothing else needs to know of the files."""
+        """Merge the files' values into `env` and `[alerts]`, so no other code deals with files."""
         changes: dict[str, Any] = {}
         if self.variables:
             changes["hosts"] = {name: self._with_env(h) for name, h in settings.hosts.items()}
@@ -59,7 +59,7 @@ class SecretFiles:
 
 
 def _text_of(setting: str, path: Path) -> str:
-    """A command that failed to decrypt a file leaves it empty, which must not mean "no secrets"."""
+    """Read a file of secrets, and refuse an empty one, which a failed decryption may leave."""
     text = read_file(setting, path)
     if not text.strip():
         raise SettingsError(f"{setting}: {path} is empty; if that is meant, put a # comment in it")
@@ -74,7 +74,8 @@ def _variables_in(setting: str, path: Path) -> dict[str, str]:
         if name is None and not is_malformed:
             continue
         if name is None or value is None or "\0" in value or not re.fullmatch(VARIABLE_NAME, name):
-            line += text.removesuffix(text.lstrip()).count("\n")  # The blank lines before it.
+            # The parser's line number is that of the blank lines before the entry.
+            line += text.removesuffix(text.lstrip()).count("\n")
             raise SettingsError(f"{setting}: line {line} of {path} is not like NAME=value")
         variables[name] = value
     return variables

@@ -1,4 +1,4 @@
-"""The root of the settings tree, and the rules that span its sections."""
+"""Defines the root of the settings tree, and the rules that span its sections."""
 
 import os
 from collections.abc import Iterable
@@ -35,7 +35,7 @@ from app.settings.pools import Pool
 from app.settings.priorities import PriorityRule
 
 ADMISSION = "admission"  # This is the name of the job hooks' folder in a `root`.
-MAX_LABELS = 100  # GitHub's limit for one runner
+MAX_LABELS = 100  # GitHub allows one runner this many labels.
 
 
 def api_url_for(web_url: str) -> str:
@@ -65,15 +65,16 @@ Interval = Annotated[Duration, _at_least(1, "1s")]
 
 class GitHubSettings(Section):
     url: WebUrl = "https://github.com"
-    """github.com, a ghe.com address or an Enterprise Server."""
+    """The address of github.com, a ghe.com site or an Enterprise Server."""
     api_url: WebUrl = Field(default_factory=lambda github: api_url_for(github["url"]))
-    """Follows from `url`."""
+    """The address of GitHub's API. By default it is derived from `url`."""
     app_id: int | None = Field(None, gt=0)
     """The App's id."""
     private_key_file: WatchedPath | None = None
-    """The App's key, in PEM."""
+    """A file that holds the App's private key, in PEM."""
     webhook_secret_file: WatchedPath | None = None
-    """Without one, Stablehand only polls, and refuses every delivery."""
+    """A file that holds the webhook secret. Without it, Stablehand only polls, and refuses every
+    delivery."""
 
     @model_validator(mode="after")
     def _app_has_a_key(self) -> Self:
@@ -84,9 +85,9 @@ class GitHubSettings(Section):
 
 class Poll(Section):
     interval: Live[Interval] = 15
-    """For repos with open or recent work. It stretches to fit the budget."""
+    """The time between polls of a repo with open or recent work. It grows to fit the budget."""
     idle_interval: Live[Interval] = 60
-    """For all other repos. It stretches too."""
+    """The time between polls of any other repo. It also grows to fit the budget."""
     budget_share: Live[Share] = 0.5
     """The share of each installation's hourly quota that polling may use."""
 
@@ -95,24 +96,26 @@ class Admission(Section):
     mode: Live[Choice[Literal["off", "observe", "enforce"]]] = "off"
     """`off`, `observe` (log what would be held) or `enforce`."""
     max_concurrent: Live[Limit | None] = None
-    """Jobs at once on each machine. By default as many as fit by size, within any `ceiling`."""
+    """The most jobs at once on each machine. By default as many as fit by size, within any
+    `ceiling`."""
     max_wait: Live[Duration] = 600
     """A held job is admitted after this long."""
     slot_ttl: Live[Interval] = 6 * 3600
-    """A slot is taken back after this long."""
+    """A job loses its slot after holding it for this long."""
     dir: RunnerPath | None = None
-    """This machine's slots and log. By default `admission` in its first process host's `root`."""
+    """The folder for this machine's slots and their log. By default `admission` in the first
+    process host's `root`."""
 
 
 class Prewarm(Section):
     enabled: Live[bool] = False
     """Add runners ahead of forecast bursts, once the forecast has proved itself."""
     lead: Live[Duration] = 3600
-    """How far ahead."""
+    """How long before a forecast burst the runners are added."""
     cooldown: Live[Duration] = 3600
-    """The time between two such runners for one repo."""
+    """The time between two prewarmed runners for one repo."""
     min_confidence: Live[Choice[Literal["medium", "high"]]] = "medium"
-    """`medium` or `high`."""
+    """How confident the forecast must be: `medium` or `high`."""
 
 
 class HistorySettings(Section):
@@ -121,28 +124,29 @@ class HistorySettings(Section):
     backfill: Live[Duration] = 30 * 86400
     """How far back finished jobs are fetched for a new repo; 0 fetches none."""
     runner_logs: Live[Size] = 500 * 10**6
-    """The most that the logs of runners that are gone may take up; 0 keeps none."""
+    """The most disk space for the logs of runners that are gone; 0 keeps none."""
 
 
 class Settings(Section):
     state_dir: StartUp[FilePath] = Field(
         default_factory=lambda: platformdirs.user_state_path("stablehand"), validate_default=True
     )
-    """Holds the database and the tokens. By default the platform's place for state."""
+    """The folder for the database and the tokens. By default the platform's place for state."""
     listen: StartUp[ListenAddress] = Address("127.0.0.1", 8470)
     """Where the page, the API and `/webhook` are served."""
     webhook_listen: StartUp[ListenAddress | None] = None
     """A second address that serves `/webhook` alone, for a tunnel."""
     token_file: StartUp[FilePath] = Field(default_factory=lambda root: root["state_dir"] / "token")
-    """By default `token` in `state_dir`. Made on first start, with `read-token` beside it."""
+    """The file of the operator's token, by default `token` in `state_dir`. The first start makes
+    it, with `read-token` beside it."""
     log_format: StartUp[Choice[Literal["text", "json"]]] = "text"
-    """`text` or `json`."""
+    """The format of the log: `text` or `json`."""
     public_url: WebUrl | None = None
     """Where browsers reach the page, if not at `listen`."""
     autoscale: Live[Choice[Literal["off", "dry-run", "live"]]] = "dry-run"
     """`off`, `dry-run` (record what would be done) or `live`."""
     stored_settings: bool = True
-    """With `false`, the file and the environment alone decide."""
+    """With `false`, stored settings are ignored, and only the file and the environment count."""
     public_queue: bool = False
     """Show the waiting jobs of public repos at `/public`, with no sign-in."""
     github: GitHubSettings = GitHubSettings()
@@ -156,7 +160,8 @@ class Settings(Section):
     prewarm: Prewarm = Prewarm()
     alerts: AlertSettings = AlertSettings()
     history: HistorySettings = HistorySettings()
-    _secret_config: Path | None = PrivateAttr(None)  # the config file, if it has a credential
+    # This is the config file's path, if that file holds a credential.
+    _secret_config: Path | None = PrivateAttr(None)
 
     def model_post_init(self, context: Any) -> None:
         self._secret_config = (context or {}).get("secret_config") or None
@@ -171,16 +176,16 @@ class Settings(Section):
         )
 
     def labels_for(self, pool: Pool, host: str, platform: Platform) -> Labels:
-        """What a runner of `pool` on `host` is registered with."""
+        """Return the labels with which a runner of `pool` on `host` is registered."""
         defaults = ("self-hosted", platform.os, platform.arch) if pool.default_labels else ()
         return distinct((*defaults, *pool.labels, *self.hosts[host].labels))
 
     def ceiling_of(self, host: str) -> int:
-        """How many jobs of unknown size it runs at once."""
+        """Return how many jobs of unknown size the host runs at once."""
         return self.hosts[host].ceiling or equal_shares(self.hosts_on(self.hosts[host].machine))
 
     def ceiling_on(self, machine: str = THIS_MACHINE, cores: int | None = None) -> int:
-        """The same for all the hosts on a machine together."""
+        """Return how many jobs of unknown size all the hosts on a machine run at once."""
         hosts = self.hosts_on(machine)
         shares = equal_shares(hosts, cores)
         return min(shares, sum(host.ceiling or shares for host in hosts)) or shares
@@ -195,7 +200,7 @@ class Settings(Section):
 
     @property
     def env_files(self) -> dict[str, Path]:
-        """By the key of the setting that names each, like the next."""
+        """This maps the dotted key of each `env_file` setting to its path."""
         sections: dict[str, Iterable[tuple[str, Host | Pool]]]
         sections = {"hosts": self.hosts.items(), "pools": self.pools.items()}
         return {
@@ -207,7 +212,7 @@ class Settings(Section):
 
     @property
     def watched_files(self) -> dict[str, Path]:
-        """The files that are read with the config, and read again when they change."""
+        """These files are read with the config, and read again when they change."""
         files = {
             "github.private_key_file": self.github.private_key_file,
             "github.webhook_secret_file": self.github.webhook_secret_file,
@@ -220,7 +225,7 @@ class Settings(Section):
 
     @property
     def secret_paths(self) -> list[Path]:
-        """What no job may reach. Jobs are given the proxy and the CA of `[network]`."""
+        """No job may reach these paths. The files of `[network]` are exempt, as jobs get them."""
         watched = self.watched_files.items()
         files: list[Path | None] = [path for key, path in watched if not key.startswith("network.")]
         files += [path for host in self.hosts.values() for path in host.secret_paths]

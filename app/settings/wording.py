@@ -1,4 +1,4 @@
-"""What is wrong with a value, in words for the person who typed it."""
+"""Says what is wrong with a value, in words for the person who typed it."""
 
 import re
 import tomllib
@@ -17,7 +17,7 @@ _PLAINER = {
 
 
 def reason(error: ErrorDetails) -> str:
-    """It follows the name of the setting or the field."""
+    """Return a phrase that can follow the name of the wrong setting or field."""
     if error["input"] is None:
         return "needs a value"
     message = error["msg"].removeprefix("Value error, ").replace("Input should", "should")
@@ -27,7 +27,7 @@ def reason(error: ErrorDetails) -> str:
 
 
 def toml_reason(text: str, error: tomllib.TOMLDecodeError) -> str:
-    """Names what comes along from a web page: a curly quote, a no-break space, a code fence."""
+    """Explain a TOML error, and name any stray character that was pasted from a web page."""
     if place := re.search(r"line (\d+), column (\d+)", str(error)):
         found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
         if found == "`":

@@ -1,1 +1,1 @@
-"""Problems, causes in words, the verdict, doctor and alerts."""
+"""Explains the daemon's state to people: its problems, verdict, doctor and alerts."""

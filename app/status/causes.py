@@ -1,4 +1,4 @@
-"""What each cause of a wait means for CI as a whole."""
+"""Says how serious each cause of a wait is for CI as a whole."""
 
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
@@ -11,7 +11,7 @@ Level = Literal["ok", "busy", "warn", "bad"]
 
 class Meaning(NamedTuple):
     level: Level
-    words: str  # that follow "3 jobs are waiting"
+    words: str  # These words follow "3 jobs are waiting".
 
 
 CAUSES: Mapping[Cause, Meaning] = {

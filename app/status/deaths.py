@@ -1,4 +1,4 @@
-"""Runners that died in mid-job. GitHub goes on calling such a job running for many minutes."""
+"""Tracks runners that died during a job, which GitHub reports as running for many minutes more."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from app.model.reason import Reason
 from app.model.runner import Event, EventCode, Runner, State
 from app.status.wording import describe
 
-Place = tuple[str, str]  # a pool and a host
+Place = tuple[str, str]  # The two names are a pool's and a host's.
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,9 +28,11 @@ class Death:
 class Deaths:
     def __init__(self) -> None:
         self.by_job = FIFOCache[int, Death](1000)
-        self.unsaved: dict[int, Death] = {}  # by job id
-        self.in_a_row: dict[Place, list[Death]] = {}  # since a job last ended in good order there
-        self.undecided: frozenset[int] = frozenset()  # The jobs whose end GitHub has yet to tell.
+        self.unsaved: dict[int, Death] = {}  # The key is a job's id.
+        # These deaths have happened since a job last ended normally in the same pool and host.
+        self.in_a_row: dict[Place, list[Death]] = {}
+        # GitHub has not yet reported the end of these jobs.
+        self.undecided: frozenset[int] = frozenset()
 
     def follow(self, runner: Runner, event: Event) -> None:
         reason = event.reason
@@ -39,14 +41,18 @@ class Deaths:
             self.by_job[reason.values["id"]] = self.unsaved[reason.values["id"]] = death
             self.in_a_row.setdefault(_place(runner), []).append(death)
             self.undecided |= {reason.values["id"]}
-        elif reason.code == EventCode.FORCED_OUT and runner.running_job_id:  # no fault of its pool
+        # A forced removal is not the pool's fault, so it does not count towards `in_a_row`.
+        elif reason.code == EventCode.FORCED_OUT and runner.running_job_id:
             death = Death(event.at, runner.name, reason)
             self.by_job[runner.running_job_id] = self.unsaved[runner.running_job_id] = death
         elif reason.code == EventCode.EXITED and reason.values["exit_code"] == 0:
             self._job_ended(runner)
 
     def hear_of(self, job: Job) -> None:
-        """A success withdraws the death. On a full disk, a runner cannot record a clean exit."""
+        """Withdraw a death if the job succeeded.
+
+        On a full disk, a clean exit looks like a death.
+        """
         if job.status is not Status.COMPLETED:
             return
         self.undecided -= {job.id}
@@ -57,7 +63,7 @@ class Deaths:
             self.in_a_row = {at: row for at, row in rows.items() if row}
 
     def look_at(self, runner: Runner) -> None:
-        """A persistent runner does not exit after its job."""
+        """Count an idle runner's job as a normal end, since persistent runners never exit."""
         if runner.state is State.IDLE and runner.job_id not in self.by_job:
             self._job_ended(runner)
 

@@ -1,4 +1,4 @@
-"""Sizes and estimates as people read them, the same on a page as in the terminal."""
+"""Formats sizes and estimates, in the same way for a page and for the terminal."""
 
 from collections.abc import Sequence
 
@@ -18,7 +18,7 @@ def cpus_text(cpus: float) -> str:
 
 
 def eta_text(range_s: Sequence[float]) -> str:
-    """No finer than an estimate deserves."""
+    """Format a range of seconds until a start, rounded to suit an estimate."""
     low, high = (_roughly(seconds) for seconds in range_s)
     if range_s[1] < 60 or range_s[0] < 30:
         return "within a minute" if range_s[1] < 60 else f"within {high}"

@@ -1,4 +1,4 @@
-"""The record of decisions. A refusal or a dry run's is recorded when it changes, not each time."""
+"""Records decisions. A refusal or a dry run's decision is recorded only when it changes."""
 
 import asyncio
 import logging
@@ -18,9 +18,10 @@ from app.store.supply import SupplyStore
 
 log = logging.getLogger(__name__)
 
-FORGET_AFTER = 60.0  # a decision that comes back later than this is news again
+FORGET_AFTER = 60.0  # A decision that recurs after this many seconds is recorded again.
 MAX_UNSAVED = 10_000
-SAVE_DELAY = 0.2  # so that a launch's own write has the disk first
+# Saving waits this many seconds, so that a launch's own write gets the disk first.
+SAVE_DELAY = 0.2
 
 
 class Journal:
@@ -58,7 +59,7 @@ class Journal:
                 self._add(decision)
 
     async def latest(self, limit: int) -> list[Decision]:
-        """Newest first."""
+        """Return up to `limit` decisions, the newest first."""
         stored = await self._store.decisions(limit)
         return [*(d for d in reversed(self._unsaved) if d not in stored), *stored][:limit]
 
@@ -83,7 +84,8 @@ def _refusals(plan: Plan, snapshot: Snapshot, dry_run: bool) -> Iterator[tuple[H
             target += f" and {len(targets) - 1} more" if targets[1:] else ""
             text = describe(because("deficit", why=why.reason, runners=runners))
             decision = Decision(snapshot.now, Verb.REFUSE, pool, None, target, text, dry_run)
-            yield (pool, dry_run, why.reason.gist), decision  # readings move all the time
+            # The key leaves out the reason's measurements, which change all the time.
+            yield (pool, dry_run, why.reason.gist), decision
 
 
 def _would_do(plan: Plan, snapshot: Snapshot) -> Iterator[tuple[Hashable, Decision]]:

@@ -1,4 +1,4 @@
-"""Addresses on GitHub. They are built from ids and names, and never taken from a payload."""
+"""Builds links to GitHub from ids and names. A payload's own URLs are never trusted."""
 
 from urllib.parse import quote
 

@@ -1,4 +1,4 @@
-"""What befell a job on its runner, where GitHub would say only "failure", or nothing yet."""
+"""Explains what went wrong for a job on its runner, where GitHub says only "failure" or nothing."""
 
 from typing import NamedTuple
 
@@ -23,9 +23,9 @@ def misfortune(job: Job, death: str | None, usage: JobUsage | None) -> Misfortun
     shortage = None
     if usage and (usage.incident or usage.out_of_memory):
         shortage = of_shortage(usage.incident, usage.host or "its host")
-        if job.conclusion == "success":  # It carried on without the process that was killed.
+        if job.conclusion == "success":  # The job carried on without the killed process.
             shortage = shortage._replace(ended_the_job=False)
-    if job.conclusion == "success":  # Its runner only seemed to die, or died afterwards.
+    if job.conclusion == "success":  # The runner only seemed to die, or died after the job.
         return shortage
     if not death or (shortage and shortage.ended_the_job and usage and usage.incident):
         return shortage
@@ -36,10 +36,10 @@ def misfortune(job: Job, death: str | None, usage: JobUsage | None) -> Misfortun
 
 
 def of_shortage(incident: Incident | None, host: str) -> Misfortune:
-    """Without an incident, the job was killed at a limit of its own, or for an unknown overrun."""
+    """Explain a shortage. Without an incident, all that is known is that memory ran out."""
     if incident is None:
         return Misfortune(
-            "It ran out of memory.", "Raise `memory` for its pool or host, or use less."
+            "The job ran out of memory.", "Raise `memory` for its pool or host, or use less."
         )
     used, size = size_text(incident.used), size_text(incident.allowed)
     grow = (

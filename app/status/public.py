@@ -1,4 +1,4 @@
-"""What anyone may know of the queue: public repos' waiting jobs, and nothing of what runs them."""
+"""Builds the public view of the queue: public repos' waiting jobs, with no detail of the hosts."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -46,7 +46,7 @@ def public_jobs(
     directory: RepoDirectory,
     now: float,
 ) -> list[PublicJob]:
-    """The next to start first."""
+    """Return the waiting jobs of public repos, in the order in which they should start."""
     found = []
     for job in jobs:
         repo, wait = directory.repos.get(job.repo_id), states.wait_of(job)

@@ -1,4 +1,4 @@
-"""Which unfinished jobs wait, run, or have lost their runner. Every page counts them here."""
+"""Sorts unfinished jobs into waiting, running and lost, so that every page counts them alike."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -18,11 +18,11 @@ _UNPLANNED = Wait(Cause.UNKNOWN, because("not-planned"))
 
 @dataclass(slots=True)
 class Waiting:
-    """The jobs that wait for one cause."""
+    """This sums up the jobs that wait for one cause."""
 
     jobs: int
     oldest: Job
-    why: Wait  # of the oldest
+    why: Wait  # This is why the oldest job waits.
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,9 +38,9 @@ class JobCounts:
 
 @dataclass(frozen=True, slots=True)
 class JobStates:
-    """GitHub calls a job in progress also while a hook holds it, and after its runner has died."""
+    """Corrects GitHub, which calls a job running while a hook holds it or its runner is dead."""
 
-    waits: Mapping[int, Wait]  # by job id, like the next two
+    waits: Mapping[int, Wait]  # All three mappings are keyed by job id.
     holds: Mapping[int, Hold]
     deaths: Mapping[int, Death]
 
@@ -51,7 +51,7 @@ class JobStates:
         return Wait(Cause.HELD, hold.reason) if hold else None
 
     def death_of(self, job: Job) -> Death | None:
-        """GitHub may since have given the job to another runner."""
+        """Return the death of the job's runner, unless the job has since moved to another."""
         death = self.deaths.get(job.id)
         return death if death and death.runner == job.runner_name else None
 

@@ -1,9 +1,9 @@
-"""What a pasted id or address names."""
+"""Finds the job, run or pull request that a pasted id or address names."""
 
 import re
 from typing import NamedTuple
 
-ID = r"[0-9]{1,18}"  # fits SQLite's integers
+ID = r"[0-9]{1,18}"  # Eighteen digits always fit SQLite's integers.
 
 _JOB = re.compile(rf"(?:(?:[0-9]|/actions)/jobs?/|(?<!/actions)/runs/|check_run_id=)({ID})\b")
 _RUN = re.compile(rf"(?:([\w.-]{{1,100}}/[\w.-]{{1,100}}))?/actions/runs/({ID})\b")

@@ -1,4 +1,4 @@
-"""What happened to a runner: its events, its exit status and its output, also once it is gone."""
+"""Reads and keeps each runner's events, exit status and output, even after the runner is gone."""
 
 import asyncio
 import logging
@@ -31,12 +31,16 @@ class Logbook:
         if runner is None:
             return await asyncio.to_thread(self._files.read, name)
         logs = None
-        with suppress(BackendError):  # its events are still worth showing
+        # The runner's events are worth showing even without its output.
+        with suppress(BackendError):
             logs = await (await self._hosts.backend_of(runner)).logs(runner.name)
         return await asyncio.to_thread(self._log_of, runner, logs)
 
     async def keep(self, runner: Runner, logs: RunnerLogs | None) -> None:
-        """A log that cannot be kept must not stop a removal, which may be what frees the disk."""
+        """Save the runner's log.
+
+        A failure is only logged, as the removal may be what frees the disk.
+        """
 
         def write() -> None:
             self._files.write(runner.name, self._log_of(runner, logs), self._budget)
@@ -47,7 +51,7 @@ class Logbook:
             log.warning("the log of runner %s was not kept: %s", runner.name, error)
 
     async def prune(self, before: float, limit: int) -> int:
-        with suppress(OSError):  # the next write says so
+        with suppress(OSError):  # The next write reports any error of the disk.
             await asyncio.to_thread(self._files.prune, self._budget, before)
         return 0
 
@@ -56,7 +60,7 @@ class Logbook:
         return self._settings.current.history.runner_logs
 
     def _log_of(self, runner: Runner, logs: RunnerLogs | None) -> RunnerLog:
-        """What was kept stands, once the host has nothing more."""
+        """Build the runner's log, from the saved copy if the host no longer has its output."""
         if logs is None or logs == RunnerLogs():
             found = self._files.read(runner.name) or RunnerLog()
         else:

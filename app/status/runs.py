@@ -1,4 +1,4 @@
-"""What a run waits for while it has no job. Only GitHub knows, so it is asked."""
+"""Asks GitHub what a run waits for while the run has no jobs yet."""
 
 import asyncio
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class RunWithoutJobs:
     id: int
     repo: str
     workflow: str | None
-    cause: Cause | None  # None once it has ended
+    cause: Cause | None  # This is None once the run has ended.
     detail: str
     next_step: str
     url: str
@@ -47,13 +47,13 @@ def explain(listed: ListedRun, repo: Repo, settings: Settings, watched: bool) ->
 
 def _why(listed: ListedRun, watched: bool) -> tuple[Cause | None, str, str]:
     if listed.awaits_approval:
-        detail = "It waits for a maintainer's approval, and has no jobs until then."
+        detail = "The run waits for a maintainer's approval, and has no jobs until then."
         return Cause.GATED, detail, "Review its changes, and approve the run on GitHub."
     if listed.run.status is Status.PENDING:
-        detail = "It waits for another run in its concurrency group."
+        detail = "The run waits for another run in its concurrency group."
         return Cause.GATED, detail, "Let that run finish, or cancel it."
     if listed.run.status is Status.COMPLETED:
-        detail = f"It has ended ({listed.conclusion}), and none of its jobs is on record here."
+        detail = f"The run has ended ({listed.conclusion}), and none of its jobs is on record here."
         return None, detail, "Its page on GitHub says more."
     if not watched:
         detail = "No pool or runner serves its repo, so its jobs are not read."

@@ -1,4 +1,4 @@
-"""Jobs that lately ran out of memory or had too many processes, or that another program hurt."""
+"""Tracks recent jobs that ran out of memory or had too many processes."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,7 +7,9 @@ from app.model.instance import Incident
 from app.model.job import Job
 from app.planner.snapshot import Snapshot
 
-LATE = 60.0  # An idle runner goes on showing its last job, which is no news after this long.
+# An idle runner keeps reporting its last job. A report that is first seen this many seconds after
+# the job's end is ignored.
+LATE = 60.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,15 +17,17 @@ class Shortage:
     at: float
     host: str
     runner: str
-    job: Job | None  # None until GitHub has said which job the runner took
-    incident: Incident | None  # None where it is known only that the job ran out of memory
+    job: Job | None  # This is None until GitHub has said which job the runner took.
+    # This is None if all that is known is that the job ran out of memory.
+    incident: Incident | None
 
 
 class Shortages:
     def __init__(self, job_on: Callable[[str], Job | None]) -> None:
         """`job_on` gives the latest job of the runner with a given name."""
         self._job_on = job_on
-        self.recent: dict[tuple[str, float | None], Shortage] = {}  # by runner, and its job's start
+        # The key is the runner's key and the time at which its job started.
+        self.recent: dict[tuple[str, float | None], Shortage] = {}
 
     def follow(self, snapshot: Snapshot) -> None:
         for runner in snapshot.runners:

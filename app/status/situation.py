@@ -30,7 +30,7 @@ class Situation:
     settings: Settings
     snapshot: Snapshot  # This is the latest plan's snapshot, with the current time and repos.
     queue: JobCounts = field(default_factory=JobCounts)
-    complete: bool = True  # It is false if GitHub may have queued jobs that we do not know of.
+    complete: bool = True  # This is false if GitHub may have queued jobs that we do not know of.
     loads: Mapping[str, HostLoad] = field(default_factory=dict)
     deaths: Mapping[Place, Sequence[Death]] = field(default_factory=dict)
     shortages: Sequence[Shortage] = ()  # The oldest comes first.
@@ -38,7 +38,7 @@ class Situation:
     unfetched: Mapping[str, Reason] = field(default_factory=dict)
     cut_offs: Sequence[CutOff] = ()
     former_hosts: Sequence[FormerHost] = ()
-    twins_runner: str | None = None  # Another daemon with this installation's id started it.
+    twins_runner: str | None = None  # Another daemon with our installation id started this runner.
     unadopted: Sequence[Reason] = ()  # Each says why a runner's folder cannot be adopted.
     hooks_problem: str | None = None
     has_app: bool = True

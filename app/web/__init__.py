@@ -1,1 +1,1 @@
-"""The pages, the JSON API, metrics, sign-in and set-up."""
+"""Serves the pages, the JSON API, metrics, sign-in and set-up."""

@@ -1,4 +1,4 @@
-"""What a person can ask for, the same through a form as through the API."""
+"""Carries out the operator's actions, in the same way for a form and for the API."""
 
 import re
 from collections.abc import Awaitable, Callable
@@ -30,7 +30,7 @@ async def add_runner(services: Services, new: NewRunner) -> tuple[Runner, str]:
 
 
 def _target_in(text: str, github_url: str) -> str:
-    """`owner/name` or an organization, also out of the address of any of its pages or its clone."""
+    """Return `owner/name` or an organization, given that name or a GitHub address of it."""
     site = re.escape(github_url.partition("://")[2])
     address = re.match(rf"(?i)(?:\w+://)?(?:git@|www\.)?{site}[/:]([^?#]*)", text.strip())
     if address is None:
@@ -68,4 +68,4 @@ async def reset_setting(services: Services, key: str) -> str:
     for row in services.settings.rows():
         if row.key == key:
             return f"{key} is back to {as_text(row.value) or 'empty'}, from the {row.source}."
-    return f"The stored value of {key} is gone."  # and so is its host or pool
+    return f"The stored value of {key} is gone."  # The key's host or pool is no longer configured.

@@ -1,4 +1,4 @@
-"""The geometry of a chart, in percent of its plot. The `chart` macro draws it as inline SVG."""
+"""Computes a chart's geometry, in percent of its plot. The `chart` macro draws it as SVG."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,14 +7,14 @@ from itertools import groupby
 from typing import Literal, NamedTuple
 
 Tone = Literal["accent", "warn", "muted"]
-Kind = Literal["area", "line", "bars"]
+SeriesStyle = Literal["area", "line", "bars"]
 
 
 class Series(NamedTuple):
     name: str
-    values: Sequence[float | None]  # one for each slot of the x axis; None leaves a gap
+    values: Sequence[float | None]  # Each slot of the x axis has a value. None leaves a gap.
     tone: Tone = "accent"
-    kind: Kind = "area"
+    style: SeriesStyle = "area"
 
 
 class Tick(NamedTuple):
@@ -24,7 +24,7 @@ class Tick(NamedTuple):
 
 class Shape(NamedTuple):
     series: Series
-    outline: str  # SVG paths
+    outline: str  # The outline and the fill are SVG paths.
     fill: str
 
 
@@ -34,7 +34,7 @@ class Chart:
     shapes: Sequence[Shape]
     x_ticks: Sequence[Tick]
     y_ticks: Sequence[Tick]
-    tips: Sequence[str]  # one for each slot, shown on hover
+    tips: Sequence[str]  # Each slot has a tip, which is shown on hover.
 
 
 def chart(
@@ -56,14 +56,14 @@ def chart(
 
 
 def _round_up(peak: float) -> float:
-    """A round number at or above `peak` whose half is whole."""
+    """Return a round number at or above `peak`, whose half is a whole number."""
     unit = 10 ** math.floor(math.log10(max(peak / 2, 1)))
     return float(next(top for step in (2, 4, 6, 8, 10, 12, 16, 20) if (top := step * unit) >= peak))
 
 
 def _shape(series: Series, top: float) -> Shape:
     width = 100 / len(series.values)
-    gap = width * 0.12 if series.kind == "bars" else 0
+    gap = width * 0.12 if series.style == "bars" else 0
     outline = fill = ""
     for stretch in _stretches(series):
         points = [
@@ -75,14 +75,14 @@ def _shape(series: Series, top: float) -> Shape:
         outline += path
         fill += f"{path}V100H{points[0][0]:.2f}Z"
     return Shape(
-        series, "" if series.kind == "bars" else outline, "" if series.kind == "line" else fill
+        series, "" if series.style == "bars" else outline, "" if series.style == "line" else fill
     )
 
 
 def _stretches(series: Series) -> list[list[tuple[int, float]]]:
-    """The slots that are drawn as one piece."""
+    """Group the slots into the pieces that are drawn without a gap."""
     known = [(slot, value) for slot, value in enumerate(series.values) if value is not None]
-    if series.kind == "bars":
+    if series.style == "bars":
         return [[point] for point in known]
     runs = groupby(enumerate(known), key=lambda item: item[1][0] - item[0])
     return [[point for _, point in run] for _, run in runs]

@@ -1,4 +1,4 @@
-"""Server-sent events that tell open pages to refresh: at most one a second, and never data."""
+"""Sends server-sent events, at most one a second and without data, that make pages refresh."""
 
 import asyncio
 import contextlib
@@ -8,7 +8,8 @@ from aiohttp import web
 from app.clock import Clock
 
 MIN_INTERVAL = 1.0
-MAX_INTERVAL = 10.0  # keeps ages on the page true, and proxies from closing the stream
+# An event this often keeps the ages on a page current, and stops proxies from closing the stream.
+MAX_INTERVAL = 10.0
 
 routes = web.RouteTableDef()
 

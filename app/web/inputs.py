@@ -13,7 +13,7 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 async def form_of(request: web.Request) -> dict[str, str]:
-    """The text fields of a posted form."""
+    """Return the text fields of a posted form."""
     try:
         fields = await request.post()
     except (ValueError, LookupError, AssertionError, RuntimeError, HttpProcessingError):
@@ -29,7 +29,7 @@ async def json_of(request: web.Request, model: type[Model]) -> Model:
 
 
 def parsed(fields: Mapping[str, str], model: type[Model]) -> Model:
-    """Check a query or a form, in which an empty field is one that was not given."""
+    """Validate a query or a form. An empty field counts as not given."""
     given = {name: value.strip() for name, value in fields.items() if value.strip()}
     try:
         return model.model_validate(given)
@@ -38,7 +38,7 @@ def parsed(fields: Mapping[str, str], model: type[Model]) -> Model:
 
 
 def proxied_https(request: web.Request) -> bool:
-    """The first of a chain of proxies is the one that the browser reached."""
+    """Tell whether the browser used HTTPS to reach the first proxy in front of the daemon."""
     return request.headers.get(hdrs.X_FORWARDED_PROTO, "").startswith("https")
 
 

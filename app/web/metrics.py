@@ -1,4 +1,4 @@
-"""`/metrics` and `/healthz`. Labels name pools, hosts and installations, never repos or jobs."""
+"""Serves `/metrics` and `/healthz`. No label names a repo or a job."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -55,7 +55,8 @@ class Metrics:
         families = list(_problems(assessment.problems))
         families += _queue(services, assessment.situation.queue, by_pool)
         for pool in services.settings.current.pools:
-            self._waits.labels(pool)  # a series that starts at zero shows its first increase
+            # A series must start at zero, or Prometheus misses its first increase.
+            self._waits.labels(pool)
         families += self._waits.collect()
         for part in (_runners, _hosts, _feeds, _quotas):
             families += part(services)
@@ -81,7 +82,7 @@ async def metrics(request: web.Request) -> web.Response:
 @routes.get("/healthz")
 @public
 async def healthz(request: web.Request) -> web.Response:
-    """Anybody may ask, so it gives keys and counts, and no problem's words."""
+    """Report health with keys and counts only, because this route needs no token."""
     services = request.app[SERVICES]
     failing = [problem.key for problem in services.monitor.breakdowns()]
     reply = {"ok": not failing, "stalled": services.stalled(), "failing": failing}
@@ -109,7 +110,7 @@ def _queue(services: Services, tally: JobCounts, by_pool: Counter[str | None]) -
         "queued_jobs", "Queued jobs that our runners match.", [], {(): services.scaler.plan.queued}
     )
     yield _family(
-        "queue_complete", "1 if the queue is a total.", [], {(): services.demand.repos.complete}
+        "queue_complete", "1 if the whole queue is known.", [], {(): services.demand.repos.complete}
     )
     yield _family(
         "pool_queued_jobs",
@@ -148,17 +149,17 @@ def _hosts(services: Services) -> Iterator[Metric]:
         "up": ("1 if the host answers.", lambda h: h.state != "down"),
         "drained": ("1 if the host is drained.", lambda h: h.drained),
         "has_room": ("1 if one more runner would be admitted.", lambda h: h.state == "ready"),
-        "jobs": ("Jobs that count against its ceiling.", lambda h: h.jobs),
+        "jobs": ("Jobs that count against the host's ceiling.", lambda h: h.jobs),
         "ceiling": ("Jobs allowed at once.", lambda h: h.ceiling),
-        "charged_cpus": ("CPUs that its jobs and runners are charged.", lambda h: h.cpus),
-        "total_cpus": ("CPUs that charges may add up to.", lambda h: h.total_cpus),
-        "charged_memory_bytes": ("Memory that they are charged.", lambda h: h.memory_bytes),
+        "charged_cpus": ("CPUs reserved for jobs and runners.", lambda h: h.cpus),
+        "total_cpus": ("CPUs that jobs may reserve in all.", lambda h: h.total_cpus),
+        "charged_memory_bytes": ("Memory reserved for jobs and runners.", lambda h: h.memory_bytes),
         "total_memory_bytes": (
-            "Memory that charges may add up to.",
+            "Memory that jobs may reserve in all.",
             lambda h: h.total_memory_bytes,
         ),
-        "cores": ("Its cores.", lambda h: h.reading.cores),
-        "load": ("Its one-minute load.", lambda h: h.reading.load),
+        "cores": ("The machine's cores.", lambda h: h.reading.cores),
+        "load": ("The machine's one-minute load.", lambda h: h.reading.load),
         "free_disk_bytes": ("Free disk where runners work.", lambda h: h.reading.free_disk),
         "swapins_per_second": ("Pages swapped in.", lambda h: h.reading.swapins_per_s),
         "memory_pressure": (
@@ -205,7 +206,7 @@ def _quotas(services: Services) -> Iterator[Metric]:
     for name, field, text in (
         ("limit", "limit", "Requests allowed each hour."),
         ("remaining", "remaining", "Requests left this hour."),
-        ("reset_timestamp_seconds", "reset_at", "When the hour ends."),
+        ("reset_timestamp_seconds", "reset_at", "When the quota is renewed."),
     ):
         values = {key: getattr(quota, field) for key, quota in quotas.items()}
         yield _family(f"github_quota_{name}", text, ["installation"], values)
@@ -214,7 +215,7 @@ def _quotas(services: Services) -> Iterator[Metric]:
 def _family(
     name: str, text: str, labels: Sequence[str], values: Mapping[Any, float | None]
 ) -> Metric:
-    """Keyed by label values. What is unmeasured is left out, never reported as zero."""
+    """Build a metric from values keyed by their labels. None is left out, not reported as zero."""
     kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
     family = kind(f"stablehand_{name}", text, labels=labels)
     for key, value in values.items():

@@ -36,6 +36,6 @@ class PageQuery(BaseModel):
         return Pagination(self.page, self.per_page, total)
 
     def within(self, total: int) -> Pagination:
-        """For a list that may shrink while a person looks at its last page."""
+        """Like `of`, but fall back to the last page if the list has shrunk below the asked page."""
         last_page = max(1, -(-total // self.per_page))
         return Pagination(min(self.page, last_page), self.per_page, total)

@@ -10,7 +10,7 @@ _STRIPPED = web.RequestKey("stripped", bool)
 
 
 class PrefixedRoutes(web.PlainResource):
-    """Registered last and at the root, so it is asked about every path that no route has."""
+    """This resource is registered last, so it gets every path that no other route matches."""
 
     def __init__(self, app: web.Application) -> None:
         super().__init__("/")
@@ -31,7 +31,7 @@ class PrefixedRoutes(web.PlainResource):
 
 
 def without_prefix(request: web.Request) -> web.Request:
-    """The request as a proxy that strips the prefix would have sent it."""
+    """Return the request as a proxy that strips the prefix would have sent it."""
     path = request.match_info.get(_INNER_PATH)
     return _at(request, path) if path else request
 

@@ -20,12 +20,12 @@ from app.status.figures import cpus_text, eta_text, job_size_text, usage_text
 from app.web.auth.access import CALLER
 from app.web.services import SERVICES
 
-REFRESH_HEADER = "X-Stablehand-Refresh"  # set when a page updates itself
+REFRESH_HEADER = "X-Stablehand-Refresh"  # A page sends this header when it refreshes itself.
 _BEYOND_PLAIN_TEXT = re.compile(r"[^\t\n\r -~\xa0]+")
 
 
 class Flash(NamedTuple):
-    """The outcome of a form, shown once on the page that follows it."""
+    """A flash is the outcome of a form, shown once on the page that follows the form."""
 
     text: str
     ok: bool
@@ -56,7 +56,7 @@ _templates.filters |= {
 
 
 def compile_templates() -> None:
-    """Ahead of need, so that no page's first showing holds up the event loop."""
+    """Compile the templates in advance, so that no first request holds up the event loop."""
     for name in _templates.list_templates():
         _templates.get_template(name)
 
@@ -74,7 +74,7 @@ def prefix_of(request: web.Request) -> str:
 
 
 def url_for(request: web.Request, path: str, **query: str | int | None) -> str:
-    """Where the browser finds `path`. Empty query values are left out."""
+    """Return the link by which a browser reaches `path`. Empty query values are left out."""
     given = {name: value for name, value in query.items() if value not in (None, "")}
     return f"{prefix_of(request)}{path}{URL.build(query=given)}"
 
@@ -113,7 +113,7 @@ def page(
 
 
 def rendered(template: str, /, **context: Any) -> str:
-    """Control characters are spelled out as in the terminal, so that none can disguise a name."""
+    """Render a template, with control characters spelled out so that none can disguise a name."""
     html = _templates.get_template(template).render(context)
     return _BEYOND_PLAIN_TEXT.sub(lambda found: inert(found[0]), html)
 

@@ -1,4 +1,4 @@
-"""Puts the routes together behind one middleware, which guards them and words their failures."""
+"""Puts the routes behind one middleware, which checks access and turns errors into replies."""
 
 import logging
 from importlib.resources import files
@@ -30,7 +30,8 @@ log = logging.getLogger(__name__)
 _PAGES = (overview, queue, runners, capacity, github, doctor, settings, setup)
 _API = (caches, health, jobs, runners_api, settings_api)
 MODULES = (*_PAGES, *_API, signin, metrics, events)
-MAX_BODY = 64 * 1024  # unless a handler `accepts` more, or reads the stream as /webhook does
+# A handler can take more with `accepts`, or by reading the stream as /webhook does.
+MAX_BODY = 64 * 1024
 
 _FOR_PROGRAMS = ("/api/", "/metrics", "/healthz", "/webhook", "/events")
 _MEDIA_TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}

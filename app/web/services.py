@@ -1,4 +1,4 @@
-"""The parts of the daemon that handlers work with."""
+"""Holds the parts of the daemon that request handlers use."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from app.store.fleet import Fleet
     from app.store.supply import SupplyStore
 
-SETTLE_TIMEOUT = 2.0  # a stuck scaler must not take down the page that reports it
+SETTLE_TIMEOUT = 2.0  # A stuck scaler must not block the page that reports it.
 
 
 @dataclass(frozen=True)
@@ -53,13 +53,14 @@ class Services:
     admission: AdmissionService
     advisor: Advisor
     monitor: Monitor
-    stalled: Callable[[], list[str]]  # names of the loops that have stopped making progress
+    # This returns the names of the loops that have stopped making progress.
+    stalled: Callable[[], list[str]]
     stop_requested: Signal = field(default_factory=Signal)
-    notice: str | None = None  # a banner on every page
+    notice: str | None = None  # This text is shown as a banner on every page.
 
     @property
     def prefix(self) -> str:
-        """The path of `public_url`, with which every link starts."""
+        """Every link starts with this path, which comes from `public_url`."""
         return URL(self.settings.current.public_url or "").raw_path.rstrip("/")
 
     async def settled(self) -> None:

@@ -147,13 +147,14 @@ async def test_a_trial_says_of_each_receiver_whether_it_was_reached(hurried, hoo
         assert (outcome.code, outcome.out.splitlines()) == (
             1,
             [
-                "It was sent to receiver 1 (json).",
-                "It was not sent to receiver 2 (nosuch). Apprise does not understand its URL. "
+                "The test was sent to receiver 1 (json).",
+                "The test was not sent to receiver 2 (nosuch). "
+                "Apprise does not understand the receiver's URL. "
                 "Write it like ntfys://HOST/TOPIC, slack://A/B/C or https://HOST/PATH.",
             ],
         )
         page = await (await Visitor.sign_in(hurried)).submit("/alerts/test")
-        assert "It was sent to receiver 1 (json)." in page.text
+        assert "The test was sent to receiver 1 (json)." in page.text
     assert hook.titles() == ["Stablehand: this is a test"] * 2
 
 

@@ -3,10 +3,10 @@ import pytest
 from app.web.charts import Series, chart
 
 
-def drawn(values, kind="area"):
+def drawn(values, style="area"):
     slots = [f"slot {n}" for n in range(len(values))]
     return chart(
-        "Jobs", [Series("Queued", values, kind=kind)], slots, [(0, "a"), (len(slots), "z")]
+        "Jobs", [Series("Queued", values, style=style)], slots, [(0, "a"), (len(slots), "z")]
     )
 
 

@@ -33,9 +33,9 @@ async def test_a_run_without_jobs_and_a_pull_request_are_read_from_github(hurrie
         second = sim.runs.create(repo, spec, held=True)
         pull_request = f"{site}/pull/{fork.number}/files"
         for address, words in {
-            f"{site}/actions/runs/{fork.id}": "gated: It waits for a maintainer's approval",
-            pull_request: "gated: It waits for a maintainer's approval",
-            f"{site}/actions/runs/{second.id}": "gated: It waits for another run",
+            f"{site}/actions/runs/{fork.id}": "gated: The run waits for a maintainer's approval",
+            pull_request: "gated: The run waits for a maintainer's approval",
+            f"{site}/actions/runs/{second.id}": "gated: The run waits for another run",
         }.items():
             assert words in (await why(hurried, address)).out
             assert words.removeprefix("gated: ") in await text_of(hurried, f"/why?q={address}")

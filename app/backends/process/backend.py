@@ -69,7 +69,7 @@ class ProcessBackend(BaseBackend):
         context.spawn(self._sampler.run(), "measure jobs")
         context.spawn(self._housekeeping.run(), "tidy")
         context.spawn(self._between_jobs.run(), "clean up between jobs")
-        with contextlib.suppress(OSError):  # the next call will say so
+        with contextlib.suppress(OSError):  # The next call reports the error.
             self._load()
 
     async def aclose(self) -> None:
@@ -253,7 +253,7 @@ class ProcessBackend(BaseBackend):
             if runner.running:
                 raise BackendError(f"runner {spec.name} is running already")
             if runner.exit_code not in _ORDERLY_EXITS:
-                await runner.kill_all()  # a worker without its listener can report nothing
+                await runner.kill_all()  # A worker without its listener can report nothing.
             crashed = runner.exit_code not in (None, *_ORDERLY_EXITS)
             listened = runner.transcript.progress.listened
             await folder.renew_program(record, failed_to_start=crashed and not listened)
@@ -265,7 +265,7 @@ class ProcessBackend(BaseBackend):
 
     async def _remove(self, runner: ManagedRunner) -> None:
         if self._runners.get(runner.name) is not runner:
-            return  # another call got there first
+            return  # Another call has already removed the runner.
         await runner.end()
         try:
             await runner.kill_all()

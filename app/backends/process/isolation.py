@@ -1,5 +1,4 @@
-"""Checks that job users can run a runner and cannot reach our secrets, by trying as each of
-them."""
+"""Checks, by acting as each job user, that it can run a runner and cannot reach our secrets."""
 
 import asyncio
 import os
@@ -112,8 +111,7 @@ async def _problems_of(user: JobUser, secrets: Sequence[Path], host: ProcessHost
 
 
 def _shared_tools(host: ProcessHost) -> list[Path]:
-    """Return what `home_links` leads to, where that must be read-only. One shared user may
-    write."""
+    """Return the targets of `home_links` that must be read-only. A shared user may write them."""
     return list(link_targets(host, JobUser.daemon()).values()) if host.job_group else []
 
 

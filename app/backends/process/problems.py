@@ -76,14 +76,14 @@ def proxy_problems(
 
 
 def home_path_problems(name: str, settings: Settings) -> Iterator[Problem]:
-    """For a host on this machine: tools on PATH that may look for their files in another HOME."""
+    """Find tools on a local host's PATH that may look for their files in another HOME."""
     host = settings.hosts[name]
     if not isinstance(host, ProcessHost) or home_mode(host) == "account":
         return
     try:
         # A group's users have no tools of their own, but their PATH is the daemon's.
         owner = JobUser.daemon() if host.job_group else job_users(host).members[0]
-    except BackendError:  # the host says so itself
+    except BackendError:  # The host reports this error itself.
         return
     account, pools = account_environment(owner), settings.pools.values()
     envs = [account | host.env | p.env for p in pools if name in settings.hosts_of(p)]
@@ -107,7 +107,7 @@ def home_path_problems(name: str, settings: Settings) -> Iterator[Problem]:
 
 
 def unlinked_entries(path: str, home: str, links: tuple[str, ...]) -> list[str]:
-    """The entries of a PATH that lie under `home`, outside the folders that are linked."""
+    """Return the entries of a PATH that lie under `home`, outside the folders that are linked."""
     linked = [PurePath(home, PurePath(link).parts[0]) for link in links]
     return [
         entry

@@ -1,4 +1,4 @@
-"""`[hosts.NAME]`: a place where runners run, with one section type per backend."""
+"""`[hosts.NAME]` describes a place where runners run. Each backend has its own section type."""
 
 from typing import Annotated, Any
 

@@ -30,7 +30,7 @@ from app.settings.fields import (
 )
 
 THIS_MACHINE = ""
-MAX_PROCESSES = 4096  # for one job, with its threads
+MAX_PROCESSES = 4096  # This is the default limit on one job's processes and threads.
 _Destination = Annotated[
     str, matching(r"(ssh://)?\w[\w.@:%\[\]-]*", "write it as for ssh, like ci@mini2.local")
 ]
@@ -38,11 +38,11 @@ _Version = Annotated[
     str, matching(r"[0-9]{1,6}(\.[0-9]{1,6}){2}", 'write three numbers and no v, like "2.336.0"')
 ]
 
-_CORES = os.cpu_count() or 1  # slow to ask for in every plan
+_CORES = os.cpu_count() or 1  # The count is read once, because reading it in every plan is slow.
 
 
 def default_ceiling(cores: float | None = None) -> int:
-    """How many jobs of unknown size run at once. By default of this machine."""
+    """Return how many jobs of unknown size run at once on `cores`, by default this machine's."""
     return max(2, int(cores or _CORES) // 4)
 
 
@@ -55,62 +55,68 @@ class BaseHost(Section):
     unblocks_by_itself: ClassVar[bool] = False
 
     ssh: _Destination | None = None
-    """The machine that it is on, as `ssh` takes it. For process and Docker hosts."""
+    """The machine that the host is on, written as for `ssh`. Process and Docker hosts take this."""
     ssh_config_file: FilePath | None = None
-    """Used in place of the user's own SSH config."""
+    """A file that `ssh` uses in place of the user's own SSH config."""
     agent_command: str = Field("stablehand agent", min_length=1)
-    """What `ssh` runs on that machine."""
+    """The command that `ssh` runs on the host's machine."""
     labels: Live[LabelList] = ()
-    """Put on every runner here, so that a job can name its machine."""
+    """Labels that every runner on this host gets, so that a job can ask for the machine."""
     env: Environment = Field(default_factory=dict)
     """Variables given to jobs. Secret ones belong in `env_file`."""
     env_file: WatchedPath | None = None
     """A file on the daemon's machine with more variables, as `NAME=value` lines."""
     runner_version: _Version | None = None
-    """Pins the runner's package or official image. By default the newest that starts here."""
+    """The version of the runner's package or official image. By default the newest that starts
+    here."""
     ceiling: Live[Limit | None] = None
-    """A hard limit on its jobs at once. Required where the machine cannot be measured."""
+    """The most jobs that run here at once. It is required where the machine cannot be measured."""
     total_cpus: Live[Amount | None] = None
-    """What the CPUs of its machine's jobs may add up to. By default all that it has."""
+    """The CPUs that all jobs on the machine may use together. By default all of its CPUs."""
     total_memory: Live[Annotated[Size, Field(gt=0)] | None] = None
-    """The same for memory. By default all but a tenth, or all but 1GB if that is less."""
+    """The memory that all jobs on the machine may use together. By default a tenth of it, or 1GB if
+    that is more, is held back for the system."""
     overtake_limit: Live[Duration] = 300
-    """Smaller jobs may pass one that does not fit, until it has waited this long."""
+    """Smaller jobs may pass a job that does not fit, until that job has waited this long."""
     max_runners: Live[Limit] = 32
-    """Runners that may exist, busy or not. Adopted ones do not count."""
+    """The most runners that may exist here, busy or not. Adopted runners do not count."""
     max_load_per_core: Live[Amount] = 4.0
-    """Nothing more starts above this one-minute load per core."""
+    """No more runners start while the one-minute load per core is above this."""
     min_free_disk: Live[Size] = 10 * 10**9
-    """Nothing starts below this much free disk. On jobs' other disks, a tenth is enough."""
+    """No runner starts with less free disk than this. For other disks that jobs write to, a tenth
+    of the disk is enough."""
     max_swapins_per_s: Live[Count] = 20
-    """Nothing more starts above this many pages swapped in per second."""
+    """No more runners start while more pages than this are swapped in per second."""
     block_on_pressure: Live[bool] = True
-    """Start nothing more while the kernel reports memory pressure."""
+    """Start no more runners while the kernel reports memory pressure."""
     start_timeout: Live[Duration] = Field(300, gt=0)
     """A runner that is not listening after this long has failed to start."""
     finish_timeout: Live[Duration] = Field(120, gt=0)
     """A runner that is still on a job this long after GitHub completed it is stopped."""
     count_foreign_jobs: Live[bool] = True
-    """Count jobs of this machine's other Actions runners against its room."""
+    """Count the jobs of other Actions runners on this machine when deciding what fits."""
 
     @property
     def is_local(self) -> bool:
-        """Whether its jobs run on the daemon's own machine."""
+        """This is true if the host's jobs run on the daemon's own machine."""
         return False
 
     @property
     def machine(self) -> str | None:
-        """Equal for hosts that share CPUs and memory. None where those cannot be measured."""
+        """Hosts that share CPUs and memory have the same value.
+
+        It is None if they are unmeasured.
+        """
         return self.ssh or (THIS_MACHINE if self.is_local else None)
 
     @property
     def gpu_count(self) -> int | None:
-        """How many GPUs it hands out. None where that is not ours to count."""
+        """The host hands out this many GPUs. It is None if Stablehand does not count them."""
         return None
 
     @property
     def address(self) -> object:
-        """Where it is. A host at another address has none of this one's runners."""
+        """This identifies where the host is. When it changes, the old runners are left behind."""
         return type(self)
 
     @property
@@ -119,7 +125,7 @@ class BaseHost(Section):
 
     @property
     def runs_job_hooks(self) -> bool:
-        """Whether its jobs take the job hooks' slots."""
+        """This is true if the host's jobs take slots from the job hooks."""
         return False
 
     def likely_platform(self, daemon: Platform) -> Platform:
@@ -146,8 +152,10 @@ class BaseHost(Section):
 
     @property
     def named_files(self) -> dict[str, Path]:
-        """A backup includes these files. By default they are the paths in the kind's own settings,
-        apart from the paths that are open to jobs."""
+        """A backup includes these files.
+
+        By default they are the paths in the kind's own settings, apart from those open to jobs.
+        """
         skipped = {*BaseHost.model_fields, *dict(self.paths_open_to_jobs)}
         return {key: v for key, v in self if isinstance(v, Path) and key not in skipped}
 
@@ -188,6 +196,6 @@ class BaseHost(Section):
 
 
 def equal_shares(hosts: Collection[BaseHost], cores: float | None = None) -> int:
-    """Into how many parts the machine of these hosts is cut, for jobs of unknown size."""
+    """Return how many jobs of unknown size share the machine that `hosts` are on."""
     cores = min((host.total_cpus for host in hosts if host.total_cpus), default=cores)
     return max([default_ceiling(cores), *(host.ceiling or host.gpu_count or 0 for host in hosts)])

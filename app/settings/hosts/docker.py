@@ -1,4 +1,4 @@
-"""A host whose runners are containers."""
+"""Defines the settings of a host whose runners are containers."""
 
 from itertools import permutations
 from pathlib import Path, PurePosixPath
@@ -49,11 +49,11 @@ class DockerHost(BaseHost):
     backend: Literal["docker"]
     """Each runner is a container on Docker or Podman."""
     url: _EngineUrl = "unix:///var/run/docker.sock"
-    """The engine: `unix://PATH`, or `https://HOST:PORT`."""
+    """The engine's address: `unix://PATH`, or `https://HOST:PORT`."""
     tls_dir: FilePath | None = None
-    """Holds `ca.pem`, `cert.pem` and `key.pem` for a remote engine."""
+    """A folder that holds `ca.pem`, `cert.pem` and `key.pem` for a remote engine."""
     image: str | None = None
-    """By default the official image at GitHub's current runner version."""
+    """The runners' image. By default the official image at GitHub's current runner version."""
     network: str | None = None
     """The network that containers join."""
     cpus: Live[Amount | None] = None
@@ -65,21 +65,23 @@ class DockerHost(BaseHost):
     shm_size: Live[Size | None] = None
     """Size of `/dev/shm`."""
     gpus: Words[Annotated[str, Field(coerce_numbers_to_str=True)]] = ()
-    """GPU indexes or UUIDs. Each runner gets one to itself, or its pool's `gpus`."""
+    """GPU indexes or UUIDs. Each runner gets one GPU to itself, or as many as its pool's `gpus`."""
     volumes: Words[str] = ()
     """Mounts, as `SOURCE:TARGET` or `SOURCE:TARGET:ro`."""
     dind: bool = False
     """Give each runner a privileged Docker daemon of its own."""
     dind_image: str = "docker:dind"
-    """The image of that daemon."""
+    """The image of the `dind` daemon."""
     dind_mtu: Annotated[int, Field(ge=576, le=65535)] | None = None
-    """The MTU of that daemon's networks. By default 1500, or the runner's own if that is lower."""
+    """The MTU of the `dind` daemon's networks. By default 1500, or the runner's MTU if that is
+    lower."""
     registry_mirror: WebUrl | None = None
-    """A mirror of Docker Hub for that daemon to pull from."""
+    """A mirror of Docker Hub for the `dind` daemon to pull from."""
     caches: Words[Annotated[str, AfterValidator(_cache_path)]] = ()
-    """Folders in the container that start as a private repo's default branch last left them."""
+    """Folders in the container to keep between jobs. A job gets them as the last job of its private
+    repo's default branch left them."""
     cache_budget: Live[Size] = 50 * 10**9
-    """The most that all caches kept on this host may take together."""
+    """The most disk space that all caches on this host may take together."""
 
     @property
     def is_local(self) -> bool:

@@ -1,4 +1,4 @@
-"""A host whose runners are Pods."""
+"""Defines the settings of a host whose runners are Pods."""
 
 from pathlib import Path
 from typing import ClassVar, Literal, Self
@@ -18,13 +18,14 @@ class KubernetesHost(BaseHost):
     backend: Literal["kubernetes"]
     """Each runner is a Pod."""
     kubeconfig: FilePath | None = None
-    """By default the Pod's own service account, or else the usual kubeconfig."""
+    """The kubeconfig file. By default the daemon's service account, or else the usual
+    kubeconfig."""
     context: str | None = None
     """The kubeconfig context."""
     namespace: str = "stablehand-runners"
-    """Where Pods are created."""
+    """The namespace in which Pods are created."""
     image: str | None = None
-    """By default the official image at GitHub's current runner version."""
+    """The runners' image. By default the official image at GitHub's current runner version."""
     arch: Literal["X64", "ARM64"] = "X64"
     """The architecture of the nodes that Pods are placed on."""
     pod_template_file: FilePath | None = None

@@ -1,4 +1,4 @@
-"""A host whose runners are processes."""
+"""Defines the settings of a host whose runners are processes."""
 
 import re
 from pathlib import Path, PurePosixPath
@@ -45,7 +45,8 @@ class ProcessHost(BaseHost):
     backend: Literal["process"] = "process"
     """Runners are processes on this machine."""
     root: RunnerPath = Field(Path("~/stablehand-runners"), validate_default=True)
-    """Holds runner folders and the package cache. No spaces, and outside `state_dir`."""
+    """The folder for runners and their packages. It must have no spaces, and be outside
+    `state_dir`."""
     run_as: RunAs | None = None
     """`%GROUP` gives each runner one of that group's users to itself. A plain name is one user that
     all jobs share. A host that a pool uses needs this or `trust_jobs`."""
@@ -61,9 +62,9 @@ class ProcessHost(BaseHost):
     max_processes: Live[Limit] = MAX_PROCESSES
     """A job that has this many processes and threads is ended."""
     cache_budget: Live[Size] = 50 * 10**9
-    """The most that all caches kept on this host may take together."""
+    """The most disk space that all caches on this host may take together."""
     tool_cache_size: Live[Size] = 0
-    """Above 0, a pool keeps a private repo's tool cache, up to this size."""
+    """Each pool keeps a private repo's tool cache up to this size. With 0, none is kept."""
 
     @property
     def job_group(self) -> str | None:

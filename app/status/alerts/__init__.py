@@ -1,1 +1,1 @@
-"""Tells people of problems: `policy` decides when, `alerter` queues, and `sender` delivers."""
+"""Tells people of problems: `policy` decides when, `alerter` queues, and `delivery` sends."""

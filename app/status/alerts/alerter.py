@@ -1,4 +1,4 @@
-"""Keeps an outbox for each receiver. What was sent, and what is still to be, outlasts a restart."""
+"""Keeps an outbox for each receiver of alerts. Sent and unsent alerts survive a restart."""
 
 import asyncio
 import hashlib
@@ -22,9 +22,11 @@ from app.status.alerts.policy import Episode, advance
 from app.store.errors import StoreError
 from app.store.settings import Facts
 
-MAX_OUTBOX = 20  # Further news waits until there is room, and is then sent as it stands.
+# While an outbox is this full, no message is added. The receiver catches up afterwards.
+MAX_OUTBOX = 20
 FIRST_RETRY, LONGEST_RETRY = 5.0, 300.0
-LONGEST_STEP = 30.0  # of the time between two looks; a machine that slept saw nothing meanwhile
+# At most this many seconds count between two checks, since the machine may have been asleep.
+LONGEST_STEP = 30.0
 HEARTBEAT = "heartbeat"
 HEARTBEAT_INTERVAL = 60.0
 
@@ -39,15 +41,17 @@ class Alerter:
     _queue: RetryQueue
 
     def __init__(self, settings: LiveSettings, facts: Facts, url: str, clock: Clock) -> None:
-        self.errors: dict[str, Problem] = {}  # by receiver's id, or `HEARTBEAT`
+        self.errors: dict[str, Problem] = {}  # The key is a receiver's id, or `HEARTBEAT`.
         self._settings = settings
         self._facts = facts
         self._local_url = url
         self._clock = clock
         self._episodes: dict[str, Episode] = {}
-        self._outboxes: dict[str, list[Message]] = {}  # by receiver's id
-        self._told: dict[str, dict[str, Episode]] = {}  # by receiver's id and problem's key
-        self._checked: set[str] = set()  # The receivers whose URL's spelling has been checked.
+        self._outboxes: dict[str, list[Message]] = {}  # The key is a receiver's id.
+        # For each receiver's id, this holds the problems that the receiver was told of, by their
+        # keys.
+        self._told: dict[str, dict[str, Episode]] = {}
+        self._checked: set[str] = set()  # The URLs of these receivers have been checked for typos.
         self._saved: object = None
         self._looked_at = clock.monotonic()
 
@@ -84,7 +88,7 @@ class Alerter:
         self._checked = set(receivers)
 
     def _news_for(self, id: str, problems: Sequence[Problem]) -> list[Message]:
-        """Return what this receiver has yet to hear, and count it as told."""
+        """Return the messages that this receiver has yet to get, and record it as told."""
         told = self._told[id]
         announced = {key: each for key, each in self._episodes.items() if each.announced}
         begun = [each for each in problems if each.key in announced and each.key not in told]
@@ -95,7 +99,7 @@ class Alerter:
         return news + ([messages.cleared(cleared, self._base_url)] if cleared else [])
 
     async def _check_url(self, id: str) -> None:
-        """A misspelt URL must show before the day on which it is needed."""
+        """Report a misspelt URL now, and not on the day when an alert is needed."""
         if id in self._receivers():
             name = self._name_of(id)
             try:
@@ -109,9 +113,9 @@ class Alerter:
             try:
                 await self._send(id, messages.trial(self._base_url))
             except NotDelivered as error:
-                return Trial(False, f"It was not sent to {name}. {error}")
+                return Trial(False, f"The test was not sent to {name}. {error}")
             self.errors.pop(id, None)
-            return Trial(True, f"It was sent to {name}.")
+            return Trial(True, f"The test was sent to {name}.")
 
         return list(await asyncio.gather(*map(to, self._receivers())))
 
@@ -125,7 +129,8 @@ class Alerter:
                 error.retry_in = FIRST_RETRY
                 raise
             self.errors.pop(id, None)
-            with suppress(KeyError, ValueError):  # its receiver has gone, or it has given way
+            # The receiver may have been removed from the settings during the send.
+            with suppress(KeyError, ValueError):
                 self._outboxes[id].remove(message)
             await self._save()
 
@@ -150,7 +155,7 @@ class Alerter:
             ):
                 self.errors.pop(HEARTBEAT, None)
         except (aiohttp.ClientError, TimeoutError) as error:
-            self._failed(HEARTBEAT, f"The heartbeat is not heard: {failure_reason(error)}.")
+            self._failed(HEARTBEAT, f"The heartbeat cannot be sent: {failure_reason(error)}.")
 
     def _failed(self, id: str, headline: str, detail: str = "") -> None:
         since = self.errors[id].since if id in self.errors else self._clock.now()
@@ -158,7 +163,7 @@ class Alerter:
         self.errors[id] = warning("alerts", id, headline, step, detail=detail, since=since)
 
     def _receivers(self) -> dict[str, str]:
-        """By an id that gives the secret away neither in the database nor in a problem's key."""
+        """Return the URLs by a digest, which can be stored and shown without revealing them."""
         urls = (url.strip() for url in self._settings.current.alerts.urls)
         return {hashlib.sha256(url.encode()).hexdigest()[:8]: url for url in urls}
 
@@ -171,14 +176,15 @@ class Alerter:
         return self._settings.current.public_url or self._local_url
 
     def _restore(self, state: dict[str, Any]) -> None:
-        # Each may lapse until it is seen again: the restart may only have lost the evidence.
+        # A restart may lose the evidence of a problem, so its absence proves no repair until it has
+        # been seen again.
         announced = {
             key: Episode(headline, since, announced=True, may_lapse=True)
             for key, (headline, since) in state["announced"].items()
         }
         pending = {key: Episode(*values) for key, values in state.get("pending", {}).items()}
         self._episodes = pending | announced
-        # Earlier releases told all receivers together, and did not store who those were.
+        # State of format 8 has no "told", because all receivers were then told together.
         told = state.get("told", dict.fromkeys(self._receivers(), state["announced"]))
         for id, known in told.items():
             self._told[id] = {
@@ -187,7 +193,8 @@ class Alerter:
             }
         for id, outbox in state["outboxes"].items():
             self._outboxes[id] = [Message(**message) for message in outbox]
-        if pending:  # The time between two runs counts, or a daemon in a crash loop tells nobody.
+        # The time between two runs counts, or a daemon in a crash loop would never send an alert.
+        if pending:
             self._looked_at -= max(0.0, self._clock.now() - state["pending_at"])
 
     def _state(self) -> dict[str, Any]:
@@ -209,7 +216,10 @@ class Alerter:
         }
 
     async def _save(self) -> None:
-        """A full disk is news too, so messages go out whether or not this works."""
+        """Store the state if possible.
+
+        Alerts go out regardless, since one may report a full disk.
+        """
         if (state := self._state()) != self._saved:
             with suppress(StoreError):
                 await self._facts.put("alerts", state)

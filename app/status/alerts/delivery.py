@@ -15,9 +15,9 @@ from app.retry import RetryableError
 from app.status.alerts.messages import Message
 
 TIMEOUT = 60.0
-REFUSED = "It could not be reached, or refused the message."
+REFUSED = "The receiver could not be reached, or refused the message."
 NOT_UNDERSTOOD = (
-    "Apprise does not understand its URL. Write it like ntfys://HOST/TOPIC, "
+    "Apprise does not understand the receiver's URL. Write it like ntfys://HOST/TOPIC, "
     "slack://A/B/C or https://HOST/PATH."
 )
 
@@ -27,12 +27,12 @@ class NotDelivered(RetryableError):
 
 
 async def send(url: str, message: Message | None, network: Network) -> None:
-    """Without a message, only check that the URL can be used. Nothing is contacted then."""
+    """Send the message. If it is None, only check the URL's form, without contacting anyone."""
     try:
         async with asyncio.timeout(TIMEOUT):
             failure = await run_in_child(partial(_notify_through, network, url, message))
     except TimeoutError:
-        failure = f"It did not answer within {TIMEOUT:.0f} s."
+        failure = f"The receiver did not answer within {TIMEOUT:.0f} s."
     except ChildFailed as error:
         failure = f"The sender failed: {error}."
     if failure:

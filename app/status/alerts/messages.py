@@ -1,4 +1,4 @@
-"""What an alert says. Strangers name jobs, so nothing in it may act as a mention or as markup."""
+"""Words the alerts. Strangers can name jobs, so no text may act as a mention or as markup."""
 
 import re
 from collections.abc import Sequence
@@ -14,12 +14,13 @@ from app.status.alerts.policy import Episode
 MAX_LISTED = 10
 MAX_SUMMARY = 600
 
-# Chat services act on these even in plain text. A zero-width space after each disarms it.
+# Chat services act on these characters even in plain text. A zero-width space after each prevents
+# that.
 _MENTION = re.compile(r"[@<]")
 _LINK = re.compile(r"\](?=\()|:(?=//)|\|(?=\|)")
-# Discord reads Markdown whatever it is told, so its marks become lookalikes.
+# Discord always reads Markdown, so Markdown's marks are replaced with similar characters.
 _LOOKALIKES = str.maketrans("*~`", "\N{ASTERISK OPERATOR}\N{TILDE OPERATOR}'")
-_EMPHASIS = re.compile(r"(?<![^\W_])_")  # inside a word it marks nothing
+_EMPHASIS = re.compile(r"(?<![^\W_])_")  # An underscore inside a word is not markup.
 
 
 @dataclass(frozen=True, slots=True)

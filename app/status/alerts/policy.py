@@ -1,7 +1,7 @@
-"""When a problem is announced, and when it is called over. Pure.
+"""Decides when a problem is announced, and when it is announced as cleared. It does no I/O.
 
 A problem that comes and goes is one episode, until it has stayed away for `after`. Each time that
-it returns soon after being called over, it must stay away twice as long.
+it returns soon after being cleared, it must stay away twice as long.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,7 +11,9 @@ from typing import NamedTuple
 from app.backoff import backoff_delay
 from app.model.problem import Problem
 
-REMEMBER = 3600.0  # that a problem has cleared; also the longest that it must stay away
+# A cleared problem is remembered for this many seconds. No problem has to stay away for longer than
+# this to count as cleared.
+REMEMBER = 3600.0
 SHORTEST_QUIET = 5.0
 
 
@@ -19,11 +21,11 @@ SHORTEST_QUIET = 5.0
 class Episode:
     headline: str
     since: float
-    lasted: float = 0.0  # seconds on the list
-    absent: float = 0.0  # seconds since it last was
+    lasted: float = 0.0  # The problem has been on the list for this many seconds.
+    absent: float = 0.0  # The problem was last on the list this many seconds ago.
     announced: bool = False
     relapses: int = 0
-    may_lapse: bool = False  # its absence proves no repair
+    may_lapse: bool = False  # If this is true, the problem's absence does not prove a repair.
 
 
 class News(NamedTuple):
@@ -39,9 +41,14 @@ def advance(
     after: float,
     starting_up: bool = False,
 ) -> News:
-    """Whatever is halfway there goes along with what is due, so that one fault is one message."""
+    """Move the episodes on by `elapsed` seconds, and return what has begun or cleared.
+
+    When one problem is due, those at least halfway to being due join it, so that one fault makes
+    one message.
+    """
     present = {problem.key: problem for problem in problems}
-    away = 0.0 if starting_up else elapsed  # it may only not have been found again yet
+    # Just after a restart, a missing problem may simply not have been found again yet.
+    away = 0.0 if starting_up else elapsed
     now = {key: replace(each, absent=each.absent + away) for key, each in episodes.items()}
     now |= {key: _seen(episodes.get(key), each, elapsed, after) for key, each in present.items()}
 

@@ -30,8 +30,11 @@ from app.status.wording import describe, next_step
 async def examine(
     settings: Settings, states: Mapping[str, HostState], watched: Hosts | None = None
 ) -> list[CheckResult]:
-    """A daemon passes its hosts as `watched`. Their state, disks and adopted runners are then left
-    out, because the daemon reports those problems itself."""
+    """Check the daemon's paths and every host.
+
+    A daemon passes its hosts as `watched`. Their state, disks and adopted runners are then left
+    out, because the daemon reports those problems itself.
+    """
     asked = (_host(settings, n, states.get(n) or HostState(), watched) for n in settings.hosts)
     of_hosts = chain.from_iterable(await asyncio.gather(*asked))
     return [*_own_paths(settings), *sharing_problems(settings), *of_hosts]

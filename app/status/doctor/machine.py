@@ -1,4 +1,4 @@
-"""The checks that run on a host's own machine. On another machine, the agent runs them."""
+"""Runs the checks on a host's own machine. On another machine, the agent calls this."""
 
 from app.backends.checks import checks_for
 from app.model.host import HostState

@@ -106,7 +106,7 @@ def _wide_groups(settings: Settings, snapshot: Snapshot) -> Iterator[CheckResult
 
 
 def _overlaps(catalog: Catalog, repos: list[Repo]) -> Iterator[CheckResult]:
-    """GitHub gives a job to any runner that has its labels, whichever pool it was meant for."""
+    """Find pools whose jobs can take another pool's runners, as GitHub matches by labels alone."""
     for narrow, wide in permutations(catalog.candidates.values(), 2):
         shared = [r for r in repos if narrow.pool.serves(r.name) and wide.pool.serves(r.name)]
         if not shared or not _within(narrow, wide):

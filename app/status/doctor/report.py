@@ -1,4 +1,4 @@
-"""The doctor's results, in the form that the API and `stablehand doctor --json` give."""
+"""Gives the doctor's results the form that the API and `stablehand doctor --json` use."""
 
 from collections.abc import Sequence
 from typing import Literal, TypedDict

@@ -125,8 +125,8 @@ class Rounds:
     async def _check_remote(self) -> None:
         if not self._github.configured:
             return
-        # Wrong signatures are a separate problem that a new secret ends at once, so skip those
-        # deliveries.
+        # Deliveries that had a wrong signature are skipped. They are a separate problem, which a
+        # new secret ends at once.
         refused_at = self._demand.feeds.health.wrong_signature_at or 0
         since = max(self._started_at, refused_at + 1) + (self._github.clock_skew or 0)
         try:

@@ -22,7 +22,7 @@ _UNREACHABLE = "Check that the daemon runs, and that your tunnel or proxy leads 
 
 
 async def examine(settings: Settings, github: GitHub, app: App, since: float = 0) -> CheckResult:
-    """A delivery that failed before `since` is not a fault, since the daemon may have been down."""
+    """Check the webhook. Failures before `since` are no fault, as the daemon may have been down."""
     has_secret = settings.github.webhook_secret_file is not None
     try:
         hook = await github.hook_config()

@@ -10,7 +10,7 @@ from app.version import RESTART
 
 def breakdowns(stalled: Sequence[str], database: Problem | None) -> Iterator[Problem]:
     """Yield the problems that keep the daemon from working at all. They make `/healthz` fail."""
-    if database:  # All failures share one key, because one kind often turns into another.
+    if database:  # All database failures share one key, because one kind often turns into another.
         yield replace(database, topic="failing")
     if stalled:
         headline = f"Stablehand is stuck: no progress in {', '.join(stalled)}."

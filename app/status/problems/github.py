@@ -122,7 +122,7 @@ def webhook(situation: Situation) -> Iterator[Problem]:
     feeds = situation.feeds
     logged = [each for each in faults(situation.doctor_results or ()) if each.subject == "webhook"]
     if (refused := feeds.wrong_signatures_in_a_row) >= WRONG_SIGNATURES:
-        detail = f"The last {refused:,} had a wrong signature."
+        detail = f"The last {refused:,} deliveries had a wrong signature."
         step = (
             f"Put the App's webhook secret in {situation.settings.github.webhook_secret_file}, "
             "or set that file's secret on GitHub. Polling finds the jobs meanwhile."
@@ -145,7 +145,7 @@ def _unstarted_jobs(situation: Situation) -> Iterator[Problem]:
             continue
         account = directory.installations[id].account
         headline = f"GitHub fails the jobs of {account} without starting them."
-        detail = f"{row.count:,} in a row had no runner and no steps."
+        detail = f"{row.count:,} jobs in a row had no runner and no steps."
         if row.annotation:
             detail += f" GitHub says: {as_sentence(row.annotation)}"
         link = job_url(situation.settings, directory, row.latest)

@@ -185,8 +185,11 @@ def _revival(runner: Runner) -> str:
 
 
 def _failing_steps(situation: Situation) -> Iterator[Problem]:
-    """Skip failed launches, which are reported for their pool. Also skip dead runners that GitHub
-    still calls busy, because GitHub releases those by itself."""
+    """Report steps that keep failing on a runner.
+
+    Failed launches are skipped, because they are reported for their pool. So are dead runners that
+    GitHub still calls busy, because GitHub releases those by itself.
+    """
 
     def errors(runner: Runner) -> list[str]:
         return [

@@ -1,1 +1,1 @@
-"""The JSON API. Actions reply `{message}`, and failures `{error}`."""
+"""Serves the JSON API. An action replies with `{message}`, and a failure with `{error}`."""

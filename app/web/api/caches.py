@@ -1,4 +1,4 @@
-"""What hosts keep between jobs."""
+"""These routes list and clear the caches that hosts keep between jobs."""
 
 import asyncio
 from typing import Any
@@ -21,7 +21,7 @@ View = dict[str, Any]
 
 
 class Selection(BaseModel):
-    """A mistyped filter must not select everything, since that would be cleared."""
+    """Unknown fields are refused, because a mistyped filter would otherwise clear every cache."""
 
     model_config = ConfigDict(extra="forbid")
 

@@ -1,4 +1,4 @@
-"""How things stand: the verdict, the problems, the doctor's checks, and trials."""
+"""These routes give the status, the problems and the doctor's report, and run trials."""
 
 import os
 

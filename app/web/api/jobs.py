@@ -1,4 +1,4 @@
-"""The queue, and why a job waits."""
+"""These routes list the queue, and say why a job waits."""
 
 from aiohttp import web
 

@@ -1,4 +1,4 @@
-"""Runners and hosts, and the record of what was decided about them."""
+"""These routes list and change runners and hosts, and list the scaler's decisions."""
 
 from aiohttp import web
 from pydantic import BaseModel, Field

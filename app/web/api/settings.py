@@ -1,4 +1,4 @@
-"""Settings, and links that sign a browser in."""
+"""These routes read and edit settings, and make links that sign a browser in."""
 
 from aiohttp import web
 from pydantic import BaseModel, Field, JsonValue

@@ -1,1 +1,1 @@
-"""Who is calling, what they may do, and signing in."""
+"""Identifies callers, checks what they may do, and signs browsers in."""

@@ -1,7 +1,7 @@
-"""Who a caller is: the two tokens, the sessions that they sign, and single-use sign-in links.
+"""Identifies a caller by one of the two tokens, by a session, or by a single-use sign-in link.
 
 A session is signed by the token of its role, so it outlives a restart, ends when that token is
-replaced, and cannot be raised to the other role. Only those that have signed out are recorded.
+replaced, and cannot be raised to the other role. Only signed-out sessions are recorded.
 """
 
 import hashlib
@@ -23,7 +23,8 @@ from app.settings import SettingsError
 READ_TOKEN_FILE = "read-token"
 SESSION_LIFE = 30 * 86400
 LINK_LIFE = 30 * 60
-MAX_SIGNED_OUT = 1000  # for each role, so that a reader cannot push the operator's out
+# Each role has its own limit, so a reader cannot make the daemon forget an operator's sign-out.
+MAX_SIGNED_OUT = 1000
 
 
 class Role(StrEnum):
@@ -34,8 +35,9 @@ class Role(StrEnum):
 @dataclass(frozen=True)
 class Caller:
     role: Role
-    csrf: str | None = None  # what a session's forms must carry; None for a bearer token
-    claim: str = ""  # names the session, and is of no use without its signature
+    # A session's forms must carry this value. It is None for a bearer token.
+    csrf: str | None = None
+    claim: str = ""  # This names the session, and is useless without its signature.
 
     @property
     def may_change(self) -> bool:
@@ -47,7 +49,8 @@ class Access:
         self._tokens = tokens
         self._clock = clock
         self._links: TTLCache[str, str] = TTLCache(100, LINK_LIFE, timer=clock.monotonic)
-        self.signed_out: dict[str, list[str]] = {}  # claims, by role
+        # For each role, this lists the claims of the sessions that have signed out.
+        self.signed_out: dict[str, list[str]] = {}
         # Browsers share cookies between the ports of a host, so each daemon needs its own name.
         self.cookie_name = f"stablehand-{self._sign(Role.OPERATOR, 'cookie')[:8]}"
 
@@ -63,7 +66,10 @@ class Access:
         return next((role for role, own in self._tokens.items() if same(token, own)), None)
 
     def new_session(self, role: Role, replaces: Caller | None = None) -> str:
-        """Forms that the browser has open in other tabs stay good, unless its role changes."""
+        """Start a session.
+
+        Forms that are open in other tabs stay valid, unless the role changes.
+        """
         browser = _browser_of(replaces.claim) if replaces and replaces.role is role else ""
         expiry = int(self._clock.now()) + SESSION_LIFE
         claim = f"{role}.{expiry}.{secrets.token_hex(8)}.{browser or secrets.token_hex(8)}"
@@ -84,13 +90,13 @@ class Access:
         self.signed_out[caller.role] = [*current, caller.claim][-MAX_SIGNED_OUT:]
 
     def sign_in_path(self, next: str = "/") -> str:
-        """A path that signs one browser in as the operator, and takes it to `next`."""
+        """Return a path that signs one browser in as the operator, and then takes it to `next`."""
         code = secrets.token_urlsafe(24)
         self._links[self._sign(Role.OPERATOR, f"link {code}")] = next
         return f"/sign-in?code={code}"
 
     def redeem(self, code: str) -> str | None:
-        """Use a link up, and return where it leads."""
+        """Use up a sign-in link, and return the path that it leads to."""
         return self._links.pop(self._sign(Role.OPERATOR, f"link {code}"), None)
 
     def _is_current(self, claim: str) -> bool:

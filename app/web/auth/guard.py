@@ -1,4 +1,4 @@
-"""The one gate in front of every route: closed unless its handler is marked `public`."""
+"""Checks every request's access. A route needs a token unless its handler is marked `public`."""
 
 from collections.abc import Callable
 
@@ -25,7 +25,7 @@ def operator_only(handler: Handler) -> Handler:
 
 
 def accepts(max_bytes: int) -> Callable[[Handler], Handler]:
-    """Mark a handler to which the operator may send a larger body, below the route decorator."""
+    """Let the operator send a larger body to a handler. Put this below the route decorator."""
 
     def mark(handler: Handler) -> Handler:
         vars(handler)["max_body"] = max_bytes
@@ -35,7 +35,7 @@ def accepts(max_bytes: int) -> Callable[[Handler], Handler]:
 
 
 async def admit(request: web.Request) -> web.Request:
-    """The request as its handler gets it, with its caller. Raises unless they may make it."""
+    """Return the request with its caller attached, or raise if the caller may not make it."""
     handler = request.match_info.handler
     if caller := _identify(request):
         request[CALLER] = caller
@@ -69,6 +69,6 @@ def _identify(request: web.Request) -> Caller | None:
     scheme, _, token = request.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
     if scheme.lower() == "bearer" and (role := access.role_of(token.strip())):
         return Caller(role)
-    # A proxy in front may send an Authorization header of its own.
+    # An unknown Authorization header is no error, because a proxy may send one of its own.
     session = request.cookies.get(access.cookie_name)
     return access.caller_of(session) if session else None

@@ -1,4 +1,4 @@
-"""Signing a browser in, by a single-use link or by either token, and out again."""
+"""Signs a browser in, by a single-use link or by either token, and signs it out again."""
 
 import re
 from contextlib import suppress
@@ -17,7 +17,7 @@ routes = web.RouteTableDef()
 
 _SIGNED_OUT = "signed-out"
 
-# One leading slash and only URL characters, so that no browser can read a host into it.
+# This allows one leading slash and only URL characters, so no browser can read it as another host.
 LOCAL_PATH = r"^/(?:[A-Za-z0-9_.~?][A-Za-z0-9_.~?/%&=+:@,;!$'()*#-]*)?$"
 
 
@@ -77,7 +77,8 @@ async def _end_session(request: web.Request, caller: Caller) -> None:
 async def _start_session(request: web.Request, role: Role, next: str) -> web.Response:
     access = request.app[ACCESS]
     if (former := request.get(CALLER)) and former.claim:
-        with suppress(StoreError):  # the operator must get in to see that the disk is full
+        # The operator must be able to sign in and see that the disk is full.
+        with suppress(StoreError):
             await _end_session(request, former)
     response = redirect(request, next if re.fullmatch(LOCAL_PATH, next) else "/")
     response.set_cookie(
@@ -87,7 +88,7 @@ async def _start_session(request: web.Request, role: Role, next: str) -> web.Res
         path=prefix_of(request) or "/",
         secure=_over_https(request),
         httponly=True,
-        samesite="Lax",  # Strict would drop it on GitHub's redirect back to set-up
+        samesite="Lax",  # "Strict" would drop the cookie on GitHub's redirect back to set-up.
     )
     return response
 

@@ -1,4 +1,4 @@
-"""The Capacity, History and Usage pages, and their API."""
+"""Serves the Capacity, History and Usage pages, and their API."""
 
 from app.web.capacity import advice, history, schedules, usage, whatif
 

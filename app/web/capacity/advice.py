@@ -1,4 +1,4 @@
-"""The Capacity page, its table of jobs, and the buttons that follow and undo its advice."""
+"""Serves the Capacity page, its table of jobs, and the buttons that apply and undo its advice."""
 
 from aiohttp import web
 
@@ -34,7 +34,7 @@ async def jobs(request: web.Request) -> web.Response:
 
 @routes.post("/capacity/apply")
 async def apply(request: web.Request) -> web.Response:
-    """The form names its advice in words, so that an old page cannot apply something else."""
+    """Apply the advice that the form spells out, so that an old page cannot apply other advice."""
     advisor, asked = request.app[SERVICES].advisor, (await form_of(request)).get("changes")
     offered = advisor.recommendations.items if advisor.recommendations else ()
     changes = next((r.changes for r in offered if in_words(r.changes) == asked), ())

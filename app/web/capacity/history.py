@@ -1,4 +1,4 @@
-"""The list of finished jobs."""
+"""Serves the list of finished jobs, as a page and through the API."""
 
 import asyncio
 from datetime import UTC, date, datetime, time
@@ -26,7 +26,8 @@ class HistoryQuery(BaseModel):
     outcome: str | None = None
     since: date | None = None
     until: date | None = None
-    before: int | None = Field(None, gt=-(2**63), lt=2**63)  # a job's id, from the page before
+    # This is the id of the last job on the previous page.
+    before: int | None = Field(None, gt=-(2**63), lt=2**63)
     per_page: int = Field(100, ge=1, le=1000)
 
 

@@ -1,4 +1,4 @@
-"""The form that adds a window to a pool's schedule, and the button that removes one."""
+"""Handles the forms that add a window to a pool's schedule, and remove a window."""
 
 from collections.abc import Iterable
 
@@ -20,7 +20,7 @@ async def add_window(request: web.Request) -> web.Response:
     settings, form = request.app[SERVICES].settings, await form_of(request)
     pool = form.get("pool", "")
     try:
-        # Sent twice, a form still adds one.
+        # Duplicates are dropped, so a form that is sent twice adds one window.
         await _store(settings, pool, dict.fromkeys([*_windows(settings, pool), _window(form)]))
     except web.HTTPBadRequest as error:
         return capacity_page(request, "schedule", form, error.text or "")

@@ -1,4 +1,4 @@
-"""The Usage page, its download and its API."""
+"""Serves the Usage page, its CSV download and its API."""
 
 import asyncio
 import io
@@ -40,7 +40,8 @@ async def download(request: web.Request) -> web.Response:
     write_csv(report := await _report(request), text := io.StringIO())
     name = f"usage-{report.month}-by-{report.by}.csv"
     return web.Response(
-        body=text.getvalue().encode("utf-8-sig"),  # without the mark, Excel misreads accents
+        # Without a byte order mark, Excel misreads accented letters.
+        body=text.getvalue().encode("utf-8-sig"),
         content_type="text/csv",
         headers={hdrs.CONTENT_DISPOSITION: f'attachment; filename="{name}"'},
     )

@@ -1,4 +1,4 @@
-"""What the Capacity page shows. It is the last advice, so no request reads the history."""
+"""Builds the Capacity page from the latest advice, so that no request reads the history."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -61,7 +61,10 @@ def _notes(services: Services) -> Iterator[str]:
 def capacity_page(
     request: web.Request, refused: str = "", typed: Mapping[str, str] = {}, why: str = ""
 ) -> web.Response:
-    """The form that `refused` names is shown as it was `typed`, with `why` inside it."""
+    """Render the page.
+
+    The form that `refused` names shows what was `typed`, and the error `why`.
+    """
     services = request.app[SERVICES]
     figures, replays = capacity_report(services), services.advisor.replays
     forms = {**BLANK_FORMS, "whatif": BLANK_FORMS["whatif"] | replays.form}

@@ -27,7 +27,7 @@ from app.web.inputs import form_of, json_of, parsed
 from app.web.render import json_reply
 from app.web.services import SERVICES, Services
 
-MAX_TYPED = 10_000  # characters
+MAX_TYPED = 10_000  # The form's fields may hold this many characters in all.
 MAX_CHANGES = 20
 
 routes = web.RouteTableDef()
@@ -66,7 +66,8 @@ async def stop_replay(request: web.Request) -> web.Response:
 
 
 @routes.post("/capacity/whatif")
-@accepts(MAX_BYTES)  # more than is kept, so that a large file is refused inside its form
+# This is above MAX_UPLOAD, so that the form itself can say that a file is too large.
+@accepts(MAX_BYTES)
 async def whatif_form(request: web.Request) -> web.Response:
     form = await form_of(request)
     try:
@@ -109,7 +110,7 @@ async def _start(request: web.Request, form: dict[str, str]) -> None:
 
 
 def _whatif(services: Services, question: WhatIfRequest) -> WhatIf:
-    """Of the hosts that exist, only what the page may edit can change."""
+    """Build the replay. Of the existing settings, only those that the page may edit can change."""
     if len(question.set) > MAX_CHANGES:
         raise SettingsError(f"A replay takes {MAX_CHANGES} changes at most.")
     settings = services.settings
@@ -127,7 +128,7 @@ def _whatif(services: Services, question: WhatIfRequest) -> WhatIf:
 
 
 def _keep(upload: web.FileField) -> Trace:
-    """An upload lasts only as long as its request."""
+    """Copy the uploaded trace, because aiohttp deletes an upload when its request ends."""
     if upload.file.seek(0, os.SEEK_END) > MAX_UPLOAD:
         raise web.HTTPBadRequest(
             text=f"{upload.filename} is over {size_text(MAX_UPLOAD)}. "

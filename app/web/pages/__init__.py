@@ -1,1 +1,1 @@
-"""The pages. Each reads views and fills a template, and its forms work without JavaScript."""
+"""Serves the pages. Each fills a template from views, and its forms work without JavaScript."""

@@ -1,4 +1,4 @@
-"""Every problem and every check, with buttons that try a launch and the alerts."""
+"""The Doctor page lists every problem and check, and has buttons to test a launch and alerts."""
 
 from aiohttp import web
 

@@ -1,4 +1,4 @@
-"""What GitHub lets us do, and how well we hear from it."""
+"""The GitHub page shows the App's access, and the health of the webhook and of polling."""
 
 from aiohttp import web
 

@@ -1,4 +1,4 @@
-"""The front page: the verdict, the figures behind it, and the jobs that have waited longest."""
+"""The front page shows the verdict, the figures behind it, and the longest waits."""
 
 from contextlib import suppress
 
@@ -18,7 +18,7 @@ from app.web.views.jobs import JobQuery, Jobs
 from app.web.views.status import DAY, fleet_status
 
 LONGEST = 10
-STEP = 900  # seconds in each slot of the chart
+STEP = 900  # Each slot of the chart spans this many seconds.
 
 routes = web.RouteTableDef()
 
@@ -32,7 +32,8 @@ async def overview(request: web.Request) -> web.Response:
     fleet, jobs = await fleet_status(services), Jobs(services)
     oldest = map(jobs.view, (await jobs.unfinished(JobQuery(standing="waiting")))[:LONGEST])
     day, decisions = None, []
-    with suppress(StoreError):  # this is the page that says what is wrong with the database
+    # This page must load even then, since it says what is wrong with the database.
+    with suppress(StoreError):
         day = await _last_day(services, Peak(fleet.queued, fleet.runners.get(State.BUSY, 0)))
         decisions = await services.journal.latest(5)
     return page(
@@ -49,7 +50,8 @@ async def overview(request: web.Request) -> web.Response:
 
 async def _last_day(services: Services, present: Peak) -> Chart:
     count = DAY // STEP
-    start = (services.clock.now() // STEP + 1) * STEP - DAY  # so that old slots keep their shape
+    # Slots start at fixed times, so that past slots do not change between refreshes.
+    start = (services.clock.now() // STEP + 1) * STEP - DAY
     peaks = await queue_peaks(services.database, start, STEP)
     peaks[count - 1] = Peak(*map(max, present, peaks.get(count - 1, present)))
     slots = [peaks.get(slot) for slot in range(count)]

@@ -1,4 +1,4 @@
-"""`/public`, for a project's contributors. Anyone can ask, so no request may cost much."""
+"""Serves `/public` to a project's contributors. It needs no token, so requests must be cheap."""
 
 import asyncio
 from contextlib import suppress
@@ -18,7 +18,7 @@ from app.web.services import Services
 FRESH_FOR = 5.0
 MAX_ROWS = 100
 MAX_QUERY = 300
-LOOKUPS_PER_MINUTE = 10  # of pull requests, which cost GitHub's quota
+LOOKUPS_PER_MINUTE = 10  # This limits look-ups of pull requests, which use GitHub's quota.
 LOOKUP_TIMEOUT = 5.0
 _HEADERS = {
     "Cache-Control": f"public, max-age={FRESH_FOR:.0f}",
@@ -27,7 +27,7 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
 }
 
-Runs = frozenset[int] | None  # None if GitHub could not be asked
+Runs = frozenset[int] | None  # These are run ids, or None if GitHub could not be asked.
 
 
 class PublicQueue:
@@ -55,7 +55,7 @@ class PublicQueue:
         return app
 
     async def _page(self, query: str) -> bytes:
-        """It does not repeat the query, so all that mean the same share one page."""
+        """Render the page. It omits the query, so equivalent queries can share a cached page."""
         reference = reference_in(query)
         key = bool(query), reference
         if (body := self._pages.get(key)) is None:
@@ -84,7 +84,7 @@ class PublicQueue:
         return jobs
 
     async def _find(self, reference: PastedIds) -> list[PublicJob] | None:
-        """A private repo's job gets the same answer as one that does not exist."""
+        """Find the waiting jobs of a reference. A private job looks the same as a missing one."""
         jobs = self._waiting()
         if reference.pull_request is None:
             return [j for j in jobs if j.id == reference.job_id or j.run_id == reference.run_id]

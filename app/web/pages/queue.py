@@ -1,4 +1,4 @@
-"""The queue, with the reason for each wait, and a page for each job."""
+"""Serves the queue, with the reason for each wait, and a page for each job."""
 
 from aiohttp import web
 

@@ -1,4 +1,4 @@
-"""Hosts, runners and admission control, and the record of what the scaler decided."""
+"""Serves the page of hosts, runners and job hooks, and the page of the scaler's decisions."""
 
 import asyncio
 import secrets
@@ -22,7 +22,7 @@ from app.web.views.runners import log_of, present_runners, runner_view
 MAX_DECISIONS = 1000
 _FORCE = 'Tick "Even if the host has no room" to add it all the same.'
 
-# By the id of the form that asked, so that a double click adds one runner.
+# Additions are remembered by the id of their form, so that a double click adds one runner.
 _additions = LRUCache[str, asyncio.Task[tuple[Runner, str]]](100)
 
 routes = web.RouteTableDef()

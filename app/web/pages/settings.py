@@ -1,4 +1,4 @@
-"""Every setting with its source, edited and reset in place."""
+"""The Settings page lists every setting with its source, and edits or resets it in place."""
 
 from collections import defaultdict
 from typing import NamedTuple
@@ -20,7 +20,7 @@ routes = web.RouteTableDef()
 
 class Rejected(NamedTuple):
     key: str
-    text: str  # as typed, so that it can be corrected
+    text: str  # The text is kept as it was typed, so that it can be corrected.
     why: str
 
 

@@ -1,4 +1,4 @@
-"""Guided set-up: from no App and no config file to a live pool, for the operator alone."""
+"""Guides the operator from no App and no config file to a live pool."""
 
 from app.web.setup import app_steps, different, existing, host_steps, resume
 from app.web.setup.progress import is_open

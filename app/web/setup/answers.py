@@ -1,4 +1,4 @@
-"""What set-up asks, read from its forms as people really type it."""
+"""Reads the answers in set-up's forms, and accepts the usual ways in which people type them."""
 
 import ipaddress
 import re
@@ -48,16 +48,17 @@ class OnGitHub(Form):
 
 
 class AppAnswers(OnGitHub):
-    kind: Literal["org", "repo", "personal"]  # which runners; the first two are an organization's
-    account: str = Field("", validate_default=True)  # the organization
-    webhook_url: str = ""  # empty for polling only
+    # With "org" and "repo" an organization owns the App, and the word gives the runners' scope.
+    kind: Literal["org", "repo", "personal"]
+    account: str = Field("", validate_default=True)  # This is the organization's login.
+    webhook_url: str = ""  # If this is empty, the daemon only polls.
     read_workflows: bool = False
 
     @field_validator("account")
     @classmethod
     def _login(cls, typed: str, info: ValidationInfo) -> str:
         if info.data.get("kind") == "personal":
-            return ""  # GitHub gives the App to whoever is signed in
+            return ""  # GitHub gives a personal App to whoever is signed in.
         login = re.sub(r"^@|^(https?://)?[\w-]+\.[\w.-]+/(orgs/)?|/$", "", typed)
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,38}", login):
             raise ValueError("write its name as it stands in GitHub's addresses, like acme")
@@ -75,7 +76,7 @@ class AppAnswers(OnGitHub):
 
     @model_validator(mode="after")
     def _github_reaches_the_webhook(self) -> Self:
-        # An Enterprise Server may well share a private network with us.
+        # An Enterprise Server may share a private network with the daemon, so it is not checked.
         in_the_cloud = re.search(r"(^|\.)(github|ghe)\.com$", URL(self.github_url).host or "")
         if self.webhook_url and in_the_cloud and _is_private(URL(self.webhook_url).host or ""):
             raise ValueError(

@@ -1,4 +1,4 @@
-"""Getting an App: the questions, and GitHub's manifest flow."""
+"""These steps ask about the App, and create it through GitHub's manifest flow."""
 
 import secrets
 from collections.abc import Mapping
@@ -50,7 +50,7 @@ async def answer(request: web.Request, services: Services, progress: SetupProgre
         answers = AppAnswers.model_validate(form | fixed_answers(services))
     except ValidationError as error:
         return await form_page(request, services, "setup_github.html", form, complaint(error))
-    # A tab that is still open on GitHub stays good, unless that is now another GitHub.
+    # The state is reused so that a tab still open on GitHub works, unless the address has changed.
     same_github = progress.app and progress.app.github_url == answers.github_url
     state = (same_github and progress.state) or secrets.token_urlsafe(24)
     await advance(services, app=answers, state=state, paste_app=None)
@@ -98,7 +98,10 @@ async def created(
 async def take_on(
     services: Services, github_url: str, app_id: int, pem: str, secret: str | None
 ) -> None:
-    """GitHub hands a key over only once, so it is on disk before anything else can fail."""
+    """Save an App's key, then configure the App.
+
+    The key goes first, as GitHub gives it only once.
+    """
     settings = services.settings.current
     key_file, secret_file = tables.secret_files(settings, app_id)
     try:
@@ -119,7 +122,7 @@ async def take_on(
 
 
 async def remember_address(services: Services, form: Mapping[str, str]) -> None:
-    """Both forms ask for it, and it outlasts a mistake in another field."""
+    """Store GitHub's address, so that it survives a mistake in another field of the form."""
     with suppress(ValidationError):
         await advance(services, github_url=OnGitHub.model_validate(form).github_url)
 
@@ -143,7 +146,7 @@ async def form_page(
 
 
 def fixed_answers(services: Services) -> dict[str, str]:
-    """Which GitHub, if the file or the environment has already said."""
+    """Return GitHub's address, if the config file or the environment has already set it."""
     github = services.settings.current.github
     return {"github_url": github.url} if "url" in github.model_fields_set else {}
 
@@ -154,6 +157,6 @@ def api_url_of(services: Services, github_url: str) -> str:
 
 
 def _origin(request: web.Request, services: Services) -> str:
-    """Where GitHub is to send the browser back to: where it is now, and so is signed in."""
+    """Return the address to which GitHub sends the browser back, where it is signed in already."""
     here = f"{'https' if proxied_https(request) else request.scheme}://{request.host}"
     return services.settings.current.public_url or here

@@ -1,4 +1,4 @@
-"""Leaving an App that was made under the wrong owner, or entered by mistake."""
+"""This step drops an App that was made under the wrong owner, or entered by mistake."""
 
 from aiohttp import web
 

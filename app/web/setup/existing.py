@@ -1,4 +1,4 @@
-"""An App that already exists: trying its key and permissions, and proving its webhook secret."""
+"""These steps take an existing App, and check its key, permissions and webhook secret."""
 
 from aiohttp import web
 from pydantic import ValidationError
@@ -75,7 +75,7 @@ async def retry(request: web.Request, services: Services, _progress: SetupProgre
 
 
 async def _app_of(services: Services, given: ExistingApp) -> App:
-    """GitHub's refusals speak of tokens. Ours name the field to correct."""
+    """Fetch the App, and turn GitHub's errors into messages that name the field to correct."""
     if not (key := parse_private_key(given.private_key.encode(errors="replace"))):
         raise SettingsError("Private key: paste the whole .pem file, with its BEGIN and END lines.")
     api_url = app_steps.api_url_of(services, given.github_url)
@@ -118,9 +118,12 @@ async def _prove_and_go_on(request: web.Request, services: Services) -> web.Resp
 
 
 async def _doubt(services: Services) -> str | None:
-    """GitHub cannot be asked for a secret or a ping, so it sends its newest delivery again."""
+    """Test the webhook secret, and return why it is unproved, or None if it works.
+
+    GitHub's API neither reveals the secret nor sends a ping, so its newest delivery is sent again.
+    """
     github, health = services.github, services.demand.feeds.health
-    if not github.configured:  # its lines have yet to be pasted into the config
+    if not github.configured:  # The App's lines have yet to be pasted into the config file.
         return "The webhook secret is unproved."
     if not await github.hook_config():
         return "The webhook secret is unproved, since the App's webhook is switched off."

@@ -1,4 +1,4 @@
-"""Editing the config file. Its owner's comments and layout stay."""
+"""Edits the config file, and keeps its owner's comments and layout."""
 
 import os
 import stat
@@ -18,24 +18,24 @@ from app.settings.layers import Layers, find
 
 
 class NotWritten(Exception):
-    """Why the config file is as it was."""
+    """The message says why the config file was left unchanged."""
 
 
 class Entry(NamedTuple):
     key: str
-    value: Any  # None takes the key out
+    value: Any  # None removes the key.
     comment: str = ""
 
 
 @dataclass(frozen=True)
 class Table:
-    name: str  # dotted
-    entries: list[Entry] | None  # None takes the table out
+    name: str  # The name is dotted, like "hosts.local".
+    entries: list[Entry] | None  # None removes the table.
     comment: str = ""
 
 
 def to_paste(layers: Layers, tables: Iterable[Table]) -> str:
-    """Each section is whole, with what the file has there already, so that it can replace that."""
+    """Return the tables as TOML, with their existing keys, so each can replace its old section."""
     document = tomlkit.document()
     for table in tables:
         if table.entries is not None:
@@ -46,7 +46,7 @@ def to_paste(layers: Layers, tables: Iterable[Table]) -> str:
 
 
 def check(layers: Layers, tables: Iterable[Table]) -> Settings:
-    """The settings as they would be with `tables` in the file. Raises SettingsError."""
+    """Return the settings as they would be with `tables` in the file, or raise SettingsError."""
     return replace(layers, file=_wanted(layers.file, tables)).resolve()
 
 
@@ -59,7 +59,7 @@ def why_unwritable(path: Path) -> str | None:
 
 
 def edit(path: Path, tables: list[Table]) -> None:
-    """The file becomes private, since this is where people go on to put job variables."""
+    """Write `tables` to the file, and make it private, as people often add secrets to it later."""
     if reason := why_unwritable(path):
         raise NotWritten(reason)
     try:

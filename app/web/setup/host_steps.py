@@ -1,4 +1,4 @@
-"""A first host and pool, the dry run's verdict on them, and going live."""
+"""These steps add a first host and pool, show a dry run of them, and go live."""
 
 import heapq
 import json
@@ -49,7 +49,7 @@ async def questions(
     )
     form = (progress.host or defaults).model_dump()
     if machine.is_mac and not progress.host:
-        del form["choice"]  # Each choice rules out some jobs there, so only the user can make it.
+        del form["choice"]  # On a Mac each choice rules out some jobs, so none is preselected.
     return await _form_page(request, machine, form)
 
 
@@ -130,12 +130,12 @@ async def finish(
 
 
 def _may_answer(services: Services, progress: SetupProgress) -> bool:
-    """Set-up changes a host that it wrote, and nobody else's."""
+    """Set-up may add the first host or change one that it wrote, but no other host."""
     return progress.wrote_host or stage_of(services) is Stage.HOST
 
 
 def runs_on(settings: Settings) -> str | None:
-    """The workflow line for the first pool. YAML would misread some labels unless quoted."""
+    """Return the `runs-on` line for the first pool, quoting labels that YAML would misread."""
     if not (pool := next(iter(settings.pools.values()), None)):
         return None
     labels = ["self-hosted"] * pool.default_labels + list(pool.labels)

@@ -1,4 +1,4 @@
-"""What this machine offers a first host: a container engine, a cluster, runners already there."""
+"""Looks on this machine for a container engine, a cluster, and hand-registered runners."""
 
 import glob
 import os
@@ -21,8 +21,8 @@ class Survey:
     is_mac: bool
     missing_extras: list[str]
     runner_dirs: list[str]
-    own_root: str  # for jobs that run as the daemon's user
-    shared_root: str  # for a separate user, who can seldom enter the daemon's home
+    own_root: str  # This `root` is for jobs that run as the daemon's user.
+    shared_root: str  # This `root` is for other users, who can seldom enter the daemon's home.
 
     @property
     def best_choice(self) -> Choice:
@@ -81,7 +81,7 @@ async def _answers(socket: str) -> bool:
 
 
 def _runner_dirs() -> list[str]:
-    """Only folders named after runners are entered: macOS asks before Documents may be read."""
+    """Find runners in folders named after runners only, as macOS guards others like Documents."""
     bases = (Path.home(), Path("/opt"), Path("/srv"))
     patterns = ("*runner*/.runner", "*runner*/*/.runner")
     found = (marker.parent for base in bases for p in patterns for marker in base.glob(p))

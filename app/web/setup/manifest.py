@@ -1,4 +1,4 @@
-"""The App that set-up asks GitHub to create: app-manifest.json, narrowed by the user's answers."""
+"""Builds the manifest of the new App from app-manifest.json and the user's answers."""
 
 import json
 import secrets
@@ -10,7 +10,7 @@ from yarl import URL
 from app.model.directory import RUNNER_PERMISSION
 from app.web.setup.answers import AppAnswers
 
-MAX_NAME_LENGTH = 34  # GitHub's limit
+MAX_NAME_LENGTH = 34  # GitHub allows no longer name for an App.
 _FULL_MANIFEST = (Path(__file__).parents[3] / "app-manifest.json").read_text("utf-8")
 
 PURPOSES = {
@@ -25,7 +25,7 @@ PURPOSES = {
 def manifest_for(answers: AppAnswers, origin: str) -> dict[str, Any]:
     """`origin` is where the user's browser reaches this daemon."""
     manifest: dict[str, Any] = json.loads(_FULL_MANIFEST)
-    # Names are unique across GitHub, so the plain one is taken.
+    # An App's name must be unique across GitHub, so it gets a suffix.
     manifest["name"] = f"{manifest['name']} {answers.account or secrets.token_hex(3)}"[
         :MAX_NAME_LENGTH
     ]

@@ -1,5 +1,7 @@
-"""How far set-up has come. The step follows from the settings and from GitHub; only the user's
-answers are kept, in the database, so that set-up can be left and resumed."""
+"""Keeps the user's answers in the database, so that set-up can be left and resumed.
+
+The current step is not stored, because it follows from the settings and from GitHub.
+"""
 
 from typing import Any, Self
 
@@ -16,7 +18,7 @@ _FACT = "setup"
 
 
 class Paste(BaseModel):
-    """Text that belongs in the config file, and why we could not put it there."""
+    """This holds text for the config file, and the reason why set-up could not write it there."""
 
     text: str
     reason: str
@@ -32,13 +34,13 @@ class SetupProgress(BaseModel):
     done: bool = False
     github_url: str | None = None
     app: AppAnswers | None = None
-    state: str | None = None  # ties GitHub's reply to the request that we made
+    state: str | None = None  # This ties GitHub's reply to the request that set-up made.
     host: HostAnswers | None = None
     paste_app: Paste | None = None
     paste_host: Paste | None = None
-    written: dict[str, list[str]] = {}  # the keys that we put in the config, by table
+    written: dict[str, list[str]] = {}  # Set-up wrote these keys to each table of the config file.
     former_app: AppLink | None = None
-    unproved_secret: str | None = None  # why
+    unproved_secret: str | None = None  # This says why the webhook secret could not be verified.
 
     @property
     def wrote_host(self) -> bool:
@@ -58,7 +60,7 @@ async def advance(services: Services, **changes: object) -> None:
 
 
 async def step_page(request: web.Request, template: str, **context: Any) -> web.Response:
-    """A page with what the frame of every step shows."""
+    """Render a step's page, with the values that the frame around every step needs."""
     services = request.app[SERVICES]
     progress, path = await SetupProgress.load(services), services.settings.path
     proved = services.demand.feeds.health.deliveries > 0

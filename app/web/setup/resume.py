@@ -1,4 +1,4 @@
-"""`/setup`, which leads to wherever set-up has come to, and waits for the App's installation."""
+"""`/setup` leads to the current step of set-up, and waits for the App to be installed."""
 
 from aiohttp import web
 
@@ -11,7 +11,8 @@ from app.web.setup.stage import Stage, during, stage_of
 routes = web.RouteTableDef()
 
 
-# GitHub adds `installation_id` to the second address. Anyone can, so we ask the API instead.
+# GitHub adds `installation_id` to the second address. Anyone could forge that, so it is ignored and
+# the API is asked instead.
 @routes.get("/setup")
 @routes.get("/setup/installed")
 @during(*Stage)
@@ -31,7 +32,7 @@ async def resume(request: web.Request, services: Services, progress: SetupProgre
 async def _install_page(
     request: web.Request, services: Services, progress: SetupProgress
 ) -> web.Response | None:
-    """None once GitHub confirms an installation."""
+    """Return the page that asks to install the App, or None once GitHub lists an installation."""
     try:
         installations = await services.github.installations()
         if any(not each.suspended for each in installations):

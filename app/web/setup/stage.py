@@ -18,7 +18,7 @@ Step = Callable[[web.Request, Services, SetupProgress], Awaitable[web.Response]]
 
 
 class Stage(Enum):
-    """The first thing that the settings lack."""
+    """The stage is named after the first thing that the settings lack."""
 
     APP = auto()
     HOST = auto()
@@ -29,7 +29,8 @@ def stage_of(services: Services) -> Stage:
     settings = services.settings.current
     if settings.github.app_id is None:
         return Stage.APP
-    # A variable that only tunes a host makes that host exist, but does not answer the questions.
+    # A variable that tunes a host also creates that host, but does not count as an answer to
+    # set-up.
     answered = settings.pools or services.settings.layers.file.get("hosts")
     return Stage.NOTHING if answered else Stage.HOST
 
@@ -50,14 +51,14 @@ def during(*stages: Stage) -> Callable[[Step], Handler]:
 
 
 def elsewhere(request: web.Request) -> web.Response:
-    """Go to the step that set-up has come to, and say so if that leaves a form unused."""
+    """Redirect to the current step of set-up, and warn if a posted form was discarded."""
     unused = "Those answers were not saved: set-up has moved on, perhaps in another tab."
     return redirect(request, "/setup", unused if request.method == "POST" else None, ok=False)
 
 
 def configure(settings: LiveSettings, tables: list[Table]) -> Paste | None:
-    """Put `tables` in force, or else return them to be pasted. Invalid ones raise SettingsError."""
-    settings.reload()  # the file may have been edited a moment ago
+    """Write and load `tables`, or return them to be pasted. Invalid tables raise SettingsError."""
+    settings.reload()  # The file may have been edited a moment ago.
     files.check(settings.layers, tables)
     try:
         files.edit(settings.path, tables)

@@ -1,4 +1,4 @@
-"""The sections that set-up adds to the config file."""
+"""Builds the sections that set-up adds to the config file."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -13,11 +13,15 @@ from app.web.setup.machine import Survey
 HOST = "local"
 APP_KEYS = ("app_id", "private_key_file", "webhook_secret_file")
 
-Written = Mapping[str, Sequence[str]]  # keys, by table
+# This maps a table's name to the keys that set-up wrote in it.
+Written = Mapping[str, Sequence[str]]
 
 
 def secret_files(settings: Settings, app_id: int) -> tuple[Path, Path]:
-    """Named after the App, so that a second attempt cannot overwrite the key of the first."""
+    """Return the paths for an App's key and secret.
+
+    They hold its id, so no App overwrites another.
+    """
     return settings.state_dir / f"app-{app_id}.pem", settings.state_dir / f"app-{app_id}.secret"
 
 
@@ -31,7 +35,7 @@ def for_app(settings: Settings, github_url: str, app_id: int, has_secret: bool) 
 
 
 def without_app(written: Written) -> list[Table]:
-    """The pool goes too, since its scope was chosen for this App."""
+    """Remove the App, and also set-up's hosts and pool, whose scope was chosen for that App."""
     keys = (*APP_KEYS, *written.get("github", ()))
     return [Table("github", [Entry(key, None) for key in keys]), *replacing(written, [])]
 
@@ -61,7 +65,7 @@ def keys_of(tables: Iterable[Table]) -> dict[str, list[str]]:
 
 
 def replacing(written: Written, tables: Sequence[Table]) -> list[Table]:
-    """`tables`, in place of the hosts and the pool that earlier answers made."""
+    """Return the edits that put `tables` in place of those that earlier answers made."""
     keys = keys_of(tables)
     gone = [Table(name, None) for name in written if name != "github" and name not in keys]
 
@@ -75,7 +79,7 @@ def replacing(written: Written, tables: Sequence[Table]) -> list[Table]:
 
 
 def _reach(installations: Sequence[Installation]) -> list[Entry]:
-    """The scope that most installations have granted, and only their repos."""
+    """Choose the scope that most installations have granted, and limit the pool to their repos."""
 
     def granting(scope: Scope) -> list[Installation]:
         able = (each for each in installations if each.is_org or scope == "repo")

@@ -16,7 +16,7 @@ function morph(old, fresh) {
     if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
     return;
   }
-  // The attributes of a field hold its default alone, so setting them spares what was typed.
+  // A field's attributes hold only its default, so setting them does not erase what was typed.
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);
     if (name === "open" || value === old.getAttribute(name)) continue;
@@ -30,7 +30,7 @@ function morphChildren(old, fresh) {
   const spare = Map.groupBy(old.childNodes, keyOf);
   const pairs = [...fresh.childNodes].map((node) => [spare.get(keyOf(node))?.shift(), node]);
   for (const node of [...spare.values()].flat()) node.remove();
-  // Moving a node blurs it, so the others are arranged around the one that has the focus.
+  // Moving a node blurs it, so the other nodes are arranged around the focused node.
   let after = null;
   for (const [kept, node] of pairs.reverse()) {
     if (kept) morph(kept, node);

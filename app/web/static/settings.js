@@ -1,4 +1,4 @@
-// Saving one row loads the page anew, so what was typed in the others is carried over.
+// Saving one row reloads the page, so this carries over what was typed in the other rows.
 
 const STORE = "stablehand-drafts";
 

@@ -1,1 +1,1 @@
-"""What the daemon knows, as plain values that the pages, the API and the metrics share."""
+"""Turns the daemon's state into plain values, which the pages, the API and the metrics share."""

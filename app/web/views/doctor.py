@@ -1,4 +1,4 @@
-"""Runs the doctor's checks and trials in the daemon, which has the user and network that count."""
+"""Runs the doctor's checks and trials inside the daemon, with its own user and network."""
 
 from aiohttp import web
 from pydantic import BaseModel

@@ -1,4 +1,4 @@
-"""Installations, their permissions and quotas, and the health of the webhook and the poller."""
+"""Describes the installations, their permissions and quotas, and the webhook and the poller."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ class InstallationView:
     id: int
     account: str
     suspended: bool
-    repos: int  # that are watched
+    repos: int  # This counts only the repos that are watched.
     missing_permissions: list[str]
     quota: Quota | None
     projection: Projection | None
@@ -29,7 +29,7 @@ class InstallationView:
 
 @dataclass(frozen=True)
 class WebhooksView:
-    """The counts are since the daemon started."""
+    """The counts run from the daemon's start."""
 
     state: WebhookState
     last_delivery_at: float | None
@@ -55,10 +55,12 @@ class GitHubView:
     problems: list[ProblemView]  # These are only the problems that concern GitHub.
     findings: list[Verdict]  # These are the same problems, in the form of verdicts.
     webhooks: WebhooksView
-    listed: bool  # GitHub has listed the installations and their repos since the daemon started
+    # This is true once GitHub has listed the installations and their repos in this run of the
+    # daemon.
+    listed: bool
     installations: list[InstallationView]
     history: HistoryProgress
-    repos: list[RepoPoll]  # the least known first
+    repos: list[RepoPoll]  # The repos whose queues are least known come first.
 
 
 def github_view(services: Services) -> GitHubView:

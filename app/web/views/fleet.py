@@ -1,4 +1,4 @@
-"""Hosts and failing launches, as the latest plan saw them."""
+"""Describes the hosts and the failing launches, as the latest plan saw them."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -18,19 +18,19 @@ class HostView:
     name: str
     backend: str
     state: Condition
-    detail: str | None  # why it is down, or what it prepares
+    detail: str | None  # This says why the host is down, or what it is preparing.
     jobs: int
-    held: int  # by the job hooks, beside those
+    held: int  # The job hooks hold this many jobs, which `jobs` does not count.
     ceiling: int
-    ceiling_is_hard: bool  # or else it is how many jobs of unknown size fit
-    cpus: float  # charged on its machine, like the memory
+    ceiling_is_hard: bool  # If this is false, `ceiling` is how many jobs of unknown size fit.
+    cpus: float  # This and `memory_bytes` are what is reserved on the host's whole machine.
     total_cpus: float | None
     memory_bytes: int
     total_memory_bytes: int | None
     runners: int
     max_runners: int
     drained: bool
-    lists_runners: bool  # It answers, so what is shown of its runners is current.
+    lists_runners: bool  # The host answers, so what is shown of its runners is current.
     refusals: tuple[str, ...]
     heartbeat_at: float | None
     reading: Reading
@@ -39,7 +39,8 @@ class HostView:
 @dataclass(frozen=True)
 class FailingLaunch:
     pool: str
-    where: str  # a host, or the target for which GitHub refuses
+    # This is a host, or the repo or organization for which GitHub refuses to register runners.
+    where: str
     failures: int
     failed_at: float
     until: float
@@ -48,7 +49,11 @@ class FailingLaunch:
 
 
 def hosts(services: Services) -> list[HostView]:
-    """The gate counts a held job, since it has a runner. Its figures here are of running ones."""
+    """Describe each host.
+
+    A held job counts towards the host's state, because it has a runner. The figures cover only
+    running jobs.
+    """
     snapshot, settings = services.scaler.snapshot, services.settings.current
     loads = shown = headroom(snapshot, settings)
     held = {r.key: r for r in snapshot.runners if r.running_job_id in services.admission.holds}
@@ -60,7 +65,7 @@ def hosts(services: Services) -> list[HostView]:
 
 
 def failing_launches(services: Services) -> list[FailingLaunch]:
-    """The latest failure first."""
+    """Return the failing launches, the latest failure first."""
     directory = services.demand.repos.directory
     found = [
         FailingLaunch(

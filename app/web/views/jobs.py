@@ -1,4 +1,4 @@
-"""Jobs, each with the latest plan's reason for its wait."""
+"""Describes jobs, each with the latest plan's reason for its wait."""
 
 import asyncio
 from collections import Counter
@@ -46,14 +46,14 @@ class JobView:
     branch: str | None
     run_id: int
     labels: Labels
-    status: Status  # GitHub's word
-    standing: Standing  # ours
+    status: Status  # This is the status that GitHub reports.
+    standing: Standing  # Unlike `status`, this allows for job hooks and dead runners.
     conclusion: str | None
     pool: str | None
-    cause: Cause | None  # None for a job that does not wait
-    detail: str | None  # of its cause, or of what befell it on its runner
+    cause: Cause | None  # This is None for a job that does not wait.
+    detail: str | None  # This explains the cause, or what went wrong on the job's runner.
     next_step: str | None
-    ended_by: str | None  # if its host or the daemon ended it, and not its own steps
+    ended_by: str | None  # If the host or the daemon ended the job, this says why.
     position: int | None
     eta_s: float | None
     eta_range_s: tuple[float, float] | None
@@ -62,16 +62,16 @@ class JobView:
     queued_at: float
     started_at: float | None
     completed_at: float | None
-    waited_s: float  # with the time for which a job hook held it
+    waited_s: float  # This includes the time for which a job hook held the job.
     held_s: float
     runner: str | None
-    host: str | None  # if the runner is one that we know
+    host: str | None  # This is None unless Stablehand knows the runner.
     found_by: Feed
     url: str | None
 
 
 class JobQuery(PageQuery):
-    repo: str = ""  # a whole name, or else any part of one
+    repo: str = ""  # This matches a repo's whole name, or failing that any part of a name.
     pool: str | None = None
     cause: Cause | None = None
     status: Status | None = None
@@ -79,7 +79,7 @@ class JobQuery(PageQuery):
 
 
 class Jobs:
-    """Made for one request. What walks the whole queue does so in a thread, on a copy."""
+    """Describes jobs for one request. Work on the whole queue runs in a thread, on a copy."""
 
     def __init__(self, services: Services) -> None:
         self._services = services
@@ -96,7 +96,7 @@ class Jobs:
         return cls(services)
 
     async def unfinished(self, query: JobQuery) -> list[Job]:
-        """Queued or held, then gated, then GitHub's own, then running; the oldest first in each."""
+        """List waiting jobs, then gated, GitHub-hosted and running ones, each oldest first."""
         jobs = self._copy()
         return await asyncio.to_thread(lambda: sorted(self._select(jobs, query), key=self.rank))
 
@@ -117,7 +117,7 @@ class Jobs:
         return [await self.detailed(job) for job in jobs]
 
     async def detailed(self, job: Job) -> JobView:
-        """With what is stored of its time on a runner."""
+        """Return the job's view, with its stored usage, hold and death."""
         if job.started_at is None or self._states.wait_of(job):
             return self.view(job)
         usage = await self._services.advisor.usage.of(job.id)

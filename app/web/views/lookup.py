@@ -37,7 +37,7 @@ async def look_up(services: Services, text: str) -> Matches:
     except NotFound:
         raise web.HTTPNotFound(text=f"GitHub shows the App no {what} in {repo.name}.") from None
     except GitHubError as error:
-        raise web.HTTPBadGateway(text=f"GitHub was asked about {what}, in vain. {error}") from None
+        raise web.HTTPBadGateway(text=f"GitHub could not look up {what}. {error}") from None
     if not runs:
         raise web.HTTPNotFound(text=f"The latest commit of {what} has started no workflow run.")
     matches, watched = Matches([], [], asked_github=True), repo.id in services.demand.repos.coverage
@@ -63,8 +63,8 @@ def _repo_of(services: Services, wanted: PastedIds) -> Repo:
     if wanted.repo is None:
         what = f"job {wanted.job_id}" if wanted.job_id is not None else f"run {wanted.run_id}"
         raise web.HTTPNotFound(
-            text=f"Stablehand has not seen {what}. Give its run's whole address, and GitHub is "
-            "asked. A job behind `needs:` appears only once it is released."
+            text=f"Stablehand has not seen {what}. Give its run's whole address to look it up on "
+            "GitHub. A job behind `needs:` appears only once it is released."
         )
     if target := directory.target_named(wanted.repo):
         return directory.repos[target.id]

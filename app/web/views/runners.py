@@ -1,4 +1,4 @@
-"""Runners, as the latest plan saw them."""
+"""Describes the runners, as the latest plan saw them."""
 
 from dataclasses import dataclass
 
@@ -28,13 +28,14 @@ class RunnerRow:
     job_id: int | None
     job: str | None
     folder: str | None
-    outdated: Renewal | None  # what it needs, since its settings have changed
-    error: str | None  # of its latest step that keeps failing
+    # If the runner's settings have changed, this says how it must be renewed.
+    outdated: Renewal | None
+    error: str | None  # This is the error of the runner's latest failing step.
     next_try_at: float | None
 
 
 def present_runners(services: Services) -> list[Runner]:
-    """Also those that are gone, while their removal keeps failing."""
+    """Return the runners that exist, and those that are gone but whose clean-up keeps failing."""
     runners = (
         r for r in services.scaler.snapshot.runners if r.state is not State.GONE or _error(r)
     )
@@ -67,7 +68,11 @@ def runner_view(services: Services, runner: Runner) -> RunnerRow:
 
 
 def _error(runner: Runner) -> StepFailure | None:
-    """A failed launch is its pool's trouble, and GitHub lets go of a dead runner by itself."""
+    """Return the runner's latest failure that is worth showing.
+
+    For a runner that is gone, a failed launch is shown for its pool instead, and GitHub clears a
+    "still busy" by itself.
+    """
     failures = [
         failure
         for step, failure in runner.failures.items()

@@ -1,4 +1,4 @@
-"""Settings with their sources, and the choices that a form offers for them."""
+"""Describes the settings with their sources, and the choices that a form offers for them."""
 
 from dataclasses import dataclass
 from typing import Any, Literal, get_args, get_origin
@@ -24,7 +24,7 @@ def setting_view(row: Row) -> SettingView:
 
 
 def choices(settings: Settings) -> dict[str, tuple[str, ...]]:
-    """By key, for the settings that take one of a few words."""
+    """Return the allowed words of each setting that takes one of a few words."""
     found = {}
     for path, field, _ in leaves(settings):
         if field.annotation is bool:

@@ -1,4 +1,4 @@
-"""The whole fleet at a glance."""
+"""Sums up the queue, the runners and the hosts in one status."""
 
 import math
 from collections import Counter
@@ -22,7 +22,7 @@ DAY = 86400
 
 @dataclass(frozen=True)
 class RecentWaits:
-    """Of the self-hosted jobs that are running, or that finished in the last 24 hours."""
+    """These are the waits of self-hosted jobs that are running or finished in the last 24 hours."""
 
     jobs: int
     p50_s: float
@@ -36,7 +36,7 @@ class FleetStatus:
     problems: Sequence[ProblemView]
     autoscale: str
     waiting: int
-    queued: int  # those among them that our runners match, and that have no runner yet
+    queued: int  # Of the waiting jobs, our runners match this many, which have no runner yet.
     complete: bool
     certainty: Certainty
     running: int
@@ -80,7 +80,7 @@ async def _waits(services: Services) -> RecentWaits | None:
     ]
     try:
         finished = await recent_waits(services.database, services.clock.now() - DAY)
-    except StoreError:  # the status must get through, since it says what is wrong
+    except StoreError:  # The status must still be served, since it reports the database's problem.
         return None
     waits = sorted(max(0, wait) for wait in running + finished)
     if not waits:

@@ -48,7 +48,8 @@ class DockerBackend(BaseBackend):
 
     async def report(self) -> HostReport:
         host, facts = self._host, await self._engine.facts()
-        containers = await self._containers.on_engine()  # which shows that it still answers
+        # This call also shows that the engine still answers.
+        containers = await self._containers.on_engine()
         report = await self._machine.report(facts)
         # Caches are volumes, so they free nothing on any disk but that of the data folder.
         data = next((d for d in report.reading.disks if d.folder == str(facts.data_dir)), None)
