@@ -47,7 +47,7 @@ async def in_thread(cli, *options):
 
 def test_a_root_that_its_users_cannot_reach_is_named(cli, name, users, tmp_path):
     outcome = cli("hosts", "users", "--group", name, "--count", 1, "--root", tmp_path)
-    assert (outcome.code, f"the users exist, but {name}-1 cannot list" in outcome.err) == (1, True)
+    assert (outcome.code, f"cannot run jobs. {name}-1 cannot list" in outcome.err) == (1, True)
     with open_folder() as roots:
         options = "--group", name, "--count", 1, "--root", roots, "--daemon-user", users[0]
         assert f"run `chown {users[0]} {roots}`" in cli("hosts", "users", *options).err
