@@ -35,17 +35,13 @@ def test_confidence_is_high_after_twice_the_weeks():
     assert predict(seen(*[2] * 6), [], MONDAY)[0].confidence == "high"
 
 
-@pytest.mark.parametrize(
-    ("zone", "hour", "clock"),
-    [("Europe/London", 9, "Europe"), ("America/Chicago", 15, "North America"), ("UTC", 9, None)],
-)
-def test_a_pattern_moves_with_daylight_saving_if_its_bursts_do(zone, hour, clock):
-    mornings = (datetime(2025, 9, 8, 9, tzinfo=ZoneInfo(zone)) + timedelta(n) for n in range(63))
-    peaks = {REPO_POOL: {int(morning.timestamp()): 2 for morning in mornings}}
-    start = MONDAY + 10 * WEEK
-    windows = predict(peaks, [], start)
-    assert [window.start - start for window in windows] == [n * DAY + hour * HOUR for n in range(7)]
-    assert {(window.weeks, window.clock) for window in windows} == {(8, clock)}
+@pytest.mark.parametrize(("weeks_later", "utc_hours"), [(2, [8]), (3, [8, 9]), (6, [9])])
+def test_a_burst_that_moves_with_the_clocks_is_learned_again_in_utc(weeks_later, utc_hours):
+    clocks_went_back = datetime(2025, 10, 27, 9, tzinfo=ZoneInfo("Europe/London"))
+    mondays = (clocks_went_back + timedelta(weeks=n) for n in range(-8, weeks_later))
+    peaks = {REPO_POOL: {int(monday.timestamp()): 2 for monday in mondays}}
+    start = int(clocks_went_back.timestamp()) - 9 * HOUR + weeks_later * WEEK
+    assert [(window.start - start) / HOUR for window in predict(peaks, [], start)] == utc_hours
 
 
 def test_neither_the_future_nor_the_distant_past_is_read():

@@ -1,14 +1,12 @@
 """A lookup table of bursts by weekday and hour, and how its predictions are scored.
 
-Hours are UTC, unless a repo's bursts are seen to move with daylight saving. A forecast reads only
-the weeks before the moment at which it is made.
+Weekdays and hours are in UTC, and only a cron line has a time zone of its own. A forecast reads
+only the weeks before the moment at which it is made.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime, tzinfo
-from functools import lru_cache
-from math import comb
 from statistics import median_low
 from typing import Literal, NamedTuple
 from zoneinfo import ZoneInfo
@@ -20,14 +18,6 @@ from app.capacity.series import DAY, HOUR, WEEK, RepoPool, hour_of
 BURST = 2  # jobs at once
 WEEKS_NEEDED = 3
 WEEKS_READ = 8
-
-# Only the days on which clocks change matter, so one zone stands for all that share them.
-CLOCKS = {
-    "Europe": ZoneInfo("Europe/Berlin"),
-    "North America": ZoneInfo("America/New_York"),
-    "Australia": ZoneInfo("Australia/Sydney"),
-}
-CLEARLY_BETTER = 1.1  # how much more the weeks must agree by such a clock than by UTC
 
 SCORED_PERIOD = 28 * DAY
 MIN_PRECISION = 0.70
@@ -55,7 +45,6 @@ class Prediction(NamedTuple):
     peak: int
     weeks: int  # that showed a burst at this time
     schedule: CronTrigger | None = None
-    clock: str | None = None  # whose daylight saving those weeks followed
 
     @property
     def confidence(self) -> Literal["medium", "high"]:
@@ -64,8 +53,6 @@ class Prediction(NamedTuple):
     @property
     def basis(self) -> str:
         seen = f"a burst in {self.weeks} of the last {WEEKS_READ} weeks"
-        if self.clock:
-            seen += f", moving with daylight saving in {self.clock}"
         if not self.schedule:
             return seen
         cron = f"cron {self.schedule.cron} ({self.schedule.zone}) in {self.schedule.workflow}"
@@ -132,32 +119,14 @@ def predict(peaks: Peaks, schedules: Iterable[CronTrigger], start: int) -> list[
 
 def _learned(key: RepoPool, peaks: Mapping[int, int], start: int) -> Iterator[Prediction]:
     first = start - WEEKS_READ * WEEK
-    bursts = {hour: peak for hour, peak in peaks.items() if peak >= BURST and first <= hour < start}
-    changing = [c for c in CLOCKS if _local(first, c) - first != _local(start, c) - start]
-    tables = {clock: _by_hour_of_week(bursts, clock) for clock in (None, *changing)}
-    clock = max(tables, key=lambda c: _agreement(tables[c]) * (1 if c else CLEARLY_BETTER))
+    bursts_by_hour_of_week = defaultdict(list)
+    for hour, peak in peaks.items():
+        if peak >= BURST and first <= hour < start:
+            bursts_by_hour_of_week[hour % WEEK].append(peak)
     for hour in range(start, start + WEEK, HOUR):
-        seen = tables[clock].get(_local(hour, clock) % WEEK, ())
+        seen = bursts_by_hour_of_week[hour % WEEK]
         if len(seen) >= WEEKS_NEEDED:
-            yield Prediction(hour, key, median_low(seen), len(seen), clock=clock)
-
-
-@lru_cache(maxsize=8192)
-def _local(hour: int, clock: str | None) -> int:
-    offset = datetime.fromtimestamp(hour, CLOCKS[clock]).utcoffset() if clock else None
-    return hour + int(offset.total_seconds()) if offset else hour
-
-
-def _by_hour_of_week(bursts: Mapping[int, int], clock: str | None) -> dict[int, list[int]]:
-    table = defaultdict(list)
-    for hour, peak in {_local(hour, clock): peak for hour, peak in bursts.items()}.items():
-        table[hour % WEEK].append(peak)
-    return table
-
-
-def _agreement(table: Mapping[int, list[int]]) -> int:
-    """How many pairs of bursts share a weekday and hour."""
-    return sum(comb(len(seen), 2) for seen in table.values())
+            yield Prediction(hour, key, median_low(seen), len(seen))
 
 
 def _first_in_each_hour(schedule: CronTrigger, start: int) -> Iterator[float]:
