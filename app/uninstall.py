@@ -126,7 +126,7 @@ class _Removal:
 def _way_out(runner: Runner) -> str:
     """Return advice for a runner that cannot be deregistered, perhaps as the App was deleted."""
     failure = runner.failures.get(Step.DEREGISTER)
-    if not failure or failure.reason.code != "cannot-deregister":
+    if not failure or failure.reason.code != Step.DEREGISTER.error_code:
         return ""
     if runner.cleaned:
         return " Only its registration is left. If the App is gone, remove it in GitHub's settings."

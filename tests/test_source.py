@@ -33,17 +33,25 @@ def test_no_two_classes_share_a_name(nodes):
 
 
 def test_every_reason_has_a_sentence_and_the_values_for_it(nodes):
+    members = {
+        f"{node.name}.{ast.unparse(line.targets[0])}": line.value
+        for node in nodes
+        if isinstance(node, ast.ClassDef)
+        for line in node.body
+        if isinstance(line, ast.Assign)
+    }
     calls = (node for node in nodes if isinstance(node, ast.Call))
     for call in (call for call in calls if getattr(call.func, "id", "") == "because"):
         given, code = {keyword.arg for keyword in call.keywords}, call.args[0]
         for choice in (code.body, code.orelse) if isinstance(code, ast.IfExp) else (code,):
+            choice = members.get(ast.unparse(choice), choice)
             if isinstance(choice, ast.Constant):
                 assert fields_of(choice.value) <= given or None in given, choice.value
 
 
 def test_every_sentence_has_a_reason(nodes):
     steps = set(Step) - {Step.REPLACE, Step.FORGET}
-    made = {f"cannot-{step}" for step in steps} | set(Ending)
+    made = {step.error_code for step in steps} | set(Ending)
     made |= {f"did-{step}" for step in steps - {Step.REGISTER, Step.CONFIRM}}
     assert made <= SENTENCES.keys()
     tables = SENTENCES.keys() - made

@@ -8,7 +8,7 @@ from app.capacity.advice import WINDOWS_LISTED, Advice
 from app.capacity.forecast import model as forecast
 from app.capacity.forecast.model import Score
 from app.capacity.forecast.prewarm import Prewarmer, prewarm_status, weekday_and_time
-from app.capacity.forecast.schedules import schedule_text, warms_busiest, window_text
+from app.capacity.forecast.schedules import WarmCode, schedule_text, warms_busiest, window_text
 from app.capacity.recommendations import Recommendations
 from app.capacity.series import DAY, RepoPool
 from app.capacity.sizing import runners as sizing
@@ -135,7 +135,7 @@ def _warmed(name: str, snapshot: Snapshot, settings: Settings) -> str:
         return f"For each {'organization' if pool.scope == 'org' else 'repo that the pool names'}."
     if not any(window.is_open(snapshot.now) for window in pool.schedule):
         return "Shared among the repos that are busiest then."
-    asked = (w for w in snapshot.warm if w.pool == name and w.reason.code == "schedule")
+    asked = (w for w in snapshot.warm if w.pool == name and w.reason.code == WarmCode.SCHEDULE)
     repos = [f"{w.runners} for {snapshot.directory.repos[w.target.id].name}" for w in asked]
     return (
         f"Now {', '.join(repos)}." if repos else "None is started until a repo has run a job here."

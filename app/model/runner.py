@@ -67,6 +67,11 @@ class Step(StrEnum):
     REMOVE = "remove"  # Stop the runner, and delete what it left on its host.
     FORGET = "forget"
 
+    @property
+    def error_code(self) -> str:
+        """The reason code of an error that the host or GitHub gave during this step."""
+        return f"cannot-{self}"
+
 
 class EventCode(StrEnum):
     """The reason codes of runner events that steer other code, and are not only shown."""
@@ -77,6 +82,7 @@ class EventCode(StrEnum):
     FORCED_OUT = "forced-out"
     STILL_BUSY = "still-busy"
     RUNS_ELSEWHERE = "runs-elsewhere"
+    NOT_FETCHED = "not-fetched"
 
 
 class Labelling(StrEnum):

@@ -6,6 +6,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from app.capacity.forecast.model import Prediction, Score
+from app.capacity.forecast.schedules import WarmCode
 from app.capacity.series import HOUR
 from app.model.directory import Repo, Target
 from app.model.reason import because
@@ -90,7 +91,7 @@ class Prewarmer:
         target = repo.target(settings.pools[pool].scope)
         runners = len(_supply(pool, target, snapshot, settings)) + 1
         reason = because(
-            "forecast",
+            WarmCode.FORECAST,
             peak=window.peak,
             repo=repo.name,
             start=window.start,

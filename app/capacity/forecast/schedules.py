@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
+from enum import StrEnum
 
 from app.capacity.series import HOUR
 from app.model.directory import RepoDirectory
@@ -16,6 +17,13 @@ REPOS_KEPT = 50
 
 # By pool, and then for each of its windows: how busy each repo is in it, by id.
 BusyRepos = Mapping[str, Mapping[Window, Mapping[int, float]]]
+
+
+class WarmCode(StrEnum):
+    """The reason codes of requests to keep runners warm."""
+
+    SCHEDULE = "schedule"
+    FORECAST = "forecast"
 
 
 def warms_busiest(pool: Pool) -> bool:
@@ -53,7 +61,7 @@ def scheduled_warmth(
             }
             for id, runners in _shared_out(window.min, weights, pool.max_per_repo).items():
                 repo = directory.repos[id]
-                reason = because("schedule", repo=repo.name, until=closes_at(window, now))
+                reason = because(WarmCode.SCHEDULE, repo=repo.name, until=closes_at(window, now))
                 yield Warm(name, repo.target("repo"), runners, reason)
 
 

@@ -88,7 +88,7 @@ class Packages:
                 await backend.prepare(release)
         except RetryableError as error:
             self._attempts[host] += 1
-            self.problems[host] = because("not-fetched", host=host, error=str(error))
+            self.problems[host] = because(EventCode.NOT_FETCHED, host=host, error=str(error))
             raise
         self.problems.pop(host, None)
         self._fetched[host] = self._clock.monotonic(), purpose

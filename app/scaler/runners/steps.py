@@ -74,7 +74,7 @@ class Steps:
         except RunnerBusy:
             return Outcome(because(EventCode.STILL_BUSY))
         except RetryableError as error:
-            return Outcome(because(f"cannot-{step}", error=str(error)), isinstance(error, Declined))
+            return Outcome(because(step.error_code, error=str(error)), isinstance(error, Declined))
 
     async def _deregister(self, runner: Runner) -> None:
         """Delete the runner's registration, if the App still can.

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from app.model.instance import IncidentKind
 from app.model.problem import TWIN, Problem, as_sentence, severity, warning
-from app.model.runner import Runner, State, Step
+from app.model.runner import EventCode, Runner, State, Step
 from app.model.spec import Kind
 from app.model.units import counted, duration_text
 from app.planner.result import Cause
@@ -49,7 +49,7 @@ def _twin(situation: Situation) -> Iterator[Problem]:
         for runner in situation.snapshot.runners
         if runner.host not in unreached
         for failure in runner.failures.values()
-        if failure.reason.code == "runs-elsewhere" and failure.count >= SIGHTINGS
+        if failure.reason.code == EventCode.RUNS_ELSEWHERE and failure.count >= SIGHTINGS
     )
     if name := situation.twins_runner or next(elsewhere, None):
         detail = (
@@ -62,7 +62,7 @@ def _twin(situation: Situation) -> Iterator[Problem]:
 def _failing_launches(situation: Situation, can_register: bool) -> Iterator[Problem]:
     snapshot, settings = situation.snapshot, situation.settings
     for (pool, where), backoff in snapshot.backoffs.items():
-        if pool not in settings.pools or backoff.error.code == "not-fetched":
+        if pool not in settings.pools or backoff.error.code == EventCode.NOT_FETCHED:
             continue
         if isinstance(where, str) and where in settings.hosts:
             topic, headline = f"launch:{where}", f"Runners of pool {pool} fail to start on {where}."
@@ -197,7 +197,7 @@ def _failing_steps(situation: Situation) -> Iterator[Problem]:
             for step, failure in runner.failures.items()
             if step not in (Step.REGISTER, Step.START)
             and failure.count >= FAILURES
-            and failure.reason.code not in ("still-busy", "runs-elsewhere")
+            and failure.reason.code not in (EventCode.STILL_BUSY, EventCode.RUNS_ELSEWHERE)
         ]
 
     for host, runners in _by_host(situation, errors).items():
