@@ -106,7 +106,7 @@ def with_likely_cause(reason: str, error: BaseException | None) -> str:
 
 
 def local_network_advice() -> str:
-    """Return what "No route to host" can mean from macOS 15 on, and elsewhere nothing."""
+    """Return advice on "No route to host" for macOS 15 and later, or else an empty string."""
     if int(platform.mac_ver()[0].partition(".")[0] or 0) < 15:
         return ""
     return (

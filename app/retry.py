@@ -1,4 +1,4 @@
-"""Queues background work, which runs alone under its key, and runs again later if it fails."""
+"""Queues background tasks and retries those that fail. Tasks with the same key never overlap."""
 
 import asyncio
 import logging
@@ -33,7 +33,7 @@ class RetryableError(Exception):
     next_step = "Stablehand tries again by itself."
 
     def report(self, now: float, earlier: Problem | None = None) -> Problem:
-        """Return this error as a problem, which began with `earlier` if that is of its kind."""
+        """Return this error as a problem. If `earlier` is the same problem, keep its start time."""
         return Problem(
             "error",
             self.subject,

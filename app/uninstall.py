@@ -1,6 +1,6 @@
 """Removes every runner and all that this installation left on its hosts.
 
-It runs the daemon with settings that have no host, so that each host is wound down as a former one.
+The daemon is run with no host in its settings, so it clears each host as one that was removed.
 """
 
 import asyncio
@@ -83,7 +83,7 @@ class _Removal:
     def __init__(self, fleet: Fleet, hosts: Hosts, controls: Controls) -> None:
         self._hosts, self._controls = hosts, controls
         self._rows = fleet.runners
-        # What failed in an earlier attempt may work now.
+        # Failures from an earlier attempt are ignored, since those steps may work now.
         self._earlier = [each for row in self._rows.values() for each in row.failures.values()]
 
     async def ask_runners_to_go(self, force: bool) -> None:
@@ -104,7 +104,7 @@ class _Removal:
 
     def troubles(self) -> Iterator[str]:
         for host in self._hosts.former:
-            yield f"Host {host.config.name}: {host.state.problem or 'It still has a runner.'}"
+            yield f"Host {host.config.name}: {host.state.problem or 'A runner is still there.'}"
         for runner in self._remaining():
             yield f"Runner {runner.name}: {self._why_stuck(runner)}{_way_out(runner)}"
 
@@ -119,7 +119,7 @@ class _Removal:
         has_job = runner.job_id and runner.job_ended_at is None and not runner.cleaned
         is_unhosted = self._hosts.all_answered and not self._hosts.monitor_of(runner)
         if has_job and is_unhosted and runner.wanted is not Wanted.KILLED:
-            return "GitHub says that it has a job, and no host that answers has it."
+            return "GitHub says that this runner has a job, but no reachable host has the runner."
         return None
 
 

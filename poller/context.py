@@ -16,7 +16,8 @@ from poller.interest import Interest
 from poller.reads import Reads
 
 HINT_INTERVAL = 2.0  # The push times of an installation's repos are read this often, in seconds.
-# Hints are tied to the sweep, so that a longer `idle_interval` slows them too.
+# Hints are read at most this many times in each `idle_interval`, so a longer interval slows them
+# too.
 _HINTS_PER_SWEEP = 30
 # The listing that shows pushes takes at most this part of polling's pace, and its pages are at
 # least this many seconds apart.
@@ -46,7 +47,7 @@ class PollerContext:
 
     @property
     def follows_hints(self) -> bool:
-        """Tell whether hints help, which they do not beside working webhooks or a quick sweep."""
+        """Tell whether to follow hints. Working webhooks or a quick sweep make them needless."""
         healthy = self.demand.feeds.health.webhooks is WebhookState.HEALTHY
         return not healthy and self.live.current.poll.idle_interval > HINT_INTERVAL
 

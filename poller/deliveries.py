@@ -19,7 +19,10 @@ _QUIET_AFTER = 3
 def webhook_state(
     last_delivery: float | None, found: Collection[float], now: float
 ) -> WebhookState:
-    """`found` holds the times at which the poller found jobs that no webhook has announced."""
+    """Return the webhook feed's state.
+
+    `found` holds the times at which the poller found jobs that no webhook has announced.
+    """
     missed = [at for at in found if now - at > _SLOW]
     if sum(at > (last_delivery or 0) for at in missed) >= _QUIET_AFTER:
         return WebhookState.QUIET

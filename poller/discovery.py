@@ -17,10 +17,10 @@ from poller.polls import Polls
 from poller.pushes import Pushes
 from poller.reads import Read
 
-# Routine listings are this far apart for each page. Any push changes a page, so few of those
-# requests are free.
+# Routine listings of repos are this many seconds apart for each page that they have. Any push
+# changes a page, so most of these requests cost quota.
 _SECONDS_PER_PAGE = 30.0
-# Listings that late webhooks keep asking for are this far apart for each page.
+# Listings that are made on request are at least this many seconds apart for each page.
 _PROMPT_SECONDS_PER_PAGE = 1.0
 
 

@@ -1,4 +1,4 @@
-"""Makes a few cheap reads soon after a hint, because the job that a hint foretells comes later.
+"""Makes a few cheap reads after a hint that a job is coming: a push, a cron time or a job's end.
 
 A hint only finds a job sooner. If a follow-up fails or finds nothing, the sweep finds the job.
 """
@@ -21,7 +21,7 @@ from poller.walk import Walk
 _AFTER_PUSH = (1, 2, 3, 4, 5.5, 7, 10, 15, 22, 30)
 _AFTER_JOB = (0.6, 1.2, 2, 3, 5, 8)
 _AFTER_CRON = (*range(5, 30, 5), *range(30, 120, 10), *range(120, 900, 20))
-# One more read follows a find, because one push often starts several runs.
+# After a new run is found, one more read is made, because a push often starts several runs.
 _FOR_OTHER_WORKFLOWS = (3,)
 _LIKELY_RUNS = 3
 
@@ -50,7 +50,7 @@ class FollowUps:
         self._start(_Series(key, repo_id, Priority.HINT, read, _AFTER_PUSH, _FOR_OTHER_WORKFLOWS))
 
     def scheduled(self, repo_id: int) -> None:
-        """Follow up a cron time.
+        """Look for the run that one of the repo's cron lines is due to start.
 
         The priority is low, since nobody is watching and many repos share the same minute.
         """

@@ -20,7 +20,7 @@ class ForkPolicies:
         self._clock = context.clock
 
     def follow(self) -> None:
-        """Follow a change of settings or repos."""
+        """Start reading the policies that are needed after a change of settings or repos."""
         wanted = self._context.interest.fork_repo_ids
         for repo_id in self._repos.fork_policies.keys() - wanted:
             self._repos.set_fork_policy(repo_id, None)

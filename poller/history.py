@@ -20,7 +20,7 @@ from poller.reads import Read
 
 _LONGEST_RETRY = 3600.0
 _SETTLED = 1800  # By this age, in seconds, a run has finished or a poll has seen it.
-# With many repos, the second figure limits catching up to 180 repos an hour.
+# Missed runs are fetched every half hour, or less often if that would exceed 180 repos an hour.
 _CATCH_UP_EVERY, _SECONDS_PER_REPO = 1800, 20
 
 

@@ -26,7 +26,7 @@ _RECENT = 600.0  # A repo stays active this long after its work last changed.
 _QUEUE_LIFETIME = 86400.0  # GitHub ends a job that has been queued for this long.
 # Polls of one repo are at least this far apart, however often they are asked for.
 _PROMPT_GAP = 1.0
-# With more repos than this, a thorough first sweep would take most of an hour's share.
+# With more repos than this, a thorough first sweep would use most of an hour's request budget.
 _FEW_REPOS = 100
 
 
@@ -51,7 +51,7 @@ class Polls:
         self._watched: dict[int, _State] = {}
 
     def watch(self) -> None:
-        """Follow a change of settings or repos."""
+        """Update which repos are polled, after a change of settings or repos."""
         repo_ids = self._context.interest.repo_ids
         in_order = sorted(repo_ids, key=self._last_sign_of_work, reverse=True)
         self._watched = {id: self._watched.get(id) or _State() for id in in_order}

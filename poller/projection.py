@@ -14,7 +14,7 @@ from poller.rotation import CAPS, JOB_PAGES, RunKind
 from poller.walk import LISTINGS, RARE_LISTINGS, Depth
 
 THOROUGH_EVERY = 5  # One poll in this many is thorough.
-# The extra listings include the unfiltered listing.
+# A thorough poll makes extra listings: the rare ones, and one that is not filtered by status.
 _USUAL, _EXTRA = len(LISTINGS), len(RARE_LISTINGS) + 1
 _LISTINGS = _USUAL + _EXTRA / THOROUGH_EVERY
 _BRIEF_LISTINGS = (2 * THOROUGH_EVERY - 2 + 2 * _USUAL + _EXTRA) / (2 * THOROUGH_EVERY)
@@ -27,7 +27,7 @@ _WORST = (
 )
 _SWEEP_PART = 0.95  # The sweep takes this part of the pace, which leaves a little for rereads.
 _ACTIVE_PART = 0.85  # While there are idle repos, active repos take at most this part of the pace.
-# Active repos need less with hints, which find most of what is new in them.
+# Active repos get a smaller part while hints are followed, since hints find most new jobs.
 _ACTIVE_PART_WITH_HINTS = 0.5
 # Idle repos take at most this part of the allowance, since changes in active repos need the rest.
 _IDLE_PART = 0.7
@@ -95,7 +95,7 @@ def project(
 
 
 def _charged(repos: int, runs: int, interval: float) -> float:
-    """Return the requests an hour that cost quota, as each does once a new token voids its ETag."""
+    """Return how many requests an hour cost quota because a new token has voided their ETags."""
     polls = _TOKEN_LIFE / interval
     usual, extra = repos * _USUAL + runs, repos * _EXTRA
     return (usual * min(1, polls) + extra * min(1, polls / THOROUGH_EVERY)) / TOKEN_USE

@@ -44,9 +44,9 @@ class Rechecks:
         self._plan(("jobs of run", run_id), repo_id, Priority.RECHECK, read)
 
     async def give_up(self, jobs: Iterable[Job], read_at: float) -> bool:
-        """Close jobs that GitHub says do not exist.
+        """Close the jobs for which GitHub has answered 404 for long enough.
 
-        Return False if it is too early to close all.
+        Return whether all of `jobs` were closed.
         """
         jobs = list(jobs)
         gone = [

@@ -18,7 +18,7 @@ class RunnerGroups:
         self._repos = context.demand.repos
 
     def follow(self) -> None:
-        """Follow a change of settings or installations."""
+        """Start reading the groups that are needed after a change of settings or installations."""
         for id in self._repos.directory.installations:
             self._plan(id, _INTERVAL if id in self._repos.runner_groups else 0)
 

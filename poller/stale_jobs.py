@@ -1,4 +1,4 @@
-"""Closes jobs that nothing else would: jobs that are too old, or in an unreachable repo."""
+"""Closes jobs whose end no feed will report, because they are too old or their repo is gone."""
 
 from app.github.budget import Priority
 from app.model.merge import Presumed, is_stale
@@ -34,7 +34,7 @@ class StaleJobs:
         self.plan()
 
     async def _expire(self) -> None:
-        """Close jobs that are too old by GitHub's clock, so a jump of ours expires nothing."""
+        """Close jobs that are too old by GitHub's clock, since our own clock may jump."""
         demand, clock = self._demand, self._context.clock
         if (skew := self._context.github.clock_skew) is None:
             return

@@ -135,7 +135,7 @@ class Walk:
         return len(page.items) + page.skipped
 
     async def _note_listed(self, read_at: float) -> None:
-        """Record the runs of jobs that webhooks brought, even if a cap leaves them unread."""
+        """Record the listed runs of jobs known from webhooks, even if this poll skips the runs."""
         if self._listed:
             await self._demand.repos.mention(next(iter(self._listed.values())).repo)
         open_runs = self._demand.work.by_repo.get(self._repo_id, {})

@@ -1,1 +1,1 @@
-"""Advice from history: sizing, the forecast and what-if. The advisor keeps it fresh."""
+"""Turns the history of jobs into advice: sizing, the forecast and what-if."""

@@ -1,4 +1,4 @@
-"""All that a fleet's history has to say, in a form that is small enough to keep in memory."""
+"""Condenses a fleet's history into advice that is small enough to keep in memory."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -43,26 +43,30 @@ class SecondRunner(NamedTuple):
 class AdviceInputs:
     history: Mapping[RepoPool, JobSeries]
     repo_names: Mapping[int, str]
-    levels: Mapping[str, Sequence[LoadLevel]]  # by host
-    second_runners: Mapping[int, float]  # when each repo gained one
+    levels: Mapping[str, Sequence[LoadLevel]]  # The keys are host names.
+    # This maps a repo's id to when the repo gained a second runner.
+    second_runners: Mapping[int, float]
     schedules: Sequence[CronTrigger]
     cron_faults: Sequence[str]
-    predicted: Mapping[int, Mapping[RepoPool, int]]  # peaks, by past hour to be scored
-    kinds: Mapping[JobKind, JobSeries] = field(default_factory=dict)  # of the last 30 days
+    # These are the peaks that were predicted for each past hour that needs a score.
+    predicted: Mapping[int, Mapping[RepoPool, int]]
+    # These series hold only the jobs of the last 30 days.
+    kinds: Mapping[JobKind, JobSeries] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Advice:
-    at: float | None = None  # None until the history has been read
+    at: float | None = None  # This is None until the history has been read.
     repo_names: Mapping[int, str] = field(default_factory=dict)
     sizings: Mapping[RepoPool, Sizing] = field(default_factory=dict)
-    together: int | None = None  # `want` for the jobs of all pools as one
+    together: int | None = None  # The jobs of all pools need this many runners if they share them.
     levels: Mapping[str, Sequence[LoadLevel]] = field(default_factory=dict)
-    second_runners: Sequence[SecondRunner] = ()  # the latest first
-    windows: Sequence[Prediction] = ()  # the soonest, and all that pre-warming may soon act on
+    second_runners: Sequence[SecondRunner] = ()  # The latest comes first.
+    # These are the next few predictions, including all that pre-warming may soon act on.
+    windows: Sequence[Prediction] = ()
     heat_map: Sequence[Sequence[int]] = field(default_factory=lambda: heat_map(()))
     cron_faults: Sequence[str] = ()
-    scores: Mapping[int, Score] = field(default_factory=dict)  # by hour
+    scores: Mapping[int, Score] = field(default_factory=dict)  # The keys are the starts of hours.
     kinds: Sequence[KindSummary] = ()
     busy_repos: BusyRepos = field(default_factory=dict)
 

@@ -1,4 +1,4 @@
-"""One reading of the whole history, which ends in advice. It runs in a child process."""
+"""Reads the whole history and computes advice from it, in a child process."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -23,7 +23,8 @@ from app.settings import Settings
 from app.store import forecast, history
 from app.store.file import reading
 
-RESCORED_FOR = DAY  # a job joins the history only when it ends, which may be hours later
+# An hour is scored again for this long, because its jobs join the history only when they end.
+RESCORED_FOR = DAY
 
 RepoPoolOf = Callable[[int, Labels], RepoPool | None]
 
@@ -75,7 +76,7 @@ class HistoryAnalysis:
         )
 
     def _key(self, names: Mapping[int, str], repo_id: int, labels: Labels) -> RepoPool | None:
-        """None for jobs that are not for self-hosted runners."""
+        """Return a job's repo and pool, or None if the repo is unknown or GitHub hosts the job."""
         if repo_id not in names:
             return None
         hosts = {name: HostState(report) for name, report in self.hosts.items()}
@@ -91,7 +92,11 @@ class HistoryAnalysis:
 def _schedules(
     cron: CronLine, key_of: RepoPoolOf, known: Iterable[RepoPool]
 ) -> Iterator[CronTrigger]:
-    """Where `runs-on` cannot be read, a job is taken to go where all of its repo's jobs went."""
+    """Yield a trigger for each pool that gets jobs from the cron line's workflow.
+
+    If a job's `runs-on` cannot be read, the job counts only if all of its repo's past jobs went to
+    one pool.
+    """
     usual = [key for key in known if key.repo_id == cron.repo_id]
     guess = usual[0] if len(usual) == 1 else None
     keys = [key_of(cron.repo_id, ls) if routable(ls) else guess for ls in cron.runs_on]

@@ -1,4 +1,4 @@
-"""How each kind of job has fared lately."""
+"""Summarizes the recent durations and waits of each kind of job."""
 
 import heapq
 from bisect import bisect_left
@@ -10,20 +10,21 @@ from app.capacity.series import WEEK, JobSeries, percentile
 from app.model.size import JobKind
 
 KINDS_KEPT = 2000
-RUNS_FOR_A_TREND = 3  # on each side
+RUNS_FOR_A_TREND = 3  # A trend needs this many runs in the last week, and as many before.
 
 
 @dataclass(frozen=True, slots=True)
 class KindSummary:
     kind: JobKind
     runs: int
-    duration_s: float  # the median
+    duration_s: float  # This is the median.
     wait_p90_s: float | None
-    trend: float | None  # of its median duration, in the last week over the weeks before
+    # A trend of 0.25 means that the last week's median duration is 25% above the earlier median.
+    trend: float | None
 
 
 def summarize(history: Mapping[JobKind, JobSeries], now: float) -> list[KindSummary]:
-    """Those that took the most time in all come first."""
+    """Return a summary of each kind of job, beginning with the kinds that took the most time."""
     kinds = heapq.nlargest(KINDS_KEPT, history, key=lambda kind: sum(history[kind].duration))
     return [_summary(kind, history[kind], now) for kind in kinds]
 

@@ -1,4 +1,4 @@
-"""Changes worth making, each found by replaying recent history with it and without."""
+"""Finds changes worth making, by replaying recent history with and without each change."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,7 +21,8 @@ from app.planner.routing.matching import pool_for
 PERIOD = 14 * DAY
 STARTUP = 10.0
 JOBS_NEEDED = 20
-HEAVY = 3  # times the size of the lightest job that has the same labels
+# Jobs with the same labels are split if the largest is at least this many times the smallest.
+HEAVY = 3
 REPOS_TRIED = 3
 NAMES_SHOWN = 5
 
@@ -31,7 +32,8 @@ class Recommendation:
     action: str
     effect: str
     detail: str = ""
-    changes: Sequence[SettingChange] = ()  # none where only a person can do it
+    # This is empty if the action is not a change of settings.
+    changes: Sequence[SettingChange] = ()
 
     @property
     def sentence(self) -> str:
@@ -41,15 +43,16 @@ class Recommendation:
 @dataclass(frozen=True)
 class Recommendations:
     items: Sequence[Recommendation] = ()
-    basis: str = ""  # which jobs were replayed; empty if there were too few
+    # This phrase says which jobs were replayed. It is empty if there were too few jobs.
+    basis: str = ""
 
 
 @dataclass(frozen=True)
 class Recommender:
-    """It runs in a child process."""
+    """A task that finds recommendations in a child process."""
 
     whatif: WhatIf
-    levels: Mapping[str, Sequence[LoadLevel]]  # by host
+    levels: Mapping[str, Sequence[LoadLevel]]  # The keys are host names.
 
     def __call__(self, _progress: Progress) -> Recommendations:
         try:
@@ -80,12 +83,13 @@ def _found(
 def _suggested(
     trials: Trials, levels: Mapping[str, Sequence[LoadLevel]]
 ) -> Iterator[tuple[SettingChange, str]]:
-    """For each ceiling, the one that its host's measured load speaks for, and why."""
+    """For each host with a ceiling, yield the ceiling that its load suggests, and the reason."""
     for name, host in trials.settings.hosts.items():
         if host.ceiling:
             ceiling, why = suggest(levels.get(name, ()), host.ceiling, host.max_load_per_core)
             if ceiling is None:
-                ceiling, why = host.ceiling + 1, "Its load is not known yet, so go step by step."
+                ceiling = host.ceiling + 1
+                why = "The host's load is not known yet, so raise its ceiling by one at a time."
             yield SettingChange(f"hosts.{name}.ceiling", host.ceiling, ceiling), why
 
 
@@ -104,7 +108,11 @@ def _lower_ceilings(
 def _relax_limits(
     trials: Trials, levels: Mapping[str, Sequence[LoadLevel]]
 ) -> Iterator[Recommendation]:
-    """A replay never slows a job, so a ceiling is raised only as far as the load allows."""
+    """Recommend raising the limits that made jobs wait.
+
+    A replay never slows a job down, so a ceiling is raised only as far as its host's measured load
+    allows.
+    """
     bearable = {change.key: (change, why) for change, why in _suggested(trials, levels)}
     relaxed = (bearable.get(change.key, (change,))[0] for change in trials.limits_reached())
     candidates = [c for c in relaxed if c.key not in bearable or c.after > c.before]
@@ -121,14 +129,18 @@ def _remove_ceilings(trials: Trials) -> Iterator[Recommendation]:
         if host.ceiling and host.machine is not None and (outcome := trials.helped_by([change])):
             peak = size_text(outcome.peak_memory_bytes or 0)
             detail = (
-                "Jobs are then admitted by what they use. The most at once would have been "
-                f"{outcome.peak_running}, and their memory {peak} at most."
+                "Jobs are then admitted by what they use. At most "
+                f"{counted(outcome.peak_running, 'job')} would have run at once, "
+                f"and running jobs would have used at most {peak} of memory."
             )
             yield _found(trials, [change], outcome, detail)
 
 
 def _split_labels(trials: Trials) -> Iterator[Recommendation]:
-    """A runner that lacks the heavy jobs' new label cannot get one, so it is charged less."""
+    """Recommend a label of their own for heavy jobs that share their labels with light jobs.
+
+    A runner without the new label cannot be given a heavy job, so it needs less room on its host.
+    """
     settings = trials.settings
     hosts = {name: HostState(r) for name, r in host_reports(settings, trials.hosts).items()}
     used = folded(
@@ -158,14 +170,18 @@ def _split_labels(trials: Trials) -> Iterator[Recommendation]:
 def _mixed_queues(
     jobs: Sequence[TraceJob],
 ) -> list[tuple[tuple[str, Labels], set[TraceJob], set[TraceJob]]]:
-    """The light and heavy jobs of each repo and label set that has both, the busiest first."""
+    """Return the light and the heavy jobs of each repo and label set that has both.
+
+    The queues with the most light jobs come first.
+    """
     queues: dict[tuple[str, Labels], set[TraceJob]] = defaultdict(set)
     for job in jobs:
         if job.cpus and job.memory:
             queues[job.repo, job.labels].add(job)
     mixed = []
     for key, sized in queues.items():
-        # Heavy is what lies nearer to the largest than to the smallest, in either figure.
+        # A job is heavy if its CPUs or its memory are nearer to the largest job's than to the
+        # smallest job's.
         cpus = _threshold([job.cpus or 0 for job in sized])
         memory = _threshold([job.memory or 0 for job in sized])
         heavy = {job for job in sized if (job.cpus or 0) > cpus or (job.memory or 0) > memory}
@@ -186,7 +202,11 @@ def _named(jobs: set[TraceJob]) -> str:
 
 
 def _add_a_machine(trials: Trials) -> list[Recommendation]:
-    """Not while a host without a ceiling has yet to learn sizes, and so to get faster by itself."""
+    """Recommend a second machine like each host, if that would shorten the waits.
+
+    A host without a ceiling is skipped until half of the jobs have sizes, because learning the
+    sizes may shorten the waits by itself.
+    """
     settings, found = trials.settings, []
     learned = 2 * sum(bool(job.cpus) for job in trials.jobs) >= len(trials.jobs)
     for name, report in host_reports(settings, trials.hosts).items():
@@ -206,6 +226,6 @@ def _add_a_machine(trials: Trials) -> list[Recommendation]:
                 f"{host.total_cpus:g} CPUs" if host.total_cpus else counted(reading.cores, "core")
             )
             size = f"{cpus}, {size_text(host.total_memory or reading.memory_bytes)}"
-            detail = "No setting that its hosts can bear would do as much."
+            detail = "No change of settings would help as much without overloading a host."
             found.append(Recommendation(f"Add a machine like {name} ({size})", effect, detail))
     return found

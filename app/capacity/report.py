@@ -1,4 +1,4 @@
-"""Advice set beside the fleet as it is now: the one shape that the page, API and CLI all show."""
+"""Combines the advice with the fleet's present state, for the page, the API and the CLI."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -97,7 +97,7 @@ def _recommendations(found: Recommendations) -> list[Row]:
 
 
 def job_rows(advice: Advice, profiles: Mapping[JobKind, Profile], rows: slice) -> list[Row]:
-    """CPUs and memory are the size that is learned, and None until it is."""
+    """Return a row for each kind of job. CPUs and memory are None until its size is learned."""
     return [
         {
             "repo": advice.repo_names[summary.kind.repo_id],
@@ -130,20 +130,21 @@ def schedule_rows(snapshot: Snapshot, settings: Settings) -> list[Row]:
 def _warmed(name: str, snapshot: Snapshot, settings: Settings) -> str:
     pool = settings.pools[name]
     if settings.autoscale != "live":
-        return f"Nothing is started while `autoscale` is {settings.autoscale}."
+        return f"No runner is started while `autoscale` is {settings.autoscale}."
     if not warms_busiest(pool):
-        return f"For each {'organization' if pool.scope == 'org' else 'repo that the pool names'}."
+        target = "organization" if pool.scope == "org" else "repo that the pool names"
+        return f"That many runners are kept warm for each {target}."
     if not any(window.is_open(snapshot.now) for window in pool.schedule):
-        return "Shared among the repos that are busiest then."
+        return "The runners are shared among the repos that are busiest in those hours."
     asked = (w for w in snapshot.warm if w.pool == name and w.reason.code == WarmCode.SCHEDULE)
     repos = [f"{w.runners} for {snapshot.directory.repos[w.target.id].name}" for w in asked]
-    return (
-        f"Now {', '.join(repos)}." if repos else "None is started until a repo has run a job here."
-    )
+    if not repos:
+        return "No runner is started until a repo has run a job in this pool."
+    return f"The schedule now asks for these runners: {', '.join(repos)}."
 
 
 def _repos(advice: Advice, snapshot: Snapshot, settings: Settings) -> list[Row]:
-    """Those that lack the most runners first, and then the busiest."""
+    """Return a row for each repo and pool, sorted by the runners it lacks and then by its jobs."""
     runners: dict[Target, list[Runner]] = defaultdict(list)
     for runner in snapshot.runners:
         runners[runner.target].append(runner)
@@ -171,7 +172,10 @@ def _repos(advice: Advice, snapshot: Snapshot, settings: Settings) -> list[Row]:
 
 
 def _limit(pool: Pool, settings: Settings, learned: bool) -> tuple[int | None, bool]:
-    """The most runners that an ephemeral pool starts for one repo, and whether sizes decide."""
+    """Return the most runners that an ephemeral pool starts for one repo.
+
+    The second value is true if job sizes, and not a setting, decide how many runners really start.
+    """
     if pool.persistent:
         return None, False
     hosts = {name: settings.hosts[name] for name in settings.hosts_of(pool)}
@@ -194,7 +198,7 @@ def _hosts(advice: Advice, settings: Settings) -> list[Row]:
         suggested, reason = (
             suggest(levels, ceiling, host.max_load_per_core)
             if ceiling
-            else (None, "It has no ceiling, and admits jobs by what they use.")
+            else (None, "The host has no ceiling, and admits jobs by what they use.")
         )
         rows.append(
             {

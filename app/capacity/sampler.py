@@ -1,4 +1,4 @@
-"""Storing the queue and each host's reading once a minute."""
+"""Stores the queue's length and each host's reading once a minute."""
 
 import logging
 from collections import Counter
@@ -33,7 +33,10 @@ async def keep_sampling(
 def figures(
     snapshot: Snapshot, plan: Plan, held: Collection[int]
 ) -> tuple[int, int, dict[str, tuple[int, Reading]]]:
-    """Jobs queued and running, and each host's jobs and reading. A held job counts as queued."""
+    """Return the numbers of queued and running jobs, and each host's job count and reading.
+
+    A job that the job hooks hold counts as queued.
+    """
     busy = [runner for runner in snapshot.runners if runner.state is State.BUSY]
     holding = Counter(runner.host for runner in busy if runner.job_id in held)
     hosts = {

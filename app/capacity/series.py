@@ -1,4 +1,4 @@
-"""Finished jobs as capacity sees them, and how many would have run at once had none waited."""
+"""Holds finished jobs, and counts how many would have run at once if none had waited."""
 
 import heapq
 import math
@@ -21,19 +21,19 @@ class TraceJob(NamedTuple):
     duration: float
     name: str = ""
     workflow: str | None = None
-    cpus: float | None = None  # its size, like the next
+    cpus: float | None = None  # `cpus` and `memory` are the job's size, if that is known.
     memory: int | None = None
 
 
 class RepoPool(NamedTuple):
-    """One repo's jobs for one pool: the unit of sizing and of the forecast."""
+    """A repo and a pool. Sizing and the forecast treat the jobs of each such pair separately."""
 
     repo_id: int
-    pool: str | None  # None for self-hosted jobs that no pool matches
+    pool: str | None  # This is None for self-hosted jobs that no pool matches.
 
 
 class JobSeries:
-    """Jobs, oldest first, in columns so that a million of them stay small."""
+    """A list of jobs, oldest first. It is kept in columns, so a million jobs take little memory."""
 
     def __init__(self) -> None:
         self.queued_at = array("d")
@@ -50,7 +50,7 @@ class JobSeries:
 
 
 def steps(spans: Iterable[tuple[float, float]]) -> Iterator[tuple[float, int]]:
-    """Each moment at which a job starts or ends, with the number running after it.
+    """Yield each time at which a job starts or ends, with the number of jobs running after it.
 
     `spans` are (start, length), oldest first. Jobs that only touch do not overlap.
     """
@@ -66,7 +66,7 @@ def steps(spans: Iterable[tuple[float, float]]) -> Iterator[tuple[float, int]]:
 
 
 def seconds_at_each_level(spans: Iterable[tuple[float, float]]) -> dict[int, float]:
-    """For how long exactly n jobs ran, for each n from 1 up."""
+    """Return for how many seconds exactly n jobs ran at once, for each n from 1 up."""
     seconds: dict[int, float] = defaultdict(float)
     since, level = 0.0, 0
     for at, running in steps(spans):
@@ -77,7 +77,7 @@ def seconds_at_each_level(spans: Iterable[tuple[float, float]]) -> dict[int, flo
 
 
 def hourly_peaks(spans: Iterable[tuple[float, float]]) -> dict[int, int]:
-    """The most jobs at once, by the start of each hour in which one arrived."""
+    """Return the most jobs at once in each hour in which a job arrived, by the hour's start."""
     peaks: dict[int, int] = {}
     level = 0
     for at, running in steps(spans):
@@ -92,5 +92,5 @@ def hour_of(at: float) -> int:
 
 
 def percentile(ordered: Sequence[float], percent: int) -> float | None:
-    """By nearest rank, so that the answer is a value that was seen."""
+    """Return the percentile by the nearest-rank method, so the result is one of the values."""
     return ordered[math.ceil(len(ordered) * percent / 100) - 1] if ordered else None

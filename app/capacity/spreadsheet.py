@@ -1,9 +1,10 @@
-"""Users' text in a CSV file, written so that a spreadsheet leaves it as text."""
+"""Escapes text for a CSV file, so that a spreadsheet neither converts nor evaluates it."""
 
 import re
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
-# A formula; or a number, date or truth value, as which the job `3.10` would become 3.1.
+# This matches what a spreadsheet takes for a formula, a number, a date or a truth value. A job
+# named `3.10` would otherwise become 3.1.
 _CONVERTED = re.compile(r"\s*([=+\-@'].*|[.,]?\d[\d\s.,:/%e+-]*|true|false)", re.IGNORECASE)
 
 

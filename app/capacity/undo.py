@@ -11,11 +11,12 @@ class AppliedChanges:
     def __init__(self, settings: LiveSettings) -> None:
         self._settings = settings
         self._changes: Sequence[SettingChange] = ()
-        self._replaced: Mapping[str, Any] = {}  # the stored values that they took the place of
+        # These are the stored values that the changes replaced.
+        self._replaced: Mapping[str, Any] = {}
 
     @property
     def latest(self) -> Sequence[SettingChange]:
-        """Empty once any of them has been changed again."""
+        """The changes applied last, or nothing if any of those settings has changed since."""
         stored = self._settings.layers.stored
         intact = all(key in stored and stored[key] == after for key, _, after in self._changes)
         return self._changes if intact else ()

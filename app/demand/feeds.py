@@ -44,10 +44,7 @@ class FeedHealth:
                 self.health.poll_only_jobs -= 1
 
     def count_unstarted(self, batch: Batch) -> None:
-        """Count each account's streak of jobs that failed unstarted.
-
-        A later job that starts ends it.
-        """
+        """Count how many of each account's jobs in a row have failed without starting."""
         unstarted = self.health.unstarted
         for job, *_ in batch.records.values():
             if not (job.started_at or job.failed_unstarted):
@@ -69,7 +66,7 @@ class FeedHealth:
             self.health.unstarted[installation_id] = replace(row, annotation=annotation)
 
     def _was_listening_for(self, job: Job) -> bool:
-        """Return whether a webhook for the job was due, which it is not in a repo's first poll."""
+        """Return whether a webhook was due for the job. None is due in a repo's first poll."""
         coverage = self._repos.coverage.get(job.repo_id)
         return coverage is not None and coverage.read_at > 0 and job.queued_at >= self._opened_at
 

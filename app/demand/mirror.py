@@ -1,4 +1,4 @@
-"""Mirrors the unfinished jobs and runs in memory. A batch of changes joins them once committed."""
+"""Mirrors the unfinished jobs and runs in memory. Changes are applied after their commit."""
 
 from collections import OrderedDict, defaultdict
 from dataclasses import replace

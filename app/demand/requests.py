@@ -1,4 +1,4 @@
-"""Collects requests for the poller. They are not stored, since a restart polls everything."""
+"""Collects requests for the poller, in memory only, since a restart polls everything."""
 
 from dataclasses import dataclass, field
 
@@ -37,7 +37,7 @@ class RequestQueue:
         self.added.send()
 
     def job_finished(self, repo_id: int, run_id: int | None = None) -> None:
-        """One of our runners has finished a job, so a job that `needs` it may be about to queue."""
+        """Report that our runner finished a job, which may release a job that `needs` it."""
         self._pending.finished.add((repo_id, run_id))
         self.added.send()
 

@@ -48,7 +48,7 @@ class Database:
     @classmethod
     @asynccontextmanager
     async def open(cls, path: Path, clock: Clock | None = None) -> AsyncIterator[Self]:
-        # The installation's id is written after the database, so it shows that there was one.
+        # The file `install-id` is written after the database, so it shows that a database existed.
         was_used = path.with_name("install-id").exists()
         if exists := path.exists() and (was_used or path.stat().st_size > 0):
             await asyncio.to_thread(verify, path)

@@ -28,7 +28,7 @@ class Fleet:
         spares = Spares(database.path.with_name("persistent"))
         rows = await database.read("SELECT record FROM runners")
         stored = [parse(record, settings) for (record,) in rows]
-        # A spare copy is written before its row, so the copy is never older, and it prevails.
+        # A spare copy is written before its row and so is never older. The copy therefore wins.
         fleet = cls(database, spares, install_id, [*stored, *spares.load(settings)])
         fleet.unsaved.update(fleet.runners)  # The first flush stores any migrated records.
         return fleet

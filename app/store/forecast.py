@@ -41,7 +41,7 @@ class ForecastStore:
         return int(row[0]), int(row[1]), int(row[2])
 
     async def note_second_runners(self) -> int:
-        """Record the repos that have two lasting runners, and return how many are new."""
+        """Record the repos that have two persistent or adopted runners. Return how many are new."""
         return await self._database.write(
             """
             INSERT OR IGNORE INTO second_runners

@@ -44,10 +44,7 @@ class UsageStore:
         return None
 
     async def put(self, by_job: Mapping[int, JobUsage]) -> None:
-        """Store each job's usage.
-
-        No figure is lowered, since a restarted host measures from zero.
-        """
+        """Store each job's usage. No figure is lowered, since a restarted host counts from zero."""
         async with self._database.transaction() as connection:
             await connection.executemany(
                 f"""

@@ -158,7 +158,7 @@ async def adds_and_removes_a_schedule(daemon, page):
     await page.get_by_label("Time zone").fill("Europe/Berlin")
     await page.get_by_role("button", name="Add", exact=True).click()
     await expect(page.locator("#schedules")).to_contain_text("build: 2 warm until 08:00; next")
-    await expect(page.locator("#schedules")).to_contain_text("Now 2 for acme/web.")
+    await expect(page.locator("#schedules")).to_contain_text("runners: 2 for acme/web.")
     await page.get_by_role("button", name="Remove Every day").click()
     await expect(page.locator("#schedules li")).to_have_count(0)
     assert daemon.services.settings.current.pools["build"].schedule == ()

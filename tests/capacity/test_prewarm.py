@@ -147,7 +147,7 @@ def test_a_window_says_what_will_happen_and_when():
     assert outlook(Case(private=False, prewarm={"lead": "10m"})).startswith("No runner is added.")
     assert outlook(Case()) == "A runner is added within a minute."
     Case().sweep(prewarmer)
-    assert outlook(Case()) == "Warmed: 2 runners until Mon 01:30 UTC."
+    assert outlook(Case()) == "Pre-warming keeps 2 runners until Mon 01:30 UTC."
 
 
 @pytest.mark.parametrize(

@@ -111,7 +111,8 @@ def test_what_removing_a_ceiling_would_have_gained():
     assert (
         first.sentence == "Remove `hosts.local.ceiling`, now 2: p90 wait falls from 1m40s to 10s."
     )
-    assert "8, and their memory 4GB at most" in first.detail
+    assert "At most 8 jobs would have run" in first.detail
+    assert "at most 4GB of memory" in first.detail
     assert first.changes == [("hosts.local.ceiling", 2, None)]
 
 

@@ -92,7 +92,7 @@ def test_a_level_is_the_median_of_its_samples():
     [
         (levels_of([0, 2, 4], samples=9), 2, None, "10 samples"),
         (levels_of([0]), 2, None, "10 samples"),
-        (levels_of([0, 2, 4]), 2, 3, "one more should fit"),
+        (levels_of([0, 2, 4]), 2, 3, "one more job should fit"),
         (levels_of([0, 2, 4]), 5, 5, "seldom run more"),
         (levels_of([0, 4, 8]), 2, 2, "no clear room"),
         (levels_of([0, 1, 2, 4, 7, 12]), 2, 4, "cores are still free"),

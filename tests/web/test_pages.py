@@ -184,4 +184,4 @@ async def test_a_schedule_that_warms_no_repo_yet_says_so_beside_the_runners(hurr
     days = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
     window = {"days": days, "start": "08:00", "end": "08:00", "min": 2}  # always open
     async with hurried.running(pools={"build": {"schedule": [window]}}):
-        assert "None is started until a repo has run a job" in await hurried.get("/runners")
+        assert "No runner is started until a repo has run a job" in await hurried.get("/runners")

@@ -41,7 +41,7 @@ async def seed_demo_history(
     jobs = [(repo_id, job) for repo_id, sample in samples.items() for job in sample]
     jobs.sort(key=lambda pair: pair[1].queued_at)
     everything = [job for _, job in jobs]
-    # Ids are negative, so that none is ever that of a job which GitHub reports.
+    # Ids are negative, so that they never clash with the id of a job that GitHub reports.
     rows = [_job(id, repo_id, labels, job) for id, (repo_id, job) in enumerate(jobs, -len(jobs))]
     await history.import_history(
         database,
@@ -80,7 +80,7 @@ def _usage(pool: str, host: str, job: InventedJob) -> JobUsage:
 
 
 def _past_scores(samples: Mapping[int, list[InventedJob]], now: float) -> dict[int, Score]:
-    """How the forecast would have done, had it watched for the last three weeks."""
+    """Return the scores that the forecast would have earned in the last three weeks."""
     peaks = {
         RepoPool(id, None): hourly_peaks(
             (j.queued_at, j.completed_at - j.started_at) for j in sample

@@ -1,4 +1,4 @@
-"""An invented history for the demo: working days, a nightly build, and one repo that grew."""
+"""Invents a history for the demo, with working days, a nightly build and one repo that grew."""
 
 import heapq
 import random
@@ -13,7 +13,8 @@ WEEKS = 8
 CORES = 12
 SECOND_RUNNER_AGE = 16 * DAY
 _SAMPLE_EVERY = 300
-SIZES = {  # the CPUs and memory that each job uses
+# Each job uses this many CPUs and bytes of memory.
+SIZES = {
     "lint": (0.2, 150_000_000),
     "check": (0.3, 200_000_000),
     "test": (0.5, 400_000_000),
@@ -31,9 +32,9 @@ class InventedJob(NamedTuple):
 
 
 class _RepoPattern(NamedTuple):
-    pushes: float  # the chance of one in a working hour
-    jobs: tuple[str, ...]  # of a push
-    nightly: int  # jobs
+    pushes: float  # This is the chance of a push in a working hour.
+    jobs: tuple[str, ...]  # Each push starts these jobs.
+    nightly: int  # The nightly build has this many jobs.
     runners: int
 
 
@@ -46,7 +47,7 @@ _PATTERNS = (
 
 
 def invented_jobs(nth_repo: int, now: float) -> Iterator[InventedJob]:
-    """One repo's finished jobs. The first repo gains a second runner on the way."""
+    """Yield one repo's finished jobs. The first repo gains a second runner partway through."""
     rng = random.Random(nth_repo)
     pattern = _PATTERNS[nth_repo % len(_PATTERNS)]
     free_at = [0.0] * pattern.runners + ([now - SECOND_RUNNER_AGE] if nth_repo == 0 else [])
@@ -72,7 +73,7 @@ def _runs(
 
 
 def invented_load(jobs: list[InventedJob], now: float) -> Iterator[tuple[int, int, float]]:
-    """Readings of a host that ran `jobs`: the time, the number of jobs and the load."""
+    """Yield (time, running jobs, load) for each reading of a host that ran `jobs`."""
     rng = random.Random(0)
     running = Counter(
         step
@@ -87,7 +88,7 @@ def invented_load(jobs: list[InventedJob], now: float) -> Iterator[tuple[int, in
 
 
 def invented_queue(jobs: list[InventedJob], now: float) -> Iterator[tuple[int, int, int]]:
-    """For each minute of the last day: the time, and the jobs that were queued and running."""
+    """Yield (time, queued jobs, running jobs) for each minute of the last day."""
     recent = [job for job in jobs if job.completed_at > now - DAY]
     for at in range(int(now - DAY), int(now), 60):
         queued = sum(job.queued_at <= at < job.started_at for job in recent)

@@ -1,1 +1,1 @@
-"""When bursts will come, and runners ahead of them."""
+"""Predicts bursts of jobs, and asks for runners before the bursts begin."""

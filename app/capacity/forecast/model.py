@@ -1,4 +1,4 @@
-"""A lookup table of bursts by weekday and hour, and how its predictions are scored.
+"""Predicts bursts of jobs from a table by weekday and hour, and scores the predictions.
 
 Weekdays and hours are in UTC, and only a cron line has a time zone of its own. A forecast reads
 only the weeks before the moment at which it is made.
@@ -15,7 +15,7 @@ from cronsim import CronSim, CronSimError
 
 from app.capacity.series import DAY, HOUR, WEEK, RepoPool, hour_of
 
-BURST = 2  # jobs at once
+BURST = 2  # An hour with at least this many jobs at once has a burst.
 WEEKS_NEEDED = 3
 WEEKS_READ = 8
 
@@ -24,7 +24,8 @@ MIN_PRECISION = 0.70
 MIN_RECALL = 0.50
 MIN_WINDOWS = 20
 
-Peaks = Mapping[RepoPool, Mapping[int, int]]  # the most jobs at once, by the start of the hour
+# This gives the most jobs at once in each hour, by the hour's start.
+Peaks = Mapping[RepoPool, Mapping[int, int]]
 
 
 class CronTrigger(NamedTuple):
@@ -43,7 +44,7 @@ class Prediction(NamedTuple):
     start: float
     repo_pool: RepoPool
     peak: int
-    weeks: int  # that showed a burst at this time
+    weeks: int  # This many past weeks had a burst at this time.
     schedule: CronTrigger | None = None
 
     @property
@@ -62,7 +63,7 @@ class Prediction(NamedTuple):
 class Score(NamedTuple):
     hits: int = 0
     false_alarms: int = 0
-    missed: int = 0  # bursts that were not predicted
+    missed: int = 0  # This many bursts were not predicted.
 
     @property
     def windows(self) -> int:
@@ -85,7 +86,7 @@ class Score(NamedTuple):
 
 
 def cron_fault(cron: str, timezone: str | None) -> str | None:
-    """Why a cron line cannot be used, if it cannot."""
+    """Return why a cron line cannot be used, or None if it can."""
     try:
         zone = ZoneInfo(timezone or "UTC")
     except (KeyError, ValueError, OSError):
@@ -98,7 +99,7 @@ def cron_fault(cron: str, timezone: str | None) -> str | None:
 
 
 def predict(peaks: Peaks, schedules: Iterable[CronTrigger], start: int) -> list[Prediction]:
-    """The windows of the week that begins with the hour `start`, soonest first."""
+    """Return the predictions for the week that begins at the hour `start`, soonest first."""
     windows = {
         (hour_of(window.start), key): window
         for key, by_hour in peaks.items()
@@ -135,13 +136,16 @@ def _first_in_each_hour(schedule: CronTrigger, start: int) -> Iterator[float]:
         fires = next(CronSim(schedule.cron, datetime.fromtimestamp(hour - 1, schedule.zone)), None)
         if fires is None or (at := fires.timestamp()) >= start + WEEK:
             return
-        if at >= hour:  # not so when the clocks go back and an hour repeats
+        if at >= hour:  # The time can be earlier when the clocks go back and an hour repeats.
             yield at
         hour = max(hour, hour_of(at)) + HOUR
 
 
 def score(predicted: Mapping[RepoPool, int], peaks: Peaks, hour: int) -> Score:
-    """Hold one hour's expected peaks against what came. A cron line may promise a single job."""
+    """Compare one hour's predicted peaks with the real peaks.
+
+    A cron line can predict a single job, and then a single job counts as a hit.
+    """
     came = {key: by_hour[hour] for key, by_hour in peaks.items() if hour in by_hour}
     hits = sum(came.get(key, 0) >= min(peak, BURST) for key, peak in predicted.items())
     missed = sum(peak >= BURST and key not in predicted for key, peak in came.items())
@@ -163,7 +167,7 @@ def score_week(peaks: Peaks, start: int) -> dict[int, Score]:
 
 
 def heat_map(windows: Iterable[Prediction]) -> list[list[int]]:
-    """Expected jobs at once over all repos, by weekday from Monday, then by hour."""
+    """Return the expected jobs at once in all repos, by weekday from Monday and then by hour."""
     days = [[0] * 24 for _ in range(7)]
     for window in windows:
         when = datetime.fromtimestamp(window.start, UTC)

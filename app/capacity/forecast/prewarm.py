@@ -1,4 +1,4 @@
-"""Runners ahead of a forecast burst: one for each sweep, and only past every check."""
+"""Asks for runners before a predicted burst. A sweep adds at most one, if all checks pass."""
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
@@ -19,7 +19,8 @@ from app.planner.routing.trust import Router
 from app.planner.snapshot import Snapshot, Warm
 from app.settings import Settings
 
-JUST_BEFORE = 300.0  # an ephemeral runner holds a slot while it waits, so it comes late
+# An idle ephemeral runner takes up room, so it starts at most this many seconds before a burst.
+JUST_BEFORE = 300.0
 
 
 class WarmRequest(NamedTuple):
@@ -32,20 +33,20 @@ class WarmRequest(NamedTuple):
 
 
 class WarmOutlook(NamedTuple):
-    text: str  # what happens about a window, and when
-    refusal: str | None  # why no runner is added for it now
+    text: str  # This says what pre-warming does for a predicted burst, and when.
+    refusal: str | None  # This says why no runner is added for the burst now.
 
 
 class Prewarmer:
     def __init__(self) -> None:
         self._requests: dict[tuple[str, Target], WarmRequest] = {}
-        self._warmed_at: dict[int, float] = {}  # by repo id
+        self._warmed_at: dict[int, float] = {}  # The keys are repo ids.
         self._swept_at: float | None = None
 
     def sweep(
         self, windows: Sequence[Prediction], score: Score, snapshot: Snapshot, settings: Settings
     ) -> list[Warm]:
-        """The requests in force, after adding at most one runner. `windows` are soonest first."""
+        """Add at most one runner, and return the requests in force. `windows` are soonest first."""
         if not (settings.prewarm.enabled and score.is_proven):
             self._requests = {}
             return []
@@ -74,7 +75,7 @@ class Prewarmer:
             if (request.window.start, request.window.repo_pool) == (window.start, window.repo_pool):
                 runners = counted(request.warm.runners, "runner")
                 return WarmOutlook(
-                    f"Warmed: {runners} until {weekday_and_time(request.until)}.", None
+                    f"Pre-warming keeps {runners} until {weekday_and_time(request.until)}.", None
                 )
         refusal, pool = checks.refusal(window), settings.pools.get(window.repo_pool.pool or "")
         if refusal is None:
@@ -130,7 +131,11 @@ def _supply(pool: str, target: Target, snapshot: Snapshot, settings: Settings) -
 
 
 def _may_stand(pool: str, target: Target, snapshot: Snapshot, settings: Settings) -> bool:
-    """In a persistent pool a request needs a runner that stays, or it would make a first one."""
+    """Return whether the pool may have a pre-warming request for the target.
+
+    In a persistent pool the target must have a runner that is staying, because a forecast never
+    gives a repo its first persistent runner.
+    """
     return pool in settings.pools and (
         not settings.pools[pool].persistent
         or any(
@@ -150,17 +155,17 @@ class PrewarmChecks:
         self._working = {job.repo_id for job in snapshot.jobs}
 
     def lasting_refusal(self, window: Prediction) -> str | None:
-        """One that waiting will not end."""
+        """Return a reason to add no runner that will still hold when the burst is near."""
         repo = self._snapshot.directory.repos.get(window.repo_pool.repo_id)
         candidate = self._router.catalog.candidates.get(window.repo_pool.pool or "")
         if not repo or not candidate or repo.archived or self._router.repo_blocker(candidate, repo):
-            return "No pool may serve it."
+            return "No pool may serve these jobs."
         if self._settings.prewarm.min_confidence == "high" and window.confidence != "high":
-            return "Its confidence is below the minimum."
+            return "The prediction's confidence is below `prewarm.min_confidence`."
         return None
 
     def refusal(self, window: Prediction) -> str | None:
-        """The first reason why no runner is added for it now."""
+        """Return the first reason why no runner is added for this burst now, if there is any."""
         if lasting := self.lasting_refusal(window):
             return lasting
         repo = self._snapshot.directory.repos[window.repo_pool.repo_id]
@@ -170,14 +175,14 @@ class PrewarmChecks:
 
     def _timing(self, window: Prediction, lead: float) -> Iterator[str]:
         if window.start <= self._snapshot.now:
-            yield "It has begun."
+            yield "The predicted burst has begun."
         if window.start > self._snapshot.now + lead:
-            yield f"It is over {duration_text(lead)} away."
+            yield f"The predicted burst is over {duration_text(lead)} away."
 
     def _repo(self, repo: Repo, pool: str) -> Iterator[str]:
         if repo.id in self._working:
             yield "The repo has queued or running work."
-        # The planner's own memory of growth outlives a restart.
+        # `_warmed_at` is lost in a restart, but the planner's record of growth is stored.
         key = (pool, repo.target(self._settings.pools[pool].scope))
         times = (self._warmed_at.get(repo.id), self._snapshot.state.grown_at.get(key))
         cooldown = self._settings.prewarm.cooldown
@@ -189,14 +194,14 @@ class PrewarmChecks:
         target = repo.target(pool.scope)
         have = len(_supply(name, target, self._snapshot, self._settings))
         if have >= window.peak:
-            yield f"It already has {counted(have, 'runner')}."
+            yield f"The repo already has {counted(have, 'runner')}."
         if not _may_stand(name, target, self._snapshot, self._settings):
-            yield "It has no runner that stays, and a forecast never gives a repo its first."
+            yield "The repo has no runner that stays, and a forecast never adds its first runner."
         if pool.scope == "repo" and pool.max_per_repo and have >= pool.max_per_repo:
-            yield "The repo is at its maximum."
+            yield "The repo is at its maximum number of runners."
         in_pool = sum(r.pool == name and r.state is not State.GONE for r in self._snapshot.runners)
         if pool.max is not None and in_pool >= pool.max:
-            yield "The pool is at its maximum."
+            yield "The pool is at its maximum number of runners."
         loads = (self._hosts[host] for host in self._settings.hosts_of(pool))
         if all(load.down or load.shortages for load in loads):
             yield "No host has headroom."

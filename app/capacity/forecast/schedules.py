@@ -1,4 +1,4 @@
-"""A pool's schedule: which repos it warms where it names none, and what it does next."""
+"""Describes a pool's schedule, and chooses the repos to keep warm if the pool names none."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,7 +15,7 @@ from app.settings.pools import WEEKDAYS, Window
 
 REPOS_KEPT = 50
 
-# By pool, and then for each of its windows: how busy each repo is in it, by id.
+# This gives how busy each repo is, by pool, then by schedule window, and then by repo id.
 BusyRepos = Mapping[str, Mapping[Window, Mapping[int, float]]]
 
 
@@ -33,7 +33,10 @@ def warms_busiest(pool: Pool) -> bool:
 def busy_repos(
     peaks: Mapping[int, Mapping[int, int]], pool: Pool
 ) -> dict[Window, dict[int, float]]:
-    """`peaks` are each repo's jobs at once, by hour. Other hours count little, to break ties."""
+    """Return how busy the busiest repos are in each window of the pool's schedule.
+
+    `peaks` holds each repo's most jobs at once, by hour. Hours outside a window only break ties.
+    """
     hours = {hour for by_hour in peaks.values() for hour in by_hour}
     busy = {}
     for window in pool.schedule:
@@ -66,7 +69,7 @@ def scheduled_warmth(
 
 
 def _shared_out(runners: int, weights: Mapping[int, float], most: int | None) -> Counter[int]:
-    """In proportion to the weights, by the highest-averages method."""
+    """Share the runners among repos in proportion to `weights`, by the highest-averages method."""
     shares: Counter[int] = Counter()
     for _ in range(runners):
         if takers := [id for id in weights if most is None or shares[id] < most]:
@@ -75,7 +78,7 @@ def _shared_out(runners: int, weights: Mapping[int, float], most: int | None) ->
 
 
 def open_window(schedule: Sequence[Window], now: float) -> Window | None:
-    """The one whose `min` holds."""
+    """Return the open window with the highest `min`, or None if no window is open."""
     return max((w for w in schedule if w.is_open(now)), key=lambda w: w.min, default=None)
 
 
@@ -98,7 +101,7 @@ def _daily(window: Window, edge: str, now: float) -> Iterator[float]:
 
 
 def schedule_text(pool: Pool, now: float) -> str | None:
-    """Such as "2 warm until 18:00; next Fri 08:00 (Europe/Berlin)"."""
+    """Return a summary such as "2 warm until 18:00; next Fri 08:00 (Europe/Berlin)"."""
     coming = [(at, window) for window in pool.schedule if (at := opens_at(window, now))]
     if not coming:
         return None

@@ -1,1 +1,1 @@
-"""How many runners a repo needs, and how many jobs a host can bear."""
+"""Works out how many runners a repo needs, a job's size, and how many jobs a host can bear."""

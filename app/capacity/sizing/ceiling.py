@@ -1,4 +1,4 @@
-"""A host's load by the number of jobs that it ran, and the ceiling which that suggests."""
+"""Groups a host's load by the number of jobs that were running, and suggests a ceiling."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -12,7 +12,7 @@ from app.settings import Settings
 MIN_SAMPLES = 10
 EASY_LOAD_PER_CORE = 1.0
 _NOT_ENOUGH = (
-    f"Judging its ceiling needs {MIN_SAMPLES} samples with the same number of jobs running."
+    f"Judging the host's ceiling needs {MIN_SAMPLES} samples with the same number of jobs running."
 )
 
 
@@ -27,19 +27,22 @@ class LoadSample(NamedTuple):
 class LoadLevel:
     jobs: int
     samples: int
-    load: float  # median
+    load: float  # `load` and `load_per_core` are medians.
     load_per_core: float
-    pressured_share: float  # of samples taken under memory pressure
+    pressured_share: float  # This share of the samples was taken under memory pressure.
     enough: bool
 
 
 class Suggestion(NamedTuple):
-    ceiling: int | None  # None until there is enough data
+    ceiling: int | None  # This is None until there is enough data.
     reason: str
 
 
 def slots(hosts: Iterable[str], settings: Settings) -> int:
-    """How many jobs of unknown size these hosts run at once. Those on one machine share it."""
+    """Return how many jobs of unknown size these hosts can run at once.
+
+    Hosts without a ceiling that are on the same machine count once, since they share its room.
+    """
     shared: dict[str | None, int] = defaultdict(int)
     limited = 0
     for name in hosts:
@@ -70,7 +73,7 @@ def load_levels(samples: Iterable[LoadSample]) -> list[LoadLevel]:
 
 
 def suggest(levels: Sequence[LoadLevel], ceiling: int, max_load_per_core: float) -> Suggestion:
-    """Lower a ceiling that strains the host; raise one only while cores would still be free."""
+    """Suggest a lower ceiling if the host is strained, or a higher one if cores would stay free."""
     known = [level for level in levels if level.jobs and level.enough]
     if not known:
         return Suggestion(None, _NOT_ENOUGH)
@@ -86,9 +89,9 @@ def suggest(levels: Sequence[LoadLevel], ceiling: int, max_load_per_core: float)
     top = known[-1]
     one_more = top.load_per_core * (top.jobs + 1) / top.jobs
     if top.jobs == ceiling and one_more <= easy_load and not top.pressured_share:
-        return Suggestion(ceiling + 1, f"{_measured(top)}, so one more should fit.")
+        return Suggestion(ceiling + 1, f"{_measured(top)}, so one more job should fit.")
     if top.jobs < ceiling:
-        return Suggestion(ceiling, f"{_measured(top)}, and it has seldom run more.")
+        return Suggestion(ceiling, f"{_measured(top)}, and the host has seldom run more jobs.")
     nearest = next(level for level in known if level.jobs >= ceiling)
     return Suggestion(ceiling, f"{_measured(nearest)}, which leaves no clear room for more.")
 

@@ -1,4 +1,4 @@
-"""What to expect of a kind of job, going by its latest runs."""
+"""Learns the size and the duration of a kind of job from its latest runs."""
 
 from collections.abc import Sequence
 from decimal import ROUND_UP, Context
@@ -10,27 +10,29 @@ from app.model.size import UNKNOWN, Profile
 
 RUNS_NEEDED = 3
 RUNS_USED = 20
-RUNS_READ = 50  # some may be unmeasured, or have run on GitHub's own machines
+# More runs are read than are used, since some were not measured or ran on GitHub's machines.
+RUNS_READ = 50
 MEMORY_MARGIN = 1.2
-KILLED_FACTOR = 2  # what a killed job would have needed is unknown
+KILLED_FACTOR = 2  # A job that ran out of memory is assumed to need this many times its peak.
 LEAST_CPUS = 0.1
 
 Figure = TypeVar("Figure", int, float)
 
 
 class PastRun(NamedTuple):
-    is_whole: bool  # It succeeded, and none of its processes was killed.
-    duration_s: float | None  # None while it runs
+    is_whole: bool  # The run succeeded, and none of its processes was killed.
+    duration_s: float | None  # This is None while the job is running.
     cpu_s: float | None = None
     peak_memory_bytes: int | None = None
     out_of_memory: bool = False
 
 
 def profile_of(runs: Sequence[PastRun], known: Profile = UNKNOWN) -> Profile:
-    """`runs` are newest first. With too few whole ones, there is only memory, as a lower bound.
+    """Return the profile that `runs` teach. The newest run comes first.
 
-    Any other run may have stopped early, so it can raise the memory and can lower nothing. The runs
-    that taught what is `known` may have been pruned, so only a whole run lets a figure fall.
+    A run that is not whole (see `PastRun`) may have stopped early, so it can only raise the memory.
+    With too few whole runs, the profile has only memory, as a lower bound. The runs that taught the
+    `known` profile may have been pruned, so a figure falls below it only after a whole run.
     """
     durations = sorted(run.duration_s or 0 for run in _typical(runs))
     profile = Profile(
@@ -60,13 +62,14 @@ def _typical(runs: Sequence[PastRun]) -> Sequence[PastRun]:
 
 
 def _mean_cpus(runs: Sequence[PastRun]) -> float | None:
-    seconds = sum(max(1, run.duration_s or 0) for run in runs)  # GitHub counts whole seconds
+    # GitHub counts whole seconds, so a short job can show a duration of 0.
+    seconds = sum(max(1, run.duration_s or 0) for run in runs)
     cpu_s = sum(run.cpu_s or 0 for run in runs)
     return max(LEAST_CPUS, _rounded_up(cpu_s / seconds)) if runs else None
 
 
 def _memory(runs: Sequence[PastRun]) -> int | None:
-    """Enough for every run since the oldest typical one, however it ended.
+    """Return enough memory for every run since the oldest typical run, however each ended.
 
     Sampling can miss the spike that got a job killed, so a kill doubles any earlier peak.
     """
@@ -80,7 +83,7 @@ def _memory(runs: Sequence[PastRun]) -> int | None:
 
 
 def raised(profile: Profile, peak_memory_bytes: int, out_of_memory: bool) -> Profile:
-    """After a look at a job that is still running."""
+    """Return the profile with its memory raised to cover a job that is still running."""
     known = profile.memory_bytes or 0
     if peak_memory_bytes <= known and not out_of_memory:
         return profile
@@ -89,5 +92,5 @@ def raised(profile: Profile, peak_memory_bytes: int, out_of_memory: bool) -> Pro
 
 
 def _rounded_up(figure: float) -> float:
-    """To two digits: the planner treats jobs of equal size as one."""
+    """Round up to two significant digits, so that the planner can group jobs of equal size."""
     return float(Context(prec=2, rounding=ROUND_UP).create_decimal(f"{figure:.6g}"))

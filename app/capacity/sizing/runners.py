@@ -1,4 +1,4 @@
-"""How many runners a repo's jobs call for, and what a second runner did to its waits."""
+"""Works out how many runners a repo needs, and how a second runner changed the repo's waits."""
 
 import heapq
 from bisect import bisect_left
@@ -10,30 +10,31 @@ from app.capacity.series import DAY, JobSeries, hour_of, percentile, seconds_at_
 
 PERIOD = 30 * DAY
 MIN_JOBS = 20
-MIN_HOURS = 10  # one big matrix is many jobs, but only one observation
+# Jobs must come in this many different hours, since one big matrix shows no pattern.
+MIN_HOURS = 10
 LONG_WAIT = 60
 
 
 @dataclass(frozen=True)
 class Sizing:
     jobs: int
-    hours: int  # in which a job was queued
-    want: int | None  # None until there is enough data
-    uncapped: int | None  # before `max_per_repo`
+    hours: int  # A job was queued in this many different hours.
+    want: int | None  # The repo needs this many runners. This is None until there is enough data.
+    uncapped: int | None  # This is `want` before `max_per_repo` is applied.
     peak: int
     wait_p90_s: float | None
-    waited_share: float  # of jobs that waited over a minute
+    waited_share: float  # This share of the jobs waited over a minute.
 
 
 @dataclass(frozen=True, slots=True)
 class WaitSummary:
     jobs: int
     days: float
-    wait_p90_s: float | None  # None until there is enough data
+    wait_p90_s: float | None  # This is None until there is enough data.
 
 
 def size(series: JobSeries, now: float, cap: int | None) -> Sizing | None:
-    """By the last 30 days. None if there was no job in them."""
+    """Return the sizing that the last 30 days suggest, or None if they had no job."""
     first = bisect_left(series.queued_at, now - PERIOD)
     waits = sorted(series.wait[first:])
     if not waits:
@@ -53,13 +54,13 @@ def size(series: JobSeries, now: float, cap: int | None) -> Sizing | None:
 
 
 def together(history: Iterable[JobSeries], now: float) -> int:
-    """What `want` would be for all of these jobs as one."""
+    """Return how many runners all of these jobs would need if they shared their runners."""
     recent = (series.spans(bisect_left(series.queued_at, now - PERIOD)) for series in history)
     return _p90_level(seconds_at_each_level(heapq.merge(*recent)))
 
 
 def _p90_level(seconds: Mapping[int, float]) -> int:
-    """The fewest runners that suffice for nine tenths of the time in which there is any work."""
+    """Return the fewest runners that suffice for 90% of the time in which there is any work."""
     levels = sorted(seconds)
     covered = list(accumulate(10 * seconds[level] for level in levels))
     return levels[bisect_left(covered, 9 * sum(seconds.values()))] if levels else 1
@@ -68,7 +69,7 @@ def _p90_level(seconds: Mapping[int, float]) -> int:
 def before_and_after(
     history: Iterable[JobSeries], split: float, now: float
 ) -> tuple[WaitSummary, WaitSummary]:
-    """One repo's waits for up to 30 days on each side of `split`."""
+    """Summarize one repo's waits for up to 30 days before `split`, and up to 30 days after."""
     history = list(history)
     earliest = min((series.queued_at[0] for series in history), default=now)
     before = _waits_between(history, max(earliest, split - PERIOD), split)

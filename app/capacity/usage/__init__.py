@@ -1,1 +1,1 @@
-"""What jobs used: recorded one by one, and added up by month."""
+"""Records what each job used, and adds that up by month."""

@@ -1,6 +1,7 @@
-"""Credits what hosts measure of runners to the jobs that GitHub says those runners took.
+"""Records what each job used, by matching a host's measurements of a runner to the runner's job.
 
-The two arrive in any order: a short job's runner is often gone before its job is known.
+The measurements and GitHub's news of the job arrive in any order. A short job's runner is often
+gone before its job is known.
 """
 
 from dataclasses import dataclass, replace
@@ -17,11 +18,12 @@ from app.store.usage import JobUsage, UsageStore
 
 @dataclass
 class _Watch:
-    """One runner since it last took a job."""
+    """What a runner has used since it last took a job."""
 
     runner: Runner
     activity: Activity
-    of_the_last_job: Activity | None = None  # which a host shows until it measures this one
+    # A host goes on showing the previous job's figures until it has measured the new job.
+    of_the_last_job: Activity | None = None
     recorded: tuple[int, JobUsage] | None = None
 
     def see(self, runner: Runner, activity: Activity | None) -> None:
@@ -43,18 +45,18 @@ class _Watch:
 
 class UsageRecorder:
     def __init__(self, store: UsageStore, demand: Demand) -> None:
-        self.unsaved: dict[int, JobUsage] = {}  # by job id
+        self.unsaved: dict[int, JobUsage] = {}  # The keys are job ids.
         self._store = store
         self._demand = demand
-        self._watches: dict[str, _Watch] = {}  # by runner key
+        self._watches: dict[str, _Watch] = {}  # The keys are runner keys.
         demand.work.on_commit(self._place)
 
     async def of(self, job_id: int) -> JobUsage | None:
-        """So far, for a job that runs. None if it ran on no runner that we know."""
+        """Return what the job has used so far, or None if it ran on no runner that we know."""
         stored = await self._store.get(job_id)
         if not (stored and (latest := self.unsaved.get(job_id))):
             return stored or self.unsaved.get(job_id)
-        # A host that has been restarted no longer knows what befell the job.
+        # A host that has been restarted no longer knows about the job's earlier incidents.
         incident = latest.incident or stored.incident
         killed = latest.out_of_memory or stored.out_of_memory
         return replace(latest, incident=incident, out_of_memory=killed)
@@ -68,13 +70,14 @@ class UsageRecorder:
             self._watches[runner.key] = watch
             watch.see(runner, snapshot.activity.get(runner.key) if runner.last_job_at else None)
             self._record(watch, runner.job_id)
-        for watch in earlier.values():  # forgotten in the very pass that learned its job
+        # These runners are gone, perhaps since the same pass in which their job became known.
+        for watch in earlier.values():
             job = self._demand.work.last_finished_on(watch.runner.name)
             if job and not watch.recorded and self._could_take(watch.runner, job):
                 self._record(watch, job.id)
 
     async def save(self) -> list[int]:
-        """Returns the ids of the jobs that it saved."""
+        """Store the unsaved usage, and return the ids of its jobs."""
         saving = dict(self.unsaved)
         if saving:
             await self._store.put(saving)
@@ -86,7 +89,7 @@ class UsageRecorder:
             watch.recorded, self.unsaved[job_id] = (job_id, usage), usage
 
     def _place(self, batch: Batch) -> None:
-        """Even a job that came and went between two looks at its host has a pool and a host."""
+        """Record each started job's pool and host, even if the job ends before it is measured."""
         for job, watch in product(batch.started, self._watches.values()):
             runner = watch.runner
             if runner.name == job.runner_name and self._could_take(runner, job):

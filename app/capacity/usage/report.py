@@ -1,4 +1,4 @@
-"""A month of self-hosted jobs, added up by repo, workflow, pool or host."""
+"""Adds up a month of self-hosted jobs by repo, workflow, pool or host."""
 
 import calendar
 import csv
@@ -32,28 +32,28 @@ class UsageRow:
     name: str
     jobs: int
     minutes: float
-    cpu_hours: float | None  # of the jobs that were measured; None if none was
+    cpu_hours: float | None  # This covers the measured jobs, and is None if there were none.
     measured_jobs: int
     wait_mean_s: float | None
     succeeded: int
     failed: int
     cancelled: int
-    billable_minutes: int  # each job rounded up, as GitHub does
-    cost: float | None  # None without a price
+    billable_minutes: int  # Each job is rounded up to a whole minute, as GitHub does.
+    cost: float | None  # This is None if no price was given.
 
 
 @dataclass(frozen=True, slots=True)
 class UsageReport:
     month: str
     by: UsageKey
-    price: float | None  # per minute
-    rows: list[UsageRow]  # the most minutes first
+    price: float | None  # This is the price of one minute.
+    rows: list[UsageRow]  # The row with the most minutes comes first.
     total: UsageRow
     minutes_by_day: list[float]
 
 
 def parse_month(text: str | None, now: float) -> date:
-    """Its first day. By default this month, in UTC."""
+    """Return the first day of the month in `text`, or by default of the present month in UTC."""
     if not text:
         return datetime.fromtimestamp(now, UTC).date().replace(day=1)
     if not (found := re.fullmatch(r"(2\d{3})[-/](0?[1-9]|1[0-2])", text.strip())):
@@ -89,7 +89,7 @@ def usage_report(path: Path, month: date, by: UsageKey, price: float | None) -> 
 
 
 def _name(day: DayTotals, by: UsageKey) -> str:
-    """Many repos have a workflow named CI."""
+    """Return a row's name. A workflow's name includes its repo, as many workflows are named CI."""
     name = getattr(day, by) or UNKNOWN
     return f"{day.repo}: {name}" if by == "workflow" else name
 

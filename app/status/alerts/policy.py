@@ -43,8 +43,8 @@ def advance(
 ) -> News:
     """Move the episodes on by `elapsed` seconds, and return what has begun or cleared.
 
-    When one problem is due, those at least halfway to being due join it, so that one fault makes
-    one message.
+    When one problem is due to be announced, any problem that has lasted at least half of `after` is
+    announced with it, so that one fault makes one message.
     """
     present = {problem.key: problem for problem in problems}
     # Just after a restart, a missing problem may simply not have been found again yet.
