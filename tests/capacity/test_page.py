@@ -105,7 +105,7 @@ async def test_an_operator_acts_on_a_history(daemon, page):
         link = await daemon.call("POST", "/api/v1/sign-in-links", {"next": "/capacity"})
         await page.goto(daemon.url + link["path"])
         await expect(page.get_by_role("heading", level=1)).to_contain_text("Simulated history")
-        await expect(page.locator("#second-runners")).to_contain_text("Observational")
+        await expect(page.locator("#second-runners")).to_contain_text("may have changed too")
         await expect(page.locator("#jobs tr", has_text="lint")).to_contain_text("180MB")
         await follows_advice_and_undoes_it(daemon, page)
         await replays_history_and_a_trace(daemon, page)
