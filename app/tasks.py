@@ -56,9 +56,9 @@ async def start_worker_threads() -> None:
 
 
 def in_own_thread(work: Callable[[], T]) -> asyncio.Future[T]:
-    """Run work of any length.
+    """Run work that may take long in a new thread, and return a future of its result.
 
-    `to_thread` has few workers, and the process waits for them at exit.
+    `to_thread` is unsuitable, because it has few workers and the process waits for them at exit.
     """
     result = Future[T]()
     result.set_running_or_notify_cancel()
