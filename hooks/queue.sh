@@ -1,48 +1,47 @@
 # shellcheck shell=sh
-# Whether a waiting job may start. The rules are the planner's, as far as a hook can know them.
+# Whether a waiting job may start. The daemon works out each figure with app/planner/ledger.py, and
+# this script adds them up. One table of cases in the tests holds the two to the same answers.
 
 # decide TICKET ENTRIES [-v NAME=VALUE]... takes the names in slots/ and the limits. It prints:
 #
-#   VERDICT RUNNING AHEAD NEEDS FREE BLOCKERS...
+#   VERDICT RUNNING AHEAD SHORTFALLS BLOCKERS...
 #
-# VERDICT is `start`; `next`, if it fits but so does a job before it; what is short (`jobs`,
-# `memory` or `cpus`); or `line`, if the room goes to jobs before it, which are the BLOCKERS.
-# For `jobs`, NEEDS and FREE give way to the limit and the count that has reached it.
+# VERDICT is `start`; `next`, if the job fits but so does a job before it; `short`, if it does not
+# fit; or `line`, if the room goes to jobs before it, which are the BLOCKERS. SHORTFALLS is `-`, or
+# has RESOURCE:NEEDS:FREE for each limit that binds, with a comma after each. A limit that counts
+# jobs is given as RESOURCE:LIMIT:RUNNING.
 decide() {
     mine=$1 entries=$2
     shift 2
     ENTRIES=$entries awk -v mine="$mine" "$@" '
     BEGIN {
-        by_size = total_cpus > 0 && total_memory > 0
-        total["jobs"] = by_size && !is_hard ? 1e9 : limit
-        total["slots"] = ceiling > 0 ? ceiling : 1e9
+        by_size = share_cpus > 0 && share_memory > 0
+        total["ceiling"] = ceiling
+        total["jobs"] = limit
         total["memory"] = total_memory
         total["cpus"] = total["light"] = total_cpus
-        used["jobs"] = outside_jobs
+        used["jobs"] = running = outside_jobs + 0
         used["memory"] = outside_memory
         used["cpus"] = outside_cpus
+        used["light"] = outside_light
+        loan["memory"] = spare_memory
+        loan["cpus"] = spare_cpus
 
         for (i = split(ENVIRON["ENTRIES"], names, " "); i > 0; i--) {
             split(names[i], field, "[.]")
             if (field[1] == "line") enqueue(names[i])
-            else { measure(field[7], field[8]); take() }
+            else { measure(field[7], field[8]); take(); running++ }
         }
-        running = used["jobs"] + 0
 
         measure_ticket(mine)
-        verdict = shortage()
-        if (verdict == "slots" || verdict == "jobs") {
-            figures = total[verdict] " " used[verdict]
-            verdict = "jobs"
-        } else figures = verdict == "" ? "0 0" : sprintf("%d %d", needs[verdict], free(verdict))
+        short = shortfalls()
         for (ahead = 0; ahead < waiting && line[ahead + 1] != mine; ahead++) serve(line[ahead + 1])
         measure_ticket(mine)
-        if (verdict == "light") verdict = "cpus"
-        if (verdict == "") verdict = !may_start() ? "line" : starting ? "next" : "start"
-        print verdict, running, ahead, figures blockers
+        verdict = short != "" ? "short" : !may_start() ? "line" : starting ? "next" : "start"
+        print verdict, running, ahead, (short == "" ? "-" : short) blockers
     }
 
-    # Keeps `line` sorted. Each minute of waiting adds 1 to a priority, up to the highest.
+    # This keeps `line` sorted. Each minute of waiting adds 1 to a priority, up to the highest.
     function enqueue(name,    at, raised) {
         waited[name] = field[5] == "" ? 0 : now - field[5]
         raised = field[8] + int(waited[name] / 60)
@@ -57,7 +56,7 @@ decide() {
         return place[one] < place[other]
     }
 
-    # Others may pass a job that does not fit, until it has waited too long.
+    # Other jobs may pass a job that does not fit, until that job has waited too long.
     function serve(name,    resource) {
         measure_ticket(name)
         if (may_start()) {
@@ -77,30 +76,46 @@ decide() {
         measure(field[6], field[7])
     }
 
-    # The CPUs of light jobs add up apart from the rest, so that a lint never waits for a build.
-    function measure(cpus, memory,    share) {
+    # A figure of 0 stands for an equal share of the machine.
+    function measure(cpus, memory) {
         split("", needs)
-        needs["jobs"] = needs["slots"] = 1
+        if (ceiling > 0) needs["ceiling"] = 1
+        if (is_hard + 0 || !by_size) needs["jobs"] = is_share["jobs"] = 1
         if (!by_size) return
-        share = total_cpus / limit
-        needs["memory"] = memory + 0 > 0 ? memory + 0 : total_memory / limit
-        cpus = cpus + 0 > 0 ? cpus + 0 : share
-        needs[cpus < share / 2 ? "light" : "cpus"] = cpus
+        is_share["cpus"] = cpus + 0 <= 0
+        is_share["memory"] = memory + 0 <= 0
+        needs["memory"] = (is_share["memory"] ? share_memory : memory) + 0
+        cpus = (is_share["cpus"] ? share_cpus : cpus) + 0
+        needs[cpus < light_below + 0 ? "light" : "cpus"] = cpus
+        may_borrow = !(is_share["cpus"] && is_share["memory"]) && needs["memory"] <= spare_memory + 0
     }
 
-    # What is larger than the whole runs alone.
+    # A job that is larger than the whole runs alone.
     function fits(resource) {
-        return !used[resource] || used[resource] + needs[resource] <= total[resource] + 0.001
+        return used[resource] + 0 == 0 ||
+            used[resource] + needs[resource] <= total[resource] + (may_borrow ? loan[resource] : 0)
     }
 
-    function free(resource) {
-        return used[resource] < total[resource] + 0 ? total[resource] - used[resource] : 0
+    function is_short(resource) {
+        return (resource in needs) && !fits(resource)
     }
 
-    function shortage(    order, i) {
-        split("slots jobs memory cpus light", order, " ")
-        for (i = 1; i <= 5; i++) if ((order[i] in needs) && !fits(order[i])) return order[i]
-        return ""
+    # A limit that is only full of equal shares is left out, since a higher count would shrink them.
+    function follows(resource, count) {
+        return resource != count && is_share[resource] && is_short(count) &&
+            used[resource] == needs[resource] * used[count]
+    }
+
+    function shortfalls(    order, i, resource, free, found) {
+        split("ceiling jobs memory cpus light", order, " ")
+        for (i = 1; i <= 5; i++) {
+            resource = order[i]
+            if (!is_short(resource) || follows(resource, "ceiling") || follows(resource, "jobs")) continue
+            free = total[resource] - used[resource]
+            if (i <= 2) found = found sprintf("%s:%d:%d,", resource, total[resource], used[resource])
+            else found = found sprintf("%s:%d:%d,", resource, needs[resource], free > 0 ? free : 0)
+        }
+        return found
     }
 
     function may_start(    resource) {

@@ -40,14 +40,14 @@ release() {
     prepare || return
     for entry in slot.*."$owner.$owner_birth".* expired.*."$owner.$owner_birth".*; do
         parse "$entry" || continue
-        # Recorded first, so that the log never shows the next job starting before this one ends.
+        # The end is recorded first, so that the log never shows the next job starting before it.
         record released "slot.${entry#*.}" "$owner_kind" 0 $((now - number)) "$job"
         rm -f "$entry"
         return
     done
 }
 
-# Fails while admission control is off.
+# This fails while admission control is off.
 read_limits() {
     mode=off
     [ -n "$folder" ] && [ -f "$folder/limits" ] || return
@@ -59,13 +59,20 @@ read_limits() {
         is_number "$limit" && is_number "$max_wait" && is_number "$slot_ttl"
 }
 
-# What only the daemon knows. Its count of jobs that cannot take slots lapses if it dies.
+# This reads what only the daemon knows. The figures in `outside` lapse if the daemon dies.
 read_machine() {
-    total_cpus=0 total_memory=0 expiry=
-    [ ! -f "$folder/sizes" ] || IFS=' =' read -r _ total_cpus _ total_memory <"$folder/sizes"
-    [ ! -f "$folder/outside" ] ||
-        IFS=' =' read -r _ outside_jobs _ outside_cpus _ outside_memory _ expiry <"$folder/outside"
-    is_number "$expiry" && [ "$now" -le "$expiry" ] || outside_jobs=0 outside_cpus=0 outside_memory=0
+    total_cpus=0 total_memory=0 share_cpus='' expiry=''
+    [ ! -f "$folder/sizes" ] || {
+        IFS=' =' read -r _ total_cpus _ total_memory
+        IFS=' =' read -r _ share_cpus _ share_memory _ light_below
+    } <"$folder/sizes"
+    is_number "$share_cpus" && is_number "$light_below" || share_cpus=0 share_memory=0 light_below=0
+    [ ! -f "$folder/outside" ] || {
+        IFS=' =' read -r _ outside_jobs _ outside_cpus _ outside_memory _ expiry
+        IFS=' =' read -r _ outside_light _ spare_cpus _ spare_memory
+    } <"$folder/outside"
+    is_number "$expiry" && [ "$now" -le "$expiry" ] ||
+        outside_jobs=0 outside_cpus=0 outside_memory=0 outside_light=0 spare_cpus=0 spare_memory=0
 } 2>/dev/null
 
 prepare() {
@@ -122,7 +129,7 @@ may_start() {
     [ "$verdict" = start ] || { [ "$verdict" = next ] && [ -z "$told" ]; }
 }
 
-# Sets `verdict`, `running`, `ahead`, `needs` and `free`.
+# This sets `verdict`, `running`, `ahead` and `shortfalls`.
 # shellcheck disable=SC2086 # split into words on purpose
 look() {
     read_machine
@@ -130,15 +137,17 @@ look() {
     set -- -v "limit=$limit" -v "is_hard=$is_hard" -v "ceiling=$ceiling" \
         -v "overtake_limit=$overtake_limit" -v "top_priority=$top_priority" \
         -v "total_cpus=$total_cpus" -v "total_memory=$total_memory" -v "outside_jobs=$outside_jobs" \
-        -v "outside_cpus=$outside_cpus" -v "outside_memory=$outside_memory"
+        -v "outside_cpus=$outside_cpus" -v "outside_memory=$outside_memory" \
+        -v "outside_light=$outside_light" -v "spare_cpus=$spare_cpus" -v "spare_memory=$spare_memory" \
+        -v "share_cpus=$share_cpus" -v "share_memory=$share_memory" -v "light_below=$light_below"
     # Most looks find nothing new, and then start no program.
     if [ "$question" != "$((now / 3)) $* $entries" ]; then
         question="$((now / 3)) $* $entries"
         answer=$(decide "$ticket" "$entries" -v "now=$now" "$@") || return
     fi
     set -- $answer
-    verdict=$1 running=$2 ahead=$3 needs=$4 free=$5
-    shift 5
+    verdict=$1 running=$2 ahead=$3 shortfalls=$4
+    shift 4
     # Only waiters that are in the way are examined: without /proc, each costs a process.
     for entry; do
         parse "$entry" && is_alive "$pid" "$born" && continue
@@ -172,16 +181,21 @@ list_entries() {
     done
 } 2>/dev/null
 
-# Tells each new reason, once two looks agree: one can catch a neighbour between its two files.
+# A new reason is told once two looks agree, since one look can catch a hook between its two files.
 explain_hold() {
-    last_reason=$reason
-    case $verdict in
-    jobs) reason="this machine runs $needs at once, with $free running" ;;
-    memory) reason="it needs $(thousandths "$needs") GB, and $(thousandths "$free") GB is free" ;;
-    cpus) reason="it needs $(thousandths "$needs") CPUs, and $(thousandths "$free") are free" ;;
-    *) reason="the free room goes to jobs before it" ;;
-    esac
-    reason="$reason; $ahead ahead in line"
+    last_reason=$reason reason='' rest=${shortfalls#-}
+    while [ -n "$rest" ]; do
+        figures=${rest%%,*} rest=${rest#*,}
+        resource=${figures%%:*} free=${figures##*:} needs=${figures#*:}
+        needs=${needs%:*}
+        case $resource in
+        ceiling | jobs) part="this machine runs $needs at once, with $free running" ;;
+        memory) part="it needs $(thousandths "$needs") GB, and $(thousandths "$free") GB is free" ;;
+        *) part="it needs $(thousandths "$needs") CPUs, and $(thousandths "$free") are free" ;;
+        esac
+        reason="$reason$part; "
+    done
+    reason="${reason:-the free room goes to jobs before it; }$ahead ahead in line"
     [ "$reason" = "$last_reason" ] && [ "$reason" != "$told" ] || return 0
     [ -n "$told" ] || record held "$ticket" "$owner_kind" 0 0 "$job"
     told=$reason
@@ -223,7 +237,8 @@ start() {
     esac
 }
 
-# For another job's slot, the one parsed last. Of several hooks, only the one that moved it gets here.
+# This records the end of another job's slot, which is `entry`. If several hooks find that slot at
+# once, only the hook that removed or renamed it gets here.
 record_end() {
     case $entry in *.worker.*) kind=worker ;; *) kind=fallback ;; esac
     record "$1" "$entry" "$kind" 0 $((now - number)) ''
@@ -237,7 +252,7 @@ record() {
         2>/dev/null >>../admission.ndjson || true
 }
 
-# Sets `number`, `pid` and `born` from a name in slots/, or fails if no hook would have made it.
+# This sets `number`, `pid` and `born` from a name in slots/, or fails if no hook would make the name.
 parse() {
     case $1 in *[!A-Za-z0-9.:-]*) return 1 ;; esac
     set -- "${1#*.}."

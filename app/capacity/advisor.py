@@ -97,8 +97,14 @@ class Advisor:
         self.sizes.observe(snapshot)
         warm = self.prewarmer.sweep(self.advice.windows, self.score, snapshot, settings)
         warm += scheduled_warmth(self.advice.busy_repos, snapshot.directory, settings, snapshot.now)
-        profiles, peaks = self.sizes.profiles, self.sizes.peaks
-        return replace(snapshot, wants=self.wants, warm=warm, profiles=profiles, peaks=peaks)
+        return replace(
+            snapshot,
+            wants=self.wants,
+            warm=warm,
+            profiles=self.sizes.profiles,
+            peaks=self.sizes.peaks,
+            smallest=self.sizes.smallest,
+        )
 
     async def prune(self, before: float, limit: int) -> int:
         """Sizes and the forecast's scores stay for four weeks, however short the retention."""

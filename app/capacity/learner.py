@@ -10,7 +10,16 @@ from app.clock import Clock, Signal
 from app.demand import Demand
 from app.demand.mirror import Batch
 from app.model.job import Status
-from app.model.size import UNKNOWN, JobKind, Peaks, Profile, kind_of, peaks_of
+from app.model.size import (
+    UNKNOWN,
+    JobKind,
+    Peaks,
+    Profile,
+    Smallest,
+    kind_of,
+    peaks_of,
+    smallest_of,
+)
 from app.planner.snapshot import Snapshot
 from app.store.errors import StoreError
 from app.store.sizes import SizeStore
@@ -37,6 +46,7 @@ class SizeLearner:
         # Replaced, never changed, because a plan may be reading it in a thread.
         self.profiles: Mapping[JobKind, Profile] = {}
         self.peaks: Peaks = {}
+        self.smallest: Smallest = {}
         self.progress_at = clock.monotonic()
         self._store = store
         self._usage = usage
@@ -103,7 +113,8 @@ class SizeLearner:
         return len(gone)
 
     def _keep(self, profiles: Mapping[JobKind, Profile]) -> None:
-        self.profiles, self.peaks = profiles, peaks_of(profiles)
+        self.profiles = profiles
+        self.peaks, self.smallest = peaks_of(profiles), smallest_of(profiles)
 
     def _on_commit(self, batch: Batch) -> None:
         for job, timeline, _ in batch.records.values():

@@ -22,8 +22,8 @@ from app.cli.common import (
 
 if TYPE_CHECKING:
     from app.job_hooks.machine import HookChange, MachineHooks
-    from app.job_hooks.policy import AdmissionLimits
     from app.job_hooks.runners import HookPaths
+    from app.planner.hook_queue import AdmissionLimits
     from app.settings import Settings
 
 commands = typer.Typer(
@@ -196,7 +196,8 @@ def _installed(change: "HookChange") -> str:
 
 async def _publish(ctx: typer.Context, visit: MachineVisit) -> None:
     from app.job_hooks.machine import HookFiles, as_owner_of
-    from app.job_hooks.policy import AdmissionLimits, settings_files
+    from app.job_hooks.policy import settings_files
+    from app.planner.hook_queue import AdmissionLimits
 
     # A running daemon's limits are left alone, since its environment may differ from this shell's.
     has_limits = await visit.hooks.limits(visit.paths) is not None

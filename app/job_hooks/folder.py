@@ -13,8 +13,9 @@ import hooks
 from app.backends.machine.processes import UNREADABLE
 from app.files import read_regular, write_atomically
 from app.job_hooks.files import AdmissionError
-from app.job_hooks.policy import AdmissionLimits
+from app.job_hooks.policy import parse_limits
 from app.job_hooks.queue import SlotFile
+from app.planner.hook_queue import AdmissionLimits
 
 LOG_NAME = "admission.ndjson"
 _PUBLISHED = ("limits", "priorities", "sizes", "outside", LOG_NAME, f"{LOG_NAME}.1")
@@ -29,9 +30,9 @@ class Folder:
         self.log = path / LOG_NAME
 
     def limits(self) -> AdmissionLimits | None:
-        """What the hooks see, if anything."""
+        """Return the limits that the hooks read, if they have any."""
         try:
-            return AdmissionLimits.parse(read_regular(self.path / "limits").decode())
+            return parse_limits(read_regular(self.path / "limits").decode())
         except (OSError, ValueError):
             return None
 

@@ -13,9 +13,9 @@ from app.job_hooks import runners, tail
 from app.job_hooks.files import AdmissionError, explain
 from app.job_hooks.folder import NO_FOLDER, Folder
 from app.job_hooks.outside import OutsideUse
-from app.job_hooks.policy import AdmissionLimits
 from app.job_hooks.queue import SlotFile
 from app.job_hooks.runners import HookPaths, HookStatus
+from app.planner.hook_queue import AdmissionLimits
 
 OUTSIDE_LIFE = 60  # how long the hooks believe a daemon that has died
 ROTATE_AT = 4 * 2**20

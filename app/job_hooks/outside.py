@@ -1,55 +1,94 @@
-"""What uses a machine beyond the job hooks' slots: containers, and jobs over their size."""
+"""What the job hooks cannot see of a machine: its containers, and what its jobs really use."""
 
+from collections.abc import Container, Iterable
 from typing import NamedTuple
 
-from app.job_hooks.policy import Amounts
-from app.model.instance import Activity
 from app.model.runner import State
+from app.model.size import UNKNOWN, Profile
+from app.planner.hook_queue import size_on, without_a_slot
+from app.planner.ledger import Capacity, Ledger, Request, Resource, Use
+from app.planner.limits.sizes import use_of
 from app.planner.result import Plan
 from app.planner.snapshot import Snapshot
 from app.settings import Settings
 
-_STEP = 100  # megabytes; memory in use never stays the same, and each change is a write
+# A measured figure never stays the same, and each change is a write, so it is rounded down.
+_MEMORY_STEP = 100 * 10**6
+_CPU_STEP = 0.25
 
 
 class OutsideUse(NamedTuple):
+    """The first four figures are charged beside the slots. Small jobs may borrow the spare ones."""
+
     jobs: int = 0
     millicpus: int = 0
     megabytes: int = 0
+    light_millicpus: int = 0
+    spare_millicpus: int = 0
+    spare_megabytes: int = 0
 
     def text(self, expiry: float) -> str:
+        """There are two lines, since a hook that waits through an upgrade reads only the first."""
         return (
             f"jobs={self.jobs} cpus={self.millicpus} memory={self.megabytes} until={expiry:.0f}\n"
+            f"light={self.light_millicpus} spare_cpus={self.spare_millicpus} "
+            f"spare_memory={self.spare_megabytes}\n"
+        )
+
+    def ledger(self, capacity: Capacity) -> Ledger:
+        used = {
+            Resource.JOBS: self.jobs,
+            Resource.CPUS: self.millicpus / 1000,
+            Resource.LIGHT_CPUS: self.light_millicpus / 1000,
+            Resource.MEMORY: self.megabytes * 10**6,
+        }
+        spare = {
+            Resource.CPUS: self.spare_millicpus / 1000,
+            Resource.MEMORY: self.spare_megabytes * 10**6,
+        }
+        return Ledger(
+            {limit: used.get(limit.resource, 0) for limit in capacity.limits},
+            {limit: spare.get(limit.resource, 0) for limit in capacity.limits},
         )
 
 
-def machine_total(plan: Plan, settings: Settings, machine: str) -> Amounts | None:
-    """None until a host on that machine has been measured."""
-    loads = (plan.hosts.get(name) for name, h in settings.hosts.items() if h.machine == machine)
-    measured = (
-        Amounts.of(load.total_cpus, load.total_memory_bytes)
-        for load in loads
-        if load and load.total_cpus and load.total_memory_bytes
-    )
-    return max(measured, default=None)
-
-
 def outside_use(
-    plan: Plan, snapshot: Snapshot, settings: Settings, machine: str, limit: int
+    plan: Plan,
+    snapshot: Snapshot,
+    settings: Settings,
+    machine: str,
+    capacity: Capacity,
+    held: Container[int | None],
 ) -> OutsideUse:
-    total = machine_total(plan, settings, machine) or Amounts()
-    share = Amounts(total.millicpus // limit, total.megabytes // limit)
-    jobs = millicpus = megabytes = 0
-    for runner in snapshot.runners:
-        host = settings.hosts.get(runner.host)
-        if runner.state is not State.BUSY or host is None or host.machine != machine:
-            continue
-        known = plan.sizes.get(runner.job_id or 0)
-        size = Amounts.of(known.cpus, known.memory_bytes) if known else share
-        in_use = Amounts.of(0, snapshot.activity.get(runner.key, Activity()).memory_bytes or 0)
-        megabytes += max(0, in_use.megabytes - size.megabytes) // _STEP * _STEP
-        if not host.runs_job_hooks:
-            jobs += 1
-            megabytes += size.megabytes
-            millicpus += 0 if size.millicpus < share.millicpus / 2 else size.millicpus
-    return OutsideUse(jobs, millicpus, megabytes)
+    """`held` has the ids of the jobs that the hooks hold, which use nothing yet."""
+    hosts = {name: host for name, host in settings.hosts.items() if host.machine == machine}
+    busy = [r for r in snapshot.runners if r.state is State.BUSY and r.host in hosts]
+    profiles = _profiles(snapshot, {runner.job_id for runner in busy})
+    containers, requests, excess = [], _foreign_jobs(snapshot, hosts, capacity), 0
+    for runner in (runner for runner in busy if runner.job_id is None or runner.job_id not in held):
+        size = size_on(capacity, runner, profiles.get(runner.job_id, UNKNOWN), settings)
+        requests.append(measured := capacity.request(size, use=use_of(runner, snapshot)))
+        excess += (measured.size.memory_bytes - size.memory_bytes) // _MEMORY_STEP * _MEMORY_STEP
+        if not hosts[runner.host].runs_job_hooks:
+            containers.append(without_a_slot(capacity.request(size)))
+    used = {limit.resource: n for limit, n in Ledger().plus(*containers).used.items()}
+    unused = {limit.resource: n for limit, n in Ledger().plus(*requests).unused.items()}
+    reserve = max((plan.hosts[n].memory_overcommit for n in hosts if n in plan.hosts), default=0)
+    spare_memory = min(reserve, unused.get(Resource.MEMORY, 0)) // _MEMORY_STEP * _MEMORY_STEP
+    return OutsideUse(
+        jobs=len(containers),
+        millicpus=round(used.get(Resource.CPUS, 0) * 1000),
+        megabytes=round((used.get(Resource.MEMORY, 0) + excess) / 10**6),
+        light_millicpus=round(used.get(Resource.LIGHT_CPUS, 0) * 1000),
+        spare_millicpus=round(unused.get(Resource.CPUS, 0) // _CPU_STEP * _CPU_STEP * 1000),
+        spare_megabytes=round(spare_memory / 10**6),
+    )
+
+
+def _profiles(snapshot: Snapshot, job_ids: Container[int | None]) -> dict[int | None, Profile]:
+    return {job.id: snapshot.profile_of(job) for job in snapshot.jobs if job.id in job_ids}
+
+
+def _foreign_jobs(snapshot: Snapshot, hosts: Iterable[str], capacity: Capacity) -> list[Request]:
+    count = max((snapshot.host(name).report.foreign_jobs for name in hosts), default=0)
+    return [capacity.request(capacity.share, use=Use())] * count

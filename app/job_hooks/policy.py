@@ -1,82 +1,64 @@
-"""What the hooks are told, as the text of the files that they read. Pure.
+"""What the hooks are told, as the text of the files that they read.
 
 In `sizes` and `priorities` a tab separates fields, and a unit separator the items of a list. CPUs
 are counted in thousandths and memory in megabytes, since a shell has only whole numbers.
 """
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import NamedTuple, Self
 
 from app.model.labels import folded
-from app.model.size import JobKind, Profile
+from app.model.size import UNKNOWN, JobKind, JobSize, Profile, SizeSource
+from app.planner.hook_queue import AdmissionLimits, MachineSize, hook_capacity
+from app.planner.ledger import Capacity, Request, Resource
 from app.settings import Settings
-from app.settings.hosts import THIS_MACHINE
 from app.store.admission import JobKey
 
-_OVERTAKE_LIMIT = 300  # where there is no host to set it
-_DEFAULT_NAME = re.compile(r"([\w-]+)(?: \(.*\))?")  # the job's key, and its matrix values
+# GitHub names a job by its key and its matrix values, unless the workflow gives it a name.
+_DEFAULT_NAME = re.compile(r"([\w-]+)(?: \(.*\))?")
 
 
-class Amounts(NamedTuple):
+class HookSize(NamedTuple):
+    """A job's size as the hooks write it. A figure of 0 stands for an equal share."""
+
     millicpus: int = 0
     megabytes: int = 0
 
     @classmethod
-    def of(cls, cpus: float, memory_bytes: float) -> Self:
-        return cls(round(cpus * 1000), round(memory_bytes / 10**6))
+    def largest(cls, sizes: list[JobSize], capacity: Capacity) -> Self:
+        by_cpus = max(sizes, key=capacity.cpus_charged)
+        by_memory = max(sizes, key=lambda size: size.memory_bytes)
+        cpus = capacity.cpus_charged(by_cpus)
+        is_a_share = by_cpus.source is SizeSource.SHARE or cpus < by_cpus.cpus
+        memory = 0 if by_memory.source is SizeSource.SHARE else by_memory.memory_bytes
+        return cls(0 if is_a_share else max(1, round(cpus * 1000)), math.ceil(memory / 10**6))
+
+    def request(self, capacity: Capacity) -> Request:
+        cpus, memory, _ = capacity.share
+        source = SizeSource.POOL if any(self) else SizeSource.SHARE
+        size = JobSize(self.millicpus / 1000 or cpus, self.megabytes * 10**6 or memory, source)
+        request = capacity.request(size)
+        given = {Resource.CPUS: self.millicpus, Resource.MEMORY: self.megabytes}
+        shares = (limit for limit in request.amounts if given.get(limit.resource) == 0)
+        return request._replace(shares=request.shares.union(shares))
 
 
-@dataclass(frozen=True, slots=True)
-class AdmissionLimits:
-    """In the order in which hooks/slots.sh reads them."""
+def limits_text(limits: AdmissionLimits) -> str:
+    """There are two lines, since a hook that waits through an upgrade reads only the first."""
+    words = [f"{k}={v if isinstance(v, str) else int(v)}" for k, v in asdict(limits).items()]
+    return f"{' '.join(words[:4])}\n{' '.join(words[4:])}\n"
 
-    mode: str
-    limit: int  # jobs at once where sizes are unknown; such a job is charged this part of the whole
-    max_wait: int
-    slot_ttl: int
-    is_hard: bool = True  # whether `limit` also holds for jobs that fit by size
-    ceiling: int = 0  # of the hosts whose jobs take slots, if they have one
-    overtake_limit: int = _OVERTAKE_LIMIT
-    top_priority: int = 0
 
-    @classmethod
-    def of(cls, settings: Settings, machine: str = THIS_MACHINE, cores: int | None = None) -> Self:
-        admission = settings.admission
-        hosts = settings.hosts_on(machine)
-        ceilings = [h.ceiling for h in hosts if h.runs_job_hooks and not admission.max_concurrent]
-        return cls(
-            admission.mode,
-            admission.max_concurrent or settings.ceiling_on(machine, cores),
-            round(admission.max_wait),
-            round(admission.slot_ttl),
-            is_hard=bool(admission.max_concurrent),
-            ceiling=sum(filter(None, ceilings)) if all(ceilings) else 0,
-            overtake_limit=round(min((h.overtake_limit for h in hosts), default=_OVERTAKE_LIMIT)),
-            top_priority=max([0, *(rule.priority for rule in settings.priorities)]),
-        )
-
-    @classmethod
-    def parse(cls, text: str) -> Self | None:
-        try:
-            mode, *numbers = (word.partition("=")[2] for word in text.split())
-            limit, max_wait, slot_ttl, *more = map(int, numbers)
-        except ValueError:
-            return None
-        is_hard, *rest = more or [1]
-        return cls(mode, limit, max_wait, slot_ttl, bool(is_hard), *rest[:3])
-
-    @property
-    def most_jobs(self) -> int | None:
-        """None if as many may run as fit by size."""
-        return self.limit if self.is_hard else self.ceiling or None
-
-    def text(self) -> str:
-        """On two lines, since a hook that was waiting during an upgrade reads only the first."""
-        words = [f"{k}={v if isinstance(v, str) else int(v)}" for k, v in asdict(self).items()]
-        return f"{' '.join(words[:4])}\n{' '.join(words[4:])}\n"
+def parse_limits(text: str) -> AdmissionLimits:
+    """Raise a `ValueError` if the text is not one that the hooks could read."""
+    mode, *numbers = (word.partition("=")[2] for word in text.split())
+    limit, max_wait, slot_ttl, *more = map(int, numbers)
+    is_hard, *rest = more or [1]
+    return AdmissionLimits(mode, limit, max_wait, slot_ttl, bool(is_hard), *rest[:3])
 
 
 def settings_files(settings: Settings, limits: AdmissionLimits | None = None) -> dict[str, str]:
@@ -87,17 +69,17 @@ def settings_files(settings: Settings, limits: AdmissionLimits | None = None) ->
         )
         for r in settings.priorities
     )
-    return {"priorities": "".join(rules), "limits": (limits or AdmissionLimits.of(settings)).text()}
+    limits = limits or AdmissionLimits.of(settings)
+    return {"priorities": "".join(rules), "limits": limits_text(limits)}
 
 
 def sizes_file(
-    total: Amounts,
-    limit: int,
+    machine: MachineSize,
+    limits: AdmissionLimits,
     profiles: Mapping[JobKind, Profile],
     keys: Iterable[JobKey],
-    cpus_are_set: bool,
 ) -> str:
-    """The machine's totals, and then lines of repo id, workflow, job key, size and labels.
+    """Two lines describe the machine. Each other has a repo id, workflow, job key, size and labels.
 
     The legs of a matrix share a key, so they get the largest size and the labels common to all.
     """
@@ -111,22 +93,19 @@ def sizes_file(
     for kind in profiles.keys() - seen:
         if name := _DEFAULT_NAME.fullmatch(kind.name):
             kinds[kind.repo_id, kind.workflow or "", name[1]].add(kind)
-    share = Amounts(total.millicpus // limit, total.megabytes // limit)
-    lines = [f"cpus={total.millicpus} memory={total.megabytes}\n"]
+    capacity = hook_capacity(limits, machine)
+    cpus, megabytes = round(capacity.share.cpus * 1000), capacity.share.memory_bytes // 10**6
+    light_below = math.ceil(round(capacity.light_below * 1000, 1))
+    lines = [
+        f"cpus={machine.millicpus} memory={machine.megabytes}\n",
+        f"share_cpus={cpus} share_memory={megabytes} light_below={light_below}\n",
+    ]
     for row, same_key in sorted(kinds.items()):
-        sizes = [_size(profiles.get(kind, Profile()), share, cpus_are_set) for kind in same_key]
-        largest = map(max, zip(*sizes, strict=True))
-        lines.append(_row(*row, *largest, _list(labels.get(row, ()))))
+        sizes = [
+            capacity.size_of(profiles.get(kind, UNKNOWN)) for kind in sorted(same_key, key=str)
+        ]
+        lines.append(_row(*row, *HookSize.largest(sizes, capacity), _list(labels.get(row, ()))))
     return "".join(lines)
-
-
-def _size(profile: Profile, share: Amounts, cpus_are_set: bool) -> Amounts:
-    """As the planner has it: without `total_cpus`, no learned size takes over one share of CPUs."""
-    learned = Amounts.of(profile.cpus or 0, profile.memory_bytes or 0)
-    if profile.cpus is None:  # too few runs yet, though one may have outgrown its share
-        return Amounts(share.millicpus, max(share.megabytes, learned.megabytes))
-    millicpus = learned.millicpus if cpus_are_set else min(learned.millicpus, share.millicpus)
-    return Amounts(max(1, millicpus), learned.megabytes or share.megabytes)
 
 
 def _list(items: Iterable[str]) -> str:

@@ -1,4 +1,4 @@
-"""The files in `slots/`, read as hooks/queue.sh reads them: who is next, and why each waits."""
+"""The files in `slots/`, which tell which held job is next and why each one waits."""
 
 import re
 from collections.abc import Sequence
@@ -6,8 +6,17 @@ from dataclasses import dataclass
 from typing import Self
 
 from app.job_hooks.outside import OutsideUse
-from app.job_hooks.policy import AdmissionLimits, Amounts
+from app.job_hooks.policy import HookSize
 from app.model.reason import Reason, because
+from app.planner.hook_queue import (
+    AdmissionLimits,
+    HookVerdict,
+    MachineSize,
+    Waiter,
+    hook_capacity,
+    serve,
+)
+from app.planner.ledger import Resource, Shortfall
 
 _NUMBER, _PID = "[0-9]{1,15}", r"(?P<pid>[1-9][0-9]{0,8})\.[A-Za-z0-9:-]+"
 _SIZE = rf"(?P<cpus>{_NUMBER})\.(?P<memory>{_NUMBER})"
@@ -22,8 +31,8 @@ _SLOT = re.compile(rf"(slot|expired)\.(?P<since>{_NUMBER})\.{_PID}\.[a-z]+\.[0-9
 class SlotFile:
     name: str
     pid: int
-    since: int  # 0 if it does not say
-    size: Amounts  # a figure of 0 is an equal share
+    since: int  # It is 0 if the name does not say.
+    size: HookSize
     place: int
     priority: int
 
@@ -32,7 +41,7 @@ class SlotFile:
         if not (match := _TICKET.fullmatch(name) or _SLOT.fullmatch(name)):
             return None
         of = {"place": 0, "priority": 0} | {k: int(v or 0) for k, v in match.groupdict().items()}
-        size = Amounts(of["cpus"], of["memory"])
+        size = HookSize(of["cpus"], of["memory"])
         return cls(name, of["pid"], of["since"], size, of["place"], of["priority"])
 
     @property
@@ -51,50 +60,32 @@ class SlotFile:
 def waiting(
     files: Sequence[SlotFile],
     limits: AdmissionLimits,
-    total: Amounts | None,
+    size: MachineSize | None,
     outside: OutsideUse,
     now: float,
 ) -> dict[SlotFile, Reason]:
-    """The next in line first."""
-
-    def turn(file: SlotFile) -> tuple[float, int, int]:
-        raised = file.priority + (now - (file.since or now)) // 60
-        return -min(raised, limits.top_priority), file.place, file.pid
-
-    running = [file.size for file in files if not (file.is_waiting or file.is_expired)]
-    line = sorted((file for file in files if file.is_waiting), key=turn)
-    return {
-        file: _shortage(file.size, running, limits, total, outside)
-        or (because("held-in-line", ahead=ahead) if ahead else because("held-no-longer"))
-        for ahead, file in enumerate(line)
-    }
+    """Return the reason for which each job is held, with the next in line first."""
+    capacity = hook_capacity(limits, size)
+    running = (f.size.request(capacity) for f in files if not (f.is_waiting or f.is_expired))
+    held = {f.name: f for f in sorted(files, key=lambda f: (f.place, f.pid)) if f.is_waiting}
+    line = (
+        Waiter(name, file.size.request(capacity), file.priority, now - (file.since or now))
+        for name, file in held.items()
+    )
+    verdicts = serve(line, outside.ledger(capacity).plus(*running), limits)
+    return {held[each.key]: _reason(each, ahead) for ahead, each in enumerate(verdicts)}
 
 
-def _shortage(
-    size: Amounts,
-    running: list[Amounts],
-    limits: AdmissionLimits,
-    total: Amounts | None,
-    outside: OutsideUse,
-) -> Reason | None:
-    if 0 < limits.ceiling <= len(running):
-        return because("held-for-jobs", limit=limits.ceiling, running=len(running))
-    jobs = len(running) + outside.jobs
-    if jobs >= limits.limit and (limits.is_hard or total is None):
-        return because("held-for-jobs", limit=limits.limit, running=jobs)
-    if total is None:
-        return None
-    cpu_share, memory_share = (whole // limits.limit for whole in total)
-    needs = size.megabytes or memory_share
-    used = outside.megabytes + sum(each.megabytes or memory_share for each in running)
-    if used and used + needs > total.megabytes:
-        free = max(0, total.megabytes - used)
-        return because("held-for-memory", needs=needs * 10**6, free=free * 10**6)
-    needs, *others = (each.millicpus or cpu_share for each in (size, *running))
-    is_light = needs < cpu_share / 2
-    used = sum(cpus for cpus in others if (cpus < cpu_share / 2) == is_light)
-    used += 0 if is_light else outside.millicpus
-    if used and used + needs > total.millicpus:
-        free = max(0, total.millicpus - used)
-        return because("held-for-cpus", needs=needs / 1000, free=free / 1000)
-    return None
+def _reason(verdict: HookVerdict, ahead: int) -> Reason:
+    if verdict.shortfalls:
+        return because("held", parts=tuple(map(_shortage, verdict.shortfalls)))
+    return because("held-in-line", ahead=ahead) if ahead else because("held-no-longer")
+
+
+def _shortage(short: Shortfall) -> Reason:
+    if short.limit.resource.counts_jobs:
+        return because("held-for-jobs", limit=short.limit.total, running=round(short.used))
+    is_memory = short.limit.resource is Resource.MEMORY
+    return because(
+        "held-for-memory" if is_memory else "held-for-cpus", needs=short.needs, free=short.free
+    )

@@ -11,13 +11,14 @@ from app.job_hooks import queue, tail
 from app.job_hooks.files import explain
 from app.job_hooks.machine import HookFiles, MachineHooks
 from app.job_hooks.matching import JobMatcher
-from app.job_hooks.outside import OutsideUse, machine_total, outside_use
-from app.job_hooks.policy import AdmissionLimits, Amounts, settings_files, sizes_file
+from app.job_hooks.outside import OutsideUse, outside_use
+from app.job_hooks.policy import settings_files, sizes_file
 from app.job_hooks.reach import Machines
 from app.job_hooks.report import HookedJob
 from app.job_hooks.runners import HookPaths, HookStatus
 from app.model.reason import Reason
 from app.model.size import JobKind, Profile
+from app.planner.hook_queue import AdmissionLimits, MachineSize, hook_capacity
 from app.planner.result import Plan
 from app.planner.snapshot import Snapshot
 from app.scaler.hosts.backend import BackendError
@@ -48,7 +49,7 @@ class MachineAdmission:
         self.started: list[HookedJob] = []
         self.statuses: list[HookStatus] | None = None  # until its runners have been looked at
         self.outside = OutsideUse()
-        self.total: Amounts | None = None
+        self.total: MachineSize | None = None
         self.problem: str | None = None  # why the folder or the log cannot be kept
         self._machine = machine
         self._machines = machines
@@ -72,8 +73,9 @@ class MachineAdmission:
     def plan_made(self, plan: Plan, snapshot: Snapshot) -> None:
         """Takes over what the planner knows of this machine and of jobs' sizes."""
         settings, machine = self._settings.current, self._machine
-        total = machine_total(plan, settings, machine) or self.total
-        outside = outside_use(plan, snapshot, settings, machine, self.limits.limit)
+        total = MachineSize.of(plan.hosts, settings, machine) or self.total
+        capacity, held = hook_capacity(self.limits, total), {job.job_id for job, _ in self.held}
+        outside = outside_use(plan, snapshot, settings, machine, capacity, held)
         if (outside, total, snapshot.profiles) != (self.outside, self.total, self._profiles):
             self.outside, self.total, self._profiles = outside, total, snapshot.profiles
             self._is_published = False
@@ -147,9 +149,8 @@ class MachineAdmission:
         limits = self.limits
         texts, is_on = settings_files(self._settings.current, limits), limits.mode != "off"
         if is_on and self.total:
-            known = (self.total, limits.limit, self._profiles, await self._store.keys())
-            is_set = any(h.total_cpus for h in self._settings.current.hosts_on(self._machine))
-            texts["sizes"] = await asyncio.to_thread(sizes_file, *known, cpus_are_set=is_set)
+            known = (self.total, limits, self._profiles, await self._store.keys())
+            texts["sizes"] = await asyncio.to_thread(sizes_file, *known)
         files = HookFiles(is_on, texts, self.outside if is_on else None)
         await self._hooks.publish(self._paths, files)
 

@@ -1,13 +1,17 @@
 """Why something was decided or happened, as data. `app.status.wording` makes the sentence."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Reason:
-    """Values are numbers, text, other reasons, or tuples of these."""
+    """The values are numbers, text, other reasons, or tuples of these.
+
+    A code that steers any logic is a member of an enum. The other codes only name a sentence.
+    """
 
     code: str
     values: Mapping[str, Any]
@@ -15,10 +19,17 @@ class Reason:
     def __hash__(self) -> int:
         return hash((self.code, *self.values.values()))
 
-    @property
+    @cached_property
     def gist(self) -> Hashable:
-        """The same for two reasons that differ only in their numbers."""
+        """Two reasons that differ only in their numbers have the same gist."""
         return self.code, _gist(tuple(self.values.values()))
+
+    def leaves(self) -> Iterator["Reason"]:
+        """Yield the simple reasons that this reason's `parts` are made of, or else this reason."""
+        if "parts" not in self.values:
+            yield self
+        for part in self.values.get("parts", ()):
+            yield from part.leaves()
 
 
 def because(code: str, /, **values: Hashable) -> Reason:

@@ -1,7 +1,9 @@
 """What a job is charged on its host, and what history says of jobs like it."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
+from operator import attrgetter
 from typing import NamedTuple
 
 from app.model.job import Job
@@ -21,19 +23,21 @@ def kind_of(job: Job) -> JobKind:
 
 
 class Profile(NamedTuple):
-    """What is known of one kind of job. None means too little to say."""
+    """What is known of one kind of job. A figure is None if too little is known."""
 
-    cpus: float | None = None  # the mean; without it, the memory is only a lower bound
-    memory_bytes: int | None = None  # a recent high peak, with its margin
-    duration_s: float | None = None  # the median
-    long_duration_s: float | None = None  # few runs take longer
-    labels: Labels = ()  # that its latest run asked for
+    cpus: float | None = None  # This is a mean. Without it, the memory is only a lower bound.
+    memory_bytes: int | None = None  # This is a recent high peak, with a margin added.
+    duration_s: float | None = None  # This is the median.
+    long_duration_s: float | None = None  # Few runs take longer than this.
+    labels: Labels = ()  # The latest run asked for these labels.
 
 
 UNKNOWN = Profile()
 
-# By repo id and labels: the most memory that any kind of job needs.
+# This is the most memory that any kind of job needs, by repo id and labels.
 Peaks = Mapping[int, Mapping[Labels, int]]
+# These are the profiles with the least memory and with the fewest CPUs, by labels.
+Smallest = Mapping[Labels, Sequence[Profile]]
 
 
 def peaks_of(profiles: Mapping[JobKind, Profile]) -> Peaks:
@@ -45,24 +49,20 @@ def peaks_of(profiles: Mapping[JobKind, Profile]) -> Peaks:
     return peaks
 
 
-def larger(one: Profile, other: Profile) -> Profile:
-    """As much as either needs of each thing. An unknown figure may be any."""
-    if one == other:
-        return one
-    memory = max(one.memory_bytes or 0, other.memory_bytes or 0) or None
-    lasts = _most(one.long_duration_s, other.long_duration_s)
-    return Profile(_most(one.cpus, other.cpus), memory, None, lasts)
-
-
-def _most(one: float | None, other: float | None) -> float | None:
-    return None if one is None or other is None else max(one, other)
+def smallest_of(profiles: Mapping[JobKind, Profile]) -> Smallest:
+    learned: dict[Labels, list[Profile]] = defaultdict(list)
+    for profile in profiles.values():
+        if profile.cpus is not None and profile.memory_bytes:
+            learned[profile.labels].append(profile)
+    figures = attrgetter("memory_bytes", "cpus"), attrgetter("cpus", "memory_bytes")
+    return {labels: [min(each, key=key) for key in figures] for labels, each in learned.items()}
 
 
 class SizeSource(StrEnum):
     POOL = "pool"
-    HOST = "host"  # its limits for a container
+    HOST = "host"  # The host sets limits for each container.
     LEARNED = "learned"
-    SHARE = "share"  # an equal share of the host
+    SHARE = "share"  # The job is given an equal share of the machine.
 
 
 class JobSize(NamedTuple):
@@ -70,7 +70,7 @@ class JobSize(NamedTuple):
 
     cpus: float
     memory_bytes: int
-    source: SizeSource  # the first that gave either figure
+    source: SizeSource  # This is the first source that gave either figure.
 
     @property
     def cpu_weight(self) -> float:

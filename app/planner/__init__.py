@@ -1,20 +1,23 @@
-"""`plan(snapshot, settings)`: matching, gates, shares and causes. No I/O and no clock.
+"""`plan(snapshot, settings)` decides what to start and stop, and says why each job waits.
 
-Live runs, dry runs and what-if all call this one function.
+It does no I/O and reads no clock. Live runs, dry runs and replays all use it. Each stage takes
+values and returns values; only `Timers` collects, so that the plan can say when to plan again.
 """
 
 from dataclasses import replace
 
+from app.planner.allocation import Allocation, allocate
 from app.planner.explain import deficits_of, explain
-from app.planner.giving_way import make_way
+from app.planner.giving_way import make_way, spare_runners
 from app.planner.job_sizes import JobSizes
-from app.planner.limits.gate import HostUsage
-from app.planner.limits.growth import Growth
+from app.planner.limits.gate import Gate
+from app.planner.limits.growth import Commitments, Growth
+from app.planner.limits.machines import machines_of
 from app.planner.limits.pacing import Pacer
-from app.planner.limits.pools import PoolLimits
-from app.planner.minimums import minimums_of
-from app.planner.order import Order
-from app.planner.placement import Placer
+from app.planner.limits.sizes import Sizer
+from app.planner.limits.usage import FleetUsage
+from app.planner.minimums import keep_warm, minimums_of
+from app.planner.order import Order, sizes_differ
 from app.planner.result import Plan
 from app.planner.retirement import idle_too_long, stalled, unused_persistent
 from app.planner.routing.cover import cover
@@ -26,47 +29,63 @@ from app.planner.snapshot import Snapshot
 from app.planner.timers import Timers
 from app.settings import Settings
 
-__all__ = ["Plan", "Snapshot", "plan"]
+__all__ = ["Plan", "Planner", "Snapshot", "plan"]
 
 
 def plan(snapshot: Snapshot, settings: Settings) -> Plan:
-    timers = Timers(snapshot.now)
-    router = Router(snapshot, settings)
-    host_usage = HostUsage(snapshot, settings)
-    hosts = host_usage.loads()
-    minimums = minimums_of(snapshot, settings, router, timers)
+    return Planner(snapshot, settings).plan(snapshot)
 
-    supply = Supply(snapshot, hosts)
-    groups, withholdings = split_withheld(
-        group_jobs(snapshot, router, supply), snapshot, supply, timers
-    )
-    covering = cover(groups, snapshot, supply)
-    retirements = idle_too_long(snapshot, settings, supply, groups, covering, minimums, timers)
 
-    live, pacer = settings.autoscale == "live", Pacer(snapshot, timers)
-    growth = Growth(snapshot, PoolLimits(snapshot, host_usage, timers), pacer, groups)
-    placer = Placer(growth, Order(snapshot, settings, timers), settings.autoscale)
-    placer.share_out([group for group in groups if not group.withheld])
-    if live:
-        retirements += make_way(groups, covering, retirements, growth, timers)
-    if withholdings:
-        placer.share_out([group for group in groups if group.withheld])
-    warm_deficits = placer.keep_warm(minimums, router.catalog)
-    retirements += unused_persistent(snapshot, settings, minimums, pacer, timers)
+class Planner:
+    """Plans for snapshots that have the same repos, hosts and profiles as the one it is given."""
 
-    state = pacer.state() if live else pacer.before
-    if withholdings != state.withholdings:
-        state = replace(state, withholdings=withholdings)
-    return Plan(
-        launches=placer.launches,
-        retirements=retirements,
-        restarts=stalled(groups, supply, timers),
-        deficits=deficits_of(groups) + warm_deficits,
-        waits=explain(groups, supply, router.catalog, host_usage.sizer, snapshot, timers),
-        sizes=JobSizes(snapshot, groups, host_usage.sizer),
-        sizer=host_usage.sizer,
-        hosts=hosts,
-        queued=sum(len(group.jobs) for group in groups if group.is_demand),
-        state=state,
-        review_at=timers.next_at,
-    )
+    def __init__(self, snapshot: Snapshot, settings: Settings) -> None:
+        self.settings = settings
+        self.router = Router(snapshot, settings)
+        self.machines = machines_of(settings.hosts, snapshot)
+        self.sizes_differ = sizes_differ(snapshot, settings)
+
+    def plan(self, snapshot: Snapshot) -> Plan:
+        settings, catalog, timers = self.settings, self.router.catalog, Timers(snapshot.now)
+        is_live = settings.autoscale == "live"
+
+        # Find what there is, and which jobs the runners that exist will take.
+        gate, sizer = Gate(snapshot, settings), Sizer(snapshot, settings, self.machines)
+        usage, supply = FleetUsage.of(snapshot, sizer, self.machines), Supply(snapshot, gate.down)
+        minimums = minimums_of(snapshot, settings, self.router, timers)
+        groups = group_jobs(snapshot, self.router, supply)
+        groups, withholdings = split_withheld(groups, snapshot, supply, timers)
+        coming, covering = cover(groups, snapshot, supply)
+        retirements = idle_too_long(snapshot, settings, supply, groups, covering, minimums, timers)
+
+        # Room goes to waiting jobs, then to the jobs that GitHub withholds, and last to minimums.
+        growth = Growth(snapshot, gate, usage, groups, timers)
+        order = Order(snapshot, settings, timers, self.sizes_differ)
+        done = Allocation(Commitments(usage, Pacer.of(snapshot, timers)), coming)
+        waiting, withheld = [g for g in groups if not g.withheld], [g for g in groups if g.withheld]
+        done = allocate(waiting, done, growth, order, settings.autoscale)
+        if is_live:
+            retiring = {retirement.runner.key for retirement in retirements}
+            spare = spare_runners(usage, covering, retiring, gate, timers)
+            giving_way, done = make_way(done, spare, retiring, growth)
+            retirements += giving_way
+        done = allocate(withheld, done, growth, order, settings.autoscale)
+        warm_launches, warm_deficits, so_far = keep_warm(
+            minimums, catalog, growth, done.commitments
+        )
+        unused = unused_persistent(snapshot, settings, minimums, so_far.pacer, timers)
+
+        pacer = so_far.pacer.after_sweep() if unused else so_far.pacer
+        return Plan(
+            launches=[*done.launches, *warm_launches],
+            retirements=retirements + unused,
+            restarts=stalled(groups, supply, timers),
+            deficits=deficits_of(groups, done) + warm_deficits,
+            waits=explain(groups, done, supply, catalog, snapshot, timers),
+            sizes=JobSizes(snapshot, groups, sizer),
+            sizer=sizer,
+            hosts=gate.summaries(usage),
+            queued=sum(len(group.jobs) for group in groups if group.is_demand),
+            state=replace(pacer.state() if is_live else pacer.before, withholdings=withholdings),
+            review_at=timers.next_at,
+        )

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from app.model.directory import Target
 from app.model.reason import because
-from app.planner.limits.gate import HostUsage
-from app.planner.limits.pools import PoolLimits
+from app.planner.limits.gate import Gate, usage_of
+from app.planner.limits.growth import Commitments, Growth
+from app.planner.limits.pacing import Pacer
 from app.planner.result import Cause, Launch, Wait
 from app.planner.routing.matching import PoolCandidate
 from app.planner.routing.trust import Router
@@ -19,7 +20,7 @@ def launch_by_hand(
     pool: str, target: Target, host: str | None, force: bool, snapshot: Snapshot, settings: Settings
 ) -> Launch | Wait:
     snapshot = _impatient(snapshot)
-    router, host_usage = Router(snapshot, settings), HostUsage(snapshot, settings)
+    router, gate = Router(snapshot, settings), Gate(snapshot, settings)
     candidate = router.catalog.candidates[pool]
     if host is not None:
         if host not in candidate.labels_on:
@@ -27,11 +28,12 @@ def launch_by_hand(
         candidate = PoolCandidate(pool, candidate.pool, {host: candidate.labels_on[host]})
     if blocker := _trust_blocker(pool, target, snapshot, router):
         return blocker
-    limits = PoolLimits(snapshot, host_usage, Timers(snapshot.now))
-    chosen = limits.target_blocker(candidate, target) or limits.place_for(candidate, target)
+    usage, timers = usage_of(snapshot, settings), Timers(snapshot.now)
+    so_far = Commitments(usage, Pacer.of(snapshot, timers))
+    chosen = Growth(snapshot, gate, usage, (), timers).place(candidate, target, so_far)
     if not isinstance(chosen, Wait):
         return Launch(pool, chosen.host, target, chosen.labels, because("asked-for"))
-    up = next((name for name in candidate.labels_on if not host_usage.down[name]), None)
+    up = next((name for name in candidate.labels_on if not gate.down[name]), None)
     if up is None:
         return chosen
     if not force:
@@ -42,7 +44,7 @@ def launch_by_hand(
 
 
 def _impatient(snapshot: Snapshot) -> Snapshot:
-    """A person's request is the retry that a back-off waits for, and fetches the package itself."""
+    """A person's request waits for no back-off, and for no download, since it fetches its own."""
     hosts = {
         name: replace(state, report=replace(state.report, preparing=None), untried=False)
         for name, state in snapshot.hosts.items()

@@ -3,19 +3,22 @@
 import math
 from bisect import bisect_right
 from collections import defaultdict
-from typing import NamedTuple
+from collections.abc import Hashable, Sequence
 
-from app.model.directory import RunnerGroup, Target
-from app.model.job import Status
+from app.model.directory import RunnerGroup
+from app.model.job import Job, Status
 from app.model.labels import fits
 from app.model.reason import Reason, because
 from app.model.runner import Runner, State, Wanted
 from app.model.spec import Kind
+from app.planner.allocation import Allocation
+from app.planner.limits.codes import HostLimit
 from app.planner.limits.sizes import Sizer
 from app.planner.result import Cause, Deficit, Wait
 from app.planner.routing.job_groups import JobGroup
 from app.planner.routing.matching import Catalog
 from app.planner.routing.supply import Supply
+from app.planner.routing.trust import ForkRefusal
 from app.planner.routing.withheld import WITHHELD_AFTER
 from app.planner.snapshot import Snapshot
 from app.planner.timers import Timers
@@ -26,123 +29,103 @@ _GATES = {
     Status.PENDING: because("awaits-concurrency"),
     Status.REQUESTED: because("not-queued"),
 }
-_FIGURES = {
-    "needs-memory": "memory_bytes",
-    "alone-for-memory": "memory_bytes",
-    "needs-share": "memory_bytes",
-    "needs-cpus": "cpus",
-    "alone-for-cpus": "cpus",
-}
-_FORKS = ("fork", "fork-policy-weak", "fork-policy-unreadable", "fork-skips-approval")
 
 
 def explain(
-    groups: list[JobGroup],
+    groups: Sequence[JobGroup],
+    allocation: Allocation,
     supply: Supply,
     catalog: Catalog,
-    sizer: Sizer,
     snapshot: Snapshot,
     timers: Timers,
 ) -> dict[int, Wait]:
+    """Return the wait of each job, by the job's id."""
     waits: dict[int, Wait] = {}
+    sizer, forks = allocation.commitments.usage.sizer, _refused_forks(groups)
     for group in groups:
-        jobs = group.jobs
-        if group.answers and not group.withheld:
-            waits.update(zip((job.id for job in jobs), group.answers, strict=False))
-            jobs = jobs[len(group.answers) :]
-        if jobs:
-            why = _why(group, supply, snapshot) or why_unmatched(
+        coming = () if group.withheld else allocation.coming.get(group, ())
+        fork_times = _forks_that_compete(group, forks) if coming else []
+        for job, wait in zip(group.jobs, coming, strict=False):
+            waits[job.id] = _with_forks_ahead(wait, bisect_right(fork_times, job.queued_at), group)
+        if jobs := group.jobs[len(coming) :]:
+            blocked = allocation.blocked.get(group)
+            why = _why(group, blocked, supply, snapshot) or why_unmatched(
                 group, supply, catalog, snapshot, timers
             )
             for job in jobs:
-                waits[job.id] = why
-    if snapshot.profiles:
-        _name_larger_jobs(groups, sizer, waits)
-    if refused := _refused_forks(groups):
-        for group in groups:
-            if group.candidates and group.answers:
-                _name_forks_ahead(group, refused, waits)
+                is_smaller = why is blocked and _is_about_a_larger_job(why, job, sizer, snapshot)
+                waits[job.id] = _of_a_larger_job(why) if is_smaller else why
     return waits
 
 
-def _name_larger_jobs(groups: list[JobGroup], sizer: Sizer, waits: dict[int, Wait]) -> None:
-    """A job that would fit waits all the same, if its runner could get one that would not."""
-    lacks: dict[int, _Lack | None] = {}  # by the id of a reason, which many groups share
-    for group in groups:
-        if not (why := group.blocked):
-            continue
-        if (key := id(why.reason)) not in lacks:
-            lacks[key] = _lack_in(why, sizer)
-        if lack := lacks[key]:
-            for job in group.jobs:
-                own = sizer.profile(job) if len(group.jobs) > 1 else group.profile
-                smaller = own.cpus and (getattr(own, lack.figure) or math.inf) < lack.needs
-                if smaller and waits[job.id] is why:
-                    waits[job.id] = Wait(why.cause, lack.of_a_larger_job, why.pool)
+def _is_about_a_larger_job(wait: Wait, job: Job, sizer: Sizer, snapshot: Snapshot) -> bool:
+    """A runner needs room for the largest job that it could get, which may not be this job."""
+    profile = snapshot.profile_of(job)
+    if profile.cpus is None or wait.reason.code == HostLimit.FAR_BACK:
+        return False
+    for reason in wait.reason.leaves():
+        match reason.code:
+            case HostLimit.MEMORY | HostLimit.ALONE_FOR_MEMORY | HostLimit.SHARE:
+                own: float = profile.memory_bytes or math.inf
+            case HostLimit.CPUS | HostLimit.ALONE_FOR_CPUS:
+                own = profile.cpus
+            case _:
+                continue
+        needs, host = reason.values.get("needs", math.inf), reason.values["host"]
+        return own < needs and sizer.learns(wait.pool, host)
+    return False
 
 
-class _Lack(NamedTuple):
-    figure: str  # of a profile
-    needs: float
-    of_a_larger_job: Reason
+def _of_a_larger_job(wait: Wait) -> Wait:
+    return wait._replace(reason=because("larger-job-fits", parts=(wait.reason,)))
 
 
-def _lack_in(why: Wait, sizer: Sizer) -> _Lack | None:
-    """The want of CPUs or memory that a reason opens with, where jobs have sizes of their own."""
-    reason = why.reason
-    while parts := reason.values.get("parts"):
-        reason = parts[0]
-    if reason.code not in _FIGURES or not sizer.learns(why.pool, reason.values["host"]):
-        return None
-    needs = reason.values.get("needs", math.inf)
-    return _Lack(_FIGURES[reason.code], needs, because("larger-job-fits", parts=(why.reason,)))
-
-
-def _refused_forks(groups: list[JobGroup]) -> list[JobGroup]:
+def _refused_forks(groups: Sequence[JobGroup]) -> list[JobGroup]:
     refused = (group for group in groups if not group.candidates and group.queued)
-    return [group for group in refused if group.refusal and group.refusal.reason.code in _FORKS]
+    return [g for g in refused if g.refusal and isinstance(g.refusal.reason.code, ForkRefusal)]
 
 
-def _name_forks_ahead(group: JobGroup, refused: list[JobGroup], waits: dict[int, Wait]) -> None:
-    """GitHub gives a runner to the oldest job that fits, which the guard may then have to fail."""
-    candidate = group.candidates[0]
-    target, labels = group.target, candidate.labels_on[candidate.first_host]
-    rivals = (g for g in refused if target in g.repo.targets and fits(g.labels, labels))
-    queued_at = sorted(job.queued_at for rival in rivals for job in rival.jobs)
-    for job in group.jobs if queued_at else ():
-        cause, reason, pool = waits[job.id]
-        if (ahead := bisect_right(queued_at, job.queued_at)) and cause is Cause.STARTING:
-            reason = because("forks-ahead", why=reason, jobs=ahead, repo=group.repo.name)
-            waits[job.id] = Wait(cause, reason, pool)
+def _forks_that_compete(group: JobGroup, forks: list[JobGroup]) -> list[float]:
+    """Return when each refused job was queued that could take one of this group's runners."""
+    if not group.candidates:
+        return []
+    best = group.candidates[0]
+    labels = best.labels_on[best.first_host]
+    rivals = (g for g in forks if group.target in g.repo.targets and fits(g.labels, labels))
+    return sorted(job.queued_at for rival in rivals for job in rival.jobs)
 
 
-def deficits_of(groups: list[JobGroup]) -> list[Deficit]:
-    """Of each pool, for each reason."""
-    gists: dict[int, int] = {}  # by the id of a reason, since a gist is slow to make
-    short: dict[tuple[str, int], list[JobGroup]] = defaultdict(list)
+def _with_forks_ahead(wait: Wait, ahead: int, group: JobGroup) -> Wait:
+    """GitHub gives a runner the oldest job that fits, which the guard may then have to fail."""
+    if not ahead or wait.cause is not Cause.STARTING:
+        return wait
+    reason = because("forks-ahead", why=wait.reason, jobs=ahead, repo=group.repo.name)
+    return wait._replace(reason=reason)
+
+
+def deficits_of(groups: Sequence[JobGroup], allocation: Allocation) -> list[Deficit]:
+    """Return one deficit for each pool and each reason."""
+    short: dict[tuple[str, Hashable], list[JobGroup]] = defaultdict(list)
     for group in groups:
-        if why := group.blocked:
-            if (gist := gists.get(id(why.reason))) is None:
-                gist = gists[id(why.reason)] = hash(why.reason.gist)
-            short[group.candidates[0].name, gist].append(group)
+        if why := allocation.blocked.get(group):
+            short[group.candidates[0].name, why.reason.gist].append(group)
     return [
-        Deficit(pool, _targets(blocked), sum(group.need for group in blocked), why)
+        Deficit(
+            pool,
+            tuple(dict.fromkeys(group.target for group in blocked)),
+            sum(map(allocation.missing, blocked)),
+            allocation.blocked[blocked[0]],
+        )
         for (pool, _), blocked in short.items()
-        if (why := blocked[0].blocked)
     ]
 
 
-def _targets(groups: list[JobGroup]) -> tuple[Target, ...]:
-    return tuple(dict.fromkeys(group.target for group in groups))
-
-
-def _why(group: JobGroup, supply: Supply, snapshot: Snapshot) -> Wait | None:
-    """None if no pool and no runner of ours fits."""
+def _why(group: JobGroup, blocked: Wait | None, supply: Supply, snapshot: Snapshot) -> Wait | None:
+    """Return None if no pool and no runner of ours fits the group."""
     if not group.queued:
         return Wait(Cause.GATED, _GATES[group.jobs[0].status], group.pool)
     if group.withheld:
         return Wait(Cause.GITHUB_HOLDING, _why_withheld(group, snapshot), group.pool)
-    blocked = group.blocked
     if blocked and (not group.candidates[0].persistent or blocked.cause is Cause.HOST_DOWN):
         return blocked
     standing = [r for r in group.fitting if r.kind is not Kind.EPHEMERAL]
@@ -179,7 +162,7 @@ def _why_withheld(group: JobGroup, snapshot: Snapshot) -> Reason:
 
 
 def _out_of_service(standing: list[Runner], supply: Supply, group: JobGroup) -> Wait | None:
-    """A drain is named even while other runners work. A fault is, only when none does."""
+    """A drain is named even while other runners work. A fault is named only if none works."""
     for runner in standing:
         if runner.draining:
             return Wait(Cause.RUNNER_DOWN, because("runner-drained", runner=runner.key), group.pool)
@@ -203,7 +186,7 @@ def _why_down(runner: Runner, supply: Supply) -> Reason:
     if runner.leaving:
         return because("runner-leaving", runner=runner.name)
     if runner.paused:
-        setting = f"pools.{runner.pool}" if runner.host in supply.hosts else f"hosts.{runner.host}"
+        setting = f"pools.{runner.pool}" if runner.host in supply.down else f"hosts.{runner.host}"
         return because("runner-paused", runner=runner.name, setting=setting)
     if runner.outdated or runner.wanted is Wanted.RESTARTED:
         return because("runner-renewing", runner=runner.name)

@@ -1,104 +1,127 @@
-"""Idle ephemeral runners go when waiting work needs their room, or when they have too little."""
+"""Idle one-job runners go when waiting work needs their room, or when they have too little room."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 
 from app.model.reason import because
 from app.model.runner import Runner, State
+from app.model.size import SizeSource
 from app.model.spec import Kind
-from app.planner.limits.growth import Growth
-from app.planner.limits.pools import PoolLimits
-from app.planner.limits.sizes import Place
+from app.planner.allocation import Allocation
+from app.planner.ledger import Resource
+from app.planner.limits.codes import HostLimit
+from app.planner.limits.gate import Gate
+from app.planner.limits.growth import Commitments, Growth
+from app.planner.limits.saved_room import SavedRoom
+from app.planner.limits.sizes import Placement
+from app.planner.limits.usage import FleetUsage
 from app.planner.result import Retire
 from app.planner.routing.job_groups import JobGroup
 from app.planner.routing.matching import PoolCandidate
 from app.planner.timers import Timers
 
-GIVE_WAY_AFTER = 10.0  # of idling, so that a job already on its way to a runner can arrive
+GIVE_WAY_AFTER = 10.0  # A job that is on its way to an idle runner has this long to arrive.
+
+
+def spare_runners(
+    usage: FleetUsage,
+    covering: Mapping[str, JobGroup],
+    retiring: Collection[str],
+    gate: Gate,
+    timers: Timers,
+) -> list[Runner]:
+    """Return the runners whose room can be had: those that are going, then the longest idle."""
+    going, unneeded = [], []
+    for runner in (runner for runner in usage.runners() if runner.kind is Kind.EPHEMERAL):
+        if runner.key in retiring or runner.state is State.RETIRING:
+            going.append(runner)
+        elif (
+            runner.state is State.IDLE
+            and runner.can_take_a_job
+            and runner.host in gate.down
+            and not gate.down[runner.host]
+            and (runner.key not in covering or covering[runner.key].withheld)
+            and timers.passed(runner.state_since + GIVE_WAY_AFTER)
+        ):
+            unneeded.append(runner)
+    return going + sorted(unneeded, key=lambda runner: runner.state_since)
 
 
 def make_way(
-    groups: list[JobGroup],
-    covering: Mapping[str, JobGroup],
-    retiring: Collection[Retire],
-    growth: Growth,
-    timers: Timers,
-) -> list[Retire]:
-    ephemeral = [runner for runner in growth.limits.runners if runner.kind is Kind.EPHEMERAL]
-    going = {retire.runner.key for retire in retiring}
-    going |= {runner.key for runner in ephemeral if runner.state is State.RETIRING}
-    spare = [runner for runner in ephemeral if runner.key in going]  # each slot is freed once
-    spare += _unneeded((r for r in ephemeral if r.key not in going), covering, growth, timers)
+    allocation: Allocation, spare: list[Runner], retiring: Collection[str], growth: Growth
+) -> tuple[list[Retire], Allocation]:
+    """Choose the spare runners that must go, and reserve their room for the jobs that need it."""
     if not spare:
-        return []
-    waiting = [group for group in groups if group.blocked and not group.withheld]
-    with growth.limits.hosts.ignoring_saved_room():
-        freed = list(_free_room(waiting, spare, growth))
-    return [retire for retire in freed if retire.runner.key not in going]
-
-
-def _unneeded(
-    runners: Iterable[Runner], covering: Mapping[str, JobGroup], growth: Growth, timers: Timers
-) -> list[Runner]:
-    """The longest idle first."""
-    unneeded = (
-        runner
-        for runner in runners
-        if runner.state is State.IDLE
-        and runner.can_take_a_job
-        and growth.limits.is_up(runner.host)
-        and (runner.key not in covering or covering[runner.key].withheld)
-        and timers.passed(runner.state_since + GIVE_WAY_AFTER)
-    )
-    return sorted(unneeded, key=lambda runner: runner.state_since)
-
-
-def _free_room(waiting: list[JobGroup], spare: list[Runner], growth: Growth) -> Iterator[Retire]:
-    """Look for places as if every spare runner had gone, and keep those that need not."""
-    for runner in spare:
-        growth.limits.remove(runner)
-    for group in waiting:
-        for _ in range(group.need):
-            if not (spare and _find(group, growth)):
+        return [], allocation
+    # Freeing room takes nothing from the job that room is saved for, which may be this very job.
+    so_far = replace(allocation.commitments, saved=SavedRoom())
+    so_far = replace(so_far, usage=so_far.usage.minus(*spare))
+    retirements: list[Retire] = []
+    waiting = (g for g, why in allocation.blocked.items() if why.reason.code != HostLimit.FAR_BACK)
+    for group in sorted(waiting, key=lambda group: group.jobs[0].queued_at):
+        for covered in range(allocation.covered(group), group.runners_wanted):
+            if not (spare and _find(group, covered, growth, so_far)):
                 break
-            for runner in _swap(group, spare, growth):
-                spare.remove(runner)
-                yield Retire(runner, because("slot-needed", repo=group.repo.name))
-    yield from _put_back(spare, growth.limits)
+            leaving, so_far = _swap(group, covered, spare, growth, so_far)
+            spare = [runner for runner in spare if runner not in leaving]
+            retirements += (
+                Retire(r, because("slot-needed", repo=group.repo.name)) for r in leaving
+            )
+    too_small, usage = _put_back(spare, so_far.usage)
+    idle = (each for each in retirements + too_small if each.runner.state is not State.RETIRING)
+    return (
+        [retirement for retirement in idle if retirement.runner.key not in retiring],
+        replace(allocation, commitments=replace(allocation.commitments, usage=usage)),
+    )
 
 
-def _put_back(spare: list[Runner], limits: PoolLimits) -> Iterator[Retire]:
-    """A runner must not listen for a job that would overcommit its host's memory."""
-    leaving = []
+def _swap(
+    group: JobGroup, covered: int, spare: list[Runner], growth: Growth, so_far: Commitments
+) -> tuple[list[Runner], Commitments]:
+    """Reserve room for one job, and return the fewest runners that must go for it.
+
+    `so_far` counts none of the spare runners, and neither does the result.
+    """
+    leaving, staying = [], []
     for runner in reversed(spare):
-        if needs := limits.usage.memory_lacking_for(runner):
-            leaving.append(runner)
-            yield Retire(runner, because("no-room-to-listen", needs=needs))
-        else:
-            limits.add(runner)
-    for runner in leaving:  # they hold their room until they are gone
-        limits.add(runner)
-
-
-def _swap(group: JobGroup, spare: list[Runner], growth: Growth) -> list[Runner]:
-    """Reserve the group's room, and return as few as must go for it, the first ones by choice."""
-    limits, leaving, staying = growth.limits, [], []
-    for runner in reversed(spare):
-        limits.add(runner)
-        if _find(group, growth):
+        with_runner = replace(so_far, usage=so_far.usage.plus(runner))
+        if _find(group, covered, growth, with_runner):
+            so_far = with_runner
             staying.append(runner)
         else:
-            limits.remove(runner)
             leaving.append(runner)
-    if found := _find(group, growth):
-        limits.reserve(*found)
-    for runner in staying:
-        limits.remove(runner)
-    return leaving
+    found = _find(group, covered, growth, so_far)
+    assert found
+    return leaving, replace(so_far, usage=so_far.with_runner(*found).usage.minus(*staying))
 
 
-def _find(group: JobGroup, growth: Growth) -> tuple[PoolCandidate, Place] | None:
-    for candidate in group.candidates:
-        place = None if candidate.persistent else growth.place_for(group, candidate)
-        if isinstance(place, Place):
-            return candidate, place
+def _put_back(spare: list[Runner], usage: FleetUsage) -> tuple[list[Retire], FleetUsage]:
+    """A runner must not listen for a job that would overcommit its host's memory."""
+    retirements = []
+    for runner in reversed(spare):
+        if needs := _memory_lacking_for(runner, usage):
+            retirements.append(Retire(runner, because("no-room-to-listen", needs=needs)))
+        else:
+            usage = usage.plus(runner)
+    # These runners hold their room until they are gone.
+    return retirements, usage.plus(*(retirement.runner for retirement in retirements))
+
+
+def _memory_lacking_for(runner: Runner, usage: FleetUsage) -> int | None:
+    if runner.host not in usage.machines:
+        return None
+    request = usage.next_request(Placement.of(runner))
+    lacks = any(each.limit.resource is Resource.MEMORY for each in usage.ledger.shortfalls(request))
+    return (
+        request.size.memory_bytes if lacks and request.size.source is SizeSource.LEARNED else None
+    )
+
+
+def _find(
+    group: JobGroup, covered: int, growth: Growth, so_far: Commitments
+) -> tuple[PoolCandidate, Placement] | None:
+    for candidate in (each for each in group.candidates if not each.persistent):
+        found = growth.place_for(group, covered, candidate, so_far)
+        if isinstance(found, Placement):
+            return candidate, found
     return None

@@ -11,7 +11,7 @@ from app.planner.snapshot import Snapshot
 
 
 class JobSizes(Mapping[int, JobSize]):
-    """By job id: on its runner's host, or on the first that it may use."""
+    """A job's size is the one on its runner's host, or on the first host that it may use."""
 
     def __init__(self, snapshot: Snapshot, groups: list[JobGroup], sizer: Sizer) -> None:
         self._snapshot = snapshot
@@ -29,7 +29,7 @@ class JobSizes(Mapping[int, JobSize]):
         for runner in self._snapshot.runners:
             if job := self._sizer.job_of(runner):
                 places[job.id] = job, runner.pool, runner.host
-        return {id: place for id, place in places.items() if place[2] in self._sizer.shares}
+        return {id: place for id, place in places.items() if place[2] in self._sizer.capacities}
 
     def __getitem__(self, job_id: int) -> JobSize:
         job, pool, host = self._places[job_id]

@@ -1,11 +1,15 @@
-"""How many runners each pool keeps for each target with no job in sight."""
+"""How many runners each pool keeps for each target, even with no job in sight."""
 
+from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from app.model.directory import Target
 from app.model.reason import Reason, because
-from app.planner.routing.matching import PoolCandidate
+from app.planner.limits.growth import Commitments, Growth
+from app.planner.limits.pools import runners_for
+from app.planner.result import Deficit, Launch, Wait
+from app.planner.routing.matching import Catalog, PoolCandidate
 from app.planner.routing.trust import Router
 from app.planner.snapshot import Snapshot
 from app.planner.timers import Timers
@@ -36,6 +40,28 @@ def minimums_of(snapshot: Snapshot, settings: Settings, router: Router, timers: 
         if higher and warm.pool in settings.pools and may_serve(*key, snapshot, router):
             minimums[key] = Minimum(warm.runners, warm.reason)
     return minimums
+
+
+def keep_warm(
+    minimums: Minimums, catalog: Catalog, growth: Growth, so_far: Commitments
+) -> tuple[list[Launch], list[Deficit], Commitments]:
+    """Use the room that is left to bring each minimum's runners up, one each in turn."""
+    short, launches, deficits = deque(minimums), [], []
+    while short:
+        pool, target = key = short.popleft()
+        candidate, minimum = catalog.candidates[pool], minimums[key]
+        missing = minimum.runners - runners_for(candidate, target, so_far.usage)
+        if missing <= 0:
+            continue
+        delay = so_far.pacer.sweep_delay(candidate, candidate.pool.cooldown)
+        found = growth.place(candidate, target, so_far, delay)
+        if isinstance(found, Wait):
+            deficits.append(Deficit(pool, (target,), missing, found))
+        else:
+            launches.append(Launch(pool, found.host, target, found.labels, minimum.reason))
+            so_far = so_far.with_runner(candidate, found)
+            short.append(key)
+    return launches, deficits, so_far
 
 
 def _kept_targets(candidate: PoolCandidate, snapshot: Snapshot, router: Router) -> Iterator[Target]:

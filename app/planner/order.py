@@ -1,10 +1,13 @@
-"""What puts a group of jobs ahead of fair shares: a priority, or too long a wait for room."""
+"""The order in which jobs get room: by priority, by too long a wait, and by fair turns."""
 
 import math
 from bisect import bisect_right
+from collections.abc import Mapping
 from itertools import accumulate
 from operator import itemgetter
+from typing import NamedTuple
 
+from app.model.directory import Target
 from app.model.job import Job
 from app.planner.routing.job_groups import JobGroup
 from app.planner.snapshot import Snapshot
@@ -12,64 +15,70 @@ from app.planner.timers import Timers
 from app.settings import Settings
 from app.settings.priorities import priority_of
 
-AGING = 60.0  # of waiting, for each point of priority
+AGING = 60.0  # A job gains one point of priority for each such wait.
+
+
+class Turn(NamedTuple):
+    """Targets of equal priority are served in the order in which their turns sort."""
+
+    runners: int
+    served_at: float
+    queued_at: float  # of the target's oldest job that has no runner coming
+    target: Target
 
 
 class Order:
-    def __init__(self, snapshot: Snapshot, settings: Settings, timers: Timers) -> None:
+    def __init__(
+        self, snapshot: Snapshot, settings: Settings, timers: Timers, sizes_differ: bool
+    ) -> None:
         self._snapshot = snapshot
         self._settings = settings
         self._timers = timers
+        self._sizes_differ = sizes_differ
         self._levels = sorted({0, *(rule.priority for rule in settings.priorities)})
         self._priorities: dict[JobGroup, list[int]] = {}
-        self._overtake_limits = {name: host.overtake_limit for name, host in settings.hosts.items()}
-        # Among jobs that all take the same room, none can pass another.
-        self._sizes_differ = _sizes_differ(snapshot, settings)
 
-    def by_priority(self, groups: list[JobGroup]) -> dict[int, list[JobGroup]]:
-        if len(self._levels) == 1:
-            return {0: groups} if groups else {}
-        found: dict[int, list[JobGroup]] = {}
-        for group in groups:
-            found.setdefault(self.priority(group), []).append(group)
-        return found
+    def priority(self, group: JobGroup, covered: int) -> int:
+        """Return the highest priority among a group's jobs, after the `covered` first ones.
 
-    def priority(self, group: JobGroup) -> int:
-        """GitHub chooses within a group, so the jobs ahead of an urgent one are as urgent."""
+        GitHub chooses within a group, so the jobs ahead of an urgent job are as urgent as it is.
+        """
         if len(self._levels) == 1:
             return 0
         if group not in self._priorities:
             from_last = (self._aged(job, group) for job in reversed(group.jobs))
             self._priorities[group] = list(accumulate(from_last, max))[::-1]
-        return self._priorities[group][len(group.answers)]
+        return self._priorities[group][covered]
 
     def _aged(self, job: Job, group: JobGroup) -> int:
-        """It moves up from one rule's priority to the next, so that equals still share fairly."""
+        """A job moves up from one rule's priority to the next, so that equals still take turns."""
         snapshot = self._snapshot
         run = snapshot.runs.get(job.run_id)
         given = priority_of(self._settings.priorities, job, group.repo.name, run)
         earned = max(0.0, snapshot.now - snapshot.queued_at(job)) / AGING
         return self._levels[bisect_right(self._levels, given + earned) - 1]
 
-    def overdue(self, groups: list[JobGroup]) -> list[JobGroup]:
-        """Those that smaller jobs may no longer pass, the longest overdue first."""
+    def overdue(self, covered: Mapping[JobGroup, int]) -> list[JobGroup]:
+        """Return the groups that smaller jobs may no longer pass, the longest overdue first."""
         if not self._sizes_differ:
             return []
-        skew, limits = self._snapshot.clock_skew, self._overtake_limits
-        due_at = [g.next_job.queued_at - skew + limits[g.candidates[0].first_host] for g in groups]
-        now = self._timers.now
-        self._timers.passed(min((at for at in due_at if at > now), default=now))
-        found = [(at, group) for group, at in zip(groups, due_at, strict=True) if at <= now]
-        return [group for _, group in sorted(found, key=itemgetter(0))]
+        due = (
+            (self._snapshot.queued_at(group.jobs[count]) + self._overtake_limit(group), group)
+            for group, count in covered.items()
+        )
+        return [group for at, group in sorted(due, key=itemgetter(0)) if self._timers.passed(at)]
 
     def is_starved(self, group: JobGroup) -> bool:
-        """It has had no runner lately, which fair shares allow if its repo has smaller jobs."""
+        """Say whether a group has had no runner lately, as when its repo also has smaller jobs."""
         served = (max(runner.created_at, runner.last_job_at or 0) for runner in group.fitting)
-        limit = self._overtake_limits[group.candidates[0].first_host]
-        return self._timers.passed(max(served, default=-math.inf) + limit)
+        return self._timers.passed(max(served, default=-math.inf) + self._overtake_limit(group))
+
+    def _overtake_limit(self, group: JobGroup) -> float:
+        return self._settings.hosts[group.candidates[0].first_host].overtake_limit
 
 
-def _sizes_differ(snapshot: Snapshot, settings: Settings) -> bool:
+def sizes_differ(snapshot: Snapshot, settings: Settings) -> bool:
+    """Among jobs that all take the same room, none can pass another."""
     builds = {(host.build.cpus, host.build.memory) for host in settings.hosts.values()}
     pools = {(pool.cpus, pool.memory, pool.gpus) for pool in settings.pools.values()}
     learned = any(profile.memory_bytes for profile in snapshot.profiles.values())

@@ -30,14 +30,17 @@ class Cause(StrEnum):
     GATED = "gated"
     GITHUB_HOLDING = "github-holding"
     GITHUB_HOSTED = "github-hosted"
-    HELD = "held"  # by a job hook, which the planner does not see
+    HELD = "held"  # A job hook holds the job. The planner never gives this cause.
     UNKNOWN = "unknown"
 
 
 class Wait(NamedTuple):
     cause: Cause
     reason: Reason
-    pool: str | None = None  # the pool whose labels and repos match the job, if one does
+    pool: str | None = None  # This pool's labels and repos match the job.
+    # A wait that only concerns the job's own target lasts until this time, unless the target's
+    # jobs or runners change first. It is None for any other wait.
+    until: float | None = None
 
 
 class Launch(NamedTuple):
@@ -65,26 +68,29 @@ class Deficit(NamedTuple):
 class Estimate(NamedTuple):
     """When a queued job is expected to start. The times are None where history does not tell."""
 
-    position: int  # 1 for the next to start among jobs that wait for the same machines
+    position: int  # It is 1 for the next job to start, among those that wait for the same machines.
     starts_at: float | None = None
     earliest: float | None = None
     latest: float | None = None
 
 
-class HostLoad(NamedTuple):
+class HostSummary(NamedTuple):
     """A host as the gate saw it, before the plan's own launches."""
 
-    jobs: int  # its own, and those on its machine that are not ours
+    jobs: int  # This counts the host's own jobs, and the foreign jobs on its machine.
     ceiling: int
-    runners: int  # without adopted ones
-    down: Reason | None  # why it takes no runner at all: drained, or not answering
-    shortages: tuple[Reason, ...]  # why a job of unknown size would not be admitted
-    ceiling_is_hard: bool = True  # else it is how many jobs of unknown size fit
-    cpus: float = 0.0  # charged on its machine
+    runners: int  # Adopted runners are left out.
+    down: Reason | None  # The host takes no runner at all, since it is drained or does not answer.
+    shortages: tuple[Reason, ...]  # These say why no job that may come would be given room.
+    ceiling_is_hard: bool = True  # If not, `ceiling` is only how many jobs of unknown size fit.
+    # The remaining figures are those of the host's whole machine. An unmeasured total is None.
+    cpus: float = 0.0
     memory_bytes: int = 0
-    total_cpus: float | None = None  # None where unmeasured
+    total_cpus: float | None = None
     total_memory_bytes: int | None = None
-    machine_jobs: int = 0  # with those of its machine's other hosts
+    memory_overcommit: int = 0  # Small jobs may borrow this much beyond the total.
+    machine_jobs: int = 0
+    machine_is_in_use: bool = False  # It runs a job, or has a one-job runner that waits for one.
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,10 +100,10 @@ class Plan:
     restarts: Sequence[Runner] = ()
     deficits: Sequence[Deficit] = ()
     waits: Mapping[int, Wait] = field(default_factory=dict)  # by job id
-    sizes: Mapping[int, JobSize] = field(default_factory=dict)  # of jobs that are ours, by id
-    sizer: Sizer | None = field(default=None, compare=False)  # it gives the sizes of runners
-    hosts: Mapping[str, HostLoad] = field(default_factory=dict)
-    queued: int = 0  # queued jobs that a pool or an adopted runner matches
-    state: PlannerState = field(default_factory=PlannerState)  # for the next snapshot
-    # The earliest time at which a timer could change this plan, if nothing else happens.
+    sizes: Mapping[int, JobSize] = field(default_factory=dict)  # by job id
+    sizer: Sizer | None = field(default=None, compare=False)
+    hosts: Mapping[str, HostSummary] = field(default_factory=dict)
+    queued: int = 0  # This many queued jobs match a pool or an adopted runner.
+    state: PlannerState = field(default_factory=PlannerState)  # The next snapshot carries it.
+    # This is the earliest time at which a timer could change this plan, if nothing else happens.
     review_at: float | None = None

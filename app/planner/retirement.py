@@ -1,4 +1,4 @@
-"""Which runners should go, be restarted or be renewed. None ever is in mid-job."""
+"""Which runners should go, be restarted or be renewed. No runner is ever stopped in mid-job."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -25,7 +25,7 @@ LONGEST_STALL = 32 * WITHHELD_AFTER
 
 
 def next_to_renew(runners: Iterable[Runner]) -> set[str]:
-    """In each pool one outdated runner, idle if possible, and none while another is out."""
+    """Choose one outdated runner in each pool that has none out of service, an idle one if any."""
     chosen: dict[str | None, Runner] = {}
     blocked = set()
     for runner in runners:
@@ -41,7 +41,7 @@ def next_to_renew(runners: Iterable[Runner]) -> set[str]:
 
 
 def stalled(groups: list[JobGroup], supply: Supply, timers: Timers) -> list[Runner]:
-    """Persistent runners beside withheld jobs. Restarting helps when the fault is the runner's."""
+    """Choose persistent runners to restart beside withheld jobs, in case the fault is theirs."""
     beside = {
         runner.key: runner
         for group in groups
@@ -105,7 +105,7 @@ def _stays(runner: Runner, supply: Supply) -> bool:
 
 
 def _queues_known(target: Target, snapshot: Snapshot) -> list[bool]:
-    """Of each watched repo. One that is not watched has no queue that we could serve."""
+    """Say of each of a target's watched repos whether its whole queue is known."""
     coverage = (snapshot.coverage.get(repo.id) for repo in snapshot.directory.repos_of(target))
     return [known.certainty is Certainty.COMPLETE for known in coverage if known]
 
@@ -113,7 +113,7 @@ def _queues_known(target: Target, snapshot: Snapshot) -> list[bool]:
 def unused_persistent(
     snapshot: Snapshot, settings: Settings, minimums: Minimums, pacer: Pacer, timers: Timers
 ) -> list[Retire]:
-    """At most one. It comes after growth, which has had the first call on this sweep."""
+    """Retire one unused runner at most, and none if the plan has used its sweep to add one."""
     idle = (
         r
         for r in snapshot.runners
@@ -130,7 +130,6 @@ def unused_persistent(
             and _is_spare(runner, snapshot, settings, minimums)
             and pacer.may_sweep(pool.cooldown)
         ):
-            pacer.note_sweep()
             return [Retire(runner, because("unused", seconds=pool.idle_timeout))]
     return []
 
@@ -149,7 +148,7 @@ def _is_spare(runner: Runner, snapshot: Snapshot, settings: Settings, minimums: 
 
 
 def _is_quiet(target: Target, snapshot: Snapshot, overdue: bool) -> bool:
-    """Never while nothing can be read, as in an outage, since that would cost a workspace."""
+    """A target whose queues cannot be read is never quiet, since a mistake costs a workspace."""
     known = _queues_known(target, snapshot)
     repo_ids = {repo.id for repo in snapshot.directory.repos_of(target)}
     active = any(job.repo_id in repo_ids for job in snapshot.jobs)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from app.model.directory import Coverage, ForkPolicy, RepoDirectory, RunnerGroup, Target
 from app.model.host import HostState
@@ -11,18 +11,18 @@ from app.model.job import Job, Run
 from app.model.labels import Labels
 from app.model.reason import Reason
 from app.model.runner import Runner
-from app.model.size import UNKNOWN, JobKind, Peaks, Profile
+from app.model.size import UNKNOWN, JobKind, Peaks, Profile, Smallest, kind_of
 
 
 class Backoff(NamedTuple):
-    """Launches keep failing, so the next one waits."""
+    """The pause that a pool makes after its launches have failed."""
 
     failures: int
     failed_at: float
     until: float
     error: Reason
-    output: str = ""  # the runner's last words
-    since: float = 0.0  # when the first of the failed launches began
+    output: str = ""  # These are the last lines that the runner printed.
+    since: float = 0.0  # The first of the failed launches began then.
 
     def shifted(self, seconds: float) -> "Backoff":
         failed_at, until, since = (at + seconds for at in (self.failed_at, self.until, self.since))
@@ -32,8 +32,8 @@ class Backoff(NamedTuple):
 class Withholding(NamedTuple):
     """Evidence that GitHub is not handing out one repo's jobs with one set of labels."""
 
-    idle_since: float | None  # a fitting runner has idled beside them since then
-    seen_at: float | None  # when that had last lasted long enough to count
+    idle_since: float | None  # A fitting runner has idled beside the jobs since then.
+    seen_at: float | None  # This is the last time at which that idling had lasted long enough.
 
 
 class Warm(NamedTuple):
@@ -46,7 +46,7 @@ class Warm(NamedTuple):
 
 
 class ForeignRunner(NamedTuple):
-    """Registered on GitHub, and neither started nor adopted by us."""
+    """A runner that is registered on GitHub, and that we neither started nor adopted."""
 
     name: str
     labels: Labels
@@ -60,13 +60,12 @@ class PlannerState:
 
     served_at: Mapping[Target, float] = field(default_factory=dict)
     grown_at: Mapping[tuple[str, Target], float] = field(default_factory=dict)  # by paced pool
-    swept_at: float | None = None  # the last action on a persistent pool
-    withholdings: Mapping[tuple[int, Labels], Withholding] = field(
-        default_factory=dict
-    )  # by repo id
+    swept_at: float | None = None  # A persistent pool last gained or lost a runner then.
+    # The key is a repo's id and the labels of its jobs.
+    withholdings: Mapping[tuple[int, Labels], Withholding] = field(default_factory=dict)
 
     def shifted(self, seconds: float) -> "PlannerState":
-        """For a clock that has jumped. Withheld jobs are found again."""
+        """Follow a clock that has jumped. Withheld jobs are forgotten, and will be found again."""
         return PlannerState(
             served_at={target: at + seconds for target, at in self.served_at.items()},
             grown_at={key: at + seconds for key, at in self.grown_at.items()},
@@ -79,28 +78,31 @@ class Snapshot:
     now: float
     directory: RepoDirectory
     hosts: Mapping[str, HostState]
-    jobs: Collection[Job] = ()  # unfinished
+    jobs: Collection[Job] = ()  # Only unfinished jobs are listed.
     runs: Mapping[int, Run] = field(default_factory=dict)
     coverage: Mapping[int, Coverage] = field(default_factory=dict)  # of watched repos, by id
     runners: Sequence[Runner] = ()
     activity: Mapping[str, Activity] = field(default_factory=dict)  # by runner key
     state: PlannerState = field(default_factory=PlannerState)
-    # By pool and host, or by pool and target when it is GitHub that refuses.
+    # The key is a pool and a host, or a pool and a target if it is GitHub that refuses.
     backoffs: Mapping[tuple[str, str | Target], Backoff] = field(default_factory=dict)
-    # By org pool and installation id: the group, or why there is none. Absent until read.
+    # The key is a pool and an installation's id. An entry is absent until the groups are read.
     runner_groups: Mapping[tuple[str, int], RunnerGroup | Reason] = field(default_factory=dict)
     wants: Mapping[tuple[str, int], int] = field(default_factory=dict)  # by pool and repo id
     warm: Sequence[Warm] = ()
     profiles: Mapping[JobKind, Profile] = field(default_factory=dict)
-    peaks: Peaks = field(default_factory=dict)  # of those profiles
+    peaks: Peaks = field(default_factory=dict)
+    smallest: Smallest = field(default_factory=dict)
     fork_policies: Mapping[int, ForkPolicy] = field(default_factory=dict)  # by repo id
     foreign_runners: Mapping[Target, Sequence[ForeignRunner]] = field(default_factory=dict)
-    clock_skew: float = 0.0  # GitHub's time, which dates jobs, minus ours
+    clock_skew: float = 0.0  # This is GitHub's time, which dates jobs, minus ours.
+
+    def host(self, name: str) -> HostState:
+        return self.hosts.get(name) or HostState()
 
     def profile_of(self, job: Job) -> Profile:
-        kind: Any = job.repo_id, job.workflow, job.name  # equal to a JobKind, and quicker to make
-        return self.profiles.get(kind, UNKNOWN)
+        return self.profiles.get(kind_of(job), UNKNOWN)
 
     def queued_at(self, job: Job) -> float:
-        """By our clock."""
+        """Return when a job was queued, by our clock."""
         return job.queued_at - self.clock_skew

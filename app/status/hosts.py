@@ -3,14 +3,14 @@
 from typing import Literal
 
 from app.model.host import HostState
-from app.planner.result import HostLoad
+from app.planner.result import HostSummary
 from app.status.wording import describe
 
 Condition = Literal["ready", "full", "blocked", "preparing", "drained", "down"]
 
 
-def condition(state: HostState, load: HostLoad) -> tuple[Condition, str | None]:
-    """With why it is down, or what it prepares."""
+def condition(state: HostState, load: HostSummary) -> tuple[Condition, str | None]:
+    """Return the condition, with the reason why the host is down or what it is preparing."""
     if state.drained:
         return "drained", None
     if load.down:
@@ -18,5 +18,5 @@ def condition(state: HostState, load: HostLoad) -> tuple[Condition, str | None]:
     if state.report.preparing:
         return "preparing", state.report.preparing
     if load.shortages:
-        return "full" if load.jobs or load.runners else "blocked", None
+        return "full" if load.machine_is_in_use or load.runners else "blocked", None
     return "ready", None

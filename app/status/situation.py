@@ -8,7 +8,7 @@ from app.model.health import Health
 from app.model.host import CutOff
 from app.model.problem import CheckResult, Problem
 from app.model.reason import Reason
-from app.planner.result import HostLoad
+from app.planner.result import HostSummary
 from app.planner.snapshot import Snapshot
 from app.settings import Settings
 from app.status.deaths import Death, Place
@@ -31,7 +31,7 @@ class Situation:
     snapshot: Snapshot  # This is the latest plan's snapshot, with the current time and repos.
     queue: JobCounts = field(default_factory=JobCounts)
     complete: bool = True  # This is false if GitHub may have queued jobs that we do not know of.
-    loads: Mapping[str, HostLoad] = field(default_factory=dict)
+    loads: Mapping[str, HostSummary] = field(default_factory=dict)
     deaths: Mapping[Place, Sequence[Death]] = field(default_factory=dict)
     shortages: Sequence[Shortage] = ()  # The oldest comes first.
     # For each host whose runner package could not be fetched, this says why.

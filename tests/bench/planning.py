@@ -15,7 +15,7 @@ from app.model.job import Status
 from app.model.runner import State
 from app.model.size import kind_of
 from app.planner import plan
-from app.planner.playout import START_UP
+from app.planner.estimates import START_UP
 from tests.bench.common import show
 from tests.planner.world import World
 from tests.support.needs import CORPUS

@@ -6,12 +6,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from app.capacity.series import DAY, HOUR, TraceJob, percentile
-from app.capacity.whatif import replay
-from app.capacity.whatif.backlog import Backlog
 from app.capacity.whatif.sources import Trace
 from app.model.directory import Target
 from app.model.runner import Runner, State
 from app.model.spec import Kind, RunnerSpec
+from app.planner import Planner
+from app.planner.replay import engine
+from app.planner.replay.backlog import Backlog
 from tests.capacity.builders import MONDAY, outcome_of, settings_with, total, weekly_scores
 from tests.support.needs import corpus
 
@@ -78,19 +79,19 @@ def test_one_pool_serves_first_come_first_served(arrivals, slots):
 
 
 def everything(backlog, *_):
-    return [job for repo in backlog.queues.values() for queue in repo.values() for job in queue]
+    return [queued.job for queued in backlog.jobs.values()]
 
 
 @pytest.fixture
 def shown(monkeypatch):
     """How many jobs each plan was made for."""
-    counts, plan = [], replay.plan
+    counts, plan = [], Planner.plan
 
-    def watched(snapshot, settings):
+    def watched(planner, snapshot):
         counts.append(len(snapshot.jobs))
-        return plan(snapshot, settings)
+        return plan(planner, snapshot)
 
-    monkeypatch.setattr(replay, "plan", watched)
+    monkeypatch.setattr(Planner, "plan", watched)
     return counts
 
 
@@ -102,7 +103,7 @@ def test_many_waiting_repos_cost_little_and_fare_as_if_the_planner_saw_all(
 ):
     work = [job for n in range(40) for job in jobs(1, 90 + n, 7 * n, f"acme/r{n % 31}")]
     outcome, cost = outcome_of(work, settings_with(pool=pool)), sum(shown)
-    monkeypatch.setattr(Backlog, "front", everything)
+    monkeypatch.setattr(Backlog, "window", everything)
     assert outcome == outcome_of(work, settings_with(pool=pool))
     assert cost < (sum(shown) - cost) / 2
 
@@ -115,7 +116,7 @@ def test_a_priority_counts_however_many_repos_wait_before_it(rule, priority, mon
     work += [job._replace(workflow="Deploy") for job in jobs(2, at=101, repo="acme/urgent")]
     ranked = settings_with(priorities=[{"priority": priority, **rule}])
     outcome = outcome_of(work, ranked)
-    monkeypatch.setattr(Backlog, "front", everything)
+    monkeypatch.setattr(Backlog, "window", everything)
     assert outcome == outcome_of(work, ranked)
 
 
@@ -144,7 +145,7 @@ def test_jobs_that_nothing_can_serve_end_as_unserved(pool, labels, reason):
 
 
 def test_a_schedule_does_not_keep_a_hopeless_replay_going(monkeypatch):
-    monkeypatch.setattr(replay, "PATIENCE", DAY)
+    monkeypatch.setattr(engine, "PATIENCE", DAY)
     window = {"start": "08:00", "end": "09:00", "min": 1}
     pool = {**PERSISTENT, "repos": ["acme/*", "acme/web"], "schedule": [window]}
     outcome = outcome_of(jobs(1), settings_with(pool=pool))
@@ -241,7 +242,7 @@ def test_a_large_job_far_back_in_the_queue_is_still_charged_for(monkeypatch):
     work = sized(12, 100, 1, 1) + sized(1, 100, 1, 20) + sized(3, 100, 1, 1)
     fleet = settings_with(MACHINE | {"ceiling": 6})
     outcome = outcome_of(work, fleet)
-    monkeypatch.setattr(Backlog, "front", everything)
+    monkeypatch.setattr(Backlog, "window", everything)
     assert outcome == outcome_of(work, fleet)
     assert outcome.peak_memory_bytes <= 24 * GB
 
@@ -265,5 +266,5 @@ def test_a_small_job_of_a_repo_far_down_the_line_passes_as_it_would_live(monkeyp
     work, fleet = heavy + sized(1, 5, 1, 1, at=1), settings_with(MACHINE | {"ceiling": 2})
     outcome = outcome_of(work, fleet)
     assert outcome.repos["acme/app"].wait_mean_s == 10
-    monkeypatch.setattr(Backlog, "front", everything)
+    monkeypatch.setattr(Backlog, "window", everything)
     assert outcome == outcome_of(work, fleet)

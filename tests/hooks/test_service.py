@@ -22,7 +22,7 @@ from app.model.reason import because
 from app.model.runner import Runner, State
 from app.model.size import JobKind, Profile
 from app.model.spec import Kind, RunnerSpec
-from app.planner.result import HostLoad, Plan
+from app.planner.result import HostSummary, Plan
 from app.planner.snapshot import Snapshot
 from app.settings.live import LiveSettings
 from app.store.database import Database
@@ -138,7 +138,7 @@ async def test_an_edited_limit_frees_a_held_job(daemon, machine):
 
 
 def planned(service, *runners, profiles=None, activity=None):
-    load = HostLoad(0, 1, 0, None, (), total_cpus=8, total_memory_bytes=16 * 10**9)
+    load = HostSummary(0, 1, 0, None, (), total_cpus=8, total_memory_bytes=16 * 10**9)
     snapshot = Snapshot(
         0, RepoDirectory(), {}, runners=runners, activity=activity or {}, profiles=profiles or {}
     )

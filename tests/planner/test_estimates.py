@@ -4,7 +4,7 @@ import pytest
 
 from app.model.job import Status
 from app.model.runner import State
-from app.planner.playout import START_UP
+from app.planner.estimates import START_UP
 from tests.planner.world import World
 
 
@@ -84,7 +84,7 @@ def test_there_is_a_position_and_no_time_where_a_time_would_be_a_guess(doubt):
 
 
 def test_the_end_of_a_very_long_queue_has_only_positions(monkeypatch):
-    monkeypatch.setattr("app.planner.playout.EFFORT", 1000)
+    monkeypatch.setattr("app.planner.estimates.EFFORT", 1000)
     world = one_slot()
     assert foreseen(world, world.queue(500)) == [(500, None)]
 

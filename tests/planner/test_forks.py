@@ -94,7 +94,7 @@ def test_a_mistyped_allow_forks_names_the_choices():
 )
 def test_an_exclusion_wins_wherever_it_stands(repos):
     world = World(pools={"build": {"repos": repos}})
-    cause, reason, _ = world.why(world.queue(repo="old-site"))
+    cause, reason, *_ = world.why(world.queue(repo="old-site"))
     assert cause == "unserved" and next(r for r in repos if "!" in r).lower() in explain(reason)
     assert world.why(world.queue(repo="web")).cause == "starting"
 

@@ -25,7 +25,7 @@ def busy_world(**config):
         ({"load": 60.0, "cores": 12}, "load 60.0 on 12 cores is 5.0 per core, above 4"),
         ({"free_disk": 73 * 10**6}, "73MB of disk free, below 10GB"),
         ({"pressure": Pressure.WARNING, "memory_free_percent": 9}, "warning, with 9% free"),
-        ({"swapins_per_s": 450.0}, "450 pages a second swapped in, above 20"),
+        ({"swapins_per_s": 450.0}, "swaps in 450 pages a second, above 20"),
     ],
 )
 def test_each_reading_refuses_on_its_own_with_its_numbers(reading, words):

@@ -74,15 +74,15 @@ def test_lints_pass_a_build_that_does_not_fit_and_both_causes_give_figures():
     build = world.queue(name="build", ago=10)
     lint = world.queue(8, "api", name="lint")
     assert len(world.plan().launches) == 6
-    assert "needs about 12GB;" in said(world, build)
-    assert "needs about 1GB; 0B is free" in said(world, lint)
+    assert "needs about 12GB of memory," in said(world, build)
+    assert "needs about 1GB of memory, and 0B is free" in said(world, lint)
 
 
 def test_cpus_run_out_too():
     world = sized({"total_memory": "300GB"})
     build = world.queue(3, name="build")
     assert len(world.plan().launches) == 2
-    assert "needs about 6 of its CPUs; 0 is free" in said(world, build)
+    assert "needs about 6 of its CPUs, and 0 is free" in said(world, build)
 
 
 def test_builds_that_use_every_core_keep_their_slots_unless_total_cpus_is_set():
@@ -112,7 +112,7 @@ def test_a_runner_is_charged_for_the_largest_job_that_it_could_get():
     lint, build = world.queue(name="lint"), world.queue(name="build")
     assert not world.plan().launches
     assert "a larger job, which GitHub could give" in said(world, lint)
-    assert "different labels" in next_step(world.why(lint).reason)
+    assert "labels in `runs-on` differ" in next_step(world.why(lint).reason)
     assert "larger job" not in said(world, build)
 
 

@@ -17,7 +17,7 @@ from app.model.host import HostReport, HostState, Reading
 from app.model.job import Job, Run, Status
 from app.model.labels import fits
 from app.model.runner import Runner, State
-from app.model.size import JobKind, Profile
+from app.model.size import JobKind, Profile, smallest_of
 from app.model.spec import Kind, RunnerSpec
 from app.planner import Snapshot, plan
 from app.planner.estimates import estimate
@@ -83,7 +83,9 @@ class World:
 
     def learn(self, name, cpus, gigabytes, lasts=None, repo="web", labels=("build",)):
         memory, repo_id = gigabytes and int(gigabytes * GB), self.repo(repo).id
-        self.profiles[JobKind(repo_id, None, name)] = Profile(cpus, memory, lasts, lasts)
+        self.profiles[JobKind(repo_id, None, name)] = Profile(
+            cpus, memory, lasts, lasts, tuple(labels)
+        )
         peaks = self.peaks.setdefault(repo_id, {})
         peaks[tuple(labels)] = max(memory or 0, peaks.get(tuple(labels), 0))
 
@@ -123,6 +125,7 @@ class World:
             state=self.state,
             profiles=self.profiles,
             peaks=self.peaks,
+            smallest=smallest_of(self.profiles),
             runner_groups={(name, 1): self.group for name in self.settings.pools},
         )
         return replace(snapshot, **self.extra)

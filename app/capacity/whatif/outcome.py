@@ -63,6 +63,7 @@ class ReplayStats:
         self._running += 1
         self._memory += job.memory or 0
         self._peak = max(self._peak, self._running)
+        self.reached("admission.max_concurrent", self._running)
         self._peak_memory = max(self._peak_memory, self._memory)
 
     def reached(self, setting: str, figure: int) -> None:

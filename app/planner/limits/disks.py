@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from app.model.host import HostReport
 from app.model.reason import Reason, because
+from app.planner.limits.codes import HostLimit
 
 
 def disk_shortages(name: str, floor: int, report: HostReport, pending: int = 0) -> Iterator[Reason]:
@@ -13,20 +14,24 @@ def disk_shortages(name: str, floor: int, report: HostReport, pending: int = 0) 
     if (free := free_disk(report, pending)) < floor:
         fullest = (disk.folder for disk in disks if disk.holds_runners and disk.free == least)
         folder = next(fullest, "the runners' folder")
-        yield because("disk", host=name, folder=folder, free=free, limit=floor)
+        yield because(HostLimit.DISK, host=name, folder=folder, free=free, limit=floor)
     for disk in disks:
         folder = disk.folder
         if disk.read_only:
-            yield because("disk-read-only", host=name, folder=folder)
+            yield because(HostLimit.READ_ONLY, host=name, folder=folder)
             continue
         if not disk.holds_runners and disk.free is not None and disk.free < disk.floor(floor):
             limit = disk.floor(floor)
-            yield because("disk-other", host=name, folder=folder, free=disk.free, limit=limit)
+            yield because(
+                HostLimit.OTHER_DISK, host=name, folder=folder, free=disk.free, limit=limit
+            )
         if disk.free_inodes is not None and disk.free_inodes < (limit := disk.inode_floor(floor)):
-            yield because("inodes", host=name, folder=folder, free=disk.free_inodes, limit=limit)
+            yield because(
+                HostLimit.INODES, host=name, folder=folder, free=disk.free_inodes, limit=limit
+            )
 
 
 def free_disk(report: HostReport, pending: int = 0) -> float:
-    """Once `pending` runners have their folders. What is unmeasured refuses nothing."""
+    """Return the bytes left once `pending` runners have folders. An unmeasured disk is endless."""
     free = report.reading.free_disk
     return math.inf if free is None else max(0, free - pending * report.runner_size)

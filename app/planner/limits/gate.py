@@ -1,92 +1,22 @@
 """The headroom gate: every reason, with its numbers, why a host should not take another runner."""
 
-import math
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
-from app.model.host import HostReport, HostState, Pressure, Reading
+from app.model.host import HostState, Pressure, Reading
+from app.model.labels import fits
 from app.model.reason import Reason, because
-from app.model.runner import Runner, State
-from app.model.size import SizeSource
-from app.model.spec import Kind
+from app.model.size import UNKNOWN, SizeSource
+from app.planner.ledger import Request, Resource, Shortfall
+from app.planner.limits.codes import HostLimit
 from app.planner.limits.disks import disk_shortages
-from app.planner.limits.machines import Charge, HostRoom, MachineRoom, rooms_of
-from app.planner.limits.sizes import Claim, Place, Sizer
-from app.planner.result import HostLoad
+from app.planner.limits.machines import machines_of
+from app.planner.limits.sizes import Sizer
+from app.planner.limits.usage import FleetUsage, Tally
+from app.planner.result import HostSummary
 from app.planner.snapshot import Snapshot
 from app.settings import Host, Settings
 
 HEARTBEAT_TIMEOUT = 60.0
-LOAD_LAG = 60.0  # how long the one-minute load takes to show a new job
-
-
-def shortages(name: str, host: Host, room: HostRoom, report: HostReport) -> Iterator[Reason]:
-    """Those that hold for a job of any size. The first gives the next step, so a person's leads."""
-    yield from disk_shortages(name, host.min_free_disk, report, room.machine.pending_disk)
-    if report.blocked:
-        yield because("engine-full", host=name, problem=report.blocked)
-    jobs, reserved, ceiling = room.jobs, room.reserved, host.ceiling or math.inf
-    if reserved and jobs + reserved >= ceiling:
-        yield because("ceiling-reserved", host=name, jobs=jobs, reserved=reserved, limit=ceiling)
-    elif jobs >= ceiling:
-        yield because("ceiling", host=name, jobs=jobs, limit=ceiling)
-    if room.runners >= host.max_runners:
-        yield because("runner-limit", host=name, runners=room.runners)
-    users = report.job_users
-    if users is not None and room.machine.runners_as[room.run_as] >= users:
-        yield because("no-free-user", host=name, users=users, group=room.run_as)
-    yield from _load(name, host.max_load_per_core, room.machine, report.reading)
-    yield from _memory(name, host, report.reading)
-
-
-def lack_of_room(name: str, room: HostRoom, claim: Claim, now: float) -> Reason | None:
-    charge = room.charge_for(claim.size, claim.gpus)
-    for resource, needs in charge:
-        if resource.fits(needs):
-            continue
-        if resource.name == "gpus" and needs > resource.total:
-            return because("too-few-gpus", host=name, needs=int(needs), has=int(resource.total))
-        if resource.name == "gpus":
-            return because("needs-gpus", host=name, needs=int(needs), free=int(resource.free))
-        if resource.name == "jobs" or claim.size.source is SizeSource.SHARE:
-            machine = room.machine
-            jobs = machine.jobs + machine.reserved
-            return because("needs-share", host=name, shares=machine.shares, jobs=jobs)
-        if needs > resource.total:
-            return because(
-                f"alone-for-{resource.name}", host=name, needs=needs, total=resource.total
-            )
-        return because(f"needs-{resource.name}", host=name, needs=needs, free=resource.free)
-    for resource, _ in charge:
-        if resource.saved_until is not None and now + claim.lasts > resource.saved_until:
-            return because("room-saved", host=name)
-    return None
-
-
-def _load(name: str, limit: float, machine: MachineRoom, reading: Reading) -> Iterator[Reason]:
-    load, cores = reading.load, reading.cores
-    if load is None or not cores or not machine.jobs + machine.reserved:
-        return
-    settled = machine.jobs + machine.reserved - machine.light - machine.pending_load
-    pending = machine.pending_load * (max(1.0, load / settled) if settled >= 1 else 1.0)
-    pending += machine.pending_light_load
-    per_core = (load + pending) / cores
-    figures = {"host": name, "load": load, "cores": cores, "per_core": per_core, "limit": limit}
-    if per_core > limit and pending >= 0.05:
-        yield because("load-pending", pending=pending, **figures)
-    elif per_core > limit:
-        yield because("load", **figures)
-
-
-def _memory(name: str, host: Host, reading: Reading) -> Iterator[Reason]:
-    pressure, free = reading.pressure, reading.memory_free_percent
-    if host.block_on_pressure and pressure in (Pressure.WARNING, Pressure.CRITICAL):
-        if free is None:
-            yield because("pressure", host=name, pressure=pressure)
-        else:
-            yield because("pressure-with-free", host=name, pressure=pressure, free=free)
-    if (rate := reading.swapins_per_s or 0) > host.max_swapins_per_s:
-        yield because("swapping", host=name, rate=rate, limit=host.max_swapins_per_s)
 
 
 def why_down(name: str, state: HostState, now: float) -> Reason | None:
@@ -99,110 +29,146 @@ def why_down(name: str, state: HostState, now: float) -> Reason | None:
     return because("silent") if now - state.heartbeat_at > HEARTBEAT_TIMEOUT else None
 
 
-def is_presumed_dead(runner: Runner, snapshot: Snapshot) -> bool:
-    """Its host is down and no job runs on it, so it must not keep work from other hosts."""
-    host = snapshot.hosts.get(runner.host)
-    unreachable = host is not None and host.problem is not None and not host.lists_runners
-    return unreachable and runner.kind is Kind.EPHEMERAL and runner.running_job_id is None
-
-
-class HostUsage:
-    """The use of every host, kept up to date while a plan adds to it."""
-
+class Gate:
     def __init__(self, snapshot: Snapshot, settings: Settings) -> None:
-        self._now = snapshot.now
-        self._hosts = settings.hosts
-        states = {name: snapshot.hosts.get(name) or HostState() for name in settings.hosts}
+        self._snapshot, self._settings = snapshot, settings
+        states = {name: snapshot.host(name) for name in settings.hosts}
         self.reports = {name: state.report for name, state in states.items()}
         self.down = {name: why_down(name, state, snapshot.now) for name, state in states.items()}
-        self.rooms = rooms_of(settings.hosts, self.reports)
-        self.sizer = Sizer(snapshot, settings, {name: r.share for name, r in self.rooms.items()})
-        self._without_a_job: Counter[Place] = Counter()
-        for runner in snapshot.runners:
-            if not is_presumed_dead(runner, snapshot):
-                self.count(runner)
 
-    def count(self, runner: Runner, sign: int = 1) -> None:
-        room = self.rooms.get(runner.host)
-        if room is None or runner.state is State.GONE:
-            return
-        if runner.kind is not Kind.ADOPTED:
-            room.runners += sign
-            room.machine.runners_as[room.run_as] += sign
-        if runner.state is State.REGISTERING:
-            room.machine.pending_disk += sign
-        if runner.state is State.BUSY:
-            room.jobs += sign
-            room.machine.jobs += sign
-            self._charge(runner, room, sign, runner.state_since)
-        elif runner.kind is Kind.EPHEMERAL:
-            room.reserved += sign
-            room.machine.reserved += sign
-            self._charge(runner, room, sign, runner.created_at)
+    def closed(self, name: str, usage: FleetUsage) -> tuple[Reason, ...]:
+        """Return the reasons that the ledger does not know of. Any that needs a person is first."""
+        host, report = self._settings.hosts[name], self.reports[name]
+        machine, runners = usage.machine_tally(name), usage.tallies[name].runners
+        found = [*disk_shortages(name, host.min_free_disk, report, machine.unpacking)]
+        if report.blocked:
+            found.append(because(HostLimit.BLOCKED, host=name, problem=report.blocked))
+        if runners >= host.max_runners:
+            found.append(because(HostLimit.MAX_RUNNERS, host=name, runners=runners))
+        if (users := report.job_users) is not None and self._users_taken(name, usage) >= users:
+            group = host.build.user
+            found.append(because(HostLimit.NO_FREE_USER, host=name, users=users, group=group))
+        found += _load(name, host.max_load_per_core, machine, report.reading)
+        return (*found, *_memory(name, host, report.reading))
 
-    def _charge(self, runner: Runner, room: HostRoom, sign: int, since: float) -> None:
-        if self.sizer.is_uniform:
-            (size, gpus, _), ends_at = self.sizer.unknown(runner.pool, runner.host), None
-        elif (runner.state is State.BUSY and runner.job_id) or self.sizer.job_of(runner):
-            size, ends_at = self.sizer.running(runner)
-            gpus = self.sizer.unknown(runner.pool, runner.host).gpus
-        else:
-            place = Place.of(runner)
-            nth = self._without_a_job[place] + min(sign, 0)
-            self._without_a_job[place] += sign
-            (size, gpus, _), ends_at = self.sizer.nth_claim(place, nth), None
-        built_with = runner.spec.build.gpus
-        room.add(size, gpus if built_with is None else built_with, sign, ends_at)
-        age = self._now - since
-        pending = sign * min(1.0, 1 - age / LOAD_LAG) if age < LOAD_LAG else 0
-        if room.is_light(size):
-            room.machine.light += sign
-            room.machine.pending_light_load += pending * size.cpus
-        else:
-            room.machine.pending_load += pending
+    def _users_taken(self, name: str, usage: FleetUsage) -> int:
+        """Hosts on one machine may draw their users from the same group."""
+        hosts, neighbours = self._settings.hosts, usage.machines[name].capacities
+        same_group = (n for n in neighbours if hosts[n].build.user == hosts[name].build.user)
+        return sum(usage.tallies[neighbour].runners for neighbour in same_group)
 
-    def next_claim(self, place: Place) -> Claim:
-        return self.sizer.nth_claim(place, self._without_a_job[place])
+    def summaries(self, usage: FleetUsage) -> dict[str, HostSummary]:
+        return {name: self._summary(name, usage) for name in self._settings.hosts}
 
-    def memory_lacking_for(self, runner: Runner) -> int | None:
-        """Of a runner that is not counted: the learned size that it has no room for."""
-        if runner.host not in self.rooms:
-            return None
-        claim = self.next_claim(Place.of(runner))
-        lacks = any(resource.name == "memory" for resource, _ in self.lacking(runner.host, claim))
-        return (
-            claim.size.memory_bytes if lacks and claim.size.source is SizeSource.LEARNED else None
-        )
-
-    def shortages(self, name: str) -> tuple[Reason, ...]:
-        return tuple(shortages(name, self._hosts[name], self.rooms[name], self.reports[name]))
-
-    def lacking(self, name: str, claim: Claim) -> Charge:
-        charge = self.rooms[name].charge_for(claim.size, claim.gpus)
-        return [(resource, needs) for resource, needs in charge if not resource.fits(needs)]
-
-    def loads(self) -> dict[str, HostLoad]:
-        return {name: self._load_of(name) for name in self._hosts}
-
-    def _load_of(self, name: str) -> HostLoad:
-        room, ceiling, full = self.rooms[name], self._hosts[name].ceiling, self.shortages(name)
-        machine = room.machine
-        if not full and (lack := lack_of_room(name, room, Claim(room.share, None), self._now)):
-            full = (lack,)
-        return HostLoad(
-            jobs=room.jobs,
+    def _summary(self, name: str, usage: FleetUsage) -> HostSummary:
+        machine, ceiling = usage.machines[name], self._settings.hosts[name].ceiling
+        own, together = usage.tallies[name], usage.machine_tally(name)
+        used = {kind: usage.ledger.used.get(limit, 0) for kind, limit in machine.limits.items()}
+        cpus, memory = machine.limits.get(Resource.CPUS), machine.limits.get(Resource.MEMORY)
+        return HostSummary(
+            jobs=own.jobs + machine.foreign_jobs,
             ceiling=ceiling or machine.shares,
-            runners=room.runners,
+            runners=own.runners,
             down=self.down[name],
-            shortages=full,
+            shortages=(*self.closed(name, usage), *self._why_nothing_fits(name, usage)),
             ceiling_is_hard=ceiling is not None,
-            cpus=machine.cpus.used + machine.light_cpus.used if room.total_cpus else 0.0,
-            memory_bytes=round(machine.memory.used),
-            total_cpus=room.total_cpus,
-            total_memory_bytes=int(machine.memory.total) if room.share.memory_bytes else None,
-            machine_jobs=machine.jobs,
+            cpus=used.get(Resource.CPUS, 0.0) + used.get(Resource.LIGHT_CPUS, 0.0),
+            memory_bytes=round(used.get(Resource.MEMORY, 0)),
+            total_cpus=cpus.total if cpus else None,
+            total_memory_bytes=int(memory.total) if memory else None,
+            memory_overcommit=int(memory.overcommit) if memory else 0,
+            machine_jobs=together.jobs,
+            machine_is_in_use=bool(together.jobs or together.reserved),
         )
 
+    def _why_nothing_fits(self, name: str, usage: FleetUsage) -> tuple[Reason, ...]:
+        requests = []
+        for request in self._smallest_requests(name, usage.sizer):
+            if not usage.ledger.shortfalls(request):
+                return ()
+            requests.append(request)
+        smallest = min(requests, key=lambda request: request.size.memory_bytes)
+        return lack_of_room(name, smallest, usage, job="the smallest job that may come")
 
-def headroom(snapshot: Snapshot, settings: Settings) -> dict[str, HostLoad]:
-    return HostUsage(snapshot, settings).loads()
+    def _smallest_requests(self, name: str, sizer: Sizer) -> Iterator[Request]:
+        """Yield what each pool's new jobs, and its smallest known jobs, would ask of a host."""
+        settings, platform = self._settings, self.reports[name].platform
+        pools = {n: pool for n, pool in settings.pools.items() if name in settings.hosts_of(pool)}
+        if not pools:
+            yield sizer.request(name, sizer.size(UNKNOWN, None, name), None)
+        for pool_name, pool in pools.items():
+            known = (
+                profile
+                for labels, profiles in self._snapshot.smallest.items()
+                if fits(labels, settings.labels_for(pool, name, platform))
+                for profile in profiles
+            )
+            for profile in (UNKNOWN, *known):
+                yield sizer.request(name, sizer.size(profile, pool_name, name), pool.gpus)
+
+
+def usage_of(snapshot: Snapshot, settings: Settings) -> FleetUsage:
+    machines = machines_of(settings.hosts, snapshot)
+    return FleetUsage.of(snapshot, Sizer(snapshot, settings, machines), machines)
+
+
+def headroom(snapshot: Snapshot, settings: Settings) -> Mapping[str, HostSummary]:
+    return Gate(snapshot, settings).summaries(usage_of(snapshot, settings))
+
+
+def lack_of_room(
+    name: str, request: Request, usage: FleetUsage, job: str = "the job"
+) -> tuple[Reason, ...]:
+    """Return a reason for each limit of the ledger that binds. `job` is how they name the job."""
+    reasons = (
+        _reason(name, each, request, usage, job) for each in usage.ledger.shortfalls(request)
+    )
+    return tuple({reason.code: reason for reason in reasons}.values())
+
+
+def _reason(name: str, short: Shortfall, request: Request, usage: FleetUsage, job: str) -> Reason:
+    resource, total, needs = short.limit.resource, short.limit.total, short.needs
+    if resource is Resource.CEILING:
+        reserved = usage.tallies[name].reserved
+        code = HostLimit.CEILING_RESERVED if reserved else HostLimit.CEILING
+        jobs = round(short.used) - reserved
+        return because(code, host=name, jobs=jobs, reserved=reserved, limit=total)
+    if resource is Resource.GPUS:
+        code = HostLimit.TOO_FEW_GPUS if needs > total else HostLimit.GPUS
+        return because(code, host=name, job=job, needs=needs, free=int(short.free), total=total)
+    if resource is Resource.JOBS or request.size.source is SizeSource.SHARE:
+        machine, shares = usage.machine_tally(name), usage.machines[name].shares
+        jobs = machine.jobs + machine.reserved
+        return because(HostLimit.SHARE, host=name, shares=shares, jobs=jobs)
+    if resource is Resource.MEMORY:
+        code = HostLimit.ALONE_FOR_MEMORY if needs > total else HostLimit.MEMORY
+    else:
+        code = HostLimit.ALONE_FOR_CPUS if needs > total else HostLimit.CPUS
+    return because(code, host=name, job=job, needs=needs, free=short.free, total=total)
+
+
+def _load(name: str, limit: float, machine: Tally, reading: Reading) -> Iterator[Reason]:
+    """A recent job is expected to add as much load as each settled job has, and 1 at least."""
+    load, cores = reading.load, reading.cores
+    if load is None or not cores or not machine.jobs + machine.reserved:
+        return
+    settled = machine.jobs + machine.reserved - machine.light - machine.pending_load
+    pending = machine.pending_load * (max(1.0, load / settled) if settled >= 1 else 1.0)
+    pending += machine.pending_light_load
+    per_core = (load + pending) / cores
+    figures = {"host": name, "load": load, "cores": cores, "per_core": per_core, "limit": limit}
+    if per_core > limit and pending >= 0.05:
+        yield because(HostLimit.PENDING_LOAD, pending=pending, **figures)
+    elif per_core > limit:
+        yield because(HostLimit.LOAD, **figures)
+
+
+def _memory(name: str, host: Host, reading: Reading) -> Iterator[Reason]:
+    pressure, free = reading.pressure, reading.memory_free_percent
+    if host.block_on_pressure and pressure in (Pressure.WARNING, Pressure.CRITICAL):
+        if free is None:
+            yield because(HostLimit.PRESSURE, host=name, pressure=pressure)
+        else:
+            yield because(HostLimit.PRESSURE_WITH_FREE, host=name, pressure=pressure, free=free)
+    if (rate := reading.swapins_per_s or 0) > host.max_swapins_per_s:
+        yield because(HostLimit.SWAPPING, host=name, rate=rate, limit=host.max_swapins_per_s)

@@ -1,177 +1,112 @@
-"""The CPUs, memory and GPUs that jobs are charged against. Hosts on one machine share them."""
+"""The limits of each host, from its settings and its readings. Hosts on one machine share them."""
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Literal
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache
 
 from app.model.host import HostReport, Reading
 from app.model.size import JobSize, SizeSource
+from app.planner.ledger import Capacity, Limit, Request, Resource, Use
+from app.planner.snapshot import Snapshot
 from app.settings import Host
 from app.settings.hosts import equal_shares
 
-_ROUNDING = 1e-6
 _LEAST_RESERVE = 10**9
-_LEAST_RESERVE_IN_A_CGROUP = 150 * 10**6  # for the daemon; the system is outside
+_LEAST_RESERVE_IN_A_CGROUP = 150 * 10**6  # This is for the daemon, since the system is outside.
 
 
-@dataclass(slots=True, eq=False)
-class Resource:
-    name: Literal["cpus", "memory", "gpus", "jobs"]
-    total: float
-    used: float = 0.0
-    releases: list[tuple[float, float]] = field(default_factory=list)  # when, and how much
-    saved_until: float | None = None  # for a job that has waited too long
+@dataclass(frozen=True, slots=True)
+class Machine:
+    capacities: Mapping[str, Capacity]  # by host
+    shares: int  # This many jobs of unknown size fit at once.
+    foreign_jobs: int  # These run on runners that we neither started nor adopted.
+    limits: Mapping[Resource, Limit]  # These hold for all its hosts together.
 
-    def fits(self, amount: float, freed: float = 0.0) -> bool:
-        """What is larger than the whole runs alone."""
-        used = self.used - freed
-        if used + amount <= self.total + _ROUNDING or not amount:
-            return True
-        return used <= _ROUNDING and self.name != "gpus"
-
-    @property
-    def free(self) -> float:
-        return max(0.0, self.total - self.used)
-
-    def ready_at(self, amount: float, now: float) -> float:
-        """When `amount` should fit. A job whose end is not known could end at any moment."""
-        if not self.fits(amount, self.used):
-            return math.inf
-        at, freed = now, self.used - sum(released for _, released in self.releases)
-        for ends_at, released in sorted(self.releases):
-            if self.fits(amount, freed):
-                break
-            at, freed = max(now, ends_at), freed + released
-        return at
+    def foreign_request(self) -> Request:
+        """Charge a foreign job one share of the machine, and a place under each host's ceiling."""
+        capacities = self.capacities.values()
+        ceilings = (n for c in capacities for n in c.limits if n.resource is Resource.CEILING)
+        share = max((capacity.share for capacity in capacities), key=lambda size: size.memory_bytes)
+        return Capacity((*ceilings, *self.limits.values()), share).request(share, use=Use())
 
 
-Charge = list[tuple[Resource, float]]
+def machines_of(hosts: Mapping[str, Host], snapshot: Snapshot) -> dict[str, Machine]:
+    """Return the machine of each host, by the host's name."""
+    reports = {name: snapshot.host(name).report for name in hosts}
+    together: dict[object, dict[str, Host]] = defaultdict(dict)
+    for name, host in hosts.items():
+        together[(name,) if host.machine is None else host.machine][name] = host
+    machines = [_machine(neighbours, reports) for neighbours in together.values()]
+    return {name: machine for machine in machines for name in machine.capacities}
 
 
-class MachineRoom:
-    def __init__(self, hosts: list[Host], reports: list[HostReport]) -> None:
-        readings = [report.reading for report in reports]
-        cores = max((each.cpu_limit or each.cores or 0 for each in readings), default=0) or None
-        memories = (each.memory_limit_bytes or each.memory_bytes or 0 for each in readings)
-        self.largest_memory = max(memories, default=0)
-        self._parts: dict[tuple[str, float], Resource] = {}
-        cpus = min((host.total_cpus for host in hosts if host.total_cpus), default=cores)
-        memory = min((host.total_memory for host in hosts if host.total_memory), default=None)
-        self.cpus_are_set = any(host.total_cpus for host in hosts)
-        self.shares = equal_shares(hosts, cores)
-        self.cpus = Resource("cpus", cpus) if cpus else Resource("jobs", self.shares)
-        self.light_cpus = Resource("cpus", cpus or math.inf)
-        self.memory = Resource("memory", _total_memory(memory, readings))
-        counted = (
-            r.foreign_jobs for h, r in zip(hosts, reports, strict=True) if h.count_foreign_jobs
-        )
-        self.foreign_jobs = max(counted, default=0)
-        self.jobs = self.foreign_jobs
-        self.reserved = 0  # ephemeral runners that could take a job at any moment
-        self.light = 0  # among those jobs and runners
-        self.pending_load = 0.0  # how many of the others are too recent to show in the load
-        self.pending_light_load = 0.0  # and the CPUs of the light ones that are
-        self.pending_disk = 0  # runners whose folders are not yet on the disk
-        self.runners_as: Counter[str | None] = Counter()  # By `run_as`, which hosts may share.
+def _machine(hosts: Mapping[str, Host], reports: Mapping[str, HostReport]) -> Machine:
+    readings = {name: reports[name].reading for name in hosts}
+    cores = max(each.cpu_limit or each.cores or 0 for each in readings.values())
+    cpu_setting = _least(host.total_cpus for host in hosts.values())
+    cpus, shares = cpu_setting or cores, equal_shares(hosts.values(), cores or None)
+    largest = max(readings.values(), key=_memory_of)
+    memory = _memory_limit(_least(host.total_memory for host in hosts.values()), readings.values())
+    whole = (*memory, *(_cpu_limits(cpus) if cpus else (Limit(Resource.JOBS, shares),)))
+    # Hosts with the same smaller total are taken to share one cgroup or virtual machine.
+    memory_parts: dict[int, tuple[Limit, ...]] = {}
+    cpu_part = cache(_cpu_limits)
 
-    def part(self, name: Literal["cpus", "memory"], total: float) -> Resource:
-        """Hosts with the same smaller total are taken to share one cgroup or virtual machine."""
-        return self._parts.setdefault((name, total), Resource(name, total))
+    capacities = {}
+    for name, host in hosts.items():
+        reading, cpu_share = readings[name], cpus / shares
+        limits = [Limit(Resource.CEILING, host.ceiling), *whole] if host.ceiling else [*whole]
+        if 0 < _memory_of(reading) < _memory_of(largest):
+            limits += memory_parts.setdefault(_memory_of(reading), _memory_limit(None, [reading]))
+        if not cpu_setting and (own := reading.cpu_limit) and own < cpus:
+            limits += cpu_part(own)
+            cpu_share = min(cpu_share, own / equal_shares([host], own))
+        if host.gpu_count is not None:
+            limits.append(Limit(Resource.GPUS, host.gpu_count))
+        own_memory = _least(each.total for each in limits if each.resource is Resource.MEMORY)
+        share = JobSize(cpu_share, int((own_memory or 0) // shares), SizeSource.SHARE)
+        capacities[name] = Capacity(tuple(limits), share, cpus_are_set=bool(cpu_setting))
+    counted = (reports[n].foreign_jobs for n, host in hosts.items() if host.count_foreign_jobs)
+    return Machine(capacities, shares, max(counted, default=0), {n.resource: n for n in whole})
 
 
-def _total_memory(setting: int | None, readings: list[Reading]) -> float:
-    """The setting replaces the reserve, but cannot lift a limit that holds for every host."""
-    if setting:
-        return min(setting, max(each.memory_limit_bytes or math.inf for each in readings))
-    return max((usable(each) for each in readings if each.memory_bytes), default=math.inf)
+def _least(figures: Iterable[float | None]) -> float | None:
+    return min(filter(None, figures), default=None)
+
+
+def _cpu_limits(cpus: float) -> tuple[Limit, ...]:
+    """Jobs only slow down when CPUs are short, so any idle CPU may be lent."""
+    return Limit(Resource.CPUS, cpus, overcommit=math.inf), Limit(Resource.LIGHT_CPUS, cpus)
+
+
+def _memory_of(reading: Reading) -> int:
+    return reading.memory_limit_bytes or reading.memory_bytes or 0
+
+
+def _memory_limit(setting: float | None, readings: Iterable[Reading]) -> tuple[Limit, ...]:
+    """`total_memory` replaces the reserve, but cannot lift a limit that holds for every host."""
+    reading = max(readings, key=_memory_of)
+    if not setting and not reading.memory_bytes:
+        return ()
+    total = min(setting, reading.memory_limit_bytes or math.inf) if setting else usable(reading)
+    # Only the reserve is ever lent, and only as much of it as is free at the moment.
+    reserve = min(
+        _memory_of(reading) - total, _reserve(total, _LEAST_RESERVE) if setting else total
+    )
+    free = (reading.memory_free_percent or 0) / 100 * _memory_of(reading)
+    return (Limit(Resource.MEMORY, total, overcommit=max(0.0, min(reserve, free))),)
+
+
+def _reserve(total: float, least: int) -> float:
+    return min(total - total // 2, max(total // 10, least))
 
 
 def usable(reading: Reading) -> float:
     """Return a host's memory, less a reserve for the system."""
-
-    def less_reserve(total: int | None, least: int) -> float:
-        return max(total // 2, total - max(total // 10, least)) if total else math.inf
-
-    return min(
-        less_reserve(reading.memory_bytes, _LEAST_RESERVE),
-        less_reserve(reading.memory_limit_bytes, _LEAST_RESERVE_IN_A_CGROUP),
+    totals = (
+        (reading.memory_bytes, _LEAST_RESERVE),
+        (reading.memory_limit_bytes, _LEAST_RESERVE_IN_A_CGROUP),
     )
-
-
-class HostRoom:
-    """One host's part in its machine."""
-
-    def __init__(self, host: Host, report: HostReport, machine: MachineRoom) -> None:
-        self.machine = machine
-        self.run_as = host.build.user
-        self.jobs, self.reserved, self.runners = machine.foreign_jobs, 0, 0
-        self.gpus = None if host.gpu_count is None else Resource("gpus", host.gpu_count)
-        self._memories = [machine.memory]
-        reading = report.reading
-        # An engine in a VM, or a process host in a cgroup, can have less than its neighbours.
-        if 0 < (reading.memory_limit_bytes or reading.memory_bytes or 0) < machine.largest_memory:
-            self._memories.append(machine.part("memory", usable(reading)))
-        self._charges: dict[tuple[JobSize, int | None], Charge] = {}
-        self.total_memory = min(memory.total for memory in self._memories)
-        self.total_cpus = machine.cpus.total if machine.cpus.name == "cpus" else None
-        cpu_share, self._own_cpus = (self.total_cpus or 0) / machine.shares, None
-        if (limit := reading.cpu_limit) and limit < machine.cpus.total and not machine.cpus_are_set:
-            self._own_cpus = machine.part("cpus", limit)
-            cpu_share = min(cpu_share, limit / equal_shares([host], limit))
-        self.share = JobSize(
-            cpu_share,
-            int(self.total_memory // machine.shares) if self.total_memory < math.inf else 0,
-            SizeSource.SHARE,
-        )
-
-    def is_light(self, size: JobSize) -> bool:
-        return size.source is SizeSource.LEARNED and size.cpus < self.share.cpus / 2
-
-    def charge_for(self, size: JobSize, gpus: int | None) -> Charge:
-        if (charge := self._charges.get((size, gpus))) is None:
-            charge = self._charges[size, gpus] = self._charge_for(size, gpus)
-        return charge
-
-    def _charge_for(self, size: JobSize, gpus: int | None) -> Charge:
-        """Light jobs' CPUs add up apart from the others', so a lint never waits for a build's."""
-        charge: Charge = [(memory, size.memory_bytes) for memory in self._memories]
-        cpus = self.machine.light_cpus if self.is_light(size) else self.machine.cpus
-        charge.append((cpus, self._cpus_for(size) if self.total_cpus else 1))
-        if self._own_cpus and not self.is_light(size):
-            charge.append((self._own_cpus, self._cpus_for(size)))
-        if self.gpus and (count := min(1, self.gpus.total) if gpus is None else gpus):
-            charge.append((self.gpus, count))
-        return charge
-
-    def _cpus_for(self, size: JobSize) -> float:
-        """A build uses all the cores that it finds, so its mean must not cost the machine slots."""
-        overcommits = size.source is SizeSource.LEARNED and not self.machine.cpus_are_set
-        return min(size.cpus, self.share.cpus) if overcommits else size.cpus
-
-    def add(self, size: JobSize, gpus: int | None, sign: int, ends_at: float | None = None) -> None:
-        for resource, amount in self.charge_for(size, gpus):
-            resource.used += sign * amount
-            if ends_at is not None:
-                resource.releases.append((ends_at, sign * amount))
-
-    @property
-    def fullness(self) -> float:
-        machine = self.machine
-        cpus = (machine.cpus.used + machine.light_cpus.used) / machine.cpus.total
-        return max(cpus, *(memory.used / memory.total for memory in self._memories))
-
-
-def rooms_of(hosts: Mapping[str, Host], reports: Mapping[str, HostReport]) -> dict[str, HostRoom]:
-    """Jobs that are not ours are charged already, at an equal share each."""
-    together: dict[object, list[str]] = defaultdict(list)
-    for name, host in hosts.items():
-        together[(name,) if host.machine is None else host.machine].append(name)
-    rooms: dict[str, HostRoom] = {}
-    for names in together.values():
-        machine = MachineRoom([hosts[name] for name in names], [reports[name] for name in names])
-        rooms |= {name: HostRoom(hosts[name], reports[name], machine) for name in names}
-        whole = max((rooms[name] for name in names), key=lambda room: room.total_memory)
-        whole.add(whole.share, 0, machine.foreign_jobs)
-    return {name: rooms[name] for name in hosts}
+    return min((n - _reserve(n, least) for n, least in totals if n), default=math.inf)

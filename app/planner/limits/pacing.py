@@ -1,6 +1,7 @@
-"""How fast a paced pool may grow, and the memory of who was served when."""
+"""How fast a paced pool may grow, and the memory of which target was served when."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Self
 
 from app.model.directory import Target
 from app.model.reason import because
@@ -14,74 +15,78 @@ from app.settings import Pool
 SWEEP = 60.0
 
 
+@dataclass(frozen=True, slots=True)
 class Pacer:
-    def __init__(self, snapshot: Snapshot, timers: Timers) -> None:
-        self.before = _without_failed_launches(snapshot)
-        self._timers = timers
-        self._served: dict[Target, float] = {}
-        self._grown: dict[tuple[str, Target], float] = {}
-        self._swept = False
+    before: PlannerState  # The other fields hold what the present plan has added to this.
+    timers: Timers
+    served: frozenset[Target] = frozenset()
+    grown: frozenset[tuple[str, Target]] = frozenset()
+    has_swept: bool = False
+
+    @classmethod
+    def of(cls, snapshot: Snapshot, timers: Timers) -> Self:
+        return cls(_without_failed_launches(snapshot), timers)
 
     def served_at(self, target: Target) -> float:
-        return self._served.get(target) or self.before.served_at.get(target, 0.0)
+        return self.timers.now if target in self.served else self.before.served_at.get(target, 0.0)
 
     def delay(
         self, candidate: PoolCandidate, target: Target, queued_at: float, queued: int
     ) -> Wait | None:
-        """Why it is too soon to add a runner for `queued` jobs, the oldest since `queued_at`."""
-        name, pool = candidate.name, candidate.pool
-        prefix, min_queued, cooldown = _times(pool, queued)
-        key = (name, target)
-        grown_at = self._grown.get(key, self.before.grown_at.get(key))
-        if min_queued and not self._timers.passed(queued_at + min_queued):
+        """Say why it is too soon to add a runner for `queued` jobs, the oldest from `queued_at`."""
+        name, key = candidate.name, (candidate.name, target)
+        prefix, min_queued, cooldown = _times(candidate.pool, queued)
+        grown_at = self.timers.now if key in self.grown else self.before.grown_at.get(key)
+        if min_queued and not self.timers.passed(until := queued_at + min_queued):
             reason = because("min-queued", pool=name, prefix=prefix, seconds=min_queued)
-        elif cooldown and grown_at is not None and not self._timers.passed(grown_at + cooldown):
+        elif (
+            cooldown
+            and grown_at is not None
+            and not self.timers.passed(until := grown_at + cooldown)
+        ):
             reason = because("cooldown", pool=name, prefix=prefix, seconds=cooldown)
         else:
             return self.sweep_delay(candidate, cooldown)
-        return Wait(Cause.PACING, reason, name)
+        return Wait(Cause.PACING, reason, name, until)
 
     def sweep_delay(self, candidate: PoolCandidate, cooldown: float) -> Wait | None:
-        """Persistent pools change by one runner at a time, and plan again in between."""
+        """Persistent pools change by one runner at a time, with a new plan in between."""
         if not candidate.persistent or self.may_sweep(cooldown):
             return None
         return Wait(Cause.PACING, because("sweep", seconds=min(SWEEP, cooldown)), candidate.name)
 
     def may_sweep(self, cooldown: float) -> bool:
-        swept_at = self._timers.now if self._swept else self.before.swept_at
-        due = swept_at is None or self._timers.passed(swept_at + min(SWEEP, cooldown))
-        return due and not self._swept
+        swept_at = self.timers.now if self.has_swept else self.before.swept_at
+        is_due = swept_at is None or self.timers.passed(swept_at + min(SWEEP, cooldown))
+        return is_due and not self.has_swept
 
-    def note_launch(self, candidate: PoolCandidate, target: Target) -> None:
-        self._served[target] = self._timers.now
-        if candidate.pool.pacing != "immediate":
-            self._grown[candidate.name, target] = self._timers.now
-        if candidate.persistent:
-            self.note_sweep()
+    def after_launch(self, candidate: PoolCandidate, target: Target) -> Self:
+        grown = set() if candidate.pool.pacing == "immediate" else {(candidate.name, target)}
+        has_swept = self.has_swept or candidate.persistent
+        return replace(
+            self, served=self.served | {target}, grown=self.grown | grown, has_swept=has_swept
+        )
 
-    def note_sweep(self) -> None:
-        self._swept = True
+    def after_sweep(self) -> Self:
+        return replace(self, has_swept=True)
 
     def state(self) -> PlannerState:
-        before = self.before
-        if not self._served and not self._swept:
+        before, now = self.before, self.timers.now
+        if not self.served and not self.has_swept:
             return before
         return replace(
             before,
-            served_at={**before.served_at, **self._served},
-            grown_at={**before.grown_at, **self._grown},
-            swept_at=self._timers.now if self._swept else before.swept_at,
+            served_at={**before.served_at, **dict.fromkeys(self.served, now)},
+            grown_at={**before.grown_at, **dict.fromkeys(self.grown, now)},
+            swept_at=now if self.has_swept else before.swept_at,
         )
 
 
 def _without_failed_launches(snapshot: Snapshot) -> PlannerState:
     """A runner that is gone without ever having had a job starts no cooldown."""
     state = snapshot.state
-    if not state.grown_at:
-        return state
     gone = (r for r in snapshot.runners if r.state is State.GONE and r.last_job_at is None)
-    failed = {((runner.pool, runner.target), runner.created_at) for runner in gone}
-    if not failed:
+    if not (failed := {((runner.pool, runner.target), runner.created_at) for runner in gone}):
         return state
     return replace(
         state, grown_at=dict(item for item in state.grown_at.items() if item not in failed)
@@ -89,7 +94,7 @@ def _without_failed_launches(snapshot: Snapshot) -> PlannerState:
 
 
 def _times(pool: Pool, queued: int) -> tuple[str, float, float]:
-    """The prefix of the settings in force, with their wait and cooldown."""
+    """Return the prefix of the pacing settings in force, with their wait and their cooldown."""
     if pool.pacing == "immediate":
         return "", 0, 0
     if pool.pacing == "burst" and queued >= pool.burst_min_jobs:

@@ -1,31 +1,32 @@
-"""What each job and each runner is charged.
+"""The size of each job, and the size that each runner is charged for.
 
 GitHub chooses which job a runner takes. So runners with no job yet are charged for the largest
 jobs that they could get: the first for the largest, a second just like it for the next, and so on.
-Those left over are charged for the largest job that is known to come their way.
+A runner that is left over is charged for the largest job that is known to come its way.
 """
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from app.model.directory import Target
 from app.model.job import Job, Status
 from app.model.labels import Labels, fits, folded
 from app.model.runner import Runner, State
 from app.model.size import UNKNOWN, JobSize, Profile, SizeSource
-from app.model.spec import Kind
+from app.model.spec import Build, Kind
+from app.planner.ledger import Capacity, Declared, Request, Use
+from app.planner.limits.machines import Machine
 from app.planner.snapshot import Snapshot
-from app.settings import Settings
+from app.settings import Pool, Settings
 
-CPU_SETTLES_AFTER = 10.0  # before that, a job's mean says little
-_POOL, _HOST, _LEARNED, _SHARE = SizeSource
+CPU_SETTLES_AFTER = 10.0  # A job's mean use of CPU says little before this many seconds.
 
 
-class Place(NamedTuple):
-    """Runners of one place can get the same jobs."""
+class Placement(NamedTuple):
+    """Where a runner runs and is registered. Runners with one placement can get the same jobs."""
 
     pool: str | None
     host: str
@@ -33,195 +34,180 @@ class Place(NamedTuple):
     labels: Labels
 
     @classmethod
-    def of(cls, runner: Runner) -> "Place":
+    def of(cls, runner: Runner) -> Self:
         return cls(runner.pool, runner.host, runner.target, runner.labels)
 
 
-class Claim(NamedTuple):
-    """What a runner takes of its host."""
-
-    size: JobSize
-    gpus: int | None
-    lasts: float = math.inf  # at most, once it has its job
-
-
 class _QueuedSizes(NamedTuple):
-    """Of the jobs that runners of one place could get, the largest first."""
+    """The sizes of the jobs that the runners of one placement could get, with the largest first."""
 
     by_cpus: list[JobSize]
     memory: list[int]
-    lasts: float
+    longest: float  # No job among them is expected to last longer.
+
+
+def declared_by(section: Build | Pool | None) -> Declared:
+    return Declared(section.cpus, section.memory) if section else Declared()
+
+
+def use_of(runner: Runner, snapshot: Snapshot) -> Use:
+    """Return what the job of a busy runner has been measured to use."""
+    if (activity := snapshot.activity.get(runner.key)) is None:
+        return Use()
+    ran = snapshot.now - runner.state_since
+    cpus = None if activity.cpu_s is None or ran < CPU_SETTLES_AFTER else activity.cpu_s / ran
+    return Use(cpus, max(activity.memory_bytes or 0, activity.peak_memory_bytes or 0))
 
 
 class Sizer:
-    def __init__(
-        self, snapshot: Snapshot, settings: Settings, shares: Mapping[str, JobSize]
-    ) -> None:
-        self._snapshot = snapshot
-        self._settings = settings
-        self.shares = shares
-        self.profile = snapshot.profile_of
-        self.is_uniform = not (snapshot.profiles or snapshot.peaks or snapshot.activity)
-        self._limits = {name: host.build for name, host in settings.hosts.items()}
-        self._by_target: dict[Target, dict[Labels, list[Job]]] = {}
-        self._peaks: dict[Target, dict[Labels, int]] = {}
-        self._narrowed: dict[tuple[Place, Labels], Place] = {}
-        self._queued: dict[Place, _QueuedSizes] = {}
-        self._claims: dict[tuple[Place, int], Claim] = {}
-        self._unknown: dict[tuple[str | None, str], Claim] = {}
+    """Answers questions about one snapshot, and remembers the answers that are slow to find."""
 
-    def size(self, profile: Profile, name: str | None, host: str) -> JobSize:
-        share, limits = self.shares[host], self._limits[host]
-        cpus, memory, source = share
-        if profile.cpus is not None:
-            cpus, memory, source = profile.cpus, profile.memory_bytes or memory, _LEARNED
-        elif (profile.memory_bytes or 0) > memory:  # it outgrew its share before it was learned
-            memory, source = profile.memory_bytes or 0, _LEARNED
-        if limits.cpus or limits.memory:
-            cpus, memory, source = limits.cpus or cpus, limits.memory or memory, _HOST
-        pool = self._settings.pools.get(name or "")
-        if pool and (pool.cpus or pool.memory):
-            cpus, memory, source = pool.cpus or cpus, pool.memory or memory, _POOL
-        return JobSize(cpus, memory, source)
+    def __init__(
+        self, snapshot: Snapshot, settings: Settings, machines: Mapping[str, Machine]
+    ) -> None:
+        self.capacities: Mapping[str, Capacity] = {n: m.capacities[n] for n, m in machines.items()}
+        self.snapshot = snapshot
+        self._settings = settings
+        self._of_hosts = {name: declared_by(host.build) for name, host in settings.hosts.items()}
+        self._of_pools = {name: declared_by(pool) for name, pool in settings.pools.items()}
+        self._peaks: dict[Target, dict[Labels, int]] = {}
+        self._narrowed: dict[tuple[Placement, Labels], Placement] = {}
+        self._queued: dict[Placement, _QueuedSizes] = {}
+        self._requests: dict[tuple[str, JobSize, int | None, Use | None], Request] = {}
+
+    def size(self, profile: Profile, pool: str | None, host: str) -> JobSize:
+        of_pool = self._of_pools.get(pool or "") or Declared()
+        return self.capacities[host].size_of(profile, self._of_hosts[host], of_pool)
 
     def learns(self, pool: str | None, host: str) -> bool:
-        """Whether the settings leave a job's size to its history."""
-        return self.unknown(pool, host).size.source is _SHARE
+        """Say whether the settings leave a job's size to its history."""
+        return self.size(UNKNOWN, pool, host).source is SizeSource.SHARE
 
-    def unknown(self, pool: str | None, host: str) -> Claim:
-        """Of a job that has no history."""
-        if (claim := self._unknown.get((pool, host))) is None:
-            claim = self._unknown[pool, host] = self.claim(UNKNOWN, pool, host)
-        return claim
+    def gpus(self, pool: str | None) -> int | None:
+        return self._settings.pools[pool].gpus if pool and pool in self._of_pools else 0
 
-    def claim(self, profile: Profile, name: str | None, host: str) -> Claim:
-        pool = self._settings.pools.get(name or "")
-        return Claim(self.size(profile, name, host), pool.gpus if pool else 0, _lasts(profile))
+    def request(
+        self, host: str, size: JobSize, gpus: int | None, use: Use | None = None
+    ) -> Request:
+        if (request := self._requests.get(key := (host, size, gpus, use))) is None:
+            request = self._requests[key] = self.capacities[host].request(size, gpus, use)
+        return request
 
-    def nth_claim(self, place: Place, nth: int) -> Claim:
-        """Of a runner with no job, after `nth` others like it. Past the queue, any job may come."""
-        if self.is_uniform:
-            return self.unknown(place.pool, place.host)
-        if (place, nth) not in self._claims:
-            by_cpus, memory, lasts = self._queued_at(place)
-            if nth < len(by_cpus):
-                cpus, _, source = by_cpus[nth]
-                size = JobSize(cpus, memory[nth], source)
-                claim = Claim(size, self.unknown(place.pool, place.host).gpus, lasts)
-            else:
-                claim = self.claim(Profile(memory_bytes=self._peak(place)), place.pool, place.host)
-            self._claims[place, nth] = claim
-        return self._claims[place, nth]
+    def nth_size(self, placement: Placement, nth: int) -> JobSize:
+        """Return the size of a runner that has no job, and comes after `nth` others like it."""
+        by_cpus, memory, _ = self._queued_at(placement)
+        if nth < len(by_cpus):
+            return JobSize(by_cpus[nth].cpus, memory[nth], by_cpus[nth].source)
+        largest_known = Profile(memory_bytes=self._peak(placement))
+        return self.size(largest_known, placement.pool, placement.host)
+
+    def longest_job(self, placement: Placement) -> float:
+        """Return how many seconds a job may last that a runner with this placement could get."""
+        return self._queued_at(placement).longest
 
     def largest_for(self, runner: Runner) -> JobSize:
         """Return the size of the largest job that a runner could get, or could have got."""
-        if runner.is_standing and runner.state is not State.BUSY:  # it is charged nothing yet
-            return self.unknown(runner.pool, runner.host).size
-        return self.nth_claim(Place.of(runner), 0).size
+        if runner.is_standing and runner.state is not State.BUSY:  # It is charged nothing yet.
+            return self.size(UNKNOWN, runner.pool, runner.host)
+        return self.nth_size(Placement.of(runner), 0)
 
     def has_heard_from(self, host: str) -> bool:
         """Until a host has answered, an equal share of it is not known."""
-        state = self._snapshot.hosts.get(host)
-        return host in self.shares and state is not None and state.heartbeat_at is not None
+        state = self.snapshot.hosts.get(host)
+        return host in self.capacities and state is not None and state.heartbeat_at is not None
 
-    def _queued_at(self, place: Place) -> _QueuedSizes:
-        if place not in self._queued:
-            jobs = self._fitting(place)
-            profiles = [self.profile(job) for job in jobs if job.status is Status.QUEUED]
-            sizes = [self.size(profile, place.pool, place.host) for profile in profiles]
-            self._queued[place] = _QueuedSizes(
-                sorted(sizes, reverse=True),
-                sorted((size.memory_bytes for size in sizes), reverse=True),
-                max(map(_lasts, profiles), default=math.inf),
-            )
-        return self._queued[place]
+    def _queued_at(self, placement: Placement) -> _QueuedSizes:
+        if (found := self._queued.get(placement)) is None:
+            sizes, longest = [], 0.0
+            for profile, count in self._fitting(placement):
+                sizes += [self.size(profile, placement.pool, placement.host)] * count
+                longest = max(longest, profile.long_duration_s or math.inf)
+            memory = sorted((size.memory_bytes for size in sizes), reverse=True)
+            found = _QueuedSizes(sorted(sizes, reverse=True), memory, longest or math.inf)
+            self._queued[placement] = found
+        return found
 
-    def _peak(self, place: Place) -> int:
-        """The most memory that a job with fitting labels is known to need, queued or not."""
-        if not self._snapshot.peaks:
+    def _peak(self, placement: Placement) -> int:
+        """Return the most memory that a job with fitting labels is known to need, queued or not."""
+        if not self.snapshot.peaks:
             return 0
-        if (peaks := self._peaks.get(place.target)) is None:
-            peaks = self._peaks[place.target] = {}
-            for repo in self._snapshot.directory.repos_of(place.target):
-                for labels, memory in self._snapshot.peaks.get(repo.id, {}).items():
+        if (peaks := self._peaks.get(placement.target)) is None:
+            peaks = self._peaks[placement.target] = {}
+            for repo in self.snapshot.directory.repos_of(placement.target):
+                for labels, memory in self.snapshot.peaks.get(repo.id, {}).items():
                     peaks[labels] = max(memory, peaks.get(labels, 0))
-        return max((peaks[labels] for labels in peaks if fits(labels, place.labels)), default=0)
+        return max((peaks[labels] for labels in peaks if fits(labels, placement.labels)), default=0)
 
-    def narrowed(self, place: Place, wanted: Labels) -> Place:
-        """With only the `wanted` labels, if that keeps off jobs of another size or priority."""
-        if not (self._snapshot.profiles or self._settings.priorities):
-            return place
-        if (place, wanted) not in self._narrowed:
-            self._narrowed[place, wanted] = self._narrow(place, wanted)
-        return self._narrowed[place, wanted]
+    def narrowed(self, placement: Placement, wanted: Labels) -> Placement:
+        """Keep only the `wanted` labels, if that keeps off jobs of another size or priority."""
+        if not (self.snapshot.profiles or self._settings.priorities):
+            return placement
+        if (found := self._narrowed.get((placement, wanted))) is None:
+            kept = tuple(label for label in placement.labels if label.casefold() in folded(wanted))
+            narrow = Placement(placement.pool, placement.host, placement.target, kept)
+            found = narrow if self._is_worth_narrowing(placement, narrow) else placement
+            self._narrowed[placement, wanted] = found
+        return found
 
-    def _narrow(self, place: Place, wanted: Labels) -> Place:
-        kept = tuple(label for label in place.labels if label.casefold() in folded(wanted))
-        narrow = place._replace(labels=kept)
-        if self.learns(place.pool, place.host) and self._peak(narrow) < self._peak(place):
-            return narrow
-        asked = {labels for labels in self._jobs_at(place.target) if fits(labels, place.labels)}
-        if all(fits(labels, wanted) for labels in asked):
-            return place
-        sizes = (self.size(self.profile(job), *place[:2]) for job in self._fitting(place))
-        first = next(sizes)
-        if not self._settings.priorities and all(size == first for size in sizes):
-            return place
-        return narrow
+    def _is_worth_narrowing(self, whole: Placement, narrow: Placement) -> bool:
+        if self._peak(narrow) < self._peak(whole) and self.learns(whole.pool, whole.host):
+            return True
+        asked = self._queued_profiles.get(whole.target, {})
+        if all(fits(labels, narrow.labels) for labels in asked if fits(labels, whole.labels)):
+            return False
+        sizes = self._queued_at(whole)
+        differ = sizes.by_cpus[0] != sizes.by_cpus[-1] or sizes.memory[0] != sizes.memory[-1]
+        return differ or bool(self._settings.priorities)
 
-    def running(self, runner: Runner) -> tuple[JobSize, float | None]:
-        """The larger of its job's size and its use, and when that job is expected to end."""
+    def job_size(self, runner: Runner) -> JobSize:
+        """Return the size of the job that GitHub has said that a runner has."""
         job = self.job_of(runner)
-        profile = self.profile(job) if job else UNKNOWN
-        cpus, memory, source = self.size(profile, runner.pool, runner.host)
-        ends_at = runner.state_since + profile.duration_s if profile.duration_s else None
-        use = self._snapshot.activity.get(runner.key)
-        if use is None:
-            return JobSize(cpus, memory, source), ends_at
-        if job is None and use.memory_bytes and source is _SHARE:  # it is over, and will not grow
-            return JobSize(0, use.memory_bytes, source), None
-        ran = self._snapshot.now - runner.state_since
-        # CPU can be overcommitted, and a job of unknown size keeps to its share, as to a slot.
-        if use.cpu_s and ran >= CPU_SETTLES_AFTER and source is not _SHARE:
-            cpus = max(cpus, use.cpu_s / ran)
-        memory = max(memory, use.memory_bytes or 0, use.peak_memory_bytes or 0)
-        return JobSize(cpus, memory, source), ends_at
+        size = self.size(
+            self.snapshot.profile_of(job) if job else UNKNOWN, runner.pool, runner.host
+        )
+        activity = self.snapshot.activity.get(runner.key)
+        if job is None and activity and activity.memory_bytes and size.source is SizeSource.SHARE:
+            return JobSize(
+                0, activity.memory_bytes, size.source
+            )  # The job is over, and won't grow.
+        return size
+
+    def ends_at(self, runner: Runner) -> float | None:
+        """Return when a runner's job should end, if its history tells."""
+        job = self.job_of(runner)
+        duration = self.snapshot.profile_of(job).duration_s if job else None
+        return runner.state_since + duration if duration else None
+
+    def has_work_queued(self, runner: Runner) -> bool:
+        return any(self._fitting(Placement.of(runner)))
 
     def job_of(self, runner: Runner) -> Job | None:
         """GitHub can say that a one-job runner has its job before the host has seen it start."""
         if runner.state is State.BUSY:
-            return self._started.get(runner.job_id or 0)
+            return self._by_id.get(runner.job_id or 0)
         return self._by_runner.get(runner.name) if runner.kind is Kind.EPHEMERAL else None
 
     @cached_property
     def _by_runner(self) -> dict[str, Job]:
-        return {job.runner_name: job for job in self._snapshot.jobs if job.runner_name}
+        return {job.runner_name: job for job in self.snapshot.jobs if job.runner_name}
 
     @cached_property
-    def _started(self) -> dict[int, Job]:
-        ids = {runner.job_id for runner in self._snapshot.runners}
-        return {job.id: job for job in self._snapshot.jobs if job.id in ids}
+    def _by_id(self) -> dict[int, Job]:
+        return {job.id: job for job in self.snapshot.jobs}
 
     @cached_property
-    def _by_repo(self) -> dict[int, list[Job]]:
-        by_repo = defaultdict(list)
-        for job in self._snapshot.jobs:
-            by_repo[job.repo_id].append(job)
-        return by_repo
+    def _queued_profiles(self) -> dict[Target, dict[Labels, list[Profile]]]:
+        found: dict[Target, dict[Labels, list[Profile]]] = defaultdict(dict)
+        snapshot = self.snapshot
+        for job in snapshot.jobs:
+            if job.status is Status.QUEUED and (repo := snapshot.directory.repos.get(job.repo_id)):
+                profile = snapshot.profile_of(job)
+                for target in repo.targets:
+                    found[target].setdefault(job.labels, []).append(profile)
+        return found
 
-    def _jobs_at(self, target: Target) -> dict[Labels, list[Job]]:
-        if target not in self._by_target:
-            found = self._by_target[target] = defaultdict(list)
-            for repo in self._snapshot.directory.repos_of(target):
-                for job in self._by_repo.get(repo.id, ()):
-                    found[job.labels].append(job)
-        return self._by_target[target]
-
-    def _fitting(self, place: Place) -> Iterator[Job]:
-        for labels, jobs in self._jobs_at(place.target).items():
-            if fits(labels, place.labels):
-                yield from jobs
-
-
-def _lasts(profile: Profile) -> float:
-    return math.inf if profile.long_duration_s is None else profile.long_duration_s
+    def _fitting(self, placement: Placement) -> Iterator[tuple[Profile, int]]:
+        """Yield the profiles of the queued jobs that fit a placement, each with its job count."""
+        for labels, profiles in self._queued_profiles.get(placement.target, {}).items():
+            if fits(labels, placement.labels):
+                yield from Counter(profiles).items()

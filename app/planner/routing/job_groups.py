@@ -1,5 +1,6 @@
 """Waiting jobs, grouped so that every decision holds for a whole group."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from operator import attrgetter
@@ -8,32 +9,40 @@ from app.model.directory import Repo, Target
 from app.model.job import Job, Status
 from app.model.labels import Labels
 from app.model.runner import Runner
-from app.model.size import UNKNOWN, Profile, larger
 from app.planner.result import Wait
 from app.planner.routing.matching import PoolCandidate
-from app.planner.routing.supply import Supply
+from app.planner.routing.supply import Reach, Supply
 from app.planner.routing.trust import Router
 from app.planner.snapshot import Snapshot
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(frozen=True, slots=True, eq=False)
 class JobGroup:
-    """Jobs of one repo with the same labels, status and trust, oldest first."""
+    """Jobs of one repo with the same labels, status and trust, with the oldest first."""
 
     repo: Repo
     labels: Labels
-    target: Target  # where its first pool registers runners
-    queued: bool  # rather than behind a gate
-    jobs: list[Job]
-    candidates: Sequence[PoolCandidate]  # of the pools that may serve them, best first
-    refusal: Wait | None  # of a pool that matches, but may not
-    fitting: Sequence[Runner]  # whatever their state or pool
-    able: Sequence[Runner]  # those that could take one of its jobs, the least special first
-    need: int = 0  # how many more runners it wants
-    profile: Profile = UNKNOWN  # of the largest of them
-    withheld: bool = False  # by GitHub
-    answers: tuple[Wait, ...] = ()  # one for each job that has a runner coming
-    blocked: Wait | None = None  # why the others have none
+    jobs: Sequence[Job]
+    candidates: Sequence[PoolCandidate]  # These pools may serve the jobs. The best is first.
+    refusal: Wait | None  # It comes from a pool that matches the jobs, but may not serve them.
+    fitting: Sequence[Runner]  # These runners have the labels, whatever their state or pool.
+    reach: Reach
+    able: Sequence[Runner]  # These could take one of the jobs now. The least special is first.
+    withheld: bool = False  # GitHub reports the jobs as queued, but does not hand them out.
+
+    @property
+    def queued(self) -> bool:
+        """This is False for jobs that wait behind an approval or a concurrency group."""
+        return self.jobs[0].status is Status.QUEUED
+
+    @property
+    def runners_wanted(self) -> int:
+        return 1 if self.withheld else len(self.jobs) if self.queued else 0
+
+    @property
+    def target(self) -> Target:
+        """The group's best pool registers its runners here."""
+        return self.repo.target(self.candidates[0].scope if self.candidates else "repo")
 
     @property
     def pool(self) -> str | None:
@@ -45,43 +54,23 @@ class JobGroup:
     def is_demand(self) -> bool:
         return self.queued and bool(self.candidates or self.refusal or self.fitting)
 
-    @property
-    def next_job(self) -> Job:
-        return self.jobs[len(self.answers)]
-
-    @property
-    def reach(self) -> int:
-        """Equal for groups that share their able runners, as an organization's often do."""
-        return id(self.able)
-
-    def answer(self, wait: Wait) -> None:
-        self.answers += (wait,)
-        self.need -= 1
-
 
 def group_jobs(snapshot: Snapshot, router: Router, supply: Supply) -> list[JobGroup]:
-    """In the order of their oldest jobs."""
-    groups: dict[object, JobGroup] = {}
-    runs, repos, sized = snapshot.runs, snapshot.directory.repos, bool(snapshot.profiles)
-    running, queued = Status.IN_PROGRESS, Status.QUEUED
-    for job in sorted(snapshot.jobs, key=attrgetter("queued_at")):
-        if job.status is running:
-            continue
-        run, labels = runs.get(job.run_id), job.labels
-        branch = job.branch if router.minds_branch(labels) else None
-        key = (job.repo_id, labels, job.status, run and run.event, run and run.from_fork, branch)
-        if (group := groups.get(key)) is None:
-            repo = repos.get(job.repo_id) or Repo(job.repo_id, "?/?", None)
-            candidates, refusal = router.candidates(repo, labels, run, branch)
-            fitting = supply.fitting(repo, labels)
-            able = fitting and supply.able(fitting, candidates)
-            target = repo.target(candidates[0].scope if candidates else "repo")
-            group = groups[key] = JobGroup(
-                repo, labels, target, job.status is queued, [], candidates, refusal, fitting, able
-            )
-        if sized:
-            profile = snapshot.profile_of(job)
-            group.profile = larger(group.profile, profile) if group.jobs else profile
-        group.jobs.append(job)
-        group.need += group.queued
-    return list(groups.values())
+    """Return the groups in the order of their oldest jobs."""
+    alike: dict[object, list[Job]] = defaultdict(list)
+    waiting = (job for job in snapshot.jobs if job.status is not Status.IN_PROGRESS)
+    for job in sorted(waiting, key=attrgetter("queued_at")):
+        run = snapshot.runs.get(job.run_id)
+        trust = run and run.event, run and run.from_fork, router.deciding_branch(job)
+        alike[job.repo_id, job.labels, job.status, trust].append(job)
+    return [_group(jobs, snapshot, router, supply) for jobs in alike.values()]
+
+
+def _group(jobs: list[Job], snapshot: Snapshot, router: Router, supply: Supply) -> JobGroup:
+    first, labels = jobs[0], jobs[0].labels
+    repo = snapshot.directory.repos.get(first.repo_id) or Repo(first.repo_id, "?/?", None)
+    run, branch = snapshot.runs.get(first.run_id), router.deciding_branch(first)
+    candidates, refusal = router.candidates(repo, labels, run, branch)
+    reach = supply.reach(repo, labels, candidates)
+    fitting, able = supply.fitting(reach), supply.able(reach)
+    return JobGroup(repo, labels, jobs, candidates, refusal, fitting, reach, able)

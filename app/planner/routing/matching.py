@@ -21,10 +21,6 @@ class PoolCandidate:
         self.scope = pool.scope
         self.org = pool.scope == "org"
         self.persistent = pool.persistent
-        # Nothing holds a target back but the room in the pool and on its hosts.
-        self.is_eager = not (self.persistent or pool.max_per_repo) and pool.pacing == "immediate"
-        # Equal for pools whose runners take the same room on the same hosts.
-        self.shape = (*labels_on, pool.cpus, pool.memory, pool.gpus)
 
     def target(self, repo: Repo) -> Target:
         return repo.target(self.scope)
@@ -40,7 +36,7 @@ class Catalog:
         self._for_repo: dict[str, dict[Labels, str]] = {}
 
     def fitting(self, labels: Labels) -> list[PoolCandidate]:
-        """Fewest labels first, which leaves special runners to the jobs that need them."""
+        """Pools with fewer labels are first, so special runners stay free for special jobs."""
         if labels not in self._fitting:
             narrowed = (_narrowed(candidate, labels) for candidate in self.candidates.values())
             self._fitting[labels] = sorted(
@@ -50,7 +46,7 @@ class Catalog:
         return self._fitting[labels]
 
     def labels_for_repo(self, repo_name: str) -> Mapping[Labels, str]:
-        """Every label set that a repo's jobs can ask for, with a pool that has it."""
+        """Return every label set that a repo's jobs can ask for, with a pool that has it."""
         if repo_name not in self._for_repo:
             self._for_repo[repo_name] = {
                 labels: candidate.name

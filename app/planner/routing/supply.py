@@ -1,68 +1,68 @@
 """The runners that exist, looked up by the jobs that they fit."""
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from app.model.directory import Repo, Target
 from app.model.labels import Labels, fits
 from app.model.reason import Reason, because
 from app.model.runner import Runner, State
 from app.model.spec import Kind
-from app.planner.result import HostLoad
 from app.planner.routing.matching import PoolCandidate
 from app.planner.snapshot import Snapshot
 
 
+class Reach(NamedTuple):
+    """What decides which runners can take a job. An organization's repos often have the same."""
+
+    targets: tuple[Target, ...]  # Only the targets that have runners are listed.
+    labels: Labels
+    candidates: tuple[PoolCandidate, ...]
+    withheld: bool = False
+
+
 class Supply:
-    def __init__(self, snapshot: Snapshot, hosts: Mapping[str, HostLoad]) -> None:
-        self.ready: dict[str, Runner] = {}  # those that can take a job, by key
-        self.unlearned: list[Runner] = []  # took a job, but which one is not yet known
-        self.hosts = hosts
+    def __init__(self, snapshot: Snapshot, down: Mapping[str, Reason | None]) -> None:
+        self.down = down  # It has an entry for each host in the settings.
+        self.ready: dict[str, Runner] = {}  # These runners can take a job. They are listed by key.
+        self.with_unknown_job = [runner for runner in snapshot.runners if runner.job_is_unknown]
         self._by_target: dict[Target, list[Runner]] = {}
-        self._targets: dict[int, tuple[Target, ...]] = {}
-        self._fitting: dict[tuple[object, Labels], list[Runner]] = {}
-        self._able: dict[object, list[Runner]] = {}
+        self._fitting: dict[Reach, list[Runner]] = {}
+        self._able: dict[Reach, list[Runner]] = {}
         for runner in snapshot.runners:
-            if runner.job_is_unknown:
-                self.unlearned.append(runner)
             if runner.state is not State.GONE:
                 self._by_target.setdefault(runner.target, []).append(runner)
-            if runner.can_take_a_job:
-                host = hosts.get(runner.host)
-                if host and (not host.down or runner.kind is Kind.ADOPTED):
-                    self.ready[runner.key] = runner
+            is_up = runner.host in down and (not down[runner.host] or runner.kind is Kind.ADOPTED)
+            if is_up and runner.can_take_a_job:
+                self.ready[runner.key] = runner
 
     def host_down(self, runner: Runner) -> Reason | None:
-        host = self.hosts.get(runner.host)
-        down = host.down if host else None
+        down = self.down.get(runner.host)
         return down and because("host-down", host=runner.host, parts=(down,))
 
     def around(self, repo: Repo) -> list[Runner]:
-        """Registered where this repo's jobs can reach them."""
+        """Return the runners that are registered where a repo's jobs can reach them."""
         return [runner for target in repo.targets for runner in self._by_target.get(target, ())]
 
-    def fitting(self, repo: Repo, labels: Labels) -> Sequence[Runner]:
-        """In any state. Repos that have only their organization's runners share one list."""
-        if (targets := self._targets.get(repo.id)) is None:
-            targets = tuple(filter(self._by_target.__contains__, repo.targets))
-            self._targets[repo.id] = targets
-        if not targets:
-            return ()
-        key = (targets, labels)
-        if key not in self._fitting:
-            self._fitting[key] = [r for r in self.around(repo) if fits(labels, r.labels)]
-        return self._fitting[key]
+    def reach(self, repo: Repo, labels: Labels, candidates: Sequence[PoolCandidate]) -> Reach:
+        targets = tuple(target for target in repo.targets if target in self._by_target)
+        return Reach(targets, labels, tuple(candidates))
 
-    def able(
-        self, fitting: Sequence[Runner], candidates: Sequence[PoolCandidate], withheld: bool = False
-    ) -> Sequence[Runner]:
-        """Those that could take a job now, the least special first. Equal askers share one list."""
-        if not self.ready:
-            return ()
-        if (key := (id(fitting), candidates, withheld)) not in self._able:
-            pools = {None, *(candidate.name for candidate in candidates)}
-            able = [r for r in fitting if r.pool in pools and r.key in self.ready]
-            if withheld and not all(candidate.persistent for candidate in candidates):
-                # Its group may be what holds the jobs, and a runner that stays is never replaced.
-                able = [r for r in able if not (r.is_standing and r.target.scope == "org")]
-            self._able[key] = sorted(able, key=lambda r: (len(r.labels), r.state is not State.IDLE))
-        return self._able[key]
+    def fitting(self, reach: Reach) -> Sequence[Runner]:
+        """Return the runners that have the labels, whatever their state."""
+        if (found := self._fitting.get(reach)) is None:
+            near = (runner for target in reach.targets for runner in self._by_target[target])
+            found = self._fitting[reach] = [r for r in near if fits(reach.labels, r.labels)]
+        return found
+
+    def able(self, reach: Reach) -> Sequence[Runner]:
+        """Return the runners that could take such a job now, with the least special first."""
+        if (found := self._able.get(reach)) is None:
+            pools = {None, *(candidate.name for candidate in reach.candidates)}
+            found = [r for r in self.fitting(reach) if r.pool in pools and r.key in self.ready]
+            if reach.withheld and not all(candidate.persistent for candidate in reach.candidates):
+                # A runner's group may be what holds the jobs, and a standing one is never replaced.
+                found = [r for r in found if not (r.is_standing and r.target.scope == "org")]
+            found.sort(key=lambda runner: (len(runner.labels), runner.state is not State.IDLE))
+            self._able[reach] = found
+        return found

@@ -1,6 +1,7 @@
 """Whether a pool may serve a job: trust, permissions and runner groups."""
 
 from collections.abc import Sequence
+from enum import StrEnum
 
 from app.model.directory import (
     RUNNER_PERMISSION,
@@ -10,7 +11,7 @@ from app.model.directory import (
     RunnerGroup,
     Target,
 )
-from app.model.job import Run
+from app.model.job import Job, Run
 from app.model.labels import Labels
 from app.model.reason import Reason, because
 from app.planner.renames import excluded_ids
@@ -20,10 +21,20 @@ from app.planner.snapshot import Snapshot
 from app.settings import Pool, Settings
 
 _SKIP_APPROVAL = ("pull_request_target", "workflow_run")
-_APPROVAL_OPTION = {  # as GitHub's page words it, by whether the repo is private
+# This is how GitHub's page words the option, by whether the repo is private.
+_APPROVAL_OPTION = {
     False: "Require approval for all external contributors",
     True: "Require approval for fork pull request workflows",
 }
+
+
+class ForkRefusal(StrEnum):
+    """The codes of the reasons for which a pool refuses a job that is known to come from a fork."""
+
+    NOT_ALLOWED = "fork"
+    SKIPS_APPROVAL = "fork-skips-approval"
+    POLICY_UNREADABLE = "fork-policy-unreadable"
+    POLICY_WEAK = "fork-policy-weak"
 
 
 class Router:
@@ -36,25 +47,20 @@ class Router:
             for name, pool in settings.pools.items()
         }
         self._blockers: dict[tuple[str, int | None], Wait | None] = {}
-        self._for_all_repos: dict[object, Sequence[PoolCandidate]] = {}
         self._strays: dict[object, Repo | None] = {}
-        self._any_branches = any(pool.branches for pool in settings.pools.values())
 
-    def minds_branch(self, labels: Labels) -> bool:
-        """Whether the branch of a job with these labels can decide which pools serve it."""
-        return self._any_branches and any(c.pool.branches for c in self.catalog.fitting(labels))
+    def deciding_branch(self, job: Job) -> str | None:
+        """Return a job's branch, if the branch can decide which pools serve the job."""
+        return (
+            job.branch if any(c.pool.branches for c in self.catalog.fitting(job.labels)) else None
+        )
 
     def candidates(
         self, repo: Repo, labels: Labels, run: Run | None, branch: str | None
     ) -> tuple[Sequence[PoolCandidate], Wait | None]:
-        """The pools that may serve a job, best first, and the refusal of the best that may not."""
-        alike = (labels, repo.installation_id, repo.private, run and run.event, branch)
-        own_code = not (run and run.from_fork)
-        if own_code and (for_all := self._for_all_repos.get(alike)):
-            return for_all, None
-        allowed: tuple[PoolCandidate, ...] = ()
-        refusal = None
-        for candidate in (fitting := self.catalog.fitting(labels)):
+        """Return the pools that may serve a job, best first, and the first refusal of any other."""
+        allowed, refusal = [], None
+        for candidate in self.catalog.fitting(labels):
             if not candidate.pool.serves(repo.name):
                 continue
             if blocker := self.repo_blocker(candidate, repo) or self._run_blocker(
@@ -62,20 +68,11 @@ class Router:
             ):
                 refusal = refusal or blocker
             else:
-                allowed += (candidate,)
-        if own_code and not refusal and alike not in self._for_all_repos:
-            any_repo = all(self._serves_all(candidate, repo) for candidate in fitting)
-            self._for_all_repos[alike] = allowed if any_repo else ()
+                allowed.append(candidate)
         return allowed, refusal
 
-    def _serves_all(self, candidate: PoolCandidate, repo: Repo) -> bool:
-        """Neither the pool nor its runner group picks among this installation's repos."""
-        group = self._group(candidate, repo) if candidate.org else None
-        selects = isinstance(group, RunnerGroup) and group.repo_ids is not None
-        return candidate.pool.repos == ("*",) and not selects
-
     def repo_blocker(self, candidate: PoolCandidate, repo: Repo) -> Wait | None:
-        """Why a pool whose `repos` name this repo still cannot serve it."""
+        """Say why a pool whose `repos` name this repo still cannot serve it."""
         name = candidate.name
         if not repo.private and not candidate.pool.allow_public:
             return Wait(Cause.REFUSED, because("public-repo", repo=repo.name, pool=name), name)
@@ -115,20 +112,20 @@ class Router:
         if run.origin_unknown:
             reason = because("origin-unknown", pool=name)
         elif not candidate.pool.allow_forks:
-            reason = because("fork", pool=name)
+            reason = because(ForkRefusal.NOT_ALLOWED, pool=name)
         elif run.event in _SKIP_APPROVAL:
-            reason = because("fork-skips-approval", pool=name, event=run.event)
+            reason = because(ForkRefusal.SKIPS_APPROVAL, pool=name, event=run.event)
         elif policy is None:
             return Wait(Cause.UNKNOWN, because("fork-policy-unread", repo=repo.name), name)
         elif policy.approves_all:
             return None
         elif policy.error:
             error = policy.error.detail
-            reason = because("fork-policy-unreadable", repo=repo.name, error=error, link=link)
+            reason = because(ForkRefusal.POLICY_UNREADABLE, repo=repo.name, error=error, link=link)
         else:
             option = _APPROVAL_OPTION[repo.private]
             reason = because(
-                "fork-policy-weak", pool=name, repo=repo.name, option=option, link=link
+                ForkRefusal.POLICY_WEAK, pool=name, repo=repo.name, option=option, link=link
             )
         return Wait(Cause.REFUSED, reason, name)
 
@@ -167,7 +164,7 @@ class Router:
 
 
 def group_of(name: str, pool: Pool, groups: list[RunnerGroup]) -> RunnerGroup | Reason:
-    """The pool's among an organization's groups, of which the default is first, or why none is."""
+    """Find a pool's runner group, or say why it has none. The default group is listed first."""
     if not groups:
         return because("no-group")
     wanted = pool.runner_group or ""
@@ -212,7 +209,7 @@ def _installation_blocker(
 
 
 def _stray(pool: Pool, group: RunnerGroup, org: Target, directory: RepoDirectory) -> Repo | None:
-    """A repo that the pool does not serve, and that the group lets take its runners."""
+    """Find a repo that the pool does not serve, and that the group lets take its runners."""
     owner = directory.name_of(org).casefold()
     if pool.repos in (("*",), (f"{owner}/*",)) and (pool.allow_public or not group.allows_public):
         return None

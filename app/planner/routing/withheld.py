@@ -1,20 +1,21 @@
 """Noticing jobs that read `queued` while GitHub holds them back, as `max-parallel` does.
 
-The evidence, an idle runner beside them, goes when the surplus runners do, so it is remembered.
+The evidence is a runner that idles beside them. It is remembered after that runner has gone.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from app.model.job import Status
 from app.model.labels import Labels
-from app.model.runner import State
+from app.model.runner import Runner, State
 from app.planner.routing.job_groups import JobGroup
 from app.planner.routing.supply import Supply
 from app.planner.snapshot import Snapshot, Withholding
 from app.planner.timers import Timers
 
 WITHHELD_AFTER = 90.0
-SETTLED_AFTER = 5.0  # every runner is idle for a moment before its job arrives
+SETTLED_AFTER = 5.0  # Every runner is idle for a moment before its job arrives.
 RETRY_AFTER = 300.0
 
 Withholdings = dict[tuple[int, Labels], Withholding]
@@ -25,43 +26,40 @@ def split_withheld(
     groups: list[JobGroup], snapshot: Snapshot, supply: Supply, timers: Timers
 ) -> tuple[list[JobGroup], Withholdings]:
     """Move withheld jobs to groups of their own, and return the evidence to remember."""
-    earlier = snapshot.state.withholdings
-    watched = [n for n in groups if n.need and (n.able or (earlier and _key(n) in earlier))]
-    beside_idle = _beside_idle_runners(watched, timers)
-    withholdings: Withholdings = {}
-    withheld_groups = []
+    earlier, withholdings = snapshot.state.withholdings, {}
     running = _running(snapshot) if earlier else set()
-    for group in watched:
+    able = {group.reach: group.able for group in groups if group.queued}
+    has_idle = {reach: _any_is_idle(runners, timers) for reach, runners in able.items()}
+    beside_idle = {_key(group) for group in groups if group.queued and has_idle[group.reach]}
+    handed_out, withheld = [], []
+    for group in groups:
         key = _key(group)
-        if key not in beside_idle and key not in earlier:
+        if not group.queued or not (key in earlier or (key in beside_idle and group.able)):
+            handed_out.append(group)
             continue
         evidence = _updated(earlier.get(key, _NOT_WITHHELD), key in beside_idle, timers)
-        withheld = _withheld_jobs(
-            group, evidence, snapshot, retry=key not in running and _is_stale(evidence, timers)
-        )
-        if key in beside_idle or withheld.stop:
+        retry = key not in running and _is_stale(evidence, timers)
+        held = _withheld_jobs(group, evidence, snapshot, retry=retry)
+        if key in beside_idle or held.stop:
             withholdings[key] = evidence
-        if jobs := group.jobs[withheld]:
-            able = supply.able(group.fitting, group.candidates, withheld=True)
-            withheld_groups.append(replace(group, jobs=jobs, able=able, need=1, withheld=True))
-            del group.jobs[withheld]
-            group.need = len(group.jobs)
-    return (
-        [group for group in groups if group.jobs] + withheld_groups if withheld_groups else groups
-    ), withholdings
+        if not (jobs := group.jobs[held]):
+            handed_out.append(group)
+            continue
+        reach = group.reach._replace(withheld=True)
+        able_now = supply.able(reach)
+        withheld.append(replace(group, jobs=jobs, reach=reach, able=able_now, withheld=True))
+        if others := [*group.jobs[: held.start], *group.jobs[held.stop :]]:
+            handed_out.append(replace(group, jobs=others))
+    return handed_out + withheld, withholdings
 
 
 def _key(group: JobGroup) -> tuple[int, Labels]:
     return group.repo.id, group.labels
 
 
-def _beside_idle_runners(groups: list[JobGroup], timers: Timers) -> set[tuple[int, Labels]]:
-    answers: dict[int, bool] = {}
-    for group in groups:
-        if group.reach not in answers:
-            idle = (runner for runner in group.able if runner.state is State.IDLE)
-            answers[group.reach] = any(timers.passed(r.state_since + SETTLED_AFTER) for r in idle)
-    return {_key(group) for group in groups if answers[group.reach]}
+def _any_is_idle(runners: Sequence[Runner], timers: Timers) -> bool:
+    idle = (runner for runner in runners if runner.state is State.IDLE)
+    return any(timers.passed(runner.state_since + SETTLED_AFTER) for runner in idle)
 
 
 def _updated(evidence: Withholding, beside_idle: bool, timers: Timers) -> Withholding:
@@ -85,7 +83,7 @@ def _is_stale(evidence: Withholding, timers: Timers) -> bool:
 def _withheld_jobs(
     group: JobGroup, evidence: Withholding, snapshot: Snapshot, *, retry: bool
 ) -> slice:
-    """Withheld jobs get only left-over slots, so on a full host one must compete now and then."""
+    """Withheld jobs get only left-over slots, so now and then the oldest competes as usual."""
     if evidence.seen_at is None:
         return slice(0, 0)
     count = sum(snapshot.queued_at(job) <= evidence.seen_at - WITHHELD_AFTER for job in group.jobs)

@@ -4,7 +4,7 @@ The tables are `str.format` templates, with these formats added: `#noun` counts,
 `list` and `code` join words, `clause` drops a full stop, and reasons are joined by the format.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, datetime
 from functools import lru_cache
 from string import Formatter
@@ -12,6 +12,7 @@ from typing import Any
 
 from app.model.reason import Reason
 from app.model.units import counted, duration_text, size_text
+from app.planner.limits.codes import EVERY_HOST
 from app.status.wording import decisions, holds, hosts, runners, waits
 
 NOTHING_TO_DO = "Nothing to do."
@@ -24,6 +25,7 @@ SENTENCES = {
     **runners.SENTENCES,
 }
 NEXT_STEPS = {**waits.NEXT_STEPS, **hosts.NEXT_STEPS, **holds.NEXT_STEPS}
+_LIMITS = {**hosts.LIMITS, **holds.LIMITS}
 
 _FORMATS: Mapping[str, Callable[[Any], str]] = {
     "duration": duration_text,
@@ -40,14 +42,35 @@ def describe(reason: Reason) -> str:
 
 
 def next_step(reason: Reason) -> str:
-    """A reason that is made of `parts` takes its step from the first of them."""
-    if reason.code not in NEXT_STEPS and "parts" in reason.values:
-        return next_step(reason.values["parts"][0])
-    return _Sentences().vformat(NEXT_STEPS.get(reason.code, NOTHING_TO_DO), (), reason.values)
+    """A reason that is made of `parts` takes its step from them."""
+    own = _Sentences().vformat(NEXT_STEPS.get(reason.code, ""), (), reason.values)
+    if not (parts := reason.values.get("parts")):
+        return own or NOTHING_TO_DO
+    return f"{_step_for_all(reason) or next_step(parts[0])} {own}".rstrip()
+
+
+def _step_for_all(reason: Reason) -> str | None:
+    """Where several limits bind together, advice about one of them would change nothing."""
+    limits = list(_binding_together(reason))
+    if len(limits) < 2:
+        return None
+    if urgent := [limit for limit in limits if limit.code in hosts.FIRST_STEPS]:
+        return next_step(urgent[0])
+    names = (_LIMITS[limit.code].format_map(limit.values) for limit in limits)
+    return hosts.SEVERAL_LIMITS.format(limits=" and ".join(dict.fromkeys(names)))
+
+
+def _binding_together(reason: Reason) -> Iterator[Reason]:
+    """A job needs only one of its hosts, so the limits of the first host stand for the others."""
+    parts = reason.values.get("parts", ())
+    for part in parts[:1] if reason.code == EVERY_HOST else parts:
+        yield from _binding_together(part)
+    if not parts:
+        yield reason
 
 
 def explain(reason: Reason) -> str:
-    """The sentence, and the next step if there is one."""
+    """Return a reason's sentence, followed by its next step if it has one."""
     return f"{describe(reason)} {next_step(reason)}".removesuffix(f" {NOTHING_TO_DO}")
 
 

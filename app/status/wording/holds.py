@@ -1,12 +1,11 @@
 """Why the job hooks hold a job."""
 
 SENTENCES = {
-    "held-for-jobs": (
-        "The job hooks hold it: its machine runs {limit:#job} at once, with {running} running."
-    ),
-    "held-for-memory": "The job hooks hold it: it needs about {needs:size}; {free:size} is free.",
-    "held-for-cpus": "The job hooks hold it: it needs about {needs:.1f} CPUs; {free:.1f} are free.",
-    "held-in-line": "The job hooks hold it behind {ahead:#job} that the free room goes to first.",
+    "held": "The job hooks hold it: {parts:; }.",
+    "held-for-jobs": "its machine runs {limit:#job} at once, with {running} running",
+    "held-for-memory": "it needs about {needs:size} of memory, and {free:size} is free",
+    "held-for-cpus": "it needs about {needs:.1f} CPUs, and {free:.1f} are free",
+    "held-in-line": "The job hooks hold it, since the free room goes to {ahead:#job} ahead of it.",
     "held-no-longer": "The job hooks held it, and now have room for it.",
 }
 
@@ -17,4 +16,10 @@ NEXT_STEPS = {
     "held-for-memory": _WAIT,
     "held-for-cpus": _WAIT,
     "held-in-line": _WAIT,
+}
+
+LIMITS = {
+    "held-for-jobs": "admission.max_concurrent",
+    "held-for-memory": "the host's total_memory",
+    "held-for-cpus": "the host's total_cpus",
 }

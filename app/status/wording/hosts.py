@@ -1,39 +1,50 @@
-"""Why a host takes no runner. What is wrong with it is a clause, so that several can be joined."""
+"""Why a host takes no runner. Each fault is a clause, so that several can be joined."""
+
+from app.planner.limits.codes import NEEDS_A_PERSON, HostLimit
 
 SENTENCES = {
     "every-host": "{parts: }",
+    "every-limit": "{parts: }",
+    "far-back": "It is far back in a long queue. This is why a job ahead of it waits: {parts}",
     "host-down": "Host {host} takes no runners: {parts:clause}.",
-    "host-full": "Host {host} is full: {parts:; }.",
+    "host-full": "Host {host} has no room for it: {parts:; }.",
     "host-blocked": "Host {host} can start no runner now: {parts:; }.",
     "host-preparing": "Host {host} is getting ready: {progress:clause}.",
-    "host-on-trial": "The first {runners} runners are starting on {host}. The rest follow them.",
+    "host-on-trial": (
+        "The first {runners} runners are starting on {host}. More start once one of them works."
+    ),
     "starts-failing": "On {host}, {failures:#start} failed: {error}",
     "runner-stuck": "Runner {runner} is stuck on {host}: {problem}",
-    # Down
+    "larger-job-fits": (
+        "{parts} Those figures are of a larger job, which GitHub could give to this job's runner."
+    ),
+    # The host is down.
     "drained": "it is drained",
     "unusable": "{problem}",
     "not-heard-yet": "it has not answered yet",
     "silent": "it has not answered for over a minute",
-    # Full
-    "ceiling": "{jobs:#job} running, at the ceiling of {limit}",
+    # The host has no room.
+    "ceiling": "it runs {jobs:#job}, and is at the ceiling of {limit}",
     "ceiling-reserved": (
-        "{jobs:#job} running and {reserved:#runner} ready for one, at the ceiling of {limit}"
+        "it runs {jobs:#job} and has {reserved:#runner} waiting for a job, so it is at the "
+        "ceiling of {limit}"
     ),
-    "runner-limit": "{runners:#runner}, which is all that max_runners allows",
+    "runner-limit": "it has {runners:#runner}, which is all that max_runners allows",
     "no-free-user": "each runner needs a user of its own, and {group} has {users:#usable user}",
-    "needs-memory": "the job needs about {needs:size}; {free:size} is free",
-    "needs-cpus": "the job needs about {needs:.3g} of its CPUs; {free:.3g} is free",
-    "needs-gpus": "the job needs {needs:#GPU}; {free} free",
+    "needs-memory": "{job} needs about {needs:size} of memory, and {free:size} is free",
+    "needs-cpus": "{job} needs about {needs:.3g} of its CPUs, and {free:.3g} is free",
+    "needs-gpus": "{job} needs {needs:#GPU}, and it has {free} free",
     "needs-share": (
-        "a job whose size is not yet known takes 1/{shares} of it, and less is left beside "
-        "{jobs:#runner}"
+        "a job whose size is not yet known is given 1/{shares} of the machine, and less is left "
+        "beside {jobs:#runner}"
     ),
-    "alone-for-memory": "the job needs about {needs:size} of {total:size}, so it has to run alone",
-    "alone-for-cpus": "the job needs about {needs:.3g} CPUs of {total:g}, so it has to run alone",
-    "too-few-gpus": "the job needs {needs:#GPU}, and it lists {has}",
+    "alone-for-memory": "{job} needs about {needs:size} of {total:size}, so it has to run alone",
+    "alone-for-cpus": "{job} needs about {needs:.3g} CPUs of {total:g}, so it has to run alone",
+    "too-few-gpus": "{job} needs {needs:#GPU}, and the host's settings list {total}",
     "room-saved": "its free room is saved for a larger job that has waited long",
-    "larger-job-fits": (
-        "{parts} That goes for a larger job, which GitHub could give to this one's runner."
+    "room-not-saved": (
+        "no room can be saved for the job, since GitHub keeps {runners:#persistent runner} there "
+        "busy with one queued job after another"
     ),
     "load": "load {load:.1f} on {cores:#core} is {per_core:.1f} per core, above {limit:g}",
     "load-pending": (
@@ -44,29 +55,42 @@ SENTENCES = {
     "disk-other": "{folder}, where jobs write, has {free:size} of disk free, below {limit:size}",
     "inodes": "{folder} has {free:#free inode}, below {limit:,}",
     "disk-read-only": "{folder}, where jobs write, is on a read-only file system",
-    "disk-for-one": "{free:size} of disk free, below {limit:size}",
+    "disk-for-one": "it has {free:size} of disk free, and a runner's folder takes {limit:size}",
     "pressure": "memory pressure is {pressure}",
     "pressure-with-free": "memory pressure is {pressure}, with {free:.0f}% free",
-    "swapping": "{rate:.0f} pages a second swapped in, above {limit}",
+    "swapping": "it swaps in {rate:.0f} pages a second, above {limit}",
     "engine-full": "{problem:clause}",
 }
 
+_RAISE = "Wait for a job to end, add a host, or raise {limit}."
+_WAIT = "Wait for a job to end, or add a host. The limit is {limit}."
+_CALM_DOWN = "Wait for {{host}} to calm down, or add a host. The limit is {limit}."
+_SETTINGS = {
+    "ceiling": (_RAISE, "hosts.{host}.ceiling"),
+    "ceiling-reserved": (_RAISE, "hosts.{host}.ceiling"),
+    "runner-limit": (_RAISE, "hosts.{host}.max_runners"),
+    "needs-memory": (_WAIT, "hosts.{host}.total_memory"),
+    "needs-cpus": (_WAIT, "hosts.{host}.total_cpus"),
+    "needs-gpus": (_WAIT, "hosts.{host}.gpus"),
+    "load": (_CALM_DOWN, "hosts.{host}.max_load_per_core"),
+    "load-pending": (_CALM_DOWN, "hosts.{host}.max_load_per_core"),
+    "pressure": (_CALM_DOWN, "hosts.{host}.block_on_pressure"),
+    "pressure-with-free": (_CALM_DOWN, "hosts.{host}.block_on_pressure"),
+    "swapping": (_CALM_DOWN, "hosts.{host}.max_swapins_per_s"),
+}
+
 NEXT_STEPS = {
+    **{code: step.format(limit=setting) for code, (step, setting) in _SETTINGS.items()},
     "starts-failing": "It is retried by itself. The Runners page has the runner's last output.",
     "runner-stuck": "Put that right on {host}.",
+    "larger-job-fits": "Light jobs can pass heavy ones if their labels in `runs-on` differ.",
     "drained": "Run `stablehand hosts resume {host}`.",
     "unusable": "Run `stablehand doctor`.",
     "not-heard-yet": "Run `stablehand doctor`.",
     "silent": "Run `stablehand doctor`.",
-    "ceiling": "Wait for a job to end, add a host, or raise hosts.{host}.ceiling.",
-    "ceiling-reserved": "Wait for a job to end, add a host, or raise hosts.{host}.ceiling.",
-    "runner-limit": "Wait for a job to end, add a host, or raise hosts.{host}.max_runners.",
     "no-free-user": (
         "Wait for a job to end, or add users on {host}: `stablehand hosts users --count N`."
     ),
-    "needs-memory": "Wait for a job to end, or add a host. The limit is hosts.{host}.total_memory.",
-    "needs-cpus": "Wait for a job to end, or add a host. The limit is hosts.{host}.total_cpus.",
-    "needs-gpus": "Wait for a job to end, or add a host.",
     "needs-share": (
         "Wait for a job to end. A size is learned from three runs, or set by a pool's `cpus` and "
         "`memory`."
@@ -75,12 +99,9 @@ NEXT_STEPS = {
     "alone-for-cpus": "Wait for the other jobs to end, or add a larger host.",
     "too-few-gpus": "List more in hosts.{host}.gpus, or lower the pool's `gpus`.",
     "room-saved": "Wait for that job to start. The limit is hosts.{host}.overtake_limit.",
-    "larger-job-fits": "Give light and heavy jobs different labels in `runs-on`.",
-    "load": (
-        "Wait for {host} to calm down, or add a host. The limit is hosts.{host}.max_load_per_core."
-    ),
-    "load-pending": (
-        "Wait for {host} to calm down, or add a host. The limit is hosts.{host}.max_load_per_core."
+    "room-not-saved": (
+        "Add a host, or stop persistent runners such as {runner} until the job has started. "
+        "`stablehand runners drain {runner}` does that."
     ),
     "disk": "Free some disk on {host}, or lower hosts.{host}.min_free_disk.",
     "disk-other": "On {host}, free some space in {folder}, or make its file system larger.",
@@ -89,15 +110,24 @@ NEXT_STEPS = {
         "On {host}, look for disk errors in the kernel's log, and mount the file system of "
         "{folder} writable again."
     ),
-    "disk-for-one": "Put that right on {host}, or add a host.",
-    "pressure": (
-        "Wait for {host} to calm down, or add a host. The limit is hosts.{host}.block_on_pressure."
-    ),
-    "pressure-with-free": (
-        "Wait for {host} to calm down, or add a host. The limit is hosts.{host}.block_on_pressure."
-    ),
-    "swapping": (
-        "Wait for {host} to calm down, or add a host. The limit is hosts.{host}.max_swapins_per_s."
-    ),
+    "disk-for-one": "Free some disk on {host}, or add a host.",
     "engine-full": "Put that right on {host}, or add a host.",
+}
+
+# Waiting does not lift these limits, so their step is the one to take, whatever else binds.
+FIRST_STEPS = {*NEEDS_A_PERSON, HostLimit.TOO_FEW_GPUS, HostLimit.ROOM_NOT_SAVED}
+
+SEVERAL_LIMITS = (
+    "Wait for a job to end. Several limits bind, so raising only one changes nothing: {limits}."
+)
+# These are the names by which that step lists the limits.
+LIMITS = {
+    **{code: setting for code, (_, setting) in _SETTINGS.items()},
+    "pool-max": "pools.{pool}.max",
+    "repo-max": "pools.{pool}.max_per_repo",
+    "no-free-user": "the number of users in {group}",
+    "needs-share": "the size of {host}",
+    "alone-for-memory": "hosts.{host}.total_memory",
+    "alone-for-cpus": "hosts.{host}.total_cpus",
+    "room-saved": "hosts.{host}.overtake_limit",
 }

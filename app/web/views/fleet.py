@@ -7,7 +7,7 @@ from app.model.host import HostState, Reading
 from app.model.runner import State
 from app.model.units import counted
 from app.planner.limits.gate import headroom
-from app.planner.result import HostLoad
+from app.planner.result import HostSummary
 from app.status.hosts import Condition, condition
 from app.status.wording import describe
 from app.web.services import Services
@@ -83,7 +83,7 @@ def failing_launches(services: Services) -> list[FailingLaunch]:
 
 
 def _host_view(
-    services: Services, name: str, gated: HostLoad, load: HostLoad, held: int
+    services: Services, name: str, gated: HostSummary, load: HostSummary, held: int
 ) -> HostView:
     host = services.settings.current.hosts[name]
     state = services.scaler.snapshot.hosts.get(name) or HostState()
