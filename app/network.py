@@ -47,7 +47,7 @@ def client(network: Callable[[], Network], **options: Any) -> aiohttp.ClientSess
     """Return a session that follows `network()` as it changes, and routes each redirect anew."""
     route = lru_cache(maxsize=64)(proxy_for)
 
-    class Request(aiohttp.ClientRequest):
+    class ProxiedRequest(aiohttp.ClientRequest):
         def __init__(self, method: str, url: URL, **given: Any) -> None:
             proxy, login = route(network(), url.origin())
             carrier = "proxy_headers" if url.scheme == "https" else "headers"
@@ -56,7 +56,7 @@ def client(network: Callable[[], Network], **options: Any) -> aiohttp.ClientSess
             super().__init__(method, url, **given)
 
     return aiohttp.ClientSession(
-        request_class=Request, cookie_jar=aiohttp.DummyCookieJar(), **options
+        request_class=ProxiedRequest, cookie_jar=aiohttp.DummyCookieJar(), **options
     )
 
 

@@ -5,7 +5,7 @@ import pkgutil
 import pwd
 from pathlib import Path
 
-from app.backends.machine.disks import Use, disk_of, nearest
+from app.backends.machine.disks import DiskUse, disk_of, nearest
 from app.backends.registry import CHECKS, open_backend
 from app.model.host import HostReport, HostState
 from app.model.problem import CheckResult, Problem, error
@@ -49,6 +49,6 @@ def unwritable(subject: str, folder: Path) -> list[Problem]:
     if existing.is_dir() and os.access(existing, os.W_OK | os.X_OK):
         return []
     step = f"Run `sudo install -d -o {pwd.getpwuid(os.geteuid()).pw_name} {folder}`."
-    if (disk := disk_of(folder, Use.NEEDED)) and disk.read_only:
+    if (disk := disk_of(folder, DiskUse.NEEDED)) and disk.read_only:
         step = "Its file system is read-only. Mount it writable, or choose another folder."
     return [error(subject, "unwritable", f"The daemon cannot write to {folder}.", step)]

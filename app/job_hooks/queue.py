@@ -1,7 +1,7 @@
 """The files in `slots/`, which tell which held job is next and why each one waits."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -57,14 +57,14 @@ class SlotFile:
         return self.name.replace("expired.", "slot.", 1)
 
 
-def waiting(
+def verdicts(
     files: Sequence[SlotFile],
     limits: AdmissionLimits,
     size: MachineSize | None,
     outside: OutsideUse,
     now: float,
-) -> dict[SlotFile, Reason]:
-    """Return the reason for which each job is held, with the next in line first."""
+) -> Iterator[HookVerdict]:
+    """Judge each held job as its own hook does, with the next in line first."""
     capacity = hook_capacity(limits, size)
     running = (f.size.request(capacity) for f in files if not (f.is_waiting or f.is_expired))
     held = {f.name: f for f in sorted(files, key=lambda f: (f.place, f.pid)) if f.is_waiting}
@@ -72,8 +72,12 @@ def waiting(
         Waiter(name, file.size.request(capacity), file.priority, now - (file.since or now))
         for name, file in held.items()
     )
-    verdicts = serve(line, outside.ledger(capacity).plus(*running), limits)
-    return {held[each.key]: _reason(each, ahead) for ahead, each in enumerate(verdicts)}
+    return serve(line, outside.ledger(capacity).plus(*running), limits)
+
+
+def reasons(files: Sequence[SlotFile], judged: Iterable[HookVerdict]) -> dict[SlotFile, Reason]:
+    by_name = {file.name: file for file in files}
+    return {by_name[each.key]: _reason(each, ahead) for ahead, each in enumerate(judged)}
 
 
 def _reason(verdict: HookVerdict, ahead: int) -> Reason:

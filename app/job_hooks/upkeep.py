@@ -113,7 +113,8 @@ class MachineAdmission:
             if (o := origins.get(file.logged_as))
         }
         now_there = self._clock.now() + self._clock_ahead
-        line = queue.waiting(files, self.limits, self.total, self.outside, now_there)
+        verdicts = queue.verdicts(files, self.limits, self.total, self.outside, now_there)
+        line = queue.reasons(files, verdicts)
         held = [(jobs[file], reason) for file, reason in line.items() if file in jobs]
         self._show(held, [job for file, job in jobs.items() if not file.is_waiting])
 

@@ -85,9 +85,6 @@ class Capacity:
     share: JobSize  # A job of unknown size is given this equal share of the machine.
     cpus_are_set: bool = False  # The settings have a `total_cpus` for the machine.
 
-    def total(self, resource: Resource) -> float | None:
-        return min((each.total for each in self.limits if each.resource is resource), default=None)
-
     def size_of(
         self, profile: Profile, host: Declared = _UNDECLARED, pool: Declared = _UNDECLARED
     ) -> JobSize:
@@ -181,6 +178,11 @@ class Ledger:
             for limit, amount in request.unused.items():
                 unused[limit] = unused.get(limit, 0) + sign * amount
         return type(self)(used, unused)
+
+    def free(self, resource: Resource, request: Request) -> float | None:
+        """Return what is left of a resource, or None if the request is not charged for it."""
+        limits = (limit for limit in request.amounts if limit.resource is resource)
+        return min((max(0, each.total - self.used.get(each, 0)) for each in limits), default=None)
 
     def loan(self, limit: Limit) -> float:
         """Return how far small jobs may exceed a limit, thanks to jobs whose size is a guess."""

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import shutil
+import subprocess
 
 import hooks
 from app.job_hooks.folder import Folder
@@ -145,3 +146,10 @@ class Machine:
         common = self.scripts / "common.sh"
         assert old in common.read_text()
         common.write_text(common.read_text().replace(old, new))
+
+
+def call(script, *command, **env):
+    """Run a function of one of the hooks' scripts, and return what it prints."""
+    shell = [program("dash"), "-c", f'here=$0; . "$0/{script}"; "$@"', hooks.FOLDER, *command]
+    env = {"PATH": os.environ["PATH"], "LC_ALL": "C"} | env
+    return subprocess.run(shell, env=env, capture_output=True, text=True, check=True).stdout

@@ -162,7 +162,7 @@ def test_a_bad_runner_is_named_and_the_others_are_still_done(fleet):
     (fleet.one / ".env").write_text("LANG=C\n", "utf-16")
     os.mkfifo(fleet.add("three") / ".env")
     outcome = fleet("install", *(fleet.path / "fleet").glob("*e"), fleet.two, fleet.path)
-    assert "3 of 4 could not be changed" in outcome.failure
+    assert "3 of 4 runners could not be changed" in outcome.failure
     for cause in ("not UTF-8", "not a regular file", "not a runner's folder"):
         assert cause in outcome.out
     assert fleet.status(fleet.two)["installed"]

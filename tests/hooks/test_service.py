@@ -191,7 +191,8 @@ async def test_held_jobs_are_known_by_id_with_their_present_reason(daemon, machi
         assert (await service.report()).held_s > report.held_s > 0
 
         await daemon.settings.store("admission.max_concurrent", 2)
-        now = Hold(report.waiting[1].since, 1, because("held-for-jobs", limit=2, running=2))
+        full = because("held-for-jobs", limit=2, running=2)
+        now = Hold(report.waiting[1].since, 1, because("held", parts=(full,)))
         await eventually(lambda: service.holds == {2: now})
         while "runs 2 at once, with 2 running; 0 ahead" not in await legs[1].next_line():
             assert legs[1].log[-1]
@@ -348,4 +349,4 @@ async def test_a_whole_daemon_tells_the_hooks_what_the_planner_has_to_share_out(
     local = {"total_cpus": 6, "total_memory": "3GB"}
     await hurried.start(hosts={"local": local}, admission={"mode": "enforce"})
     sizes = hurried.root / "admission/sizes"
-    await eventually(lambda: sizes.exists() and sizes.read_text() == "cpus=6000 memory=3000\n")
+    await eventually(lambda: sizes.exists() and "cpus=6000 memory=3000\n" in sizes.read_text())

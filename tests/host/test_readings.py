@@ -10,7 +10,7 @@ from app.backends.base import BackendContext
 from app.backends.container.docker.engine import EngineFacts
 from app.backends.container.docker.machine import LocalMachine
 from app.backends.machine import Meter, runner_processes, this_platform
-from app.backends.machine.disks import Use
+from app.backends.machine.disks import DiskUse
 from app.backends.machine.memory import parse_linux, parse_macos
 from app.backends.machine.meter import Rate
 from app.backends.machine.mounts import mounts_under
@@ -84,7 +84,7 @@ def test_a_counter_that_restarts_or_vanishes_is_unmeasured():
 
 
 async def test_this_machine_is_measured_before_its_runner_folder_exists(tmp_path):
-    reading = await Meter().read([(tmp_path / "not" / "yet", Use.RUNNERS)])
+    reading = await Meter().read([(tmp_path / "not" / "yet", DiskUse.RUNNERS)])
     assert reading.free_disk == pytest.approx(shutil.disk_usage(tmp_path).free, rel=0.2)
     assert reading.cores >= 1
     assert reading.load >= 0
@@ -147,7 +147,7 @@ async def test_a_reading_that_fails_costs_no_other(monkeypatch, tmp_path, is_mac
     total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     break_psutil(monkeypatch, "virtual_memory", "swap_memory", "Process")
     monkeypatch.setattr(psutil, "MACOS", is_macos)
-    reading = await Meter().read([(tmp_path, Use.RUNNERS)])
+    reading = await Meter().read([(tmp_path, DiskUse.RUNNERS)])
     assert reading.cores and reading.free_disk and reading.load is not None
     assert (reading.memory_free_percent, reading.swap_used) == (None, None)
     assert reading.memory_bytes == (total if is_macos else None)

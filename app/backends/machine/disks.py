@@ -12,7 +12,7 @@ from app.backends.machine.mounts import is_mounted_writable
 from app.model.disk import Disk
 
 
-class Use(Enum):
+class DiskUse(Enum):
     RUNNERS = auto()  # We make runners here.
     ENGINE = auto()  # An engine makes runners here, though we may see the folder read-only.
     NEEDED = auto()  # Every job must be able to write here.
@@ -35,12 +35,12 @@ def disks_of(folders: Iterable[Folder]) -> tuple[Disk, ...]:
     return tuple(disks.values())
 
 
-def disk_of(folder: Path, use: Use) -> Disk | None:
+def disk_of(folder: Path, use: DiskUse) -> Disk | None:
     return next(iter(disks_of([(folder, use)])), None)
 
 
 def free_disk(folder: Path) -> int | None:
-    disk = disk_of(folder, Use.NEEDED)
+    disk = disk_of(folder, DiskUse.NEEDED)
     return disk.free if disk else None
 
 
@@ -49,16 +49,16 @@ def nearest(path: Path) -> Path:
     return next(each for each in (path, *path.parents) if os.access(each, os.F_OK))
 
 
-def _measure(folder: Path, use: Use) -> tuple[int, Disk] | None:
+def _measure(folder: Path, use: DiskUse) -> tuple[int, Disk] | None:
     existing = nearest(folder)
     status = os.statvfs(existing)
     read_only = bool(status.f_flag & os.ST_RDONLY)
     # After an I/O error the kernel makes a file system read-only, and leaves its mounts writable.
-    if read_only and use in (Use.ENGINE, Use.SHARED) and not is_mounted_writable(existing):
-        if use is Use.SHARED:
+    if read_only and use in (DiskUse.ENGINE, DiskUse.SHARED) and not is_mounted_writable(existing):
+        if use is DiskUse.SHARED:
             return None
         read_only = False
-    disk = Disk(str(folder), use in (Use.RUNNERS, Use.ENGINE), read_only=read_only)
+    disk = Disk(str(folder), use in (DiskUse.RUNNERS, DiskUse.ENGINE), read_only=read_only)
     if status.f_blocks:  # ramfs reports no size.
         block = status.f_frsize
         disk = replace(disk, total=status.f_blocks * block, free=status.f_bavail * block)

@@ -13,7 +13,7 @@ from typing import cast
 from app.backends.base import BackendContext
 from app.backends.eviction import disk_shortfall, lacks_inodes
 from app.backends.machine import runner_processes
-from app.backends.machine.disks import Use, disk_of, free_disk
+from app.backends.machine.disks import DiskUse, disk_of, free_disk
 from app.backends.process.caches import CacheArchives
 from app.backends.process.copies import Copies, CopySpec
 from app.backends.process.environment import home_mode
@@ -220,7 +220,7 @@ class HostFolder:
 
     @property
     def _disk(self) -> Disk | None:
-        return disk_of(self.layout.home, Use.RUNNERS)
+        return disk_of(self.layout.home, DiskUse.RUNNERS)
 
     @property
     def _package(self) -> Package:

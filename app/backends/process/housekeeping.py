@@ -9,7 +9,7 @@ from pathlib import Path
 
 from app.backends.base import BackendContext, contained
 from app.backends.eviction import disk_shortfall, lacks_inodes
-from app.backends.machine.disks import Use, disks_of
+from app.backends.machine.disks import DiskUse, disks_of
 from app.backends.process import temporary
 from app.backends.process.accounts import JobUsers
 from app.backends.process.host_folder import HostFolder
@@ -150,7 +150,7 @@ class Housekeeping:
     def _is_short_of_disk(self, folder: HostFolder) -> bool:
         """Tell whether a disk on which a sweep could free space is short of bytes or inodes."""
         floor = self._context.config.host.min_free_disk
-        disks = disks_of([(folder.layout.home, Use.RUNNERS), (temporary.BASE, Use.NEEDED)])
+        disks = disks_of([(folder.layout.home, DiskUse.RUNNERS), (temporary.BASE, DiskUse.NEEDED)])
         return any(disk_shortfall(disk, floor) or lacks_inodes(disk, floor) for disk in disks)
 
     async def _leave_earlier_roots(self, present: Layout) -> None:

@@ -26,6 +26,7 @@ class HostLimit(StrEnum):
     SWAPPING = "swapping"
     # These depend on the job's size.
     SHARE = "needs-share"
+    NO_SHARE = "no-share"  # The machine's size is not known, so its jobs are only counted.
     MEMORY = "needs-memory"
     CPUS = "needs-cpus"
     GPUS = "needs-gpus"

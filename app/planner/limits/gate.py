@@ -137,14 +137,30 @@ def _reason(name: str, short: Shortfall, request: Request, usage: FleetUsage, jo
         code = HostLimit.TOO_FEW_GPUS if needs > total else HostLimit.GPUS
         return because(code, host=name, job=job, needs=needs, free=int(short.free), total=total)
     if resource is Resource.JOBS or request.size.source is SizeSource.SHARE:
-        machine, shares = usage.machine_tally(name), usage.machines[name].shares
-        jobs = machine.jobs + machine.reserved
-        return because(HostLimit.SHARE, host=name, shares=shares, jobs=jobs)
+        return _lack_of_a_share(name, request, usage)
     if resource is Resource.MEMORY:
         code = HostLimit.ALONE_FOR_MEMORY if needs > total else HostLimit.MEMORY
     else:
         code = HostLimit.ALONE_FOR_CPUS if needs > total else HostLimit.CPUS
     return because(code, host=name, job=job, needs=needs, free=short.free, total=total)
+
+
+def _lack_of_a_share(name: str, request: Request, usage: FleetUsage) -> Reason:
+    free_cpus = usage.ledger.free(Resource.CPUS, request)
+    free_memory = usage.ledger.free(Resource.MEMORY, request)
+    if free_cpus is None or free_memory is None:
+        machine, shares = usage.machine_tally(name), usage.machines[name].shares
+        jobs = machine.jobs + machine.reserved
+        return because(HostLimit.NO_SHARE, host=name, shares=shares, jobs=jobs)
+    cpus, memory, _ = request.size
+    return because(
+        HostLimit.SHARE,
+        host=name,
+        cpus=cpus,
+        memory=memory,
+        free_cpus=free_cpus,
+        free_memory=free_memory,
+    )
 
 
 def _load(name: str, limit: float, machine: Tally, reading: Reading) -> Iterator[Reason]:

@@ -22,7 +22,7 @@ from app.planner import Plan, Planner
 from app.planner.limits.gate import Gate
 from app.planner.order import Turn
 from app.planner.replay.backlog import Backlog, Lane, QueuedJob
-from app.planner.replay.hooks import MachineHooks, hooks_by_machine
+from app.planner.replay.hooks import ReplayedHooks, hooks_by_machine
 from app.planner.result import Launch
 from app.planner.snapshot import Snapshot, Warm
 from app.settings import Settings
@@ -206,7 +206,7 @@ class Simulation:
             hooks.count(runner, queued.profile)
         self._begin(key)
 
-    def _hooks_of(self, runner: Runner) -> MachineHooks | None:
+    def _hooks_of(self, runner: Runner) -> ReplayedHooks | None:
         host = self._settings.hosts.get(runner.host)
         return self._hooks.get(host.machine) if host else None
 

@@ -25,7 +25,7 @@ class _Held(NamedTuple):
     since: float
 
 
-class MachineHooks:
+class ReplayedHooks:
     def __init__(self, machine: str, snapshot: Snapshot, settings: Settings) -> None:
         names = (name for name, host in settings.hosts.items() if host.machine == machine)
         cores = max(snapshot.host(name).report.reading.cores or 0 for name in names)
@@ -67,8 +67,8 @@ class MachineHooks:
         return request if takes_a_slot else without_a_slot(request)
 
 
-def hooks_by_machine(snapshot: Snapshot, settings: Settings) -> dict[str | None, MachineHooks]:
+def hooks_by_machine(snapshot: Snapshot, settings: Settings) -> dict[str | None, ReplayedHooks]:
     if settings.admission.mode != "enforce":
         return {}
     machines = {host.machine for host in settings.hosts.values() if host.runs_job_hooks}
-    return {name: MachineHooks(name, snapshot, settings) for name in machines if name is not None}
+    return {name: ReplayedHooks(name, snapshot, settings) for name in machines if name is not None}

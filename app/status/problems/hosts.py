@@ -7,6 +7,7 @@ from dataclasses import replace
 from app.model.host import HostState
 from app.model.problem import Problem, as_sentence, error, faults, severity, warning
 from app.model.units import counted
+from app.planner.limits.codes import NEEDS_A_PERSON
 from app.planner.result import Cause
 from app.status.hosts import condition
 from app.status.problems import releases
@@ -16,9 +17,6 @@ from app.status.wording import describe, next_step
 
 PAGE = "/runners"
 NAMED = 3  # A problem names at most this many folders.
-
-# Unlike a lack of CPUs or memory, these shortages do not end when a job ends.
-_OUT_OF_SPACE = ("disk", "disk-other", "inodes", "disk-read-only", "engine-full")
 
 
 def problems(situation: Situation, can_register: bool) -> Iterator[Problem]:
@@ -37,7 +35,7 @@ def _hosts(situation: Situation) -> Iterator[Problem]:
     for name, load in situation.loads.items():
         state, subject = situation.snapshot.hosts.get(name) or HostState(), f"host {name}"
         word, detail = condition(state, load)
-        lasting = [each for each in load.shortages if each.code in _OUT_OF_SPACE]
+        lasting = [each for each in load.shortages if each.code in NEEDS_A_PERSON]
         shortages = load.shortages if word == "blocked" else lasting
         if word == "down":
             found = (f for f in faults(situation.doctor_results or ()) if f.subject == subject)

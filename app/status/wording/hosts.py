@@ -35,9 +35,10 @@ SENTENCES = {
     "needs-cpus": "{job} needs about {needs:.3g} of its CPUs, and {free:.3g} is free",
     "needs-gpus": "{job} needs {needs:#GPU}, and it has {free} free",
     "needs-share": (
-        "a job whose size is not yet known is given 1/{shares} of the machine, and less is left "
-        "beside {jobs:#runner}"
+        "a job is given {cpus:.3g} of its CPUs and {memory:size} of memory until it has been "
+        "measured, and only {free_cpus:.3g} and {free_memory:size} are free"
     ),
+    "no-share": "it runs {shares:#job} of unknown size at once, and has {jobs:#runner}",
     "alone-for-memory": "{job} needs about {needs:size} of {total:size}, so it has to run alone",
     "alone-for-cpus": "{job} needs about {needs:.3g} CPUs of {total:g}, so it has to run alone",
     "too-few-gpus": "{job} needs {needs:#GPU}, and the host's settings list {total}",
@@ -65,6 +66,10 @@ SENTENCES = {
 _RAISE = "Wait for a job to end, add a host, or raise {limit}."
 _WAIT = "Wait for a job to end, or add a host. The limit is {limit}."
 _CALM_DOWN = "Wait for {{host}} to calm down, or add a host. The limit is {limit}."
+_GIVE_A_SIZE = (
+    "Wait for a job to end. A size is learned from three runs, or set by a pool's `cpus` and "
+    "`memory`."
+)
 _SETTINGS = {
     "ceiling": (_RAISE, "hosts.{host}.ceiling"),
     "ceiling-reserved": (_RAISE, "hosts.{host}.ceiling"),
@@ -91,10 +96,8 @@ NEXT_STEPS = {
     "no-free-user": (
         "Wait for a job to end, or add users on {host}: `stablehand hosts users --count N`."
     ),
-    "needs-share": (
-        "Wait for a job to end. A size is learned from three runs, or set by a pool's `cpus` and "
-        "`memory`."
-    ),
+    "needs-share": _GIVE_A_SIZE,
+    "no-share": _GIVE_A_SIZE,
     "alone-for-memory": "Wait for the other jobs to end, or add a larger host.",
     "alone-for-cpus": "Wait for the other jobs to end, or add a larger host.",
     "too-few-gpus": "List more in hosts.{host}.gpus, or lower the pool's `gpus`.",
@@ -127,6 +130,7 @@ LIMITS = {
     "repo-max": "pools.{pool}.max_per_repo",
     "no-free-user": "the number of users in {group}",
     "needs-share": "the size of {host}",
+    "no-share": "the size of {host}",
     "alone-for-memory": "hosts.{host}.total_memory",
     "alone-for-cpus": "hosts.{host}.total_cpus",
     "room-saved": "hosts.{host}.overtake_limit",

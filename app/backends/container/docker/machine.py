@@ -12,7 +12,7 @@ import psutil
 from app.backends.base import BackendContext
 from app.backends.container.docker.engine import EngineFacts
 from app.backends.machine import Meter
-from app.backends.machine.disks import Folder, Use
+from app.backends.machine.disks import DiskUse, Folder
 from app.backends.machine.measuring import measured
 from app.backends.process.foreign import ForeignJobs
 from app.model.host import HostReport, Reading
@@ -54,12 +54,12 @@ def engine_folders(engine: EngineFacts, volumes: Iterable[str]) -> Iterator[Fold
     """Yield the folders that containers write to and the daemon can see. This function blocks."""
     own = [engine.data_dir, *([_containerd_root()] if engine.images_in_containerd else [])]
     seen = [folder for folder in own if os.access(folder, os.F_OK)]
-    yield from ((folder, Use.ENGINE) for folder in seen)
+    yield from ((folder, DiskUse.ENGINE) for folder in seen)
     for volume in volumes:
         source, _, rest = volume.partition(":")
         is_writable = "ro" not in rest.partition(":")[2].split(",")
         if source.startswith("/") and is_writable and os.path.isdir(source):  # noqa: PTH112
-            yield Path(source), Use.SHARED
+            yield Path(source), DiskUse.SHARED
 
 
 def _containerd_root() -> Path:
