@@ -15,7 +15,7 @@ from cachetools import TTLCache
 
 from app.backoff import backoff_delay
 from app.clock import Clock
-from app.model.health import ErrorKind
+from app.model.health import ErrorCategory
 from app.model.problem import Problem
 
 log = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ class RetryableError(Exception):
     longest_retry = math.inf  # The back-off after this error is at most this many seconds.
     # These four fields describe the problem that a person is shown if the error lasts.
     subject = "daemon"
-    kind = ErrorKind.OTHER
+    kind = ErrorCategory.OTHER
     headline = "A background task is failing."
     next_step = "Stablehand tries again by itself."
 

@@ -13,7 +13,7 @@ from app.backends.process.roots import Roots
 from app.clock import Clock
 from app.daemon import running
 from app.model.runner import Presence, Runner, State, Step, Wanted
-from app.model.spec import Kind
+from app.model.spec import Lifecycle
 from app.model.units import counted
 from app.scaler.controls import Controls
 from app.scaler.hosts.hosts import Hosts
@@ -109,7 +109,7 @@ class _Removal:
             yield f"Runner {runner.name}: {self._why_stuck(runner)}{_way_out(runner)}"
 
     def _remaining(self) -> list[Runner]:
-        ours = (runner for runner in self._rows.values() if runner.kind is not Kind.ADOPTED)
+        ours = (runner for runner in self._rows.values() if runner.kind is not Lifecycle.ADOPTED)
         return [r for r in ours if not (r.cleaned and r.presence is Presence.ABSENT)]
 
     def _why_stuck(self, runner: Runner) -> str | None:

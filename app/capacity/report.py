@@ -17,7 +17,7 @@ from app.capacity.whatif.trials import in_words
 from app.model.directory import Repo, Target
 from app.model.runner import Runner, State
 from app.model.size import JobKind, Profile
-from app.model.spec import Kind
+from app.model.spec import Lifecycle
 from app.model.units import counted
 from app.planner.limits.pools import supplies
 from app.planner.snapshot import Snapshot
@@ -188,7 +188,7 @@ def _limit(pool: Pool, settings: Settings, learned: bool) -> tuple[int | None, b
 def _have(key: RepoPool, runners: Sequence[Runner], settings: Settings) -> int:
     if key.pool in settings.pools:
         return sum(supplies(runner, key.pool, settings.pools[key.pool]) for runner in runners)
-    return sum(r.kind is Kind.ADOPTED and r.state is not State.UNREGISTERED for r in runners)
+    return sum(r.kind is Lifecycle.ADOPTED and r.state is not State.UNREGISTERED for r in runners)
 
 
 def _hosts(advice: Advice, settings: Settings) -> list[Row]:

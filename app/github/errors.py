@@ -1,6 +1,6 @@
 """These errors say why a call to GitHub failed. The text of each is a sentence for people."""
 
-from app.model.health import ErrorKind
+from app.model.health import ErrorCategory
 from app.retry import RetryableError
 
 
@@ -18,7 +18,7 @@ class GitHubError(RetryableError):
 class Unavailable(GitHubError):
     """GitHub gave no usable answer. A write may have taken effect all the same."""
 
-    kind = ErrorKind.DOWN
+    kind = ErrorCategory.DOWN
     headline = "GitHub is down, or cannot be reached."
     next_step = "If GitHub's status page shows nothing, check this machine's network and proxy."
 
@@ -28,7 +28,7 @@ class TimedOut(Unavailable):
 
 
 class RateLimited(GitHubError):
-    kind = ErrorKind.LIMITING
+    kind = ErrorCategory.LIMITING
     headline = "GitHub is limiting our requests."
     next_step = "If this recurs, lower `poll.budget_share`, and let no other program use this App."
 
@@ -41,7 +41,7 @@ class QuotaSpent(RateLimited):
 
 class BadCredentials(GitHubError):
     subject = "credentials"
-    kind = ErrorKind.CREDENTIALS
+    kind = ErrorCategory.CREDENTIALS
     headline = "GitHub does not accept the App's key."
     next_step = "The App's settings page on GitHub shows its id, and makes a new key."
 
@@ -51,7 +51,7 @@ class Declined(GitHubError):
 
 
 class MissingPermission(Declined):
-    kind = ErrorKind.PERMISSION
+    kind = ErrorCategory.PERMISSION
 
 
 class NotFound(Declined):

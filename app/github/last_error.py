@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from app.clock import Clock
 from app.github.budget import Budget, Priority
 from app.github.errors import BadCredentials, QuotaSpent, RateLimited, Unavailable
-from app.model.health import ErrorKind
+from app.model.health import ErrorCategory
 from app.model.problem import Problem
 
 
@@ -33,4 +33,4 @@ class LastCallError:
         """A launch may succeed on quota that is kept for it, while other calls are limited."""
         if self._refused is not None:
             return self._budget.is_short_for(self._refused)
-        return report.topic == ErrorKind.LIMITING and self._clock.now() < (report.retry_at or 0)
+        return report.topic == ErrorCategory.LIMITING and self._clock.now() < (report.retry_at or 0)

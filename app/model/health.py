@@ -7,7 +7,7 @@ from app.model.job import Job
 from app.model.problem import Problem
 
 
-class ErrorKind(StrEnum):
+class ErrorCategory(StrEnum):
     """These are the topics of the problems that a failed call to the outside can report."""
 
     DOWN = "down"  # GitHub gives no usable answer.

@@ -26,7 +26,7 @@ class Ending(StrEnum):
     REBOOT = "reboot"
 
 
-class IncidentKind(StrEnum):
+class IncidentType(StrEnum):
     OVER_SIZE = "over-size"  # Memory ran out, and the host ended the job for being over its size.
     WITHIN_SIZE = "within-size"  # The kernel killed a process of a job that was within its size.
     # The job was the furthest over its size while macOS was short of memory.
@@ -38,10 +38,10 @@ class IncidentKind(StrEnum):
 class Incident:
     """What happened to a job when its host ran short of memory or processes.
 
-    `used` and `allowed` count processes for `IncidentKind.PROCESSES`, and otherwise bytes.
+    `used` and `allowed` count processes for `IncidentType.PROCESSES`, and otherwise bytes.
     """
 
-    kind: IncidentKind
+    kind: IncidentType
     used: int
     allowed: int
 

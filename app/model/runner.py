@@ -10,7 +10,7 @@ from app.model.decision import Verb
 from app.model.directory import Target
 from app.model.labels import Labels, folded
 from app.model.reason import Reason
-from app.model.spec import Kind, Renewal, RunnerSpec
+from app.model.spec import Lifecycle, Renewal, RunnerSpec
 
 # A runner has this target if its host shows it and the database has lost it.
 UNKNOWN_TARGET = Target("repo", 0)
@@ -158,7 +158,7 @@ class Runner:
     events: tuple[Event, ...] = ()
 
     @property
-    def kind(self) -> Kind:
+    def kind(self) -> Lifecycle:
         return self.spec.kind
 
     @property
@@ -172,7 +172,7 @@ class Runner:
     @property
     def key(self) -> str:
         """A unique key. Names are not unique, since a hand-registered runner has its machine's."""
-        return f"{self.name}@{self.target.id}" if self.spec.kind is Kind.ADOPTED else self.name
+        return f"{self.name}@{self.target.id}" if self.spec.kind is Lifecycle.ADOPTED else self.name
 
     @property
     def draining(self) -> bool:
@@ -186,7 +186,7 @@ class Runner:
     def is_standing(self) -> bool:
         """Whether the runner is persistent or adopted, and is meant to stay even if offline."""
         ending = self.leaving or self.state in (State.UNREGISTERED, State.GONE)
-        return self.spec.kind is not Kind.EPHEMERAL and not ending
+        return self.spec.kind is not Lifecycle.EPHEMERAL and not ending
 
     @property
     def job_is_unknown(self) -> bool:
@@ -217,7 +217,7 @@ class Runner:
     @property
     def remedy(self) -> Wanted:
         """What to do if the runner stops working. A persistent one has a folder worth keeping."""
-        return Wanted.REMOVED if self.kind is Kind.EPHEMERAL else Wanted.RESTARTED
+        return Wanted.REMOVED if self.kind is Lifecycle.EPHEMERAL else Wanted.RESTARTED
 
     def added_to(self, listed: Labels) -> Labels | None:
         """Return the listed labels that a person added, or None if any of its own are missing."""

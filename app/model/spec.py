@@ -10,7 +10,7 @@ from app.model.directory import Target
 from app.model.labels import Labels, folded
 
 
-class Kind(StrEnum):
+class Lifecycle(StrEnum):
     EPHEMERAL = "ephemeral"
     PERSISTENT = "persistent"
     ADOPTED = "adopted"  # A person registered the runner, and its own service starts it.
@@ -52,7 +52,7 @@ _NO_TRUST, _NO_BUILD = Trust(), Build()
 
 @dataclass(frozen=True)
 class RunnerSpec:
-    kind: Kind
+    kind: Lifecycle
     target: Target
     labels: Labels
     group: str | None = None

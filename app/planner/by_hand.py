@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Final
 
 from app.model.directory import Target
 from app.model.reason import because
@@ -14,6 +15,8 @@ from app.planner.routing.trust import Router
 from app.planner.snapshot import Snapshot
 from app.planner.timers import Timers
 from app.settings import Settings
+
+NEEDS_FORCE: Final = "needs-force"  # A person may add the runner all the same.
 
 
 def launch_by_hand(
@@ -37,7 +40,7 @@ def launch_by_hand(
     if up is None:
         return chosen
     if not force:
-        return chosen._replace(reason=because("needs-force", blocker=chosen.reason))
+        return chosen._replace(reason=because(NEEDS_FORCE, blocker=chosen.reason))
     return Launch(
         pool, up, target, candidate.labels_on[up], because("forced", blocker=chosen.reason)
     )

@@ -10,7 +10,7 @@ from app.model.job import Job, Status
 from app.model.labels import fits
 from app.model.reason import Reason, because
 from app.model.runner import Runner, State, Wanted
-from app.model.spec import Kind
+from app.model.spec import Lifecycle
 from app.planner.allocation import Allocation
 from app.planner.limits.codes import HostLimit
 from app.planner.limits.sizes import Sizer
@@ -128,7 +128,7 @@ def _why(group: JobGroup, blocked: Wait | None, supply: Supply, snapshot: Snapsh
         return Wait(Cause.GITHUB_HOLDING, _why_withheld(group, snapshot), group.pool)
     if blocked and (not group.candidates[0].persistent or blocked.cause is Cause.HOST_DOWN):
         return blocked
-    standing = [r for r in group.fitting if r.kind is not Kind.EPHEMERAL]
+    standing = [r for r in group.fitting if r.kind is not Lifecycle.EPHEMERAL]
     only_standing = all(candidate.persistent for candidate in group.candidates)
     if only_standing and not group.refusal and (down := _out_of_service(standing, supply, group)):
         return down
@@ -142,7 +142,7 @@ def _why(group: JobGroup, blocked: Wait | None, supply: Supply, snapshot: Snapsh
 def _why_withheld(group: JobGroup, snapshot: Snapshot) -> Reason:
     """We restart our own runners when they get no jobs, but an adopted one is not ours."""
     for runner in group.fitting:
-        if runner.kind is Kind.ADOPTED and runner.state is State.IDLE:
+        if runner.kind is Lifecycle.ADOPTED and runner.state is State.IDLE:
             return because(
                 "withheld-from-adopted",
                 runner=runner.name,
@@ -166,7 +166,7 @@ def _out_of_service(standing: list[Runner], supply: Supply, group: JobGroup) -> 
     for runner in standing:
         if runner.draining:
             return Wait(Cause.RUNNER_DOWN, because("runner-drained", runner=runner.key), group.pool)
-        if runner.kind is Kind.PERSISTENT and (down := supply.host_down(runner)):
+        if runner.kind is Lifecycle.PERSISTENT and (down := supply.host_down(runner)):
             return Wait(Cause.HOST_DOWN, down, group.pool)
     if not standing or any(_is_up(runner, supply) for runner in standing):
         return None
@@ -179,9 +179,9 @@ def _is_up(runner: Runner, supply: Supply) -> bool:
 
 def _why_down(runner: Runner, supply: Supply) -> Reason:
     unregistered = runner.state is State.UNREGISTERED
-    if runner.kind is Kind.ADOPTED and unregistered:
+    if runner.kind is Lifecycle.ADOPTED and unregistered:
         return because("adopted-unregistered", runner=runner.name)
-    if runner.kind is Kind.ADOPTED:
+    if runner.kind is Lifecycle.ADOPTED:
         return because("adopted-offline", runner=runner.name, folder=runner.folder)
     if runner.leaving:
         return because("runner-leaving", runner=runner.name)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from app.model.reason import because
 from app.model.runner import Runner, State
 from app.model.size import SizeSource
-from app.model.spec import Kind
+from app.model.spec import Lifecycle
 from app.planner.allocation import Allocation
 from app.planner.ledger import Resource
 from app.planner.limits.codes import HostLimit
@@ -32,7 +32,7 @@ def spare_runners(
 ) -> list[Runner]:
     """Return the runners whose room can be had: those that are going, then the longest idle."""
     going, unneeded = [], []
-    for runner in (runner for runner in usage.runners() if runner.kind is Kind.EPHEMERAL):
+    for runner in (runner for runner in usage.runners() if runner.kind is Lifecycle.EPHEMERAL):
         if runner.key in retiring or runner.state is State.RETIRING:
             going.append(runner)
         elif (

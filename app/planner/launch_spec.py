@@ -5,7 +5,7 @@ from collections import defaultdict
 from app.model.directory import RepoDirectory, RunnerGroup
 from app.model.instance import LaunchSpec
 from app.model.runner import Runner
-from app.model.spec import Kind, RunnerSpec
+from app.model.spec import Lifecycle, RunnerSpec
 from app.planner.renames import excluded_ids, included_ids
 from app.settings import Settings
 from app.settings.hosts import THIS_MACHINE
@@ -41,7 +41,7 @@ def cache_key(pool: str, spec: RunnerSpec, directory: RepoDirectory) -> str | No
     """Only where every job that can take the runner is one private repo's own code."""
     repo = directory.repos.get(spec.target.id) if spec.target.scope == "repo" else None
     trusted = repo is not None and repo.private and not spec.trust.allow_forks
-    return _repo_key(pool, spec) if trusted and spec.kind is Kind.EPHEMERAL else None
+    return _repo_key(pool, spec) if trusted and spec.kind is Lifecycle.EPHEMERAL else None
 
 
 def _repo_key(pool: str, spec: RunnerSpec) -> str | None:

@@ -217,6 +217,6 @@ def _follows_a_count(shortfall: Shortfall, others: list[Shortfall], request: Req
     return shortfall.limit in request.shares and any(
         other is not shortfall
         and other.limit.resource.counts_jobs
-        and math.isclose(shortfall.used, shortfall.needs * other.used, rel_tol=1e-3)
+        and math.isclose(shortfall.used, shortfall.needs * other.used)
         for other in others
     )

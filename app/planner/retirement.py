@@ -7,7 +7,7 @@ from app.backoff import backoff_delay
 from app.model.directory import Certainty, Target
 from app.model.reason import because
 from app.model.runner import Runner, State
-from app.model.spec import Kind
+from app.model.spec import Lifecycle
 from app.planner.limits.pacing import Pacer
 from app.planner.limits.pools import supplies
 from app.planner.minimums import Minimums
@@ -29,7 +29,7 @@ def next_to_renew(runners: Iterable[Runner]) -> set[str]:
     chosen: dict[str | None, Runner] = {}
     blocked = set()
     for runner in runners:
-        if runner.kind is not Kind.PERSISTENT or runner.paused or runner.draining:
+        if runner.kind is not Lifecycle.PERSISTENT or runner.paused or runner.draining:
             continue
         on_its_way = runner.state in (State.REGISTERING, State.STARTING)
         if on_its_way or (runner.outdated and runner.is_set_aside):
@@ -47,7 +47,7 @@ def stalled(groups: list[JobGroup], supply: Supply, timers: Timers) -> list[Runn
         for group in groups
         if group.withheld
         for runner in group.fitting
-        if runner.kind is Kind.PERSISTENT and runner.state is State.IDLE
+        if runner.kind is Lifecycle.PERSISTENT and runner.state is State.IDLE
     }
     return [
         runner
@@ -69,7 +69,9 @@ def idle_too_long(
     minimums: Minimums,
     timers: Timers,
 ) -> list[Retire]:
-    idle = [r for r in supply.ready.values() if r.state is State.IDLE and r.kind is Kind.EPHEMERAL]
+    idle = [
+        r for r in supply.ready.values() if r.state is State.IDLE and r.kind is Lifecycle.EPHEMERAL
+    ]
     idle = [runner for runner in idle if runner.pool in settings.pools]
     if not idle:
         return []
@@ -117,7 +119,7 @@ def unused_persistent(
     idle = (
         r
         for r in snapshot.runners
-        if r.state is State.IDLE and r.kind is Kind.PERSISTENT and r.in_service
+        if r.state is State.IDLE and r.kind is Lifecycle.PERSISTENT and r.in_service
     )
     for runner in sorted(idle, key=_used_at):
         pool = settings.pools.get(runner.pool or "")

@@ -8,7 +8,7 @@ from app.model.host import PLATFORMS, HostState
 from app.model.job import Job
 from app.model.labels import Labels, folded
 from app.model.runner import UNKNOWN_TARGET, Runner
-from app.model.spec import Kind, RunnerSpec, Trust, digest
+from app.model.spec import Lifecycle, RunnerSpec, Trust, digest
 from app.settings import Pool, Settings
 from app.settings.builds import build_of, env_hash_of
 
@@ -64,7 +64,7 @@ def spec_for(
     pool = settings.pools[name]
     whole = (settings.labels_for(pool, host, platform) for platform in PLATFORMS)
     return RunnerSpec(
-        Kind(pool.lifecycle),
+        Lifecycle(pool.lifecycle),
         target._replace(scope=pool.scope),
         labels,
         pool.runner_group,

@@ -8,7 +8,7 @@ from functools import lru_cache
 from app.model.directory import Target
 from app.model.labels import Labels, fits, folded, github_hosted, routable
 from app.model.reason import Reason, because
-from app.model.spec import Kind
+from app.model.spec import Lifecycle
 from app.planner.result import Cause, Plan, Wait
 from app.planner.routing.job_groups import JobGroup
 from app.planner.routing.matching import Catalog, PoolCandidate
@@ -54,7 +54,7 @@ def why_unmatched(
     if candidates := catalog.fitting(group.labels):
         return Wait(Cause.UNSERVED, _left_out(repo, candidates[0]))
     nearby = {labels: ("pool", pool) for labels, pool in catalog.labels_for_repo(repo).items()}
-    adopted = (runner for runner in supply.around(group.repo) if runner.kind is Kind.ADOPTED)
+    adopted = (runner for runner in supply.around(group.repo) if runner.kind is Lifecycle.ADOPTED)
     nearby |= {runner.labels: ("runner", runner.name) for runner in adopted}
     if not nearby:
         return Wait(Cause.UNSERVED, because("no-pool", repo=repo))

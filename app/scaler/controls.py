@@ -8,7 +8,7 @@ from app.model.directory import Target
 from app.model.labels import distinct, read_only
 from app.model.reason import Reason, because
 from app.model.runner import EventCode, Presence, Runner, State, Step, Wanted
-from app.model.spec import Kind
+from app.model.spec import Lifecycle
 from app.planner.by_hand import launch_by_hand, served_targets
 from app.planner.result import Wait
 from app.planner.snapshot import Snapshot
@@ -85,7 +85,7 @@ class Controls:
     async def remove_runner(self, key: str, force: bool = False) -> Reason:
         runner = self._runner(key)
         busy, name = runner.state is State.BUSY, runner.name
-        if runner.kind is Kind.ADOPTED:
+        if runner.kind is Lifecycle.ADOPTED:
             return await self._remove_adopted(runner, force)
         if force:
             await self._want(runner, Wanted.KILLED, because(EventCode.FORCED_OUT))
@@ -102,7 +102,7 @@ class Controls:
 
     async def drain_runner(self, key: str) -> Reason:
         runner = self._own_runner(key, "stop")
-        if runner.kind is Kind.EPHEMERAL or runner.leaving:
+        if runner.kind is Lifecycle.EPHEMERAL or runner.leaving:
             return await self.remove_runner(runner.key)
         await self._want(runner, Wanted.DRAINED, because("asked-to-drain"))
         return _with_caveat(because("draining", runner=runner.name), runner)
@@ -215,7 +215,7 @@ class Controls:
 
     def _own_runner(self, key: str, verb: str) -> Runner:
         runner = self._runner(key)
-        if runner.kind is Kind.ADOPTED:
+        if runner.kind is Lifecycle.ADOPTED:
             raise Refused(because("not-ours", runner=runner.name, verb=verb, folder=runner.folder))
         return runner
 
@@ -225,7 +225,7 @@ def _with_caveat(reason: Reason, *runners: Runner) -> Reason:
 
     GitHub lets nobody take those labels off a runner.
     """
-    busy = (r for r in runners if r.kind is Kind.PERSISTENT and r.state is State.BUSY)
+    busy = (r for r in runners if r.kind is Lifecycle.PERSISTENT and r.state is State.BUSY)
     labels = distinct(label for runner in busy for label in read_only(runner.labels))
     return because("still-reachable", what=reason, labels=labels) if labels else reason
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from app.model.runner import Runner, State
 from app.model.size import JobSize
-from app.model.spec import Kind
+from app.model.spec import Lifecycle
 from app.planner.limits.sizes import Sizer
 from app.planner.snapshot import Snapshot
 
@@ -32,7 +32,7 @@ class RunnerSizes:
         sizes: dict[str, dict[str, JobSize]] = defaultdict(dict)
         known, self._of_jobs = self._of_jobs, {}
         for runner in runners:
-            if runner.kind is Kind.ADOPTED or not sizer.has_heard_from(runner.host):
+            if runner.kind is Lifecycle.ADOPTED or not sizer.has_heard_from(runner.host):
                 continue
             job, kept = sizer.job_of(runner), known.get(runner.name)
             job_id = job.id if job else runner.job_id if runner.state is State.BUSY else None

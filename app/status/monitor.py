@@ -28,7 +28,7 @@ from app.status.problems import problems
 from app.status.problems.daemon import breakdowns
 from app.status.queue import JobStates
 from app.status.shortages import Shortages
-from app.status.situation import FormerHost, Situation
+from app.status.situation import UNPLACED, FormerHost, Situation
 from app.status.verdict import Verdict, verdict
 from app.store.database import Database
 from app.store.errors import StoreError
@@ -164,7 +164,7 @@ class Monitor:
         for host, monitor in self._hosts.monitors.items():
             yield from (because("error", error=text) for text in monitor.adoptions.problems)
             for one in self._runners.unplaced.get(host, ()):
-                yield because("unplaced", folder=one.folder, url=one.github_url)
+                yield because(UNPLACED, folder=one.folder, url=one.github_url)
 
     def _gather(self) -> Situation:
         settings, demand, now = self._settings.current, self._demand, self._clock.now()

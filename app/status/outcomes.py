@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from app.model.instance import Incident, IncidentKind
+from app.model.instance import Incident, IncidentType
 from app.model.job import Job, Status
 from app.model.problem import as_sentence
 from app.model.units import size_text
@@ -47,20 +47,20 @@ def of_shortage(incident: Incident | None, host: str) -> Misfortune:
         "learned size has risen, so a re-run gets more room."
     )
     match incident.kind:
-        case IncidentKind.OVER_SIZE:
+        case IncidentType.OVER_SIZE:
             detail = f"Memory ran out on {host}, and the job was ended for being over its size"
             return Misfortune(f"{detail}: it used {used}, and its size was {size}.", grow)
-        case IncidentKind.CAUSED_PRESSURE:
+        case IncidentType.CAUSED_PRESSURE:
             detail = f"Memory ran short on {host} while the job was furthest over its size"
             return Misfortune(f"{detail}: it used {used}, and its size was {size}.", grow, False)
-        case IncidentKind.WITHIN_SIZE:
+        case IncidentType.WITHIN_SIZE:
             return Misfortune(
                 f"Memory ran out on {host}, and the kernel killed a process of the job, though the "
                 f"job was within its size: it used {used} of {size}.",
                 f"Re-run the job. If other programs on {host} need the memory, lower "
                 f"hosts.{host}.total_memory.",
             )
-        case IncidentKind.PROCESSES:
+        case IncidentType.PROCESSES:
             return Misfortune(
                 f"The job was ended for reaching the limit of {incident.allowed:,} processes and "
                 f"threads on {host}.",

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Final
 
 from app.github.budget import Quota
 from app.model.health import Health
@@ -14,6 +15,8 @@ from app.settings import Settings
 from app.status.deaths import Death, Place
 from app.status.queue import JobCounts
 from app.status.shortages import Shortage
+
+UNPLACED: Final = "unplaced"  # A runner's folder names a repo that the App does not know.
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from typing import Any, Self
 import aiosqlite
 
 from app.clock import Clock, Signal
-from app.model.health import ErrorKind
+from app.model.health import ErrorCategory
 from app.model.problem import Problem
 from app.store.errors import LEAST_ROOM, DatabaseLost, DiskFull, StoreError, as_store_error, is_full
 from app.store.file import copy_in_memory, prepare, uri, verify
@@ -163,7 +163,7 @@ class Database:
 
     def _failed(self, error: StoreError) -> None:
         earlier = self.error
-        if not (earlier and earlier.topic == ErrorKind.DATABASE_DAMAGED):
+        if not (earlier and earlier.topic == ErrorCategory.DATABASE_DAMAGED):
             self.error = error.report(self._clock.now(), earlier)
         if earlier is None:
             log.error("the database is failing: %s", error)
@@ -192,7 +192,7 @@ class Database:
             raise DiskFull(self.path)
         if self._writer is None:
             await self._connect()
-        elif self.error and self.error.topic == ErrorKind.DATABASE_DAMAGED:
+        elif self.error and self.error.topic == ErrorCategory.DATABASE_DAMAGED:
             await asyncio.to_thread(verify, self.path)
             # This drops any damaged pages from the reader's cache.
             await self.read("PRAGMA shrink_memory")

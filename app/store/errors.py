@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from app.model.health import ErrorKind
+from app.model.health import ErrorCategory
 from app.retry import RetryableError
 
 LEAST_ROOM = 256 * 1024  # A disk with fewer free bytes than this counts as full.
@@ -16,13 +16,13 @@ class StoreError(RetryableError):
     """The database could not be read or written. Nothing of the failed step was kept."""
 
     subject = "database"
-    kind = ErrorKind.DATABASE
+    kind = ErrorCategory.DATABASE
     headline = "The database cannot be used."
     next_step = "Check the file's disk and permissions. The daemon notices a repair by itself."
 
 
 class DiskFull(StoreError):
-    kind = ErrorKind.DATABASE_FULL
+    kind = ErrorCategory.DATABASE_FULL
     headline = "The database's disk is full."
     next_step = "Free some space there. The daemon notices by itself."
 
@@ -31,7 +31,7 @@ class DiskFull(StoreError):
 
 
 class Damaged(StoreError):
-    kind = ErrorKind.DATABASE_DAMAGED
+    kind = ErrorCategory.DATABASE_DAMAGED
     headline = "The database is damaged."
     next_step = "Stop the daemon, and restore a backup. docs/operations.md has the steps."
 
@@ -43,7 +43,7 @@ class Damaged(StoreError):
 
 
 class DatabaseLost(StoreError):
-    kind = ErrorKind.DATABASE_LOST
+    kind = ErrorCategory.DATABASE_LOST
     headline = "The database is gone, so nothing can be stored."
     next_step = (
         "If it was only moved, move it back. Otherwise stop the daemon, run `stablehand restore` "

@@ -14,7 +14,7 @@ from typing import Self
 from cachetools import LRUCache
 
 from app.model.runner import Runner
-from app.model.spec import Kind
+from app.model.spec import Lifecycle
 from app.settings import Settings
 from app.store.database import Database
 from app.store.rows import deleting_rows, replacing_rows
@@ -43,7 +43,7 @@ class Fleet:
         self.runners = {
             runner.key: runner
             for runner in runners
-            if runner.kind is Kind.ADOPTED or runner.name.startswith(self._prefix)
+            if runner.kind is Lifecycle.ADOPTED or runner.name.startswith(self._prefix)
         }
         # These are the last rows of runners that are gone.
         self._dropped = LRUCache[str, Runner](256)

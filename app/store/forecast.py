@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Mapping, Sequence
 
 from app.model.runner import State
-from app.model.spec import Kind
+from app.model.spec import Lifecycle
 from app.store.database import Database
 
 Expected = tuple[int, str | None, int]  # The fields are a repo's id, a pool and a peak of jobs.
@@ -51,7 +51,7 @@ class ForecastStore:
                 FROM runners WHERE scope = 'repo' AND kind != ? AND state IN (?, ?, ?)
             ) WHERE nth = 2
             """,
-            [Kind.EPHEMERAL, State.IDLE, State.BUSY, State.OFFLINE],
+            [Lifecycle.EPHEMERAL, State.IDLE, State.BUSY, State.OFFLINE],
         )
 
     async def prune(self, before: float, limit: int) -> int:

@@ -9,7 +9,7 @@ from typing import Any
 
 from app.model.directory import Target
 from app.model.runner import Presence, State, Wanted
-from app.model.spec import Kind, RunnerSpec, digest
+from app.model.spec import Lifecycle, RunnerSpec, digest
 from app.settings import Settings
 from app.settings.builds import build_of, env_hash_of
 
@@ -24,7 +24,7 @@ def migrate(record: dict[str, Any], settings: Settings) -> dict[str, Any]:
 
 
 def _spec(record: dict[str, Any], settings: Settings) -> RunnerSpec:
-    spec = RunnerSpec(Kind(record["kind"]), Target(*record["target"]), tuple(record["labels"]))
+    spec = RunnerSpec(Lifecycle(record["kind"]), Target(*record["target"]), tuple(record["labels"]))
     pool, host = settings.pools.get(record["pool"]), settings.hosts.get(record["host"])
     if pool is None or host is None:
         return spec

@@ -12,7 +12,7 @@ from app.model.directory import Repo, Target
 from app.model.job import Job
 from app.model.labels import Labels
 from app.model.runner import Runner, State
-from app.model.spec import Kind, RunnerSpec
+from app.model.spec import Lifecycle, RunnerSpec
 from app.store.database import Database
 from app.store.file import reading
 
@@ -78,7 +78,7 @@ def lasting_runners(connection: sqlite3.Connection) -> list[tuple[str, Runner]]:
             AND target_name IS NOT NULL
         ORDER BY created_at
         """,
-        [Kind.EPHEMERAL, State.UNREGISTERED, State.RETIRING, State.GONE],
+        [Lifecycle.EPHEMERAL, State.UNREGISTERED, State.RETIRING, State.GONE],
     )
     return [(row["target_name"], _runner(row)) for row in rows]
 
@@ -89,7 +89,9 @@ def _runner(row: sqlite3.Row) -> Runner:
         pool=row["pool"],
         host=row["host"],
         spec=RunnerSpec(
-            Kind(row["kind"]), Target(row["scope"], row["target_id"]), labels_from(row["labels"])
+            Lifecycle(row["kind"]),
+            Target(row["scope"], row["target_id"]),
+            labels_from(row["labels"]),
         ),
         state=State(row["state"]),
         created_at=row["created_at"],

@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from app.model.instance import IncidentKind
+from app.model.instance import IncidentType
 from app.model.labels import Labels
 from app.model.size import JobKind, Profile
 from app.store.database import Database
@@ -15,7 +15,7 @@ _USED = "cpu_s, peak_memory_bytes, out_of_memory"
 # A job can succeed although one of its processes was killed, for example with `continue-on-error`.
 _IS_WHOLE = f"""
     conclusion IS 'success' AND out_of_memory IS NOT 1 AND NOT EXISTS (
-        SELECT 1 FROM job_usage WHERE job_id = id AND incident != '{IncidentKind.CAUSED_PRESSURE}'
+        SELECT 1 FROM job_usage WHERE job_id = id AND incident != '{IncidentType.CAUSED_PRESSURE}'
     )
 """
 _AMONG = "id IN (SELECT value FROM json_each(?))"

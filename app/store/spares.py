@@ -10,7 +10,7 @@ from pathlib import Path
 
 from app.files import write_atomically
 from app.model.runner import Runner
-from app.model.spec import Kind
+from app.model.spec import Lifecycle
 from app.settings import Settings
 from app.store.errors import StoreError
 from app.store.runner_records import dump, parse
@@ -33,7 +33,7 @@ class Spares:
         return {
             key: runner
             for key, runner in runners.items()
-            if key in self._keys or (runner and runner.kind is Kind.PERSISTENT)
+            if key in self._keys or (runner and runner.kind is Lifecycle.PERSISTENT)
         }
 
     def save(self, runners: Mapping[str, Runner | None]) -> None:

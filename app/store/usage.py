@@ -6,7 +6,7 @@ from datetime import date
 from pathlib import Path
 from typing import NamedTuple
 
-from app.model.instance import Incident, IncidentKind
+from app.model.instance import Incident, IncidentType
 from app.model.labels import Labels
 from app.store.database import Database
 from app.store.file import reading_upgraded
@@ -39,7 +39,7 @@ class UsageStore:
         sql = f"SELECT {_COLUMNS} FROM job_usage WHERE job_id = ?"
         rows = await self._database.read(sql, [job_id])
         for pool, host, cpu_s, peak, killed, refusal, kind, used, allowed in rows:
-            incident = Incident(IncidentKind(kind), used, allowed) if kind else None
+            incident = Incident(IncidentType(kind), used, allowed) if kind else None
             return JobUsage(pool, host, cpu_s, peak, bool(killed), refusal, incident)
         return None
 

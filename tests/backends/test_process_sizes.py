@@ -10,7 +10,7 @@ import pytest
 from app.backends.machine import memory, oom
 from app.backends.machine.trees import Kinship, ProcessTrees
 from app.model.host import Pressure
-from app.model.instance import IncidentKind, Phase
+from app.model.instance import IncidentType, Phase
 from app.model.size import JobSize, SizeSource
 from tests.backends.processes import instance, reaches
 from tests.support.cgroups import own_cgroup
@@ -73,7 +73,7 @@ async def test_a_daemon_that_is_not_root_ranks_a_job_over_its_size_and_then_ends
             await eventually(lambda: has_score(good, 250))  # Its size is three quarters.
             rig.tell("greedy", f"for _ in 1 2 3 4; do {holding(60)} & sleep 0.2; done")
             ended = await reaches(backend, "greedy", Phase.EXITED)
-            assert ended.activity.incident.kind is IncidentKind.OVER_SIZE
+            assert ended.activity.incident.kind is IncidentType.OVER_SIZE
             await eventually(lambda: not rig.processes("greedy"))
             spared = (await instance(backend, "good")).activity
             assert spared.memory_bytes > 200 * MB
@@ -124,6 +124,6 @@ async def test_on_macos_the_job_that_overran_under_pressure_is_named_and_runs_on
             await backend.start(process.spec(name))
             worker = await process.start_worker(name, holding(60))
         overran = await activity_of(backend, "greedy", lambda used: used.incident)
-        assert overran.incident.kind is IncidentKind.CAUSED_PRESSURE
+        assert overran.incident.kind is IncidentType.CAUSED_PRESSURE
         assert worker.children()
         assert (await instance(backend, "good")).activity.incident is None

@@ -9,7 +9,7 @@ from app.model.directory import Installation, Repo, RepoDirectory, Target
 from app.model.host import HostReport, HostState, Reading
 from app.model.job import Job, Status
 from app.model.runner import Runner, State, Wanted
-from app.model.spec import Kind, RunnerSpec
+from app.model.spec import Lifecycle, RunnerSpec
 from app.planner import plan
 from app.planner.snapshot import PlannerState, Snapshot
 from app.status.wording import describe
@@ -18,7 +18,13 @@ from tests.capacity.builders import MONDAY, REPO_POOL, settings_with
 TARGET = Target("repo", 1)
 LABELS = ("self-hosted", "Linux", "X64")
 RUNNER = Runner(
-    "one", "ci", "local", RunnerSpec(Kind.PERSISTENT, TARGET, LABELS), State.IDLE, MONDAY, MONDAY
+    "one",
+    "ci",
+    "local",
+    RunnerSpec(Lifecycle.PERSISTENT, TARGET, LABELS),
+    State.IDLE,
+    MONDAY,
+    MONDAY,
 )
 JOB = Job(1, 1, 1, "test", LABELS, Status.QUEUED, MONDAY)
 WINDOW = Prediction(MONDAY + 1800, REPO_POOL, peak=3, weeks=3)

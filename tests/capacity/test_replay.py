@@ -9,7 +9,7 @@ from app.capacity.series import DAY, HOUR, TraceJob, percentile
 from app.capacity.whatif.sources import Trace
 from app.model.directory import Target
 from app.model.runner import Runner, State
-from app.model.spec import Kind, RunnerSpec
+from app.model.spec import Lifecycle, RunnerSpec
 from app.planner import Planner
 from app.planner.replay import engine
 from app.planner.replay.backlog import Backlog
@@ -27,7 +27,7 @@ def jobs(count, duration=100, at=0, repo="acme/app", labels=LABELS):
 def adopted(repo):
     target = Target("repo", 77)
     return repo, Runner(
-        "mini", None, "local", RunnerSpec(Kind.ADOPTED, target, LABELS), State.BUSY, 0, 0
+        "mini", None, "local", RunnerSpec(Lifecycle.ADOPTED, target, LABELS), State.BUSY, 0, 0
     )
 
 

@@ -12,14 +12,20 @@ from app.capacity.series import DAY, HOUR, RepoPool
 from app.model.directory import RepoDirectory, Target
 from app.model.host import HostState
 from app.model.runner import Runner, State
-from app.model.spec import Kind, RunnerSpec
+from app.model.spec import Lifecycle, RunnerSpec
 from app.planner import plan
 from app.planner.snapshot import Snapshot
 from tests.capacity.builders import MONDAY, series_of, settings_with
 
 NOW = MONDAY + 2 * DAY
 ADOPTED = Runner(
-    "mini", None, "local", RunnerSpec(Kind.ADOPTED, Target("repo", 0), ("a",)), State.IDLE, 0, 0
+    "mini",
+    None,
+    "local",
+    RunnerSpec(Lifecycle.ADOPTED, Target("repo", 0), ("a",)),
+    State.IDLE,
+    0,
+    0,
 )
 
 

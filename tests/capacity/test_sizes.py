@@ -7,12 +7,12 @@ import pytest
 
 from app.capacity.sizing.profiles import PastRun, profile_of
 from app.model.directory import Target
-from app.model.instance import Activity, Incident, IncidentKind
+from app.model.instance import Activity, Incident, IncidentType
 from app.model.job import Feed, Job, Status
 from app.model.merge import Observation
 from app.model.runner import Runner, State
 from app.model.size import JobKind, Profile
-from app.model.spec import Kind, RunnerSpec
+from app.model.spec import Lifecycle, RunnerSpec
 from app.planner.snapshot import Snapshot
 from app.store.usage import JobUsage, UsageStore
 from tests.capacity.builders import MONDAY
@@ -49,7 +49,7 @@ class Rig:
 
     def __init__(self, site):
         self.site, self.advisor, self.ids = site, site.advisor(), count(1)
-        spec = RunnerSpec(Kind.PERSISTENT, Target("repo", 1), ("self-hosted",))
+        spec = RunnerSpec(Lifecycle.PERSISTENT, Target("repo", 1), ("self-hosted",))
         self.runner = Runner("one", "ci", "local", spec, State.IDLE, MONDAY, MONDAY)
 
     def plan(self, activity=None, gone=False, **changes):
@@ -154,7 +154,7 @@ EARLY_ENDS = {
     "failed": ("failure", None),
     "cancelled": ("cancelled", None),
     "timed out": ("timed_out", None),
-    "lost a process": ("success", Incident(IncidentKind.WITHIN_SIZE, GB // 50, GB)),
+    "lost a process": ("success", Incident(IncidentType.WITHIN_SIZE, GB // 50, GB)),
 }
 
 
@@ -184,7 +184,7 @@ async def test_a_restart_in_mid_job_does_not_lose_the_peak_before_it(rig):
 
 
 async def test_a_job_that_was_killed_within_its_size_keeps_that_size(rig):
-    learned, incident = await rig.learn(), Incident(IncidentKind.WITHIN_SIZE, GB, int(1.2 * GB))
+    learned, incident = await rig.learn(), Incident(IncidentType.WITHIN_SIZE, GB, int(1.2 * GB))
     assert await rig.start(Activity(1, 0, GB, incident=incident)) == learned
     assert await rig.finish(conclusion="failure") == learned
     await rig.restart()

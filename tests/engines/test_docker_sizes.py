@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from app.model.instance import IncidentKind, Phase
+from app.model.instance import IncidentType, Phase
 from app.model.size import JobSize, SizeSource
 from tests.backends.engines import LISTENING, ON_DOCKER, RUNNING
 from tests.backends.test_process_sizes import MB, activity_of, holding
@@ -47,7 +47,7 @@ async def test_a_job_that_forks_without_end_is_ended(docker, backend):
     docker.configure(max_processes=40)
     bomb = "import os, time\nwhile True:\n try: os.fork()\n except OSError: time.sleep(0.1)"
     ended = await docker.ending_of(backend, f"{TAKE_JOB}; python3 -c '{bomb}'")
-    assert ended.activity.incident.kind is IncidentKind.PROCESSES
+    assert ended.activity.incident.kind is IncidentType.PROCESSES
 
 
 async def test_when_memory_runs_out_the_container_over_its_size_ends(docker, backend, monkeypatch):
@@ -62,7 +62,7 @@ async def test_when_memory_runs_out_the_container_over_its_size_ends(docker, bac
         await activity_of(backend, "good", lambda used: used.memory_bytes > 200 * MB)
         docker.order("greedy", f"{TAKE_JOB}; for _ in 1 2 3 4 5; do {holding(50)} & sleep 1; done")
         ended = await reaches(backend, "greedy", Phase.EXITED)
-        assert (ended.exit_code, ended.activity.incident.kind) == (0, IncidentKind.OVER_SIZE)
+        assert (ended.exit_code, ended.activity.incident.kind) == (0, IncidentType.OVER_SIZE)
         spared = await activity_of(backend, "good", lambda used: used.memory_bytes > 200 * MB)
         assert (spared.incident, spared.out_of_memory) == (None, False)
         for name in sizes:

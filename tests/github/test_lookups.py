@@ -4,7 +4,7 @@ import pytest
 
 from app.github.budget import Priority
 from app.github.errors import NotFound
-from app.model.health import ErrorKind
+from app.model.health import ErrorCategory
 from app.simulator import JobSpec
 from app.simulator.runs import BILLING
 from app.simulator.world import PERMISSIONS
@@ -19,7 +19,11 @@ def reader(feeds):
 
 @pytest.mark.parametrize(
     ("failure", "kind"),
-    [(503, ErrorKind.DOWN), ("secondary", ErrorKind.LIMITING), (401, ErrorKind.CREDENTIALS)],
+    [
+        (503, ErrorCategory.DOWN),
+        ("secondary", ErrorCategory.LIMITING),
+        (401, ErrorCategory.CREDENTIALS),
+    ],
 )
 async def test_an_error_is_reported_by_its_kind_until_it_ends(feeds, failure, kind):
     began, id = feeds.clock.now(), feeds.installation.id
@@ -33,7 +37,7 @@ async def test_an_error_is_reported_by_its_kind_until_it_ends(feeds, failure, ki
     ]
     assert {report.topic for report in reports} == {kind}
     assert all(report.since <= began + 61 for report in reports)
-    assert kind is not ErrorKind.LIMITING or reports[1].retry_at > feeds.clock.now()
+    assert kind is not ErrorCategory.LIMITING or reports[1].retry_at > feeds.clock.now()
     fault.clear()
     await feeds.clock.until(lambda: feeds.demand.repos.complete and not feeds.github.errors, 120)
     await feeds.clock.until(lambda: not feeds.demand.feeds.health.listing_errors, 60)

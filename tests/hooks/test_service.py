@@ -21,7 +21,7 @@ from app.model.job import Job, Status
 from app.model.reason import because
 from app.model.runner import Runner, State
 from app.model.size import JobKind, Profile
-from app.model.spec import Kind, RunnerSpec
+from app.model.spec import Lifecycle, RunnerSpec
 from app.planner.result import HostSummary, Plan
 from app.planner.snapshot import Snapshot
 from app.settings.live import LiveSettings
@@ -146,7 +146,9 @@ def planned(service, *runners, profiles=None, activity=None):
 
 
 def runner(host, state):
-    return Runner("r", "ci", host, RunnerSpec(Kind.EPHEMERAL, Target("repo", 1), ()), state, 0, 0)
+    return Runner(
+        "r", "ci", host, RunnerSpec(Lifecycle.EPHEMERAL, Target("repo", 1), ()), state, 0, 0
+    )
 
 
 async def tell_of(daemon, id, runner_name, name, started_at, completed_at=None):

@@ -58,7 +58,7 @@ async def test_a_release_goes_before_a_job_that_came_first(machine):
         ("build", {}, BUILD),
         ("lint", {}, LINT),
         ("test", {}, "3000.3000"),
-        ("hungry", {}, "0.12000"),
+        ("hungry", {}, "4000.12000"),
         ("build", {"GITHUB_WORKFLOW": "Other"}, UNKNOWN),
         ("build", {"GITHUB_REPOSITORY_ID": "11"}, UNKNOWN),
         ("build", {"STABLEHAND_POOL_MILLICPUS": "2000"}, "2000.10000"),

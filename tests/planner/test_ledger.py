@@ -140,7 +140,8 @@ def test_python_and_the_shell_agree_on_random_machines():
             MACHINE,
             rng.choice([NOTHING, OutsideUse(1, 4000, 3000, 7000), SLEEPING]),
         )
-        assert (found := in_python(*given)) == in_shell(*given), given
+        found = in_python(*given)
+        assert found == in_shell(*given), given
         seen.update(resource for _, _, short in found.values() for resource in short)
     assert seen == set(Resource) - {Resource.GPUS}
 

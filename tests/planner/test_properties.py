@@ -8,7 +8,7 @@ from app.model.job import Status
 from app.model.labels import fits
 from app.model.runner import State, Wanted
 from app.model.size import kind_of
-from app.model.spec import Kind
+from app.model.spec import Lifecycle
 from app.status.wording import describe, next_step
 from tests.planner.world import GB, MONDAY, World
 
@@ -68,7 +68,7 @@ def usage(world):
         host, pool = world.settings.hosts[runner.host], world.settings.pools.get(runner.pool)
         first = runner in world.launched and pool.provision_unserved  # which may waive headroom
         counts = {} if first or not pool else {("runners", runner.host): host.max_runners}
-        if runner.kind is Kind.EPHEMERAL or runner.state is State.BUSY:
+        if runner.kind is Lifecycle.EPHEMERAL or runner.state is State.BUSY:
             counts["ceiling", runner.host] = host.ceiling
         if pool and runner.state is not State.UNREGISTERED:
             counts["max", runner.pool] = pool.max

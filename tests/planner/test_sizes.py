@@ -315,7 +315,7 @@ def test_a_runner_with_no_job_is_not_called_a_job():
     world = sized({"total_memory": "18GB"})
     world.learn("link", 2, 16)
     world.runner()
-    assert "less is left beside 1 runner" in said(world, world.queue(repo="docs"))
+    assert "the other runners leave 8 CPUs and 2GB free" in said(world, world.queue(repo="docs"))
 
 
 @pytest.mark.parametrize("state", list(State))

@@ -18,7 +18,7 @@ from app.model.job import Job, Run, Status
 from app.model.labels import fits
 from app.model.runner import Runner, State
 from app.model.size import JobKind, Profile, smallest_of
-from app.model.spec import Kind, RunnerSpec
+from app.model.spec import Lifecycle, RunnerSpec
 from app.planner import Snapshot, plan
 from app.planner.estimates import estimate
 from app.planner.snapshot import PlannerState
@@ -94,7 +94,7 @@ class World:
         target = ORG if config and config.scope == "org" else self.target(repo)
         platform = self.hosts[host].report.platform
         labels = self.settings.labels_for(config, host, platform) if config else ()
-        kind = Kind(config.lifecycle) if config else Kind.ADOPTED
+        kind = Lifecycle(config.lifecycle) if config else Lifecycle.ADOPTED
         name, since = f"r{next(self._ids)}", self.now - ago
         spec = RunnerSpec(kind, fields.pop("target", target), fields.pop("labels", labels))
         runner = Runner(name, pool, host, spec, state, since, since)
@@ -145,7 +145,7 @@ class World:
         result = self.plan()
         self.state = result.state
         for pool, host, target, labels, _ in result.launches:
-            kind, name = Kind(self.settings.pools[pool].lifecycle), f"r{next(self._ids)}"
+            kind, name = Lifecycle(self.settings.pools[pool].lifecycle), f"r{next(self._ids)}"
             spec = RunnerSpec(kind, target, labels)
             runner = Runner(name, pool, host, spec, State.STARTING, self.now, self.now)
             self.runners[name] = runner
@@ -171,7 +171,7 @@ class World:
             if self.now < runner.state_since + self._durations[runner.job_id]:
                 return
             self.finished.append(self.jobs.pop(runner.job_id))
-            if runner.kind is Kind.EPHEMERAL:
+            if runner.kind is Lifecycle.EPHEMERAL:
                 del self.runners[runner.name]
                 return
         if runner.state in (State.STARTING, State.BUSY):

@@ -8,7 +8,7 @@ from app.model.instance import Instance, Phase
 from app.model.job import Job, Status
 from app.model.reason import because
 from app.model.runner import Event, Presence, Runner, State
-from app.model.spec import Kind, RunnerSpec
+from app.model.spec import Lifecycle, RunnerSpec
 from app.scaler.runners.observe import RunnerListing, RunnerObservation
 
 NOW = 10_000.0
@@ -35,15 +35,15 @@ def row(kind, state=State.IDLE, **changes):
 
 
 def ephemeral(state=State.IDLE, **changes):
-    return row(Kind.EPHEMERAL, state, **changes)
+    return row(Lifecycle.EPHEMERAL, state, **changes)
 
 
 def persistent(state=State.IDLE, **changes):
-    return row(Kind.PERSISTENT, state, **changes)
+    return row(Lifecycle.PERSISTENT, state, **changes)
 
 
 def adopted(state=State.IDLE, **changes):
-    return row(Kind.ADOPTED, state, **changes)
+    return row(Lifecycle.ADOPTED, state, **changes)
 
 
 def shown(phase, **details):

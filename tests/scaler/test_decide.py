@@ -14,7 +14,7 @@ from app.model.runner import (
     StepFailure,
     Wanted,
 )
-from app.model.spec import Kind
+from app.model.spec import Lifecycle
 from app.scaler.runners.decide import DISPATCH_DELAY, LATE_REGISTRATION, RECOVERY_GRACE, reconcile
 from tests.scaler.examples import (
     EARLIER,
@@ -62,7 +62,7 @@ def test_a_deregistered_runner_first_waits_for_a_job_that_is_on_its_way(early, i
 
 @DUE_OR_NOT
 def test_a_runner_whose_row_was_lost_first_waits_for_news_of_its_job(early, is_due):
-    lost, since = spec(Kind.EPHEMERAL, target=UNKNOWN_TARGET), NOW - RECOVERY_GRACE + early
+    lost, since = spec(Lifecycle.EPHEMERAL, target=UNKNOWN_TARGET), NOW - RECOVERY_GRACE + early
     runner = ephemeral(wanted=Wanted.REMOVED, spec=lost, created_at=since)
     assert step_of(runner) is (Step.DEREGISTER if is_due else None)
     assert step_of(ephemeral(wanted=Wanted.REMOVED, created_at=since)) is Step.DEREGISTER

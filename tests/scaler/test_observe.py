@@ -19,7 +19,7 @@ from app.model.runner import (
     Wanted,
     pause_after,
 )
-from app.model.spec import Kind, Renewal, Trust
+from app.model.spec import Lifecycle, Renewal, Trust
 from app.scaler.runners.observe import OFFLINE_LIMIT, START_SLACK, has_run_there, observe
 from tests.scaler.examples import (
     EARLIER,
@@ -65,7 +65,9 @@ def test_an_idle_ephemeral_runner_is_removed_with_the_reason_that_the_settings_g
     drained = noted("host-drained", Verb.RETIRE, host="host")
     assert effect(ephemeral(), host_is_drained=True) == REMOVED | drained | {"paused": True}
     changed = noted("settings-changed", Verb.RETIRE, pool="pool") | {"outdated": Renewal.RESTART}
-    assert effect(ephemeral(), desired=spec(Kind.EPHEMERAL, env_hash="new")) == REMOVED | changed
+    assert (
+        effect(ephemeral(), desired=spec(Lifecycle.EPHEMERAL, env_hash="new")) == REMOVED | changed
+    )
 
 
 def test_the_settings_do_not_retire_a_runner_that_is_ending_anyway():
@@ -74,7 +76,7 @@ def test_the_settings_do_not_retire_a_runner_that_is_ending_anyway():
 
 
 def test_a_persistent_runner_is_given_up_only_while_autoscale_is_live():
-    other = spec(Kind.EPHEMERAL)
+    other = spec(Lifecycle.EPHEMERAL)
     assert effect(persistent(), desired=other)["wanted"] is Wanted.REMOVED
     outdated = {"outdated": Renewal.REPLACE}
     assert effect(persistent(), desired=other, autoscale_is_live=False) == outdated
@@ -82,7 +84,7 @@ def test_a_persistent_runner_is_given_up_only_while_autoscale_is_live():
 
 @pytest.mark.parametrize("live", [True, False])
 def test_a_runner_whose_trust_has_changed_is_paused_if_it_cannot_be_replaced(live):
-    desired = spec(Kind.PERSISTENT, trust=Trust(allow_forks=True))
+    desired = spec(Lifecycle.PERSISTENT, trust=Trust(allow_forks=True))
     assert (
         effect(persistent(), desired=desired, autoscale_is_live=live).get("paused", False) != live
     )
@@ -92,11 +94,13 @@ def test_a_listing_gives_a_runner_its_id_its_target_and_the_labels_that_a_person
     moved = Target("repo", 2)
     assert effect(persistent(), listing=listed("Build", "gpu", target=moved)) == {
         "github_id": 6,
-        "spec": spec(Kind.PERSISTENT, target=moved),
+        "spec": spec(Lifecycle.PERSISTENT, target=moved),
         "extra_labels": ("gpu",),
     }
     assert effect(persistent(), listing=listed())["labelling"] is Labelling.UNSURE
-    assert effect(adopted(), listing=listed("mac"))["spec"] == spec(Kind.ADOPTED, labels=("mac",))
+    assert effect(adopted(), listing=listed("mac"))["spec"] == spec(
+        Lifecycle.ADOPTED, labels=("mac",)
+    )
 
 
 def test_a_runner_that_listens_while_github_has_it_offline_is_restarted_if_it_is_ours():

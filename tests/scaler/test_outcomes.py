@@ -6,7 +6,7 @@ from app.model.decision import Verb
 from app.model.directory import Target
 from app.model.reason import because
 from app.model.runner import Presence, State, Step, StepFailure, Wanted
-from app.model.spec import Kind, Renewal
+from app.model.spec import Lifecycle, Renewal
 from app.scaler.runners.outcomes import Outcome, after_step
 from tests.scaler.examples import (
     EARLIER,
@@ -29,9 +29,9 @@ def effect(runner, step, **outcome):
 
 def test_a_restart_keeps_the_target_that_a_reinstall_gave_the_runner_meanwhile():
     before, after = Target("org", 1), Target("org", 77)
-    runner = persistent(State.OFFLINE, spec=spec(Kind.PERSISTENT, target=after))
-    used = spec(Kind.PERSISTENT, target=before, env_hash="new")
-    kept = spec(Kind.PERSISTENT, target=after, env_hash="new")
+    runner = persistent(State.OFFLINE, spec=spec(Lifecycle.PERSISTENT, target=after))
+    used = spec(Lifecycle.PERSISTENT, target=before, env_hash="new")
+    kept = spec(Lifecycle.PERSISTENT, target=after, env_hash="new")
     assert effect(runner, Step.RESTART, spec=used)["spec"] == kept
 
 

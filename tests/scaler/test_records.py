@@ -8,7 +8,7 @@ from app.model.directory import Target
 from app.model.host import Reading
 from app.model.reason import because
 from app.model.runner import Event, Runner, State, Step, StepFailure
-from app.model.spec import Kind, RunnerSpec
+from app.model.spec import Lifecycle, RunnerSpec
 from app.settings import Settings
 from app.store import retention
 from app.store.database import Database
@@ -16,7 +16,7 @@ from app.store.fleet import Fleet
 from app.store.supply import SupplyStore
 from tests.support.clock import VirtualClock
 
-SPEC = RunnerSpec(Kind.PERSISTENT, Target("repo", 1), ("build",))
+SPEC = RunnerSpec(Lifecycle.PERSISTENT, Target("repo", 1), ("build",))
 STANDING = Runner("sh-abc123-build-1", "build", "local", SPEC, State.IDLE, 0, 0)
 
 

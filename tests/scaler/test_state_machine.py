@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from app.model.runner import State, Step, Wanted
-from app.model.spec import Kind, Trust
+from app.model.spec import Lifecycle, Trust
 from tests.scaler.world import World
 
 SEEDS = 150
@@ -18,7 +18,7 @@ def change_settings(world, chance):
         {"env_hash": chance.choice("ab")},
         {"labels": chance.choice([("build",), ("build", "gpu")])},
         {"trust": Trust(allow_forks=chance.random() < 0.5)},
-        {"kind": chance.choice([Kind.PERSISTENT, Kind.EPHEMERAL])},
+        {"kind": chance.choice([Lifecycle.PERSISTENT, Lifecycle.EPHEMERAL])},
     ]
     world.desired = replace(world.desired, **chance.choices(changes, [4, 3, 3, 1])[0])
 
@@ -28,7 +28,7 @@ def ask(world, name, chance):
     row, wanted = world.rows.get(name), chance.choice(list(Wanted))
     by_planner = wanted in (Wanted.RETIRED, Wanted.RESTARTED)
     persistent_only = wanted in (Wanted.RESTARTED, Wanted.DRAINED, Wanted.RUNNING)
-    if row is None or (persistent_only and row.kind is Kind.EPHEMERAL):
+    if row is None or (persistent_only and row.kind is Lifecycle.EPHEMERAL):
         return
     if not by_planner or (row.state is State.IDLE and row.in_service):
         world.want(name, wanted)
@@ -72,17 +72,17 @@ def assert_converged(world):
             assert truth.instance is None and not truth.registered, f"{name} was leaked"
             continue
         assert not row.leaving and not row.failures.keys() - {Step.START}, row
-        if row.kind is Kind.PERSISTENT and not truth.registered:
+        if row.kind is Lifecycle.PERSISTENT and not truth.registered:
             assert row.state is State.UNREGISTERED, row
         elif world.drained or not world.in_settings or row.draining:
-            assert (row.kind, row.state, truth.runs) == (Kind.PERSISTENT, State.OFFLINE, False)
+            assert (row.kind, row.state, truth.runs) == (Lifecycle.PERSISTENT, State.OFFLINE, False)
         else:
             assert row.can_take_a_job and row.state is State.IDLE, row
             assert truth.started_with == world.desired, row
             assert truth.registered and truth.labelled and truth.online and not truth.hung, row
 
 
-@pytest.mark.parametrize("kind", [Kind.EPHEMERAL, Kind.PERSISTENT])
+@pytest.mark.parametrize("kind", [Lifecycle.EPHEMERAL, Lifecycle.PERSISTENT])
 def test_any_order_of_events_kills_no_job_leaks_nothing_and_converges(kind):
     steps = set()
     for seed in range(SEEDS):
@@ -97,7 +97,7 @@ def test_any_order_of_events_kills_no_job_leaks_nothing_and_converges(kind):
             error.add_note(f"seed {seed}")
             raise
         steps |= world.steps_taken
-    assert steps == set(Step) - {Step.REPLACE, Step.FORGET} or kind is Kind.EPHEMERAL
+    assert steps == set(Step) - {Step.REPLACE, Step.FORGET} or kind is Lifecycle.EPHEMERAL
 
 
 def serving(kind, count):
@@ -110,7 +110,7 @@ def serving(kind, count):
 
 @pytest.mark.parametrize("change", [{"env_hash": "new"}, {"labels": ("new",)}])
 def test_outdated_runners_are_renewed_one_at_a_time(change):
-    world = serving(Kind.PERSISTENT, 4)
+    world = serving(Lifecycle.PERSISTENT, 4)
     before, world.desired = set(world.rows), replace(world.desired, **change)
     for _ in range(200):
         world.settle(2, step=2)
@@ -120,7 +120,7 @@ def test_outdated_runners_are_renewed_one_at_a_time(change):
 
 
 def test_a_runner_stays_until_its_successor_is_registered():
-    world = serving(Kind.PERSISTENT, 1)
+    world = serving(Lifecycle.PERSISTENT, 1)
     [old], world.desired = world.rows, replace(world.desired, labels=("new",))
     for _ in range(100):
         world.wait(3), world.look(), world.reconcile()
@@ -134,7 +134,7 @@ def test_a_runner_stays_until_its_successor_is_registered():
 
 
 def test_a_launch_is_called_off_when_its_pool_changes():
-    world = World(Kind.EPHEMERAL)
+    world = World(Lifecycle.EPHEMERAL)
     name = world.launch()
     world.reconcile()
     world.desired = replace(world.desired, trust=Trust(events=("push",)))
@@ -157,7 +157,7 @@ def test_a_launch_is_called_off_when_its_pool_changes():
 def test_only_a_runner_that_could_not_work_counts_as_a_failed_launch(
     listened, code, watched, is_failure
 ):
-    world = World(Kind.EPHEMERAL)
+    world = World(Lifecycle.EPHEMERAL)
     name = world.launch()
     for _ in ("register", "start"):
         world.reconcile(), world.finish_step(name)
@@ -172,7 +172,7 @@ def test_only_a_runner_that_could_not_work_counts_as_a_failed_launch(
 
 
 def test_a_failed_registration_is_cleaned_up_without_troubling_its_host():
-    world = World(Kind.EPHEMERAL)
+    world = World(Lifecycle.EPHEMERAL)
     name = world.launch()
     world.reconcile(), world.finish_step(name, reports_success=False)
     world.settle(200)
@@ -180,7 +180,7 @@ def test_a_failed_registration_is_cleaned_up_without_troubling_its_host():
 
 
 def test_a_runner_that_starts_after_all_is_not_stopped_while_a_job_is_on_its_way():
-    world = World(Kind.EPHEMERAL)
+    world = World(Lifecycle.EPHEMERAL)
     name = world.launch()
     until_under_way(world, Step.START)
     world.crash()
@@ -192,7 +192,7 @@ def test_a_runner_that_starts_after_all_is_not_stopped_while_a_job_is_on_its_way
 
 
 def test_an_ephemeral_runner_that_exits_to_update_itself_is_a_failed_launch():
-    world = World(Kind.EPHEMERAL)
+    world = World(Lifecycle.EPHEMERAL)
     name = world.launch()
     world.settle(6, step=2)
     world.exit(name, 4)
@@ -202,7 +202,7 @@ def test_an_ephemeral_runner_that_exits_to_update_itself_is_a_failed_launch():
 
 @pytest.mark.parametrize("code", [0, 3])
 def test_a_persistent_runner_that_keeps_exiting_in_good_order_is_restarted_ever_more_slowly(code):
-    world, restarts = serving(Kind.PERSISTENT, 1), []
+    world, restarts = serving(Lifecycle.PERSISTENT, 1), []
     [name] = world.rows
     for second in range(600):
         world.listen(name), world.exit(name, code)
@@ -228,7 +228,7 @@ def until_under_way(world, step):
 
 
 def test_a_runner_stays_if_its_successor_is_called_off_as_it_starts():
-    world = serving(Kind.PERSISTENT, 1)
+    world = serving(Lifecycle.PERSISTENT, 1)
     [old], before = world.rows, world.desired
     world.desired = replace(before, labels=("typo",))
     until_under_way(world, Step.START)
@@ -239,7 +239,7 @@ def test_a_runner_stays_if_its_successor_is_called_off_as_it_starts():
 
 
 def test_one_listing_that_shows_a_runner_as_offline_does_not_end_it():
-    world = serving(Kind.EPHEMERAL, 1)
+    world = serving(Lifecycle.EPHEMERAL, 1)
     [name] = world.rows
     world.truth[name].online = False
     world.settle(100)
@@ -249,7 +249,7 @@ def test_one_listing_that_shows_a_runner_as_offline_does_not_end_it():
 
 
 def test_a_forced_removal_holds_for_a_runner_that_turns_out_to_live_on():
-    world = serving(Kind.EPHEMERAL, 1)
+    world = serving(Lifecycle.EPHEMERAL, 1)
     [name] = world.rows
     world.give_job(name), world.wait(2), world.want(name, Wanted.KILLED)
     working = world.truth[name].instance
@@ -259,7 +259,7 @@ def test_a_forced_removal_holds_for_a_runner_that_turns_out_to_live_on():
 
 
 def test_a_job_is_seen_on_a_hung_runner_that_was_restarted_just_before_a_crash():
-    world = serving(Kind.PERSISTENT, 1)
+    world = serving(Lifecycle.PERSISTENT, 1)
     [name] = world.rows
     world.give_job(name), world.wait(2), world.look(), world.read_jobs(), world.reconcile()
     world.end_job(name, hangs=True), world.read_jobs(), world.reconcile(), world.wait(120)
@@ -272,7 +272,7 @@ def test_a_job_is_seen_on_a_hung_runner_that_was_restarted_just_before_a_crash()
 
 
 def test_a_job_is_one_event_even_if_github_tells_of_it_before_the_host():
-    world = serving(Kind.PERSISTENT, 1)
+    world = serving(Lifecycle.PERSISTENT, 1)
     [name] = world.rows
     world.give_job(name), world.read_jobs(), world.reconcile()
     world.wait(2), world.look(), world.reconcile()
@@ -282,7 +282,10 @@ def test_a_job_is_one_event_even_if_github_tells_of_it_before_the_host():
 @pytest.mark.parametrize("witness", ["host", "github"])
 @pytest.mark.parametrize(
     ("kind", "wanted", "step"),
-    [(Kind.EPHEMERAL, Wanted.REMOVED, Step.REMOVE), (Kind.PERSISTENT, Wanted.DRAINED, Step.HALT)],
+    [
+        (Lifecycle.EPHEMERAL, Wanted.REMOVED, Step.REMOVE),
+        (Lifecycle.PERSISTENT, Wanted.DRAINED, Step.HALT),
+    ],
 )
 def test_a_job_that_arrives_after_a_stop_was_decided_is_not_killed(kind, wanted, step, witness):
     world = serving(kind, 1)

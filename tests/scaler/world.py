@@ -16,7 +16,7 @@ from app.model.instance import Instance, Phase, RunnerLogs
 from app.model.job import Job, Status
 from app.model.reason import because
 from app.model.runner import Runner, State, Step, Wanted
-from app.model.spec import Kind, RunnerSpec
+from app.model.spec import Lifecycle, RunnerSpec
 from app.planner.retirement import next_to_renew
 from app.scaler.runners.decide import DISPATCH_DELAY, reconcile
 from app.scaler.runners.found import recovered
@@ -150,7 +150,7 @@ class World:
     def crash(self):
         for name, (step, *_) in self.under_way.items():
             truth = self.truth[name]
-            if step is Step.START and truth.made_from.kind is Kind.EPHEMERAL:
+            if step is Step.START and truth.made_from.kind is Lifecycle.EPHEMERAL:
                 truth.instance, truth.starts_late = Instance(name, Phase.EXITED), True
         self.rows, self.seen_since = dict(self.stored), float("inf")
         self.launching, self.credentials, self.under_way = set(), set(), {}
@@ -173,7 +173,7 @@ class World:
         match step:
             case Step.REGISTER:
                 self.credentials.add(name)
-                truth.registered = truth.made_from.kind is Kind.EPHEMERAL
+                truth.registered = truth.made_from.kind is Lifecycle.EPHEMERAL
                 return Outcome(github_id=1 if truth.registered else None)
             case Step.START | Step.RESTART:
                 return self._start(step, name, desired)
@@ -193,8 +193,8 @@ class World:
             return FAILED
         spec = truth.made_from if step is Step.START else desired
         assert spec.replace_hash == truth.made_from.replace_hash, "started under other trust"
-        truth.registered |= step is Step.START and spec.kind is Kind.PERSISTENT
-        folder = name if spec.kind is Kind.PERSISTENT else None
+        truth.registered |= step is Step.START and spec.kind is Lifecycle.PERSISTENT
+        folder = name if spec.kind is Lifecycle.PERSISTENT else None
         truth.started_with, truth.instance = spec, Instance(name, Phase.STARTING, folder=folder)
         return Outcome(spec=spec)
 
@@ -217,7 +217,7 @@ class World:
         self.now += seconds
         for truth in self.truth.values():
             if truth.arriving_at and self.now >= truth.arriving_at:
-                jobs = truth.instance.jobs + (truth.made_from.kind is Kind.PERSISTENT)
+                jobs = truth.instance.jobs + (truth.made_from.kind is Lifecycle.PERSISTENT)
                 truth.show(phase=Phase.WORKING, took_job=True, jobs=jobs)
                 truth.arriving_at = None
 
@@ -240,7 +240,7 @@ class World:
         truth = self.truth[name]
         if truth.job and not truth.arriving_at:
             self.finished[name], truth.job = _job(truth.job, name, self.now), None
-            ephemeral = truth.made_from.kind is Kind.EPHEMERAL
+            ephemeral = truth.made_from.kind is Lifecycle.EPHEMERAL
             truth.registered &= not ephemeral
             if hangs:
                 truth.hung = True
@@ -252,7 +252,11 @@ class World:
     def exit(self, name, code):
         truth = self.truth[name]
         if truth.runs:
-            if code == 0 and truth.instance.took_job and truth.made_from.kind is Kind.EPHEMERAL:
+            if (
+                code == 0
+                and truth.instance.took_job
+                and truth.made_from.kind is Lifecycle.EPHEMERAL
+            ):
                 truth.registered = False
             truth.show(phase=Phase.EXITED, exit_code=code)
             truth.job, truth.arriving_at, truth.online, truth.hung = None, None, False, False

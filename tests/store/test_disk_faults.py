@@ -10,7 +10,7 @@ import pytest
 from app import statedir
 from app.clock import Clock
 from app.daemon import running
-from app.model.health import ErrorKind
+from app.model.health import ErrorCategory
 from app.settings.live import LiveSettings
 from app.store import database as module
 from app.store import file
@@ -81,7 +81,7 @@ async def test_with_the_disk_full_it_opens_migrates_and_writes_once_there_is_roo
             with pytest.raises(DiskFull):
                 await Facts(database).put("key", "refused")
             await clock.advance(2 * RECHECK_INTERVAL)
-            assert database.error.topic == ErrorKind.DATABASE_FULL
+            assert database.error.topic == ErrorCategory.DATABASE_FULL
 
             (disk / "filler").unlink()
             await clock.advance(RECHECK_INTERVAL)
@@ -99,7 +99,7 @@ async def test_a_disk_that_fills_while_running_is_named_until_it_has_room(disk):
             await Facts(database).put("key", "x" * 100_000)
         await clock.advance(60)
         assert (database.error.topic, database.error.since) == (
-            ErrorKind.DATABASE_FULL,
+            ErrorCategory.DATABASE_FULL,
             clock.now() - 60,
         )
         (disk / "filler").unlink()
@@ -123,7 +123,7 @@ async def test_damage_while_running_is_named_until_the_file_is_sound(tmp_path):
             await Facts(database).get("key")
         await database.write("REPLACE INTO settings VALUES ('a', '1')")
         await clock.advance(2 * RECHECK_INTERVAL)
-        assert database.error.topic == ErrorKind.DATABASE_DAMAGED
+        assert database.error.topic == ErrorCategory.DATABASE_DAMAGED
         path.write_bytes(sound)
         await clock.until(lambda: database.error is None, RECHECK_INTERVAL + 1)
         assert await Facts(database).get("key") == "kept"

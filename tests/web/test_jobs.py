@@ -3,7 +3,7 @@
 import asyncio
 import re
 
-from app.model.instance import Incident, IncidentKind
+from app.model.instance import Incident, IncidentType
 from app.simulator import JobSpec
 from app.store.usage import JobUsage, UsageStore
 from tests.support.cli import Cli
@@ -138,8 +138,8 @@ async def test_what_ended_a_job_is_stored_and_only_a_job_over_its_size_is_blamed
         incident = Incident(kind, used * 10**6, 300 * 10**6)
         return JobUsage("build", "local", 1, incident.used, kind is over, incident=incident)
 
-    over, within = IncidentKind.OVER_SIZE, IncidentKind.WITHIN_SIZE
-    usages = usage(over, 900), usage(within, 200), usage(IncidentKind.CAUSED_PRESSURE, 900)
+    over, within = IncidentType.OVER_SIZE, IncidentType.WITHIN_SIZE
+    usages = usage(over, 900), usage(within, 200), usage(IncidentType.CAUSED_PRESSURE, 900)
     async with hurried.running(autoscale="off") as sim:
         jobs = [sim.queue(hurried.repo, ["build"], duration=None) for _ in range(4)]
         for job in jobs:

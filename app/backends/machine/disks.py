@@ -19,7 +19,7 @@ class DiskUse(Enum):
     SHARED = auto()  # Jobs write here, unless somebody has mounted it read-only on purpose.
 
 
-Folder = tuple[Path, Use]
+Folder = tuple[Path, DiskUse]
 
 
 def disks_of(folders: Iterable[Folder]) -> tuple[Disk, ...]:

@@ -30,7 +30,7 @@ from app.backends.machine.victim import (
 )
 from app.files import write_atomically
 from app.model.host import Pressure
-from app.model.instance import Activity, Incident, IncidentKind
+from app.model.instance import Activity, Incident, IncidentType
 from app.scaler.hosts.backend import BackendError
 
 log = logging.getLogger(__name__)
@@ -90,19 +90,19 @@ class WatchedJob(ABC):
         if not size or time.monotonic() - self._was_short_at > RECENT:
             self.out_of_memory = True  # The job hit its own limit, or grew too fast to be seen.
         elif self.recent_peak <= size:
-            self.incident = Incident(IncidentKind.WITHIN_SIZE, self.recent_peak, size)
+            self.incident = Incident(IncidentType.WITHIN_SIZE, self.recent_peak, size)
         else:
             self.overran(size)
             self.awaits_ending = True
 
     def overran(self, size: int) -> None:
         if not self.out_of_memory:
-            self.incident = Incident(IncidentKind.OVER_SIZE, self.recent_peak, size)
+            self.incident = Incident(IncidentType.OVER_SIZE, self.recent_peak, size)
         self.out_of_memory = True
 
     def added_to(self, activity: Activity) -> Activity:
         peak = activity.peak_memory_bytes
-        if self.incident and self.incident.kind is not IncidentKind.PROCESSES:
+        if self.incident and self.incident.kind is not IncidentType.PROCESSES:
             peak = max(peak or 0, self.incident.used)
         return replace(
             activity,
@@ -264,7 +264,7 @@ class OomKiller:
             reading = await asyncio.to_thread(memory.read_macos)
             if reading.pressure in (Pressure.WARNING, Pressure.CRITICAL):
                 used = max(job.used, job.incident.used if job.incident else 0)
-                job.incident = Incident(IncidentKind.CAUSED_PRESSURE, used, self._size_of(job))
+                job.incident = Incident(IncidentType.CAUSED_PRESSURE, used, self._size_of(job))
         return MACOS_INTERVAL
 
     def _size_of(self, job: WatchedJob) -> int:

@@ -17,7 +17,7 @@ from app.backends.machine.victim import VICTIM_SCORE
 from app.backends.process.jobs import ProcessJob, niceness
 from app.backends.process.runner import ManagedRunner
 from app.clock import Clock, DutyCycle
-from app.model.instance import Incident, IncidentKind
+from app.model.instance import Incident, IncidentType
 from app.scaler.hosts.backend import BackendError
 from app.settings import ProcessHost
 
@@ -152,7 +152,7 @@ class Sampler:
         for job in list(self._jobs.values()):
             if job.runner and job.threads >= limit - OUTSIDE_THE_TREE:
                 log.warning("the job of runner %s has too many processes, and is ended", job.runner)
-                job.incident = job.incident or Incident(IncidentKind.PROCESSES, job.threads, limit)
+                job.incident = job.incident or Incident(IncidentType.PROCESSES, job.threads, limit)
                 with contextlib.suppress(BackendError, OSError):  # The next sample tries again.
                     await job.end(by_force=True)
 

@@ -11,7 +11,7 @@ from app.model.directory import Target
 from app.model.labels import fits
 from app.model.reason import because
 from app.model.runner import Runner, State
-from app.model.spec import Kind, RunnerSpec
+from app.model.spec import Lifecycle, RunnerSpec
 from app.planner.limits.failures import LaunchFailures
 from app.planner.limits.gate import Gate
 from app.planner.limits.hosts import HostChooser
@@ -37,7 +37,7 @@ class Commitments:
 
     def with_runner(self, candidate: PoolCandidate, placement: Placement) -> Self:
         """Count a runner that is only planned."""
-        spec = RunnerSpec(Kind(candidate.pool.lifecycle), placement.target, placement.labels)
+        spec = RunnerSpec(Lifecycle(candidate.pool.lifecycle), placement.target, placement.labels)
         now = self.usage.now
         runner = Runner("", candidate.name, placement.host, spec, State.REGISTERING, now, now)
         pacer = self.pacer.after_launch(candidate, placement.target)

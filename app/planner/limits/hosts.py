@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from app.model.directory import Target
 from app.model.host import HostReport
 from app.model.reason import Reason, because
-from app.model.spec import Kind, RunnerSpec
+from app.model.spec import Lifecycle, RunnerSpec
 from app.planner.launch_spec import cache_key
 from app.planner.ledger import Request, Resource
 from app.planner.limits.codes import EVERY_HOST, NEEDS_A_PERSON, HostLimit
@@ -146,7 +146,7 @@ class HostChooser:
         if not (caches := self._gate.reports[placement.host].caches):
             return False
         spec = RunnerSpec(
-            Kind(pool.lifecycle), placement.target, placement.labels, trust=pool.trust
+            Lifecycle(pool.lifecycle), placement.target, placement.labels, trust=pool.trust
         )
         return cache_key(placement.pool or "", spec, self._snapshot.directory) in caches
 

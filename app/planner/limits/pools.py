@@ -4,7 +4,7 @@ from app.model.directory import Target
 from app.model.labels import folded
 from app.model.reason import Reason, because
 from app.model.runner import Runner
-from app.model.spec import Kind
+from app.model.spec import Lifecycle
 from app.planner.limits.usage import HOLD_NO_PLACE, FleetUsage
 from app.planner.routing.matching import PoolCandidate
 from app.settings import Pool
@@ -14,7 +14,7 @@ def supplies(runner: Runner, name: str, pool: Pool) -> bool:
     """Hand-registered runners with a persistent pool's labels count as the pool's own."""
     if runner.state in HOLD_NO_PLACE:
         return False
-    if runner.kind is not Kind.ADOPTED:
+    if runner.kind is not Lifecycle.ADOPTED:
         return runner.pool == name
     return pool.persistent and folded(pool.labels) <= folded(runner.labels)
 

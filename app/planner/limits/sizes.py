@@ -16,7 +16,7 @@ from app.model.job import Job, Status
 from app.model.labels import Labels, fits, folded
 from app.model.runner import Runner, State
 from app.model.size import UNKNOWN, JobSize, Profile, SizeSource
-from app.model.spec import Build, Kind
+from app.model.spec import Build, Lifecycle
 from app.planner.ledger import Capacity, Declared, Request, Use
 from app.planner.limits.machines import Machine
 from app.planner.snapshot import Snapshot
@@ -185,7 +185,7 @@ class Sizer:
         """GitHub can say that a one-job runner has its job before the host has seen it start."""
         if runner.state is State.BUSY:
             return self._by_id.get(runner.job_id or 0)
-        return self._by_runner.get(runner.name) if runner.kind is Kind.EPHEMERAL else None
+        return self._by_runner.get(runner.name) if runner.kind is Lifecycle.EPHEMERAL else None
 
     @cached_property
     def _by_runner(self) -> dict[str, Job]:

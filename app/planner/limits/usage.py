@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 from app.model.directory import Target
 from app.model.runner import Runner, State
-from app.model.spec import Kind
+from app.model.spec import Lifecycle
 from app.planner.ledger import Ledger, Request
 from app.planner.limits.machines import Machine
 from app.planner.limits.sizes import Placement, Sizer, use_of
@@ -38,7 +38,7 @@ def is_presumed_dead(runner: Runner, snapshot: Snapshot) -> bool:
     """A jobless runner on a host that is down must not keep work from other hosts."""
     host = snapshot.hosts.get(runner.host)
     unreachable = host is not None and host.problem is not None and not host.lists_runners
-    return unreachable and runner.kind is Kind.EPHEMERAL and runner.running_job_id is None
+    return unreachable and runner.kind is Lifecycle.EPHEMERAL and runner.running_job_id is None
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,7 +111,7 @@ class FleetUsage:
             request = None
             if (runner.state is State.BUSY and runner.job_id) or self.sizer.job_of(runner):
                 request = self.request_of(runner)
-            elif runner.state is State.BUSY or runner.kind is Kind.EPHEMERAL:
+            elif runner.state is State.BUSY or runner.kind is Lifecycle.EPHEMERAL:
                 before = jobless.get(placement := Placement.of(runner), 0)
                 jobless[placement] = before + sign
                 request = self.request_of(runner, min(before, before + sign))
@@ -135,7 +135,7 @@ class FleetUsage:
         state = runner.state
         is_busy, is_unpacking = state is State.BUSY, state is State.REGISTERING
         counts = (
-            runner.kind is not Kind.ADOPTED,
+            runner.kind is not Lifecycle.ADOPTED,
             is_unpacking or state is State.STARTING,
             is_unpacking,
         )

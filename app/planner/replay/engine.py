@@ -17,7 +17,7 @@ from app.model.directory import Target
 from app.model.job import Job, Status
 from app.model.reason import Reason, because
 from app.model.runner import Runner, State
-from app.model.spec import Kind, RunnerSpec
+from app.model.spec import Lifecycle, RunnerSpec
 from app.planner import Plan, Planner
 from app.planner.limits.gate import Gate
 from app.planner.order import Turn
@@ -305,7 +305,7 @@ class Simulation:
 
     def _launch(self, launch: Launch) -> Runner:
         pool, name = self._settings.pools[launch.pool], f"replayed-{next(self._serial)}"
-        spec = RunnerSpec(Kind(pool.lifecycle), launch.target, launch.labels)
+        spec = RunnerSpec(Lifecycle(pool.lifecycle), launch.target, launch.labels)
         runner = Runner(name, launch.pool, launch.host, spec, State.STARTING, self.now, self.now)
         self._add(runner)
         self._at(self.now + self._timing.startup, partial(self._listen, runner.key))

@@ -7,7 +7,7 @@ from app.model.directory import Repo, Target
 from app.model.labels import Labels, fits
 from app.model.reason import Reason, because
 from app.model.runner import Runner, State
-from app.model.spec import Kind
+from app.model.spec import Lifecycle
 from app.planner.routing.matching import PoolCandidate
 from app.planner.snapshot import Snapshot
 
@@ -32,7 +32,9 @@ class Supply:
         for runner in snapshot.runners:
             if runner.state is not State.GONE:
                 self._by_target.setdefault(runner.target, []).append(runner)
-            is_up = runner.host in down and (not down[runner.host] or runner.kind is Kind.ADOPTED)
+            is_up = runner.host in down and (
+                not down[runner.host] or runner.kind is Lifecycle.ADOPTED
+            )
             if is_up and runner.can_take_a_job:
                 self.ready[runner.key] = runner
 

@@ -37,6 +37,14 @@ class ForkRefusal(StrEnum):
     POLICY_WEAK = "fork-policy-weak"
 
 
+class NoAccess(StrEnum):
+    """The codes of the reasons for which GitHub would not let a pool register a runner."""
+
+    SUSPENDED = "suspended"
+    LACKS_PERMISSION = "lacks-permission"
+    GROUP_UNREAD = "group-unread"
+
+
 class Router:
     def __init__(self, snapshot: Snapshot, settings: Settings) -> None:
         self.catalog = Catalog(settings, snapshot.hosts)
@@ -137,7 +145,7 @@ class Router:
             return None
         group, name = self._group(candidate, repo), candidate.name
         if group is None:
-            return Wait(Cause.UNKNOWN, because("group-unread", pool=name), name)
+            return Wait(Cause.UNKNOWN, because(NoAccess.GROUP_UNREAD, pool=name), name)
         if isinstance(group, Reason):
             return Wait(Cause.LAUNCH_FAILING, group, name)
         pool = candidate.pool
@@ -198,11 +206,13 @@ def _installation_blocker(
     if installation is None:
         return Wait(Cause.UNKNOWN, because("not-installed"), candidate.name)
     if installation.suspended:
-        reason = because("suspended", account=installation.account)
+        reason = because(NoAccess.SUSPENDED, account=installation.account)
     elif candidate.org and not installation.is_org:
         reason = because("personal-account", account=installation.account)
     elif not installation.may(permission, "write"):
-        reason = because("lacks-permission", account=installation.account, permission=permission)
+        reason = because(
+            NoAccess.LACKS_PERMISSION, account=installation.account, permission=permission
+        )
     else:
         return None
     return Wait(Cause.UNSERVED, reason, candidate.name)

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 from app.model.directory import RepoDirectory, Target
 from app.model.runner import Runner, State, Step, StepFailure, pause_after
-from app.model.spec import Kind
+from app.model.spec import Lifecycle
 from app.planner.snapshot import Backoff
 from app.planner.spec import has_place
 from app.settings import Settings
@@ -60,7 +60,7 @@ class Backoffs:
         self.current = {key: backoff.shifted(seconds) for key, backoff in self.current.items()}
 
     def _failed(self, key: LaunchPlace, runner: Runner, failure: StepFailure, now: float) -> None:
-        count, since = 1, runner.created_at if runner.kind is Kind.EPHEMERAL else now
+        count, since = 1, runner.created_at if runner.kind is Lifecycle.EPHEMERAL else now
         if earlier := self.current.get(key):
             if isinstance(key[1], Target) and now < earlier.until:
                 return  # Registrations that were tried at the same time count as one failure.

@@ -19,7 +19,7 @@ from app.model.instance import Adopted, Instance, Phase
 from app.model.job import Job
 from app.model.reason import Reason, because
 from app.model.runner import UNKNOWN_TARGET, Event, Runner, State, Step, Wanted
-from app.model.spec import Kind, RunnerSpec
+from app.model.spec import Lifecycle, RunnerSpec
 from app.planner.result import Launch
 from app.planner.retirement import next_to_renew
 from app.planner.spec import desired_spec, recovered_spec, spec_for, trust_for
@@ -175,7 +175,7 @@ class RunnerController:
         instance = self._adopted.get(key) or (monitor.instances.get(key) if monitor else None)
         if instance:
             is_located = True
-        elif runner.kind is Kind.ADOPTED:  # The runner's folder may turn up on a renamed host.
+        elif runner.kind is Lifecycle.ADOPTED:  # The runner's folder may turn up on a renamed host.
             is_located = hosts.all_answered and not hosts.is_down(runner.host)
         else:
             is_located = all(former.has_answered for former in hosts.former_named(runner.host))
@@ -185,7 +185,7 @@ class RunnerController:
         """Return the job that GitHub says the runner is running, and the last job it finished."""
         work, repos = self._demand.work, self._demand.repos.directory.repos
         jobs = work.running_on(runner.name)
-        if runner.kind is not Kind.ADOPTED:
+        if runner.kind is not Lifecycle.ADOPTED:
             return next(iter(jobs), None), work.last_finished_on(runner.name)
         # Adopted runners often share a name, so a job counts only if the host shows work too.
         if not (instance and instance.phase is Phase.WORKING):
@@ -204,7 +204,7 @@ class RunnerController:
         self, step: Step, runner: Runner, desired: RunnerSpec | None, settings: Settings
     ) -> None:
         if step is Step.FORGET:
-            if runner.kind is not Kind.ADOPTED:
+            if runner.kind is not Lifecycle.ADOPTED:
                 await self._steps.keep_logs(runner, None)
             self.fleet.drop(runner.key)
             self._steps.unconfirmed.discard(runner.key)
@@ -269,7 +269,9 @@ class RunnerController:
     def _adopt(self) -> None:
         """Make a row for each hand-registered runner that a host shows, and note its instance."""
         monitors, directory = self._hosts.monitors, self._demand.repos.directory
-        rows = [runner for runner in self.fleet.runners.values() if runner.kind is Kind.ADOPTED]
+        rows = [
+            runner for runner in self.fleet.runners.values() if runner.kind is Lifecycle.ADOPTED
+        ]
         # The rows of a host that has been renamed go to whichever host has their folders.
         known = {(r.host if r.host in monitors else None, r.folder): r for r in rows}
         folders = [(host, one) for host, m in monitors.items() for one in m.adoptions.runners]

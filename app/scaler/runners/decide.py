@@ -13,7 +13,7 @@ from app.model.runner import (
     Step,
     Wanted,
 )
-from app.model.spec import Kind, Renewal
+from app.model.spec import Lifecycle, Renewal
 from app.scaler.runners.observe import RunnerObservation, observe
 
 # A job that GitHub assigned just before it stopped offering jobs arrives within this time.
@@ -41,14 +41,14 @@ def reconcile(runner: Runner, seen: RunnerObservation) -> tuple[Runner, Step | N
 
 
 def _steps(runner: Runner, seen: RunnerObservation) -> Iterator[Step]:
-    if runner.kind is Kind.ADOPTED:
+    if runner.kind is Lifecycle.ADOPTED:
         yield from _giving_up(runner)
         return
     if runner.state is State.REGISTERING:
         if seen.may_launch:
             yield Step.START if seen.registered else Step.REGISTER
         return
-    if runner.kind is Kind.PERSISTENT:
+    if runner.kind is Lifecycle.PERSISTENT:
         yield from _labelling(runner, seen)
     if not seen.looked:
         return
@@ -61,7 +61,11 @@ def _steps(runner: Runner, seen: RunnerObservation) -> Iterator[Step]:
         yield from _retiring(runner, seen.now)
     elif runner.state is State.OFFLINE:
         yield from _reviving(runner, seen)
-    elif runner.kind is Kind.PERSISTENT and runner.state in _RUNNING and _should_stop(runner, seen):
+    elif (
+        runner.kind is Lifecycle.PERSISTENT
+        and runner.state in _RUNNING
+        and _should_stop(runner, seen)
+    ):
         yield Step.HALT
 
 

@@ -6,7 +6,7 @@ from app.model.instance import Instance
 from app.model.job import Job
 from app.model.reason import Reason, because
 from app.model.runner import EventCode, Runner, State, Step, Wanted
-from app.model.spec import Kind
+from app.model.spec import Lifecycle
 
 DEPRECATED_EXIT = 7
 UPDATING_EXITS = (3, 4)
@@ -40,7 +40,7 @@ def _why_start_failed(
         return None
     if code == DEPRECATED_EXIT:
         return because(EventCode.DEPRECATED)
-    updating = code in UPDATING_EXITS and runner.kind is Kind.PERSISTENT
+    updating = code in UPDATING_EXITS and runner.kind is Lifecycle.PERSISTENT
     orderly = (updating or (code == 0 and instance.listened)) and not runner.keeps_exiting(now)
     if orderly or runner.state_since < watched_since or instance.took_job or runner.has_worked(now):
         return None

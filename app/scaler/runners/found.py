@@ -6,7 +6,7 @@ from app.model.directory import RepoDirectory
 from app.model.instance import Adopted, Instance, Phase
 from app.model.reason import because
 from app.model.runner import UNKNOWN_TARGET, Runner, State, Wanted
-from app.model.spec import Kind, RunnerSpec
+from app.model.spec import Lifecycle, RunnerSpec
 
 
 def recovered(instance: Instance, pool: str | None, host: str, now: float) -> Runner:
@@ -14,7 +14,9 @@ def recovered(instance: Instance, pool: str | None, host: str, now: float) -> Ru
 
     The settings that the runner was made from are unknown, so it is marked for removal.
     """
-    spec = RunnerSpec(Kind.PERSISTENT if instance.folder else Kind.EPHEMERAL, UNKNOWN_TARGET, ())
+    spec = RunnerSpec(
+        Lifecycle.PERSISTENT if instance.folder else Lifecycle.EPHEMERAL, UNKNOWN_TARGET, ()
+    )
     runner = Runner(instance.name, pool, host, spec, State.RETIRING, now, now)
     return runner.wanting(Wanted.REMOVED, now, because("recovered"))
 
@@ -37,7 +39,7 @@ def adopted(
         return replace(known, host=host, spec=replace(known.spec, target=target or known.target))
     if target is None:
         return None
-    spec = RunnerSpec(Kind.ADOPTED, target, ())
+    spec = RunnerSpec(Lifecycle.ADOPTED, target, ())
     runner = Runner(found.name, None, host, spec, State.OFFLINE, found.created_at, now)
     return replace(runner, github_id=found.github_id, folder=found.folder)
 

@@ -14,7 +14,7 @@ from app.model.instance import Instance, Phase
 from app.model.job import Job
 from app.model.reason import because
 from app.model.runner import EventCode, Labelling, Presence, Runner, State, Step, Wanted
-from app.model.spec import Kind, RunnerSpec
+from app.model.spec import Lifecycle, RunnerSpec
 from app.scaler.runners.exits import after_exit
 
 OFFLINE_LIMIT = 120.0  # A runner may listen for this long while GitHub lists it as offline.
@@ -56,7 +56,7 @@ class RunnerObservation(NamedTuple):
 
 
 def observe(runner: Runner, seen: RunnerObservation) -> Runner:
-    if runner.kind is not Kind.ADOPTED:  # An adopted runner belongs to no pool.
+    if runner.kind is not Lifecycle.ADOPTED:  # An adopted runner belongs to no pool.
         runner = _follow_settings(runner, seen)
     if seen.listing:
         runner = _follow_github(runner, seen.listing, seen.now)
@@ -74,7 +74,7 @@ def may_have_a_job(runner: Runner, instance: Instance | None, job: Job | None) -
     if job or instance.jobs > runner.jobs_seen:
         return True
     # After its one job an ephemeral runner is still reporting to GitHub, and exits by itself.
-    finishing = runner.kind is Kind.EPHEMERAL and instance.took_job
+    finishing = runner.kind is Lifecycle.EPHEMERAL and instance.took_job
     return not runner.job_is_over and (finishing or instance.phase is Phase.WORKING)
 
 
@@ -105,7 +105,7 @@ def _follow_settings(runner: Runner, seen: RunnerObservation) -> Runner:
     Unless `autoscale` is `live`, a persistent runner is never removed with its folder. It is still
     paused if the settings now trust other jobs than it was made for.
     """
-    spec, desired, ephemeral = runner.spec, seen.desired, runner.kind is Kind.EPHEMERAL
+    spec, desired, ephemeral = runner.spec, seen.desired, runner.kind is Lifecycle.EPHEMERAL
     outdated = spec.renewal_for(desired) if desired else None
     paused = (
         desired is None
@@ -139,16 +139,16 @@ def _follow_github(runner: Runner, listing: RunnerListing, now: float) -> Runner
         runner = _follow_labels(replace(runner, github_id=found.id, spec=spec), found)
     unheard = runner.state is State.IDLE and runner.presence is Presence.OFFLINE
     overdue = now >= max(runner.state_since, runner.presence_since) + OFFLINE_LIMIT
-    is_ours = runner.kind is not Kind.ADOPTED
+    is_ours = runner.kind is not Lifecycle.ADOPTED
     if is_ours and unheard and overdue and runner.wanted is Wanted.RUNNING:
         return runner.wanting(runner.remedy, now, because("seen-offline"))
     return runner
 
 
 def _follow_labels(runner: Runner, found: Registered) -> Runner:
-    if runner.kind is Kind.ADOPTED:
+    if runner.kind is Lifecycle.ADOPTED:
         return replace(runner, spec=replace(runner.spec, labels=found.labels))
-    if runner.kind is not Kind.PERSISTENT or runner.labelling is not Labelling.ON:
+    if runner.kind is not Lifecycle.PERSISTENT or runner.labelling is not Labelling.ON:
         return runner
     # Some of the runner's own labels are off, as when a backup is restored during a drain.
     if (extra := runner.added_to(found.labels)) is None:
@@ -173,13 +173,13 @@ def _follow_host(runner: Runner, seen: RunnerObservation) -> Runner:
     if instance and instance.jobs != runner.jobs_seen:
         runner = _took_a_job(runner, now) if instance.jobs > runner.jobs_seen else runner
         runner = replace(runner, jobs_seen=instance.jobs)
-    if runner.state is State.GONE and _runs(instance) and runner.kind is not Kind.ADOPTED:
+    if runner.state is State.GONE and _runs(instance) and runner.kind is not Lifecycle.ADOPTED:
         # A start that reported failure has worked after all.
         runner = replace(runner.for_removal(), cleaned=False)
     if may_have_a_job(runner, instance, seen.job):
         runner = runner if runner.state is State.BUSY else _took_a_job(runner, now)
         return runner.entered(State.BUSY, now).cleared(Step.START)
-    if runner.kind is Kind.ADOPTED:
+    if runner.kind is Lifecycle.ADOPTED:
         return runner.entered(_state_without_a_job(runner, instance), now)
     if not _runs(instance):
         return _not_running(runner, seen)
@@ -206,7 +206,7 @@ def _state_without_a_job(adopted: Runner, instance: Instance | None) -> State:
 def _took_a_job(runner: Runner, now: float) -> Runner:
     if runner.wanted is Wanted.RETIRED and runner.presence is not Presence.ABSENT:
         runner = replace(runner, wanted=Wanted.RUNNING)
-    if runner.kind is Kind.EPHEMERAL and runner.last_job_at:
+    if runner.kind is Lifecycle.EPHEMERAL and runner.last_job_at:
         return runner
     return replace(
         runner, last_job_at=now, job_id=None, job_ended_at=None, job_is_over=False, stalls=0
@@ -219,7 +219,7 @@ def _unregistered(runner: Runner, now: float) -> Runner:
     GitHub forgets a runner that is offline for two weeks. A persistent runner must not lose its
     folder for that, so only an ephemeral runner is removed.
     """
-    if runner.kind is Kind.EPHEMERAL:
+    if runner.kind is Lifecycle.EPHEMERAL:
         runner = runner.wanting(Wanted.REMOVED, now, because("registration-vanished"))
         return runner.entered(State.RETIRING, now)
     if runner.state is State.UNREGISTERED:
@@ -240,13 +240,13 @@ def _not_running(runner: Runner, seen: RunnerObservation) -> Runner:
     instance, now = seen.instance, seen.now
     if instance:
         runner = after_exit(runner, instance, seen.job, seen.host_seen_since, now)
-    staying = runner.kind is Kind.PERSISTENT and not runner.leaving
+    staying = runner.kind is Lifecycle.PERSISTENT and not runner.leaving
     if staying and runner.state not in (State.REGISTERING, State.GONE):
         if runner.presence is Presence.ABSENT:
             return _unregistered(runner, now)
         wanted = Wanted.RUNNING if runner.wanted is Wanted.RESTARTED else runner.wanted
         return replace(runner.entered(State.OFFLINE, now), wanted=wanted, job_is_over=False)
-    if instance and instance.took_job and runner.kind is Kind.EPHEMERAL:
+    if instance and instance.took_job and runner.kind is Lifecycle.EPHEMERAL:
         runner = _took_a_job(runner, now)
         if instance.exit_code == 0:  # GitHub deregisters an ephemeral runner after its job.
             runner = runner.listed_as(Presence.ABSENT, now)
@@ -263,7 +263,7 @@ def _follow_job(runner: Runner, seen: RunnerObservation) -> Runner:
     if runner.job_id is None and finished and runner.last_job_at:
         # A persistent runner's last finished job may be the one before its present job.
         recent = (finished.started_at or 0) >= runner.last_job_at - START_SLACK
-        if recent or runner.kind is Kind.EPHEMERAL:
+        if recent or runner.kind is Lifecycle.EPHEMERAL:
             runner = _paired(runner, finished, seen.now)
     # If a full poll finds no job on the runner, the job ended before we learned which it was.
     missed = runner.job_is_unknown and seen.jobs_read_at > (runner.last_job_at or 0) + START_SLACK

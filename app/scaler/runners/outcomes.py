@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from app.model.labels import Labels
 from app.model.reason import Reason, because
 from app.model.runner import Labelling, Presence, Runner, State, Step, Wanted
-from app.model.spec import Kind, RunnerSpec
+from app.model.spec import Lifecycle, RunnerSpec
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,7 +23,7 @@ class Outcome:
 
 def after_step(runner: Runner, step: Step, outcome: Outcome, now: float) -> Runner:
     runner = _apply(runner, step, outcome, now)
-    if runner.kind is not Kind.ADOPTED:
+    if runner.kind is not Lifecycle.ADOPTED:
         return runner
     # A person's request is tried only once, because the adopted runner's service may have given it
     # another job by the time of a retry.

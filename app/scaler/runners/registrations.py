@@ -20,7 +20,7 @@ from app.github.errors import NotFound, RunnerBusy
 from app.github.payloads import Registered
 from app.model.directory import Target
 from app.model.runner import Runner, State
-from app.model.spec import Kind
+from app.model.spec import Lifecycle
 from app.planner.snapshot import ForeignRunner
 from app.retry import RetryQueue, Task
 from app.scaler.hosts.hosts import Hosts
@@ -123,7 +123,7 @@ class Registrations:
         foreign = []
         for found in listed:
             runner = runners.get(found.name) or runners.get(f"{found.name}@{target.id}")
-            if runner and (runner.kind is not Kind.ADOPTED or runner.github_id == found.id):
+            if runner and (runner.kind is not Lifecycle.ADOPTED or runner.github_id == found.id):
                 self.news[runner.key] = RunnerListing(target, found)
             elif not self._fleet.is_stray(found.name):
                 foreign.append(ForeignRunner(found.name, found.labels, found.online, found.busy))
@@ -151,7 +151,7 @@ class Registrations:
 
 def _interval(runners: Iterable[Runner], now: float, interval: float) -> float:
     for runner in runners:
-        if runner.kind is not Kind.EPHEMERAL:
+        if runner.kind is not Lifecycle.EPHEMERAL:
             down = runner.state is State.OFFLINE and now - runner.state_since < STANDING_INTERVAL
             interval = min(interval, LINGERING_INTERVAL if down else STANDING_INTERVAL)
         elif runner.can_take_a_job and now - runner.created_at >= LINGERING_INTERVAL:

@@ -17,8 +17,9 @@ from app.model.labels import distinct, folded, read_only
 from app.model.merge import LONGEST_JOB, Presumed
 from app.model.reason import Reason, because
 from app.model.runner import EventCode, Runner, Step, Wanted
-from app.model.spec import Kind, RunnerSpec
+from app.model.spec import Lifecycle, RunnerSpec
 from app.planner.launch_spec import launch_spec
+from app.planner.routing.trust import NoAccess
 from app.planner.runner_groups import groups_by_pool
 from app.retry import RetryableError
 from app.scaler.hosts.backend import BackendError
@@ -82,7 +83,7 @@ class Steps:
         GitHub itself forgets one of our runners after it has been stopped. An adopted runner is not
         stopped, so the person who asked must hear that it is still registered.
         """
-        repos, is_ours = self._demand.repos, runner.kind is not Kind.ADOPTED
+        repos, is_ours = self._demand.repos, runner.kind is not Lifecycle.ADOPTED
         is_known = repos.directory_read or repos.directory.owner(runner.target)
         if is_ours and is_known and not repos.directory.installation_for(runner.target):
             return
@@ -117,7 +118,7 @@ class Steps:
             return Outcome(group)
         spec = launch_spec(runner, settings, directory, group)
         group_name, group_id = (group.name, group.id) if group else (None, REPO_GROUP_ID)
-        if runner.kind is Kind.PERSISTENT:
+        if runner.kind is Lifecycle.PERSISTENT:
             url = f"{settings.github.url}/{directory.name_of(runner.target)}"
             token = await self._github.registration_token(owner)
             spec = replace(spec, registration=Registration(url, token, runner.labels, group_name))
@@ -165,7 +166,7 @@ class Steps:
         busy. That is read from a listing, because a 404 would not prove that the runner is absent.
         """
         at_work = bool(runner.job_id) and await self._job_may_go_on(runner)
-        if not at_work and (runner.kind is Kind.PERSISTENT or not runner.job_id):
+        if not at_work and (runner.kind is Lifecycle.PERSISTENT or not runner.job_id):
             if self._demand.repos.directory.owner(runner.target) is None:
                 return Outcome(skipped=not self._has_outlasted_any_job(runner))
             listed = await self._listed(runner)
@@ -191,7 +192,7 @@ class Steps:
         return self._clock.now() - (runner.last_job_at or runner.state_since) >= LONGEST_JOB
 
     async def _halt(self, runner: Runner) -> Outcome:
-        if runner.kind is not Kind.ADOPTED:
+        if runner.kind is not Lifecycle.ADOPTED:
             return await self._end(runner, for_good=False)
         await (await self._hosts.backend(runner.host)).kill_adopted(runner.folder or "")
         return Outcome()
@@ -226,14 +227,18 @@ class Steps:
         """Return the runner's entry in GitHub's list of runners, or None if it has no entry."""
         for listed in await self._github.runners(self._owner(runner), runner.name):
             # A person may have registered another runner under an adopted runner's name.
-            is_namesake = runner.kind is Kind.ADOPTED and listed.id != runner.github_id
+            is_namesake = runner.kind is Lifecycle.ADOPTED and listed.id != runner.github_id
             if listed.name == runner.name and not is_namesake:
                 return listed
         return None
 
     def _group(self, runner: Runner, settings: Settings) -> RunnerGroup | Reason | None:
         groups = groups_by_pool(self._demand.repos.runner_groups, settings)
-        unread = because("group-unread", pool=runner.pool) if runner.target.scope == "org" else None
+        unread = (
+            because(NoAccess.GROUP_UNREAD, pool=runner.pool)
+            if runner.target.scope == "org"
+            else None
+        )
         return unread and groups.get((runner.pool or "", runner.target.id), unread)
 
     def _owner(self, runner: Runner) -> Owner:

@@ -13,13 +13,13 @@ from app.model.units import counted
 from app.planner.renames import OutdatedLine, outdated_lines
 from app.planner.result import Wait
 from app.planner.routing.matching import Catalog, PoolCandidate
-from app.planner.routing.trust import Router
+from app.planner.routing.trust import NoAccess, Router
 from app.planner.snapshot import Snapshot
 from app.settings import Pool, Settings
 from app.status.wording import describe, next_step
 
 # The check of the installation reports the first two reasons, and the third ends by itself.
-_SAID_ELSEWHERE = ("suspended", "lacks-permission", "group-unread")
+_SAID_ELSEWHERE = (NoAccess.SUSPENDED, NoAccess.LACKS_PERMISSION, NoAccess.GROUP_UNREAD)
 
 
 def examine(settings: Settings, snapshot: Snapshot) -> Iterator[CheckResult]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from app.model.health import ErrorKind, WebhookState
+from app.model.health import ErrorCategory, WebhookState
 from app.model.problem import Problem, as_sentence, error, faults, severity, warning
 from app.model.units import counted, duration_text
 from app.status.doctor import remote
@@ -17,14 +17,14 @@ STALE_AFTER = 600.0  # A repo is stale once its poll is this many seconds late.
 WRONG_SIGNATURES = 2
 UNSTARTED_JOBS = 3
 
-_OUTAGES = (ErrorKind.CREDENTIALS, ErrorKind.DOWN, ErrorKind.LIMITING)
+_OUTAGES = (ErrorCategory.CREDENTIALS, ErrorCategory.DOWN, ErrorCategory.LIMITING)
 
 
 def outage(report: Problem, now: float) -> Problem | None:
     """If the error affects every call to GitHub, return it with the time of the next try."""
     if report.topic not in _OUTAGES:
         return None
-    topic = "refused" if report.topic == ErrorKind.CREDENTIALS else report.topic
+    topic = "refused" if report.topic == ErrorCategory.CREDENTIALS else report.topic
     if report.retry_at and report.retry_at > now:
         retry = f"The next try is at {datetime.fromtimestamp(report.retry_at, UTC):%H:%M:%S} UTC."
     else:
@@ -49,12 +49,12 @@ def _began(report: Problem) -> float:
 def _general_errors(situation: Situation) -> dict[str, Problem]:
     """Return the oldest error of each kind. One repo whose reads fail does not count as down."""
     coverage = situation.snapshot.coverage.values()
-    down = sum(bool(each.error and each.error.topic == ErrorKind.DOWN) for each in coverage)
+    down = sum(bool(each.error and each.error.topic == ErrorCategory.DOWN) for each in coverage)
     one_repo = down == 1 < len(coverage)
     reports = [
         report
         for caller, report in situation.github_errors.items()
-        if caller is None or not (one_repo and report.topic == ErrorKind.DOWN)
+        if caller is None or not (one_repo and report.topic == ErrorCategory.DOWN)
     ]
     return {report.topic: report for report in sorted(reports, key=_began, reverse=True)}
 

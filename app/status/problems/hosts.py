@@ -12,7 +12,7 @@ from app.planner.result import Cause
 from app.status.hosts import condition
 from app.status.problems import releases
 from app.status.reported import reported_by
-from app.status.situation import Situation
+from app.status.situation import UNPLACED, Situation
 from app.status.wording import describe, next_step
 
 PAGE = "/runners"
@@ -110,7 +110,7 @@ def _unfetched(situation: Situation) -> Iterator[Problem]:
 def _unadopted(situation: Situation) -> Iterator[Problem]:
     # Until the repos have been listed, every runner seems to belong to an unknown repo.
     listed = situation.complete or situation.snapshot.coverage
-    reasons = [each for each in situation.unadopted if listed or each.code != "unplaced"]
+    reasons = [each for each in situation.unadopted if listed or each.code != UNPLACED]
     if reasons:
         headline = f"{counted(len(reasons), 'runner folder')} cannot be adopted."
         detail = " ".join(as_sentence(describe(each)) for each in reasons[:NAMED])

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from app.model.instance import IncidentKind
+from app.model.instance import IncidentType
 from app.model.problem import TWIN, Problem, as_sentence, severity, warning
 from app.model.runner import EventCode, Runner, State, Step
-from app.model.spec import Kind
+from app.model.spec import Lifecycle
 from app.model.units import counted, duration_text
 from app.planner.result import Cause
 from app.status.outcomes import of_shortage
@@ -24,10 +24,10 @@ SIGHTINGS = 6
 NAMED = 3  # A problem names at most this many runners.
 _SHORTAGES = {
     "out-of-memory": "ran out of memory",
-    IncidentKind.OVER_SIZE: "had to be ended for using too much memory",
-    IncidentKind.CAUSED_PRESSURE: "used too much memory",
-    IncidentKind.WITHIN_SIZE: "lost a process when the machine ran out of memory",
-    IncidentKind.PROCESSES: "had to be ended for starting too many processes",
+    IncidentType.OVER_SIZE: "had to be ended for using too much memory",
+    IncidentType.CAUSED_PRESSURE: "used too much memory",
+    IncidentType.WITHIN_SIZE: "lost a process when the machine ran out of memory",
+    IncidentType.PROCESSES: "had to be ended for starting too many processes",
 }
 
 
@@ -155,7 +155,7 @@ def _deaths(situation: Situation) -> Iterator[Problem]:
 
 def _offline(situation: Situation) -> Iterator[Problem]:
     def is_meant_to_listen(runner: Runner) -> bool:
-        return runner.kind is not Kind.EPHEMERAL and runner.in_service
+        return runner.kind is not Lifecycle.EPHEMERAL and runner.in_service
 
     for host, runners in _by_host(situation, is_meant_to_listen).items():
         offline = [
@@ -177,7 +177,7 @@ def _offline(situation: Situation) -> Iterator[Problem]:
 
 
 def _revival(runner: Runner) -> str:
-    if runner.kind is not Kind.ADOPTED:
+    if runner.kind is not Lifecycle.ADOPTED:
         return f"Run `stablehand runners logs {runner.name}`, or remove it and add another."
     if runner.state is State.UNREGISTERED:
         return f"Register the runner in {runner.folder} again, or take it out of `runner_dirs`."

@@ -1,7 +1,8 @@
 """Turns each `Reason` into a sentence, and into the next step for a person.
 
-The tables are `str.format` templates, with these formats added: `#noun` counts, `duration`, `size`,
-`list` and `code` join words, `clause` drops a full stop, and reasons are joined by the format.
+The tables are `str.format` templates, with these formats added: `#noun` counts, `duration`, `size`
+and `cpus` add units, `list` and `code` join words, and `clause` drops a full stop. A tuple of
+reasons is joined by its format.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -30,6 +31,7 @@ _LIMITS = {**hosts.LIMITS, **holds.LIMITS}
 _FORMATS: Mapping[str, Callable[[Any], str]] = {
     "duration": duration_text,
     "size": size_text,
+    "cpus": lambda cpus: f"{cpus:.3g} {'CPU' if cpus == 1 else 'CPUs'}",
     "list": ", ".join,
     "code": lambda words: ", ".join(f"`{word}`" for word in words),
     "weekday": lambda at: f"{datetime.fromtimestamp(at, UTC):%a %H:%M} UTC",

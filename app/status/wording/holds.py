@@ -4,7 +4,7 @@ SENTENCES = {
     "held": "The job hooks hold it: {parts:; }.",
     "held-for-jobs": "its machine runs {limit:#job} at once, with {running} running",
     "held-for-memory": "it needs about {needs:size} of memory, and {free:size} is free",
-    "held-for-cpus": "it needs about {needs:.1f} CPUs, and {free:.1f} are free",
+    "held-for-cpus": "it needs about {needs:cpus}, and the running jobs leave {free:.3g} free",
     "held-in-line": "The job hooks hold it, since the free room goes to {ahead:#job} ahead of it.",
     "held-no-longer": "The job hooks held it, and now have room for it.",
 }

@@ -32,15 +32,15 @@ SENTENCES = {
     "runner-limit": "it has {runners:#runner}, which is all that max_runners allows",
     "no-free-user": "each runner needs a user of its own, and {group} has {users:#usable user}",
     "needs-memory": "{job} needs about {needs:size} of memory, and {free:size} is free",
-    "needs-cpus": "{job} needs about {needs:.3g} of its CPUs, and {free:.3g} is free",
+    "needs-cpus": "{job} needs about {needs:cpus}, and the other runners leave {free:.3g} free",
     "needs-gpus": "{job} needs {needs:#GPU}, and it has {free} free",
     "needs-share": (
-        "a job is given {cpus:.3g} of its CPUs and {memory:size} of memory until it has been "
-        "measured, and only {free_cpus:.3g} and {free_memory:size} are free"
+        "a new job is given {cpus:cpus} and {memory:size} until it has been measured, and the "
+        "other runners leave {free_cpus:cpus} and {free_memory:size} free"
     ),
     "no-share": "it runs {shares:#job} of unknown size at once, and has {jobs:#runner}",
     "alone-for-memory": "{job} needs about {needs:size} of {total:size}, so it has to run alone",
-    "alone-for-cpus": "{job} needs about {needs:.3g} CPUs of {total:g}, so it has to run alone",
+    "alone-for-cpus": "{job} needs about {needs:cpus} of {total:g}, so it has to run alone",
     "too-few-gpus": "{job} needs {needs:#GPU}, and the host's settings list {total}",
     "room-saved": "its free room is saved for a larger job that has waited long",
     "room-not-saved": (

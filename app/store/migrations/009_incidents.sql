@@ -1,5 +1,5 @@
 -- These columns say what happened to a job when memory ran short or it had too many processes.
--- `incident` is an `IncidentKind`, and the two figures count bytes or processes.
+-- `incident` is an `IncidentType`, and the two figures count bytes or processes.
 ALTER TABLE job_usage ADD COLUMN incident TEXT;
 ALTER TABLE job_usage ADD COLUMN incident_used INTEGER;
 ALTER TABLE job_usage ADD COLUMN incident_allowed INTEGER;

@@ -8,6 +8,7 @@ from cachetools import LRUCache
 
 from app.capacity.report import schedule_rows
 from app.model.runner import Runner, State
+from app.planner.by_hand import NEEDS_FORCE
 from app.scaler.controls import Refused
 from app.status.wording import describe, explain
 from app.web import actions
@@ -45,7 +46,7 @@ async def add_runner(request: web.Request) -> web.Response:
         _, message = await asyncio.shield(_additions[form_id])
     except Refused as refusal:
         reason = refusal.reason
-        text = f"{describe(reason)} {_FORCE}" if reason.code == "needs-force" else explain(reason)
+        text = f"{describe(reason)} {_FORCE}" if reason.code == NEEDS_FORCE else explain(reason)
         return await _runners_page(request, typed, text)
     return redirect(request, "/runners", message)
 

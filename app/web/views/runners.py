@@ -6,7 +6,7 @@ from aiohttp import web
 
 from app.model.labels import Labels
 from app.model.runner import UNKNOWN_TARGET, EventCode, Runner, State, Step, StepFailure
-from app.model.spec import Kind, Renewal
+from app.model.spec import Lifecycle, Renewal
 from app.status.wording import describe
 from app.store.runner_logs import RunnerLog
 from app.web.services import Services
@@ -16,7 +16,7 @@ from app.web.services import Services
 class RunnerRow:
     key: str
     name: str
-    kind: Kind
+    kind: Lifecycle
     pool: str | None
     host: str
     target: str

@@ -15,7 +15,7 @@ from app.backends.container.docker.stats import ContainerStats
 from app.backends.machine import cgroups, memory
 from app.backends.machine.meter import total_memory
 from app.backends.machine.oom import OomKiller, WatchedJob, memory_size
-from app.model.instance import Incident, IncidentKind
+from app.model.instance import Incident, IncidentType
 from app.scaler.hosts.backend import BackendError
 
 EXEC_TIMEOUT = 2.0
@@ -108,7 +108,7 @@ class ContainerJobs:
         if not job.folders and stats.activity:
             job.measured(stats.activity.memory_bytes or 0)
         if stats.process_limit and stats.processes >= stats.process_limit and not job.incident:
-            job.incident = Incident(IncidentKind.PROCESSES, stats.processes, stats.process_limit)
+            job.incident = Incident(IncidentType.PROCESSES, stats.processes, stats.process_limit)
             self._context.spawn(_if_possible(job.end(by_force=True)), f"end the job of {runner}")
 
     def share_cpus(self) -> None:
