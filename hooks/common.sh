@@ -1,13 +1,14 @@
 # shellcheck shell=sh disable=SC2034 # what is set here is read by the scripts that source it
-# Shared by the hooks: trusted tools, and who a process is, on Linux and macOS.
+# The hooks share these functions, which set a trusted PATH and identify processes on Linux and
+# macOS.
 
 # A job can put its own programs first in the PATH that a hook is given.
 use_system_tools() {
     export PATH=/usr/bin:/bin:/usr/sbin:/sbin:/run/current-system/sw/bin LC_ALL=C TZ=UTC
 }
 
-# Sets `state`, `parent` and `birth`, which tells a process from any other that has had its pid,
-# before or after a reboot. Fails if the process cannot be seen.
+# inspect PID sets `state`, `parent` and `birth`, or fails if the process cannot be seen. `birth`
+# tells the process from any other that has had its pid, even across a reboot.
 # shellcheck disable=SC2046,SC2086 # split into fields on purpose
 inspect() {
     if [ -d /proc/self ]; then
@@ -27,7 +28,8 @@ is_alive() {
     if inspect "$1"; then
         [ "$birth" = "$2" ] && [ "${state#Z}" = "$state" ]
     else
-        # Another user's process may be hidden, but refusing a signal gives it away.
+        # Another user's process may be hidden, but a "not permitted" from kill shows that it
+        # exists.
         case $(kill -0 "$1" 2>&1) in '' | *permitted*) true ;; *) false ;; esac
     fi
 }
@@ -63,9 +65,10 @@ find_worker() {
     return 1
 }
 
-# Hands over to the hook that the runner had before ours, if any, the way the runner would run it.
+# continue_with HOOK runs the user's own hook, if there is one, in the way that the runner would.
 continue_with() {
-    unset STABLEHAND_NEXT_JOB_STARTED STABLEHAND_NEXT_JOB_COMPLETED # it may call ours in turn
+    # The user's hook may call ours in turn, which must not start a loop.
+    unset STABLEHAND_NEXT_JOB_STARTED STABLEHAND_NEXT_JOB_COMPLETED
     case $1 in
     '') ;;
     *.js)

@@ -12,7 +12,7 @@ default_branch() { read_event default_branch "$1"; }
 
 read_event() {
     awk -v wanted="$1" '
-    # Cut at every quote, records are by turns what lies between strings, and a string.
+    # The input is split at every quote, so records alternate between JSON structure and a string.
     BEGIN { RS = "\""; FS = "\\"; expected = "{"; depth = 0 }
 
     !in_string { read_structure($0); in_string = 1; cut = 0; next }
@@ -94,7 +94,8 @@ read_event() {
         return "own"
     }
 
-    # Ids, not the `fork` flag: a repository may itself be a fork. A deleted fork is null.
+    # This compares ids, since the `fork` flag is also set if the repository itself is a fork. A
+    # deleted fork is null.
     function origin_of(head,    ours, theirs) {
         if (field[head] == "null") return "fork"
         ours = field["repository.id"]

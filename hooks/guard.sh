@@ -32,7 +32,7 @@ matches() {
     return 1
 }
 
-# allows WORD PATTERNS is `matches`, where a pattern that starts with ! excludes.
+# allows WORD PATTERNS works like `matches`, but a pattern that starts with ! excludes the word.
 allows() {
     matches "$1" "$2" || return
     for exclusion in $2; do
@@ -53,7 +53,7 @@ known_at_launch() {
         awk '$1 "" == ENVIRON["GITHUB_REPOSITORY_ID"] || $1 == "*" { $1 = ""; print }' \
             <"$STABLEHAND_GUARD_FILES/repos"
     elif matches "${GITHUB_REPOSITORY_ID-}" "${STABLEHAND_GUARD_PRIVATE_REPOS-}"; then
-        echo private # a runner that was started before an upgrade has no such file
+        echo private # A runner that was started before an upgrade has no `repos` file.
     fi
 }
 
@@ -68,7 +68,7 @@ conclude() {
     exit
 }
 
-# The planner's side of these rules is `Pool.serves_branch`.
+# This checks the job's ref against `branches`. `Pool.serves_branch` in the daemon must agree.
 judge_ref() {
     ref=${GITHUB_REF-}
     [ "${facts#* }" = own ] ||
@@ -82,7 +82,7 @@ judge_ref() {
     esac
 }
 
-# Prints "allowed", or why not. It runs in a subshell.
+# This prints "allowed", or the reason to refuse the job. It runs in a subshell.
 judge() {
     set -f
     use_system_tools
@@ -121,13 +121,13 @@ judge() {
     conclude allowed
 }
 
-# record_refusal TEXT. No text clears what an earlier job on this runner left.
+# record_refusal TEXT saves the reason. An empty TEXT clears the reason of an earlier job.
 record_refusal() {
     [ -z "${STABLEHAND_GUARD_REFUSAL-}" ] || printf %s "$1" >"$STABLEHAND_GUARD_REFUSAL" || true
 } 2>/dev/null
 
-# Whether the job runs the default branch's own code, with no input from anybody else. A scheduled
-# run always does, and its event may not name the branch.
+# This succeeds if the job runs the default branch's own code, with no input from anybody else. A
+# scheduled run always does, and its event may not name the branch.
 is_of_default_branch() (
     use_system_tools
     # shellcheck source=hooks/event.sh
@@ -142,7 +142,7 @@ is_of_default_branch() (
     esac
 )
 
-# The daemon does this as soon as a job ends, but it may be down, or slower than the next job.
+# The daemon kills leftovers when a job ends, but it may be down, or slower than the next job.
 kill_earlier_jobs_leftovers() (
     use_system_tools
     # shellcheck source=hooks/leftovers.sh
@@ -151,7 +151,7 @@ kill_earlier_jobs_leftovers() (
     find_worker && inspect "$worker" && kill_leftovers "$STABLEHAND_MARK" $owns_user $$ "$parent"
 ) 2>/dev/null
 
-# A persistent runner's jobs would share one. The backend removes the old ones.
+# This gives each job of a persistent runner an empty TMPDIR. The backend removes the old folders.
 renew_tmpdir() (
     use_system_tools
     mv "$TMPDIR" "$TMPDIR.$$" || true
@@ -159,7 +159,7 @@ renew_tmpdir() (
     mkdir -p "$TMPDIR"
 ) 2>/dev/null
 
-# After a hook that merely fails, the worker still runs `always()` steps and actions' `pre` steps.
+# This kills the worker, which after a failed hook would still run `always()` and `pre` steps.
 refuse() {
     set +e
     trap '' HUP INT PIPE TERM
@@ -167,7 +167,9 @@ refuse() {
     record_refusal "$1"
     printf '::error title=Refused by Stablehand::This job may not run here: %s.\n' "$1"
     if find_worker; then
-        sleep 1 # for the worker to pass that line on; it starts nothing while we run
+        # The worker needs a moment to send the error to GitHub. It starts no step while this hook
+        # runs.
+        sleep 1
         while is_alive "$worker" "$worker_birth"; do
             # `is_alive` also holds for a process that cannot be seen, which may be a stranger.
             inspect "$worker" && [ "$birth" = "$worker_birth" ] && kill -KILL "$worker" 2>/dev/null
@@ -194,7 +196,7 @@ refuse_without_common() {
         else
             set -- $(ps -ww -o ppid= -o args= -p "$ancestor")
         fi
-        # The words are its parent and its program, which may be an emulator with options.
+        # The words are the process's parent and its program, which may be an emulator with options.
         parent=${1:-0} program=${2-}
         while [ $# -gt 3 ] && [ "${3#-}" != "$3" ]; do shift; done
         case "/$program /${3-} " in */Runner.Worker\ *) kill -KILL "$ancestor" && break ;; esac
@@ -203,7 +205,7 @@ refuse_without_common() {
     exit 1
 } 2>/dev/null
 
-# A full disk can leave the file empty or cut short.
+# A full disk can leave common.sh empty or cut short.
 # shellcheck source=hooks/common.sh
 (. "$here/common.sh" && command -v continue_with) >/dev/null 2>&1 ||
     refuse_without_common "$here/common.sh is missing or damaged"

@@ -1,10 +1,10 @@
 # shellcheck shell=sh
-# What a hook can tell about its own job: its names, its size and its priority.
+# These functions find the names, the size and the priority of the job that a hook runs for.
 
 # shellcheck source=hooks/event.sh
 . "${here:?}/event.sh"
 
-# The job's names, as further members of a JSON object.
+# This prints the job's runner, repo, run id and key as JSON members, each after a comma.
 describe_job() {
     awk '
     function member(name, variable,    text) {
@@ -28,7 +28,8 @@ size_and_priority() {
     [ ! -f "$1/sizes" ] || sizes=$1/sizes
     if [ -f "$1/priorities" ] && [ -s "$1/priorities" ]; then
         rules=$1/priorities
-        # Anybody can name a branch of their fork `main`.
+        # A branch counts only for the repo's own code, since anybody can call a fork's branch
+        # `main`.
         case $(event_facts "${GITHUB_EVENT_PATH-}" 2>/dev/null) in
         *own) branch=${GITHUB_HEAD_REF:-${GITHUB_REF_NAME-}} ;;
         esac
@@ -63,7 +64,7 @@ size_and_priority() {
         return found || !wanted
     }
 
-    # Only * is special.
+    # In a pattern, * matches any text, and no other character is special.
     function matches(pattern, name,    parts, count, i, at) {
         count = split("\n" pattern "\n", parts, "[*]+")
         name = "\n" name "\n"

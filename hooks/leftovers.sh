@@ -75,7 +75,7 @@ choose_leftovers() {
 
     function is_related(one, other) { return descends(one, other) || descends(other, one) }
 
-    # The count ends a circle, which a pid that was reused during the listing could make.
+    # The step count ends a cycle of parents, which a pid reused during the listing could create.
     function descends(pid, ancestor,    steps) {
         for (; pid in parent && steps++ <= NR; pid = parent[pid]) if (pid == ancestor) return 1
         return 0

@@ -124,7 +124,7 @@ wait_for_turn() {
     start admitted
 }
 
-# A newcomer need not queue if there is room for all before it too. Held jobs go one by one.
+# A new job starts at once if the jobs ahead of it fit too. Jobs that were held start one by one.
 may_start() {
     [ "$verdict" = start ] || { [ "$verdict" = next ] && [ -z "$told" ]; }
 }
@@ -140,7 +140,7 @@ look() {
         -v "outside_cpus=$outside_cpus" -v "outside_memory=$outside_memory" \
         -v "outside_light=$outside_light" -v "spare_cpus=$spare_cpus" -v "spare_memory=$spare_memory" \
         -v "share_cpus=$share_cpus" -v "share_memory=$share_memory" -v "light_below=$light_below"
-    # Most looks find nothing new, and then start no program.
+    # `decide` runs awk, so its answer is reused for up to 3 seconds while its input is the same.
     if [ "$question" != "$((now / 3)) $* $entries" ]; then
         question="$((now / 3)) $* $entries"
         answer=$(decide "$ticket" "$entries" -v "now=$now" "$@") || return
@@ -148,7 +148,7 @@ look() {
     set -- $answer
     verdict=$1 running=$2 ahead=$3 shortfalls=$4
     shift 4
-    # Only waiters that are in the way are examined: without /proc, each costs a process.
+    # Only the waiting jobs that block this job are checked, since without /proc each check runs ps.
     for entry; do
         parse "$entry" && is_alive "$pid" "$born" && continue
         rm -f "$entry" 2>/dev/null
@@ -158,7 +158,7 @@ look() {
     done
 }
 
-# A hook makes its slot before it leaves the line, so in this order nobody is overlooked.
+# A hook makes its slot before it leaves the line, so listing the line first overlooks no job.
 list_entries() {
     entries=
     for entry in line.*; do
@@ -181,7 +181,8 @@ list_entries() {
     done
 } 2>/dev/null
 
-# A new reason is told once two looks agree, since one look can catch a hook between its two files.
+# A new reason is printed only once two checks agree, since one check can count a job twice while
+# the job has both a ticket and a slot.
 explain_hold() {
     last_reason=$reason reason='' rest=${shortfalls#-}
     while [ -n "$rest" ]; do
@@ -207,7 +208,7 @@ thousandths() {
     printf %d.%d $((($1 + 50) / 1000)) $((($1 + 50) % 1000 / 100))
 }
 
-# The runner does not signal a hook when its job is cancelled, but the worker's own log tells.
+# The runner does not signal a hook when its job is cancelled, so this reads the worker's log.
 is_cancelled() {
     [ "$owner_kind" = worker ] || return
     for worker_log in "${worker_path%/*}"/../_diag/Worker_*.log; do :; done
@@ -228,7 +229,7 @@ make_slot() {
 # start DECISION
 start() {
     waited=$((now - arrived))
-    [ -n "$told" ] || [ "$waited" -gt 1 ] || waited=0 # only the clock's second has turned
+    [ -n "$told" ] || [ "$waited" -gt 1 ] || waited=0 # One tick of the clock is not a wait.
     record "$1" "$slot" "$owner_kind" "$waited" 0 "$job"
     case $1:$told in
     would_hold:*) echo "Stablehand would hold this job: it has no room beside $running running." ;;

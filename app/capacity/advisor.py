@@ -81,18 +81,18 @@ class Advisor:
 
     @property
     def recommendations(self) -> Recommendations | None:
-        """None until some have been found under the present settings."""
+        """This is None until an analysis has finished under the present settings."""
         settings, found = self._recommended
         return found if settings == self._relevant_settings() else None
 
     async def load(self) -> None:
-        """What was learned before, so that the first plan has it."""
+        """Load the stored runner counts and job sizes, so that the first plan can use them."""
         kept = await self._facts.get(_WANTS) or []
         self.wants = {(pool, repo_id): want for pool, repo_id, want in kept}
         await self.sizes.load()
 
     def advise(self, snapshot: Snapshot, settings: Settings) -> Snapshot:
-        """The snapshot, with what history says of sizes and coming bursts."""
+        """Return the snapshot with the learned job sizes and the forecast's warm runners added."""
         self._hosts = snapshot.hosts
         self.sizes.observe(snapshot)
         warm = self.prewarmer.sweep(self.advice.windows, self.score, snapshot, settings)
@@ -107,7 +107,7 @@ class Advisor:
         )
 
     async def prune(self, before: float, limit: int) -> int:
-        """Sizes and the forecast's scores stay for four weeks, however short the retention."""
+        """Delete old sizes and forecast scores, but keep four weeks whatever the retention is."""
         before = min(before, self._clock.now() - SCORED_PERIOD)
         return await self._forecasts.prune(before, limit) + await self.sizes.prune(before, limit)
 
@@ -126,7 +126,7 @@ class Advisor:
             await self.replays.close()
 
     def _outlook(self) -> object:
-        """What advice depends on, besides the history."""
+        """Return everything besides the history that the advice depends on."""
         hosts = host_reports(self._settings.current, self._hosts)
         return hour_of(self._clock.now()), self._relevant_settings(), hosts
 
@@ -148,7 +148,7 @@ class Advisor:
             self.changed.send()
 
     async def refresh(self) -> None:
-        """Bring the advice up to date, unless it already is."""
+        """Analyse the history again, unless nothing that the advice depends on has changed."""
         if await self._forecasts.note_second_runners():
             self._analysed = None
         crons = await self._demand.backfills.cron_lines()
@@ -172,12 +172,15 @@ class Advisor:
         if sum(sizing.jobs for sizing in advice.sizings.values()) < recommendations.JOBS_NEEDED:
             return Recommendations()
         source = StoredHistory(self._path, now - recommendations.PERIOD)
-        explain = str  # no recommendation quotes why a job was unserved
+        explain = str  # No recommendation quotes why a job was unserved.
         whatif = WhatIf(source, layers, {}, recommendations.STARTUP, explain, self._hosts)
         return await self._in_child(Recommender(whatif, advice.levels))
 
     async def _in_child(self, work: Callable[[Progress], T]) -> T:
-        """Long work on a busy machine is not a stalled loop; its own timeout bounds it."""
+        """Run `work` in a child process, and keep reporting progress while it runs.
+
+        A long analysis must not look like a stalled loop. `ANALYSIS_TIMEOUT` bounds the work.
+        """
         task = asyncio.create_task(in_child(work), name="capacity analysis")
         try:
             while not task.done():
@@ -195,7 +198,7 @@ class Advisor:
 
     async def _adopt(self, advice: Advice, now: float) -> None:
         if (wants := advice.wants) != self.wants:
-            # Kept, so that they cap growth from the first plan after a restart.
+            # The counts are stored, so that they cap growth from the first plan after a restart.
             await self._facts.put(_WANTS, [(*key, want) for key, want in wants.items()])
         self.score = Score(*await self._forecasts.totals(now - SCORED_PERIOD))
         self.simulated = bool(await self._facts.get(SIMULATED))

@@ -26,8 +26,9 @@ from app.store.sizes import SizeStore
 
 log = logging.getLogger(__name__)
 
-SAVE_INTERVAL = 15.0  # for the figures of running jobs; a job's end is saved at once
-PAUSE = 0.25  # so that jobs which end together share a write
+# The usage of running jobs is saved this often. A finished job's usage is saved at once.
+SAVE_INTERVAL = 15.0
+PAUSE = 0.25  # This pause lets jobs that end together share one write.
 KINDS_AT_ONCE = 200
 
 
@@ -43,7 +44,7 @@ class SizeLearner:
     def __init__(
         self, store: SizeStore, usage: UsageRecorder, demand: Demand, clock: Clock, changed: Signal
     ) -> None:
-        # Replaced, never changed, because a plan may be reading it in a thread.
+        # The mapping is replaced and never changed, because a plan may read it in a thread.
         self.profiles: Mapping[JobKind, Profile] = {}
         self.peaks: Peaks = {}
         self.smallest: Smallest = {}
@@ -54,7 +55,8 @@ class SizeLearner:
         self._clock = clock
         self._changed = changed
         self._stale: set[JobKind] = set()
-        self._unsized: set[int] = set()  # ids of new jobs, whose kinds may have a history
+        # These are the ids of new jobs, whose kinds may have a history.
+        self._unsized: set[int] = set()
         self._wake = asyncio.Event()
         demand.work.on_commit(self._on_commit)
 
@@ -88,7 +90,7 @@ class SizeLearner:
                 await self._clock.wait(self._wake, SAVE_INTERVAL)
 
     async def save(self) -> None:
-        """Store what jobs have used, and learn anew the kinds that have news."""
+        """Store what jobs have used, and rebuild the profile of each kind that has new runs."""
         if saved := await self._usage.save():
             self._stale |= await self._store.kinds_of(saved)
         if job_ids := set(self._unsized):

@@ -1,5 +1,8 @@
-"""Our block in a runner's `.env`. The runner lets later lines win, so the block goes last and the
-user's own lines are never edited: without it, the file is what it was."""
+"""Adds and removes Stablehand's block of lines in a runner's `.env`.
+
+The runner lets later lines win, so the block goes last and the user's own lines are never edited.
+Removing the block restores the file exactly.
+"""
 
 import re
 from collections.abc import Mapping
@@ -7,7 +10,8 @@ from pathlib import Path
 
 from app.job_hooks.folder import Folder
 
-# The runner's variable, our script for it, and where the script finds the hook that it displaced.
+# Each row has the runner's variable for a hook, our script for that hook, and the variable in which
+# our script finds the user's own hook.
 HOOKS = (
     ("ACTIONS_RUNNER_HOOK_JOB_STARTED", "job-started.sh", "STABLEHAND_NEXT_JOB_STARTED"),
     ("ACTIONS_RUNNER_HOOK_JOB_COMPLETED", "job-completed.sh", "STABLEHAND_NEXT_JOB_COMPLETED"),
@@ -25,13 +29,13 @@ _OUR_LINE = re.compile(rf"^(STABLEHAND_\w+|{HOOKS[0][0]}|{HOOKS[1][0]})=.*\n", r
 
 
 def variables(text: str | None) -> dict[str, str]:
-    """As the runner reads them: no quotes and no comments, and an empty value unsets."""
+    """Parse `.env` as the runner does, which gives quotes and comments no special meaning."""
     lines = re.split(r"[\r\n]+", (text or "").removeprefix("\ufeff"))
     return {key: value for key, is_set, value in (x.partition("=") for x in lines) if is_set}
 
 
 def scripts_named(text: str | None) -> Path | None:
-    """The folder of the scripts that our block names, even if a later line has displaced them."""
+    """Return the folder of the hooks that our block names, even if a later line overrides it."""
     block = _BLOCK.search(text or "")
     script = variables(block["lines"]).get(HOOKS[0][0]) if block else None
     return Path(script).parent if script else None
@@ -42,7 +46,7 @@ def has_hooks(text: str | None, shared: Folder, scripts: Path) -> bool:
 
 
 def last_inherited(text: str | None) -> dict[str, str]:
-    """The hooks that were in the runner's own environment at the last install."""
+    """Return the hooks that were set in the runner's own environment at the last install."""
     kept = variables(text)
     return {name: kept[_INHERITED + name] for name, *_ in HOOKS if _INHERITED + name in kept}
 
@@ -50,7 +54,7 @@ def last_inherited(text: str | None) -> dict[str, str]:
 def with_hooks(
     text: str | None, shared: Folder, scripts: Path, inherited: Mapping[str, str]
 ) -> str:
-    """`inherited` is the environment that the runner is started in."""
+    """Return `text` with our block at its end. `inherited` is the runner's own environment."""
     theirs = without_hooks(text)
     added = _ours(shared, scripts)
     for name, script, successor in HOOKS:
@@ -66,7 +70,7 @@ def with_hooks(
 
 
 def without_hooks(text: str | None) -> str | None:
-    """None for a file that did not exist before."""
+    """Return `text` without our block, or None if the file was created only for the block."""
     block = _BLOCK.search(text or "")
     if text is None or block is None:
         return text

@@ -4,7 +4,7 @@ from app.scaler.hosts.backend import BackendError
 
 
 class AdmissionError(BackendError):
-    """A sentence for the operator."""
+    """The hooks cannot be installed or kept up to date. The message is for the operator."""
 
 
 def explain(error: Exception) -> str:

@@ -1,5 +1,8 @@
-"""The folder that the hooks share. Jobs can add to `slots/` and to the log, and change nothing
-else, and even that only while admission control is on."""
+"""Maintains the folder that a machine's job hooks share.
+
+While admission control is on, jobs can write to `slots/` and to the log. They can never change
+anything else in the folder.
+"""
 
 import contextlib
 import os
@@ -30,21 +33,21 @@ class Folder:
         self.log = path / LOG_NAME
 
     def limits(self) -> AdmissionLimits | None:
-        """Return the limits that the hooks read, if they have any."""
+        """Return the limits that the hooks read, or None if the file is missing or malformed."""
         try:
             return parse_limits(read_regular(self.path / "limits").decode())
         except (OSError, ValueError):
             return None
 
     def publish(self, files: Mapping[str, str], is_on: bool) -> None:
-        """Bring the scripts and `files` up to date. What is already right is not rewritten."""
+        """Write the scripts and `files` to the folder, skipping each file that is up to date."""
         # The folder may be one that the user made, so its mode changes no more than it must.
         _set_mode(self.path, (_own_directory(self.path) | 0o011) & ~0o022)
         _own_directory(self.scripts)
         for name, text in hooks.SCRIPTS.items():
             _keep(self.scripts / name, text.encode())
         _own_directory(self.slots)
-        # Not sticky, since any user's hook must be able to reap any other's slot.
+        # `slots/` is not sticky, since any user's hook must be able to reap another user's slot.
         _set_mode(self.slots, 0o777 if is_on else 0o755)
         self._keep_log(0o622 if is_on else 0o600)
         for name, text in files.items():
@@ -53,7 +56,7 @@ class Folder:
             self._clear_slots()
 
     def remove(self, keep_scripts: bool) -> None:
-        """The folder may be one that the user made, so only what we put there is removed."""
+        """Remove only Stablehand's own files, since the user may have made the folder."""
         if not os.path.lexists(self.path):
             return
         _own_directory(self.path)
@@ -67,16 +70,16 @@ class Folder:
                 folder.rmdir()
 
     def entries(self) -> list[SlotFile]:
-        """Only names are read, so it does not matter what the files are."""
+        """List the files in `slots/`. No file is opened, so a job cannot plant a harmful one."""
         found = filter(None, (SlotFile.parse(path.name) for path in self.slots.glob("*")))
         return sorted(found, key=lambda entry: (entry.place or entry.since, entry.pid))
 
     def live_entries(self) -> list[SlotFile]:
-        """A dead job's file stays until a hook comes across it."""
+        """Leave out the files of dead jobs, which stay in `slots/` until a hook removes them."""
         return list(filter(_is_alive, self.entries()))
 
     def rotate_log(self) -> None:
-        """There is a log at every moment, since the hooks could not make one."""
+        """Start a new log without a moment in which none exists, since hooks cannot create it."""
         previous = self.log.with_name(f"{LOG_NAME}.1")
         previous.unlink(missing_ok=True)
         previous.hardlink_to(self.log)
@@ -98,7 +101,7 @@ class Folder:
 def _is_alive(entry: SlotFile) -> bool:
     try:
         process = psutil.Process(entry.pid)
-        # The name is in whole seconds, and so is the boot time that start times are counted from.
+        # The slack is needed because `since` and the machine's boot time are in whole seconds.
         is_reused = bool(entry.since) and process.create_time() > entry.since + 3
         return process.status() != psutil.STATUS_ZOMBIE and not is_reused
     except UNREADABLE:
@@ -106,10 +109,10 @@ def _is_alive(entry: SlotFile) -> bool:
 
 
 def _own_directory(path: Path) -> int:
-    """Makes it if need be, and returns its mode."""
+    """Create the folder if it is missing, check that we own it, and return its mode."""
     for missing in reversed([step for step in (path, *path.parents) if not os.path.lexists(step)]):
         missing.mkdir(exist_ok=True)
-        missing.chmod(0o755)  # whatever the umask, other users' runners must get through
+        missing.chmod(0o755)  # Other users' runners must be able to enter, whatever the umask is.
     found = path.lstat()
     if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.geteuid() or _is_sticky(found):
         raise AdmissionError(
@@ -125,7 +128,7 @@ def _set_mode(path: Path, mode: int) -> None:
 
 
 def _is_sticky(found: os.stat_result) -> bool:
-    """As /tmp is, whose mode is not ours to change."""
+    """A sticky folder is a shared one such as /tmp, whose mode we must not change."""
     return bool(found.st_mode & stat.S_ISVTX)
 
 

@@ -1,5 +1,7 @@
-"""All that is done to one machine's admission folder and runner folders, as plain values in and
-out, so that the caller can be on another machine."""
+"""Performs every operation on one machine's admission folder and runner folders.
+
+Arguments and results are plain values, so that the caller can be on another machine.
+"""
 
 import asyncio
 import contextlib
@@ -17,33 +19,35 @@ from app.job_hooks.queue import SlotFile
 from app.job_hooks.runners import HookPaths, HookStatus
 from app.planner.hook_queue import AdmissionLimits
 
-OUTSIDE_LIFE = 60  # how long the hooks believe a daemon that has died
+# The hooks trust the file `outside` for this many seconds, in case the daemon has died.
+OUTSIDE_LIFE = 60
 ROTATE_AT = 4 * 2**20
 
 
 @dataclass(frozen=True, slots=True)
 class HookFiles:
     is_on: bool
-    texts: dict[str, str]  # by file name; a file that is not named stays as it is
+    texts: dict[str, str]  # The key is a file's name. A file that is not listed stays as it is.
     outside: OutsideUse | None = None
-    create: bool = False  # make the folder even while admission control is off
+    create: bool = False  # If this is true, the folder is made even while admission control is off.
 
 
 @dataclass(frozen=True, slots=True)
 class HookChange:
-    """What came of installing or uninstalling in one runner's folder."""
+    """The result of installing or uninstalling the hooks in one runner's folder."""
 
     folder: str
     changed: bool = False
-    is_managed: bool = False  # Stablehand starts it, and gives it the hooks then
+    is_managed: bool = False  # Stablehand starts this runner, and gives it the hooks at each start.
     needs_restart: bool = False
     own_hooks: tuple[str, ...] = ()
-    still_needs: tuple[str, ...] = ()  # Its listener calls these folders until it is restarted.
+    # The runner's listener calls scripts in these folders until it is restarted.
+    still_needs: tuple[str, ...] = ()
     error: str | None = None
 
 
 class MachineHooks:
-    """A failure is an `AdmissionError` or an `OSError`. Times are by this machine's clock."""
+    """Methods raise `AdmissionError` or `OSError`. Times are by this machine's clock."""
 
     async def cores(self) -> int:
         return os.cpu_count() or 1
@@ -58,7 +62,7 @@ class MachineHooks:
         return await asyncio.to_thread(paths.folder.live_entries) if paths.folder else []
 
     async def read_log(self, paths: HookPaths, cursors: dict[str, tail.Cursor]) -> tail.LogBatch:
-        """Pass the batch's cursors next time, once its lines are stored."""
+        """Read the log's next lines. Pass the batch's cursors again once its lines are stored."""
         if paths.folder is None:
             return tail.LogBatch()
         return await asyncio.to_thread(_read_log, paths.folder, cursors)
@@ -73,7 +77,7 @@ class MachineHooks:
         return list(map(str, await asyncio.to_thread(runners.hooked_runners, paths)))
 
     async def remove_folder(self, paths: HookPaths, needed: list[str]) -> None:
-        """`needed` are the folders of scripts that running listeners still call."""
+        """Remove the admission folder, but keep its scripts if `needed` lists their folder."""
         if paths.folder:
             await asyncio.to_thread(paths.folder.remove, str(paths.folder.scripts) in needed)
 
@@ -86,8 +90,11 @@ class MachineHooks:
 
 @contextlib.contextmanager
 def as_owner_of(path: Path) -> Iterator[None]:
-    """Under sudo, files keep their owners, and a link that a job planted gains nothing. It holds
-    for the whole process, which must therefore be doing nothing else."""
+    """If running as root, act as the owner of `path`.
+
+    Files then keep their owners, and a link that a job planted gains nothing. The change of user
+    affects the whole process, which must therefore be doing nothing else.
+    """
     if os.geteuid() != 0 or not path.exists():
         yield
         return
@@ -115,7 +122,7 @@ def _publish(paths: HookPaths, files: HookFiles) -> None:
 def _read_log(folder: Folder, cursors: dict[str, tail.Cursor]) -> tail.LogBatch:
     batch = tail.read_batch(folder.log, cursors, time.time())
     is_long = batch.cursors.get(folder.log.name, tail.Cursor()).offset > ROTATE_AT
-    if is_long and batch.cursors == cursors:  # all of it is stored
+    if is_long and batch.cursors == cursors:  # Every line of the log has been stored.
         folder.rotate_log()
     return batch
 
@@ -152,7 +159,7 @@ def _uninstall(folders: list[str]) -> list[HookChange]:
 
 
 def _attempt(change: Callable[[Path], HookChange], folder: str) -> HookChange:
-    """One runner's trouble does not keep the others from being changed."""
+    """Return an error as a result, so that the other runners are still changed."""
     try:
         return change(runners.resolved(folder))
     except (OSError, AdmissionError) as error:

@@ -1,4 +1,4 @@
-"""Matches the hooks' log to GitHub's jobs, to learn how long each was held and what its key is."""
+"""Matches the hooks' log to GitHub's jobs, to learn each job's time on hold and workflow key."""
 
 from app.clock import Clock
 from app.store.admission import AdmissionStore
@@ -13,13 +13,14 @@ LOOK_BACK_INTERVAL = 900.0
 
 class JobMatcher:
     def __init__(self, database: Database, clock: Clock) -> None:
-        self.skew = 0.0  # GitHub's time minus ours
+        self.skew = 0.0  # This is GitHub's time minus ours.
         self._store = AdmissionStore(database)
         self._usage = UsageStore(database)
         self._clock = clock
-        self._held_s: dict[int, float] = {}  # as stored, by job id
+        self._held_s: dict[int, float] = {}  # This mirrors the stored seconds on hold, by job id.
         self._oldest_new_line = clock.now()
-        self._look_back_at = clock.monotonic() + RECENT  # by when the poller has caught up
+        # The first look back waits until the poller has caught up.
+        self._look_back_at = clock.monotonic() + RECENT
 
     def note_line(self, at: float) -> None:
         self._oldest_new_line = min(self._oldest_new_line, at)
@@ -38,7 +39,7 @@ class JobMatcher:
             self._held_s, self._oldest_new_line = found, now
 
     async def _store_holds(self, since: float) -> dict[int, float]:
-        """A hold that was matched to the runner's previous job is taken back from that job."""
+        """Store how long each job was held, correcting any hold that was matched to a wrong job."""
         found = await self._store.held_seconds(since, self.skew)
         if news := {id: held for id, held in found.items() if held != self._held_s.get(id, 0)}:
             await self._usage.put_held(news)

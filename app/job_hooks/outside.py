@@ -1,4 +1,4 @@
-"""What the job hooks cannot see of a machine: its containers, and what its jobs really use."""
+"""Works out what the job hooks cannot see: a machine's containers, and its jobs' real usage."""
 
 from collections.abc import Container, Iterable
 from typing import NamedTuple
@@ -12,13 +12,13 @@ from app.planner.result import Plan
 from app.planner.snapshot import Snapshot
 from app.settings import Settings
 
-# A measured figure never stays the same, and each change is a write, so it is rounded down.
+# Measured figures are rounded down to these steps, since each change causes a write.
 _MEMORY_STEP = 100 * 10**6
 _CPU_STEP = 0.25
 
 
 class OutsideUse(NamedTuple):
-    """The first four figures are charged beside the slots. Small jobs may borrow the spare ones."""
+    """The hooks add the first four figures to their slots. Small jobs may borrow the last two."""
 
     jobs: int = 0
     millicpus: int = 0
@@ -28,7 +28,7 @@ class OutsideUse(NamedTuple):
     spare_megabytes: int = 0
 
     def text(self, expiry: float) -> str:
-        """There are two lines, since a hook that waits through an upgrade reads only the first."""
+        """Format the file `outside`. A hook from before an upgrade reads only the first line."""
         return (
             f"jobs={self.jobs} cpus={self.millicpus} memory={self.megabytes} until={expiry:.0f}\n"
             f"light={self.light_millicpus} spare_cpus={self.spare_millicpus} "
@@ -60,7 +60,10 @@ def outside_use(
     capacity: Capacity,
     held: Container[int | None],
 ) -> OutsideUse:
-    """`held` has the ids of the jobs that the hooks hold, which use nothing yet."""
+    """Return the usage that a machine's slots do not show.
+
+    `held` has the ids of the jobs that the hooks hold, which use nothing yet.
+    """
     hosts = {name: host for name, host in settings.hosts.items() if host.machine == machine}
     busy = [r for r in snapshot.runners if r.state is State.BUSY and r.host in hosts]
     profiles = _profiles(snapshot, {runner.job_id for runner in busy})

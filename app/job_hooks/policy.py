@@ -48,7 +48,7 @@ class HookSize(NamedTuple):
 
 
 def limits_text(limits: AdmissionLimits) -> str:
-    """There are two lines, since a hook that waits through an upgrade reads only the first."""
+    """Format the file `limits`. A hook from before an upgrade reads only the first line."""
     words = [f"{k}={v if isinstance(v, str) else int(v)}" for k, v in asdict(limits).items()]
     return f"{' '.join(words[:4])}\n{' '.join(words[4:])}\n"
 
@@ -62,7 +62,10 @@ def parse_limits(text: str) -> AdmissionLimits:
 
 
 def settings_files(settings: Settings, limits: AdmissionLimits | None = None) -> dict[str, str]:
-    """A line of `priorities` is a priority, then repos, workflows, branches, events and labels."""
+    """Return the texts of the files `priorities` and `limits`.
+
+    A line of `priorities` has a priority, then repos, workflows, branches, events and labels.
+    """
     rules = (
         _row(
             r.priority, *map(_list, (r.repos, r.workflows, r.branches, r.events, folded(r.labels)))
@@ -79,9 +82,11 @@ def sizes_file(
     profiles: Mapping[JobKind, Profile],
     keys: Iterable[JobKey],
 ) -> str:
-    """Two lines describe the machine. Each other has a repo id, workflow, job key, size and labels.
+    """Return the text of the file `sizes`.
 
-    The legs of a matrix share a key, so they get the largest size and the labels common to all.
+    The first two lines describe the machine. Each further line has a repo id, a workflow, a job
+    key, a size and labels. The jobs of a matrix share a key, so they get the largest size and the
+    labels that are common to all.
     """
     kinds: dict[tuple[int, str, str], set[JobKind]] = defaultdict(set)
     labels: dict[tuple[int, str, str], frozenset[str]] = {}

@@ -1,4 +1,4 @@
-"""The files in `slots/`, which tell which held job is next and why each one waits."""
+"""Reads the names of the files in `slots/`, to tell which held job is next and why each waits."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -31,7 +31,7 @@ _SLOT = re.compile(rf"(slot|expired)\.(?P<since>{_NUMBER})\.{_PID}\.[a-z]+\.[0-9
 class SlotFile:
     name: str
     pid: int
-    since: int  # It is 0 if the name does not say.
+    since: int  # This is 0 if the file's name has no time.
     size: HookSize
     place: int
     priority: int

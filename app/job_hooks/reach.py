@@ -1,4 +1,4 @@
-"""The machines whose runners have job hooks, and the daemon's way to each."""
+"""Lists the machines whose runners have job hooks, and connects the daemon to each machine."""
 
 from app.backends.ssh.backend import connection_to
 from app.job_hooks.machine import MachineHooks
@@ -9,7 +9,11 @@ from app.settings.hosts import THIS_MACHINE
 
 
 def hooked_machines(settings: Settings) -> list[str]:
-    """This one comes first. It is left out only where the hooks are all on others."""
+    """List the machines with job hooks, starting with the daemon's own machine.
+
+    The daemon's machine is left out only if it has no admission folder and another machine has
+    hooks.
+    """
     hosts = settings.hosts.values()
     others = list(dict.fromkeys(host.ssh for host in hosts if host.ssh and host.runs_job_hooks))
     return others if others and not settings.admission_dir() else [THIS_MACHINE, *others]
@@ -20,7 +24,10 @@ class Machines:
         self._hosts = hosts
 
     async def reach(self, machine: str) -> tuple[MachineHooks, float] | None:
-        """With how far its clock is ahead of ours. None while it is down, which its host says."""
+        """Return a machine's hooks, and how many seconds its clock is ahead of ours.
+
+        Return None while the machine is down. Its host reports that problem.
+        """
         if machine == THIS_MACHINE:
             return MachineHooks(), 0
         for name, monitor in self._hosts.monitors.items():
@@ -34,7 +41,7 @@ class Machines:
         return None
 
     def runner_folders(self, machine: str) -> list[str]:
-        """Of persistent and adopted runners."""
+        """Return the folders of a machine's persistent and adopted runners."""
         monitors = [m for m in self._hosts.monitors.values() if m.host.machine == machine]
         ours = [one.folder for monitor in monitors for one in monitor.instances.values()]
         adopted = [one.folder for monitor in monitors for one in monitor.adoptions.runners]

@@ -7,12 +7,13 @@ from app.store.admission import HookDecision
 
 @dataclass(frozen=True, slots=True)
 class HookCount:
-    """Adopted and persistent runners. Ephemeral ones always have the hooks."""
+    """Counts the adopted and persistent runners that have the hooks. Ephemeral ones always do."""
 
     summary: str = "checking"
-    runners: int | None = None  # None until counted
+    runners: int | None = None  # This is None until the runners have been counted.
     installed: int | None = None
-    need_restart: int | None = None  # of those installed
+    # This many runners have the hooks installed, but need a restart to use them.
+    need_restart: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,25 +24,25 @@ class HookedJob:
     runner: str
     repo: str
     run_id: str
-    job: str  # its key in the workflow file
-    job_id: int | None  # once GitHub has said which job it is
+    job: str  # This is the job's key in the workflow file.
+    job_id: int | None  # This is None until the hook's log line is matched to a job on GitHub.
     name: str | None
-    reason: str | None = None  # why it is held now
-    place: int | None = None  # in its machine's line, while it is held
-    expired: bool = False  # it still runs, but no longer counts
+    reason: str | None = None  # This says why the job is held now.
+    place: int | None = None  # This is a held job's position in its machine's line.
+    expired: bool = False  # An expired job still runs, but no longer counts towards the limits.
 
 
 @dataclass(frozen=True, slots=True)
 class AdmissionReport:
     mode: str
     limit: int
-    by_size: bool  # more jobs than `limit` may run, if they fit
+    by_size: bool  # If this is true, more jobs than `limit` may run, as long as their sizes fit.
     hooks: HookCount
-    waiting: list[HookedJob]  # next in line first
+    waiting: list[HookedJob]  # The next job in line comes first.
     running: list[HookedJob]
-    outside_jobs: int  # in local containers: they count towards the limit, but take no slot
+    outside_jobs: int  # Jobs in local containers count towards the limit, but take no slot.
     problem: str | None
-    # The rest covers the last 24 hours.
-    held_s: float  # holds that go on are included
-    counts: dict[str, int]  # by decision
-    decisions: list[HookDecision]  # the newest, first; `counts` has them all
+    # The remaining fields cover the last 24 hours.
+    held_s: float  # This includes the time of jobs that are still held.
+    counts: dict[str, int]  # This counts every decision, by its name.
+    decisions: list[HookDecision]  # Only the latest decisions are listed, with the newest first.

@@ -1,4 +1,4 @@
-"""The hooks in runners' folders: putting them in, taking them out, and seeing if they work."""
+"""Installs the job hooks in runners' folders, removes them, and checks that they work."""
 
 import contextlib
 import glob
@@ -27,18 +27,18 @@ from app.model.units import counted
 from app.settings import Settings
 from app.settings.hosts import THIS_MACHINE
 
-_TICK = 0.01  # how finely the kernel tells when a process started
+_TICK = 0.01  # The kernel gives a process's start time in steps of this many seconds.
 _NO_WRAPPERS = "Its jobs fail if a hook is missing: run `stablehand hooks install` again."
 
-Listeners = Mapping[Path, psutil.Process]  # by their folders
+Listeners = Mapping[Path, psutil.Process]  # The key is the runner's folder.
 
 
 @dataclass(frozen=True, slots=True)
 class HookPaths:
-    """Where the settings put things on one machine."""
+    """The paths that the settings give for one machine's hooks and runners."""
 
     admission_dir: str | None
-    roots: tuple[str, ...]  # of its process hosts
+    roots: tuple[str, ...]  # These are the runner roots of the machine's process hosts.
     runner_dirs: tuple[str, ...]
 
     @classmethod
@@ -53,7 +53,10 @@ class HookPaths:
 
     @property
     def folder(self) -> Folder | None:
-        """A link in its own place is not followed."""
+        """Return the admission folder.
+
+        Links are resolved in every part of the path but the last.
+        """
         if not self.admission_dir:
             return None
         written = Path(self.admission_dir)
@@ -64,8 +67,8 @@ class HookPaths:
 class HookStatus:
     folder: str
     installed: bool
-    needs_restart: bool = False  # its listener has been running since before `.env` changed
-    own_hooks: tuple[str, ...] = ()  # the user's, which run after ours
+    needs_restart: bool = False  # The runner's listener started before `.env` last changed.
+    own_hooks: tuple[str, ...] = ()  # These are the user's own hooks, which run after ours.
     problem: str | None = None
 
     @property
@@ -74,20 +77,23 @@ class HookStatus:
 
 
 def resolved(path: str | Path) -> Path:
-    """Paths for another machine come as they were written, and start at the home folder there."""
+    """Make a path absolute. A relative path starts at the home folder on this machine."""
     whole = Path(path).expanduser()
     return (whole if whole.is_absolute() else Path.home() / whole).resolve()
 
 
 def configured_runners(paths: HookPaths) -> list[Path]:
-    """What the `runner_dirs` settings name. A pattern may also match things that are no runner."""
+    """Return the runners' folders that `runner_dirs` matches, and skip any other match."""
     patterns = map(resolved, paths.runner_dirs)
     matches = (Path(match) for pattern in patterns for match in glob.glob(str(pattern)))  # noqa: PTH207
     return sorted({match.resolve() for match in matches if _is_runner(match)})
 
 
 def is_managed(runner: Path, paths: HookPaths) -> bool:
-    """Such a runner is given the hooks at each start, behind a guard that `.env` would displace."""
+    """Return whether Stablehand starts this runner, and so gives it the hooks at each start.
+
+    Hooks in such a runner's `.env` would displace the guard.
+    """
     roots = list(map(resolved, paths.roots))
     homes = (step for step in runner.parents if step.parent in roots)
     return any((home / "hooks/guard.sh").exists() for home in homes)
@@ -103,14 +109,14 @@ def listeners() -> Listeners:
 
 
 def environment_of(listener: psutil.Process | None) -> dict[str, str] | None:
-    """Hooks can also be set outside `.env`, say by a service, and only a listener shows those."""
+    """Return a listener's environment, which shows hooks that are set outside `.env`."""
     with contextlib.suppress(*UNREADABLE):
         return listener.environ() if listener else None
     return None
 
 
 def hooked_runners(paths: HookPaths) -> list[Path]:
-    """Those in `runner_dirs`, and any other that runs, which has or still needs these hooks."""
+    """Return the configured or running runners that have our hooks, or still need them."""
 
     def is_hooked(runner: Path) -> bool:
         with contextlib.suppress(OSError, AdmissionError):
@@ -127,7 +133,7 @@ def hooked_runners(paths: HookPaths) -> list[Path]:
 def install(
     runner: Path, shared: Folder, inherited: Mapping[str, str] | None, running: Listeners
 ) -> bool:
-    """Returns whether `.env` changed."""
+    """Install the hooks in a runner's folder, and return whether `.env` changed."""
     if not _is_runner(runner):
         raise AdmissionError("It is not a runner's folder: it has no .runner or config.sh.")
     if obstacle := _obstacle(runner, shared):
@@ -139,7 +145,8 @@ def install(
         _check_owner(runner, text)
         _keep_for_listeners(runner, text, running)
     if new != text or wrappers.folder.parent.stat().st_uid == os.geteuid():
-        wrappers.install()  # It comes first, because a runner fails a job whose hook is missing.
+        # The wrappers come first, because a runner fails a job whose hook is missing.
+        wrappers.install()
     return _write_env(runner, text, new)
 
 
@@ -170,7 +177,10 @@ def _readers_of_env(runner: Path, running: Listeners) -> list[psutil.Process]:
 
 
 def _any_started_before(readers: list[psutil.Process], moment: float) -> bool:
-    """When in doubt it says yes, since a script that goes too soon fails a job."""
+    """Return whether a listener started before `moment`.
+
+    A close call counts as yes, since removing a script too soon fails a job.
+    """
     return any(_started_before(listener, moment + 2 * _TICK) for listener in readers)
 
 
@@ -218,7 +228,7 @@ def count_hooks(found: Sequence[HookStatus]) -> HookCount:
 
 
 def _obstacle(runner: Path, shared: Folder) -> str | None:
-    """Why the runner could not find the hooks, and so would hold no job."""
+    """Say why the runner could not run the hooks, or return None if it can."""
     user = runner.stat().st_uid
     for step in reversed(shared.scripts.parents):
         if step.exists() and not _may_enter(user, step.stat()):
@@ -233,7 +243,11 @@ def _is_runner(folder: Path) -> bool:
 
 
 def _env_path(runner: Path) -> Path:
-    """Several runners may share one file, but a job's link must not lead to someone else's."""
+    """Resolve the path of `.env`.
+
+    Runners may share one file through links, but a link to another user's file is refused, since a
+    job could have made it.
+    """
     path = runner / ".env"
     if path.is_symlink() and path.lstat().st_uid not in (0, path.stat().st_uid):
         raise AdmissionError(f"{path} is a link to another user's file.")

@@ -1,4 +1,4 @@
-"""Admission control on every machine that has job hooks, and what they come to together."""
+"""Runs admission control on every machine that has job hooks, and combines their reports."""
 
 import asyncio
 import logging
@@ -34,8 +34,9 @@ class AdmissionService:
     ) -> None:
         self.changed = Signal()
         self.progress_at = clock.monotonic()
-        self.holds: Mapping[int, Hold] = {}  # by job id
-        self.problem: str | None = None  # why a folder or a log cannot be kept
+        self.holds: Mapping[int, Hold] = {}  # The key is a job's id.
+        # This says why a machine's admission folder or log cannot be maintained.
+        self.problem: str | None = None
         self._machines = machines
         self._store = AdmissionStore(database)
         self._matcher = JobMatcher(database, clock)
@@ -68,13 +69,13 @@ class AdmissionService:
                     if self.progress_at >= catch_up_at:
                         catch_up_at = self.progress_at + UPKEEP_INTERVAL
                         await self._matcher.catch_up()
-                except StoreError as error:  # which is a problem of its own
+                except StoreError as error:  # The database reports its own failure as a problem.
                     log.debug("holds were not matched to jobs: %s", error)
                 is_on = self._settings.current.admission.mode != "off"
                 await self._clock.wait(self._wake, TAIL_INTERVAL if is_on else UPKEEP_INTERVAL)
 
     async def report(self) -> AdmissionReport:
-        """Another machine is shown as it was last seen, so that no page waits for it."""
+        """Build the report. Remote machines are shown as last seen, so no page waits for them."""
         now, machines = self._clock.now(), list(self._by_machine.values())
         since = now - REPORT_WINDOW
         counts, held_s = await self._store.totals(since)
@@ -127,7 +128,7 @@ class AdmissionService:
         }
 
     async def _named(self, decisions: list[HookDecision]) -> list[HookDecision]:
-        """A hook that reaps a slot does not know whose it was, but the log does."""
+        """Name the job of each reaped or expired slot, from the log line that created the slot."""
         nameless = (d.entry for d in decisions if d.entry and not d.repo)
         origins = await self._store.origins(nameless, self._matcher.skew)
         return [

@@ -1,7 +1,7 @@
 """Reads admission.ndjson and its rotated copies, to which any job can write anything.
 
-A line is known by its digest, so reading it twice is harmless. That is all the recovery there is:
-after a restart, a rotation or a truncation, a file is read again from its start.
+A line is identified by its digest, so reading it twice is harmless. After a restart, a rotation or
+a truncation, a file is therefore simply read again from its start.
 """
 
 import contextlib
@@ -18,7 +18,8 @@ from app.store.admission import HookDecision
 
 MAX_LINE = 2048
 BATCH_BYTES = 2**18
-MAX_BACKLOG = 2**26  # several times what a log grows to; beyond it, only the end is read
+# Only this many bytes at a file's end are read. A normal log is rotated long before this size.
+MAX_BACKLOG = 2**26
 LINE_START = b'{"at":'
 CLOCK_SLACK = 3600
 
@@ -51,18 +52,20 @@ class _Line(BaseModel, strict=True):
 @dataclass(frozen=True, slots=True)
 class Cursor:
     offset: int = 0
-    behind: bytes = b""  # what lies just before it, for as long as this is the same file
+    # These bytes precede the offset. If they differ later, the file was replaced.
+    behind: bytes = b""
 
 
 @dataclass(slots=True)
 class LogBatch:
-    cursors: dict[str, Cursor] = field(default_factory=dict)  # by file name
-    decisions: dict[bytes, HookDecision] = field(default_factory=dict)  # by digest
+    cursors: dict[str, Cursor] = field(default_factory=dict)  # The key is a file's name.
+    # The key is a line's digest.
+    decisions: dict[bytes, HookDecision] = field(default_factory=dict)
     has_more: bool = False
 
 
 def read_batch(log: Path, cursors: dict[str, Cursor], now: float) -> LogBatch:
-    """The next lines, from the oldest file that has any. Keep the cursors once they are stored."""
+    """Read the next lines, oldest file first. Keep the new cursors once the lines are stored."""
     paths = sorted(log.parent.glob(f"{log.name}*"), reverse=True)
     batch = LogBatch({path.name: cursors.get(path.name, Cursor()) for path in paths})
     for path in paths:

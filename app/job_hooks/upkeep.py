@@ -33,7 +33,7 @@ UPKEEP_INTERVAL = 20.0
 
 
 class MachineAdmission:
-    """It runs in a task of its own, so that a slow machine delays no other."""
+    """Runs one machine's admission control in its own task, so a slow machine delays no other."""
 
     def __init__(
         self,
@@ -45,12 +45,14 @@ class MachineAdmission:
         clock: Clock,
         changed: Signal,
     ) -> None:
-        self.held: list[tuple[HookedJob, Reason]] = []  # the next first
+        self.held: list[tuple[HookedJob, Reason]] = []  # The next job in line comes first.
         self.started: list[HookedJob] = []
-        self.statuses: list[HookStatus] | None = None  # until its runners have been looked at
+        # This is None until the machine's runners have been checked.
+        self.statuses: list[HookStatus] | None = None
         self.outside = OutsideUse()
         self.total: MachineSize | None = None
-        self.problem: str | None = None  # why the folder or the log cannot be kept
+        # This says why the admission folder or the log cannot be maintained.
+        self.problem: str | None = None
         self._machine = machine
         self._machines = machines
         self._store = store
@@ -71,7 +73,7 @@ class MachineAdmission:
         return AdmissionLimits.of(self._settings.current, self._machine, self._cores)
 
     def plan_made(self, plan: Plan, snapshot: Snapshot) -> None:
-        """Takes over what the planner knows of this machine and of jobs' sizes."""
+        """Copy the machine's size and usage and the jobs' sizes from a plan, to publish them."""
         settings, machine = self._settings.current, self._machine
         total = MachineSize.of(plan.hosts, settings, machine) or self.total
         capacity, held = hook_capacity(self.limits, total), {job.job_id for job, _ in self.held}
@@ -132,7 +134,7 @@ class MachineAdmission:
         for step in steps:
             try:
                 await step()
-            except SshError:  # its host is down, and says so
+            except SshError:  # The machine is down, and its host reports that problem.
                 self._upkeep_at = self._clock.monotonic()
                 return
             except (OSError, BackendError, StoreError) as error:
@@ -156,7 +158,7 @@ class MachineAdmission:
         await self._hooks.publish(self._paths, files)
 
     async def _read_log(self) -> None:
-        """Lines are stored by our clock."""
+        """Store the log's new lines, with their times converted to the daemon's clock."""
         while True:
             batch = await self._hooks.read_log(self._paths, self._cursors)
             latest = self._clock.now() + tail.CLOCK_SLACK

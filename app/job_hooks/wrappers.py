@@ -23,7 +23,8 @@ _SOURCES = {
 class Wrappers:
     def __init__(self, env_file: Path) -> None:
         self.folder = env_file.with_name(".stablehand")
-        self._needed = self.folder / "needed-until-restart"  # It lists a folder on each line.
+        # This file lists one folder on each line.
+        self._needed = self.folder / "needed-until-restart"
 
     def install(self) -> None:
         self._make_folder()
@@ -34,7 +35,7 @@ class Wrappers:
                 )
 
     def keep_until_restart(self, scripts: Path, started_before: Callable[[float], bool]) -> None:
-        """Record that a listener, which runs now, calls the hooks in the folder `scripts`."""
+        """Record that a running listener calls the hooks in the folder `scripts`."""
         self._make_folder()
         folders = {str(self.folder), str(scripts), *self.still_needed(started_before)}
         write_atomically(
@@ -42,7 +43,10 @@ class Wrappers:
         )
 
     def still_needed(self, started_before: Callable[[float], bool]) -> list[str]:
-        """`started_before` tells whether a listener has been running since before a moment."""
+        """Return the folders of scripts that a running listener still calls.
+
+        `started_before` tells whether any listener has been running since before a given time.
+        """
         listed = self._read(self._needed)
         return (
             listed.splitlines() if listed and started_before(self._needed.stat().st_mtime) else []

@@ -1,4 +1,4 @@
-"""What is known about a place where runners run."""
+"""The types that describe a host: its platform, its readings and its state."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -15,28 +15,29 @@ class Pressure(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Reading:
-    """None means unmeasured, never zero."""
+    """A host's measurements. A figure that was not measured is None, never zero."""
 
     cores: int | None = None
-    load: float | None = None  # one-minute average
-    free_disk: int | None = None  # bytes, where runners work
+    load: float | None = None  # This is the one-minute load average.
+    free_disk: int | None = None  # This many bytes are free on the disk that holds the runners.
     pressure: Pressure | None = None
     memory_free_percent: float | None = None
-    swapins_per_s: float | None = None  # pages
-    swap_used: int | None = None  # bytes; shown, but never gated on, since it only accumulates
-    memory_bytes: int | None = None  # all that the machine has
-    # Where its jobs live in a cgroup that gives them less than the machine has:
+    swapins_per_s: float | None = None  # This counts pages.
+    # Used swap, in bytes, is shown but never limits launches, since it only accumulates.
+    swap_used: int | None = None
+    memory_bytes: int | None = None  # This is the machine's total memory.
+    # These two limits are set if the jobs' cgroup gives them less than the machine has.
     memory_limit_bytes: int | None = None
     cpu_limit: float | None = None
-    disks: tuple[Disk, ...] = ()  # each file system that jobs write to
+    disks: tuple[Disk, ...] = ()  # Each file system that jobs write to is listed.
 
 
 @dataclass(frozen=True, slots=True)
 class Platform:
-    """Spelled as GitHub's default labels are."""
+    """An operating system and an architecture, spelled as in GitHub's default labels."""
 
-    os: str = "Linux"  # or macOS
-    arch: str = "X64"  # or ARM64, ARM
+    os: str = "Linux"  # The other value is "macOS".
+    arch: str = "X64"  # The other values are "ARM64" and "ARM".
 
 
 PLATFORMS = [Platform(os, arch) for os in ("Linux", "macOS") for arch in ("X64", "ARM64", "ARM")]
@@ -59,38 +60,44 @@ class CutOff:
     version: str
     newest: str
     at: float | None  # GitHub does not always give the date.
-    pool: str | None = None  # It is set if the version comes from this pool's own image.
+    pool: str | None = None  # This is set if the version comes from the pool's own image.
 
 
 @dataclass(frozen=True, slots=True)
 class Site:
     """Where a backend keeps runners: one account on a machine, an engine, or a namespace."""
 
-    id: str = ""  # It is the same by whichever address the site is reached, and empty if unknown.
-    hosts: tuple[str, ...] = ()  # These hosts of this installation have left something there.
+    id: str = ""  # A site has the same id through every address. The id is empty if it is unknown.
+    # These hosts of this installation have left runners or files at the site.
+    hosts: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class HostReport:
-    """A backend's answer to "how are you?"."""
+    """What a backend reports about its host each time that the host is checked."""
 
     platform: Platform = field(default_factory=Platform)
     reading: Reading = field(default_factory=Reading)
-    foreign_jobs: int = 0  # jobs on this machine whose runners we neither started nor adopted
-    runner_size: int = 0  # bytes of disk that one more runner takes
-    preparing: str | None = None  # progress of a download or pull that launches must wait for
-    blocked: str | None = None  # why nothing more can start here, in the engine's own words
-    problems: tuple[Problem, ...] = ()  # These need a person, though launches go on.
-    caches: frozenset[str] = frozenset()  # each `LaunchSpec.cache_key` that has files kept here
-    job_users: int | None = None  # With a group in `run_as`, this many of its users can be used.
+    # This many jobs run on the machine on runners that we neither started nor adopted.
+    foreign_jobs: int = 0
+    runner_size: int = 0  # One more runner takes this many bytes of disk.
+    # This describes the progress of a download or pull that launches must wait for.
+    preparing: str | None = None
+    # This says, in the container engine's own words, why no more runners can start.
+    blocked: str | None = None
+    problems: tuple[Problem, ...] = ()  # These problems need a person, but do not stop launches.
+    # The host keeps cached files for each `LaunchSpec.cache_key` in this set.
+    caches: frozenset[str] = frozenset()
+    # If `run_as` names a group, this many of the group's users can run jobs.
+    job_users: int | None = None
     rejected: RejectedRelease | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class HostState:
     report: HostReport = field(default_factory=HostReport)
-    heartbeat_at: float | None = None  # the last time that it answered
-    problem: str | None = None  # why it did not answer the last time
-    lists_runners: bool = False  # despite any problem
+    heartbeat_at: float | None = None  # The host last answered at this time.
+    problem: str | None = None  # This says why the host's last check failed.
+    lists_runners: bool = False  # The host can list its runners, even if it has a problem.
     drained: bool = False
-    untried: bool = False  # no runner has been seen to work here since the daemon started
+    untried: bool = False  # No runner has been seen to work on the host since the daemon started.

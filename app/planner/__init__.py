@@ -37,7 +37,7 @@ def plan(snapshot: Snapshot, settings: Settings) -> Plan:
 
 
 class Planner:
-    """Plans for snapshots that have the same repos, hosts and profiles as the one it is given."""
+    """Makes plans for snapshots that have the same repos, hosts and profiles as its first one."""
 
     def __init__(self, snapshot: Snapshot, settings: Settings) -> None:
         self.settings = settings
@@ -49,7 +49,7 @@ class Planner:
         settings, catalog, timers = self.settings, self.router.catalog, Timers(snapshot.now)
         is_live = settings.autoscale == "live"
 
-        # Find what there is, and which jobs the runners that exist will take.
+        # Work out the fleet's usage, and which waiting jobs the existing runners will take.
         gate, sizer = Gate(snapshot, settings), Sizer(snapshot, settings, self.machines)
         usage, supply = FleetUsage.of(snapshot, sizer, self.machines), Supply(snapshot, gate.down)
         minimums = minimums_of(snapshot, settings, self.router, timers)

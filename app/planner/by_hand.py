@@ -1,4 +1,4 @@
-"""Placing a runner that a person asks for. `force` overrides limits and the gate, never trust."""
+"""Places a runner that a person asks for. `force` overrides limits, but never trust rules."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -16,7 +16,7 @@ from app.planner.snapshot import Snapshot
 from app.planner.timers import Timers
 from app.settings import Settings
 
-NEEDS_FORCE: Final = "needs-force"  # A person may add the runner all the same.
+NEEDS_FORCE: Final = "needs-force"  # The refusal can be overridden with `--force`.
 
 
 def launch_by_hand(
@@ -47,7 +47,10 @@ def launch_by_hand(
 
 
 def _impatient(snapshot: Snapshot) -> Snapshot:
-    """A person's request waits for no back-off, and for no download, since it fetches its own."""
+    """Remove back-offs and pending downloads from a snapshot.
+
+    A person's request waits for neither, since its launch fetches the runner itself.
+    """
     hosts = {
         name: replace(state, report=replace(state.report, preparing=None), untried=False)
         for name, state in snapshot.hosts.items()

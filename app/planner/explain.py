@@ -1,4 +1,4 @@
-"""A cause, its evidence and a next step for every job that is not running."""
+"""Gives a cause and a reason for every job that is not running."""
 
 import math
 from bisect import bisect_right
@@ -59,7 +59,10 @@ def explain(
 
 
 def _is_about_a_larger_job(wait: Wait, job: Job, sizer: Sizer, snapshot: Snapshot) -> bool:
-    """A runner needs room for the largest job that it could get, which may not be this job."""
+    """Return whether a wait quotes the size of a larger job than `job`.
+
+    A runner needs room for the largest job that GitHub could give it.
+    """
     profile = snapshot.profile_of(job)
     if profile.cpus is None or wait.reason.code == HostLimit.FAR_BACK:
         return False
@@ -86,7 +89,7 @@ def _refused_forks(groups: Sequence[JobGroup]) -> list[JobGroup]:
 
 
 def _forks_that_compete(group: JobGroup, forks: list[JobGroup]) -> list[float]:
-    """Return when each refused job was queued that could take one of this group's runners."""
+    """Return the queue times of the refused fork jobs that could take this group's runners."""
     if not group.candidates:
         return []
     best = group.candidates[0]
@@ -96,7 +99,7 @@ def _forks_that_compete(group: JobGroup, forks: list[JobGroup]) -> list[float]:
 
 
 def _with_forks_ahead(wait: Wait, ahead: int, group: JobGroup) -> Wait:
-    """GitHub gives a runner the oldest job that fits, which the guard may then have to fail."""
+    """Mention the refused fork jobs that are queued ahead, since GitHub hands them out first."""
     if not ahead or wait.cause is not Cause.STARTING:
         return wait
     reason = because("forks-ahead", why=wait.reason, jobs=ahead, repo=group.repo.name)
@@ -121,7 +124,7 @@ def deficits_of(groups: Sequence[JobGroup], allocation: Allocation) -> list[Defi
 
 
 def _why(group: JobGroup, blocked: Wait | None, supply: Supply, snapshot: Snapshot) -> Wait | None:
-    """Return None if no pool and no runner of ours fits the group."""
+    """Say why a group's jobs wait, or return None if no pool and no runner of ours fits them."""
     if not group.queued:
         return Wait(Cause.GATED, _GATES[group.jobs[0].status], group.pool)
     if group.withheld:
@@ -140,7 +143,10 @@ def _why(group: JobGroup, blocked: Wait | None, supply: Supply, snapshot: Snapsh
 
 
 def _why_withheld(group: JobGroup, snapshot: Snapshot) -> Reason:
-    """We restart our own runners when they get no jobs, but an adopted one is not ours."""
+    """Say why GitHub may be withholding a group's jobs.
+
+    An idle adopted runner is named, since it may be at fault and we cannot restart it.
+    """
     for runner in group.fitting:
         if runner.kind is Lifecycle.ADOPTED and runner.state is State.IDLE:
             return because(
@@ -162,7 +168,7 @@ def _why_withheld(group: JobGroup, snapshot: Snapshot) -> Reason:
 
 
 def _out_of_service(standing: list[Runner], supply: Supply, group: JobGroup) -> Wait | None:
-    """A drain is named even while other runners work. A fault is named only if none works."""
+    """Blame a drained runner even while others work, but a faulty one only if none works."""
     for runner in standing:
         if runner.draining:
             return Wait(Cause.RUNNER_DOWN, because("runner-drained", runner=runner.key), group.pool)

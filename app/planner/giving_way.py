@@ -1,4 +1,4 @@
-"""Idle one-job runners go when waiting work needs their room, or when they have too little room."""
+"""Retires idle ephemeral runners when waiting jobs need their room, or when memory runs short."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -30,7 +30,7 @@ def spare_runners(
     gate: Gate,
     timers: Timers,
 ) -> list[Runner]:
-    """Return the runners whose room can be had: those that are going, then the longest idle."""
+    """Return the runners that can give up their room: retiring ones, then the longest idle."""
     going, unneeded = [], []
     for runner in (runner for runner in usage.runners() if runner.kind is Lifecycle.EPHEMERAL):
         if runner.key in retiring or runner.state is State.RETIRING:
@@ -53,7 +53,7 @@ def make_way(
     """Choose the spare runners that must go, and reserve their room for the jobs that need it."""
     if not spare:
         return [], allocation
-    # Freeing room takes nothing from the job that room is saved for, which may be this very job.
+    # Saved room is ignored, since retiring a runner takes no room from the job it is saved for.
     so_far = replace(allocation.commitments, saved=SavedRoom())
     so_far = replace(so_far, usage=so_far.usage.minus(*spare))
     retirements: list[Retire] = []
@@ -96,7 +96,7 @@ def _swap(
 
 
 def _put_back(spare: list[Runner], usage: FleetUsage) -> tuple[list[Retire], FleetUsage]:
-    """A runner must not listen for a job that would overcommit its host's memory."""
+    """Count the spare runners again, but retire any whose next job would not fit in memory."""
     retirements = []
     for runner in reversed(spare):
         if needs := _memory_lacking_for(runner, usage):

@@ -1,4 +1,4 @@
-"""Each job's own size, worked out when it is asked for, since few of a long queue's ever are."""
+"""Works out a job's size on demand, since few sizes in a long queue are ever read."""
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -11,7 +11,7 @@ from app.planner.snapshot import Snapshot
 
 
 class JobSizes(Mapping[int, JobSize]):
-    """A job's size is the one on its runner's host, or on the first host that it may use."""
+    """Maps a job's id to its size on its runner's host, or on the first host that it may use."""
 
     def __init__(self, snapshot: Snapshot, groups: list[JobGroup], sizer: Sizer) -> None:
         self._snapshot = snapshot

@@ -1,4 +1,4 @@
-"""What a runner is started with: its environment, the guard's rules, and what it may keep. Pure."""
+"""Builds what a runner is started with: its environment, the guard's rules and its cache keys."""
 
 from collections import defaultdict
 
@@ -17,7 +17,7 @@ _RULES = {True: "allow", False: "refuse", "approved": "approved"}
 def launch_spec(
     runner: Runner, settings: Settings, directory: RepoDirectory, group: RunnerGroup | None = None
 ) -> LaunchSpec:
-    """Trust comes from the runner's own spec, never from its pool's settings of today."""
+    """Build a launch spec. The trust rules come from the runner's spec, not today's settings."""
     name, spec = runner.pool or "", runner.spec
     host, pool = settings.hosts[runner.host], settings.pools[name]
     env = {**host.env, **pool.env, **_guard_rules(spec, directory)}
@@ -38,7 +38,7 @@ def launch_spec(
 
 
 def cache_key(pool: str, spec: RunnerSpec, directory: RepoDirectory) -> str | None:
-    """Only where every job that can take the runner is one private repo's own code."""
+    """Return a cache key only for an ephemeral runner that runs one private repo's own code."""
     repo = directory.repos.get(spec.target.id) if spec.target.scope == "repo" else None
     trusted = repo is not None and repo.private and not spec.trust.allow_forks
     return _repo_key(pool, spec) if trusted and spec.kind is Lifecycle.EPHEMERAL else None
@@ -49,7 +49,7 @@ def _repo_key(pool: str, spec: RunnerSpec) -> str | None:
 
 
 def _guard_rules(spec: RunnerSpec, directory: RepoDirectory) -> dict[str, str]:
-    """As hooks/guard.sh describes them."""
+    """Return the guard's environment variables, which hooks/guard.sh describes."""
     trust = spec.trust
     return {
         "STABLEHAND_GUARD_REPOS": " ".join(_patterns(spec, directory)),
@@ -62,8 +62,11 @@ def _guard_rules(spec: RunnerSpec, directory: RepoDirectory) -> dict[str, str]:
 
 
 def _patterns(spec: RunnerSpec, directory: RepoDirectory) -> list[str]:
-    """For repos that are created or renamed later. GitHub gives a runner only the jobs of its own
-    repo or organization, so the owner is left out: it can be renamed too."""
+    """Return the patterns by which the guard judges repos that are created or renamed later.
+
+    GitHub gives a runner only the jobs of its own repo or organization. The owner's name is
+    therefore replaced by `*`, so that renaming the owner breaks nothing.
+    """
     owner = directory.name_of(spec.target).partition("/")[0]
     patterns = []
     for entry in spec.trust.repos:
@@ -92,5 +95,5 @@ def _repo_list(spec: RunnerSpec, directory: RepoDirectory, group: RunnerGroup | 
     for repo_id in trust.approved_repos:
         words[repo_id].append("approved")
     if group and not group.allows_public:
-        words["*"].append("private")  # which covers repos that do not exist yet
+        words["*"].append("private")  # The wildcard also covers repos that do not exist yet.
     return "".join(f"{repo_id} {' '.join(each)}\n" for repo_id, each in words.items())

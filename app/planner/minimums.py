@@ -1,4 +1,4 @@
-"""How many runners each pool keeps for each target, even with no job in sight."""
+"""Works out how many runners each pool keeps for each target, even when no job is queued."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -45,7 +45,7 @@ def minimums_of(snapshot: Snapshot, settings: Settings, router: Router, timers: 
 def keep_warm(
     minimums: Minimums, catalog: Catalog, growth: Growth, so_far: Commitments
 ) -> tuple[list[Launch], list[Deficit], Commitments]:
-    """Use the room that is left to bring each minimum's runners up, one each in turn."""
+    """Launch runners in the remaining room until each minimum is met, taking turns among them."""
     short, launches, deficits = deque(minimums), [], []
     while short:
         pool, target = key = short.popleft()

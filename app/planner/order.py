@@ -15,7 +15,7 @@ from app.planner.timers import Timers
 from app.settings import Settings
 from app.settings.priorities import priority_of
 
-AGING = 60.0  # A job gains one point of priority for each such wait.
+AGING = 60.0  # A job gains one point of priority each time that it waits this many seconds.
 
 
 class Turn(NamedTuple):
@@ -23,7 +23,7 @@ class Turn(NamedTuple):
 
     runners: int
     served_at: float
-    queued_at: float  # of the target's oldest job that has no runner coming
+    queued_at: float  # The target's oldest job that has no runner coming was queued then.
     target: Target
 
 
@@ -39,9 +39,10 @@ class Order:
         self._priorities: dict[JobGroup, list[int]] = {}
 
     def priority(self, group: JobGroup, covered: int) -> int:
-        """Return the highest priority among a group's jobs, after the `covered` first ones.
+        """Return the highest priority among a group's jobs, skipping the first `covered` jobs.
 
-        GitHub chooses within a group, so the jobs ahead of an urgent job are as urgent as it is.
+        GitHub chooses which job of a group gets a runner, so the jobs ahead of an urgent job count
+        as equally urgent.
         """
         if len(self._levels) == 1:
             return 0
@@ -51,7 +52,10 @@ class Order:
         return self._priorities[group][covered]
 
     def _aged(self, job: Job, group: JobGroup) -> int:
-        """A job moves up from one rule's priority to the next, so that equals still take turns."""
+        """Return a job's priority, raised for the time that it has waited.
+
+        The result is rounded down to some rule's priority, so that jobs still tie and take turns.
+        """
         snapshot = self._snapshot
         run = snapshot.runs.get(job.run_id)
         given = priority_of(self._settings.priorities, job, group.repo.name, run)
@@ -69,7 +73,7 @@ class Order:
         return [group for at, group in sorted(due, key=itemgetter(0)) if self._timers.passed(at)]
 
     def is_starved(self, group: JobGroup) -> bool:
-        """Say whether a group has had no runner lately, as when its repo also has smaller jobs."""
+        """Return whether no runner that fits the group has started or had a job for too long."""
         served = (max(runner.created_at, runner.last_job_at or 0) for runner in group.fitting)
         return self._timers.passed(max(served, default=-math.inf) + self._overtake_limit(group))
 
@@ -78,7 +82,7 @@ class Order:
 
 
 def sizes_differ(snapshot: Snapshot, settings: Settings) -> bool:
-    """Among jobs that all take the same room, none can pass another."""
+    """Return whether jobs can differ in size. If they cannot, no job can pass another."""
     builds = {(host.build.cpus, host.build.memory) for host in settings.hosts.values()}
     pools = {(pool.cpus, pool.memory, pool.gpus) for pool in settings.pools.values()}
     learned = any(profile.memory_bytes for profile in snapshot.profiles.values())

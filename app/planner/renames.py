@@ -1,4 +1,4 @@
-"""Entries of a pool's `repos` that name a repo as it was called before a rename or a transfer."""
+"""Finds the entries in a pool's `repos` that use a repo's name from before a rename or transfer."""
 
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
@@ -10,8 +10,9 @@ from app.settings import Settings
 
 class OutdatedLine(NamedTuple):
     pool: str
-    pattern: str  # as written, with its "!" if it has one
-    repo: Repo  # as it is called now; the first, if a wildcard stood for several
+    pattern: str  # This is the entry as written, including any leading "!".
+    # This repo has its present name. If a wildcard matched several repos, it is the first.
+    repo: Repo
 
     @property
     def replacement(self) -> str:
@@ -30,22 +31,22 @@ def outdated_lines(settings: Settings, directory: RepoDirectory) -> list[Outdate
 
 
 def included_ids(patterns: Iterable[str], directory: RepoDirectory) -> set[int]:
-    """The repos that a rename has taken out of `patterns`."""
+    """Return the ids of the repos that `patterns` included until the repos were renamed."""
     return {repo.id for p in patterns if not p.startswith("!") for repo in _renamed(p, directory)}
 
 
 def excluded_ids(patterns: Iterable[str], directory: RepoDirectory) -> set[int]:
-    """The repos that a rename has taken out of the exclusions among `patterns`."""
+    """Return the ids of the repos that `patterns` excluded until the repos were renamed."""
     return {repo.id for p in patterns if p.startswith("!") for repo in _renamed(p, directory)}
 
 
 def _renamed(entry: str, directory: RepoDirectory) -> list[Repo]:
-    """What an entry used to match, if it matches nothing now."""
+    """Return the repos whose former names match `entry`, if no present name matches it."""
     pattern = entry.removeprefix("!").casefold()
     ids = (id for name, id in directory.former_names.items() if fnmatchcase(name, pattern))
     found = [repo for id in ids if (repo := directory.repos[id]).installation_id]
     if "*" in pattern:
-        # A repo may be renamed to take it out of a wildcard, so only a new owner's name counts.
+        # A repo may be renamed on purpose to leave a wildcard, so only a change of owner counts.
         any_owner = f"*/{pattern.rpartition('/')[2]}"
         found = [repo for repo in found if fnmatchcase(repo.name.casefold(), any_owner)]
     current = (repo.name.casefold() for repo in directory.repos.values() if repo.installation_id)

@@ -68,21 +68,25 @@ class Deficit(NamedTuple):
 class Estimate(NamedTuple):
     """When a queued job is expected to start. The times are None where history does not tell."""
 
-    position: int  # It is 1 for the next job to start, among those that wait for the same machines.
+    # The next job to start has position 1, among the jobs that wait for the same machines.
+    position: int
     starts_at: float | None = None
     earliest: float | None = None
     latest: float | None = None
 
 
 class HostSummary(NamedTuple):
-    """A host as the gate saw it, before the plan's own launches."""
+    """A host's usage and limits, before the plan's own launches."""
 
     jobs: int  # This counts the host's own jobs, and the foreign jobs on its machine.
     ceiling: int
     runners: int  # Adopted runners are left out.
-    down: Reason | None  # The host takes no runner at all, since it is drained or does not answer.
-    shortages: tuple[Reason, ...]  # These say why no job that may come would be given room.
-    ceiling_is_hard: bool = True  # If not, `ceiling` is only how many jobs of unknown size fit.
+    # This is set if the host takes no runner at all, as when it is drained or does not answer.
+    down: Reason | None
+    # These reasons say why the host has room for no job that may come.
+    shortages: tuple[Reason, ...]
+    # If this is false, `ceiling` is only how many jobs of unknown size fit.
+    ceiling_is_hard: bool = True
     # The remaining figures are those of the host's whole machine. An unmeasured total is None.
     cpus: float = 0.0
     memory_bytes: int = 0
@@ -90,7 +94,8 @@ class HostSummary(NamedTuple):
     total_memory_bytes: int | None = None
     memory_overcommit: int = 0  # Small jobs may borrow this much beyond the total.
     machine_jobs: int = 0
-    machine_is_in_use: bool = False  # It runs a job, or has a one-job runner that waits for one.
+    # The machine runs a job, or has an ephemeral runner that waits for a job.
+    machine_is_in_use: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,11 +104,12 @@ class Plan:
     retirements: Sequence[Retire] = ()
     restarts: Sequence[Runner] = ()
     deficits: Sequence[Deficit] = ()
-    waits: Mapping[int, Wait] = field(default_factory=dict)  # by job id
-    sizes: Mapping[int, JobSize] = field(default_factory=dict)  # by job id
+    waits: Mapping[int, Wait] = field(default_factory=dict)  # The key is a job's id.
+    sizes: Mapping[int, JobSize] = field(default_factory=dict)  # The key is a job's id.
     sizer: Sizer | None = field(default=None, compare=False)
     hosts: Mapping[str, HostSummary] = field(default_factory=dict)
     queued: int = 0  # This many queued jobs match a pool or an adopted runner.
-    state: PlannerState = field(default_factory=PlannerState)  # The next snapshot carries it.
+    # The next snapshot carries this state.
+    state: PlannerState = field(default_factory=PlannerState)
     # This is the earliest time at which a timer could change this plan, if nothing else happens.
     review_at: float | None = None

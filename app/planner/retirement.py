@@ -1,4 +1,4 @@
-"""Which runners should go, be restarted or be renewed. No runner is ever stopped in mid-job."""
+"""Chooses the runners to retire, restart or renew. No runner is ever stopped during a job."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -19,13 +19,16 @@ from app.planner.snapshot import Snapshot
 from app.planner.timers import Timers
 from app.settings import Settings
 
-# A queue that cannot be read may not be empty. After this long, new demand can bring runners back.
+# A queue that cannot be read may not be empty, so its idle runners stay this many seconds longer.
 UNKNOWN_QUEUE_PATIENCE = 600.0
 LONGEST_STALL = 32 * WITHHELD_AFTER
 
 
 def next_to_renew(runners: Iterable[Runner]) -> set[str]:
-    """Choose one outdated runner in each pool that has none out of service, an idle one if any."""
+    """Choose one outdated runner to renew in each pool, preferring an idle runner.
+
+    A pool is skipped while one of its runners is starting or is already being renewed.
+    """
     chosen: dict[str | None, Runner] = {}
     blocked = set()
     for runner in runners:
@@ -41,7 +44,7 @@ def next_to_renew(runners: Iterable[Runner]) -> set[str]:
 
 
 def stalled(groups: list[JobGroup], supply: Supply, timers: Timers) -> list[Runner]:
-    """Choose persistent runners to restart beside withheld jobs, in case the fault is theirs."""
+    """Choose the persistent runners to restart because they idle while jobs are withheld."""
     beside = {
         runner.key: runner
         for group in groups
@@ -107,7 +110,7 @@ def _stays(runner: Runner, supply: Supply) -> bool:
 
 
 def _queues_known(target: Target, snapshot: Snapshot) -> list[bool]:
-    """Say of each of a target's watched repos whether its whole queue is known."""
+    """Return, for each of a target's watched repos, whether the repo's whole queue is known."""
     coverage = (snapshot.coverage.get(repo.id) for repo in snapshot.directory.repos_of(target))
     return [known.certainty is Certainty.COMPLETE for known in coverage if known]
 
@@ -115,7 +118,7 @@ def _queues_known(target: Target, snapshot: Snapshot) -> list[bool]:
 def unused_persistent(
     snapshot: Snapshot, settings: Settings, minimums: Minimums, pacer: Pacer, timers: Timers
 ) -> list[Retire]:
-    """Retire one unused runner at most, and none if the plan has used its sweep to add one."""
+    """Retire at most one unused persistent runner, and none if this plan has just added one."""
     idle = (
         r
         for r in snapshot.runners
@@ -150,7 +153,10 @@ def _is_spare(runner: Runner, snapshot: Snapshot, settings: Settings, minimums: 
 
 
 def _is_quiet(target: Target, snapshot: Snapshot, overdue: bool) -> bool:
-    """A target whose queues cannot be read is never quiet, since a mistake costs a workspace."""
+    """Return whether a target is known to have no jobs.
+
+    Unreadable queues do not count as empty, since retiring a runner deletes its workspace.
+    """
     known = _queues_known(target, snapshot)
     repo_ids = {repo.id for repo in snapshot.directory.repos_of(target)}
     active = any(job.repo_id in repo_ids for job in snapshot.jobs)

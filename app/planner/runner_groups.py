@@ -1,4 +1,4 @@
-"""Which runner group each organization pool has in each installation."""
+"""Finds the runner group of each organization pool in each installation."""
 
 from collections.abc import Mapping
 
@@ -11,7 +11,10 @@ from app.settings import Settings
 def groups_by_pool(
     listed: Mapping[int, list[RunnerGroup] | Reason], settings: Settings
 ) -> dict[tuple[str, int], RunnerGroup | Reason]:
-    """The group, or why there is none. Absent until the installation's groups have been read."""
+    """Map each pool and installation to its runner group, or to the reason why it has none.
+
+    An installation has no entries until its groups have been read.
+    """
     return {
         (name, id): group_of(name, pool, groups) if isinstance(groups, list) else groups
         for name, pool in settings.pools.items()

@@ -33,7 +33,8 @@ class Withholding(NamedTuple):
     """Evidence that GitHub is not handing out one repo's jobs with one set of labels."""
 
     idle_since: float | None  # A fitting runner has idled beside the jobs since then.
-    seen_at: float | None  # This is the last time at which that idling had lasted long enough.
+    # This is the last time at which a runner had idled long enough to show that jobs are withheld.
+    seen_at: float | None
 
 
 class Warm(NamedTuple):
@@ -59,7 +60,8 @@ class PlannerState:
     """What one plan leaves for the next."""
 
     served_at: Mapping[Target, float] = field(default_factory=dict)
-    grown_at: Mapping[tuple[str, Target], float] = field(default_factory=dict)  # by paced pool
+    # This is when each paced pool last added a runner for each target.
+    grown_at: Mapping[tuple[str, Target], float] = field(default_factory=dict)
     swept_at: float | None = None  # A persistent pool last gained or lost a runner then.
     # The key is a repo's id and the labels of its jobs.
     withholdings: Mapping[tuple[int, Labels], Withholding] = field(default_factory=dict)
@@ -80,22 +82,25 @@ class Snapshot:
     hosts: Mapping[str, HostState]
     jobs: Collection[Job] = ()  # Only unfinished jobs are listed.
     runs: Mapping[int, Run] = field(default_factory=dict)
-    coverage: Mapping[int, Coverage] = field(default_factory=dict)  # of watched repos, by id
+    # The key is a watched repo's id.
+    coverage: Mapping[int, Coverage] = field(default_factory=dict)
     runners: Sequence[Runner] = ()
-    activity: Mapping[str, Activity] = field(default_factory=dict)  # by runner key
+    activity: Mapping[str, Activity] = field(default_factory=dict)  # The key is a runner's key.
     state: PlannerState = field(default_factory=PlannerState)
     # The key is a pool and a host, or a pool and a target if it is GitHub that refuses.
     backoffs: Mapping[tuple[str, str | Target], Backoff] = field(default_factory=dict)
     # The key is a pool and an installation's id. An entry is absent until the groups are read.
     runner_groups: Mapping[tuple[str, int], RunnerGroup | Reason] = field(default_factory=dict)
-    wants: Mapping[tuple[str, int], int] = field(default_factory=dict)  # by pool and repo id
+    # History calls for this many runners. The key is a pool and a repo's id.
+    wants: Mapping[tuple[str, int], int] = field(default_factory=dict)
     warm: Sequence[Warm] = ()
     profiles: Mapping[JobKind, Profile] = field(default_factory=dict)
     peaks: Peaks = field(default_factory=dict)
     smallest: Smallest = field(default_factory=dict)
-    fork_policies: Mapping[int, ForkPolicy] = field(default_factory=dict)  # by repo id
+    fork_policies: Mapping[int, ForkPolicy] = field(default_factory=dict)  # The key is a repo's id.
     foreign_runners: Mapping[Target, Sequence[ForeignRunner]] = field(default_factory=dict)
-    clock_skew: float = 0.0  # This is GitHub's time, which dates jobs, minus ours.
+    # This is GitHub's time minus ours. A job's times are by GitHub's clock.
+    clock_skew: float = 0.0
 
     def host(self, name: str) -> HostState:
         return self.hosts.get(name) or HostState()

@@ -1,4 +1,4 @@
-"""The spec that the settings give a runner now."""
+"""Works out the spec that the present settings give a runner."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -22,7 +22,10 @@ def trust_for(
     policies: Policies,
     before: Trust | None = None,
 ) -> Trust:
-    """The pool's rules, with what GitHub says of the target. `before` is a living runner's."""
+    """Combine a pool's trust rules with what GitHub says of the target.
+
+    `before` is the present trust of an existing runner, and fills in what GitHub has not yet said.
+    """
     trust = pool.trust
     if pool.allow_forks == "approved":
         earlier = before.approved_repos if before else ()
@@ -34,9 +37,12 @@ def trust_for(
 
 
 def _has_selected_repos(org: Target, directory: RepoDirectory, before: Trust | None) -> bool:
-    """Until GitHub has said, a living runner stays as it is, and a new one takes no chance."""
+    """Return whether the App is installed on only some of an organization's repos.
+
+    Until GitHub has said, an existing runner keeps its answer and a new runner assumes yes.
+    """
     installation = directory.installations.get(org.id)
-    if installation is None:  # the App was uninstalled, so it has no repo there
+    if installation is None:  # The App was uninstalled, so it has no repo there.
         return True
     if installation.selected is None:
         return before is None or before.selected_repos_hash is not None
@@ -46,7 +52,10 @@ def _has_selected_repos(org: Target, directory: RepoDirectory, before: Trust | N
 def _approved_repos(
     target: Target, directory: RepoDirectory, policies: Policies, before: tuple[int, ...]
 ) -> tuple[int, ...]:
-    """A policy that has not been read since the daemon started counts as it did `before`."""
+    """Return the ids of the repos that require approval of all outsiders' runs.
+
+    A repo whose policy has not been read since the daemon started keeps its answer from `before`.
+    """
     ids = sorted(repo.id for repo in directory.repos_of(target)) if policies or before else ()
     return tuple(
         id for id in ids if (policies[id].approves_all if id in policies else id in before)
@@ -76,7 +85,7 @@ def spec_for(
 
 
 def has_place(name: str, place: str | Target, settings: Settings, directory: RepoDirectory) -> bool:
-    """Whether a pool may launch on that host, or for that target."""
+    """Return whether a pool may launch runners at `place`, which is a host or a target."""
     if (pool := settings.pools.get(name)) is None:
         return False
     if isinstance(place, str):
@@ -92,14 +101,17 @@ def desired_spec(
     directory: RepoDirectory,
     policies: Policies | None = None,
 ) -> RunnerSpec | None:
-    """None if the settings have no place for it. A rename alone takes no repo out of a pool."""
+    """Return the spec that a runner should have, or None if the settings no longer allow it.
+
+    Renaming a repo does not by itself take the repo's runners out of their pool.
+    """
     pool = settings.pools.get(runner.pool or "")
     if pool is None or runner.host not in settings.hosts_of(pool):
         return None
     served = (pool.serves(repo.name) for repo in directory.repos_of(runner.target))
     if runner.target.scope == "repo" and pool.repos != runner.spec.trust.repos and not any(served):
         return None
-    labels = runner.labels  # until the host has told its platform
+    labels = runner.labels  # The runner keeps its labels until its host has reported a platform.
     if host.heartbeat_at is not None:
         labels = settings.labels_for(pool, runner.host, host.report.platform)
     if runner.spec.narrowed and folded(runner.labels) <= folded(labels):
@@ -111,6 +123,6 @@ def desired_spec(
 def recovered_spec(
     runner: Runner, job: Job, settings: Settings, directory: RepoDirectory
 ) -> RunnerSpec:
-    """Of a runner whose row was lost. Its job shows where it is registered."""
+    """Rebuild the spec of a runner whose row was lost, taking the target from its job's repo."""
     pool, repo = settings.pools.get(runner.pool or ""), directory.repos.get(job.repo_id)
     return replace(runner.spec, target=repo.target(pool.scope) if pool and repo else UNKNOWN_TARGET)

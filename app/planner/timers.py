@@ -1,4 +1,4 @@
-"""Deadlines that a plan looked at, so that it can say when it needs another look."""
+"""Collects the deadlines that a plan checks, so that the plan can say when to plan again."""
 
 
 class Timers:

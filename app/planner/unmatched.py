@@ -1,4 +1,4 @@
-"""Why a job waits that no pool and no runner of ours fits."""
+"""Explains the wait of a job that fits none of our pools and runners."""
 
 import difflib
 import re
@@ -20,7 +20,8 @@ from app.settings.pools import matches
 HOSTED_STARTS_WITHIN = 60.0
 MAX_UNMATCHED_REPOS = 10
 _NONE_OF_OURS = (Cause.LABEL_MISMATCH, Cause.UNSERVED)
-# Only to guess at typos, so an image that is missing here is still taken for GitHub's.
+# This list only serves to suggest fixes for typos. An image that is missing from it still counts as
+# hosted by GitHub.
 _HOSTED_IMAGES = (
     *("ubuntu-latest", "ubuntu-slim", "ubuntu-22.04", "ubuntu-24.04", "ubuntu-26.04"),
     *("ubuntu-22.04-arm", "ubuntu-24.04-arm", "ubuntu-26.04-arm"),
@@ -33,7 +34,10 @@ _WELL_FORMED = re.compile(
 
 
 def unmatched_targets(plan: Plan, snapshot: Snapshot) -> set[Target]:
-    """Where somebody else's runner may be what a job waits for. A few, to spare the quota."""
+    """Return the targets where an unmatched job may be waiting for somebody else's runner.
+
+    Only a few repos are returned, since listing their runners uses the API quota.
+    """
     unmatched = {id for id, wait in plan.waits.items() if wait.cause in _NONE_OF_OURS}
     repo_ids = sorted({job.repo_id for job in snapshot.jobs if job.id in unmatched})
     repos = filter(None, map(snapshot.directory.repos.get, repo_ids[:MAX_UNMATCHED_REPOS]))
@@ -82,7 +86,10 @@ def _foreign(group: JobGroup, snapshot: Snapshot) -> Wait | None:
 
 
 def _hosted(label: str, queued_at: float, timers: Timers) -> Wait:
-    """An odd name may be a new image or a larger runner, and then the job soon starts."""
+    """Explain the wait of a job for GitHub's own runners.
+
+    An odd label may be a new image or a larger runner, so it is called a typo only after a while.
+    """
     odd = not _WELL_FORMED.fullmatch(label.casefold())
     guess = _similar(label, (_HOSTED_IMAGES,)) if odd else None
     if guess and timers.passed(queued_at + HOSTED_STARTS_WITHIN):

@@ -25,7 +25,8 @@ class Logbook:
         self._files = RunnerLogFiles(settings.current.state_dir / "runner-logs")
 
     async def read(self, name: str) -> RunnerLog | None:
-        """`name` may also be the key of an adopted runner."""
+        """Return the log of the runner that has this name, or of the adopted runner with this key.
+        """
         runners = self._fleet.runners
         runner = runners.get(name) or next((r for r in runners.values() if r.name == name), None)
         if runner is None:

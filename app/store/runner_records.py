@@ -26,7 +26,7 @@ def parse(text: str, settings: Settings) -> Runner:
 
 
 def with_reasons(node: dict[str, Any]) -> Any:
-    """Turn a JSON object that has the fields of a `Reason` into one, as an `object_hook`."""
+    """Return a `Reason` for a JSON object that has a reason's fields. This is an `object_hook`."""
     if node.keys() != {"code", "values"}:
         return node
     values = {k: tuple(v) if isinstance(v, list) else v for k, v in node["values"].items()}

@@ -154,7 +154,8 @@ class ProcessBackend(BaseBackend):
 
     async def instances(self) -> list[Instance]:
         with self._call():
-            # One that is being started may have the slot of a runner that the scan still sees.
+            # A runner that is being started may reuse the slot of an old runner that the scan still
+            # sees.
             settled = [r for r in self._runners.values() if not r.turn.locked()]
             processes = await asyncio.to_thread(runner_processes) if settled else []
             for runner in self._runners.values():

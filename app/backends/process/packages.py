@@ -70,7 +70,8 @@ class PackageCache:
         for role in (CURRENT, CANDIDATE):
             try:
                 name, size, *release = json.loads(self._pointer(role).read_bytes())
-                version, sha256 = release or (name, None)  # Stablehand 0.1 stored neither.
+                # Stablehand 0.1 stored no version or checksum with a package.
+                version, sha256 = release or (name, None)
                 if checked_size(folder := self._folder / name) == size:
                     changed_ns = folder.stat().st_ctime_ns
                     self._packages[role] = Package(folder, size, changed_ns, version, sha256)
@@ -163,8 +164,8 @@ class PackageCache:
         if folder.exists():
             folder.rename(draft / "replaced")
         (draft / "package").rename(folder)
-        # This makes the folder's change time the latest in the package, which a rename does not
-        # promise.
+        # Renaming a folder need not update its change time, which `is_unchanged` needs to be the
+        # latest in the package.
         folder.chmod(0o755)
         write_atomically(self._pointer(CANDIDATE), json.dumps([folder.name, size, version, sha256]))
         changed_ns = folder.stat().st_ctime_ns

@@ -34,11 +34,12 @@ from app.scaler.hosts.backend import BackendError
 from app.tasks import in_own_thread
 
 GRACE = 10  # A listener gets this many seconds to close its session.
-WORKER_DELAY = 10  # A worker shows within this many seconds of the line "Running job".
+# A Runner.Worker process appears within this many seconds of the line "Running job".
+WORKER_DELAY = 10
 UPDATE_WAIT = 60
 RECOUNT_INTERVAL = 30
 
-# This is our child, or a process that we found.
+# A runner's shell is either the daemon's own child, or a process found after a restart.
 Followed = subprocess.Popen[bytes] | psutil.Process
 
 
@@ -64,7 +65,8 @@ class ManagedRunner:
         self.transcript = Transcript(self._files / "output", self.record.progress)
         self._has_worker = self._had_worker = False
         self._unseen_since = math.inf
-        self._oom_kills: int | None = None  # This was the machine's count while the runner ran.
+        # This was the machine's count of out-of-memory kills while the runner ran.
+        self._oom_kills: int | None = None
         self._recount_at = 0.0
         self._refusal: str | None = None
         self._ending: Ending | None = None
@@ -207,8 +209,8 @@ class ManagedRunner:
         if self.transcript.progress.took_job:
             self._refusal = recorded_refusal(self.record, self.transcript.progress)
         if self.running:
-            # The count is renewed seldom, so that it is unlikely to include the kill of a listener
-            # whose shell has not yet reported the exit.
+            # The count of out-of-memory kills is seldom renewed, so that it is unlikely to include
+            # the kill of a listener whose shell has not yet reported the exit.
             if self.listener and time.monotonic() > self._recount_at:
                 self._count_oom_kills()
         elif not self._ending:

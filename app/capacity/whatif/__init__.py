@@ -1,1 +1,1 @@
-"""Replaying a trace or the history through the real planner, under other settings."""
+"""Replays a trace or the stored history through the real planner, under other settings."""

@@ -1,7 +1,7 @@
-"""A trace's times, durations and sizes, as spreadsheets of any country write them.
+"""Parses a trace's times, durations and sizes, as the spreadsheets of any country write them.
 
-A column is read in every way that fits all its cells, so a `9/15/2025` settles each `9/4/2025`.
-Where two ways fit and disagree, it is refused.
+A column is read in every format that fits all its cells, so one `9/15/2025` shows that `9/4/2025`
+is in September. If two formats fit and give different values, the column is refused.
 """
 
 import contextlib
@@ -15,10 +15,10 @@ from functools import lru_cache, partial
 from app.capacity.series import DAY, HOUR
 from app.settings.quantities import parse_size
 
-MAX_DURATION = 35 * DAY  # GitHub ends a whole run by then
+MAX_DURATION = 35 * DAY  # GitHub cancels a run that lasts longer than this.
 _MOST_CPUS = 4096
 _FEWEST_BARE_BYTES = 10**6
-_WHOLE_NUMBERS_NEEDED = 3  # to show that a column has no fractions
+_WHOLE_NUMBERS_NEEDED = 3  # This many whole numbers show that a column has no fractions.
 
 _DATE = re.compile(r"(\d+)([-/.])(\d\d?)[-/.](\d+),?[T ]+(\d\d?)(:.+?)(?:\s?([AP])M)?(?: ?UTC)?")
 _CLOCK = re.compile(r"(\d+):([0-5]?\d):([0-5]?\d(?:[.,]\d+)?)")
@@ -32,7 +32,8 @@ _LIKE_THIS = "write it like 2025-09-04T17:25:47Z"
 class _Column(ABC):
     def __init__(self, *ways: Callable[[str], float]) -> None:
         self._readings = {way: array("d") for way in ways}
-        self._doubted: tuple[int, str] | None = None  # the first cell with two values
+        # This is the line and the text of the first cell that can be read in two ways.
+        self._doubted: tuple[int, str] | None = None
 
     def add(self, line: int, cell: str) -> None:
         for way, values in list(self._readings.items()):
@@ -71,12 +72,12 @@ class Durations(_Column):
         super().__init__(partial(_duration, point="."), self._with_decimal_comma)
 
     def _with_decimal_comma(self, cell: str) -> float:
-        """Between commas, a point that stands alone is the format's own decimal point."""
+        """Read a comma as the decimal mark, or a point in a comma-separated cell with no comma."""
         as_exported = self._delimiter == "," and "," not in cell
         return _duration(cell, point="." if as_exported else ",")
 
     def _settle(self, line: int, cell: str) -> Sequence[float]:
-        """The cells that are beyond doubt show how the others were written."""
+        """Choose a reading by the cells that can be read in only one way, or raise ValueError."""
         one, other = self._readings.values()
         plain = [a for a, b in zip(one, other, strict=True) if a == b]
         if self._delimiter == "," and not all(map(float.is_integer, plain)):
@@ -91,7 +92,7 @@ class Durations(_Column):
         )
 
 
-@lru_cache(maxsize=256)  # a run's jobs share their time
+@lru_cache(maxsize=256)  # The jobs of one run often have the same time.
 def _time(cell: str, day_first: bool) -> float:
     if re.fullmatch(r"\d{10}(\.\d+)?", cell):
         return float(cell)
@@ -103,7 +104,7 @@ def _time(cell: str, day_first: bool) -> float:
                     f"queued_at {shown(cell)} may have its year first or last; {_LIKE_THIS}"
                 )
             year, day = day if len(day) == 4 else f"20{day}", year
-            if not day_first and mark != ".":  # nobody puts the month first with points
+            if not day_first and mark != ".":  # A date with dots always has its day first.
                 month, day = day, month
         if half:
             hour = str(int(hour) % 12 + 12 * (half == "P"))
@@ -146,11 +147,11 @@ def read_cpus(cell: str) -> float | None:
 
 
 def read_memory(cell: str) -> int | None:
-    """A bare number is bytes, unless it is so small that a unit must have been meant."""
+    """Parse a memory size. A bare number means bytes, and is refused if it is too small."""
     digits = re.sub(r"[\s.,'](?=\d{3}(?!\d))", "", cell)
     if digits.isdecimal() and int(digits) >= _FEWEST_BARE_BYTES:
         return parse_size(f"{digits}B")
-    if not re.match(r"[1-9]\d{0,2}[.,]\d{3}(?!\d)", cell):  # 1.500MB may be either of two
+    if not re.match(r"[1-9]\d{0,2}[.,]\d{3}(?!\d)", cell):  # 1.500MB could mean 1.5 MB or 1500 MB.
         with contextlib.suppress(ValueError):
             return parse_size(cell.replace(",", ".") or "0") or None
     raise ValueError(f"memory {shown(cell)} should be a size with its unit, like 512MB or 6GB")

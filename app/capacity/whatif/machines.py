@@ -1,4 +1,4 @@
-"""What a replay takes each host to be."""
+"""Works out the platform and the size that a replay assumes for each host."""
 
 import math
 import os
@@ -14,11 +14,11 @@ from app.settings import Settings
 
 
 class NewMachine(NamedTuple):
-    """One that is yet to be bought."""
+    """A machine that the user does not have yet, and that a replay adds to the fleet."""
 
     name: str
-    changes: dict[str, Any]  # to the settings
-    state: HostState  # what it would say of itself
+    changes: dict[str, Any]  # These changes add the machine to the settings.
+    state: HostState  # The machine would report this state.
 
 
 def new_machine(settings: Settings, cores: int, memory: int, labels: Labels) -> NewMachine:
@@ -30,7 +30,7 @@ def new_machine(settings: Settings, cores: int, memory: int, labels: Labels) -> 
 
 
 def host_reports(settings: Settings, heard: Mapping[str, HostState]) -> dict[str, HostReport]:
-    """What each host has said that it is, or else what it most likely is. None is under load."""
+    """Return each host's platform and size with no load, guessing if it has never answered."""
     reports = {}
     for name, host in settings.hosts.items():
         if (state := heard.get(name)) and state.heartbeat_at:

@@ -1,4 +1,4 @@
-"""What became of the jobs in a replay, overall and by repo."""
+"""Sums up how long the jobs in a replay waited, overall and by repo."""
 
 from array import array
 from collections import Counter, defaultdict
@@ -11,12 +11,12 @@ from app.capacity.series import HOUR, TraceJob, percentile
 from app.model.reason import Reason
 
 REASONS_SHOWN = 10
-SHORT = 120  # seconds that a short job runs at most
+SHORT = 120  # A job counts as short if it runs for at most this many seconds.
 
 
 @dataclass(frozen=True, slots=True)
 class Waits:
-    """Times are over the jobs that ran, and None if none did."""
+    """The waits cover only the jobs that ran, and are None if no job ran."""
 
     jobs: int
     unserved: int
@@ -36,17 +36,19 @@ class Unserved:
 class ReplayOutcome(Waits):
     short_jobs: Waits
     peak_running: int
-    peak_memory_bytes: int | None  # the sum of the sizes of running jobs; None if none has one
-    runner_hours: float  # for which runners existed: starting, idle or busy
-    repos: dict[str, Waits]  # the busiest first
-    unserved_reasons: list[Unserved]  # the commonest
+    # This is the highest sum of the sizes of running jobs, or None if no job has a size.
+    peak_memory_bytes: int | None
+    runner_hours: float  # This counts the time that runners spent starting, idle or busy.
+    repos: dict[str, Waits]  # The busiest repo comes first.
+    unserved_reasons: list[Unserved]  # Only the most common reasons are listed.
 
 
 class ReplayStats:
     def __init__(self) -> None:
         self.settled = 0
         self.runner_seconds = 0.0
-        self.peaks: Counter[str] = Counter()  # by the setting that limits the figure
+        # For each setting that is a limit, this holds the highest figure that was reached.
+        self.peaks: Counter[str] = Counter()
         self._running = self._peak = 0
         self._memory = self._peak_memory = 0
         self._waits: dict[str, array[float]] = defaultdict(lambda: array("d"))

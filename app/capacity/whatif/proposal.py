@@ -1,4 +1,4 @@
-"""What a user asks of a replay: `KEY=VALUE` changes to the settings, and a start-up time."""
+"""Parses and applies a replay's options: `KEY=VALUE` changes, and a start-up time."""
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
@@ -33,14 +33,15 @@ def parse_startup(text: str) -> float:
 
 
 def running_nothing(layers: Layers) -> Layers:
-    """A replay runs no job, so no host has to say how it keeps jobs from the secrets."""
+    """Turn off the check that jobs cannot reach secrets, since a replay runs no job."""
     return replace(layers, runs_jobs=False)
 
 
 def proposed(layers: Layers, changes: Mapping[str, Any]) -> Layers:
-    """Any setting may change here, and a host or a pool may be new.
+    """Return the settings with `changes` applied.
 
-    A new host is another machine, and joins every pool unless the changes say otherwise.
+    Any setting may change, and a host or a pool may be new. A new host is another machine, and
+    joins every pool unless the changes say otherwise.
     """
     current, file, stored = layers.resolve(), dict(layers.file), dict(layers.stored)
     for name in _new_names("pools", "labels", current.pools, changes):
@@ -59,7 +60,10 @@ def proposed(layers: Layers, changes: Mapping[str, Any]) -> Layers:
 def _new_names(
     section: str, proof: str, known: Collection[str], changes: Mapping[str, Any]
 ) -> list[str]:
-    """A name that may be a typing error is new only if its setting `proof` is given too."""
+    """Return the names of the hosts or pools that `changes` add to `section`.
+
+    A name that may be a typo is refused, unless `changes` also give its setting named by `proof`.
+    """
     paths = (f"{key}.".split(".") for key in changes)
     names = [*dict.fromkeys(p[1] for p in paths if p[0] == section and p[1] not in known)]
     for name in names:

@@ -1,4 +1,4 @@
-"""What-if from end to end: read the jobs, replay them, and keep track of a replay for the page."""
+"""Runs a what-if: reads the jobs, replays them, and tracks the replay's progress for the page."""
 
 import asyncio
 from collections.abc import Callable, Iterator, Mapping
@@ -16,7 +16,8 @@ from app.model.reason import Reason
 from app.settings import Settings
 from app.settings.layers import Layers
 
-JOBS_SEARCHED = 3000  # the latest; finding what binds takes several replays
+# Finding the binding limit takes several replays, so only this many recent jobs are used.
+JOBS_SEARCHED = 3000
 CAVEAT = (
     "Job durations are held fixed: more jobs at once are not slower here, and a warm cache "
     "is not faster."
@@ -33,10 +34,11 @@ class WhatIf:
     hosts: Mapping[str, HostState] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        proposed(self.layers, self.changes).resolve()  # a mistake shows before the replay starts
+        # Report a mistake in the changes before the replay starts.
+        proposed(self.layers, self.changes).resolve()
 
     def __call__(self, progress: Progress) -> dict[str, Any]:
-        """The figures for the proposed settings, with those for the current ones beside them."""
+        """Replay the jobs under the current and the proposed settings, and return both results."""
         current = self.trials()
         jobs, cases = current.jobs, 2 if self.changes else 1
         current = replace(current, progress=lambda done: progress(done / len(jobs) / cases))
@@ -61,7 +63,7 @@ class WhatIf:
         }
 
     def trials(self) -> Trials:
-        """Under the current settings."""
+        """Read the jobs, and prepare to replay them under the current settings."""
         if isinstance(self.source, Trace):
             return Trials(self.source.read(), self.layers, self.hosts, self.startup, self.explain)
         cases = (self.layers.resolve(), proposed(self.layers, self.changes).resolve())
@@ -98,7 +100,7 @@ def _what_binds(trials: Trials) -> str:
 
 
 def _out_of_reach(settings: Settings) -> Iterator[str]:
-    """Without this, raising a ceiling past `max_runners` would seem to be of no use."""
+    """Yield a note for each ceiling above `max_runners`, since raising it has no effect."""
     for name, host in settings.hosts.items():
         if host.max_runners < (ceiling := settings.ceiling_of(name)):
             yield f"hosts.{name}.max_runners is {host.max_runners}, below its ceiling of {ceiling}."
@@ -114,12 +116,14 @@ class Replay:
 
 
 class Replays:
-    """The daemon's one replay. A new one takes the place of the last, finished or not."""
+    """Runs one replay at a time for the daemon. Starting a replay cancels the previous one."""
 
     def __init__(self, changed: Signal) -> None:
         self.latest = Replay()
-        self.form: dict[str, str] = {}  # as it was last filled in, so that it is easy to vary
-        self.upload: Trace | None = None  # kept for further replays, until another replaces it
+        # The form keeps its last values, so that the user can vary one of them.
+        self.form: dict[str, str] = {}
+        # The trace is kept for further replays, until another upload replaces it.
+        self.upload: Trace | None = None
         self._changed = changed
         self._task: asyncio.Task[None] | None = None
 

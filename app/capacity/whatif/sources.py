@@ -1,4 +1,4 @@
-"""Where a replay's jobs come from: a trace or the stored history."""
+"""Reads the jobs for a replay from a trace file or from the stored history."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from app.model.units import size_text
 from app.store import history, sizes
 from app.store.file import reading_upgraded
 
-_LONGEST_LINE = 1_000_000  # so that a file with no line breaks is not read whole
+_LONGEST_LINE = 1_000_000  # This limit keeps a file with no line breaks from being read whole.
 
 
 class NothingToReplay(Exception):
@@ -44,7 +44,11 @@ class StoredHistory:
     name: str = "stored history"
 
     def read(self, own_labels: Collection[str]) -> tuple[list[TraceJob], list[tuple[str, Runner]]]:
-        """Self-hosted jobs, and today's lasting runners. A pool may use one of GitHub's labels."""
+        """Return the past self-hosted jobs, and today's persistent and adopted runners.
+
+        A job with one of GitHub's own labels counts as self-hosted if that label is in
+        `own_labels`.
+        """
         with reading_upgraded(self.path) as connection:
             jobs = [
                 job
@@ -57,7 +61,7 @@ class StoredHistory:
 def sized_jobs(
     connection: history.Connection, since: float
 ) -> Iterator[tuple[TraceJob, history.PastJob]]:
-    """Each job that ran, with the size that its kind has now."""
+    """Yield each job that ran, with the size that its kind has now."""
     names, profiles = history.repo_names(connection), sizes.stored_profiles(connection)
     for past in history.past_jobs(connection, since):
         profile = profiles.get(JobKind(past.repo_id, past.workflow, past.name), Profile())

@@ -1,4 +1,4 @@
-"""The trace format. A file is read as it was meant, or refused with the line and the cause."""
+"""Reads and writes CSV traces. An unclear file is refused with the line and the cause."""
 
 import contextlib
 import csv
@@ -28,11 +28,11 @@ _TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 
 
 class TraceError(Exception):
-    """One line that says where a trace is wrong, and how."""
+    """A trace is malformed. The message says in one line where and how."""
 
 
 def trace_row(job: TraceJob, run_id: int, *notes: str | None) -> list[object]:
-    """`notes` are the last columns, which a replay does not read."""
+    """Return a job's CSV row. `notes` fill the last columns, which a replay does not read."""
     queued_at = datetime.fromtimestamp(job.queued_at, UTC).isoformat().replace("+00:00", "Z")
     duration = f"{job.duration:.2f}".rstrip("0").removesuffix(".")
     texts = (job.repo, ",".join(job.labels), job.name, job.workflow, *notes)
@@ -42,7 +42,7 @@ def trace_row(job: TraceJob, run_id: int, *notes: str | None) -> list[object]:
 
 
 def read_trace(text: Iterable[str]) -> list[TraceJob]:
-    """The jobs in a trace's lines, oldest first."""
+    """Parse the lines of a trace, and return its jobs with the oldest first."""
     jobs = sorted(_jobs(iter(text)), key=attrgetter("queued_at"))
     if not jobs:
         raise TraceError("it has a header but no jobs")
@@ -56,7 +56,8 @@ def _jobs(lines: Iterator[str]) -> Iterator[TraceJob]:
     header_line, delimiter, header = _find_header(lines)
     places = [header.index(column) for column in REQUIRED]
     optional = [header.index(column) if column in header else None for column in OPTIONAL]
-    describe = cache(_description)  # so that equal values share their memory
+    # The cache lets equal jobs share their strings, which saves memory.
+    describe = cache(_description)
     rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     times, durations = Times(), Durations(delimiter)
     line, jobs = header_line + 1, []
@@ -89,7 +90,7 @@ def _cell(row: list[str], place: int | None) -> str:
 def _description(
     repo: str, labels: str, name: str, workflow: str, cpus: str, memory: str
 ) -> TraceJob:
-    """A job without its times."""
+    """Parse a row's cells into a job whose queue time and duration are still 0."""
     names = as_written(name), as_written(workflow) or None
     return TraceJob(
         _repo(repo), _labels(labels), 0, 0, *names, read_cpus(cpus), read_memory(memory)
@@ -97,9 +98,9 @@ def _description(
 
 
 def _is_job(row: list[str], header: list[str]) -> bool:
-    """False for an empty row, a code fence, a row of totals, or the header of a joined file."""
+    """Return False for an empty row, a code fence, a row of totals, or a repeated header."""
     text = "".join(row)
-    if "/" in text:  # as in every repo's name
+    if "/" in text:  # Every repo's name has a slash.
         return True
     is_total = any(_TOTAL.fullmatch(cell.strip()) for cell in row[:1]) and ":" not in "".join(
         row[1:]
@@ -112,7 +113,7 @@ def _names(row: list[str]) -> list[str]:
 
 
 def _find_header(lines: Iterator[str]) -> tuple[int, str, list[str]]:
-    """The header may follow a title, and it shows which delimiter the file uses."""
+    """Return the header's line number, delimiter and column names. A title may come first."""
     nearest: list[str] = []
     for number, line in enumerate(islice(lines, _LINES_BEFORE_HEADER), 1):
         if "\0" in line:

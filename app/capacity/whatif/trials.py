@@ -1,4 +1,4 @@
-"""One set of jobs replayed under one change after another, to find the changes that matter."""
+"""Replays one set of jobs under one change after another, to find the changes that matter."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ LEAST_SECONDS = 15
 class SettingChange(NamedTuple):
     key: str
     before: Any
-    after: Any  # None lifts a limit
+    after: Any  # None removes the limit.
 
     def __str__(self) -> str:
         key, before, after = f"`{self.key}`", self.before, self.after
@@ -77,10 +77,11 @@ class Trials:
         return longest >= self.startup + LEAST_SECONDS or self.baseline.unserved > 0
 
     def limits_reached(self) -> Iterator[SettingChange]:
-        """Each limit that may have held a job back, with a step that relaxes it."""
+        """Yield a change that relaxes each limit that may have held a job back."""
         limits: dict[str, int | None] = {}
         for name, pool in self.settings.pools.items():
-            limits[f"pools.{name}.max"] = pool.max or None  # 0 is a pool that is switched off
+            # A `max` of 0 switches the pool off, so it is not a limit to raise.
+            limits[f"pools.{name}.max"] = pool.max or None
             if pool.scope == "repo":
                 limits[f"pools.{name}.max_per_repo"] = pool.max_per_repo
             if pool.pacing != "immediate" and not pool.persistent:
@@ -105,7 +106,10 @@ class Trials:
     def binding(
         self, candidates: Sequence[SettingChange]
     ) -> list[tuple[list[SettingChange], ReplayOutcome]]:
-        """The changes that help, the best first. Limits that are level bind only together."""
+        """Return the changes that shorten waits, with the best first.
+
+        If no change helps alone, as when two limits are equal, return a set that helps together.
+        """
         together = self.helped_by(candidates) if candidates else None
         if together is None:
             return []
@@ -127,7 +131,7 @@ class Trials:
 
 
 def gain(before: ReplayOutcome, after: ReplayOutcome) -> str | None:
-    """What got clearly better, in words."""
+    """Describe the figure that got clearly better, or return None if no figure did."""
     if after.unserved < before.unserved:
         return f"unserved jobs fall from {before.unserved:,} to {after.unserved:,}"
     for name, old, new in (

@@ -1,1 +1,1 @@
-"""Whether there is room for one more runner."""
+"""Decides whether there is room for one more runner."""

@@ -3,18 +3,19 @@
 from enum import StrEnum
 from typing import Final
 
-EVERY_HOST: Final = "every-host"  # Each of its parts is the refusal of one of a pool's hosts.
+# This reason has one part for each of a pool's hosts, which says why that host refuses.
+EVERY_HOST: Final = "every-host"
 
 
 class HostLimit(StrEnum):
-    # These do not pass when a job ends, so a person must act.
+    # These limits remain when a job ends, so a person must act.
     DISK = "disk"
     OTHER_DISK = "disk-other"
     INODES = "inodes"
     READ_ONLY = "disk-read-only"
     NO_DISK_FOR_ONE = "disk-for-one"
     BLOCKED = "engine-full"
-    # These hold for a job of any size.
+    # These limits apply to a job of any size.
     CEILING = "ceiling"
     CEILING_RESERVED = "ceiling-reserved"
     MAX_RUNNERS = "runner-limit"
@@ -24,7 +25,7 @@ class HostLimit(StrEnum):
     PRESSURE = "pressure"
     PRESSURE_WITH_FREE = "pressure-with-free"
     SWAPPING = "swapping"
-    # These depend on the job's size.
+    # These limits depend on the job's size.
     SHARE = "needs-share"
     NO_SHARE = "no-share"  # The machine's size is not known, so its jobs are only counted.
     MEMORY = "needs-memory"
@@ -35,7 +36,7 @@ class HostLimit(StrEnum):
     ALONE_FOR_CPUS = "alone-for-cpus"
     ROOM_SAVED = "room-saved"
     ROOM_NOT_SAVED = "room-not-saved"
-    FAR_BACK = "far-back"  # The plan did not look at this job, and gives the reason of one ahead.
+    FAR_BACK = "far-back"  # The plan skipped this job, and repeats the reason of a job ahead of it.
 
 
 NEEDS_A_PERSON = frozenset(
@@ -48,5 +49,5 @@ NEEDS_A_PERSON = frozenset(
         HostLimit.BLOCKED,
     }
 )
-# History cannot tell when these will pass, so no start time is estimated while they hold.
+# History cannot tell when these limits will lift, so no start time is estimated under them.
 UNFORESEEABLE = frozenset({HostLimit.LOAD, HostLimit.PENDING_LOAD, HostLimit.ROOM_NOT_SAVED})

@@ -1,4 +1,4 @@
-"""The disk floor: what the file systems that a host's jobs write to are lacking."""
+"""Checks the free space and the free inodes of the file systems that a host's jobs write to."""
 
 import math
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from app.planner.limits.codes import HostLimit
 
 
 def disk_shortages(name: str, floor: int, report: HostReport, pending: int = 0) -> Iterator[Reason]:
-    """`floor` is the host's `min_free_disk`."""
+    """Yield a reason for each shortage on a host's disks. `floor` is its `min_free_disk`."""
     disks, least = report.reading.disks, report.reading.free_disk
     if (free := free_disk(report, pending)) < floor:
         fullest = (disk.folder for disk in disks if disk.holds_runners and disk.free == least)
@@ -32,6 +32,6 @@ def disk_shortages(name: str, floor: int, report: HostReport, pending: int = 0) 
 
 
 def free_disk(report: HostReport, pending: int = 0) -> float:
-    """Return the bytes left once `pending` runners have folders. An unmeasured disk is endless."""
+    """Return the bytes left once `pending` runners have folders, or infinity if unmeasured."""
     free = report.reading.free_disk
     return math.inf if free is None else max(0, free - pending * report.runner_size)

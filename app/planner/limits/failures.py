@@ -1,4 +1,4 @@
-"""Whether a pool must wait after its launches have failed."""
+"""Decides whether a pool must wait because its launches have failed."""
 
 from app.model.directory import Target
 from app.model.reason import because
@@ -13,7 +13,8 @@ class LaunchFailures:
     def __init__(self, snapshot: Snapshot, timers: Timers) -> None:
         self._backoffs = snapshot.backoffs
         self._timers = timers
-        # Each further launch for these pools and targets would leave one more request to GitHub.
+        # These pools and targets have a failed registration that could not be cleaned up. Each
+        # further launch would add one more clean-up request to retry.
         self._awaiting_clean_up = {
             (runner.pool, runner.target)
             for runner in (snapshot.runners if self._backoffs else ())
@@ -36,7 +37,7 @@ class LaunchFailures:
         return Wait(Cause.LAUNCH_FAILING, reason, pool)
 
     def _in_force(self, pool: str, where: str | Target, usage: FleetUsage) -> Backoff | None:
-        """When the pause is over, one launch is tried before the others follow."""
+        """Return the back-off that blocks a launch. After the pause, one launch is tried alone."""
         backoff = self._backoffs.get((pool, where))
         if backoff is None or not self._timers.passed(backoff.until):
             return backoff

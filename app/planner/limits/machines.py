@@ -14,15 +14,16 @@ from app.settings import Host
 from app.settings.hosts import equal_shares
 
 _LEAST_RESERVE = 10**9
-_LEAST_RESERVE_IN_A_CGROUP = 150 * 10**6  # This is for the daemon, since the system is outside.
+# A cgroup needs a reserve only for the daemon, since the system runs outside it.
+_LEAST_RESERVE_IN_A_CGROUP = 150 * 10**6
 
 
 @dataclass(frozen=True, slots=True)
 class Machine:
-    capacities: Mapping[str, Capacity]  # by host
+    capacities: Mapping[str, Capacity]  # The key is a host's name.
     shares: int  # This many jobs of unknown size fit at once.
-    foreign_jobs: int  # These run on runners that we neither started nor adopted.
-    limits: Mapping[Resource, Limit]  # These hold for all its hosts together.
+    foreign_jobs: int  # This many jobs run on runners that we neither started nor adopted.
+    limits: Mapping[Resource, Limit]  # These limits apply to all the machine's hosts together.
 
     def foreign_request(self) -> Request:
         """Charge a foreign job one share of the machine, and a place under each host's ceiling."""
@@ -86,7 +87,7 @@ def _memory_of(reading: Reading) -> int:
 
 
 def _memory_limit(setting: float | None, readings: Iterable[Reading]) -> tuple[Limit, ...]:
-    """`total_memory` replaces the reserve, but cannot lift a limit that holds for every host."""
+    """Return the memory limit. `total_memory` replaces the default, but not a cgroup's limit."""
     reading = max(readings, key=_memory_of)
     if not setting and not reading.memory_bytes:
         return ()

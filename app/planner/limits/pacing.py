@@ -1,4 +1,4 @@
-"""How fast a paced pool may grow, and the memory of which target was served when."""
+"""Limits how fast a paced pool grows, and remembers when each target last got a runner."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -17,7 +17,8 @@ SWEEP = 60.0
 
 @dataclass(frozen=True, slots=True)
 class Pacer:
-    before: PlannerState  # The other fields hold what the present plan has added to this.
+    # This is the last plan's state. The fields below hold this plan's additions.
+    before: PlannerState
     timers: Timers
     served: frozenset[Target] = frozenset()
     grown: frozenset[tuple[str, Target]] = frozenset()
@@ -33,7 +34,10 @@ class Pacer:
     def delay(
         self, candidate: PoolCandidate, target: Target, queued_at: float, queued: int
     ) -> Wait | None:
-        """Say why it is too soon to add a runner for `queued` jobs, the oldest from `queued_at`."""
+        """Say why it is too soon to add a runner, or return None if it is not.
+
+        `queued` jobs are waiting, and the oldest of them was queued at `queued_at`.
+        """
         name, key = candidate.name, (candidate.name, target)
         prefix, min_queued, cooldown = _times(candidate.pool, queued)
         grown_at = self.timers.now if key in self.grown else self.before.grown_at.get(key)
@@ -83,7 +87,7 @@ class Pacer:
 
 
 def _without_failed_launches(snapshot: Snapshot) -> PlannerState:
-    """A runner that is gone without ever having had a job starts no cooldown."""
+    """Cancel the cooldown of each launch whose runner is gone without ever having had a job."""
     state = snapshot.state
     gone = (r for r in snapshot.runners if r.state is State.GONE and r.last_job_at is None)
     if not (failed := {((runner.pool, runner.target), runner.created_at) for runner in gone}):

@@ -15,7 +15,8 @@ from app.planner.limits.usage import FleetUsage
 @dataclass(frozen=True, slots=True)
 class SavedRoom:
     hosts: frozenset[str] = frozenset()  # Each host saves room for one job at a time.
-    until: Mapping[Limit, float] = field(default_factory=dict)  # when that job should start
+    # This is when the job that each limit is saved for should start.
+    until: Mapping[Limit, float] = field(default_factory=dict)
 
     def plus(self, host: str, limits: Iterable[Limit], ready_at: float) -> Self:
         until = {limit: min(ready_at, self.until.get(limit, math.inf)) for limit in limits}

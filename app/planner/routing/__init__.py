@@ -1,1 +1,1 @@
-"""Which pools and runners can serve each waiting job."""
+"""Decides which pools and runners can serve each waiting job."""

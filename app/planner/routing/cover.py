@@ -1,4 +1,4 @@
-"""Setting queued jobs against the runners that exist, so that no job counts twice.
+"""Pairs queued jobs with the runners that exist, so that no job gets a second runner.
 
 The pairing is only a count: GitHub decides which job a runner really takes.
 """
@@ -23,7 +23,8 @@ _NEVER_READ = Coverage()
 
 class Cover(NamedTuple):
     coming: Mapping[JobGroup, Sequence[Wait]]  # Each job that has a runner has one wait here.
-    groups: Mapping[str, JobGroup]  # by the key of the runner that covers one of the group's jobs
+    # This maps a runner's key to the group whose job the runner covers.
+    groups: Mapping[str, JobGroup]
 
 
 def cover(groups: Sequence[JobGroup], snapshot: Snapshot, supply: Supply) -> Cover:
@@ -39,7 +40,7 @@ def cover(groups: Sequence[JobGroup], snapshot: Snapshot, supply: Supply) -> Cov
 def _probably_taken(
     groups: Sequence[JobGroup], snapshot: Snapshot, runners: list[Runner]
 ) -> dict[JobGroup, list[Wait]]:
-    """A runner whose job is not yet known has probably taken one that still reads as queued."""
+    """Pair each runner whose job is not yet known with a queued job that it probably took."""
     nearby: dict[Target, list[JobGroup]] = defaultdict(list)
     for group in groups if runners else ():
         for target in group.repo.targets if group.queued and not group.withheld else ():
@@ -68,7 +69,7 @@ def _may_have_taken(runner: Runner, job: Job, snapshot: Snapshot) -> bool:
 
 
 def _match(wanted: Mapping[JobGroup, int]) -> dict[str, JobGroup]:
-    """Find a maximum matching. With a greedy one, a job could get a second launch."""
+    """Find a maximum matching of runners to jobs. A greedy one could cause needless launches."""
     covering: dict[str, JobGroup] = {}
     exhausted: set[Reach] = set()
     for group in sorted(wanted, key=lambda g: (g.withheld, len(g.candidates), len(g.able))):

@@ -24,10 +24,12 @@ class JobGroup:
     labels: Labels
     jobs: Sequence[Job]
     candidates: Sequence[PoolCandidate]  # These pools may serve the jobs. The best is first.
-    refusal: Wait | None  # It comes from a pool that matches the jobs, but may not serve them.
+    # This refusal comes from a pool that matches the jobs, but may not serve them.
+    refusal: Wait | None
     fitting: Sequence[Runner]  # These runners have the labels, whatever their state or pool.
     reach: Reach
-    able: Sequence[Runner]  # These could take one of the jobs now. The least special is first.
+    # These runners could take a job now. The runner with the fewest labels is first.
+    able: Sequence[Runner]
     withheld: bool = False  # GitHub reports the jobs as queued, but does not hand them out.
 
     @property
@@ -41,7 +43,7 @@ class JobGroup:
 
     @property
     def target(self) -> Target:
-        """The group's best pool registers its runners here."""
+        """Return the repo or organization at which the group's best pool registers runners."""
         return self.repo.target(self.candidates[0].scope if self.candidates else "repo")
 
     @property

@@ -1,4 +1,4 @@
-"""Which pools, on which hosts, offer the labels that a job asks for."""
+"""Finds the pools and hosts that offer the labels that a job asks for."""
 
 from collections.abc import Mapping
 
@@ -11,7 +11,7 @@ _UNHEARD_OF = HostState()
 
 
 class PoolCandidate:
-    """A pool, with the labels that its runners get on each host, in the order of filling."""
+    """A pool, with its runners' labels on each host. The hosts are in the order of preference."""
 
     def __init__(self, name: str, pool: Pool, labels_on: Mapping[str, Labels]) -> None:
         self.name = name
@@ -36,7 +36,7 @@ class Catalog:
         self._for_repo: dict[str, dict[Labels, str]] = {}
 
     def fitting(self, labels: Labels) -> list[PoolCandidate]:
-        """Pools with fewer labels are first, so special runners stay free for special jobs."""
+        """Return the pools that fit, fewest labels first, so that special runners stay free."""
         if labels not in self._fitting:
             narrowed = (_narrowed(candidate, labels) for candidate in self.candidates.values())
             self._fitting[labels] = sorted(

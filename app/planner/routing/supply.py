@@ -13,7 +13,7 @@ from app.planner.snapshot import Snapshot
 
 
 class Reach(NamedTuple):
-    """What decides which runners can take a job. An organization's repos often have the same."""
+    """The facts that decide which runners can take a job. Jobs of many repos can share them."""
 
     targets: tuple[Target, ...]  # Only the targets that have runners are listed.
     labels: Labels
@@ -23,7 +23,8 @@ class Reach(NamedTuple):
 
 class Supply:
     def __init__(self, snapshot: Snapshot, down: Mapping[str, Reason | None]) -> None:
-        self.down = down  # It has an entry for each host in the settings.
+        # Each host in the settings has an entry, which is None while the host is up.
+        self.down = down
         self.ready: dict[str, Runner] = {}  # These runners can take a job. They are listed by key.
         self.with_unknown_job = [runner for runner in snapshot.runners if runner.job_is_unknown]
         self._by_target: dict[Target, list[Runner]] = {}
@@ -58,12 +59,13 @@ class Supply:
         return found
 
     def able(self, reach: Reach) -> Sequence[Runner]:
-        """Return the runners that could take such a job now, with the least special first."""
+        """Return the runners that could take such a job now, with the fewest labels first."""
         if (found := self._able.get(reach)) is None:
             pools = {None, *(candidate.name for candidate in reach.candidates)}
             found = [r for r in self.fitting(reach) if r.pool in pools and r.key in self.ready]
             if reach.withheld and not all(candidate.persistent for candidate in reach.candidates):
-                # A runner's group may be what holds the jobs, and a standing one is never replaced.
+                # An organization runner's group may be why the jobs are withheld. A persistent or
+                # adopted runner is never replaced, so it must not keep a new runner from trying.
                 found = [r for r in found if not (r.is_standing and r.target.scope == "org")]
             found.sort(key=lambda runner: (len(runner.labels), runner.state is not State.IDLE))
             self._able[reach] = found

@@ -1,4 +1,4 @@
-"""Whether a pool may serve a job: trust, permissions and runner groups."""
+"""Decides whether a pool may serve a job, by trust rules, permissions and runner groups."""
 
 from collections.abc import Sequence
 from enum import StrEnum
@@ -21,7 +21,7 @@ from app.planner.snapshot import Snapshot
 from app.settings import Pool, Settings
 
 _SKIP_APPROVAL = ("pull_request_target", "workflow_run")
-# This is how GitHub's page words the option, by whether the repo is private.
+# GitHub's settings page words the option like this. The key is whether the repo is private.
 _APPROVAL_OPTION = {
     False: "Require approval for all external contributors",
     True: "Require approval for fork pull request workflows",
@@ -182,7 +182,7 @@ def group_of(name: str, pool: Pool, groups: list[RunnerGroup]) -> RunnerGroup | 
 
 
 def _branch_refusal(candidate: PoolCandidate, run: Run, branch: str | None) -> Reason | None:
-    """The guard's side of these rules is `judge_ref` in hooks/guard.sh."""
+    """Say why a pool's `branches` refuse a run. `judge_ref` in hooks/guard.sh must agree."""
     name, pool = candidate.name, candidate.pool
     if pool.branches is None:
         return None

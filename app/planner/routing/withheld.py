@@ -1,6 +1,7 @@
-"""Noticing jobs that read `queued` while GitHub holds them back, as `max-parallel` does.
+"""Detects jobs that GitHub reports as queued but holds back, as it does for `max-parallel`.
 
-The evidence is a runner that idles beside them. It is remembered after that runner has gone.
+The evidence is a fitting runner that stays idle while the jobs wait. The evidence is remembered
+after that runner has gone.
 """
 
 from collections.abc import Sequence
@@ -63,7 +64,7 @@ def _any_is_idle(runners: Sequence[Runner], timers: Timers) -> bool:
 
 
 def _updated(evidence: Withholding, beside_idle: bool, timers: Timers) -> Withholding:
-    """One runner need not do all the idling: under `max-parallel` they take turns."""
+    """Update the evidence. The idle time of several runners adds up, as they may take turns."""
     if not beside_idle:
         return Withholding(None, evidence.seen_at)
     idle_since = timers.now - SETTLED_AFTER if evidence.idle_since is None else evidence.idle_since
@@ -83,7 +84,10 @@ def _is_stale(evidence: Withholding, timers: Timers) -> bool:
 def _withheld_jobs(
     group: JobGroup, evidence: Withholding, snapshot: Snapshot, *, retry: bool
 ) -> slice:
-    """Withheld jobs get only left-over slots, so now and then the oldest competes as usual."""
+    """Return the slice of a group's jobs that count as withheld.
+
+    Withheld jobs get only left-over room, so with `retry` the oldest job competes as usual.
+    """
     if evidence.seen_at is None:
         return slice(0, 0)
     count = sum(snapshot.queued_at(job) <= evidence.seen_at - WITHHELD_AFTER for job in group.jobs)

@@ -44,7 +44,7 @@ def describe(reason: Reason) -> str:
 
 
 def next_step(reason: Reason) -> str:
-    """A reason that is made of `parts` takes its step from them."""
+    """Return what a person should do about a reason. A reason with `parts` uses their steps."""
     own = _Sentences().vformat(NEXT_STEPS.get(reason.code, ""), (), reason.values)
     if not (parts := reason.values.get("parts")):
         return own or NOTHING_TO_DO
@@ -52,7 +52,7 @@ def next_step(reason: Reason) -> str:
 
 
 def _step_for_all(reason: Reason) -> str | None:
-    """Where several limits bind together, advice about one of them would change nothing."""
+    """Return one step for several limits that bind together, or None if only one limit binds."""
     limits = list(_binding_together(reason))
     if len(limits) < 2:
         return None
@@ -63,7 +63,7 @@ def _step_for_all(reason: Reason) -> str | None:
 
 
 def _binding_together(reason: Reason) -> Iterator[Reason]:
-    """A job needs only one of its hosts, so the limits of the first host stand for the others."""
+    """Yield the limits that bind together. A job needs one host, so only the first host counts."""
     parts = reason.values.get("parts", ())
     for part in parts[:1] if reason.code == EVERY_HOST else parts:
         yield from _binding_together(part)

@@ -1,4 +1,4 @@
-"""Why the planner launches a runner, or lets one go."""
+"""The sentences that say why the planner launches or retires a runner."""
 
 SENTENCES = {
     "jobs-queued": "{jobs:#job} queued in {repo} for {labels:list}.",

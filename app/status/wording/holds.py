@@ -1,4 +1,4 @@
-"""Why the job hooks hold a job."""
+"""The sentences that say why the job hooks hold a job."""
 
 SENTENCES = {
     "held": "The job hooks hold it: {parts:; }.",

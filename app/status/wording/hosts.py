@@ -1,4 +1,4 @@
-"""Why a host takes no runner. Each fault is a clause, so that several can be joined."""
+"""The sentences that say why a host takes no runner. Faults are clauses that can be joined."""
 
 from app.planner.limits.codes import NEEDS_A_PERSON, HostLimit
 
@@ -117,13 +117,13 @@ NEXT_STEPS = {
     "engine-full": "Put that right on {host}, or add a host.",
 }
 
-# Waiting does not lift these limits, so their step is the one to take, whatever else binds.
+# Waiting does not lift these limits, so their next step is shown whatever else binds.
 FIRST_STEPS = {*NEEDS_A_PERSON, HostLimit.TOO_FEW_GPUS, HostLimit.ROOM_NOT_SAVED}
 
 SEVERAL_LIMITS = (
     "Wait for a job to end. Several limits bind, so raising only one changes nothing: {limits}."
 )
-# These are the names by which that step lists the limits.
+# `SEVERAL_LIMITS` lists the limits by these names.
 LIMITS = {
     **{code: setting for code, (_, setting) in _SETTINGS.items()},
     "pool-max": "pools.{pool}.max",

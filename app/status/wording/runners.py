@@ -1,7 +1,7 @@
-"""What happened to a runner, and the replies to what a person asks for."""
+"""The sentences that say what happened to a runner, and that answer a person's commands."""
 
 SENTENCES = {
-    # Why it is started or stopped
+    # These say why a runner is started or stopped.
     "successor": "It takes the place of {runner}, whose settings have changed.",
     "replaced": "{runner} has taken its place.",
     "host-drained": "Host {host} is drained.",
@@ -24,7 +24,7 @@ SENTENCES = {
     "asked-to-resume": "It takes jobs again.",
     "forced-out": "It was ended by force.",
     "trial-over": "It was only a trial.",
-    # Steps that worked
+    # These report a step that worked.
     "did-start": "It was registered and started.",
     "did-restart": "It was started again.",
     "did-unlabel": "Its custom labels were taken off.",
@@ -32,7 +32,7 @@ SENTENCES = {
     "did-halt": "Its listener was stopped.",
     "did-deregister": "It was deregistered.",
     "did-remove": "It was removed from its host.",
-    # Steps that failed
+    # These report a step that failed, or a runner that ended.
     "cannot-register": "{error}",
     "cannot-start": "{error}",
     "cannot-restart": "It could not be restarted: {error}",
@@ -65,7 +65,7 @@ SENTENCES = {
         "The runner in {folder} belongs to {url}, where the App is not installed. Its jobs count "
         "towards the ceiling, but its queue is not watched."
     ),
-    # Replies
+    # These answer a person's commands.
     "no-such-name": "There is no {what} {name}{hint}",
     "no-such-target": "The App is not installed on {target}.",
     "no-such-runner": "There is no runner {runner}.",

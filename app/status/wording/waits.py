@@ -1,7 +1,7 @@
-"""Why a job waits, where the reason is not its host."""
+"""The sentences that say why a job waits, for every reason other than its host."""
 
 SENTENCES = {
-    # On its way
+    # A runner is on its way.
     "not-planned": "It arrived after the latest plan.",
     "launching": "A runner is starting on {host}.",
     "not-live": "A runner would start on {host}, but autoscale is {autoscale}.",
@@ -12,7 +12,7 @@ SENTENCES = {
         "{why} But GitHub has queued {jobs:#job} from forks ahead of it, which can take its "
         "runners. The guard fails each before it runs, and another runner is started."
     ),
-    # GitHub's doing
+    # The job waits for GitHub.
     "awaits-approval": "It waits for an environment's approval or timer.",
     "awaits-concurrency": "It waits for another run in its concurrency group.",
     "not-queued": "GitHub has not queued it yet.",
@@ -29,7 +29,7 @@ SENTENCES = {
         "holding the job back, or that runner has stopped getting jobs."
     ),
     "registration-failing": "GitHub did not register a runner: {error}",
-    # Labels
+    # The job's labels match nothing.
     "no-label": "Its `runs-on` has no label.",
     "label-expression": "Its `runs-on` has an expression that GitHub left unevaluated.",
     "labels-missing": (
@@ -37,7 +37,7 @@ SENTENCES = {
     ),
     "label-misspelt": "{parts} Did you mean `{guess}`?",
     "image-misspelt": "GitHub has not started it, and `{label}` is probably a typo of `{guess}`.",
-    # Who may be served
+    # No pool may serve the job.
     "no-pool": "No pool serves {repo}.",
     "nothing-fits": "No pool or runner serves this repo with the labels [{labels:list}].",
     "repo-not-in-pool": "Pool {pool} has its labels, but does not serve {repo}.",
@@ -80,7 +80,7 @@ SENTENCES = {
     "group-excludes-repo": "Runner group {group} does not admit {repo}.",
     "group-excludes-public": "Runner group {group} does not admit {repo}.",
     "group-too-wide": "Runner group {group} also admits {repo}, which pool {pool} must not serve.",
-    # A pool's limits and pace
+    # A pool's limits or pacing hold the job back.
     "pool-max": "Pool {pool} has {runners:#runner}; its limit is {limit}.",
     "repo-max": "This repo has {runners:#runner} of pool {pool}; its limit is {limit}.",
     "sized-out": "It has {runners:#fitting runner}, and its history calls for {want}.",
@@ -88,7 +88,7 @@ SENTENCES = {
     "min-queued": "Pool {pool} adds a runner once work has waited {seconds:duration}.",
     "cooldown": "Pool {pool} added a runner here less than {seconds:duration} ago.",
     "sweep": "Persistent pools change by one runner at a time, {seconds:duration} apart.",
-    # Runners that stay
+    # The job fits only runners that are busy or out of service.
     "runners-taken": "It fits {runners:#runner}, with no room for one more job.",
     "runner-drained": "Runner {runner} fits, but is drained.",
     "runner-leaving": "Runner {runner} fits, but is being removed, so it takes no more jobs.",
@@ -101,7 +101,7 @@ SENTENCES = {
     "foreign-busy": "Runner {runner} fits, but is busy. Stablehand does not manage it.",
     "foreign-offline": "Runner {runner} fits, but is offline. Stablehand does not manage it.",
     "foreign-idle": "Runner {runner} fits, and was last seen idle. Stablehand does not manage it.",
-    # A runner that a person asks for
+    # A runner that a person asks for is refused.
     "host-not-in-pool": "Pool {pool} does not use {host}.",
     "needs-org": "Pool {pool} has scope org.",
     "needs-repo": "Pool {pool} has scope repo.",

@@ -36,7 +36,7 @@ class FleetStatus:
     problems: Sequence[ProblemView]
     autoscale: str
     waiting: int
-    queued: int  # Of the waiting jobs, our runners match this many, which have no runner yet.
+    queued: int  # This many waiting jobs match our pools or runners, and have no runner yet.
     complete: bool
     certainty: Certainty
     running: int
