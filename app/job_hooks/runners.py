@@ -28,7 +28,7 @@ from app.settings import Settings
 from app.settings.hosts import THIS_MACHINE
 
 _TICK = 0.01  # The kernel gives a process's start time in steps of this many seconds.
-_NO_WRAPPERS = "Its jobs fail if a hook is missing: run `stablehand hooks install` again."
+_NO_WRAPPERS = "A missing hook would fail this runner's jobs: run `stablehand hooks install` again."
 
 Listeners = Mapping[Path, psutil.Process]  # The key is the runner's folder.
 
@@ -135,7 +135,7 @@ def install(
 ) -> bool:
     """Install the hooks in a runner's folder, and return whether `.env` changed."""
     if not _is_runner(runner):
-        raise AdmissionError("It is not a runner's folder: it has no .runner or config.sh.")
+        raise AdmissionError("This is not a runner's folder: it has no .runner or config.sh.")
     if obstacle := _obstacle(runner, shared):
         raise AdmissionError(obstacle)
     text, wrappers = _read_env(runner), Wrappers(_env_path(runner))

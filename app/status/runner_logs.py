@@ -25,8 +25,7 @@ class Logbook:
         self._files = RunnerLogFiles(settings.current.state_dir / "runner-logs")
 
     async def read(self, name: str) -> RunnerLog | None:
-        """Return the log of the runner that has this name, or of the adopted runner with this key.
-        """
+        """Return a runner's log, given the runner's name or an adopted runner's key."""
         runners = self._fleet.runners
         runner = runners.get(name) or next((r for r in runners.values() if r.name == name), None)
         if runner is None:

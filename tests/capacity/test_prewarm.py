@@ -71,7 +71,7 @@ def test_one_runner_is_added_with_its_reason_and_the_remaining_deficit():
     (launch,) = plan(replace(snapshot, warm=Case().sweep()), settings).launches
     assert describe(launch.reason) == (
         "Forecast: 3 jobs at once in acme/repo1 from Mon 00:30 UTC, going by a burst in 3 of the "
-        "last 8 weeks. This makes 2 runners, with 1 still lacking."
+        "last 8 weeks. This brings the total to 2 runners, with 1 still lacking."
     )
 
 

@@ -233,7 +233,7 @@ async def test_only_a_person_can_pass_the_gate_and_that_is_logged(stable):
     await stable.call("POST", "/api/v1/runners", request | {"force": True})
     await eventually(lambda: job.conclusion == "success")
     assert "by hand" in stable.log
-    assert "Forced past the gate" in stable.log
+    assert "forced the launch past a limit" in stable.log
 
 
 @pytest.mark.parametrize("jump", [-86400, 86400])

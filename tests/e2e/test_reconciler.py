@@ -82,7 +82,7 @@ async def test_a_frozen_runner_is_stopped_once_github_confirms_its_job_is_over(
         later = sim.queue(hurried.repo, ["build"])
         await hurried.clock.until(lambda: later.conclusion, within=120)
         assert (later.conclusion, frozen in hurried.listeners()) == ("success", False)
-        assert "over for GitHub" in await events_of(hurried, job.runner.name)
+        assert "GitHub reports as finished" in await events_of(hurried, job.runner.name)
 
 
 async def test_a_job_that_github_answers_404_for_runs_on_for_as_long_as_any_job_can(

@@ -41,4 +41,4 @@ async def test_a_release_pool_serves_its_branches_and_says_why_another_waits(hur
         (release,) = sim.runs.create(hurried.repo, spec, branch="v1.0").jobs
         await eventually(lambda: release.conclusion == "success")
         (other,) = sim.runs.create(hurried.repo, spec, branch="MAIN").jobs
-        assert "It runs on MAIN" in str(await hurried.until_cause(other, "refused"))
+        assert "The job runs on MAIN" in str(await hurried.until_cause(other, "refused"))

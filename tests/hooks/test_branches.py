@@ -126,7 +126,7 @@ def test_jobs_of_one_repo_are_told_apart_by_branch_and_the_cause_names_it():
     world = World(pools={"build": RELEASE})
     jobs = [world.queue(branch=branch) for branch in ("main", "mine", "v1", "yours")]
     assert len(world.plan().launches) == 2
-    assert describe(world.why(jobs[3]).reason).startswith("It runs on yours, and pool build serves")
+    assert describe(world.why(jobs[3]).reason).startswith("The job runs on yours, and pool build")
 
 
 @pytest.mark.parametrize(

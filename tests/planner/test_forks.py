@@ -24,7 +24,7 @@ def public(allow_forks, policy=None):
     ("policy", "event", "cause", "words"),
     [
         (STRICT, "pull_request", "starting", ""),
-        (None, "pull_request", "unknown", "is unread"),
+        (None, "pull_request", "unknown", "has not been read yet"),
         (WEAK, "pull_request", "refused", f'all external contributors" at {LINK}'),
         (UNREADABLE, "pull_request", "refused", LINK),
         (STRICT, "pull_request_target", "refused", "asks for no approval"),

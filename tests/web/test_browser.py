@@ -76,7 +76,7 @@ async def test_a_job_is_ended_from_a_phone_and_a_failing_step_is_shown(hurried, 
             assert await page.evaluate(STICKING_OUT, 1) is None
         sim.faults.fail(500)
         await page.get_by_role("button", name="Remove it, and fail").click()
-        await expect(page.get_by_text("It could not be deregistered")).to_be_visible()
+        await expect(page.get_by_text("The runner could not be deregistered")).to_be_visible()
         await expect(page.get_by_text("0 runners on 1 host")).to_be_visible()
         await page.goto("about:blank")
 

@@ -108,7 +108,7 @@ async def test_a_job_that_the_hooks_hold_is_waiting_everywhere(hurried):
         assert 'stablehand_waiting_jobs{cause="held"} 1.0' in await hurried.get("/metrics")
         hosts = await asyncio.to_thread(Cli(hurried.config_path), "hosts")
         assert re.search(r" 1/\d, 1 held ", hosts.out), hosts.out
-        assert "held: The job hooks hold it" in (await why(hurried, jobs[id].id)).out
+        assert "held: The job hooks hold this job" in (await why(hurried, jobs[id].id)).out
 
 
 async def test_a_finished_job_shows_its_hold_its_usage_and_the_guards_refusal(hurried):

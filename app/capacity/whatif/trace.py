@@ -45,7 +45,7 @@ def read_trace(text: Iterable[str]) -> list[TraceJob]:
     """Parse the lines of a trace, and return its jobs with the oldest first."""
     jobs = sorted(_jobs(iter(text)), key=attrgetter("queued_at"))
     if not jobs:
-        raise TraceError("it has a header but no jobs")
+        raise TraceError("the file has a header but no jobs")
     if jobs[-1].queued_at - jobs[0].queued_at > MAX_DAYS * DAY:
         first, last = (datetime.fromtimestamp(jobs[i].queued_at, UTC).date() for i in (0, -1))
         raise TraceError(f"it runs from {first} to {last}; a trace spans {MAX_DAYS:,} days at most")
@@ -138,7 +138,7 @@ def _find_header(lines: Iterator[str]) -> tuple[int, str, list[str]]:
 
 def _check_width(row: list[str], header: list[str], last_needed: int) -> None:
     if len(row) <= last_needed:
-        raise ValueError(f"it ends before its {header[last_needed]}")
+        raise ValueError(f"the row ends before its {header[last_needed]}")
     if "".join(row[len(header) :]).strip():
         raise ValueError(
             f"it has {len(row)} cells under a header of {len(header)}; quote any that hold a comma"

@@ -5,7 +5,7 @@ from app.planner.limits.codes import NEEDS_A_PERSON, HostLimit
 SENTENCES = {
     "every-host": "{parts: }",
     "every-limit": "{parts: }",
-    "far-back": "It is far back in a long queue. This is why a job ahead of it waits: {parts}",
+    "far-back": "The job is far back in a long queue. This is why a job ahead of it waits: {parts}",
     "host-down": "Host {host} takes no runners: {parts:clause}.",
     "host-full": "Host {host} has no room for it: {parts:; }.",
     "host-blocked": "Host {host} can start no runner now: {parts:; }.",
@@ -86,8 +86,10 @@ _SETTINGS = {
 
 NEXT_STEPS = {
     **{code: step.format(limit=setting) for code, (step, setting) in _SETTINGS.items()},
-    "starts-failing": "It is retried by itself. The Runners page has the runner's last output.",
-    "runner-stuck": "Put that right on {host}.",
+    "starts-failing": (
+        "Stablehand retries by itself. The Runners page has the runner's last output."
+    ),
+    "runner-stuck": "Fix that problem on {host}.",
     "larger-job-fits": "Light jobs can pass heavy ones if their labels in `runs-on` differ.",
     "drained": "Run `stablehand hosts resume {host}`.",
     "unusable": "Run `stablehand doctor`.",
@@ -114,7 +116,7 @@ NEXT_STEPS = {
         "{folder} writable again."
     ),
     "disk-for-one": "Free some disk on {host}, or add a host.",
-    "engine-full": "Put that right on {host}, or add a host.",
+    "engine-full": "Fix that problem on {host}, or add a host.",
 }
 
 # Waiting does not lift these limits, so their next step is shown whatever else binds.
