@@ -35,7 +35,8 @@ class Spool:
         self._lease = _lease(state_dir)
 
     async def offer(self, kind: str, headers: Mapping[str, str], body: bytes) -> None:
-        # This check is far cheaper than a `stat` that raises.
+        # Usually there is no lease, and `os.access` finds that out faster than a `stat` that
+        # raises.
         if not os.access(self._lease, os.F_OK):
             return
         try:

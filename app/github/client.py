@@ -224,7 +224,8 @@ class GitHub:
             else:
                 reply = await self._as_owner(owner).send(call)
             sha256 = reply.parse(payloads.ReleaseNotes).checksum(listed.platform)
-        except NotFound:  # An Enterprise Server that serves the packages itself has no notes.
+        # An Enterprise Server that serves the packages itself has no release notes.
+        except NotFound:
             sha256 = None
         return replace(listed, version=version, url=url, sha256=sha256)
 

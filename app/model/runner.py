@@ -220,7 +220,7 @@ class Runner:
         return Wanted.REMOVED if self.kind is Lifecycle.EPHEMERAL else Wanted.RESTARTED
 
     def added_to(self, listed: Labels) -> Labels | None:
-        """Return the listed labels that a person added, or None if any of its own are missing."""
+        """Return the labels that a person added, or None if `listed` lacks one that we gave."""
         own = folded(self.labels)
         if not own <= folded(listed):
             return None

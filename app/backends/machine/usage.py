@@ -11,7 +11,7 @@ WORKER = "Runner.Worker"
 
 
 class Totals(NamedTuple):
-    """The kernel counts these for a runner's cgroup, and misses no short-lived process."""
+    """The kernel counts these totals for a runner's cgroup, and misses no short-lived process."""
 
     cpu_s: float
     memory_bytes: int
@@ -42,7 +42,7 @@ class JobMeter:
             self.worker = None
             return
         workers = (p for p in tree if p.parent == listener and p.name == WORKER)
-        # Any older worker is a zombie.
+        # The newest Runner.Worker runs the job. Any older one is a zombie from an earlier job.
         worker = max(workers, key=lambda p: p.started, default=None)
         if worker and not (self._latest_worker and _is_same(worker, self._latest_worker)):
             # Processes that are older than the worker count only from now on.

@@ -48,7 +48,8 @@ class OnGitHub(Form):
 
 
 class AppAnswers(OnGitHub):
-    # With "org" and "repo" an organization owns the App, and the word gives the runners' scope.
+    # "personal" means that a user owns the App. "org" and "repo" mean that an organization owns the
+    # App, and say where its runners are registered.
     kind: Literal["org", "repo", "personal"]
     account: str = Field("", validate_default=True)  # This is the organization's login.
     webhook_url: str = ""  # If this is empty, the daemon only polls.
