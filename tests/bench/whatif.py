@@ -30,23 +30,42 @@ def overloaded(repos):
     return [TraceJob(name, ("self-hosted",), MONDAY + n, 300) for n, name in enumerate(names)]
 
 
-def timed(work, slots):
+def a_week_of_sized_jobs(jobs):
+    """Each kind of job runs about ten times. At 300,000 jobs the machine cannot keep up."""
+    chance = random.Random(0)
+    kinds = [
+        (f"acme/r{n // 30}", f"job {n}", *(round(chance.lognormvariate(0, 0.7), 1) for _ in "cm"))
+        for n in range(jobs // 10)
+    ]
+    return [
+        TraceJob(repo, ("self-hosted",), at, chance.uniform(20, 280), name, "CI", cpus, int(gb * 1e9))
+        for at in sorted(MONDAY + chance.uniform(0, WEEK) for _ in range(jobs))
+        for repo, name, cpus, gb in [chance.choice(kinds)]
+    ]
+
+
+def timed(work, host):
     began = time.process_time()
-    outcome = outcome_of(work, settings_with({"ceiling": slots}))
+    outcome = outcome_of(work, settings_with(host))
     return time.process_time() - began, outcome
 
 
-def show_growth(figure, work, slots, tenth):
-    seconds, _ = timed(work, slots)
+def show_growth(figure, work, host, tenth):
+    seconds, _ = timed(work, host)
     measured = f"{seconds:.1f} s of CPU, {seconds / tenth:.1f} times the baseline"
     show(figure, measured, "linear", seconds / tenth <= 15, f"a tenth of that, {tenth:.1f} s")
 
 
 async def replays():
-    tenth, _ = timed(overloaded(1000), 8)
-    show_growth("What-if: 30,000 jobs of 10,000 repos on 8 slots", overloaded(10_000), 8, tenth)
+    host = {"ceiling": 8}
+    tenth, _ = timed(overloaded(1000), host)
+    show_growth("What-if: 30,000 jobs of 10,000 repos on 8 slots", overloaded(10_000), host, tenth)
+    host = {"ceiling": None, "total_cpus": 32, "total_memory": "64GB"}
+    tenth, _ = timed(a_week_of_sized_jobs(30_000), host)
+    figure = "What-if: a week of 300,000 jobs of 30,000 kinds, on 32 CPUs"
+    show_growth(figure, a_week_of_sized_jobs(300_000), host, tenth)
     if work := bitcoin():
-        seconds, outcome = timed(work, 32)
+        seconds, outcome = timed(work, {"ceiling": 32})
         mean, p90 = outcome.wait_mean_s, outcome.wait_p90_s
         show(
             f"What-if: the bitcoin trace's {len(work):,} jobs on 32 slots",
@@ -55,7 +74,7 @@ async def replays():
             seconds < 30 and abs(mean / 107 - 1) <= 0.05 and abs(p90 / 339 - 1) <= 0.05,
             "first come, first served: mean wait 107 s, p90 339 s",
         )
-        show_growth("What-if: that trace ten times over", repeated(work, 10), 32, seconds)
+        show_growth("What-if: that trace ten times over", repeated(work, 10), {"ceiling": 32}, seconds)
 
 
 def described(score):
