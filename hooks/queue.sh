@@ -15,6 +15,9 @@ decide() {
     shift 2
     ENTRIES=$entries awk -v mine="$mine" "$@" '
     BEGIN {
+        # The shares follow `limit`, which `stablehand hooks install` can change with no daemon.
+        share_cpus = limit > 0 ? int(total_cpus / limit) : 0
+        share_memory = limit > 0 ? int(total_memory / limit) : 0
         by_size = share_cpus > 0 && share_memory > 0
         total["ceiling"] = ceiling
         total["jobs"] = limit
@@ -86,7 +89,7 @@ decide() {
         is_share["memory"] = memory + 0 <= 0
         needs["memory"] = (is_share["memory"] ? share_memory : memory) + 0
         cpus = (is_share["cpus"] ? share_cpus : cpus) + 0
-        needs[cpus < light_below + 0 ? "light" : "cpus"] = cpus
+        needs[cpus < share_cpus / 2 ? "light" : "cpus"] = cpus
         may_borrow = !(is_share["cpus"] && is_share["memory"]) && needs["memory"] <= spare_memory + 0
     }
 

@@ -61,12 +61,8 @@ read_limits() {
 
 # This reads what only the daemon knows. The figures in `outside` lapse if the daemon dies.
 read_machine() {
-    total_cpus=0 total_memory=0 share_cpus='' expiry=''
-    [ ! -f "$folder/sizes" ] || {
-        IFS=' =' read -r _ total_cpus _ total_memory
-        IFS=' =' read -r _ share_cpus _ share_memory _ light_below
-    } <"$folder/sizes"
-    is_number "$share_cpus" && is_number "$light_below" || share_cpus=0 share_memory=0 light_below=0
+    total_cpus=0 total_memory=0 expiry=''
+    [ ! -f "$folder/sizes" ] || IFS=' =' read -r _ total_cpus _ total_memory <"$folder/sizes"
     [ ! -f "$folder/outside" ] || {
         IFS=' =' read -r _ outside_jobs _ outside_cpus _ outside_memory _ expiry
         IFS=' =' read -r _ outside_light _ spare_cpus _ spare_memory
@@ -138,8 +134,7 @@ look() {
         -v "overtake_limit=$overtake_limit" -v "top_priority=$top_priority" \
         -v "total_cpus=$total_cpus" -v "total_memory=$total_memory" -v "outside_jobs=$outside_jobs" \
         -v "outside_cpus=$outside_cpus" -v "outside_memory=$outside_memory" \
-        -v "outside_light=$outside_light" -v "spare_cpus=$spare_cpus" -v "spare_memory=$spare_memory" \
-        -v "share_cpus=$share_cpus" -v "share_memory=$share_memory" -v "light_below=$light_below"
+        -v "outside_light=$outside_light" -v "spare_cpus=$spare_cpus" -v "spare_memory=$spare_memory"
     # `decide` runs awk, so its answer is reused for up to 3 seconds while its input is the same.
     if [ "$question" != "$((now / 3)) $* $entries" ]; then
         question="$((now / 3)) $* $entries"

@@ -99,12 +99,7 @@ def sizes_file(
         if name := _DEFAULT_NAME.fullmatch(kind.name):
             kinds[kind.repo_id, kind.workflow or "", name[1]].add(kind)
     capacity = hook_capacity(limits, machine)
-    cpus, megabytes = round(capacity.share.cpus * 1000), capacity.share.memory_bytes // 10**6
-    light_below = math.ceil(round(capacity.light_below * 1000, 1))
-    lines = [
-        f"cpus={machine.millicpus} memory={machine.megabytes}\n",
-        f"share_cpus={cpus} share_memory={megabytes} light_below={light_below}\n",
-    ]
+    lines = [f"cpus={machine.millicpus} memory={machine.megabytes}\n"]
     for row, same_key in sorted(kinds.items()):
         sizes = [
             capacity.size_of(profiles.get(kind, UNKNOWN)) for kind in sorted(same_key, key=str)

@@ -11,9 +11,10 @@ from statistics import median
 
 from app.model.host import HostState
 from app.model.job import Job, Status
+from app.model.reason import Reason
 from app.model.runner import Runner, State
 from app.planner import Plan, Snapshot
-from app.planner.limits.codes import UNFORESEEABLE
+from app.planner.limits.codes import EVERY_HOST, UNFORESEEABLE
 from app.planner.replay.engine import Planned, Simulation, Started, Timing
 from app.planner.result import Cause, Estimate
 from app.settings import Settings
@@ -33,19 +34,25 @@ def estimate(snapshot: Snapshot, settings: Settings, present: Plan) -> dict[int,
     """Return estimates by job id, given the snapshot's plan. Jobs that nothing serves have none."""
     waits = {id: wait for id, wait in present.waits.items() if wait.cause in _IN_LINE}
     waiting = sorted((j for j in snapshot.jobs if j.id in waits), key=lambda j: (j.queued_at, j.id))
-    moving = [job for job in waiting if waits[job.id].cause in _MOVING]
+    repos = snapshot.directory.repos
+    moving = [job for job in waiting if waits[job.id].cause in _MOVING and job.repo_id in repos]
     starts = dict(_starts(moving, snapshot, settings, present)) if moving else {}
     lines, estimates = _lines(settings), {}
     lengths: Counter[str | None] = Counter()
     for id in dict.fromkeys([*starts, *(job.id for job in waiting)]):  # The rest go by their age.
         line = lines.get(waits[id].pool or "")
         lengths[line] += 1
-        wait = starts.get(id) if settings.autoscale == "live" else None
-        if any(reason.code in UNFORESEEABLE for reason in waits[id].reason.leaves()):
-            wait = None
+        can_tell = settings.autoscale == "live" and not _is_unforeseeable(waits[id].reason)
+        wait = starts.get(id) if can_tell else None
         times = () if wait is None else (wait, wait * EARLIEST, (wait + START_UP) * LATEST)
         estimates[id] = Estimate(lengths[line], *(snapshot.now + seconds for seconds in times))
     return estimates
+
+
+def _is_unforeseeable(reason: Reason) -> bool:
+    """A job needs only one of its hosts, but it needs every limit of that host to be lifted."""
+    parts = map(_is_unforeseeable, reason.values.get("parts", ()))
+    return all(parts) if reason.code == EVERY_HOST else any(parts) or reason.code in UNFORESEEABLE
 
 
 def _starts(

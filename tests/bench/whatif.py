@@ -38,7 +38,9 @@ def a_week_of_sized_jobs(jobs):
         for n in range(jobs // 10)
     ]
     return [
-        TraceJob(repo, ("self-hosted",), at, chance.uniform(20, 280), name, "CI", cpus, int(gb * 1e9))
+        TraceJob(
+            repo, ("self-hosted",), at, chance.uniform(20, 280), name, "CI", cpus, int(gb * 1e9)
+        )
         for at in sorted(MONDAY + chance.uniform(0, WEEK) for _ in range(jobs))
         for repo, name, cpus, gb in [chance.choice(kinds)]
     ]
@@ -74,7 +76,9 @@ async def replays():
             seconds < 30 and abs(mean / 107 - 1) <= 0.05 and abs(p90 / 339 - 1) <= 0.05,
             "first come, first served: mean wait 107 s, p90 339 s",
         )
-        show_growth("What-if: that trace ten times over", repeated(work, 10), {"ceiling": 32}, seconds)
+        show_growth(
+            "What-if: that trace ten times over", repeated(work, 10), {"ceiling": 32}, seconds
+        )
 
 
 def described(score):

@@ -268,3 +268,24 @@ def test_a_small_job_of_a_repo_far_down_the_line_passes_as_it_would_live(monkeyp
     assert outcome.repos["acme/app"].wait_mean_s == 10
     monkeypatch.setattr(Backlog, "window", everything)
     assert outcome == outcome_of(work, fleet)
+
+
+@pytest.mark.parametrize("first", [PERSISTENT, {"pacing": "sustained"}, {"max": 1}])
+def test_a_repo_pool_behind_an_organization_pool_fares_as_if_the_planner_saw_all(
+    first, monkeypatch
+):
+    pools = {"org": {"scope": "org", **first}, "repo": {"labels": ["more"], "max_per_repo": 1}}
+    work = [job for at in range(20) for job in jobs(1, at=10 * at)]
+    work += [job for n in range(8) for job in jobs(1, at=200, repo=f"acme/r{n}")]
+    fleet = settings_with({"ceiling": 12}, pools=pools)
+    outcome = outcome_of(work, fleet)
+    monkeypatch.setattr(Backlog, "window", everything)
+    assert (outcome.unserved, outcome) == (0, outcome_of(work, fleet))
+
+
+def test_a_stream_of_small_jobs_of_one_length_does_not_starve_a_large_job():
+    small = [job for n in range(300) for job in sized(1, 60, 0.2, 1, ("small",), at=10 * n)]
+    large = sized(1, 100, 12, 24, ("large",), at=100)[0]._replace(repo="acme/large")
+    work = sorted([*small, large], key=lambda job: job.queued_at)
+    outcome = outcome_of(work, settings_with(MACHINE, {"labels": ["small", "large"]}))
+    assert outcome.repos["acme/large"].wait_mean_s < 400

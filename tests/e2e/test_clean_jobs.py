@@ -44,7 +44,7 @@ async def test_kept_caches_are_listed_and_cleared(stable):
         return len((await stable.get("/api/v1/caches"))["caches"]) == 2
 
     await stable.start(hosts={"local": {"home": "repo", "tool_cache_size": "1GB"}})
-    assert (await stable.cli("caches")).stdout == "Nothing is kept.\n"
+    assert (await stable.cli("caches")).stdout == "No caches are kept.\n"
     await output_of(stable, "head -c 2000000 /dev/zero >~/file")
     await eventually(both_are_kept)
     rows = [line.split()[:5] for line in (await stable.cli("caches", "list")).stdout.splitlines()]

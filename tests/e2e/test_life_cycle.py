@@ -202,7 +202,7 @@ async def test_a_second_repo_gets_one_of_the_next_two_slots(hurried):
         await hurried.until_runners(2, "busy")
         single = sim.queue(other, ["build"], duration=None)
         why = await hurried.until_cause(single, "host-limit")
-        assert "2 jobs running, at the ceiling of 2" in why["detail"]
+        assert "runs 2 jobs, and is at the ceiling of 2" in why["detail"]
         sim.runs.finish(next(iter(sim.runs.running)))
         await eventually(lambda: single.runner)
         assert (len(sim.runners.made), sim.runs.peak_running) == (3, 2)

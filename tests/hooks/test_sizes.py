@@ -111,3 +111,9 @@ def test_without_total_cpus_a_build_is_charged_one_share_of_them():
     sizes = sizes_file(MachineSize(8000, 16_000), LIMITS, PROFILES, KEYS)
     assert "build\t0\t10000" in sizes
     assert "lint\t500\t200" in sizes
+
+
+async def test_a_higher_limit_shrinks_the_share_of_a_new_job_with_no_daemon(machine):
+    machine.publish(limit=3, files={"sizes": SIZES})
+    for _ in range(3):
+        assert (await machine.running("new")).log == ["exit 0"]

@@ -93,3 +93,18 @@ def test_a_job_that_nothing_serves_is_in_no_line():
     world = one_slot()
     world.queue(labels=["nowhere"])
     assert not world.estimates()
+
+
+def test_a_job_of_a_repo_that_is_not_listed_has_a_position_and_no_time():
+    world = World(pools={"build": None})
+    world.runner(pool=None, labels=("build",))
+    job = world.queue()
+    world.repos.clear()
+    assert foreseen(world, job) == [(1, None)]
+
+
+def test_a_loaded_host_does_not_hide_when_another_will_have_room():
+    world = one_slot(hosts={"far": {"backend": "kubernetes", "ceiling": 1}})
+    world.report(reading={"load": 99.0, "cores": 2})
+    world.runner(State.BUSY, host="far", ago=90, job_id=world.queue(status=Status.IN_PROGRESS).id)
+    assert foreseen(world, world.queue()) == [(1, 18 + START_UP)]

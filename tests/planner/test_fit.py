@@ -68,7 +68,8 @@ def test_a_job_that_persistent_runners_keep_out_is_told_so_and_given_no_time():
     world.learn("job", None, None, lasts=5)
     runner = running(world, pool="steady")
     world.queue(3, labels=["steady"])
-    large = world.queue(ago=900)
+    assert "can be saved" not in describe(world.why(world.queue(ago=299)).reason)
+    large = world.queue(ago=300)
     reason = world.why(large).reason
     assert "no room can be saved" in describe(reason)
     assert f"runners drain {runner.name}" in next_step(reason)
@@ -98,6 +99,13 @@ def test_a_new_job_is_told_what_it_is_given_and_what_is_free():
         "Host local has no room for it: a new job is given 1 CPU and 3.5GB until it has been "
         "measured, and the other runners leave 0 CPUs and 0B free."
     )
+
+
+def test_the_memory_of_a_known_job_is_not_called_a_new_jobs_share():
+    world = machine()
+    world.learn("hungry", 0.6, 6)
+    running(world), world.queue(name="hungry")
+    assert "the job needs about 6GB" in describe(world.why(world.queue()).reason)
 
 
 def test_a_host_whose_neighbour_fills_their_machine_is_merely_full():

@@ -48,9 +48,8 @@ def in_python(slots, tickets, limits, machine, outside):
 def in_shell(slots, tickets, limits, machine, outside):
     given = {key: int(value) for key, value in asdict(limits).items() if key != "mode"}
     if machine:
-        totals, shares = sizes_file(machine, limits, {}, []).splitlines()
-        given |= dict(word.split("=") for word in shares.split())
-        given |= dict(f"total_{word}".split("=") for word in totals.split())
+        totals = sizes_file(machine, limits, {}, []).split()
+        given |= dict(f"total_{word}".split("=") for word in totals)
     for name, value in (word.split("=") for word in outside.text(NOW).split()):
         given[name if name.startswith("spare") else f"outside_{name}"] = value
     options = [word for pair in given.items() for word in ("-v", "{}={}".format(*pair))]

@@ -82,7 +82,7 @@ def test_cpus_run_out_too():
     world = sized({"total_memory": "300GB"})
     build = world.queue(3, name="build")
     assert len(world.plan().launches) == 2
-    assert "needs about 6 of its CPUs, and 0 is free" in said(world, build)
+    assert "needs about 6 CPUs, and the other runners leave 0 free" in said(world, build)
 
 
 def test_builds_that_use_every_core_keep_their_slots_unless_total_cpus_is_set():

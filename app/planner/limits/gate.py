@@ -31,7 +31,7 @@ def why_down(name: str, state: HostState, now: float) -> Reason | None:
 
 class Gate:
     def __init__(self, snapshot: Snapshot, settings: Settings) -> None:
-        self._snapshot, self._settings = snapshot, settings
+        self._snapshot, self._settings, self.hosts = snapshot, settings, settings.hosts
         states = {name: snapshot.host(name) for name in settings.hosts}
         self.reports = {name: state.report for name, state in states.items()}
         self.down = {name: why_down(name, state, snapshot.now) for name, state in states.items()}

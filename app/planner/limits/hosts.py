@@ -120,7 +120,8 @@ class HostChooser:
         closed = self._gate.closed(host, usage)
         if lack := lack_of_room(host, request, usage):
             return (*closed, *lack, *self._why_room_is_not_saved(placement, request, group))
-        if usage.now + usage.sizer.longest_job(placement) > saved.deadline_for(request):
+        deadline = saved.deadline_for(request)
+        if deadline is not None and usage.now + usage.sizer.longest_job(placement) >= deadline:
             return (*closed, because(HostLimit.ROOM_SAVED, host=host))
         return closed
 
@@ -128,11 +129,17 @@ class HostChooser:
         self, placement: Placement, request: Request, group: JobGroup | None
     ) -> tuple[Reason, ...]:
         """A job that fits the standing runners in its way needs no room, since they can run it."""
-        runners = self._running.in_the_way(request) if group else []
-        if not group or not runners or any(runner in group.fitting for runner in runners):
+        if group is None or not self._is_overdue(group, placement.host):
+            return ()
+        runners = self._running.in_the_way(request)
+        if not runners or any(runner in group.fitting for runner in runners):
             return ()
         host, first = placement.host, runners[0].key
         return (because(HostLimit.ROOM_NOT_SAVED, host=host, runners=len(runners), runner=first),)
+
+    def _is_overdue(self, group: JobGroup, host: str) -> bool:
+        waited = self._snapshot.now - self._snapshot.queued_at(group.jobs[0])
+        return waited >= self._gate.hosts[host].overtake_limit
 
     def _rank(self, pool: Pool, placement: Placement, usage: FleetUsage) -> tuple[float, ...]:
         """Hosts of equal rank keep the pool's order."""

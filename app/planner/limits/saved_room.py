@@ -22,9 +22,11 @@ class SavedRoom:
         until = {limit: min(ready_at, self.until.get(limit, math.inf)) for limit in limits}
         return type(self)(self.hosts | {host}, {**self.until, **until})
 
-    def deadline_for(self, request: Request) -> float:
+    def deadline_for(self, request: Request) -> float | None:
         """Return the time by which a job must be expected to end, if it is to use saved room."""
-        return min((self.until.get(limit, math.inf) for limit in request.amounts), default=math.inf)
+        return min(
+            (at for limit, at in self.until.items() if limit in request.amounts), default=None
+        )
 
 
 class RunningJobs:
@@ -48,7 +50,8 @@ class RunningJobs:
         GitHub hands such a runner its next job at once, so its room never comes free while it has
         work queued.
         """
-        short = {each.limit for each in self._standing_ledger.shortfalls(request)}
+        lacking = (each.limit for each in self._standing_ledger.shortfalls(request))
+        short = {limit for limit in lacking if not limit.resource.counts_jobs}
         return [runner for runner, held in self._standing if not short.isdisjoint(held.amounts)]
 
     @cached_property

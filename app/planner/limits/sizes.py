@@ -97,7 +97,10 @@ class Sizer:
         """Return the size of a runner that has no job, and comes after `nth` others like it."""
         by_cpus, memory, _ = self._queued_at(placement)
         if nth < len(by_cpus):
-            return JobSize(by_cpus[nth].cpus, memory[nth], by_cpus[nth].source)
+            cpus, own_memory, source = by_cpus[nth]
+            if source is SizeSource.SHARE and memory[nth] > own_memory:
+                source = SizeSource.LEARNED  # The memory is that of another job, which is known.
+            return JobSize(cpus, memory[nth], source)
         largest_known = Profile(memory_bytes=self._peak(placement))
         return self.size(largest_known, placement.pool, placement.host)
 
@@ -167,9 +170,8 @@ class Sizer:
         )
         activity = self.snapshot.activity.get(runner.key)
         if job is None and activity and activity.memory_bytes and size.source is SizeSource.SHARE:
-            return JobSize(
-                0, activity.memory_bytes, size.source
-            )  # The job is over, and won't grow.
+            # The job is over, so its use will not grow.
+            return JobSize(0, activity.memory_bytes, size.source)
         return size
 
     def ends_at(self, runner: Runner) -> float | None:

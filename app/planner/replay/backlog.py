@@ -28,8 +28,8 @@ class _Ranking(Generic[K]):
         self._entries: dict[K, tuple[Any, K]] = {}
         self._order: list[tuple[Any, K]] = []
 
-    def __bool__(self) -> bool:
-        return bool(self._order)
+    def __len__(self) -> int:
+        return len(self._order)
 
     def put(self, key: K, rank: Any) -> None:
         self.discard(key)
@@ -57,7 +57,7 @@ class QueuedJob(NamedTuple):
     job: Job
     profile: Profile
     lane: Lane
-    target: Target  # The best pool would register the job's runner here.
+    target: Target  # This is the job's repo, or its organization if all its pools serve that.
     reach: tuple[Target, ...]  # Runners that are registered at any of these can take the job.
 
     def fits(self, runner: Runner) -> bool:
@@ -102,13 +102,15 @@ class Backlog:
         )
         self._set_aside: dict[Target, set[Lane]] = defaultdict(set)
 
-    def add(self, queued: QueuedJob) -> None:
+    def add(self, queued: QueuedJob) -> int:
+        """Return how many jobs are ahead of this job in its queue."""
         self.jobs[queued.job.id] = queued
         for target in queued.reach:
             if queued.lane not in self._queues[target]:
                 self._queues[target][queued.lane] = _Queue()
             self._queues[target][queued.lane].add(queued)
         self.line_up(queued.target)
+        return len(self._queues[queued.target][queued.lane].oldest) - 1
 
     def take_for(self, runner: Runner) -> QueuedJob | None:
         """Remove and return the oldest job that fits a runner, as GitHub would."""

@@ -142,7 +142,6 @@ class Simulation:
     def _note_activity(self) -> None:
         """Runner time is counted up to the last job, and not while the rest wait in vain."""
         self._active_at, self.runner_seconds = self.now, self._runner_seconds
-        self._is_plan_due = True
 
     # These methods do what GitHub and the hosts would do.
 
@@ -166,10 +165,13 @@ class Simulation:
         profile, pools = start.profile_of(job), tuple(each.name for each in candidates)
         priority = priority_of(self._settings.priorities, job, repo.name, run)
         lane = Lane(job.labels, pools, priority, bool(profile.cpus or profile.memory_bytes))
-        target = repo.target(candidates[0].scope if candidates else "repo")
+        is_shared = candidates and all(each.scope == "org" for each in candidates)
+        target = repo.target("org" if is_shared else "repo")
         queued = QueuedJob(job, profile, lane, target, tuple(repo.targets))
         if pools or any(map(queued.fits, self.runners.values())):
-            self._backlog.add(queued)
+            # A job behind others that have no runner cannot get one before they do.
+            enough = sum(self._runner_counts[each] for each in queued.reach) + self._burst
+            self._is_plan_due |= self._backlog.add(queued) <= enough
         else:
             self._events.append(GivenUp(job, because("nothing-fits", labels=job.labels)))
         self._note_activity()
@@ -221,6 +223,7 @@ class Simulation:
         if hooks := self._hooks_of(runner):
             hooks.forget(runner)
         self._activity.pop(key, None)
+        self._is_plan_due = True
         self._note_activity()
         if not runner.is_standing:
             self._remove(runner)
