@@ -57,7 +57,7 @@ class AsApp:
         if not self._jwt or self._clock.monotonic() >= self._renew_at:
             now = int(self._clock.now() + self._correction)
             claims = {"iat": now - 60, "exp": now + _JWT_LIFETIME, "iss": str(self._app_id)}
-            self._jwt = jwt.encode(claims, self._key, algorithm="RS256")
+            self._jwt = jwt.encode(claims, jwt.Key.load(self._key, "RS256"), algorithm="RS256")
             self._renew_at = self._clock.monotonic() + _JWT_USE
         headers = headers_for(jwt=self._jwt)
         return await self.transport.send(self.api_url, call, headers, budget)

@@ -26,7 +26,8 @@ class Allocation:
     commitments: Commitments
     # Each of a group's first jobs that has a runner coming has one wait here.
     coming: Mapping[JobGroup, Sequence[Wait]]
-    blocked: Mapping[JobGroup, Wait] = field(default_factory=dict)  # why its other jobs have none
+    # This says why the rest of a group's jobs have no runner coming.
+    blocked: Mapping[JobGroup, Wait] = field(default_factory=dict)
     launches: Sequence[Launch] = ()
 
     def covered(self, group: JobGroup) -> int:

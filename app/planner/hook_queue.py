@@ -14,7 +14,7 @@ from app.planner.result import HostSummary
 from app.settings import Settings
 from app.settings.hosts import THIS_MACHINE
 
-_OVERTAKE_LIMIT = 300  # This holds on a machine that has no host to set it.
+_OVERTAKE_LIMIT = 300  # A machine with no host in the settings uses this `overtake_limit`.
 
 
 @dataclass(frozen=True, slots=True)

@@ -200,12 +200,14 @@ class Ledger:
     def _fits(self, request: Request, limit: Limit) -> bool:
         used = self.used.get(limit, 0)
         if used < _ROUNDING and limit.resource is not Resource.GPUS:
-            return True  # A job that is larger than the whole runs alone.
+            return (
+                True  # A job that is larger than the limit's total may run when nothing else does.
+            )
         over = used + request.amounts[limit] - limit.total - _ROUNDING
         return over <= 0 or (over <= self.loan(limit) and self._may_borrow(request))
 
     def _may_borrow(self, request: Request) -> bool:
-        """A job may borrow if its size is known, and a loan of memory could cover all of it."""
+        """A job may borrow if its size is known, and all its memory fits in what can be lent."""
         return request.size.source is not SizeSource.SHARE and any(
             limit.resource is Resource.MEMORY and needs <= self.loan(limit)
             for limit, needs in request.amounts.items()

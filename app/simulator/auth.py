@@ -43,7 +43,7 @@ def _signed_claims(text: str) -> Json:
     try:
         return jwt.decode(
             text,
-            app_key().public_key(),
+            jwt.Key.load(app_key().public_key(), "RS256"),
             algorithms=["RS256"],
             options={"verify_exp": False, "verify_iat": False, "require": ["exp", "iat", "iss"]},
         )

@@ -125,21 +125,12 @@ async def throughput():
     times = [seconds for each in ours for seconds in each.times]
     show(
         f"Signed 8 KB deliveries stored, 32 connections, scaler on, median of {ROUNDS} rounds",
-        f"{compared(ours, bare)}; {spread(times)}",
-        ">= 40%, p99 <= 50 ms",
-        median(shares(ours, bare)) >= 0.4 and percentile(times, 0.99) <= 0.05,
+        f"{speed(ours)}; {spread(times)}",
+        ">= 3,000 a second, p99 <= 50 ms",
+        median(each.rate for each in ours) >= 3000 and percentile(times, 0.99) <= 0.05,
         f"a bare handler, {speed(bare)}",
     )
-    print(f"  at best   a handler that only verifies, parses and commits: {compared(least, bare)}")
-
-
-def shares(rounds, bare):
-    return sorted(one.rate / other.rate for one, other in zip(rounds, bare, strict=True))
-
-
-def compared(rounds, bare):
-    each = shares(rounds, bare)
-    return f"{median(each):.0%} of the baseline ({each[0]:.0%} to {each[-1]:.0%}); {speed(rounds)}"
+    print(f"  at best   a handler that only verifies, parses and commits: {speed(least)}")
 
 
 def speed(rounds):

@@ -126,12 +126,12 @@ async def test_the_hooks_folder_in_an_earlier_root_is_pointed_out(hurried):
     async with hurried.running(admission={"mode": "observe"}):
         await run_a_job(hurried)
     async with hurried.running(hosts={"local": {"root": "elsewhere"}}):
-        [problem] = await eventually(lambda: problems(hurried, "notice"))
+        [problem] = await eventually(lambda: problems(hurried, "earlier-hooks"))
         assert str(hurried.root / "admission") in problem["summary"]
         shutil.rmtree(hurried.root / "admission")
 
         async def has_cleared():
-            return not await problems(hurried, "notice")
+            return not await problems(hurried, "earlier-hooks")
 
         await eventually(has_cleared)
 

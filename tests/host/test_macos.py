@@ -40,4 +40,4 @@ def test_a_shared_user_is_hidden_and_has_no_password(monkeypatch):
 def test_the_advised_root_is_one_that_the_machine_can_have(monkeypatch):
     monkeypatch.setattr("psutil.MACOS", True)
     (advice,) = isolation._unfit("ci", [Path("/Users/me")], {Path("/Users/me"): ""})
-    assert advice.endswith("/Users/Shared/stablehand-runners")
+    assert advice.next_step.rstrip(".").endswith("/Users/Shared/stablehand-runners")

@@ -96,7 +96,7 @@ def test_a_new_job_is_told_what_it_is_given_and_what_is_free():
     world = machine()
     running(world), running(world)
     assert describe(world.why(world.queue()).reason) == (
-        "Host local has no room for it: a new job is given 1 CPU and 3.5GB until it has been "
+        "Host local has no room for the job: a new job is given 1 CPU and 3.5GB until it has been "
         "measured, and the other runners leave 0 CPUs and 0B free."
     )
 

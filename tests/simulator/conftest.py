@@ -26,7 +26,7 @@ class Client:
     def jwt(self, key=None, **claims):
         now = int(self.sim.now())
         usual = {"iss": str(self.sim.app.id), "iat": now - 60, "exp": now + 600}
-        return jwt.encode(usual | claims, key or app_key(), "RS256")
+        return jwt.encode(usual | claims, jwt.Key.load(key or app_key(), "RS256"), "RS256")
 
     async def __call__(self, path, method="GET", *, auth=None, headers=None, **options):
         as_app = path.startswith("/app") or path.endswith("/installation")

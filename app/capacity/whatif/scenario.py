@@ -35,7 +35,7 @@ _Series = Mapping[tuple[str, int], JobSeries]  # The key is a pool and a repo's 
 class ReplayFleet:
     """What a replay starts from, besides the settings."""
 
-    reports: Mapping[str, HostReport]  # by host
+    reports: Mapping[str, HostReport]  # The key is a host's name.
     startup: float
     # These are the persistent and adopted runners, each with the name of its target.
     kept: Sequence[tuple[str, Runner]] = ()

@@ -17,7 +17,7 @@ from app.settings.quantities import exact_size
 
 REQUIRED = ("repo", "labels", "queued_at", "duration_s")
 OPTIONAL = ("name", "workflow", "cpus", "memory")
-COLUMNS = (*REQUIRED, "run_id", *OPTIONAL, "pool", "host", "conclusion")  # of an export
+COLUMNS = (*REQUIRED, "run_id", *OPTIONAL, "pool", "host", "conclusion")
 
 MAX_BYTES = 200_000_000
 MAX_JOBS = 1_000_000

@@ -45,9 +45,9 @@ def is_presumed_dead(runner: Runner, snapshot: Snapshot) -> bool:
 class FleetUsage:
     now: float
     sizer: Sizer
-    machines: Mapping[str, Machine]  # by host
+    machines: Mapping[str, Machine]  # The key is a host's name.
     ledger: Ledger
-    tallies: Mapping[str, Tally]  # by host
+    tallies: Mapping[str, Tally]  # The key is a host's name.
     by_pool: Mapping[str | None, int] = field(default_factory=dict)
     by_target: Mapping[Target, tuple[Runner, ...]] = field(default_factory=dict)
     jobless: Mapping[Placement, int] = field(default_factory=dict)  # Their jobs are not known.

@@ -145,7 +145,7 @@ class Backlog:
             by_turn, by_age, by_memory, by_cpus = self._orders[lane]
             by_turn.put(target, turn)
             by_age.put(target, queued_at)  # Waiting raises a priority, and has room saved.
-            if lane.is_sized:  # A target whose jobs are all small may pass from far behind.
+            if lane.is_sized:  # Small jobs can fit where the jobs of targets ahead of them do not.
                 queue = queues[lane]
                 by_memory.put(target, self._head(queue.most_memory).profile.memory_bytes or 0)
                 by_cpus.put(target, self._head(queue.most_cpus).profile.cpus or 0)

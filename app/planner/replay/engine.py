@@ -80,7 +80,7 @@ class Simulation:
         self._hooks = hooks_by_machine(start, settings)
         self._backlog = Backlog(self._turn)
         self._idle: dict[str, None] = {}  # The runner that has been idle longest is first.
-        self._taken: dict[str, Job] = {}  # by runner key
+        self._taken: dict[str, Job] = {}  # The key is that of the job's runner.
         self._runner_counts: Counter[Target] = Counter()
         self._activity = dict(start.activity)
         self._state = start.state

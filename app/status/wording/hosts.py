@@ -7,7 +7,7 @@ SENTENCES = {
     "every-limit": "{parts: }",
     "far-back": "The job is far back in a long queue. This is why a job ahead of it waits: {parts}",
     "host-down": "Host {host} takes no runners: {parts:clause}.",
-    "host-full": "Host {host} has no room for it: {parts:; }.",
+    "host-full": "Host {host} has no room for the job: {parts:; }.",
     "host-blocked": "Host {host} can start no runner now: {parts:; }.",
     "host-preparing": "Host {host} is getting ready: {progress:clause}.",
     "host-on-trial": (
