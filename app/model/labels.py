@@ -17,6 +17,7 @@ def folded(labels: Labels) -> frozenset[str]:
     return frozenset(label.casefold() for label in labels)
 
 
+@lru_cache(maxsize=4096)
 def routable(labels: Labels) -> bool:
     """Return False for a job that names only a runner group, or has an unevaluated `runs-on`."""
     return bool(labels) and not any("${{" in label for label in labels)

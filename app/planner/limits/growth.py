@@ -41,7 +41,7 @@ class Commitments:
         now = self.usage.now
         runner = Runner("", candidate.name, placement.host, spec, State.REGISTERING, now, now)
         pacer = self.pacer.after_launch(candidate, placement.target)
-        return replace(self, usage=self.usage.plus(runner), pacer=pacer)
+        return type(self)(self.usage.plus(runner), pacer, self.saved)
 
 
 class Growth:

@@ -100,6 +100,8 @@ class HostChooser:
             if group and not candidate.persistent:
                 placement = usage.sizer.narrowed(placement, group.labels)
             requests[placement] = usage.next_request(placement)
+        if len(requests) == 1:
+            return requests
         large_enough = {p: request for p, request in requests.items() if not _is_too_large(request)}
         return requests if all(self._gate.down[p.host] for p in large_enough) else large_enough
 

@@ -67,9 +67,8 @@ class Pacer:
     def after_launch(self, candidate: PoolCandidate, target: Target) -> Self:
         grown = set() if candidate.pool.pacing == "immediate" else {(candidate.name, target)}
         has_swept = self.has_swept or candidate.persistent
-        return replace(
-            self, served=self.served | {target}, grown=self.grown | grown, has_swept=has_swept
-        )
+        served = self.served if target in self.served else self.served | {target}
+        return type(self)(self.before, self.timers, served, self.grown | grown, has_swept)
 
     def after_sweep(self) -> Self:
         return replace(self, has_swept=True)

@@ -6,14 +6,14 @@ A runner that is left over is charged for the largest job that is known to come 
 """
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Mapping
 from functools import cached_property
 from typing import NamedTuple, Self
 
 from app.model.directory import Target
 from app.model.job import Job, Status
-from app.model.labels import Labels, fits, folded
+from app.model.labels import Labels, folded, routable
 from app.model.runner import Runner, State
 from app.model.size import UNKNOWN, JobSize, Profile, SizeSource
 from app.model.spec import Build, Lifecycle
@@ -23,6 +23,9 @@ from app.planner.snapshot import Snapshot
 from app.settings import Pool, Settings
 
 CPU_SETTLES_AFTER = 10.0  # A job's mean use of CPU says little before this many seconds.
+
+
+_LabelSet = frozenset[str]  # A job fits a runner if its folded labels are among the runner's.
 
 
 class Placement(NamedTuple):
@@ -70,7 +73,8 @@ class Sizer:
         self._settings = settings
         self._of_hosts = {name: declared_by(host.build) for name, host in settings.hosts.items()}
         self._of_pools = {name: declared_by(pool) for name, pool in settings.pools.items()}
-        self._peaks: dict[Target, dict[Labels, int]] = {}
+        self._gpus = {name: pool.gpus for name, pool in settings.pools.items()}
+        self._peaks: dict[Target, dict[_LabelSet, int]] = {}
         self._narrowed: dict[tuple[Placement, Labels], Placement] = {}
         self._queued: dict[Placement, _QueuedSizes] = {}
         self._requests: dict[tuple[str, JobSize, int | None, Use | None], Request] = {}
@@ -84,7 +88,7 @@ class Sizer:
         return self.size(UNKNOWN, pool, host).source is SizeSource.SHARE
 
     def gpus(self, pool: str | None) -> int | None:
-        return self._settings.pools[pool].gpus if pool and pool in self._of_pools else 0
+        return self._gpus.get(pool or "", 0)
 
     def request(
         self, host: str, size: JobSize, gpus: int | None, use: Use | None = None
@@ -121,12 +125,12 @@ class Sizer:
 
     def _queued_at(self, placement: Placement) -> _QueuedSizes:
         if (found := self._queued.get(placement)) is None:
-            sizes, longest = [], 0.0
-            for profile, count in self._fitting(placement):
-                sizes += [self.size(profile, placement.pool, placement.host)] * count
-                longest = max(longest, profile.long_duration_s or math.inf)
-            memory = sorted((size.memory_bytes for size in sizes), reverse=True)
-            found = _QueuedSizes(sorted(sizes, reverse=True), memory, longest or math.inf)
+            profiles = self._fitting(placement)
+            size_of = {p: self.size(p, placement.pool, placement.host) for p in set(profiles)}
+            sizes = sorted([size_of[profile] for profile in profiles], reverse=True)
+            memory = sorted([size.memory_bytes for size in sizes], reverse=True)
+            longest = max([p.long_duration_s or math.inf for p in size_of], default=math.inf)
+            found = _QueuedSizes(sizes, memory, longest)
             self._queued[placement] = found
         return found
 
@@ -138,15 +142,17 @@ class Sizer:
             peaks = self._peaks[placement.target] = {}
             for repo in self.snapshot.directory.repos_of(placement.target):
                 for labels, memory in self.snapshot.peaks.get(repo.id, {}).items():
-                    peaks[labels] = max(memory, peaks.get(labels, 0))
-        return max((peaks[labels] for labels in peaks if fits(labels, placement.labels)), default=0)
+                    peaks[folded(labels)] = max(memory, peaks.get(folded(labels), 0))
+        offered = folded(placement.labels)
+        return max([memory for asked, memory in peaks.items() if asked <= offered], default=0)
 
     def narrowed(self, placement: Placement, wanted: Labels) -> Placement:
         """Keep only the `wanted` labels, if that keeps off jobs of another size or priority."""
         if not (self.snapshot.profiles or self._settings.priorities):
             return placement
         if (found := self._narrowed.get((placement, wanted))) is None:
-            kept = tuple(label for label in placement.labels if label.casefold() in folded(wanted))
+            asked = folded(wanted)
+            kept = tuple([label for label in placement.labels if label.casefold() in asked])
             narrow = Placement(placement.pool, placement.host, placement.target, kept)
             found = narrow if self._is_worth_narrowing(placement, narrow) else placement
             self._narrowed[placement, wanted] = found
@@ -155,8 +161,9 @@ class Sizer:
     def _is_worth_narrowing(self, whole: Placement, narrow: Placement) -> bool:
         if self._peak(narrow) < self._peak(whole) and self.learns(whole.pool, whole.host):
             return True
-        asked = self._queued_profiles.get(whole.target, {})
-        if all(fits(labels, narrow.labels) for labels in asked if fits(labels, whole.labels)):
+        offered, kept = folded(whole.labels), folded(narrow.labels)
+        queued = self._queued_profiles.get(whole.target, {})
+        if all(asked <= kept for asked in queued if asked <= offered):
             return False
         sizes = self._queued_at(whole)
         differ = sizes.by_cpus[0] != sizes.by_cpus[-1] or sizes.memory[0] != sizes.memory[-1]
@@ -181,7 +188,7 @@ class Sizer:
         return runner.state_since + duration if duration else None
 
     def has_work_queued(self, runner: Runner) -> bool:
-        return any(self._fitting(Placement.of(runner)))
+        return bool(self._fitting(Placement.of(runner)))
 
     def job_of(self, runner: Runner) -> Job | None:
         """GitHub can say that a one-job runner has its job before the host has seen it start."""
@@ -198,18 +205,18 @@ class Sizer:
         return {job.id: job for job in self.snapshot.jobs}
 
     @cached_property
-    def _queued_profiles(self) -> dict[Target, dict[Labels, list[Profile]]]:
-        found: dict[Target, dict[Labels, list[Profile]]] = defaultdict(dict)
+    def _queued_profiles(self) -> dict[Target, dict[_LabelSet, list[Profile]]]:
+        found: dict[Target, dict[_LabelSet, list[Profile]]] = defaultdict(dict)
         snapshot = self.snapshot
         for job in snapshot.jobs:
-            if job.status is Status.QUEUED and (repo := snapshot.directory.repos.get(job.repo_id)):
-                profile = snapshot.profile_of(job)
+            repo = snapshot.directory.repos.get(job.repo_id)
+            if repo and job.status is Status.QUEUED and routable(job.labels):
+                profile, asked = snapshot.profile_of(job), folded(job.labels)
                 for target in repo.targets:
-                    found[target].setdefault(job.labels, []).append(profile)
+                    found[target].setdefault(asked, []).append(profile)
         return found
 
-    def _fitting(self, placement: Placement) -> Iterator[tuple[Profile, int]]:
-        """Yield the profiles of the queued jobs that fit a placement, each with its job count."""
-        for labels, profiles in self._queued_profiles.get(placement.target, {}).items():
-            if fits(labels, placement.labels):
-                yield from Counter(profiles).items()
+    def _fitting(self, placement: Placement) -> list[Profile]:
+        """Return the profile of each queued job that fits a placement."""
+        queued, offered = self._queued_profiles.get(placement.target, {}), folded(placement.labels)
+        return [profile for asked in queued if asked <= offered for profile in queued[asked]]

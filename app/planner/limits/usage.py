@@ -1,8 +1,9 @@
 """What the fleet's runners take of every host, pool and target."""
 
-from collections import defaultdict
+import operator
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import reduce
 from typing import NamedTuple, Self
 
 from app.model.directory import Target
@@ -29,9 +30,11 @@ class Tally(NamedTuple):
     pending_load: float = 0.0  # This many of the others are too recent to show in the load.
     pending_light_load: float = 0.0  # The light ones that are too recent need this many CPUs.
 
-    @classmethod
-    def total(cls, tallies: Iterable["Tally"]) -> Self:
-        return cls._make(map(sum, zip(cls(), *tallies, strict=True)))
+    def plus(self, other: "Tally") -> "Tally":
+        return Tally._make(map(operator.add, self, other))
+
+    def minus(self, other: "Tally") -> "Tally":
+        return Tally._make(map(operator.sub, self, other))
 
 
 def is_presumed_dead(runner: Runner, snapshot: Snapshot) -> bool:
@@ -68,8 +71,8 @@ class FleetUsage:
 
     def machine_tally(self, host: str) -> Tally:
         machine = self.machines[host]
-        tallies = (self.tallies[name] for name in machine.capacities)
-        return Tally.total([Tally(jobs=machine.foreign_jobs), *tallies])
+        total = reduce(Tally.plus, [self.tallies[name] for name in machine.capacities])
+        return total.plus(Tally(jobs=machine.foreign_jobs)) if machine.foreign_jobs else total
 
     def next_request(self, placement: Placement) -> Request:
         """Return what one more runner with this placement would be charged."""
@@ -102,7 +105,7 @@ class FleetUsage:
         self, runners: Iterable[Runner], sign: int, by_target: Mapping[Target, tuple[Runner, ...]]
     ) -> Self:
         by_pool, jobless, requests = dict(self.by_pool), dict(self.jobless), []
-        changes: dict[str, list[Tally]] = defaultdict(list)
+        tallies, count = dict(self.tallies), Tally.plus if sign > 0 else Tally.minus
         for runner in runners:
             if runner.state not in HOLD_NO_PLACE:
                 by_pool[runner.pool] = by_pool.get(runner.pool, 0) + sign
@@ -116,19 +119,10 @@ class FleetUsage:
                 jobless[placement] = before + sign
                 request = self.request_of(runner, min(before, before + sign))
             requests += [request] if request else []
-            changes[runner.host].append(self._tally_of(runner, request))
-        tallies = dict(self.tallies)
-        for host, each in changes.items():
-            pairs = zip(tallies[host], Tally.total(each), strict=True)
-            tallies[host] = Tally._make(count + sign * change for count, change in pairs)
+            tallies[runner.host] = count(tallies[runner.host], self._tally_of(runner, request))
         ledger = self.ledger.plus(*requests) if sign > 0 else self.ledger.minus(*requests)
-        return replace(
-            self,
-            ledger=ledger,
-            tallies=tallies,
-            by_pool=by_pool,
-            by_target=by_target,
-            jobless=jobless,
+        return type(self)(
+            self.now, self.sizer, self.machines, ledger, tallies, by_pool, by_target, jobless
         )
 
     def _tally_of(self, runner: Runner, request: Request | None) -> Tally:

@@ -23,6 +23,7 @@ class JobGroup:
     repo: Repo
     labels: Labels
     jobs: Sequence[Job]
+    queued: bool  # This is False for jobs that wait behind an approval or a concurrency group.
     candidates: Sequence[PoolCandidate]  # These pools may serve the jobs. The best is first.
     # This refusal comes from a pool that matches the jobs, but may not serve them.
     refusal: Wait | None
@@ -31,11 +32,6 @@ class JobGroup:
     # These runners could take a job now. The runner with the fewest labels is first.
     able: Sequence[Runner]
     withheld: bool = False  # GitHub reports the jobs as queued, but does not hand them out.
-
-    @property
-    def queued(self) -> bool:
-        """This is False for jobs that wait behind an approval or a concurrency group."""
-        return self.jobs[0].status is Status.QUEUED
 
     @property
     def runners_wanted(self) -> int:
@@ -75,4 +71,5 @@ def _group(jobs: list[Job], snapshot: Snapshot, router: Router, supply: Supply) 
     candidates, refusal = router.candidates(repo, labels, run, branch)
     reach = supply.reach(repo, labels, candidates)
     fitting, able = supply.fitting(reach), supply.able(reach)
-    return JobGroup(repo, labels, jobs, candidates, refusal, fitting, reach, able)
+    queued = first.status is Status.QUEUED
+    return JobGroup(repo, labels, jobs, queued, candidates, refusal, fitting, reach, able)
