@@ -6,6 +6,7 @@ values and returns values; only `Timers` collects, so that the plan can say when
 
 from dataclasses import replace
 
+from app.model.runner import State
 from app.planner.allocation import Allocation, allocate
 from app.planner.explain import deficits_of, explain
 from app.planner.giving_way import make_way, spare_runners
@@ -45,13 +46,19 @@ class Planner:
         self.machines = machines_of(settings.hosts, snapshot)
         self.sizes_differ = sizes_differ(snapshot, settings)
 
-    def plan(self, snapshot: Snapshot) -> Plan:
+    def plan(self, snapshot: Snapshot, counted: FleetUsage | None = None) -> Plan:
+        """A replay passes the usage of its running jobs as `counted`, since it has that sum."""
         settings, catalog, timers = self.settings, self.router.catalog, Timers(snapshot.now)
         is_live = settings.autoscale == "live"
 
         # Work out the fleet's usage, and which waiting jobs the existing runners will take.
         gate, sizer = Gate(snapshot, settings), Sizer(snapshot, settings, self.machines)
-        usage, supply = FleetUsage.of(snapshot, sizer, self.machines), Supply(snapshot, gate.down)
+        if counted is None:
+            usage = FleetUsage.of(snapshot, sizer, self.machines)
+        else:
+            others = (runner for runner in snapshot.runners if runner.state is not State.BUSY)
+            usage = counted.sized_by(sizer).plus(*others)
+        supply = Supply(snapshot, gate.down)
         minimums = minimums_of(snapshot, settings, self.router, timers)
         groups = group_jobs(snapshot, self.router, supply)
         groups, withholdings = split_withheld(groups, snapshot, supply, timers)
@@ -66,7 +73,7 @@ class Planner:
         done = allocate(waiting, done, growth, order, settings.autoscale)
         if is_live:
             retiring = {retirement.runner.key for retirement in retirements}
-            spare = spare_runners(usage, covering, retiring, gate, timers)
+            spare = spare_runners(snapshot, covering, retiring, gate, timers)
             giving_way, done = make_way(done, spare, retiring, growth)
             retirements += giving_way
         done = allocate(withheld, done, growth, order, settings.autoscale)

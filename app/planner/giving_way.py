@@ -14,17 +14,19 @@ from app.planner.limits.gate import Gate
 from app.planner.limits.growth import Commitments, Growth
 from app.planner.limits.saved_room import SavedRoom
 from app.planner.limits.sizes import Placement
-from app.planner.limits.usage import FleetUsage
+from app.planner.limits.usage import FleetUsage, is_presumed_dead
 from app.planner.result import Retire
 from app.planner.routing.job_groups import JobGroup
 from app.planner.routing.matching import PoolCandidate
+from app.planner.snapshot import Snapshot
 from app.planner.timers import Timers
 
 GIVE_WAY_AFTER = 10.0  # A job that is on its way to an idle runner has this long to arrive.
+_MAY_GIVE_WAY = (State.IDLE, State.RETIRING)
 
 
 def spare_runners(
-    usage: FleetUsage,
+    snapshot: Snapshot,
     covering: Mapping[str, JobGroup],
     retiring: Collection[str],
     gate: Gate,
@@ -32,7 +34,10 @@ def spare_runners(
 ) -> list[Runner]:
     """Return the runners that can give up their room: retiring ones, then the longest idle."""
     going, unneeded = [], []
-    for runner in (runner for runner in usage.runners() if runner.kind is Lifecycle.EPHEMERAL):
+    jobless = (r for r in snapshot.runners if r.state in _MAY_GIVE_WAY)
+    for runner in (r for r in jobless if r.kind is Lifecycle.EPHEMERAL):
+        if is_presumed_dead(runner, snapshot):
+            continue
         if runner.key in retiring or runner.state is State.RETIRING:
             going.append(runner)
         elif (

@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import lru_cache
 from typing import NamedTuple, Self
 
 from app.model.size import JobSize, Profile, SizeSource
@@ -77,7 +78,7 @@ class Shortfall(NamedTuple):
 _UNDECLARED = Declared()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Capacity:
     """The limits that hold for the jobs of one host."""
 
@@ -118,6 +119,7 @@ class Capacity:
     def is_light(self, size: JobSize) -> bool:
         return size.cpus < self.light_below
 
+    @lru_cache(maxsize=4096)  # noqa: B019 - A capacity is small, and never changes.
     def request(self, size: JobSize, gpus: int | None = 0, use: Use | None = None) -> Request:
         """Charge a job its size, or its `use` where that is more. `gpus=None` asks for one GPU."""
         is_guess = size.source is SizeSource.SHARE

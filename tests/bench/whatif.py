@@ -4,7 +4,7 @@ import random
 import time
 
 from app.capacity.forecast.model import MIN_PRECISION, MIN_RECALL, WEEKS_NEEDED
-from app.capacity.series import WEEK, TraceJob
+from app.capacity.series import DAY, TraceJob
 from app.capacity.whatif.sources import Trace
 from tests.bench.common import show
 from tests.capacity.builders import MONDAY, outcome_of, settings_with, total, weekly_scores
@@ -20,30 +20,20 @@ def bitcoin():
     return None
 
 
-def repeated(work, times):
-    shift = work[-1].queued_at - work[0].queued_at + WEEK
-    return [j._replace(queued_at=j.queued_at + n * shift) for n in range(times) for j in work]
-
-
 def overloaded(repos):
     names = random.Random(0).choices([f"acme/r{n}" for n in range(repos)], k=3 * repos)
     return [TraceJob(name, ("self-hosted",), MONDAY + n, 300) for n, name in enumerate(names)]
 
 
-def a_week_of_sized_jobs(jobs):
-    """Each kind of job runs about ten times. At 300,000 jobs the machine cannot keep up."""
-    chance = random.Random(0)
-    kinds = [
-        (f"acme/r{n // 30}", f"job {n}", *(round(chance.lognormvariate(0, 0.7), 1) for _ in "cm"))
-        for n in range(jobs // 10)
-    ]
-    return [
-        TraceJob(
-            repo, ("self-hosted",), at, chance.uniform(20, 280), name, "CI", cpus, int(gb * 1e9)
-        )
-        for at in sorted(MONDAY + chance.uniform(0, WEEK) for _ in range(jobs))
-        for repo, name, cpus, gb in [chance.choice(kinds)]
-    ]
+def sized_history(jobs, days):
+    """Each kind of job runs about ten times, and each repo has 30 kinds."""
+    chance, work = random.Random(0), []
+    sizes = [[round(chance.lognormvariate(0, 0.7), 1) for _ in "cm"] for _ in range(jobs // 10)]
+    for at in sorted(MONDAY + chance.uniform(0, days * DAY) for _ in range(jobs)):
+        cpus, gigabytes = sizes[kind := chance.randrange(len(sizes))]
+        job = TraceJob(f"acme/r{kind // 30}", ("self-hosted",), at, chance.uniform(20, 280))
+        work.append(job._replace(name=f"job {kind}", cpus=cpus, memory=int(gigabytes * 1e9)))
+    return work
 
 
 def timed(work, host):
@@ -63,9 +53,12 @@ async def replays():
     tenth, _ = timed(overloaded(1000), host)
     show_growth("What-if: 30,000 jobs of 10,000 repos on 8 slots", overloaded(10_000), host, tenth)
     host = {"ceiling": None, "total_cpus": 32, "total_memory": "64GB"}
-    tenth, _ = timed(a_week_of_sized_jobs(30_000), host)
-    figure = "What-if: a week of 300,000 jobs of 30,000 kinds, on 32 CPUs"
-    show_growth(figure, a_week_of_sized_jobs(300_000), host, tenth)
+    tenth, _ = timed(sized_history(30_000, 7), host)
+    figure = "What-if: 300,000 jobs of 30,000 kinds in 70 days, on 32 CPUs"
+    show_growth(figure, sized_history(300_000, 70), host, tenth)
+    tenth, _ = timed(sized_history(3000, 0.07), host)
+    figure = "What-if: 30,000 such jobs that come ten times as fast, and pile up"
+    show_growth(figure, sized_history(30_000, 0.7), host, tenth)
     if work := bitcoin():
         seconds, outcome = timed(work, {"ceiling": 32})
         mean, p90 = outcome.wait_mean_s, outcome.wait_p90_s
@@ -75,9 +68,6 @@ async def replays():
             "< 30 s, and within 5%",
             seconds < 30 and abs(mean / 107 - 1) <= 0.05 and abs(p90 / 339 - 1) <= 0.05,
             "first come, first served: mean wait 107 s, p90 339 s",
-        )
-        show_growth(
-            "What-if: that trace ten times over", repeated(work, 10), {"ceiling": 32}, seconds
         )
 
 

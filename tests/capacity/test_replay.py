@@ -87,9 +87,9 @@ def shown(monkeypatch):
     """How many jobs each plan was made for."""
     counts, plan = [], Planner.plan
 
-    def watched(planner, snapshot):
+    def watched(planner, snapshot, *counted):
         counts.append(len(snapshot.jobs))
-        return plan(planner, snapshot)
+        return plan(planner, snapshot, *counted)
 
     monkeypatch.setattr(Planner, "plan", watched)
     return counts

@@ -33,7 +33,7 @@ def replay(
             case GivenUp(job, reason):
                 stats.unserved(work[job.id], reason)
             case Planned(_, plan):
-                _note_peaks(stats, plan.launches, simulation.runners.values())
+                _note_peaks(stats, plan.launches, simulation.fleet.runners.values())
         if number % _EVENTS_PER_REPORT == 0:
             progress(stats.settled)
     stats.runner_seconds = simulation.runner_seconds

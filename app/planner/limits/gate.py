@@ -93,9 +93,10 @@ class Gate:
     def _smallest_requests(self, name: str, sizer: Sizer) -> Iterator[Request]:
         """Yield what each pool's new jobs, and its smallest known jobs, would ask of a host."""
         settings, platform = self._settings, self.reports[name].platform
+        capacity = sizer.capacities[name]
         pools = {n: pool for n, pool in settings.pools.items() if name in settings.hosts_of(pool)}
         if not pools:
-            yield sizer.request(name, sizer.size(UNKNOWN, None, name), None)
+            yield capacity.request(sizer.size(UNKNOWN, None, name), None)
         for pool_name, pool in pools.items():
             known = (
                 profile
@@ -104,7 +105,7 @@ class Gate:
                 for profile in profiles
             )
             for profile in (UNKNOWN, *known):
-                yield sizer.request(name, sizer.size(profile, pool_name, name), pool.gpus)
+                yield capacity.request(sizer.size(profile, pool_name, name), pool.gpus)
 
 
 def usage_of(snapshot: Snapshot, settings: Settings) -> FleetUsage:

@@ -17,7 +17,7 @@ from app.model.labels import Labels, folded, routable
 from app.model.runner import Runner, State
 from app.model.size import UNKNOWN, JobSize, Profile, SizeSource
 from app.model.spec import Build, Lifecycle
-from app.planner.ledger import Capacity, Declared, Request, Use
+from app.planner.ledger import Capacity, Declared, Use
 from app.planner.limits.machines import Machine
 from app.planner.snapshot import Snapshot
 from app.settings import Pool, Settings
@@ -77,7 +77,6 @@ class Sizer:
         self._peaks: dict[Target, dict[_LabelSet, int]] = {}
         self._narrowed: dict[tuple[Placement, Labels], Placement] = {}
         self._queued: dict[Placement, _QueuedSizes] = {}
-        self._requests: dict[tuple[str, JobSize, int | None, Use | None], Request] = {}
 
     def size(self, profile: Profile, pool: str | None, host: str) -> JobSize:
         of_pool = self._of_pools.get(pool or "") or Declared()
@@ -89,13 +88,6 @@ class Sizer:
 
     def gpus(self, pool: str | None) -> int | None:
         return self._gpus.get(pool or "", 0)
-
-    def request(
-        self, host: str, size: JobSize, gpus: int | None, use: Use | None = None
-    ) -> Request:
-        if (request := self._requests.get(key := (host, size, gpus, use))) is None:
-            request = self._requests[key] = self.capacities[host].request(size, gpus, use)
-        return request
 
     def nth_size(self, placement: Placement, nth: int) -> JobSize:
         """Return the size of a runner that has no job, and comes after `nth` others like it."""

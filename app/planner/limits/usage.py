@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import NamedTuple, Self
 
@@ -63,6 +63,10 @@ class FleetUsage:
         empty = cls(snapshot.now, sizer, machines, Ledger().plus(*foreign), tallies)
         return empty.plus(*(r for r in snapshot.runners if not is_presumed_dead(r, snapshot)))
 
+    def sized_by(self, sizer: Sizer) -> Self:
+        """Keep the runners that are counted, and charge further ones by another snapshot."""
+        return replace(self, now=sizer.snapshot.now, sizer=sizer)
+
     def runners(self) -> Iterator[Runner]:
         return (runner for runners in self.by_target.values() for runner in runners)
 
@@ -77,16 +81,15 @@ class FleetUsage:
     def next_request(self, placement: Placement) -> Request:
         """Return what one more runner with this placement would be charged."""
         size = self.sizer.nth_size(placement, self.jobless.get(placement, 0))
-        return self.sizer.request(placement.host, size, self.sizer.gpus(placement.pool))
+        return self.sizer.capacities[placement.host].request(size, self.sizer.gpus(placement.pool))
 
     def request_of(self, runner: Runner, nth: int | None = None) -> Request:
         """Charge a runner for its job, or for the `nth` largest job that it could get."""
         sizer, gpus = self.sizer, runner.spec.build.gpus
         size = sizer.job_size(runner) if nth is None else sizer.nth_size(Placement.of(runner), nth)
         gpus = sizer.gpus(runner.pool) if gpus is None else gpus
-        if runner.state is State.BUSY:
-            return sizer.request(runner.host, size, gpus, use_of(runner, sizer.snapshot))
-        return sizer.request(runner.host, size, gpus)
+        use = use_of(runner, sizer.snapshot) if runner.state is State.BUSY else None
+        return sizer.capacities[runner.host].request(size, gpus, use)
 
     def plus(self, *runners: Runner) -> Self:
         by_target = dict(self.by_target)
@@ -98,7 +101,8 @@ class FleetUsage:
     def minus(self, *runners: Runner) -> Self:
         by_target = dict(self.by_target)
         for runner in runners:
-            by_target[runner.target] = tuple(r for r in by_target[runner.target] if r is not runner)
+            if others := tuple(r for r in by_target.pop(runner.target) if r is not runner):
+                by_target[runner.target] = others
         return self._counted(runners, -1, by_target)
 
     def _counted(

@@ -22,8 +22,9 @@ from app.planner import Plan, Planner
 from app.planner.limits.gate import Gate
 from app.planner.order import Turn
 from app.planner.replay.backlog import Backlog, Lane, QueuedJob
+from app.planner.replay.fleet import SimulatedFleet
 from app.planner.replay.hooks import ReplayedHooks, hooks_by_machine
-from app.planner.result import Launch
+from app.planner.result import Cause, Launch
 from app.planner.snapshot import Snapshot, Warm
 from app.settings import Settings
 from app.settings.priorities import priority_of
@@ -73,20 +74,16 @@ class Simulation:
     ) -> None:
         """Each busy runner in `start` is taken to run the job that its `job_id` names, if any."""
         self.now = self._active_at = start.now
-        self.runners: dict[str, Runner] = {}
         self.runner_seconds = self._runner_seconds = 0.0
         self._start, self._settings, self._timing, self._warm_at = start, settings, timing, warm_at
         self._planner, self._down = Planner(start, settings), Gate(start, settings).down
         self._hooks = hooks_by_machine(start, settings)
         self._backlog = Backlog(self._turn)
-        self._idle: dict[str, None] = {}  # The runner that has been idle longest is first.
-        self._taken: dict[str, Job] = {}  # The key is that of the job's runner.
-        self._runner_counts: Counter[Target] = Counter()
-        self._activity = dict(start.activity)
+        self.fleet = SimulatedFleet(start, settings, self._planner.machines)
         self._state = start.state
         self._served_at, self._grown_at = dict(start.state.served_at), dict(start.state.grown_at)
         self._review_at: float | None = start.now
-        self._is_plan_due = True
+        self._is_plan_due, self._lacks_runners = True, False
         self._agenda: list[tuple[float, int, Callable[[], None]]] = []
         self._events: deque[ReplayEvent] = deque()
         self._serial = count()
@@ -116,7 +113,7 @@ class Simulation:
 
     def _is_over(self) -> bool:
         has_waited_in_vain = self.now > self._active_at + PATIENCE
-        return not self._taken and (not self._backlog.jobs or has_waited_in_vain)
+        return not self.fleet.jobs and (not self._backlog.jobs or has_waited_in_vain)
 
     def _at(self, time: float, action: Callable[[], None]) -> None:
         heapq.heappush(self._agenda, (time, next(self._serial), action))
@@ -132,7 +129,7 @@ class Simulation:
         while self._agenda and self._agenda[0][0] <= last:
             due.append(heapq.heappop(self._agenda))
         now = first if last == first else fmean([at for at, _, _ in due] or [last])
-        self._runner_seconds += len(self.runners) * (now - self.now)
+        self._runner_seconds += len(self.fleet.runners) * (now - self.now)
         self.now = now
         self._is_plan_due |= review_at <= now
         for _, _, action in due:
@@ -148,7 +145,7 @@ class Simulation:
     def _resume(self, runner: Runner, job: Job | None) -> None:
         self._add(runner)
         if job and runner.state is State.BUSY:
-            self._taken[runner.key] = job
+            self.fleet.give(runner, job)
             if hooks := self._hooks_of(runner):
                 hooks.count(runner, self._start.profile_of(job))
             self._at(self.now + self._timing.duration(job), partial(self._finish, runner.key))
@@ -168,37 +165,33 @@ class Simulation:
         is_shared = candidates and all(each.scope == "org" for each in candidates)
         target = repo.target("org" if is_shared else "repo")
         queued = QueuedJob(job, profile, lane, target, tuple(repo.targets))
-        if pools or any(map(queued.fits, self.runners.values())):
+        if pools or any(map(queued.fits, self.fleet.runners.values())):
             # A job behind others that have no runner cannot get one before they do.
-            enough = sum(self._runner_counts[each] for each in queued.reach) + self._burst
+            enough = sum(self.fleet.per_target[each] for each in queued.reach) + self._burst
             self._is_plan_due |= self._backlog.add(queued) <= enough
+            self._lacks_runners = True
         else:
             self._events.append(GivenUp(job, because("nothing-fits", labels=job.labels)))
         self._note_activity()
 
     def _listen(self, key: str) -> None:
-        if runner := self.runners.get(key):
-            self.runners[key] = runner.entered(State.IDLE, self.now)
-            self._idle[key] = None
+        self.fleet.listen(key, self.now)
 
     def _hand_out(self) -> None:
-        for key in list(self._idle) if self._backlog.jobs else ():
-            if queued := self._backlog.take_for(self.runners[key]):
-                self._take(self.runners[key], queued)
+        for runner in list(self.fleet.idle.values()) if self._backlog.jobs else ():
+            if queued := self._backlog.take_for(runner):
+                self._take(runner, queued)
         for hooks in self._hooks.values():
             for key in hooks.release(self.now):
                 self._begin(key)
-        self._is_plan_due |= bool(self._idle)
+        self._is_plan_due |= bool(self.fleet.idle)
 
     def _take(self, runner: Runner, queued: QueuedJob) -> None:
-        key, job, now = runner.key, queued.job, self.now
-        del self._idle[key]
-        self._taken[key] = replace(job, status=Status.IN_PROGRESS, started_at=now)
-        self.runners[key] = replace(
-            runner, state=State.BUSY, state_since=now, job_id=job.id, last_job_at=now
-        )
+        job, now = queued.job, self.now
+        busy = replace(runner, state=State.BUSY, state_since=now, job_id=job.id, last_job_at=now)
+        self.fleet.give(busy, replace(job, status=Status.IN_PROGRESS, started_at=now))
         # The runner was charged for the largest job that it could get, and may have got a smaller.
-        self._is_plan_due |= self._planner.sizes_differ or bool(self._burst)
+        self._is_plan_due |= self._lacks_runners and (self._planner.sizes_differ or self._burst > 0)
         hooks = self._hooks_of(runner)
         if hooks and self._settings.hosts[runner.host].runs_job_hooks:
             hooks.hold(runner, queued.profile, queued.lane.priority, now)
@@ -206,64 +199,64 @@ class Simulation:
             return
         if hooks:
             hooks.count(runner, queued.profile)
-        self._begin(key)
+        self._begin(runner.key)
 
     def _hooks_of(self, runner: Runner) -> ReplayedHooks | None:
         host = self._settings.hosts.get(runner.host)
         return self._hooks.get(host.machine) if host else None
 
     def _begin(self, key: str) -> None:
-        self._events.append(Started(job := self._taken[key]))
+        self._events.append(Started(job := self.fleet.jobs[key]))
         self._at(self.now + self._timing.duration(job), partial(self._finish, key))
 
     def _finish(self, key: str) -> None:
-        runner = self.runners[key]
-        if job := self._taken.pop(key, None):
+        runner = self.fleet.runners[key]
+        if job := self.fleet.end_job(runner):
             self._events.append(Finished(job))
         if hooks := self._hooks_of(runner):
             hooks.forget(runner)
-        self._activity.pop(key, None)
-        self._is_plan_due = True
         self._note_activity()
-        if not runner.is_standing:
+        self._is_plan_due |= self._lacks_runners or self._keeps_warm
+        if runner.is_standing:
+            self._listen(key)
+        else:
             self._remove(runner)
-            return
-        self.runners[key] = replace(runner, state=State.IDLE, state_since=self.now, job_id=None)
-        if self.runners[key].can_take_a_job:
-            self._idle[key] = None
 
     def _add(self, runner: Runner) -> None:
-        self.runners[runner.key] = runner
-        self._runner_counts[runner.target] += 1
+        self.fleet.add(runner)
         self._backlog.line_up(runner.target)
 
     def _remove(self, runner: Runner) -> None:
-        del self.runners[runner.key]
-        self._idle.pop(runner.key, None)
-        self._runner_counts[runner.target] -= 1
+        self.fleet.remove(runner)
         self._backlog.line_up(runner.target)
 
     # These methods do what the daemon would do.
 
     def _turn(self, target: Target, queued_at: float) -> Turn:
         served_at = self._served_at.get(target, 0.0)
-        return Turn(self._runner_counts[target], served_at, queued_at, target)
+        return Turn(self.fleet.per_target[target], served_at, queued_at, target)
 
     def _plan(self) -> None:
         """Plan for a window of the backlog, and widen it if the plan may have used it up."""
         self._is_plan_due, self._review_at = False, None
-        if not (self._backlog.jobs or self._idle or self._keeps_warm or self._state.withholdings):
+        if not (
+            self._backlog.jobs or self.fleet.idle or self._keeps_warm or self._state.withholdings
+        ):
             return
-        jobless = Counter(r.target for r in self.runners.values() if r.state is not State.BUSY)
+        jobless = Counter(
+            r.target for r in self.fleet.runners.values() if r.state is not State.BUSY
+        )
         for width in (FIRST_WIDTH * 4**n for n in count()):
             snapshot = self._snapshot(self._backlog.window(width, self._burst, jobless))
-            plan = self._planner.plan(snapshot)
+            plan = self._planner.plan(snapshot, self.fleet.usage_of_jobs)
             set_aside = list(self._backlog.set_aside(plan))
             for target, until in (each for each in set_aside if each[1] < math.inf):
                 self._at(max(until, self.now + _A_MOMENT), partial(self._line_up, target))
             if not set_aside and len(plan.launches) < width:
                 break
         self._carry_out(plan)
+        covered = sum(wait.cause is Cause.STARTING for wait in plan.waits.values())
+        self._lacks_runners = covered < len(self._backlog.jobs)
         self._events.append(Planned(snapshot, plan))
 
     def _line_up(self, target: Target) -> None:
@@ -285,9 +278,9 @@ class Simulation:
         return replace(
             self._start,
             now=self.now,
-            jobs=[*waiting, *self._taken.values()],
-            runners=list(self.runners.values()),
-            activity=self._activity,
+            jobs=[*waiting, *self.fleet.jobs.values()],
+            runners=list(self.fleet.runners.values()),
+            activity=self.fleet.activity,
             state=state,
             warm=self._warm_at(self.now),
         )
