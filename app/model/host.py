@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from app.model.disk import Disk
+from app.model.downloads import DownloadsReport
 from app.model.problem import Problem
 
 
@@ -91,6 +92,7 @@ class HostReport:
     # If `run_as` names a group, this many of the group's users can run jobs.
     job_users: int | None = None
     rejected: RejectedRelease | None = None
+    downloads: DownloadsReport | None = None  # This is None if the host has no download cache.
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from app.model.downloads import Downloaded
 from app.model.host import Platform
 from app.model.labels import Labels
 from app.model.size import JobSize
@@ -56,6 +57,7 @@ class Activity:
     out_of_memory: bool = False  # Whether the job was killed for lack of memory.
     refusal: str | None = None  # If the guard ended the job, this says why.
     incident: Incident | None = None
+    downloads: Downloaded | None = None  # This counts what the job asked of the download cache.
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,6 +7,7 @@ from pydantic.fields import FieldInfo
 
 from app.settings.alerts import AlertSettings
 from app.settings.describe import change_of, default_of
+from app.settings.downloads import DownloadSettings
 from app.settings.fields import Section
 from app.settings.hosts import BaseHost, DockerHost, KubernetesHost, ProcessHost
 from app.settings.network import NetworkSettings
@@ -48,6 +49,7 @@ SECTIONS: list[tuple[str, type[Section]]] = [
     ("Top level", Settings),
     ("`[github]`", GitHubSettings),
     ("`[network]`", NetworkSettings),
+    ("`[downloads]`", DownloadSettings),
     ("`[poll]`", Poll),
     ("`[hosts.NAME]`, any backend", BaseHost),
     ("`[hosts.NAME]`, process", ProcessHost),

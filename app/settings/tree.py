@@ -12,6 +12,7 @@ from yarl import URL
 from app.model.host import Platform
 from app.model.labels import Labels, distinct
 from app.settings.alerts import AlertSettings
+from app.settings.downloads import DownloadSettings
 from app.settings.fields import (
     Address,
     Choice,
@@ -151,6 +152,7 @@ class Settings(Section):
     """Show the waiting jobs of public repos at `/public`, with no sign-in."""
     github: GitHubSettings = GitHubSettings()
     network: NetworkSettings = NetworkSettings()
+    downloads: DownloadSettings = DownloadSettings()
     poll: Poll = Poll()
     hosts: dict[Name, Host] = Field(default_factory=dict)
     pools: dict[Name, Pool] = Field(default_factory=dict)

@@ -15,10 +15,12 @@ from app.model.spec import Build
 from app.retry import RetryableError
 from app.settings import Host, Settings
 from app.settings.builds import build_of
+from app.settings.downloads import DownloadSettings
 from app.settings.hosts import THIS_MACHINE
 from app.settings.network import Network
 
 _FROM_ENVIRONMENT = Network()
+_NO_DOWNLOADS = DownloadSettings(enabled=False)
 _NAMES_A_WRITTEN_FOLDER = re.compile(
     r"HOME|TMP|TEMP|\w*TMPDIR|\w*CACHE(_DIR|_HOME)?|AGENT_TOOLSDIRECTORY"
     r"|GRADLE_USER_HOME|CARGO_HOME|CARGO_TARGET_DIR|GOPATH",
@@ -51,6 +53,8 @@ class HostConfig:
     # These are the variables in the host's or its pools' `env` that tell jobs where to write, each
     # with the folder that it names.
     env_folders: tuple[tuple[str, str], ...] = ()
+    downloads: DownloadSettings = _NO_DOWNLOADS
+    github_url: str = "https://github.com"  # The archives of public actions are fetched from here.
 
     @classmethod
     def of(
@@ -79,6 +83,8 @@ class HostConfig:
             admission_dir=None if host.ssh else settings.admission.dir,
             builds=tuple(dict.fromkeys(build_of(pool, host) for pool in pools)),
             env_folders=tuple(env_folders),
+            downloads=settings.downloads,
+            github_url=settings.github.url,
         )
 
     @classmethod
