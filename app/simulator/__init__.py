@@ -19,6 +19,7 @@ sim.runs       create(fork=, held=, unapproved=), approve, release, cancel, reru
 sim.runners    made, present, named; register, pretend, pretend_after, kill, freeze, vanish,
                self_update
 sim.releases   publish, deprecate, pad, interpreter, icu, unpack(folder), hand_register(...)
+sim.blobs      put, sign, revoke, delete, cut_after, pause_after; bits_per_second; sent_bytes, log
 sim.webhooks   loss, unsent, repeat, delay, parallel; hold, take, deliver, drain; log
 sim.faults     fail, delay, stall, break_runners, clear; listing_lag, listing_loss, hide_busy
 sim.limits     hourly, points_per_minute, concurrent, registrations, status, enabled; spend, used;

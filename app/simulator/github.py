@@ -7,6 +7,7 @@ from email.utils import formatdate
 from typing import Any
 
 from app.simulator.auth import Auth
+from app.simulator.blobs import BlobStore
 from app.simulator.broker import Broker
 from app.simulator.browser import Browser
 from app.simulator.faults import Faults
@@ -34,6 +35,7 @@ class SimGitHub(World):
         self.limits = RateLimits(self)
         self.faults = Faults(seed)
         self.traffic = Traffic()
+        self.blobs = BlobStore(clock)
         self.runs = Runs(self, seed)
         self.runners = Runners(self, self.runs, self.faults)
         self.broker = Broker(self, self.auth, self.limits, self.faults, self.runners)

@@ -23,6 +23,7 @@ class Simulator(SimGitHub):
         self._exits.push_async_callback(self.webhooks.close)
         self._exits.push_async_callback(server.cleanup)
         await self._exits.enter_async_context(self.broker.serving())
+        await self._exits.enter_async_context(self.blobs)
         ticker = asyncio.create_task(self.timers.keep_ticking(), name="simulator timers")
         self._exits.push_async_callback(_stop, ticker)
         return self
