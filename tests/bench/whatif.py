@@ -26,12 +26,12 @@ def overloaded(repos):
 
 
 def sized_history(jobs, days):
-    """Each kind of job runs about ten times, and each repo has 30 kinds."""
+    """Each kind of job runs about ten times, in one of 200 repos."""
     chance, work = random.Random(0), []
     sizes = [[round(chance.lognormvariate(0, 0.7), 1) for _ in "cm"] for _ in range(jobs // 10)]
     for at in sorted(MONDAY + chance.uniform(0, days * DAY) for _ in range(jobs)):
         cpus, gigabytes = sizes[kind := chance.randrange(len(sizes))]
-        job = TraceJob(f"acme/r{kind // 30}", ("self-hosted",), at, chance.uniform(20, 280))
+        job = TraceJob(f"acme/r{kind % 200}", ("self-hosted",), at, chance.uniform(20, 280))
         work.append(job._replace(name=f"job {kind}", cpus=cpus, memory=int(gigabytes * 1e9)))
     return work
 
