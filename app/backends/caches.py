@@ -65,6 +65,9 @@ class CacheStore:
     def keys(self) -> frozenset[str]:
         return frozenset(cache.key for cache in self.caches)
 
+    def get(self, name: str) -> KeptCache | None:
+        return self._caches.get(name)
+
     def new_receipt(self) -> str:
         return f"{self._epoch}-{secrets.token_hex(16)}"
 

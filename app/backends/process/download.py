@@ -81,6 +81,8 @@ def checked_size(folder: Path) -> int:
             status = os.lstat(f"{parent}/{name}")
             if stat.S_ISREG(status.st_mode):
                 size += status.st_size
+            elif stat.S_ISSOCK(status.st_mode):
+                continue  # This is our link to the download cache. No archive can hold a socket.
             elif not stat.S_ISDIR(status.st_mode) and not _is_inner_link(
                 Path(parent, name), folder
             ):
