@@ -18,7 +18,9 @@ sim.runs       create(fork=, held=, unapproved=), approve, release, cancel, reru
                needs_lag
 sim.runners    made, present, named; register, pretend, pretend_after, kill, freeze, vanish,
                self_update
-sim.releases   publish, deprecate, pad, interpreter, icu, unpack(folder), hand_register(...)
+sim.releases   publish, deprecate, pad, interpreter, icu, packs_node, unpack, hand_register
+sim.actions    publish; a job runs one with `uses=[ActionStep(action, {"key": "deps"})]`
+sim.caches     save(repo, key, tar_of({"file": b"..."})), for the default action to restore
 sim.blobs      put, sign, revoke, delete, cut_after, pause_after; bits_per_second; sent_bytes, log
 sim.webhooks   loss, unsent, repeat, delay, parallel; hold, take, deliver, drain; log
 sim.faults     fail, delay, stall, break_runners, clear; listing_lag, listing_loss, hide_busy
@@ -35,9 +37,12 @@ each request, at `sim.tick()`, and otherwise within a moment. Only `faults.delay
 event loop's own time. Webhooks go to loopback addresses alone; any other counts as unreachable.
 """
 
+from app.simulator.actions import tar_of
 from app.simulator.model import (
     Account,
+    ActionStep,
     JobSpec,
+    SimAction,
     SimApp,
     SimInstallation,
     SimJob,
@@ -52,8 +57,10 @@ from app.simulator.webhooks import SimDelivery
 
 __all__ = [
     "Account",
+    "ActionStep",
     "Exchange",
     "JobSpec",
+    "SimAction",
     "SimApp",
     "SimDelivery",
     "SimInstallation",
@@ -63,4 +70,5 @@ __all__ = [
     "SimRunner",
     "SimRunnerGroup",
     "Simulator",
+    "tar_of",
 ]

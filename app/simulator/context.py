@@ -1,6 +1,6 @@
-"""Builds the `GITHUB_*` variables and the event that a runner is given with its job."""
+"""Builds the variables, the steps and the event that a runner is given with its job."""
 
-from app.simulator.model import Json, SimJob, SimRun
+from app.simulator.model import ActionStep, Json, SimJob, SimRun
 from app.simulator.shapes import SENDER, Shapes, sha, workflow_name
 
 
@@ -11,6 +11,26 @@ def job_message(job: SimJob, shapes: Shapes) -> Json:
         "repo": job.repo.name,
         "env": {f"GITHUB_{key}": str(value) for key, value in _variables(job, shapes).items()},
         "event": _event(job.run, shapes),
+        "uses": [_step(step, shapes) for step in job.spec.uses],
+        # Actions get these variables, and scripts and hooks do not.
+        "action_env": {
+            "ACTIONS_RUNTIME_TOKEN": job.token,
+            "ACTIONS_RESULTS_URL": f"{shapes.web}/",
+            "ACTIONS_CACHE_URL": f"{shapes.web}/",
+            "ACTIONS_CACHE_SERVICE_V2": "True",
+        },
+    }
+
+
+def _step(step: ActionStep, shapes: Shapes) -> Json:
+    action = step.action
+    inputs = {f"INPUT_{name.upper()}": value for name, value in step.inputs.items()}
+    return {
+        "name": action.name,
+        "sha": action.sha,
+        "url": f"{shapes.web}/_actions/{action.name}/archive/{action.sha}.tar.gz",
+        "main": step.main,
+        "env": {**step.env, **inputs, "GITHUB_ACTION_REPOSITORY": action.name},
     }
 
 

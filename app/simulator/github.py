@@ -6,10 +6,12 @@ from collections.abc import Awaitable, Callable, Sequence
 from email.utils import formatdate
 from typing import Any
 
+from app.simulator.actions import Actions
 from app.simulator.auth import Auth
 from app.simulator.blobs import BlobStore
 from app.simulator.broker import Broker
 from app.simulator.browser import Browser
+from app.simulator.caches import Caches
 from app.simulator.faults import Faults
 from app.simulator.limits import RateLimits
 from app.simulator.model import JobSpec, SimJob, SimRepo
@@ -37,6 +39,8 @@ class SimGitHub(World):
         self.traffic = Traffic()
         self.blobs = BlobStore(clock)
         self.runs = Runs(self, seed)
+        self.caches = Caches(self.runs, self.blobs)
+        self.actions = Actions(self.runs)
         self.runners = Runners(self, self.runs, self.faults)
         self.broker = Broker(self, self.auth, self.limits, self.faults, self.runners)
         self.releases = Releases(self, self.auth, self.faults, self.runners, self.broker)

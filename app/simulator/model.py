@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import secrets
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
@@ -122,6 +123,26 @@ class SimRunnerGroup:
         return repo.private or (self.allows_public_repositories and self.visibility != "private")
 
 
+@dataclass(eq=False)
+class SimAction:
+    """One commit of a Node action."""
+
+    name: str
+    sha: str
+    private: bool
+    archive: bytes = field(repr=False)
+    runner_downloads: int = 0
+    anonymous_downloads: int = 0
+
+
+@dataclass(frozen=True)
+class ActionStep:
+    action: SimAction
+    inputs: Mapping[str, str] = field(default_factory=dict)
+    env: Mapping[str, str] = field(default_factory=dict)
+    main: str = "index.js"
+
+
 @dataclass(frozen=True)
 class JobSpec:
     """One entry under a workflow's `jobs:`."""
@@ -135,6 +156,7 @@ class JobSpec:
     environment: str | None = None  # A job with an environment waits for approval.
     conclusion: str = "success"  # A job that is to be "skipped" is never queued.
     script: str | None = None  # A stand-in runner runs this with bash, as the job's main step.
+    uses: Sequence[ActionStep] = ()  # These run before the script, as part of the main step.
 
 
 @dataclass(eq=False)
@@ -192,11 +214,12 @@ class SimJob:
     runner: SimRunner | None = None
     # This lists which of the steps "main" and "always" have begun.
     steps: list[str] = field(default_factory=list)
-    # The keys are the steps, "started-hook" and "completed-hook".
+    # The keys are the steps, "set-up", "started-hook" and "completed-hook".
     outputs: dict[str, str] = field(default_factory=dict)
     exit_statuses: dict[str, int] = field(default_factory=dict)
     aborted: Abort | None = None
     annotation: str | None = None
+    token: str = field(default_factory=lambda: secrets.token_hex(16), repr=False)
 
     @property
     def repo(self) -> SimRepo:

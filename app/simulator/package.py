@@ -5,6 +5,8 @@ import importlib.util
 import io
 import marshal
 import random
+import shlex
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -34,9 +36,20 @@ def shared_interpreter() -> str:
     return SYSTEM_PYTHON if usable else sys.executable
 
 
+@cache
+def machine_node() -> Path | None:
+    found = shutil.which("node")
+    return Path(found).resolve() if found else None
+
+
 @lru_cache(maxsize=4)
 def build(
-    version: str, interpreter: str, icu: Path | None, padding_files: int, padding_size: int
+    version: str,
+    interpreter: str,
+    icu: Path | None,
+    packs_node: bool,
+    padding_files: int,
+    padding_size: int,
 ) -> bytes:
     packed = io.BytesIO()
     with (
@@ -44,13 +57,16 @@ def build(
         tarfile.open(fileobj=compressed, mode="w") as archive,
     ):
         folders: set[PurePosixPath] = set()
-        for source in (_files(version, interpreter, icu), _padding(padding_files, padding_size)):
+        files = _files(version, interpreter, icu)
+        node = [("externals/node20/bin/node", _node(packs_node))]
+        for source in (files, node, _padding(padding_files, padding_size)):
             for name, content in source:
                 for folder in sorted(set(PurePosixPath(name).parents[:-1]) - folders):
                     folders.add(folder)
                     archive.addfile(_entry(str(folder), tarfile.DIRTYPE))
                 entry = _entry(name, tarfile.REGTYPE)
-                entry.size, entry.mode = len(content), 0o755 if content[:2] == b"#!" else 0o644
+                is_program = content[:2] == b"#!" or name.endswith("/node")
+                entry.size, entry.mode = len(content), 0o755 if is_program else 0o644
                 archive.addfile(entry, io.BytesIO(content))
         link = _entry("externals/node24/bin/npm", tarfile.SYMTYPE)
         link.linkname = "../lib/npm-cli.js"
@@ -77,8 +93,16 @@ def _files(version: str, interpreter: str, icu: Path | None) -> Iterator[tuple[s
     yield "bin/version", version.encode()
     if icu:
         yield "bin/icu-path", bytes(icu)
-    yield "externals/node24/bin/node", b"#!/bin/sh\necho v24.0.0\n"
+    yield "externals/node24/bin/node", _node(packs_node=False)
     yield "externals/node24/lib/npm-cli.js", b"// npm\n"
+
+
+def _node(packs_node: bool) -> bytes:
+    node = machine_node()
+    if node and packs_node:
+        return node.read_bytes()
+    # Dash would drop the variables whose names have hyphens, as many inputs do.
+    return f'#!/bin/bash\nexec {shlex.quote(str(node or "node"))} "$@"\n'.encode()
 
 
 def _bytecode(path: Path) -> bytes:

@@ -35,6 +35,8 @@ class Releases:
         self.interpreter: str | None = None
         # This file stands for libicu, so the listener crashes while it is missing.
         self.icu: Path | None = None
+        # If this is set, the package holds the machine's Node itself, as a container needs it to.
+        self.packs_node = False
         self.broken: set[str] = set()  # The listeners of these versions crash on every machine.
         self.corrupt = False  # If this is set, downloads do not match the listed checksum.
         self.downloads = 0
@@ -69,7 +71,7 @@ class Releases:
         interpreter = self.interpreter or package.shared_interpreter()
         version = version or self.latest
         icu = Path("/nonexistent/libicu") if version in self.broken else self.icu
-        return package.build(version, interpreter, icu, *self._padding)
+        return package.build(version, interpreter, icu, self.packs_node, *self._padding)
 
     def notes(self, version: str) -> str:
         checksum = hashlib.sha256(self.archive(version)).hexdigest()

@@ -97,6 +97,10 @@ class Runs:
             self._advance(run)
         return run
 
+    def authorized(self, authorization: str) -> SimJob | None:
+        """Return the running job whose token an Authorization header holds."""
+        return next((job for job in self.running if authorization == f"Bearer {job.token}"), None)
+
     def push(self, repo: SimRepo, *specs: JobSpec) -> None:
         """Push to a repo, which moves its `pushed_at` and creates a run, each after its lag."""
         now = self._world.now()

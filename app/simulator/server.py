@@ -14,7 +14,8 @@ class Simulator(SimGitHub):
     async def __aenter__(self) -> Self:
         self._exits = AsyncExitStack()
         app = web.Application()
-        for part in (Gateway(self), self.releases, self.broker, self.browser):
+        parts = Gateway(self), self.releases, self.broker, self.browser, self.caches, self.actions
+        for part in parts:
             app.add_routes(part.routes())
         server = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
         await server.setup()

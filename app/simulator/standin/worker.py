@@ -1,4 +1,7 @@
-"""`Runner.Worker`: runs one job, which is a main step and an `always()` step between the hooks."""
+"""`Runner.Worker`: runs one job, which is a main step and an `always()` step between the hooks.
+
+The main step is the job's Node actions, and then its script.
+"""
 
 from __future__ import annotations
 
@@ -42,6 +45,7 @@ def empty(path: str) -> None:
 
 class Worker:
     def __init__(self, root: str, listener: Wire) -> None:
+        self.root = root
         self.listener = listener
         self.signals = Signals()
         self.heard: dict[str, Message] = {}
@@ -108,7 +112,8 @@ class Worker:
 
     def run(self) -> None:
         self.set_up()
-        conclusion = self.main_step() if self.hook("started") else "failure"
+        is_ready = self.prepare_actions() and self.hook("started")
+        conclusion = self.main_step() if is_ready else "failure"
         if not self.aborted:
             self.listener.send({"type": "step", "step": "always"})
             if not self.hook("completed"):
@@ -120,11 +125,27 @@ class Worker:
         aborted = "signal" if self.aborted else None
         self.listener.send({"type": "done", "conclusion": conclusion, "aborted": aborted})
 
+    def prepare_actions(self) -> bool:
+        if not self.job["uses"]:
+            return True
+        from .actions import prepare
+
+        token = self.job["action_env"]["ACTIONS_RUNTIME_TOKEN"]
+        try:
+            for step in self.job["uses"]:
+                step["folder"] = prepare(step, token, self.work, self.log)
+        except OSError as error:
+            self.listener.send({"type": "output", "step": "set-up", "text": f"{error}\n"})
+            return False
+        return True
+
     def main_step(self) -> str:
-        """Run the job's script, if it has one, and then work until the simulator says to stop."""
+        """Run the job's actions and script, and then work until the simulator says to stop."""
         if self.aborted or self.cancelled:
             return "cancelled"
         self.listener.send({"type": "step", "step": "main"})
+        if not all(map(self.run_action, self.job["uses"])):
+            return "failure"
         if self.job["script"] is not None:
             folder.write(f"{self.temp}/step.sh", self.job["script"])
             if not self.shell("main", f"{self.temp}/step.sh"):
@@ -145,13 +166,23 @@ class Worker:
         self.listener.send({"type": "output", "step": step, "text": text})
         return False
 
+    def run_action(self, step: Message) -> bool:
+        node = f"{self.root}/externals/node20/bin/node"
+        env = {**self.env, **step["env"], **self.job["action_env"]}
+        return self.execute("main", node, [node, f"{step['folder']}/{step['main']}"], env)
+
     def shell(self, step: str, path: str) -> bool:
+        shell = "bash" if any(os.path.exists(f"{d}/bash") for d in os.get_exec_path()) else "sh"
+        # The real runner also splits the path at spaces.
+        return self.execute(step, shell, ["bash", "-e", *path.split(" ")], self.env)
+
+    def execute(self, step: str, program: str, words: list[str], env: dict[str, str]) -> bool:
         self.spawned = True
         output, inlet = os.pipe()
         pid = os.posix_spawnp(
-            "bash" if any(os.path.exists(f"{d}/bash") for d in os.get_exec_path()) else "sh",
-            ["bash", "-e", *path.split(" ")],  # The real runner also splits the path at spaces.
-            self.env,
+            program,
+            words,
+            env,
             file_actions=[
                 (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
                 (os.POSIX_SPAWN_DUP2, inlet, 1),
