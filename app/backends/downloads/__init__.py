@@ -103,6 +103,10 @@ class DownloadCache:
             }
         )
 
+    def forget(self, runner: str) -> None:
+        """Revoke a runner's ticket, even if the runner was never listed."""
+        self._accounts.close(runner)
+
     def with_downloads(self, instances: list[Instance]) -> list[Instance]:
         """Admit these runners and no others, and add what their jobs have downloaded."""
         self._accounts.follow(instances)

@@ -20,7 +20,7 @@ class Draft:
         self._file = path.open("xb", buffering=0)
         self._filled = [0] * -(-size // BLOCK)  # Each block has this many of its first bytes.
         self._claimed: set[int] = set()
-        self._changed = asyncio.Event()
+        self._changes: dict[int, asyncio.Event] = {}  # A job waits for each of these blocks.
 
     def ready(self, part: range) -> int:
         """Return how many bytes at the start of `part` are on disk."""
@@ -44,7 +44,7 @@ class Draft:
             yield
         finally:
             self._claimed.difference_update(_blocks_of(gap))
-            self._notify()
+            self._notify(gap)
 
     def write(self, offset: int, data: bytes) -> None:
         """Store bytes that begin a block, or that follow the bytes stored before them."""
@@ -55,11 +55,11 @@ class Draft:
             added = max(0, min(BLOCK, end - block * BLOCK) - self._filled[block])
             self._filled[block] += added
             self.missing -= added
-        self._notify()
+        self._notify(range(offset, end))
 
-    async def change(self) -> None:
-        """Wait until more bytes are ready, or a claim has ended."""
-        await self._changed.wait()
+    async def change_at(self, offset: int) -> None:
+        """Wait until the block at `offset` has more bytes, or its claim has ended."""
+        await self._changes.setdefault(offset // BLOCK, asyncio.Event()).wait()
 
     def sync(self) -> None:
         os.fsync(self._file.fileno())
@@ -67,9 +67,9 @@ class Draft:
     def close(self) -> None:
         self._file.close()
 
-    def _notify(self) -> None:
-        self._changed.set()
-        self._changed.clear()
+    def _notify(self, part: range) -> None:
+        for block in [block for block in self._changes if block in _blocks_of(part)]:
+            self._changes.pop(block).set()
 
     def _is_whole(self, block: int) -> bool:
         return self._filled[block] == min(BLOCK, self.size - block * BLOCK)

@@ -21,7 +21,9 @@ class Listener(web.Server):
 
     def __init__(self, handle: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]) -> None:
         # A job decides what a request holds, and a URL holds a signature, so nothing is logged.
-        super().__init__(handle, handler_cancellation=True, access_log=None, logger=_SILENT)
+        super().__init__(
+            handle, handler_cancellation=True, lingering_time=0, access_log=None, logger=_SILENT
+        )
         self._strangers: dict[Any, asyncio.Transport] = {}
 
     def connection_made(self, handler: Any, transport: asyncio.Transport) -> None:

@@ -114,6 +114,8 @@ class DownloadServer:
             return reply
 
         filler = fillers.get(version)
+        if filler and filler.draft is not self._store.drafts.get(name):
+            filler = None  # The draft was completed during the check, and may be evicted by now.
         if not filler and not self._store.has(name):
             draft = await self._draft(file, version, account, len(part))
             filler = await self._filler(origin, draft, file, version, account, held)

@@ -78,25 +78,26 @@ class Filler:
     def __init__(
         self, origin: OriginRequest, draft: Draft, version: FileVersion, account: Account
     ) -> None:
-        self._origin, self._draft, self._version, self._account = origin, draft, version, account
+        self._origin, self.draft, self._version, self._account = origin, draft, version, account
         self._fetch: asyncio.Task[None] | None = None
 
     def begin(self, part: range) -> None:
         """Fetch the start of `part`, unless it is on disk or somebody is fetching it."""
-        if (self._fetch is None or self._fetch.done()) and (gap := self._draft.gap_at(part)):
+        if (self._fetch is None or self._fetch.done()) and (gap := self.draft.gap_at(part)):
             claim = ExitStack()
-            claim.enter_context(self._draft.claiming(gap))
-            fill = self._origin.fill(self._draft, gap, self._version, self._account)
+            claim.enter_context(self.draft.claiming(gap))
+            fill = self._origin.fill(self.draft, gap, self._version, self._account)
             self._fetch = asyncio.create_task(fill, name="fetch a download")
             self._fetch.add_done_callback(lambda _: claim.close())
 
     async def ready(self, part: range) -> int:
         """Wait until the start of `part` is on disk, and return how many of its bytes are."""
-        while not (count := self._draft.ready(part)):
-            if self._fetch and self._fetch.done():
-                self._fetch.result()
+        while not (count := self.draft.ready(part)):
+            if self._fetch and self.draft.gap_at(part):
+                await self._fetch  # This raises if our own fetch is what left the gap.
             self.begin(part)
-            await self._draft.change()
+            if not self.draft.ready(part):
+                await self.draft.change_at(part.start)
         return count
 
     async def aclose(self) -> None:

@@ -17,6 +17,7 @@ from app.backends.process.accounts import JobUsers
 from app.backends.process.adoption import AdoptedRunners, kill_runner_in
 from app.backends.process.aftermath import read_diagnostics
 from app.backends.process.between_jobs import BetweenJobs
+from app.backends.process.downloads import RunnerDownloads
 from app.backends.process.foreign import ForeignJobs
 from app.backends.process.host_folder import HostFolder
 from app.backends.process.housekeeping import Housekeeping
@@ -64,7 +65,8 @@ class ProcessBackend(BaseBackend):
         self._between_jobs = BetweenJobs(self._runners.values, self._housekeeping.temporary)
         self._sampler = Sampler(context, self._working)
         self._watch = Watch(self._runners, context.changed)
-        self._launcher = Launcher(context, self._watch.wake)
+        self._downloads = RunnerDownloads(context, self._layout)
+        self._launcher = Launcher(context, self._downloads, self._watch.wake)
         context.spawn(self._watch.run(), "watch runners")
         context.spawn(self._sampler.run(), "measure jobs")
         context.spawn(self._housekeeping.run(), "tidy")
@@ -73,6 +75,7 @@ class ProcessBackend(BaseBackend):
             self._load()
 
     async def aclose(self) -> None:
+        await self._downloads.cache.aclose()
         await self._housekeeping.aclose()
 
     async def site(self) -> Site:
@@ -87,6 +90,7 @@ class ProcessBackend(BaseBackend):
                 return
             if self._runners:
                 raise BackendError("it still has runners")
+            await self._downloads.cache.aclose()
             await self._housekeeping.purge(self._layout, keep_root=successor is not None)
             if self._state.exists():
                 shutil.rmtree(self._state)
@@ -117,9 +121,11 @@ class ProcessBackend(BaseBackend):
                     *proxy_problems(config.name, self._host, config.network, os.environ),
                     *user_problems(survey),
                     *root_problems(config, self._roots, folder.layout),
+                    *self._downloads.cache.problems(),
                 ),
                 caches=folder.caches.store.keys,
                 job_users=survey.usable,
+                downloads=self._downloads.cache.report(),
             )
 
     async def prepare(self, release: Release) -> None:
@@ -127,7 +133,8 @@ class ProcessBackend(BaseBackend):
             return
         with self._call():
             folder, users = await self._usable()
-            await folder.packages.prepare(release, self._context.config.network)
+            config = self._context.config
+            await folder.packages.prepare(release, config.network, config.downloads.enabled)
             folder.upgrade.begin()
             await folder.upgrade.advance(users, self._host.env)
             await folder.upgrade.verdict(users, self._host.env)
@@ -169,7 +176,10 @@ class ProcessBackend(BaseBackend):
             self._limit_runners()
             self._between_jobs.notice_ended_jobs()
             self._halt_displaced()
-            return [runner.instance for runner in self._runners.values()]
+            self._downloads.notice_ended_jobs(self._runners.values())
+            return self._downloads.cache.with_downloads(
+                [r.instance for r in self._runners.values()]
+            )
 
     async def logs(self, name: str) -> RunnerLogs:
         with self._call():
@@ -193,11 +203,13 @@ class ProcessBackend(BaseBackend):
 
     async def caches(self) -> list[KeptCache]:
         with self._call():
-            return (await self._housekeeping.folder(self._layout)).caches.store.caches
+            kept = (await self._housekeeping.folder(self._layout)).caches.store.caches
+            return [*kept, *self._downloads.cache.caches()]
 
     async def clear_caches(self, names: list[str]) -> None:
         with self._call():
             await (await self._housekeeping.folder(self._layout)).caches.store.clear(names)
+            await self._downloads.cache.clear(names)
 
     async def adopted(self) -> Adoptions:
         with self._call():
@@ -275,6 +287,7 @@ class ProcessBackend(BaseBackend):
         record, folder = runner.record, await self._housekeeping.folder(runner.record.layout)
         if runner.transcript.crash:
             folder.trial.repeat()
+        await self._downloads.learn_actions(runner)
         if finished_a_job(runner.instance):
             await folder.keep_caches(record)
         if record.temporary:
@@ -285,6 +298,7 @@ class ProcessBackend(BaseBackend):
         async with folder.leases.releasing(runner.user):
             runner.forget()
             del self._runners[runner.name]
+        self._downloads.cache.forget(runner.name)
         self._watch.wake()
         await folder.evict()
         await folder.prune()
@@ -311,6 +325,8 @@ class ProcessBackend(BaseBackend):
         self._housekeeping.look_after(folder, users)
         folder.layout.build()
         self._roots.use(folder.layout)
+        await self._downloads.open(folder.layout, self._runners.values())
+        self._downloads.cache.keep_within(folder.unused_budget)
         return folder, users
 
     async def _checked_users(self, taken: JobUser | None = None) -> JobUsers:

@@ -144,6 +144,11 @@ class HostFolder:
         budget = max(0, self._host.cache_budget - self.copies.size)
         await self.caches.store.evict(budget, self._shortfall())
 
+    @property
+    def unused_budget(self) -> int:
+        kept = sum(cache.size for cache in self.caches.store.caches)
+        return self._host.cache_budget - self.copies.size - kept
+
     async def prune(self) -> None:
         await self.packages.prune(self._in_use)
 

@@ -9,6 +9,7 @@ from typing import cast
 from app.backends.base import BackendContext
 from app.backends.machine.cgroups import process_limit
 from app.backends.process.download import LISTENER
+from app.backends.process.downloads import RunnerDownloads
 from app.backends.process.environment import CA_FILE, home_mode, link_targets, runner_environment
 from app.backends.process.jobs import step_score
 from app.backends.process.layout import GUARD_FILES, HOME, REFUSAL, install
@@ -26,8 +27,11 @@ REGISTRATION_TIMEOUT = 120
 
 
 class Launcher:
-    def __init__(self, context: BackendContext, ended: Callable[[], None]) -> None:
+    def __init__(
+        self, context: BackendContext, downloads: RunnerDownloads, ended: Callable[[], None]
+    ) -> None:
         self._context = context
+        self._downloads = downloads
         self._ended = ended
 
     async def register(
@@ -58,14 +62,15 @@ class Launcher:
         folder = record.folder
         self._place_files(record, spec)
         assert record.temporary
-        steps: list[tuple[object, ...]] = [("make_tmpdir", record.temporary / TMPDIR)]
+        steps, of_downloads = self._downloads.prepare(runner)
+        steps.append(("make_tmpdir", record.temporary / TMPDIR))
         if home_mode(host) == "account":
             steps.append(("link_home", folder / HOME, runner.user.home))
         else:
             links = link_targets(host, runner.user).items()
             steps.append(("make_home", folder / HOME, *chain.from_iterable(links)))
         variables = runner_environment(record, host, config.network, spec.env)
-        env = exports(variables | step_score(spec.size) | dict(inputs))
+        env = exports(of_downloads | variables | step_score(spec.size) | dict(inputs))
         # The kernel limits processes by user, so the sampler limits the jobs of a shared user
         # instead.
         processes = process_limit(host.max_processes) if record.owns_user else 0

@@ -64,6 +64,11 @@ class Layout:
         return self.home / "kept"
 
     @property
+    def downloads(self) -> Path:
+        """This folder holds the download cache. Jobs can reach only its socket and its actions."""
+        return self.home / "downloads"
+
+    @property
     def former_caches(self) -> tuple[Path, ...]:
         """Earlier releases kept caches here.
 
@@ -96,7 +101,8 @@ class Layout:
     @property
     def parts(self) -> tuple[Path, ...]:
         """These are all the folders that Stablehand makes in `home`."""
-        return *self.job_user_parents, self.packages, self.hooks, self.trial, self.scratch
+        own = self.packages, self.hooks, self.trial, self.scratch, self.downloads
+        return *self.job_user_parents, *own
 
     def build(self) -> None:
         """Create the missing folders and restore altered hooks.

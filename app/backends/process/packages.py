@@ -8,7 +8,9 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 
+from app.backends.downloads import SCRIPTS_VERSION
 from app.backends.process.download import checked_size, download, unpack
+from app.backends.process.downloads import wrap_package
 from app.backends.process.scratch import Scratch
 from app.backends.process.user import run
 from app.files import write_atomically
@@ -29,10 +31,12 @@ class Package:
     changed_ns: int  # This is the change time of the package's folder.
     version: str
     sha256: str | None
+    preload: str = ""  # If the package's Node loads our preload, this is the preload's version.
 
-    def is_of(self, release: Release) -> bool:
+    def is_of(self, release: Release, preload: str) -> bool:
         """Compare checksums too, because a release that is published again keeps its version."""
-        return self.version == release.version and release.sha256 in (None, self.sha256)
+        is_same = self.version == release.version and release.sha256 in (None, self.sha256)
+        return is_same and self.preload == preload
 
 
 async def is_unchanged(folder: Path, changed_ns: int) -> bool:
@@ -71,10 +75,10 @@ class PackageCache:
             try:
                 name, size, *release = json.loads(self._pointer(role).read_bytes())
                 # Stablehand 0.1 stored no version or checksum with a package.
-                version, sha256 = release or (name, None)
+                release = release or [name, None]
                 if checked_size(folder := self._folder / name) == size:
                     changed_ns = folder.stat().st_ctime_ns
-                    self._packages[role] = Package(folder, size, changed_ns, version, sha256)
+                    self._packages[role] = Package(folder, size, changed_ns, *release)
             except (OSError, ValueError, BackendError) as error:
                 log.debug("No %s runner package was loaded: %s", role, error)
 
@@ -92,19 +96,20 @@ class PackageCache:
             self._changed()
         return False
 
-    async def prepare(self, release: Release, network: Network) -> None:
+    async def prepare(self, release: Release, network: Network, with_preload: bool) -> None:
         """Fetch the release as the candidate.
 
         It becomes current at once if no package is current.
         """
         _check_version(release)
+        preload = SCRIPTS_VERSION if with_preload else ""
         async with self._turn:
-            if self.current and self.current.is_of(release):
+            if self.current and self.current.is_of(release, preload):
                 self._forget(CANDIDATE)
                 return
             try:
-                if not (self.candidate and self.candidate.is_of(release)):
-                    await self._fetch(release, network)
+                if not (self.candidate and self.candidate.is_of(release, preload)):
+                    await self._fetch(release, network, preload)
                 if not self.current and self.candidate:
                     self.promote(self.candidate)
             except (BackendError, OSError) as error:
@@ -136,7 +141,7 @@ class PackageCache:
         self._packages.pop(role, None)
         self._pointer(role).unlink(missing_ok=True)
 
-    async def _fetch(self, release: Release, network: Network) -> None:
+    async def _fetch(self, release: Release, network: Network, preload: str) -> None:
         def progress(amount: str) -> None:
             self.status = f"downloading runner {release.version}: {amount}"
 
@@ -148,15 +153,18 @@ class PackageCache:
             self.status = f"unpacking runner {release.version}"
             await unpack(draft / "archive", draft / "package")
             size = await asyncio.to_thread(checked_size, draft / "package")
-            self._commit(draft, release, size)
+            if preload:  # The check above has shown that no link leads out of the package.
+                await wrap_package(draft / "package", draft / "scripts")
+                size = await asyncio.to_thread(checked_size, draft / "package")
+            self._commit(draft, release, size, preload)
         finally:
             await self._scratch.discard(draft)
 
-    def _commit(self, draft: Path, release: Release, size: int) -> None:
+    def _commit(self, draft: Path, release: Release, size: int, preload: str) -> None:
         version, sha256 = release.version, release.sha256
         folder = self._folder / version
         if self.current and self.current.version == version:
-            folder = self._folder / f"{version}-{digest(sha256)}"
+            folder = self._folder / f"{version}-{digest(sha256, preload)}"
         self._forget(CANDIDATE)
         if not self.current:
             # The current package's folder is gone, and the new package may take its name.
@@ -167,9 +175,10 @@ class PackageCache:
         # Renaming a folder need not update its change time, which `is_unchanged` needs to be the
         # latest in the package.
         folder.chmod(0o755)
-        write_atomically(self._pointer(CANDIDATE), json.dumps([folder.name, size, version, sha256]))
+        pointer = json.dumps([folder.name, size, version, sha256, preload])
+        write_atomically(self._pointer(CANDIDATE), pointer)
         changed_ns = folder.stat().st_ctime_ns
-        self._packages[CANDIDATE] = Package(folder, size, changed_ns, version, sha256)
+        self._packages[CANDIDATE] = Package(folder, size, changed_ns, version, sha256, preload)
 
     async def _discard(self, folder: Path) -> None:
         log.info("Removing runner package %s, which nothing uses", folder.name)

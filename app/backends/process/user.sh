@@ -141,6 +141,19 @@ link_home() { # HOME ACCOUNT_HOME
 
 write_file() { printf %s "$2" >"$1"; } # PATH TEXT
 
+# A runner without its ticket or its wrapper only goes without the download cache.
+write_ticket() { # PATH TEXT
+    { mkdir -p "${1%/*}" && rm -f "$1" && write_file "$@"; } 2>/dev/null || true
+}
+
+wrap_node() { sh "$1" "$2" 2>/dev/null || true; } # SCRIPT EXTERNALS
+
+# Prints the lines that hold TEXT near the start of the newest worker's log.
+search_worker_log() { # FOLDER TEXT
+    for log in "$1"/_diag/Worker_*.log; do :; done
+    [ ! -f "$log" ] || head -c 4000000 "$log" | grep -aF "$2" | head -c 100000
+}
+
 read_file() { [ ! -f "$1" ] || head -c 100 "$1"; } # PATH
 
 # Prints the listener's output, and then its exit code.
