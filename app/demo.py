@@ -16,8 +16,9 @@ from app.clock import Clock
 from app.daemon import Daemon, running
 from app.logs import set_up_logging
 from app.model.directory import Repo
+from app.model.downloads import Downloaded
 from app.model.runner import State
-from app.model.units import counted
+from app.model.units import counted, size_text
 from app.settings.live import LiveSettings
 from app.simulator import Simulator
 from app.simulator.office import BUILD, LIGHT, Office
@@ -52,6 +53,7 @@ async def run_demo(seconds: float | None, port: int, stop: asyncio.Event) -> int
                 try:
                     await _work(office, seconds, stop)
                     unserved = _summarize(office, sim)
+                    print(await _downloads_summary(daemon, office))
                 finally:
                     await _wind_down(daemon, office, sim)
     return 0 if stop.is_set() else unserved
@@ -75,6 +77,7 @@ def _configure(folder: Path, sim: Simulator, port: int) -> Path:
         "poll": {"interval": "5s", "idle_interval": "10s"},
         "hosts": {HOST: {"root": "runners", "trust_jobs": True, **MACHINE, **any_machine}},
         "pools": POOLS,
+        "downloads": {"hosts": [sim.blobs.host]},
     }
     path = folder / "stablehand.toml"
     path.write_text(tomlkit.dumps(config))
@@ -123,6 +126,18 @@ def _summarize(office: Office, sim: Simulator) -> int:
         f"with {counted(len(sim.runners.made), 'registration')}."
     )
     return len(jobs) - len(waits)
+
+
+async def _downloads_summary(daemon: Daemon, office: Office) -> str:
+    if not office.restores_caches:
+        return "With Node installed, the demo's jobs also use the download cache."
+    await daemon.services.scaler.settled()
+    report = daemon.services.scaler.snapshot.hosts[HOST].report.downloads
+    served = report.served if report else Downloaded()
+    return (
+        f"Jobs restored {size_text(served.cached_bytes)} of their caches from the host's disk, "
+        f"and {size_text(served.fetched_bytes)} from the network."
+    )
 
 
 async def _wind_down(daemon: Daemon, office: Office, sim: Simulator) -> None:

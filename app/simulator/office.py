@@ -2,8 +2,11 @@
 
 import asyncio
 import random
+from dataclasses import replace
 
-from app.simulator.model import JobSpec, SimJob, SimRepo, SimRun
+from app.simulator.actions import tar_of
+from app.simulator.model import ActionStep, JobSpec, SimJob, SimRepo, SimRun
+from app.simulator.package import machine_node
 from app.simulator.server import Simulator
 
 BUILD = ("self-hosted", "build")
@@ -32,6 +35,7 @@ _WORKFLOWS = {
     "acme/models": [JobSpec("train", GPU, 6), JobSpec("evaluate", GPU, 3, needs=["train"])],
     "acme/docs": [JobSpec("links", ["ubuntu-latest"], 4), JobSpec("site", LIGHT, 2)],
 }
+DEPENDENCIES_SIZE = 12_000_000
 _BRANCHES = ("main", "fix-retries", "new-search", "bump-deps")
 BUSY_ENOUGH = 8  # Nobody pushes while this many jobs are queued.
 
@@ -43,6 +47,16 @@ class Office:
         self._sim = sim
         self._random = random.Random(0)
         self._runs: list[SimRun] = []
+        # Heavy jobs restore their repo's dependencies, if there is a Node to run the action.
+        restore = ActionStep(sim.actions.publish("actions/cache"), {"key": "dependencies"})
+        self._heavy_steps = [restore] if machine_node() else []
+        archive = tar_of({"dependencies": bytes(DEPENDENCIES_SIZE)})
+        for repo in self.repos:
+            sim.caches.save(repo, "dependencies", archive)
+
+    @property
+    def restores_caches(self) -> bool:
+        return bool(self._heavy_steps)
 
     @property
     def jobs(self) -> list[SimJob]:
@@ -69,7 +83,11 @@ class Office:
 
     def _push(self, repo: SimRepo) -> None:
         branch = self._random.choice(_BRANCHES)
-        self._runs.append(self._sim.runs.create(repo, *_WORKFLOWS[repo.full_name], branch=branch))
+        specs = (
+            replace(spec, uses=self._heavy_steps) if spec.labels == BUILD else spec
+            for spec in _WORKFLOWS[repo.full_name]
+        )
+        self._runs.append(self._sim.runs.create(repo, *specs, branch=branch))
 
     def _make_trouble(self) -> None:
         api, web, *_ = self.repos

@@ -38,8 +38,12 @@ def shared_interpreter() -> str:
 
 @cache
 def machine_node() -> Path | None:
-    found = shutil.which("node")
-    return Path(found).resolve() if found else None
+    """Return Node's own file. What is on PATH may be a shim that needs its user's HOME."""
+    if not shutil.which("node"):
+        return None
+    ask = "parseInt(process.versions.node) >= 16 ? process.execPath : ''"
+    answer = subprocess.run(["node", "-p", ask], capture_output=True, text=True, check=False)
+    return Path(path) if (path := answer.stdout.strip()) else None
 
 
 @lru_cache(maxsize=4)

@@ -12,6 +12,7 @@ from tests.backends.processes import sudoers
 from tests.ssh.machines import Machine
 from tests.support.folders import matches
 from tests.support.job_users import open_folder
+from tests.support.restores import Restores
 from tests.support.waiting import eventually
 from tests.users.unprivileged import unprivileged
 
@@ -50,6 +51,23 @@ async def test_the_users_are_a_limit_with_a_cause_that_two_hosts_share():
         await serves_three_jobs_with_two_users(stable, stable.group)
         doctor = await stable.cli("doctor")
     assert f"Each runner has a user of {stable.group.run_as} to itself" in doctor.stdout
+
+
+async def test_job_users_share_the_download_cache_and_cannot_write_to_it():
+    async with unprivileged(users=2) as stable:
+        restores = Restores(stable)
+        await stable.start()
+        await restores.go_cold_then_warm()
+        await restores.until_archive_is_kept()
+        downloads = restores.action.runner_downloads
+        cache = '"$ACTIONS_RUNNER_ACTION_ARCHIVE_CACHE"/../..'
+        usable = "-type f -readable ! -name '*.tar.gz' -print -o ! -type s -writable -print"
+        then = f'test -d {cache}/files; echo "$(id -un): $(find {cache} {usable} 2>/dev/null)."'
+        await restores.run(matrix=2, then=then)
+        await stable.until_clean()
+    assert restores.action.runner_downloads == downloads
+    last_lines = {job.output.splitlines()[-1] for job in restores.jobs}
+    assert last_lines <= {f"{user}: ." for user in stable.group.users}
 
 
 async def test_an_agent_that_is_not_root_lends_the_users_of_its_machine(stable, group, users):
