@@ -90,10 +90,11 @@ class ProcessRig:
         routes.router.add_get("/{version}", self._serve)
         self.server = TestServer(routes)
 
-    def configure(self, github=None, **host):
+    def configure(self, github=None, downloads=None, **host):
         self.host |= host
         hosts = {"local": {"root": self.root, **self.host}}
         tree = {"state_dir": self.state, "hosts": hosts, "github": github or {}}
+        tree["downloads"] = downloads or {}
         self.settings = Settings.model_validate(tree)
 
     def backend(self, install_id="one", changed=lambda: None):

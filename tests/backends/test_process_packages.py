@@ -201,7 +201,7 @@ async def test_an_old_version_stays_while_a_runner_shares_its_files(root_daemon)
         await backend.start(root_daemon.spec("old"))
     async with root_daemon.backend() as backend:
         await backend.prepare(root_daemon.publish("2.337.0"))
-        assert await root_daemon.ask("old", "ls externals/") == "node"
+        assert await root_daemon.ask("old", "ls -d externals/node") == "externals/node"
         await finish(root_daemon, backend, "old")
     assert versions(root_daemon) == ["2.337.0"]
 

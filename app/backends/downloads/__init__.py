@@ -5,8 +5,11 @@ Nothing here may fail a launch or a job. Without the cache, an action downloads 
 
 import asyncio
 import json
+import re
+import secrets
 import shutil
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -16,10 +19,11 @@ from app.backends.downloads.accounts import Accounts
 from app.backends.downloads.actions import actions_in
 from app.backends.downloads.service import SOCKET, DownloadService
 from app.backends.downloads.store import ACTIONS
+from app.backends.downloads.trial import trial_origin, trial_result, trial_script
 from app.model.cache import KeptCache
 from app.model.downloads import DownloadsReport
 from app.model.instance import Activity, Instance
-from app.model.problem import Problem, as_sentence, warning
+from app.model.problem import CheckResult, Problem, as_sentence, warning
 from app.model.spec import digest
 from app.tasks import in_own_thread, uninterrupted
 
@@ -102,6 +106,23 @@ class DownloadCache:
                 "origins": [origin.pattern for origin in origins],
             }
         )
+
+    async def trial(
+        self, run_node: Callable[[str, str], Awaitable[str]], socket: Path | None = None
+    ) -> CheckResult | None:
+        """`run_node` runs a script as an action that has a ticket, and returns what it prints."""
+        if not (self.report() and self._budget):
+            return None
+        name = f"trial-{secrets.token_hex(4)}"
+        async with trial_origin() as url:
+            ticket = json.loads(self.ticket(name, socket)) | {"origins": [re.escape(url)]}
+            account = self._accounts.of_runner(name)
+            account.trial_url = url
+            try:
+                output = await run_node(trial_script(url), json.dumps(ticket))
+            finally:
+                self.forget(name)
+        return trial_result(output, account)
 
     def forget(self, runner: str) -> None:
         """Revoke a runner's ticket, even if the runner was never listed."""

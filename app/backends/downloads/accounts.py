@@ -23,6 +23,8 @@ class Account:
     served: int = 0
     fetched: int = 0
     declined: int = 0  # The cache had no room for these bytes, so the job fetched them itself.
+    refusal: str = ""  # This says why the cache last declined a request of the job.
+    trial_url: str | None = None  # Only the doctor's trial may fetch this, and nothing else.
     connections: set[object] = field(default_factory=set)
 
     @property
@@ -46,7 +48,8 @@ class Accounts:
 
     @property
     def total(self) -> Downloaded:
-        return sum((account.downloaded for account in self._open.values()), self._closed)
+        of_jobs = (account for account in self._open.values() if not account.trial_url)
+        return sum((account.downloaded for account in of_jobs), self._closed)
 
     def token_for(self, runner: str) -> str:
         """Admit a runner. Its token stays valid when the daemon restarts."""
@@ -76,7 +79,8 @@ class Accounts:
 
     def close(self, runner: str) -> None:
         self._expected.discard(runner)
-        self._closed += self._open.pop(runner, Account()).downloaded
+        if (account := self._open.pop(runner, None)) and not account.trial_url:
+            self._closed += account.downloaded
 
     def _token(self, runner: str) -> str:
         return f"{runner}:{hmac.new(self.secret, runner.encode(), 'sha256').hexdigest()}"

@@ -5,6 +5,7 @@ a header. The reply is either what the origin would have sent, or DECLINED. The 
 the origin itself, so a job sees only the origin's own errors.
 """
 
+import re
 import time
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import AsyncExitStack, aclosing, suppress
@@ -44,7 +45,7 @@ class DownloadServer:
     ) -> None:
         self.listener = Listener(self._handle)
         self.bypassed = 0  # This many of the latest restores did not go through the cache.
-        self.last_refusal = ""
+        self.last_refusal = ""  # If the cache declined the latest of those restores, this says why.
         self._store, self._accounts, self._session = store, accounts, session
         self._origins, self._spawn = origins, spawn
         self._unfinished: dict[RemoteFile, FileVersion] = {}
@@ -65,31 +66,36 @@ class DownloadServer:
             if account.is_spent:
                 raise Declined("the job has reached its limit of connections, requests or bytes")
             if request.method == hdrs.METH_POST:
-                return self._note_restore(was_served=request.path == "/restored/from-cache")
+                return self._note_restore(
+                    account, was_served=request.path == "/restored/from-cache"
+                )
             self.listener.recognize(request)
             async with AsyncExitStack() as held:
                 return await self._serve(request, account, held)
         except (aiohttp.ClientError, OSError, ValueError, Declined) as error:
-            self.last_refusal = failure_reason(error)
-            return _declined(self.last_refusal)
+            account.refusal = failure_reason(error)
+            return _declined(account.refusal)
         finally:
             account.connections.discard(request.protocol)
 
-    def _note_restore(self, was_served: bool) -> web.Response:
+    def _note_restore(self, account: Account, was_served: bool) -> web.Response:
         self.bypassed = 0 if was_served else self.bypassed + 1
-        self.last_refusal = "" if was_served else self.last_refusal
+        self.last_refusal = account.refusal
         return _closing(web.Response(status=204))
 
     async def _serve(
         self, request: web.BaseRequest, account: Account, held: AsyncExitStack
     ) -> web.StreamResponse:
         url, headers = URL(request.raw_path, encoded=True), request.headers
-        file = file_at(url, self._origins())
+        trial = account.trial_url
+        file = file_at(url, [Origin(re.escape(trial))] if trial else self._origins())
         if file is None or request.method not in (hdrs.METH_GET, hdrs.METH_HEAD):
             raise Declined("the address is not one that the cache may fetch")
-        origin = OriginRequest(
-            self._session, url, {n: headers[n] for n in _PASSED_ON if n in headers}
+        # The trial's origin is on loopback, which a proxy could not reach.
+        session = (
+            await held.enter_async_context(aiohttp.ClientSession()) if trial else self._session
         )
+        origin = OriginRequest(session, url, {n: headers[n] for n in _PASSED_ON if n in headers})
         # Only Azure's own clients send `x-ms-range`, and Azure prefers it.
         asked = headers.get("x-ms-range", headers.get(hdrs.RANGE))
         is_get = request.method == hdrs.METH_GET

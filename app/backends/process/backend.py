@@ -41,6 +41,7 @@ from app.backends.process.watch import Watch
 from app.model.cache import KeptCache
 from app.model.host import HostReport, Site
 from app.model.instance import Adoptions, Instance, LaunchSpec, Phase, Release, RunnerLogs
+from app.model.problem import CheckResult
 from app.model.size import JobSize
 from app.scaler.hosts.backend import BackendError
 from app.settings import ProcessHost
@@ -210,6 +211,15 @@ class ProcessBackend(BaseBackend):
         with self._call():
             await (await self._housekeeping.folder(self._layout)).caches.store.clear(names)
             await self._downloads.cache.clear(names)
+
+    async def try_downloads(self) -> CheckResult | None:
+        with self._call():
+            packages = (await self._housekeeping.folder(self._layout)).packages
+            # A package without the preload is about to be replaced.
+            package = packages.current
+            return (
+                await self._downloads.trial(package.folder) if package and package.preload else None
+            )
 
     async def adopted(self) -> Adoptions:
         with self._call():

@@ -2,6 +2,8 @@
 
 import asyncio
 import os
+import subprocess
+import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -21,9 +23,11 @@ from app.backends.process.layout import Layout, install
 from app.backends.process.record import LaunchRecord
 from app.backends.process.runner import ManagedRunner
 from app.backends.process.user import JobUser, run
+from app.model.problem import CheckResult
 from app.scaler.hosts.backend import BackendError
 
 LOG_TIMEOUT = 5
+TRIAL_TIMEOUT = 20
 _SOCKET_IN_EXTERNALS = "externals/stablehand/run/socket"
 
 
@@ -46,7 +50,7 @@ class RunnerDownloads:
                 self._link_socket(runner.record)
 
     def prepare(self, runner: ManagedRunner) -> tuple[list[tuple[object, ...]], dict[str, str]]:
-        """Return the calls of user.sh that must precede the runner's listener, and its variables."""
+        """Return the calls of user.sh that precede the listener, and the variables to add."""
         if not self._is_on:
             return [], {}
         record, ticket = runner.record, runner.record.folder / "_work" / TICKET
@@ -59,7 +63,7 @@ class RunnerDownloads:
         return steps, {TICKET_VARIABLE: str(ticket), ARCHIVES_VARIABLE: str(self.cache.archives)}
 
     def notice_ended_jobs(self, runners: Iterable[ManagedRunner]) -> None:
-        """Learn from each job of a persistent runner. Other runners are read as they are removed."""
+        """Learn from each job of a persistent runner. Others are read when they are removed."""
         between_jobs = [
             r for r in runners if r.record.persistent and not r.transcript.progress.in_job
         ]
@@ -76,6 +80,20 @@ class RunnerDownloads:
                         "search_worker_log", runner.record.folder, LOOKUP
                     )
                 self.cache.learn_actions(lines)
+
+    async def trial(self, package: Path) -> CheckResult | None:
+        nodes = sorted(package.glob("externals/node*[0-9]/bin/node"))
+
+        async def run_node(script: str, ticket: str) -> str:
+            with tempfile.NamedTemporaryFile("w", dir=self._layout.downloads) as file:
+                print(ticket, file=file, flush=True)
+                command, env = [str(nodes[-1]), "-e", script], {TICKET_VARIABLE: file.name}
+                return await run(command, env=env, timeout=TRIAL_TIMEOUT)
+
+        # A Node that cannot run here fails every action, whether or not there is a cache.
+        with suppress(BackendError, subprocess.TimeoutExpired):
+            return await self.cache.trial(run_node) if nodes else None
+        return None
 
     def _link_socket(self, record: LaunchRecord) -> None:
         """A `container:` job sees nothing of the host but the runner's `externals` and `_work`."""

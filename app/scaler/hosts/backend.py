@@ -10,6 +10,7 @@ from typing import Protocol, Self
 from app.model.cache import KeptCache
 from app.model.host import HostReport, Site
 from app.model.instance import Adoptions, Instance, LaunchSpec, Release, RunnerLogs
+from app.model.problem import CheckResult
 from app.model.size import JobSize
 from app.model.spec import Build
 from app.retry import RetryableError
@@ -153,6 +154,10 @@ class Backend(Protocol):
 
     async def clear_caches(self, names: list[str]) -> None:
         """Delete the named caches. Running jobs are unaffected, since they have copies."""
+
+    async def try_downloads(self) -> CheckResult | None:
+        """Send a download through the download cache as an action would, if the host has both."""
+        return None
 
     async def adopted(self) -> Adoptions:
         """Return the hand-registered runners in the host's `runner_dirs`."""

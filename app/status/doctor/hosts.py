@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from app.model.host import HostState
 from app.model.problem import (
     CheckResult,
     Passed,
+    Problem,
     as_sentence,
     error,
     faults,
@@ -19,11 +21,12 @@ from app.model.problem import (
     warning,
 )
 from app.planner.limits.disks import disk_shortages
-from app.scaler.hosts.backend import HostConfig
+from app.scaler.hosts.backend import BackendError, HostConfig
 from app.scaler.hosts.hosts import Hosts
 from app.settings import Host, Settings
 from app.status.doctor.machine import INSTALL_ID, MachineChecks
 from app.status.doctor.ssh import ChecksOverSsh
+from app.status.reported import reported_by
 from app.status.wording import describe, next_step
 
 
@@ -62,10 +65,22 @@ async def _host(
     if has_error(found):
         return found + [each for each in isolation if each.level != "ok"]
     found += isolation
+    if runs_jobs and watched and state.report.downloads and not state.problem:
+        found += await _downloads(name, watched)
     if runs_jobs and host.is_local:
         found += home_path_problems(name, settings)
     condition = _condition(name, host, state)
     return [condition, *found] if alone or not faults([condition]) else found
+
+
+async def _downloads(name: str, watched: Hosts) -> list[CheckResult]:
+    try:
+        result = await (await watched.backend(name)).try_downloads()
+    except BackendError:  # The daemon reports a host that does not answer.
+        return []
+    if isinstance(result, Problem):
+        return [reported_by(name, result)]
+    return [replace(result, subject=f"host {name}")] if result else []
 
 
 def _checks(host: Host, watched: Hosts | None = None) -> MachineChecks:

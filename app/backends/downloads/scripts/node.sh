@@ -4,7 +4,7 @@
 #
 # dash drops variables such as INPUT_RESTORE-KEYS, whose names it does not allow. So the preload is
 # given the original environment on descriptor 9, and puts them back.
-stablehand_bin=${0%/*}
+case $0 in /*) stablehand_bin=${0%/*} ;; *) stablehand_bin=./${0%/*} ;; esac
 [ -e "$stablehand_bin/node.real" ] || stablehand_bin=$(dirname "$(readlink -f "$0")")
 exec "$stablehand_bin/node.real" --require "$stablehand_bin/../../stablehand/preload.js" "$@" 9<<END
 $(PATH=$PATH:/usr/bin:/bin od -An -v -tx1 "/proc/$$/environ" 2>/dev/null)
