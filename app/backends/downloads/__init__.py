@@ -15,7 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from app.backends.base import BackendContext
-from app.backends.downloads.accounts import Accounts
+from app.backends.downloads.accounts import JobAccounts
 from app.backends.downloads.actions import actions_in
 from app.backends.downloads.service import SOCKET, DownloadService
 from app.backends.downloads.store import ACTIONS
@@ -43,7 +43,7 @@ class DownloadCache:
         self.socket, self.archives = folder / SOCKET, folder / ACTIONS
         self.public = self.socket.parent  # Jobs may read this folder, which is never replaced.
         self._context, self._folder = context, folder
-        self._accounts, self._since = Accounts(), time.time()
+        self._accounts, self._since = JobAccounts(), time.time()
         self._budget: int = getattr(context.config.host, "cache_budget", 0)
         self._service: DownloadService | None = None
         self._thread: asyncio.Future[None] | None = None

@@ -13,7 +13,7 @@ MOST_SERVED = 200 * 10**9
 
 
 @dataclass(slots=True)
-class Account:
+class JobAccount:
     """The figures of one runner's latest job."""
 
     job: int = 0  # This is `Instance.jobs`.
@@ -37,12 +37,12 @@ class Account:
         return Downloaded(max(0, self.served - self.fetched), self.fetched + self.declined)
 
 
-class Accounts:
+class JobAccounts:
     """The daemon's thread opens and closes accounts, and the cache's thread only adds to them."""
 
     def __init__(self) -> None:
         self.secret = b""
-        self._open: dict[str, Account] = {}
+        self._open: dict[str, JobAccount] = {}
         self._expected: set[str] = set()  # These runners have a token, and are not listed yet.
         self._closed = Downloaded()
 
@@ -53,16 +53,16 @@ class Accounts:
 
     def token_for(self, runner: str) -> str:
         """Admit a runner. Its token stays valid when the daemon restarts."""
-        self._open.setdefault(runner, Account())
+        self._open.setdefault(runner, JobAccount())
         self._expected.add(runner)
         return self._token(runner)
 
-    def of_token(self, token: str) -> Account | None:
+    def of_token(self, token: str) -> JobAccount | None:
         runner = token.rpartition(":")[0]
         is_ours = token.isascii() and hmac.compare_digest(token, self._token(runner))
         return self._open.get(runner) if is_ours else None
 
-    def of_runner(self, runner: str) -> Account:
+    def of_runner(self, runner: str) -> JobAccount:
         return self._open[runner]
 
     def follow(self, instances: Iterable[Instance]) -> None:
@@ -72,10 +72,12 @@ class Accounts:
         for name in self._open.keys() - listed.keys() - self._expected:
             self.close(name)
         for name, instance in listed.items():
-            if 0 < self._open.get(name, Account()).job != instance.jobs:
+            if 0 < self._open.get(name, JobAccount()).job != instance.jobs:
                 self.close(name)
-                self._open[name] = Account()
-            self._open.setdefault(name, Account(is_whole=not instance.took_job)).job = instance.jobs
+                self._open[name] = JobAccount()
+            self._open.setdefault(
+                name, JobAccount(is_whole=not instance.took_job)
+            ).job = instance.jobs
 
     def close(self, runner: str) -> None:
         self._expected.discard(runner)

@@ -16,7 +16,7 @@ _A_MOMENT = 0.05
 _SILENT = logging.Logger("silent", logging.CRITICAL + 1)
 
 
-class Listener(web.Server):
+class SocketServer(web.Server):
     """Strangers cannot use up the daemon's file descriptors, or keep a runner from connecting."""
 
     def __init__(self, handle: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]) -> None:

@@ -15,9 +15,9 @@ import aiohttp
 from aiohttp import hdrs, web
 from yarl import URL
 
-from app.backends.downloads.accounts import Account, Accounts
+from app.backends.downloads.accounts import JobAccount, JobAccounts
 from app.backends.downloads.draft import Draft
-from app.backends.downloads.listener import Listener
+from app.backends.downloads.listener import SocketServer
 from app.backends.downloads.origins import Origin, RemoteFile, file_at
 from app.backends.downloads.ranges import FileVersion, wanted_part
 from app.backends.downloads.store import DownloadStore, name_of
@@ -30,7 +30,7 @@ TOKEN_HEADER = "Stablehand-Token"
 _PASSED_ON = ("Accept", "User-Agent", "x-ms-version")
 
 
-class Declined(Exception):
+class NotServed(Exception):
     """The message is a clause that says why the cache does not serve a request."""
 
 
@@ -38,12 +38,12 @@ class DownloadServer:
     def __init__(
         self,
         store: DownloadStore,
-        accounts: Accounts,
+        accounts: JobAccounts,
         session: aiohttp.ClientSession,
         origins: Callable[[], Sequence[Origin]],
         spawn: Callable[[Coroutine[Any, Any, None]], object],
     ) -> None:
-        self.listener = Listener(self._handle)
+        self.listener = SocketServer(self._handle)
         self.bypassed = 0  # This many of the latest restores did not go through the cache.
         self.last_refusal = ""  # If the cache declined the latest of those restores, this says why.
         self._store, self._accounts, self._session = store, accounts, session
@@ -64,7 +64,7 @@ class DownloadServer:
         account.connections.add(request.protocol)
         try:
             if account.is_spent:
-                raise Declined("the job has reached its limit of connections, requests or bytes")
+                raise NotServed("the job has reached its limit of connections, requests or bytes")
             if request.method == hdrs.METH_POST:
                 return self._note_restore(
                     account, was_served=request.path == "/restored/from-cache"
@@ -72,25 +72,25 @@ class DownloadServer:
             self.listener.recognize(request)
             async with AsyncExitStack() as held:
                 return await self._serve(request, account, held)
-        except (aiohttp.ClientError, OSError, ValueError, Declined) as error:
+        except (aiohttp.ClientError, OSError, ValueError, NotServed) as error:
             account.refusal = failure_reason(error)
             return _declined(account.refusal)
         finally:
             account.connections.discard(request.protocol)
 
-    def _note_restore(self, account: Account, was_served: bool) -> web.Response:
+    def _note_restore(self, account: JobAccount, was_served: bool) -> web.Response:
         self.bypassed = 0 if was_served else self.bypassed + 1
         self.last_refusal = account.refusal
         return _closing(web.Response(status=204))
 
     async def _serve(
-        self, request: web.BaseRequest, account: Account, held: AsyncExitStack
+        self, request: web.BaseRequest, account: JobAccount, held: AsyncExitStack
     ) -> web.StreamResponse:
         url, headers = URL(request.raw_path, encoded=True), request.headers
         trial = account.trial_url
         file = file_at(url, [Origin(re.escape(trial))] if trial else self._origins())
         if file is None or request.method not in (hdrs.METH_GET, hdrs.METH_HEAD):
-            raise Declined("the address is not one that the cache may fetch")
+            raise NotServed("the address is not one that the cache may fetch")
         # The trial's origin is on loopback, which a proxy could not reach.
         session = (
             await held.enter_async_context(aiohttp.ClientSession()) if trial else self._session
@@ -109,12 +109,12 @@ class DownloadServer:
             fillers[likely].begin(part)
 
         if (permission := await origin.check()) is None:
-            raise Declined("the origin refused the address, or sent no strong ETag")
+            raise NotServed("the origin refused the address, or sent no strong ETag")
         version, name = permission.version, name_of(file, permission.version)
         part = wanted_part(asked, version.size)
         is_other_version = headers.get(hdrs.IF_MATCH, version.etag) != version.etag
         if not part or is_other_version or (asked and not permission.has_ranges):
-            raise Declined("the origin must answer for that range or that version")
+            raise NotServed("the origin must answer for that range or that version")
         reply = reply_for(permission, part, is_ranged=asked is not None)
         if not is_get:
             return reply
@@ -131,7 +131,7 @@ class DownloadServer:
         return reply
 
     async def _draft(
-        self, file: RemoteFile, version: FileVersion, account: Account, wanted: int
+        self, file: RemoteFile, version: FileVersion, account: JobAccount, wanted: int
     ) -> Draft:
         """One job may replace the whole cache once, and not again and again."""
         name, draft = name_of(file, version), None
@@ -140,7 +140,7 @@ class DownloadServer:
             draft = await self._store.draft(name, version.size)
         if draft is None:
             account.declined += wanted
-            raise Declined("`cache_budget` or `min_free_disk` left no room for the file")
+            raise NotServed("`cache_budget` or `min_free_disk` left no room for the file")
         if draft.missing and self._unfinished.get(file) != version:
             account.reserved += version.size
             self._unfinished[file] = version
@@ -152,7 +152,7 @@ class DownloadServer:
         draft: Draft,
         file: RemoteFile,
         version: FileVersion,
-        account: Account,
+        account: JobAccount,
         held: AsyncExitStack,
     ) -> Filler:
         def release() -> None:

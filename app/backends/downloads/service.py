@@ -13,7 +13,7 @@ import aiohttp
 from cachetools import TTLCache
 from yarl import URL
 
-from app.backends.downloads.accounts import Accounts
+from app.backends.downloads.accounts import JobAccounts
 from app.backends.downloads.actions import Action, fetch_archive
 from app.backends.downloads.listener import bind
 from app.backends.downloads.origins import Origin, origins_with
@@ -40,7 +40,7 @@ class DownloadService:
     def __init__(
         self,
         folder: Path,
-        accounts: Accounts,
+        accounts: JobAccounts,
         config: Callable[[], HostConfig],
         budget: Callable[[], int],
     ) -> None:

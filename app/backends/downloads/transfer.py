@@ -10,7 +10,7 @@ from aiohttp import hdrs, web
 from multidict import CIMultiDict
 from yarl import URL
 
-from app.backends.downloads.accounts import Account
+from app.backends.downloads.accounts import JobAccount
 from app.backends.downloads.draft import Draft
 from app.backends.downloads.ranges import FileVersion, range_header, start_of, version_in
 
@@ -53,7 +53,9 @@ class OriginRequest(NamedTuple):
             )
             return Permission(version, CIMultiDict(of_file), has_ranges=reply.status == 206)
 
-    async def fill(self, draft: Draft, gap: range, version: FileVersion, account: Account) -> None:
+    async def fill(
+        self, draft: Draft, gap: range, version: FileVersion, account: JobAccount
+    ) -> None:
         async with await self._get(gap, {hdrs.IF_MATCH: version.etag}) as reply:
             is_same = version_in(reply.status, reply.headers) == version
             if not is_same or start_of(reply.status, reply.headers) != gap.start:
@@ -76,7 +78,7 @@ class Filler:
     """Fetches what one request lacks of a draft. The fetch runs ahead of a slow reader."""
 
     def __init__(
-        self, origin: OriginRequest, draft: Draft, version: FileVersion, account: Account
+        self, origin: OriginRequest, draft: Draft, version: FileVersion, account: JobAccount
     ) -> None:
         self._origin, self.draft, self._version, self._account = origin, draft, version, account
         self._fetch: asyncio.Task[None] | None = None
@@ -117,7 +119,11 @@ def reply_for(permission: Permission, part: range, is_ranged: bool) -> web.Strea
 
 
 async def send(
-    request: web.BaseRequest, file: BinaryIO, part: range, filler: Filler | None, account: Account
+    request: web.BaseRequest,
+    file: BinaryIO,
+    part: range,
+    filler: Filler | None,
+    account: JobAccount,
 ) -> None:
     """Send a part of a file. After any failure the preload gets the rest from the origin."""
     loop, transport = asyncio.get_running_loop(), request.transport

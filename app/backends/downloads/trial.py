@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 from aiohttp import hdrs, web
 
-from app.backends.downloads.accounts import Account
+from app.backends.downloads.accounts import JobAccount
 from app.backends.downloads.draft import BLOCK
 from app.backends.downloads.ranges import wanted_part
 from app.model.problem import CheckResult, Passed, as_sentence, note, warning
@@ -46,7 +46,7 @@ async def trial_origin() -> AsyncIterator[str]:
         await runner.cleanup()
 
 
-def trial_result(output: str, account: Account) -> CheckResult | None:
+def trial_result(output: str, account: JobAccount) -> CheckResult | None:
     """Judge what Node printed. Return None if the runner has no Node that runs scripts."""
     if not output.startswith(_SAID):
         return None
