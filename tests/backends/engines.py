@@ -63,13 +63,14 @@ class Rig:
 
     def __init__(self, folder, **host):
         self.pools = {}
+        self.sections = {"downloads": {"enabled": False}}  # which saves a container in each test
         self.folder = folder
         self.configure(**host)
 
     def configure(self, **changes):
         self.host = getattr(self, "host", {}) | changes
         tree = {"state_dir": self.folder / "state", "hosts": {"engine": self.host}}
-        self.settings = Settings.model_validate(tree | {"pools": self.pools})
+        self.settings = Settings.model_validate(tree | {"pools": self.pools} | self.sections)
 
     def backend(self, install_id="one", changed=lambda: None):
         return wired("engine", lambda: self.settings, self.prefix + install_id, changed)

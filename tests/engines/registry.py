@@ -9,6 +9,7 @@ import secrets
 import tarfile
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 BORROWED = ("/usr:/usr:ro", "/etc/alternatives:/etc/alternatives:ro")
 RUNNER_UID = 1001
@@ -18,7 +19,7 @@ MANIFEST = f"{OCI}.manifest.v1+json"
 
 
 def layer(files=(), package=None):
-    """`files` are scripts by path. `package` is a runner's archive, unpacked in /home/runner."""
+    """`files` are scripts, or `Path`s to link to. `package` is unpacked in /home/runner."""
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as archive:
 
@@ -33,7 +34,10 @@ def layer(files=(), package=None):
         add("tmp", type=tarfile.DIRTYPE, mode=0o1777)
         add("home/runner", type=tarfile.DIRTYPE, uid=RUNNER_UID)
         for path, script in dict(files).items():
-            add(path.lstrip("/"), script if isinstance(script, bytes) else script.encode())
+            if isinstance(script, Path):
+                add(path.lstrip("/"), type=tarfile.SYMTYPE, linkname=str(script))
+            else:
+                add(path.lstrip("/"), script if isinstance(script, bytes) else script.encode())
         if package:
             with tarfile.open(fileobj=io.BytesIO(package)) as runner:
                 for member in runner:

@@ -23,7 +23,10 @@ _RUNNER_UID = 1001  # This is the runner's user id in the official image.
 def launch_archive(
     files: Mapping[str, str], caches: Iterable[str] = (), receipt: str = ""
 ) -> bytes:
-    """Return a tar archive with read-only `files`, and `caches` that any user can write to."""
+    """Return a tar archive with read-only `files`, and `caches` that any user can write to.
+
+    A file goes into `GUARD_DIR` unless its name is an absolute path.
+    """
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as archive:
 
@@ -37,7 +40,7 @@ def launch_archive(
         add(REFUSAL, 0o666, b"")
         add(RECEIPT, 0o666, receipt.encode())
         for name, text in files.items():
-            add(f"{GUARD_DIR}/{name}", 0o555, text.encode())
+            add(str(PurePosixPath(GUARD_DIR, name)), 0o555, text.encode())
         for folder in sorted({each for path in caches for each in _with_parents_in_home(path)}):
             add(folder, 0o777, uid=_RUNNER_UID)
     return buffer.getvalue()
@@ -62,19 +65,22 @@ async def unpack(engine: Engine, container_id: str, archive: bytes) -> None:
 
 
 async def read_files(
-    engine: Engine, container_id: str, path: str, pattern: str = "*"
+    engine: Engine, container_id: str, path: str, pattern: str = "*", first_bytes: int = 0
 ) -> dict[str, str]:
-    """Return the end of each readable file at `path` that matches `pattern`, by the file's name."""
+    """Return the end of each readable file at `path` that matches `pattern`, by the file's name.
+
+    With `first_bytes`, return that much of each file's start instead.
+    """
     with tempfile.SpooledTemporaryFile(2**20) as copy:
         with contextlib.suppress(BackendError):
             url = f"containers/{container_id}/archive"
             async with engine.request("GET", url, params={"path": path}) as response:
                 while copy.tell() < LARGEST_READ and (piece := await response.content.readany()):
                     copy.write(piece)
-        return await asyncio.to_thread(_ends, copy, pattern)
+        return await asyncio.to_thread(_ends, copy, pattern, first_bytes)
 
 
-def _ends(copy: IO[bytes], pattern: str) -> dict[str, str]:
+def _ends(copy: IO[bytes], pattern: str, first_bytes: int) -> dict[str, str]:
     ends: dict[str, str] = {}
     with contextlib.suppress(tarfile.TarError, OSError):
         copy.seek(0)
@@ -83,6 +89,6 @@ def _ends(copy: IO[bytes], pattern: str) -> dict[str, str]:
                 path = PurePosixPath(member.name)
                 wanted = member.isfile() and path.match(pattern) and len(ends) < MOST_FILES
                 if wanted and (file := archive.extractfile(member)):
-                    file.seek(max(0, member.size - DIAG_BYTES))
-                    ends[path.name] = file.read().decode(errors="replace")
+                    file.seek(0 if first_bytes else max(0, member.size - DIAG_BYTES))
+                    ends[path.name] = file.read(first_bytes or DIAG_BYTES).decode(errors="replace")
     return ends

@@ -8,6 +8,7 @@ from yarl import URL
 
 from app.backends.base import BackendContext, BaseBackend
 from app.backends.container.docker.containers import Containers
+from app.backends.container.docker.downloads import ContainerDownloads
 from app.backends.container.docker.engine import Engine
 from app.backends.container.docker.images import Image, Images
 from app.backends.container.docker.launcher import ContainerLauncher, free_gpus, too_few_gpus
@@ -30,10 +31,12 @@ class DockerBackend(BaseBackend):
         self._containers = Containers(context, self._engine, self._machine)
         self._images = Images(context, self._engine)
         self._launcher = ContainerLauncher(context, self._engine, self._containers)
+        self._downloads = ContainerDownloads(context, self._engine, self._containers, self._images)
         self._launched: set[str] = set()
 
     async def aclose(self) -> None:
         self._containers.close()
+        await self._downloads.close()
         await self._images.close()
         await self._engine.close()
 
@@ -43,6 +46,7 @@ class DockerBackend(BaseBackend):
         return Site((await self._engine.facts()).id, tuple(sorted(hosts)))
 
     async def purge(self, successor: str | None) -> None:
+        await self._downloads.purge()
         await self._launcher.caches.purge()
         await self._images.purge(successor)
 
@@ -57,10 +61,15 @@ class DockerBackend(BaseBackend):
         one_cache = int(lacks_inodes(data, host.min_free_disk))
         shortfall = disk_shortfall(data, host.min_free_disk) or one_cache
         self._launcher.caches.keep_within(host.cache_budget, shortfall)
+        kept = sum(cache.size for cache in self._launcher.caches.store.caches)
+        self._downloads.cache.keep_within(host.cache_budget - kept)
+        if self._images.pulling:  # The doctor's backend must not take the daemon's socket.
+            self._downloads.refresh()
         if host.gpus and not free_gpus(host, containers):
             report = replace(report, blocked=too_few_gpus(host, 1, 0))
         caches, problems = self._launcher.caches.store.keys, tuple(self._proxy_problems())
-        return await self._with_images(replace(report, caches=caches, problems=problems))
+        report = self._downloads.added_to(replace(report, caches=caches, problems=problems))
+        return await self._with_images(report)
 
     async def pull_images(self) -> None:
         self._images.pulling = True
@@ -81,7 +90,7 @@ class DockerBackend(BaseBackend):
             raise BackendError(image.failure or f"{image.name} has not been pulled yet")
         self._launched.add(spec.name)
         try:
-            await self._launcher.launch(self._host, spec, usable)
+            await self._launch(spec, usable)
         except BackendError:
             self._launched.discard(spec.name)
             raise
@@ -92,7 +101,8 @@ class DockerBackend(BaseBackend):
         self._containers.jobs.share_cpus()
 
     async def instances(self) -> list[Instance]:
-        return await self._containers.instances(self._launched)
+        instances = await self._containers.instances(self._launched)
+        return self._downloads.cache.with_downloads(instances)
 
     async def logs(self, name: str) -> RunnerLogs:
         return await self._containers.logs(name)
@@ -101,16 +111,19 @@ class DockerBackend(BaseBackend):
         self._launched.discard(name)
         if self._host.caches:
             await self._launcher.caches.keep_those_of(name)
+        await self._downloads.learn_actions_of(name)
         await self._containers.remove(name)
+        self._downloads.cache.forget(name)
         if self._host.caches:
             await self._launcher.caches.sweep(name)
         self._context.changed()
 
     async def caches(self) -> list[KeptCache]:
-        return await self._launcher.caches.measured()
+        return [*await self._launcher.caches.measured(), *self._downloads.cache.caches()]
 
     async def clear_caches(self, names: list[str]) -> None:
         await self._launcher.caches.store.clear(names)
+        await self._downloads.cache.clear(names)
 
     @property
     def _host(self) -> DockerHost:
@@ -119,6 +132,17 @@ class DockerBackend(BaseBackend):
     @property
     def _dind_image(self) -> str | None:
         return self._host.dind_image if self._host.dind else None
+
+    async def _launch(self, spec: LaunchSpec, image: str) -> None:
+        access = await self._downloads.access(spec.name, image)
+        try:
+            await self._launcher.launch(self._host, spec, image, access)
+        except BackendError as error:
+            if access is None:
+                raise
+            # If the launch works without the cache, then the cache was at fault.
+            await self._launcher.launch(self._host, spec, image)
+            self._downloads.volumes.reject(access.volume, f"a runner of {image} failed: {error}")
 
     async def _needed_images(self) -> list[Image]:
         return await self._images.needed(self._context.config.images, self._dind_image)

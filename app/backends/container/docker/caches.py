@@ -140,7 +140,8 @@ class CacheVolumes:
 
     async def _listed(self, runner: str | None) -> dict[str, dict[str, str]]:
         """Return the labels of this host's volumes, or of one runner's, by the volume's name."""
-        return await self._labelled(self._labels | ({RUNNER_LABEL: runner} if runner else {}))
+        volumes = await self._labelled(self._labels | ({RUNNER_LABEL: runner} if runner else {}))
+        return {name: labels for name, labels in volumes.items() if CACHE_LABEL in labels}
 
     async def _labelled(self, wanted: dict[str, str]) -> dict[str, dict[str, str]]:
         query = {"filters": json.dumps({"label": [f"{k}={v}" for k, v in wanted.items()]})}

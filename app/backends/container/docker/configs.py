@@ -2,10 +2,12 @@
 
 import shlex
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from app.backends.container.docker.engine import EngineFacts
 from app.backends.container.launch import GUARD_DIR, LISTENER, RUNNER_ROOT, STOP_GRACE
+from app.backends.downloads import TICKET
 from app.backends.machine.victim import STEP_SCORE_VARIABLE, oom_score_adj
 from app.model.size import JobSize
 from app.model.spec import Build
@@ -18,6 +20,9 @@ CACHE_LABEL = "stablehand.cache"
 SIDECAR_LABEL = "stablehand.sidecar"
 REFUSAL = f"{GUARD_DIR}/refusal"
 RECEIPT = f"{GUARD_DIR}/receipt"
+_EXTERNALS = f"{RUNNER_ROOT}/externals"
+# The download cache's socket is inside `externals`, which a `container:` job also gets.
+DOWNLOADS_DIR = f"{_EXTERNALS}/stablehand/run"
 
 _WORK_DIR = f"{RUNNER_ROOT}/_work"
 _SOCKET_DIR = "/run/dind"
@@ -40,6 +45,29 @@ _MTU_OPTIONS = (
     "case $(dockerd --help) in *--default-network-opt*) "
     'set -- "$@" --default-network-opt=bridge=com.docker.network.driver.mtu="$mtu" ;; esac; fi'
 )
+
+_CONNECT = (
+    "require('net').connect('/downloads/socket', () => process.exit()).on('error', error => {"
+    ' console.log("a container cannot reach the cache\'s socket (" + error.code + ")");'
+    " process.exit(1) })"
+)
+# The file `whole` is written last, so a copy that was cut short is made again.
+_WRAP = f"""
+set -e
+said='there is no Node in {_EXTERNALS}'
+for node in {_EXTERNALS}/node*/bin/node; do
+    "$node" --version >/dev/null 2>&1 || continue
+    if said=$("$node" -e {shlex.quote(_CONNECT)} 2>&1); then reached=1; fi
+    break
+done
+[ -n "$reached" ] || {{ echo "$said"; exit 1; }}
+[ ! -e /wrapped/stablehand/whole ] || exit 0
+rm -rf /wrapped/*
+cp -a {_EXTERNALS}/. /wrapped
+sh {GUARD_DIR}/wrap.sh /wrapped
+sync -f /wrapped || sync
+touch /wrapped/stablehand/whole
+"""
 
 
 def runner_config(host: DockerHost, build: Build, image: str, env: Mapping[str, str]) -> Config:
@@ -69,7 +97,7 @@ def _await_dind(config: Config, keeps_images: bool) -> None:
     config["Entrypoint"] = ["/bin/sh", "-c"]
     config["Cmd"] = ["; ".join(steps)]
     config["Env"].append(f"DOCKER_HOST=unix://{_SOCKET_DIR}/docker.sock")
-    config["Volumes"] = {path: {} for path in (_WORK_DIR, f"{RUNNER_ROOT}/externals", _SOCKET_DIR)}
+    config["Volumes"] = {path: {} for path in (_WORK_DIR, _EXTERNALS, _SOCKET_DIR)}
     config["HostConfig"]["GroupAdd"] = [_DOCKER_GID]
 
 
@@ -122,6 +150,38 @@ def copier_config(host: DockerHost, image: str, volumes: Mapping[str, str]) -> C
             "Privileged": DIND_DATA in host.caches,
         },
     }
+
+
+def wrapper_config(host: DockerHost, image: str, volume: str, public: Path) -> Config:
+    """Configure a container that connects to the download cache, and then fills `volume`."""
+    return {
+        "Image": image,
+        "User": "0",
+        "Entrypoint": ["/bin/sh", "-c"],
+        "Cmd": [_WRAP],
+        "HostConfig": {
+            **_common(host, Build()),
+            "NetworkMode": "none",
+            "Binds": [*host.volumes, f"{volume}:/wrapped"],
+            "Mounts": [_existing_folder(public, "/downloads")],
+        },
+    }
+
+
+def give_downloads(config: Config, volume: str, public: Path) -> None:
+    config.get("Volumes", {}).pop(_EXTERNALS, None)
+    config["HostConfig"]["Binds"].append(f"{volume}:{_EXTERNALS}:ro")
+    config["HostConfig"]["Mounts"] = [_existing_folder(public, DOWNLOADS_DIR)]
+
+
+def ticket_path(host: DockerHost) -> str:
+    """A `container:` job needs `dind`, and finds the ticket only in `_work`."""
+    return f"{_WORK_DIR if host.dind else GUARD_DIR}/{TICKET}"
+
+
+def _existing_folder(source: Path, target: str) -> Config:
+    """With `Binds`, an engine that does not see the daemon's files would create the folder."""
+    return {"Type": "bind", "Source": str(source), "Target": target, "ReadOnly": True}
 
 
 def _assignments(env: Mapping[str, str]) -> list[str]:

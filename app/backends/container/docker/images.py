@@ -69,7 +69,7 @@ class Images:
     async def purge(self, successor: str | None) -> None:
         """Remove the images that this host pulled, or hand them over to its successor."""
         await self.close()
-        await self._trials.remove_container()
+        await self._trials.container.remove()
         async with self._engine.asking(SLOW) as docker:
             for role in ("runner", "dind"):
                 mark = self._mark(role)

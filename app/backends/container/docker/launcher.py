@@ -12,6 +12,7 @@ from app.backends.container.docker import configs
 from app.backends.container.docker.archives import launch_archive, unpack
 from app.backends.container.docker.caches import CacheVolumes
 from app.backends.container.docker.containers import Container, Containers
+from app.backends.container.docker.downloads import Access
 from app.backends.container.docker.engine import SLOW, Engine
 from app.backends.container.launch import (
     HOOK,
@@ -24,6 +25,7 @@ from app.backends.container.launch import (
     launch_files,
     object_name,
 )
+from app.backends.downloads import ARCHIVES_VARIABLE, TICKET_VARIABLE
 from app.model.instance import LaunchSpec
 from app.scaler.hosts.backend import BackendError
 from app.settings.hosts.docker import DIND_DATA, DockerHost
@@ -38,10 +40,18 @@ class ContainerLauncher:
         self._claiming = asyncio.Lock()
         self.caches = CacheVolumes(context, engine, containers)
 
-    async def launch(self, host: DockerHost, spec: LaunchSpec, image: str) -> None:
+    async def launch(
+        self, host: DockerHost, spec: LaunchSpec, image: str, downloads: Access | None = None
+    ) -> None:
         spec = await self._within_the_engine(spec)
         files = launch_files(self._context, spec)
-        env = environment(self._context, spec, await self._hook_of(image), configs.REFUSAL)
+        image_env = await self._environment_of(image)
+        env = environment(self._context, spec, image_env.get(HOOK, ""), configs.REFUSAL)
+        if downloads:
+            env[TICKET_VARIABLE] = ticket_path = configs.ticket_path(host)
+            files[ticket_path] = downloads.ticket
+            if ARCHIVES_VARIABLE not in image_env | env:
+                env[ARCHIVES_VARIABLE] = f"{configs.DOWNLOADS_DIR}/actions"
         labels, key = self._labels(spec.name), spec.cache_key or ""
         receipt = self.caches.store.new_receipt()
         paths = host.caches if key and host.cache_budget else ()
@@ -49,6 +59,8 @@ class ContainerLauncher:
             labels[configs.CACHE_LABEL], env[RECEIPT_VARIABLE] = key, configs.RECEIPT
         config = configs.runner_config(host, spec.build, image, env)
         configs.give_size(config, host, spec.size, facts := await self._engine.facts())
+        if downloads:
+            configs.give_downloads(config, downloads.volume, downloads.public)
         created: list[DockerContainer] = []
         try:
             async with (
@@ -127,10 +139,10 @@ class ContainerLauncher:
             called = object_name(self._context, name) + suffix
             return await docker.containers.create(config, name=called)
 
-    async def _hook_of(self, image: str) -> str:
+    async def _environment_of(self, image: str) -> dict[str, str]:
         async with self._engine.asking() as docker:
             assignments = (await docker.images.inspect(image))["Config"].get("Env") or []
-            return str(dict(each.partition("=")[::2] for each in assignments).get(HOOK, ""))
+            return dict(each.partition("=")[::2] for each in assignments)
 
     def _labels(self, name: str) -> dict[str, str]:
         context = self._context
