@@ -11,7 +11,7 @@ import typer
 from app.cli.common import Api, JsonOption, say, show_json, show_table
 from app.cli.hosts import show_hosts
 from app.model.units import duration_text
-from app.status.figures import eta_text, job_size_text, usage_text
+from app.status.figures import downloads_text, eta_text, job_size_text, usage_text
 
 _LONGEST_WAITING = 10
 
@@ -119,6 +119,7 @@ def _explanation(job: dict[str, Any]) -> dict[str, object]:
         "Starts": job["eta_range_s"] and eta_text(job["eta_range_s"]),
         "Size": job["size"] and job_size_text(**job["size"]),
         "Used": job["usage"] and usage_text(**job["usage"]),
+        "Downloads": job["downloads"] and downloads_text(**job["downloads"]),
         "Labels": ", ".join(job["labels"]) or "none",
         "Pool": job["pool"],
         "Runner": job["runner"],

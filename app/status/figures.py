@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 from app.model.units import duration_text, size_text
 
+LONGEST_SOURCE = 160
+
 _SOURCES = {
     "pool": "set by its pool",
     "host": "set by its host",
@@ -36,6 +38,26 @@ def usage_text(cpu_s: float | None, peak_memory_bytes: int | None) -> str:
     if peak_memory_bytes is not None:
         figures.append(f"{size_text(peak_memory_bytes)} of memory at its peak")
     return ", and ".join(figures)
+
+
+def downloads_text(cached_bytes: int, fetched_bytes: int) -> str:
+    cached, fetched = size_text(cached_bytes), size_text(fetched_bytes)
+    if cached_bytes and fetched_bytes:
+        return f"{cached} came from the host's disk, and {fetched} from the network."
+    if cached_bytes:
+        return f"All {cached} came from the host's disk."
+    return f"All {fetched} came from the network." if fetched_bytes else ""
+
+
+def share_text(share: float) -> str:
+    """Format a share as a percentage, which is 0% only for none and 100% only for all."""
+    return f"{min(max(share, 0.01), 0.99) if 0 < share < 1 else share:.0%}"
+
+
+def shortened(source: str) -> str:
+    """Cut the middle out of a long address, since its two ends name its host and its file."""
+    half = LONGEST_SOURCE // 2
+    return source if len(source) <= LONGEST_SOURCE else f"{source[:half]}...{source[-half:]}"
 
 
 def _roughly(seconds: float) -> str:

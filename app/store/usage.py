@@ -6,6 +6,7 @@ from datetime import date
 from pathlib import Path
 from typing import NamedTuple
 
+from app.model.downloads import Downloaded
 from app.model.instance import Incident, IncidentType
 from app.model.labels import Labels
 from app.store.database import Database
@@ -72,6 +73,20 @@ class UsageStore:
                 "INSERT INTO job_usage (job_id, held_s) VALUES (?, ?) "
                 "ON CONFLICT (job_id) DO UPDATE SET held_s = excluded.held_s",
                 list(seconds_by_job.items()),
+            )
+
+    async def downloads(self, job_id: int) -> Downloaded | None:
+        sql = "SELECT cached_bytes, fetched_bytes FROM job_usage WHERE job_id = ?"
+        rows = await self._database.read(f"{sql} AND cached_bytes IS NOT NULL", [job_id])
+        return Downloaded(*rows[0]) if rows else None
+
+    async def put_downloads(self, by_job: Mapping[int, Downloaded]) -> None:
+        async with self._database.transaction() as connection:
+            await connection.executemany(
+                "INSERT INTO job_usage (job_id, cached_bytes, fetched_bytes) VALUES (?, ?, ?) "
+                "ON CONFLICT (job_id) DO UPDATE SET cached_bytes = excluded.cached_bytes, "
+                "fetched_bytes = excluded.fetched_bytes",
+                [(job_id, *astuple(downloaded)) for job_id, downloaded in by_job.items()],
             )
 
     async def death(self, job_id: int, runner: str | None) -> str | None:

@@ -40,6 +40,8 @@ class Metrics:
             buckets=WAIT_BUCKETS,
             registry=None,
         )
+        # This maps a host to when its cache began to count, and its highest count from disk.
+        self._most_cached: dict[str, tuple[float, int]] = {}
 
     def count_starts(self, batch: Batch) -> None:
         if started := [job for job in batch.started if not github_hosted(job.labels)]:
@@ -58,9 +60,31 @@ class Metrics:
             # A series must start at zero, or Prometheus misses its first increase.
             self._waits.labels(pool)
         families += self._waits.collect()
-        for part in (_runners, _hosts, _feeds, _quotas):
+        for part in (_runners, _hosts, self._downloads, _feeds, _quotas):
             families += part(services)
         return Scrape(families)
+
+    def _downloads(self, services: Services) -> Iterator[Metric]:
+        hosts = services.settings.current.hosts
+        caches = {host: cache for host in hosts if (cache := fleet.download_cache(services, host))}
+        served = {}
+        for host, cache in caches.items():
+            served[host, "disk"] = self._cached_bytes(host, cache)
+            served[host, "network"] = cache.fetched_bytes
+        text = "Bytes that jobs asked of the download cache, by where they came from."
+        yield _family("host_download_bytes_total", text, ["host", "source"], served)
+        for name, text in (("stored_bytes", "Bytes"), ("files", "Files")):
+            values = {(host,): getattr(cache, name) for host, cache in caches.items()}
+            yield _family(
+                f"host_download_cache_{name}", f"{text} in the download cache.", ["host"], values
+            )
+
+    def _cached_bytes(self, host: str, cache: fleet.DownloadCacheView) -> int:
+        """A host's count dips while a fetch runs ahead of its job, and a counter must not."""
+        since, most = self._most_cached.get(host, (cache.since, 0))
+        most = max(cache.cached_bytes, most if since == cache.since else 0)
+        self._most_cached[host] = cache.since, most
+        return most
 
 
 class Scrape(NamedTuple):

@@ -16,7 +16,15 @@ from yarl import URL
 from app.logs import inert
 from app.model.units import counted, duration_text, size_text
 from app.status.causes import CAUSES
-from app.status.figures import cpus_text, eta_text, job_size_text, usage_text
+from app.status.figures import (
+    cpus_text,
+    downloads_text,
+    eta_text,
+    job_size_text,
+    share_text,
+    shortened,
+    usage_text,
+)
 from app.web.auth.access import CALLER
 from app.web.services import SERVICES
 
@@ -43,13 +51,20 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.globals |= {"causes": CAUSES, "job_size": job_size_text, "job_usage": usage_text}
+_templates.globals |= {
+    "causes": CAUSES,
+    "job_downloads": downloads_text,
+    "job_size": job_size_text,
+    "job_usage": usage_text,
+}
 _templates.filters |= {
     "cpus": cpus_text,
     "eta": eta_text,
     "counted": counted,
     "duration": duration_text,
     "number": "{:,.0f}".format,
+    "share": share_text,
+    "shortened": shortened,
     "size": size_text,
     "utc": lambda at: f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M:%S}Z",
 }

@@ -9,7 +9,7 @@ import pytest_asyncio
 from tests.support.stable import Stable
 from tests.support.waiting import eventually
 
-PAGES = ["/", "/queue", "/runners", "/decisions", "/github", "/settings"]
+PAGES = ["/", "/queue", "/runners", "/caches", "/decisions", "/github", "/settings"]
 
 
 def sharing(group):

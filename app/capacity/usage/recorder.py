@@ -7,6 +7,7 @@ gone before its job is known.
 from dataclasses import dataclass, replace
 from itertools import product
 
+from app.capacity.usage.downloads import DownloadRecorder
 from app.demand import Demand
 from app.demand.mirror import Batch
 from app.model.instance import Activity
@@ -28,6 +29,8 @@ class _Watch:
 
     def see(self, runner: Runner, activity: Activity | None) -> None:
         self.runner = runner
+        # Downloads begin anew at another moment than the other figures, and are recorded apart.
+        activity = activity and replace(activity, downloads=None)
         if activity and activity != self.of_the_last_job and not self._is_of_the_next_job(activity):
             self.activity = activity
 
@@ -46,6 +49,7 @@ class _Watch:
 class UsageRecorder:
     def __init__(self, store: UsageStore, demand: Demand) -> None:
         self.unsaved: dict[int, JobUsage] = {}  # The keys are job ids.
+        self.downloads = DownloadRecorder(store)
         self._store = store
         self._demand = demand
         self._watches: dict[str, _Watch] = {}  # The keys are runner keys.
@@ -68,16 +72,21 @@ class UsageRecorder:
             if watch is None or watch.runner.last_job_at not in (None, runner.last_job_at):
                 watch = _Watch(runner, Activity(), watch.activity if watch else None)
             self._watches[runner.key] = watch
-            watch.see(runner, snapshot.activity.get(runner.key) if runner.last_job_at else None)
+            activity = snapshot.activity.get(runner.key) if runner.last_job_at else None
+            watch.see(runner, activity)
             self._record(watch, runner.job_id)
+            self.downloads.see(runner, activity.downloads if activity else None)
         # These runners are gone, perhaps since the same pass in which their job became known.
         for watch in earlier.values():
             job = self._demand.work.last_finished_on(watch.runner.name)
             if job and not watch.recorded and self._could_take(watch.runner, job):
                 self._record(watch, job.id)
+                self.downloads.see(replace(watch.runner, job_id=job.id), None)
+            self.downloads.forget(watch.runner)
 
     async def save(self) -> list[int]:
         """Store the unsaved usage, and return the ids of its jobs."""
+        await self.downloads.save()
         saving = dict(self.unsaved)
         if saving:
             await self._store.put(saving)

@@ -14,6 +14,16 @@ from app.web.services import Services
 
 
 @dataclass(frozen=True)
+class DownloadCacheView:
+    cached_bytes: int
+    fetched_bytes: int
+    hit_rate: float | None
+    since: float  # The three figures above count from this time.
+    files: int
+    stored_bytes: int
+
+
+@dataclass(frozen=True)
 class HostView:
     name: str
     backend: str
@@ -34,6 +44,7 @@ class HostView:
     refusals: tuple[str, ...]
     heartbeat_at: float | None
     reading: Reading
+    downloads: DownloadCacheView | None  # This is None unless the host runs a download cache.
 
 
 @dataclass(frozen=True)
@@ -62,6 +73,20 @@ def hosts(services: Services) -> list[HostView]:
         shown = headroom(replace(snapshot, runners=runners), settings)
     held_on = Counter(runner.host for runner in held.values())
     return [_host_view(services, n, loads[n], shown[n], held_on[n]) for n in loads]
+
+
+def download_cache(services: Services, host: str) -> DownloadCacheView | None:
+    state = services.scaler.snapshot.hosts.get(host) or HostState()
+    if (report := state.report.downloads) is None:
+        return None
+    return DownloadCacheView(
+        cached_bytes=report.served.cached_bytes,
+        fetched_bytes=report.served.fetched_bytes,
+        hit_rate=report.served.hit_rate,
+        since=report.since,
+        files=report.files,
+        stored_bytes=report.stored_bytes,
+    )
 
 
 def failing_launches(services: Services) -> list[FailingLaunch]:
@@ -111,4 +136,5 @@ def _host_view(
         refusals=tuple(refusals),
         heartbeat_at=state.heartbeat_at,
         reading=state.report.reading,
+        downloads=download_cache(services, name),
     )

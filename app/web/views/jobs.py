@@ -8,6 +8,7 @@ from typing import Literal, Self
 
 from aiohttp import web
 
+from app.model.downloads import Downloaded
 from app.model.job import Feed, Job, Status
 from app.model.labels import Labels
 from app.model.size import SizeSource
@@ -59,6 +60,7 @@ class JobView:
     eta_range_s: tuple[float, float] | None
     size: SizeView | None
     usage: UsageView | None
+    downloads: Downloaded | None
     queued_at: float
     started_at: float | None
     completed_at: float | None
@@ -117,16 +119,22 @@ class Jobs:
         return [await self.detailed(job) for job in jobs]
 
     async def detailed(self, job: Job) -> JobView:
-        """Return the job's view, with its stored usage, hold and death."""
+        """Return the job's view, with its stored usage, hold, death and downloads."""
         if job.started_at is None or self._states.wait_of(job):
             return self.view(job)
         usage = await self._services.advisor.usage.of(job.id)
         store = UsageStore(self._services.database)
         death = await store.death(job.id, job.runner_name)
-        return self.view(job, usage, await store.held_s(job.id), death)
+        downloads = await self._services.advisor.usage.downloads.of(job.id)
+        return self.view(job, usage, await store.held_s(job.id), death, downloads)
 
     def view(
-        self, job: Job, usage: JobUsage | None = None, held_s: float = 0.0, death: str | None = None
+        self,
+        job: Job,
+        usage: JobUsage | None = None,
+        held_s: float = 0.0,
+        death: str | None = None,
+        downloads: Downloaded | None = None,
     ) -> JobView:
         scaler, repo = self._services.scaler, self._directory.repos.get(job.repo_id)
         why, runner = self._states.wait_of(job), self._runners.get(job.runner_name or "")
@@ -165,6 +173,7 @@ class Jobs:
             eta_range_s=(min(eta), max(eta)) if eta else None,
             size=size and SizeView(size.cpus or None, size.memory_bytes or None, size.source),
             usage=UsageView(usage.cpu_s, usage.peak_memory_bytes) if usage and measured else None,
+            downloads=downloads,
             queued_at=job.queued_at,
             started_at=job.started_at,
             completed_at=job.completed_at,
