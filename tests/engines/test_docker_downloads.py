@@ -13,21 +13,23 @@ import shlex
 import socket
 import ssl
 import tarfile
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from app.backends.container.docker import downloads, externals
 from app.backends.container.launch import LISTENER
-from app.backends.downloads import ARCHIVES_VARIABLE
+from app.backends.downloads import ARCHIVES_VARIABLE, TICKET
 from app.model.downloads import Downloaded
 from app.model.instance import Phase
 from app.simulator.blobs import BlobStore
 from tests.backends.engines import LISTENING, ON_DOCKER, ON_PODMAN, PUPPET, RUNNING
 from tests.engines.dockerd import debian
 from tests.engines.network import Relay, make_certificate, server_tls
-from tests.engines.registry import layer
+from tests.engines.registry import BORROWED, layer
 from tests.engines.watching import reaches, reported
+from tests.ssh.machines import Machine
 from tests.support.needs import program
 from tests.support.waiting import eventually
 
@@ -42,6 +44,7 @@ DOWNLOAD = shlex.quote("""
       console.log(hash.digest('hex'));
     });
 """)
+TAKE_JOB = f"echo '{LISTENING}'; echo '{RUNNING}'"
 WRAPPED = "test -e externals/stablehand && echo wrapped || echo plain"
 
 on_both = pytest.mark.parametrize(
@@ -89,19 +92,20 @@ async def why_there_is_no_cache(backend):
     report = await reported(backend, lambda report: report.problems)
     [problem] = report.problems
     assert (problem.level, report.downloads) == ("note", None)
+    assert await backend.try_downloads() == problem
     return problem.detail
 
 
 @on_both
 async def test_a_second_container_is_served_from_disk(docker, backend, blobs):
-    job = f"echo '{LISTENING}'; echo '{RUNNING}'"
-    first = await docker.ending_of(backend, f"{job}; {action(blobs)}")
-    second = await docker.ending_of(backend, f"{job}; {action(blobs)}")
+    first = await docker.ending_of(backend, f"{TAKE_JOB}; {action(blobs)}")
+    second = await docker.ending_of(backend, f"{TAKE_JOB}; {action(blobs)}")
     assert first.output.endswith(DIGEST) and second.output.endswith(DIGEST)
     assert first.activity.downloads == Downloaded(0, len(CONTENT))
     assert second.activity.downloads == Downloaded(len(CONTENT), 0)
     assert blobs.sent_bytes < len(CONTENT) + 10
 
+    assert (await backend.try_downloads()).level == "ok"
     report = await backend.report()
     assert (report.downloads.stored_bytes, report.problems) == (len(CONTENT), ())
     [kept] = await backend.caches()
@@ -158,11 +162,32 @@ class TestOnOneEngine:
         await backend.prepare(docker.release)
         assert await docker.output_of(backend, f"{WRAPPED}; {script}") == "wrapped\n/baked"
 
-    async def test_downloads_get_only_what_the_budget_leaves(self, docker, backend, blobs):
-        await docker.output_of(backend, action(blobs))
-        assert await backend.caches()
-        docker.configure(cache_budget="1MB")
-        await reported(backend, lambda report: report.downloads.files == 0)
+    async def test_downloads_get_only_what_the_kept_folders_leave(self, docker, backend, blobs):
+        docker.configure(caches=["/cache"])
+        job = f"{TAKE_JOB}; {action(blobs)}; head -c 2000000 /dev/zero >/cache/x"
+        await docker.output_of(backend, job, replace(docker.spec("a"), cache_key="kept"))
+        assert len(await backend.caches()) == 2
+        docker.configure(cache_budget="4MB")
+        report = await reported(backend, lambda report: report.downloads.files == 0)
+        assert report.caches == {"kept"}
+
+    async def test_the_doctors_trial_fails_if_the_preload_does_nothing(
+        self, docker, backend, monkeypatch
+    ):
+        monkeypatch.setitem(externals.SCRIPTS, "preload.js", "")
+        await reported(backend, lambda report: report.downloads)
+        assert (await backend.try_downloads()).detail == "Node did not reach the cache."
+
+    @pytest.mark.slow
+    async def test_the_agent_serves_an_engine_over_ssh(self, docker, blobs, tmp_path):
+        with Machine(tmp_path / "mini") as machine:
+            docker.configure(**machine.way_in)
+            async with docker.backend() as backend:
+                await backend.prepare(docker.release)
+                assert await docker.output_of(backend, action(blobs)) == DIGEST
+                assert (await backend.try_downloads()).level == "ok"
+                await backend.purge(None)
+            assert (volumes(docker), list(machine.state.rglob("socket"))) == (set(), [])
 
     async def test_a_half_made_volume_is_not_used(self, docker, backend, monkeypatch):
         hanging = externals.SCRIPTS | {"wrap.sh": "touch /wrapped/half; sleep 600"}
@@ -265,6 +290,33 @@ async def test_an_engine_that_cannot_reach_the_socket_is_left_as_it_was(
     assert ("ECONNREFUSED" if sees_the_folder else str(seen)) in reason
     assert volumes(docker) == set()
     assert seen.exists() == sees_the_folder
+
+
+@ON_DOCKER
+async def test_a_container_job_of_a_process_host_is_served(stable, on_docker):
+    """The runner's folders are mounted as the real runner mounts them, also after a restart."""
+    store = stable.sim.blobs
+    store.put("/file", CONTENT)
+    stable.sim.releases.packs_node = True
+    pool = {"repos": ["acme/web"], "min": 1}
+    await stable.start(downloads={"hosts": [store.host]}, pools={"build": pool})
+    await stable.until_runners(1, "idle")
+    [ticket] = stable.root.glob(f"*/*/*/runner/_work/{TICKET}")
+    folder = ticket.parents[1]
+    mounts = [*BORROWED, f"{folder}/_work:/__w", f"{folder}/externals:/__e:ro"]
+    options = ["--rm", "--network=none", *(f"--volume={each}" for each in mounts)]
+
+    async def download():
+        command = shlex.split(action(store, "/__e/node20/bin/node"))
+        image = on_docker.host["image"]
+        return await asyncio.to_thread(on_docker.engine.run, "run", *options, image, *command)
+
+    assert await download() == f"{DIGEST}\n"
+    await stable.stop()
+    await stable.start()
+    await stable.until_runners(1, "idle")
+    assert await download() == f"{DIGEST}\n"
+    assert store.sent_bytes < len(CONTENT) + 10
 
 
 @ON_PODMAN

@@ -17,7 +17,7 @@ from app.backends.eviction import disk_shortfall, lacks_inodes
 from app.model.cache import KeptCache
 from app.model.host import HostReport, Site
 from app.model.instance import Instance, LaunchSpec, Release, RunnerLogs
-from app.model.problem import Problem, as_sentence, warning
+from app.model.problem import CheckResult, Problem, as_sentence, warning
 from app.model.size import JobSize
 from app.scaler.hosts.backend import BackendError
 from app.settings.hosts import DockerHost
@@ -124,6 +124,9 @@ class DockerBackend(BaseBackend):
     async def clear_caches(self, names: list[str]) -> None:
         await self._launcher.caches.store.clear(names)
         await self._downloads.cache.clear(names)
+
+    async def try_downloads(self) -> CheckResult | None:
+        return await self._downloads.trial()
 
     @property
     def _host(self) -> DockerHost:

@@ -7,7 +7,7 @@ from typing import Any
 
 from app.backends.container.docker.engine import EngineFacts
 from app.backends.container.launch import GUARD_DIR, LISTENER, RUNNER_ROOT, STOP_GRACE
-from app.backends.downloads import TICKET
+from app.backends.downloads import TICKET, TICKET_VARIABLE
 from app.backends.machine.victim import STEP_SCORE_VARIABLE, oom_score_adj
 from app.model.size import JobSize
 from app.model.spec import Build
@@ -51,16 +51,15 @@ _CONNECT = (
     ' console.log("a container cannot reach the cache\'s socket (" + error.code + ")");'
     " process.exit(1) })"
 )
+# Some of a runner's Nodes are built for Alpine, and run nowhere else.
+_FIND_NODE = f"""
+for node in {_EXTERNALS}/node*/bin/node ''; do "$node" --version >/dev/null 2>&1 && break; done
+[ -n "$node" ] || {{ echo 'there is no Node in {_EXTERNALS}'; exit 1; }}
+"""
 # The file `whole` is written last, so a copy that was cut short is made again.
-_WRAP = f"""
+_WRAP = f"""{_FIND_NODE}
 set -e
-said='there is no Node in {_EXTERNALS}'
-for node in {_EXTERNALS}/node*/bin/node; do
-    "$node" --version >/dev/null 2>&1 || continue
-    if said=$("$node" -e {shlex.quote(_CONNECT)} 2>&1); then reached=1; fi
-    break
-done
-[ -n "$reached" ] || {{ echo "$said"; exit 1; }}
+"$node" -e {shlex.quote(_CONNECT)}
 [ ! -e /wrapped/stablehand/whole ] || exit 0
 rm -rf /wrapped/*
 cp -a {_EXTERNALS}/. /wrapped
@@ -165,6 +164,17 @@ def wrapper_config(host: DockerHost, image: str, volume: str, public: Path) -> C
             "Binds": [*host.volumes, f"{volume}:/wrapped"],
             "Mounts": [_existing_folder(public, "/downloads")],
         },
+    }
+
+
+def node_config(host: DockerHost, image: str, script: str) -> Config:
+    """Configure a container that runs `script` as an action whose ticket is in `GUARD_DIR`."""
+    return {
+        "Image": image,
+        "Entrypoint": ["/bin/sh", "-c"],
+        "Cmd": [f'{_FIND_NODE}"$node" -e {shlex.quote(script)}'],
+        "Env": [f"{TICKET_VARIABLE}={GUARD_DIR}/{TICKET}"],
+        "HostConfig": {**_common(host, Build()), "NetworkMode": "none", "Binds": [*host.volumes]},
     }
 
 

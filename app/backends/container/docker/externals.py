@@ -32,7 +32,8 @@ TIMEOUT = 300.0
 
 class ExternalsVolumes:
     def __init__(self, context: BackendContext, engine: Engine, public: Path) -> None:
-        self.ready: set[str] = set()  # These volumes are whole, and their images reach the cache.
+        # This maps each whole volume to the id of its image, whose containers reach the cache.
+        self.ready: dict[str, str] = {}
         # This maps a volume to the reason why it cannot be used, and to the time of the next try.
         self._failures: dict[str, tuple[str, float]] = {}
         self._context = context
@@ -51,14 +52,15 @@ class ExternalsVolumes:
     def reject(self, volume: str, reason: str) -> None:
         if volume not in self._failures:
             log.info("Runners of host %s get no download cache: %s", self._context.host, reason)
-        self.ready.discard(volume)
+        self.ready.pop(volume, None)
         self._failures[volume] = reason, time.monotonic() + RETRY_AFTER
 
     async def keep_for(self, images: dict[str, str]) -> None:
         """Make the volumes of `images`, which maps ids to names, and delete all the others."""
         wanted = {self.name_for(image_id): image_id for image_id in images}
         listed = await self._listed()
-        self.ready &= listed & wanted.keys()  # Somebody may have pruned a volume.
+        # Somebody may have pruned a volume.
+        self.ready = {name: wanted[name] for name in wanted if name in listed & self.ready.keys()}
         self._failures = {name: each for name, each in self._failures.items() if name in wanted}
         for volume, image_id in wanted.items():
             is_due = time.monotonic() >= self._failures.get(volume, ("", -math.inf))[1]
@@ -69,10 +71,10 @@ class ExternalsVolumes:
                     self.reject(volume, f"with the image {images[image_id]}, {error}")
                     listed.add(volume)
                 else:
-                    self.ready.add(volume)
+                    self.ready[volume] = image_id
                     self._failures.pop(volume, None)
                 self._context.changed()
-        if unused := listed - self.ready:
+        if unused := listed - self.ready.keys():
             await self._wrapper.remove()
         for volume in unused:
             await self._delete(volume)

@@ -16,11 +16,21 @@ class OneOff:
     def __init__(self, engine: Engine, name: str) -> None:
         self._engine = engine
         self._name = name
+        self._turn = asyncio.Lock()
 
     async def run(
         self, config: Config, seconds: float, archive: bytes = b""
     ) -> tuple[int, str] | None:
         """Return the container's exit code and output, or None if it ran out of time."""
+        async with self._turn:
+            return await self._run(config, seconds, archive)
+
+    async def remove(self) -> None:
+        async with self._engine.asking(SLOW) as docker:
+            with unless_missing():
+                await docker.containers.container(self._name).delete(force=True, v=True)
+
+    async def _run(self, config: Config, seconds: float, archive: bytes) -> tuple[int, str] | None:
         await self.remove()
         try:
             async with self._engine.asking(SLOW + seconds) as docker:
@@ -37,8 +47,3 @@ class OneOff:
         finally:
             with contextlib.suppress(BackendError):
                 await uninterrupted(self.remove())
-
-    async def remove(self) -> None:
-        async with self._engine.asking(SLOW) as docker:
-            with unless_missing():
-                await docker.containers.container(self._name).delete(force=True, v=True)
