@@ -46,7 +46,7 @@ async def test_a_public_action_is_kept_where_the_runner_looks_and_fetched_once(r
     assert (cache.key, cache.contents, cache.size) == (f"actions/Cache@{SHA}", "action", len(data))
     assert [each.path for each in rig.origin.log].count("/codeload") == 1
     await rig.restart()
-    await rig.cache.clear([cache.name])
+    await rig.cache.clear([cache.name], kept=None)
     assert not path.parent.exists()
 
 

@@ -64,6 +64,19 @@ async def test_each_job_of_a_persistent_runner_is_served(stable, restores):
     assert len(stable.sim.runners.made) == 1
 
 
+async def test_jobs_that_follow_each_other_at_once_keep_their_own_figures(stable, restores):
+    pool = {"lifecycle": "persistent", "min": 1, "max": 1, "repos": ["acme/web"]}
+    await stable.start(pools={"build": pool})
+    await restores.succeed(jobs := restores.queue(matrix=5, then="sleep 1"))
+
+    async def sums():
+        found = [(await stable.get(f"/api/v1/jobs/{job.id}"))["downloads"] for job in jobs]
+        return [each and sum(each.values()) for each in found] == [restores.blob.size] * 5
+
+    await eventually(sums)
+    await restores.until_archive_is_kept()
+
+
 async def test_a_host_over_ssh_has_a_cache_of_its_own(stable, restores):
     with Machine(stable.folder / "mini") as machine:
         await stable.start(hosts={"local": None, "mini": machine.host()})

@@ -12,13 +12,15 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from app.backends.base import BackendContext
+from app.backends.caches import CacheStore
 from app.backends.downloads.accounts import JobAccounts
 from app.backends.downloads.actions import actions_in
 from app.backends.downloads.service import SOCKET, DownloadService
-from app.backends.downloads.store import ACTIONS
+from app.backends.downloads.store import ACTIONS, FILES
 from app.backends.downloads.trial import trial_origin, trial_result, trial_script
 from app.model.cache import KeptCache
 from app.model.downloads import DownloadsReport
@@ -64,8 +66,13 @@ class DownloadCache:
         return is_wanted and self._service is not None
 
     async def _start(self) -> None:
+        changed = partial(asyncio.get_running_loop().call_soon_threadsafe, self._context.changed)
         service = DownloadService(
-            self._folder, self._accounts, lambda: self._context.config, lambda: self._budget
+            self._folder,
+            self._accounts,
+            lambda: self._context.config,
+            lambda: self._budget,
+            changed,
         )
         try:
             self._thread = in_own_thread(service.run)
@@ -152,7 +159,11 @@ class DownloadCache:
     def caches(self) -> list[KeptCache]:
         return self._service.caches() if self._service else []
 
-    async def clear(self, names: list[str]) -> None:
+    async def clear(self, names: list[str], kept: CacheStore) -> None:
+        """Delete the named caches, whether they are downloads or among the host's `kept` ones."""
+        # Clearing kept caches also voids the copies of running jobs, which downloads must not do.
+        if not names or not all(name.startswith((FILES, ACTIONS)) for name in names):
+            await kept.clear(names)
         if self._service:
             await self._service.clear(names)
 

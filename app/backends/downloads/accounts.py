@@ -21,6 +21,7 @@ class JobAccount:
     requests: int = 0
     reserved: int = 0  # The files that this job began to fetch have this many bytes in all.
     served: int = 0
+    cached: int = 0
     fetched: int = 0
     declined: int = 0  # The cache had no room for these bytes, so the job fetched them itself.
     refusal: str = ""  # This says why the cache last declined a request of the job.
@@ -34,7 +35,12 @@ class JobAccount:
 
     @property
     def downloaded(self) -> Downloaded:
-        return Downloaded(max(0, self.served - self.fetched), self.fetched + self.declined)
+        return Downloaded(self.cached, self.fetched + self.declined)
+
+    def note_served(self, count: int) -> None:
+        """A fetch runs ahead of its job, so the difference can dip, and its highest is kept."""
+        self.served += count
+        self.cached = max(self.cached, self.served - self.fetched)
 
 
 class JobAccounts:

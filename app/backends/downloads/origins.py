@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from yarl import URL
 
+LONGEST_PATH = 1000  # Each path is stored, listed and sent over SSH.
 _LOOPBACK = re.compile(r"(localhost|127\.\d+\.\d+\.\d+|\[::1\]):\d+")
 # These are the parameters with which Azure, S3, Google Cloud and CloudFront sign a URL.
 _SIGNATURE_PARAMETER = re.compile(
@@ -66,7 +67,7 @@ class RemoteFile(NamedTuple):
 def file_at(url: URL, origins: Iterable[Origin]) -> RemoteFile | None:
     """Return the file that a URL names, or None if the cache may not fetch that URL."""
     origin = next((each for each in origins if re.match(each.pattern, str(url))), None)
-    if origin is None or ".." in re.split(r"[/\\]", url.path):
+    if origin is None or len(url.raw_path) > LONGEST_PATH or ".." in re.split(r"[/\\]", url.path):
         return None
     query = [] if origin.query_is_signature else url.query.items()
     rest = [(name, value) for name, value in query if not _SIGNATURE_PARAMETER.fullmatch(name)]

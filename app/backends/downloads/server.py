@@ -42,12 +42,14 @@ class DownloadServer:
         session: aiohttp.ClientSession,
         origins: Callable[[], Sequence[Origin]],
         spawn: Callable[[Coroutine[Any, Any, None]], object],
+        job_paused: Callable[[], None],
     ) -> None:
+        """`job_paused` is called whenever a job has no request left open."""
         self.listener = SocketServer(self._handle)
         self.bypassed = 0  # This many of the latest restores did not go through the cache.
         self.last_refusal = ""  # If the cache declined the latest of those restores, this says why.
         self._store, self._accounts, self._session = store, accounts, session
-        self._origins, self._spawn = origins, spawn
+        self._origins, self._spawn, self._job_paused = origins, spawn, job_paused
         self._unfinished: dict[RemoteFile, FileVersion] = {}
 
     def forget_dropped_drafts(self) -> None:
@@ -77,6 +79,8 @@ class DownloadServer:
             return _declined(account.refusal)
         finally:
             account.connections.discard(request.protocol)
+            if not account.connections:
+                self._job_paused()
 
     def _note_restore(self, account: JobAccount, was_served: bool) -> web.Response:
         self.bypassed = 0 if was_served else self.bypassed + 1

@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
 
 SOCKET = "public/socket"
 TIDY_INTERVAL = 5.0
+_NEWS_INTERVAL = 0.25
 _TIMEOUT = aiohttp.ClientTimeout(connect=10, sock_read=30)
 _MOST_WAITING_ACTIONS = 200
 _RETRY_ACTION_AFTER = 3600
@@ -43,11 +44,14 @@ class DownloadService:
         accounts: JobAccounts,
         config: Callable[[], HostConfig],
         budget: Callable[[], int],
+        figures_changed: Callable[[], object],
     ) -> None:
+        """`figures_changed` is called on the service's own thread."""
         self.ready = Future[None]()
         self.store = DownloadStore(folder, budget, lambda: config().host.min_free_disk)
         self._folder, self._accounts, self._config = folder, accounts, config
-        self._stop = asyncio.Event()
+        self._figures_changed = figures_changed
+        self._stop, self._job_paused = asyncio.Event(), asyncio.Event()
         self._actions: asyncio.Queue[Action] = asyncio.Queue(_MOST_WAITING_ACTIONS)
 
     def run(self) -> None:
@@ -88,11 +92,14 @@ class DownloadService:
             def spawn(work: Coroutine[Any, Any, None]) -> None:
                 tasks.create_task(work)
 
-            self.server = DownloadServer(self.store, self._accounts, session, self.origins, spawn)
+            self.server = DownloadServer(
+                self.store, self._accounts, session, self.origins, spawn, self._job_paused.set
+            )
             listener = self.server.listener
             socket = bind(self._folder / SOCKET)
             accepting = await self._loop.create_unix_server(listener, sock=socket, backlog=512)
             spawn(self._tidy())
+            spawn(self._announce_figures())
             spawn(self._fetch_actions(session))
             self.ready.set_result(None)
             try:
@@ -110,6 +117,13 @@ class DownloadService:
         if not (secret := self._folder / "secret").exists():
             write_secret(secret, secrets.token_hex(32))
         self._accounts.secret = secret.read_bytes()
+
+    async def _announce_figures(self) -> None:
+        """A job's figures must be read before its runner takes the next job."""
+        while await self._job_paused.wait():
+            self._job_paused.clear()
+            self._figures_changed()
+            await asyncio.sleep(_NEWS_INTERVAL)
 
     async def _tidy(self) -> None:
         while True:

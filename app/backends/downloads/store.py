@@ -22,7 +22,7 @@ from app.model.cache import Fetched, KeptCache
 
 log = logging.getLogger(__name__)
 
-ACTIONS = "public/actions"
+FILES, ACTIONS = "files/", "public/actions"
 DRAFT_LIFETIME = 60.0  # An unfinished download that no job has used for this long is dropped.
 MOST_DRAFTS = 64
 MOST_FILES = 2000
@@ -30,7 +30,7 @@ _USE_STEP = 60.0  # A file's time of use is saved at most this often, since each
 
 
 def name_of(file: RemoteFile, version: FileVersion) -> str:
-    return f"files/{hashlib.sha256(repr((*file, *version)).encode()).hexdigest()[:40]}"
+    return f"{FILES}{hashlib.sha256(repr((*file, *version)).encode()).hexdigest()[:40]}"
 
 
 class DownloadStore:

@@ -132,5 +132,5 @@ async def send(
             count = min(_LARGEST_PIECE, await filler.ready(part) if filler else len(part))
             if await loop.sendfile(transport, file, part.start, count) < count:
                 return
-            account.served += count
+            account.note_served(count)
             part = part[count:]

@@ -209,8 +209,8 @@ class ProcessBackend(BaseBackend):
 
     async def clear_caches(self, names: list[str]) -> None:
         with self._call():
-            await (await self._housekeeping.folder(self._layout)).caches.store.clear(names)
-            await self._downloads.cache.clear(names)
+            folder = await self._housekeeping.folder(self._layout)
+            await self._downloads.cache.clear(names, folder.caches.store)
 
     async def try_downloads(self) -> CheckResult | None:
         with self._call():

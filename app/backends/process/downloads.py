@@ -36,7 +36,7 @@ class RunnerDownloads:
         self.cache = DownloadCache(context, layout.downloads)
         self._context, self._layout = context, layout
         self._is_on = False
-        self._jobs_read: dict[str, int] = {}
+        self._jobs_ended: dict[ManagedRunner, int] = {}
 
     async def open(self, layout: Layout, runners: Iterable[ManagedRunner]) -> None:
         """Serve from the host's present `root`, also to runners from before a restart."""
@@ -64,13 +64,12 @@ class RunnerDownloads:
 
     def notice_ended_jobs(self, runners: Iterable[ManagedRunner]) -> None:
         """Learn from each job of a persistent runner. Others are read when they are removed."""
-        between_jobs = [
-            r for r in runners if r.record.persistent and not r.transcript.progress.in_job
-        ]
-        for runner in between_jobs:
-            if runner.transcript.progress.jobs != self._jobs_read.get(runner.name, 0):
+        progress = {r: r.transcript.progress for r in runners if r.record.persistent}
+        ended = {runner: each.jobs - each.in_job for runner, each in progress.items()}
+        for runner, jobs in ended.items():
+            if jobs != self._jobs_ended.get(runner, 0):
                 self._context.spawn(self.learn_actions(runner), f"read the log of {runner.name}")
-        self._jobs_read = {runner.name: runner.transcript.progress.jobs for runner in between_jobs}
+        self._jobs_ended = ended
 
     async def learn_actions(self, runner: ManagedRunner) -> None:
         if self._is_on and runner.transcript.progress.took_job:

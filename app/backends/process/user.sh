@@ -148,10 +148,13 @@ write_ticket() { # PATH TEXT
 
 wrap_node() { sh "$1" "$2" 2>/dev/null || true; } # SCRIPT EXTERNALS
 
-# Prints the lines that hold TEXT near the start of the newest worker's log.
+# Prints the lines that hold TEXT near the start of the two newest workers' logs.
 search_worker_log() { # FOLDER TEXT
-    for log in "$1"/_diag/Worker_*.log; do :; done
-    [ ! -f "$log" ] || head -c 4000000 "$log" | grep -aF "$2" | head -c 100000
+    newest=''
+    for log in "$1"/_diag/Worker_*.log; do earlier=$newest newest=$log; done
+    for log in "$earlier" "$newest"; do
+        [ ! -f "$log" ] || head -c 4000000 "$log"
+    done | grep -aF "$2" | head -c 100000
 }
 
 read_file() { [ ! -f "$1" ] || head -c 100 "$1"; } # PATH

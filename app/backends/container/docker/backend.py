@@ -122,8 +122,7 @@ class DockerBackend(BaseBackend):
         return [*await self._launcher.caches.measured(), *self._downloads.cache.caches()]
 
     async def clear_caches(self, names: list[str]) -> None:
-        await self._launcher.caches.store.clear(names)
-        await self._downloads.cache.clear(names)
+        await self._downloads.cache.clear(names, self._launcher.caches.store)
 
     async def try_downloads(self) -> CheckResult | None:
         return await self._downloads.trial()
