@@ -53,7 +53,7 @@ class Restores:
         return self.store.sent_bytes - before
 
     async def kept(self, contents):
-        caches = (await self.stable.get("/api/v1/caches"))["caches"]
+        caches = (await self.stable.get("/api/v1/caches"))["downloads"]
         return [cache for cache in caches if cache["holds"] == contents]
 
     async def until_archive_is_kept(self):
