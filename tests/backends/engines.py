@@ -171,7 +171,7 @@ async def dockerd(request, monkeypatch, tmp_path):
     monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
     engine = _once(request, Dockerd)
     yield engine
-    await engine.clear()
+    await engine.clear([path.read_text().strip() for path in tmp_path.glob("*/install-id")])
 
 
 @pytest.fixture

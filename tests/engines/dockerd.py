@@ -81,14 +81,15 @@ class Dockerd(DockerApi):
     def is_ours(self, container):
         return container["Labels"].get("test.registry") == self.registry.id
 
-    def caches(self):
-        label = f"--filter=label=stablehand.install={self.prefix}one"
+    def caches(self, install_id=None):
+        label = f"--filter=label=stablehand.install={install_id or f'{self.prefix}one'}"
         return self.run("volume", "ls", "--quiet", label).split()
 
-    async def clear(self):
+    async def clear(self, install_ids=()):
+        """`install_ids` are those of the daemons that the test ran."""
         if ids := self._listed("container"):
             self.run("rm", "--force", "--volumes", *ids)
-        if volumes := self.caches():
+        if volumes := [name for each in (None, *install_ids) for name in self.caches(each)]:
             self.run("volume", "rm", *volumes)
 
     def close(self):
