@@ -152,7 +152,9 @@ async def test_without_the_app_it_says_how_to_stop_the_runners(stable):
 async def test_a_docker_hosts_volumes_go(stable, podman, ending):
     def volumes():
         label = f"label=stablehand.install={(stable.state_dir / 'install-id').read_text().strip()}"
-        return podman.run("volume", "ls", "--quiet", "--filter", label).split()
+        ours = podman.run("volume", "ls", "--quiet", "--filter", label).split()
+        renamed = podman.run("volume", "ls", "--quiet", "--filter", "label=stablehand.host=renamed")
+        return set(ours) - set(renamed.split())
 
     engine = docker_host(stable, podman, caches=["~/.npm"])
     await stable.start(hosts={"local": None, "engine": engine})

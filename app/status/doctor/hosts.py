@@ -65,7 +65,7 @@ async def _host(
     if has_error(found):
         return found + [each for each in isolation if each.level != "ok"]
     found += isolation
-    if runs_jobs and watched and state.report.downloads and not state.problem:
+    if runs_jobs and watched and state.heartbeat_at and not state.problem:
         found += await _downloads(name, watched)
     if runs_jobs and host.is_local:
         found += home_path_problems(name, settings)
