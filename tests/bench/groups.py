@@ -5,7 +5,18 @@ import sys
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
-from tests.bench import launches, planning, polling, sampling, scale, sizes, ssh, webhooks, whatif
+from tests.bench import (
+    downloads,
+    launches,
+    planning,
+    polling,
+    sampling,
+    scale,
+    sizes,
+    ssh,
+    webhooks,
+    whatif,
+)
 
 
 class Group(NamedTuple):
@@ -20,6 +31,7 @@ GROUPS = {
     "matrix": Group(launches.matrix),
     "package": Group(launches.large_package, disk_gb=3.5),
     "burst": Group(launches.large_burst, disk_gb=2),
+    "downloads": Group(downloads.restores, disk_gb=downloads.DISK_GB),
     "webhooks": Group(webhooks.throughput, memory_gb=2),
     "polling": Group(polling.without_webhooks),
     "plan": Group(planning.one_plan),

@@ -29,10 +29,10 @@ def queued_jobs(sim, repos, count, matrix=250):
     return [as_request(d) for d in sim.webhooks.take() if d.event == "workflow_job"]
 
 
-def whole_runs(sim, repo, runs, matrix=40):
+def whole_runs(sim, repo, runs, matrix=40, labels=("build",)):
     sim.webhooks.hold = True
     for _ in range(runs):
-        jobs = sim.runs.create(repo, JobSpec("t", ["build"], None, matrix=matrix)).jobs
+        jobs = sim.runs.create(repo, JobSpec("t", labels, None, matrix=matrix)).jobs
         for step in (sim.runs.start, sim.runs.finish):
             for job in jobs:
                 step(job)
