@@ -72,3 +72,12 @@ async def test_a_private_action_and_a_redirect_elsewhere_are_not_fetched(rig):
 async def test_a_log_names_only_a_commit_of_a_repo(rig):
     await kept_after(rig, f"a_b/c@{SHA}", f"a/..@{SHA}", "a/b@main", f"a/b/c@{SHA}")
     assert len(rig.origin.log) == 1
+
+
+async def test_a_disk_that_refuses_an_archives_draft_does_not_stop_the_cache(rig, monkeypatch):
+    def full_once(*_):
+        monkeypatch.undo()
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("app.backends.downloads.store.Draft", full_once)
+    assert await kept_after(rig, f"a/b@{SHA}") == []

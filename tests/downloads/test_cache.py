@@ -13,7 +13,7 @@ from app.backends.downloads.server import DECLINED
 from app.model.downloads import Downloaded
 from app.network import Network
 from app.simulator.blobs import BlobStore
-from tests.downloads.conftest import MB
+from tests.downloads.conftest import MB, sha256
 from tests.support.waiting import eventually
 
 
@@ -316,3 +316,23 @@ def test_a_query_names_another_file_unless_it_is_a_signature():
         return file_at(URL(f"https://files.example/get?{query}"), origins_with(["files.example"]))
 
     assert at("id=1&X-Amz-Signature=a") == at("id=1&sig=b&se=c") != at("id=2&sig=b&se=c")
+
+
+async def test_a_kept_file_is_not_read_from_a_second_draft_of_it(rig):
+    url, data = await warmed(rig)
+    # A request that waited for room while the file was being kept begins such a draft.
+    service, name = rig.cache._service, rig.cache.caches()[0].name
+    drafting = asyncio.run_coroutine_threadsafe(service.store.draft(name, len(data)), service._loop)
+    (await asyncio.wrap_future(drafting)).path.write_bytes(bytes(len(data)))
+    assert sha256((await rig.get(url, "b")).body) == sha256(data)
+
+
+async def test_a_draft_that_is_dropped_as_it_is_finished_does_not_stop_the_cache(rig, monkeypatch):
+    monkeypatch.setattr(service, "TIDY_INTERVAL", 0)
+    monkeypatch.setattr(store, "DRAFT_LIFETIME", 0)
+    await rig.restart()
+    url, data = rig.put(1000)
+    for runner in "abc":
+        assert (await rig.get(url, runner)).body == data
+    await rig.cache.aclose()
+    assert not rig.cache.problems()

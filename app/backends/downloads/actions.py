@@ -55,11 +55,11 @@ async def fetch_archive(
     name = action.cache_name
     if store.has(name):
         return True
-    # GitHub makes an archive as it sends it, so the size is known only at the end.
-    if (draft := await store.draft(name, min(LARGEST_ARCHIVE, store.budget // 4))) is None:
-        return False
-    draft.users += 1
     try:
+        # GitHub makes an archive as it sends it, so the size is known only at the end.
+        if (draft := await store.draft(name, min(LARGEST_ARCHIVE, store.budget // 4))) is None:
+            return False
+        draft.users += 1
         size = 0
         async with await _archive(action, github, session) as reply:
             async for data in reply.content.iter_any():

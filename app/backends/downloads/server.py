@@ -126,7 +126,8 @@ class DownloadServer:
         filler = fillers.get(version)
         if filler and filler.draft is not self._store.drafts.get(name):
             filler = None  # The draft was completed during the check, and may be evicted by now.
-        if not filler and not self._store.has(name):
+        # A file can be kept and have a draft too. The draft is what is opened, so it needs filling.
+        if not filler and (name in self._store.drafts or not self._store.has(name)):
             draft = await self._draft(file, version, account, len(part))
             filler = await self._filler(origin, draft, file, version, account, held)
         with self._store.open(name) as content, suppress(ConnectionError):

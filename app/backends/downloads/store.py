@@ -84,7 +84,9 @@ class DownloadStore:
 
     async def keep(self, name: str, key: str, contents: Fetched, variant: str = "") -> None:
         """Turn a complete draft into a kept file, which replaces its earlier version."""
-        draft, path, receipt = self.drafts[name], self._folder / name, self.index.new_receipt()
+        if (draft := self.drafts.get(name)) is None:
+            return  # The disk ran short, and the draft was dropped after its last job left it.
+        path, receipt = self._folder / name, self.index.new_receipt()
         draft.users += 1
         try:
             await asyncio.to_thread(draft.sync)
