@@ -1,10 +1,13 @@
 """Real Node, started as the runner starts an action."""
 
 import asyncio
+import json
 
 import pytest
 
+from app.backends.downloads import TICKET_VARIABLE
 from app.backends.downloads.listener import bind
+from app.backends.process.user import run
 from tests.downloads.conftest import MB, sha256
 from tests.support.needs import program
 from tests.support.waiting import eventually
@@ -192,3 +195,87 @@ async def test_restores_that_go_past_the_cache_are_a_problem_until_one_is_served
     )
     await rig.node(f"get(url){done}", url)
     await eventually(lambda: not rig.cache.problems())
+
+
+# `own(answer)` resolves to the URL of a server in the action, which the preload takes for cached.
+OWN_SERVER = """((answer) => new Promise((resolve) => {
+    const server = require('http').createServer(answer).unref().listen(0, '127.0.0.1', () => {
+        resolve(`http://127.0.0.1:${server.address().port}/file`)})}))"""
+
+
+def admit_any_port(rig):
+    ticket = json.loads(rig.ticket("a")) | {"origins": [r"http://127\.0\.0\.1:"]}
+    rig.runners["a"] = json.dumps(ticket)
+
+
+@pytest.mark.parametrize("ending", ["destroy", "resetAndDestroy"])
+async def test_a_chunked_reply_that_breaks_off_does_not_look_whole(rig, ending):
+    admit_any_port(rig)
+    call = f"""(async () => {{
+        let socket;
+        const url = await {OWN_SERVER}((_, reply) => {{ socket = reply.socket; reply.write('a') }});
+        return new Promise((done) => require('http').get(url, (reply) => {{
+            reply.on('data', () => socket.{ending}());
+            reply.on('end', () => done('whole')).on('error', (error) => done(error.code));
+        }}).on('error', () => {{}}));
+    }})()"""
+    assert await rig.node(call) == "ECONNRESET"
+
+
+async def test_ending_the_socket_ends_a_stalled_download_as_the_toolkit_expects(rig):
+    url, _ = rig.put(MB)
+    rig.ticket("a")
+    await rig.cache.aclose()
+    rig.origin.pause_after(10)
+    call = "get(url, {}, (request) => request.setTimeout(200, () => request.socket.end()))"
+    async with asyncio.timeout(20):
+        assert await rig.node(call, url) == {"error": "ECONNRESET"}
+
+
+async def test_downloads_that_the_cache_declines_share_the_actions_connection(rig):
+    admit_any_port(rig)
+    call = f"""(async () => {{
+        const sockets = new Set(), agent = new (require('http').Agent)({{keepAlive: true}});
+        const answer = (_, reply) => {{ sockets.add(reply.socket); reply.end('a') }};
+        const url = await {OWN_SERVER}(answer);
+        for (const _ of 'abc') await get(url, {{agent}});
+        agent.destroy();
+        return sockets.size;
+    }})()"""
+    assert await rig.node(call) == 1
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "get(url, {headers: {Host: 'another.example'}})",
+        "get(url, {agent: new (require('http').Agent)({cert: 'x', key: 'y'})})",
+    ],
+)
+async def test_a_request_that_the_cache_could_not_repeat_goes_direct(rig, call):
+    url, data = rig.put(MB)
+    assert got(await rig.node(call, url)) == (200, sha256(data))
+    assert (len(rig.origin.log), rig.instances()["a"].activity) == (1, None)
+
+
+async def test_a_child_of_a_worker_thread_is_untouched(rig):
+    (child := rig.folder / "child.js").write_text(
+        "process.send(require('http').request.toString().includes('cachedUrl'))"
+    )
+    (worker := rig.folder / "worker.js").write_text(
+        f"""require('child_process').fork('{child}')
+            .on('message', (found) => require('worker_threads').parentPort.postMessage(found))"""
+    )
+    (action := rig.folder / "action.js").write_text(
+        f"new (require('worker_threads').Worker)('{worker}').on('message', console.log)"
+    )
+    (ticket := rig.folder / "ticket").write_text(rig.ticket("a"))
+    command, env = [str(rig.wrapped_node()), str(action)], {TICKET_VARIABLE: str(ticket)}
+    assert (await run(command, env=env, timeout=10)).strip() == "false"
+
+
+@pytest.mark.parametrize("shell", [["dash"], ["bash", "--posix"]], ids=str)
+async def test_variables_that_a_shell_sets_for_itself_keep_their_values(rig, shell):
+    given = {"SHELLOPTS": "pipefail", "IFS": ",", "PWD": "/elsewhere"}
+    found = await rig.node("process.env", shell=[program(shell[0]), *shell[1:]], **given)
+    assert {name: found.get(name) for name in given} == given

@@ -17,23 +17,29 @@ const SILENCE = 10000;
 const PAUSE = 60000;
 // Any other header could hold a credential or change the reply, so its request goes direct.
 const PLAIN_HEADER =
-  /^(host|connection|user-agent|accept|accept-encoding|range|if-match|x-ms-(range|version|client-request-id))$/;
+  /^(connection|user-agent|accept|accept-encoding|range|if-match|x-ms-(range|version|client-request-id))$/;
 const OWN_CONNECTION = ['auth', 'cert', 'key', 'pfx', 'socketPath', 'createConnection'];
 const OF_ONE_CONNECTION = /^(connection|keep-alive|transfer-encoding)$/i;
+const CHANGED_BY_SHELLS = /^(SHELLOPTS|BASHOPTS|IFS|PWD|OLDPWD)$/;
 
 let ticket;
 let pausedUntil = 0;
 let servedSinceLookup = false;
 
-// node.sh says why this is needed. A child that the action forks must not load this file again.
-function undoWrapper() {
+// A child that the action forks inherits these arguments, and must not load this file.
+function hideFromChildren() {
   const at = process.execArgv.indexOf('--require');
   if (at >= 0) process.execArgv.splice(at, 2);
+}
+
+// The shell that runs node.sh drops some variables, and changes others.
+function restoreEnvironment() {
   const hex = fs.readFileSync(ENVIRONMENT_DESCRIPTOR, 'latin1').replace(/\s+/g, '');
   fs.closeSync(ENVIRONMENT_DESCRIPTOR);
   for (const entry of Buffer.from(hex, 'hex').toString().split('\0')) {
     const name = entry.split('=', 1)[0];
-    if (name && !(name in process.env)) process.env[name] = entry.slice(name.length + 1);
+    const isLost = !(name in process.env) || CHANGED_BY_SHELLS.test(name);
+    if (name && isLost) process.env[name] = entry.slice(name.length + 1);
   }
 }
 
@@ -54,8 +60,11 @@ function withShortPath(socket) {
   return `/proc/self/fd/${fs.openSync(path.dirname(socket), 'r')}/${path.basename(socket)}`;
 }
 
-function isPlain(headers) {
-  return Object.keys(headers).every((name) => PLAIN_HEADER.test(name.toLowerCase()));
+// The cache asks for the URL's own host, so a `Host` header must not name another.
+function isPlain(headers, url) {
+  return Object.entries(headers).every(([name, value]) =>
+    /^host$/i.test(name) ? value === new URL(url).host : PLAIN_HEADER.test(name.toLowerCase()),
+  );
 }
 
 function requestText(method, target, headers) {
@@ -94,7 +103,7 @@ class Connection extends Duplex {
   _write(chunk, encoding, done) {
     if (!this.headers) {
       this.headers = { ...this.request.getHeaders() };
-      if (isPlain(this.headers)) this.askCache();
+      if (isPlain(this.headers, this.url)) this.askCache();
       else this.askOrigin();
     }
     done();
@@ -103,6 +112,12 @@ class Connection extends Duplex {
   _read() {
     if (this.source) this.source.resume();
     if (this.cache) this.cache.setTimeout(SILENCE);
+  }
+
+  // The toolkit gives up on a stalled download by ending its socket.
+  _final(done) {
+    done();
+    this.destroy();
   }
 
   _destroy(error, done) {
@@ -174,7 +189,8 @@ class Connection extends Duplex {
       return void this.destroy(error);
     }
     this.origin.on('response', (reply) => (rest ? this.finishFrom(reply) : this.relay(reply)));
-    this.origin.on('error', (error) => this.destroy(error));
+    // A socket's error makes Node take a body of unknown length for whole. A mere close aborts it.
+    this.origin.on('error', (error) => this.destroy(this.request.res ? undefined : error));
     this.origin.on('timeout', () => this.emit('timeout'));
     if (this.timeout) this.origin.setTimeout(this.timeout);
     this.origin.end();
@@ -195,7 +211,7 @@ class Connection extends Duplex {
     const range = (reply.headers['content-range'] || '').match(/\d+/);
     let position = reply.statusCode === 200 ? 0 : Number(range && range[0]);
     if (![200, 206].includes(reply.statusCode) || reply.headers.etag !== this.rest.etag) {
-      return void this.destroy(connectionReset(`the origin answered ${reply.statusCode}`));
+      return void this.destroy();
     }
     const { start, stop } = this.rest;
     this.follow(reply, (chunk) => {
@@ -211,13 +227,9 @@ class Connection extends Duplex {
     reply.on('close', () => {
       this.origin = null;
       if (reply.complete) this.push(null);
-      else this.destroy(connectionReset('the origin closed the connection'));
+      else this.destroy();
     });
   }
-}
-
-function connectionReset(message) {
-  return Object.assign(new Error(message), { code: 'ECONNRESET' });
 }
 
 // This reads the arguments of `request` as Node does, which lets options override the URL.
@@ -231,17 +243,18 @@ function parsed(args) {
 }
 
 // This returns the URL of a request that the cache may serve, and otherwise nothing.
-function cachedUrl(options, protocol) {
+function cachedUrl(options, module, protocol) {
   const name = String(options.hostname || options.host).toLowerCase();
   const host = net.isIPv6(name) ? `[${name}]` : name;
   const url = new URL(`${protocol}//${host}:${options.port || ''}`).origin + options.path;
   const headers = options.headers || {};
+  const ofAgent = (options.agent || module.globalAgent).options || {};
   const isCached =
     ['GET', 'HEAD'].includes((options.method || 'GET').toUpperCase()) &&
     (options.protocol || protocol) === protocol &&
-    !OWN_CONNECTION.some((option) => options[option]) &&
+    !OWN_CONNECTION.some((option) => options[option] || ofAgent[option]) &&
     !Array.isArray(headers) &&
-    isPlain(headers) &&
+    isPlain(headers, url) &&
     ticket.origins.some((origin) => origin.test(url));
   return isCached && Date.now() >= pausedUntil ? url : undefined;
 }
@@ -252,7 +265,7 @@ function intercept(module, protocol, defaultPort) {
     let options, callback, url;
     try {
       ({ options, callback } = parsed(args));
-      url = cachedUrl(options, protocol);
+      url = cachedUrl(options, module, protocol);
     } catch {
       // Node's own function will say what is wrong with the arguments.
     }
@@ -291,7 +304,8 @@ function install() {
 }
 
 // A worker thread loads this file too, and by then the descriptor may belong to something else.
-for (const step of require('worker_threads').isMainThread ? [undoWrapper, install] : []) {
+const ofMainThread = require('worker_threads').isMainThread ? [restoreEnvironment, install] : [];
+for (const step of [hideFromChildren, ...ofMainThread]) {
   try {
     step();
   } catch {
