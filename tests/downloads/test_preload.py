@@ -8,7 +8,8 @@ import pytest
 from app.backends.downloads import TICKET_VARIABLE
 from app.backends.downloads.listener import bind
 from app.backends.process.user import run
-from tests.downloads.conftest import MB, sha256
+from app.scaler.hosts.backend import BackendError
+from tests.downloads.conftest import MB, SCRIPTS, sha256
 from tests.support.needs import program
 from tests.support.waiting import eventually
 
@@ -279,3 +280,23 @@ async def test_variables_that_a_shell_sets_for_itself_keep_their_values(rig, she
     given = {"SHELLOPTS": "pipefail", "IFS": ",", "PWD": "/elsewhere"}
     found = await rig.node("process.env", shell=[program(shell[0]), *shell[1:]], **given)
     assert {name: found.get(name) for name in given} == given
+
+
+def unable_to_write(*command):
+    return [*command[:1], "-c", 'trap "" XFSZ; ulimit -f 1; exec "$@"', "-", *command]
+
+
+async def test_an_action_starts_when_bash_has_no_room_for_a_temporary_file(rig):
+    shell = unable_to_write(program("bash"), "--posix")
+    assert (
+        await rig.node("process.env['A-B'].length", shell=shell, **{"A-B": "x" * 50_000}) == 50_000
+    )
+
+
+async def test_wrapping_again_on_a_full_disk_leaves_the_preload_whole(rig):
+    wrap = unable_to_write("sh", SCRIPTS / "wrap.sh", rig.wrapped_node().parents[2])
+    with pytest.raises(BackendError):
+        await run(list(map(str, wrap)))
+    url, data = rig.put(MB)
+    await rig.node("get(url)", url)
+    assert rig.downloaded("a") == (0, len(data))

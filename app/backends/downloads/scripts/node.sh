@@ -6,6 +6,9 @@
 # given the original environment on descriptor 9, and puts them back.
 case $0 in /*) stablehand_bin=${0%/*} ;; *) stablehand_bin=./${0%/*} ;; esac
 [ -e "$stablehand_bin/node.real" ] || stablehand_bin=$(dirname "$(readlink -f "$0")")
-exec "$stablehand_bin/node.real" --require "$stablehand_bin/../../stablehand/preload.js" "$@" 9<<END
-$(PATH=$PATH:/usr/bin:/bin od -An -v -tx1 "/proc/$$/environ" 2>/dev/null)
+# bash needs a temporary file for this, which it may be unable to write. It drops no variables.
+exec 9</dev/null
+{ command exec 9<<END; } 2>/dev/null || :
+$(PATH=$PATH:/usr/bin:/bin od -An -v -tx1 "/proc/$$/environ")
 END
+exec "$stablehand_bin/node.real" --require "$stablehand_bin/../../stablehand/preload.js" "$@"

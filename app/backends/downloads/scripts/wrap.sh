@@ -7,7 +7,8 @@ cd "$1"
 umask 022
 
 mkdir -p stablehand/run
-cp "$scripts/preload.js" stablehand/
+cp "$scripts/preload.js" stablehand/preload.new
+mv -f stablehand/preload.new stablehand/preload.js
 for node in node*/bin/node; do
     [ -f "$node" ] || continue
     cp "$scripts/node.sh" "$node.new"
