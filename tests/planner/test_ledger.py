@@ -9,9 +9,17 @@ from app.job_hooks.outside import OutsideUse
 from app.job_hooks.policy import sizes_file
 from app.job_hooks.queue import SlotFile, verdicts
 from app.model.size import UNKNOWN, JobSize, Profile, SizeSource
-from app.planner.hook_queue import AdmissionLimits, MachineSize
+from app.planner.hook_queue import (
+    AdmissionLimits,
+    MachineSize,
+    hook_capacity,
+    size_on,
+    without_a_slot,
+)
 from app.planner.ledger import Capacity, Declared, Ledger, Limit, Resource, Use
+from app.planner.limits.gate import headroom
 from tests.hooks.rig import call
+from tests.planner.world import World
 
 GB = 10**9
 NOW = 10_000
@@ -20,6 +28,12 @@ LIMITS = AdmissionLimits("enforce", 2, 600, 600, is_hard=False)
 # A size is in thousandths of a CPU and in megabytes. A 0 stands for an equal share.
 BUILD, LINT, NEW, GIANT = "6000.10000", "500.200", "0.0", "9000.20000"
 NOTHING = OutsideUse()
+
+
+@pytest.fixture(autouse=True)
+def no_remembered_requests():
+    """A remembered request would hide a change that `make mutants` makes."""
+    Capacity.request.cache_clear()
 
 
 def held(size, waited=0, priority=0):
@@ -102,6 +116,7 @@ CASES = [
          outside=SLEEPING),
     case("a job larger than the reserve cannot borrow", [NEW] * 2, [held("500.1601")], ["memory"],
          outside=SLEEPING),
+    case("a build borrows idle CPUs", [NEW] * 2, [held("3000.200")], ["start"], outside=SLEEPING),
     case("a guess cannot borrow", [NEW] * 2, [held(NEW)], ["memory cpus"],
          outside=OutsideUse(spare_millicpus=8000, spare_megabytes=9000)),
     case("a lint passes a build", [BUILD], [held(BUILD, 299), held(LINT)],
@@ -111,6 +126,8 @@ CASES = [
     case("only what is lacking is saved", [BUILD], [held("6000.1000", 300), held(LINT)],
          ["cpus", "start"]),
     case("a priority goes first", [], [held(NEW, 599), held(NEW, 0, 10)], ["line", "start"],
+         limit=1, top_priority=10),
+    case("only whole minutes count", [], [held(NEW, 0), held(NEW, 59)], ["start", "line"],
          limit=1, top_priority=10),
     case("until waiting has made up for it", [], [held(NEW, 600), held(NEW, 0, 10)],
          ["start", "line"], limit=1, top_priority=10),
@@ -207,3 +224,63 @@ def test_no_job_runs_alone_on_fewer_gpus_than_it_needs():
     assert [short.limit for short in Ledger().shortfalls(HOST.request(lint, gpus=3))] == [GPUS]
     assert not Ledger().shortfalls(HOST.request(lint, gpus=2))
     assert HOST.request(lint, gpus=None).amounts[GPUS] == 1
+
+
+CEILING, JOBS = Limit(Resource.CEILING, 2), Limit(Resource.JOBS, 2)
+
+
+@pytest.mark.parametrize(
+    ("limits", "size", "named"),
+    [
+        ((CEILING, MEMORY, CPUS), SHARE, [CEILING]),
+        ((CEILING, JOBS), SHARE, [CEILING]),
+        ((CEILING, CPUS), JobSize(7, GB, SizeSource.LEARNED), [CEILING]),
+        ((CEILING, MEMORY, CPUS), JobSize(4, 8 * GB, SizeSource.POOL), [CEILING, MEMORY, CPUS]),
+    ],
+)
+def test_a_limit_that_a_higher_ceiling_would_lift_too_is_not_named(limits, size, named):
+    request = Capacity(limits, SHARE).request(size)
+    assert [short.limit for short in Ledger().plus(request, request).shortfalls(request)] == named
+
+
+def test_idle_cpus_do_not_let_a_job_borrow_more_memory_than_the_reserve():
+    cpus = Limit(Resource.CPUS, 8, overcommit=8)
+    host = Capacity((Limit(Resource.MEMORY, 99 * GB, overcommit=GB), cpus), SHARE)
+    ledger = Ledger().plus(*[host.request(SHARE, use=Use(0, 0))] * 2)
+    assert not ledger.shortfalls(host.request(JobSize(3, GB, SizeSource.POOL)))
+    assert ledger.shortfalls(host.request(JobSize(3, 2 * GB, SizeSource.POOL)))
+
+
+def test_what_is_free_is_told_for_each_resource():
+    request = HOST.request(SHARE)
+    free = [Ledger().plus(request).free(each, request) for each in (Resource.CPUS, Resource.JOBS)]
+    assert (free, Ledger().free(Resource.CPUS, request)) == ([4, None], 8)
+
+
+HOSTS = {
+    "local": {"ceiling": 3, "total_cpus": 6, "total_memory": "9GB", "overtake_limit": "1m"},
+    "engine": {"backend": "docker", "ceiling": 1, "cpus": 2},
+}
+
+
+@pytest.mark.parametrize(
+    ("admission", "expected"),
+    [({}, (3, False, 3)), ({"max_concurrent": 2}, (2, True, 0))],
+)
+def test_the_hooks_limits_come_from_the_hosts_that_they_serve(admission, expected):
+    admission = {"mode": "enforce", "max_wait": "2m", "slot_ttl": "3h", **admission}
+    limit, is_hard, ceiling = expected
+    limits = AdmissionLimits.of(World(hosts=HOSTS, admission=admission).settings)
+    assert limits == AdmissionLimits("enforce", limit, 120, 3 * 3600, is_hard, ceiling, 60, 0)
+
+
+def test_the_hooks_charge_a_container_its_declared_size_and_no_slot():
+    world = World(hosts=HOSTS, pools={"build": {"memory": "1GB"}})
+    settings, machine = world.settings, world.settings.hosts["local"].machine
+    size = MachineSize.of(headroom(world.snapshot(), settings), settings, machine)
+    assert size == (6000, 9000, True)
+    capacity = hook_capacity(AdmissionLimits.of(settings), size)
+    assert (capacity.share, capacity.cpus_are_set) == ((2, 3 * GB, "share"), True)
+    declared = size_on(capacity, world.runner(host="engine"), UNKNOWN, settings)
+    request = without_a_slot(capacity.request(declared))
+    assert {limit.resource: n for limit, n in request.amounts.items()} == {"cpus": 2, "memory": GB}
