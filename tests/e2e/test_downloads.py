@@ -33,6 +33,22 @@ async def test_the_second_job_is_served_from_disk_and_no_signature_is_kept(stabl
     assert not any(first in each or second in each for each in contents_of_files(stable.folder))
 
 
+async def test_each_job_is_shown_with_its_bytes_from_disk_and_from_the_network(stable, restores):
+    async def downloads_of_a_new_job():
+        await restores.run()
+        await stable.until_clean()
+
+        async def shown():
+            return (await stable.get(f"/api/v1/jobs/{restores.jobs[0].id}"))["downloads"]
+
+        downloads = await eventually(shown)
+        return downloads["cached_bytes"], downloads["fetched_bytes"]
+
+    await stable.start()
+    assert await downloads_of_a_new_job() == (0, restores.blob.size)
+    assert await downloads_of_a_new_job() == (restores.blob.size, 0)
+
+
 async def test_a_matrix_of_eight_causes_one_download(stable, restores):
     store, go = restores.store, stable.folder / "go"
     await stable.start(hosts={"local": {"ceiling": 8}})
