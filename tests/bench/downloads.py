@@ -32,6 +32,7 @@ ROUNDS = 5
 MATRIX = 8
 DISK_GB = 0.3 + 6 * MEGABYTES / 1000
 PATIENCE = 120 + MEGABYTES
+NO_TICKET = {"STABLEHAND_DOWNLOADS": ""}  # An action that finds no ticket goes to the origin.
 NGINX = """
 daemon off; master_process off; pid nginx.pid; events {{}}
 http {{
@@ -110,12 +111,15 @@ class Jobs:
         began, *_, ended = jobs[0].output.splitlines()
         return (int(ended) - int(began)) / 1000
 
-    async def restore_together(self):
-        go = self.stable.folder / "go"
-        jobs = self.queue("small", waiting_for(self.sim, go), MATRIX)
+    async def restore_together(self, **env):
+        """Return how many bytes the origin sends for a matrix whose jobs all restore at once."""
+        go, sent = self.stable.folder / "go", self.sim.blobs.sent_bytes
+        go.unlink(missing_ok=True)
+        jobs = self.queue("small", waiting_for(self.sim, go), MATRIX, **env)
         await eventually(lambda: all(job.output for job in jobs), PATIENCE)
         go.touch()
         await self.finish(jobs)
+        return self.sim.blobs.sent_bytes - sent
 
     @asynccontextmanager
     async def ticket(self):
@@ -170,7 +174,7 @@ async def measure(origin):
         large = sim.caches.save(stable.repo, "large", archive_of(MEGABYTES, origin))
         small = sim.caches.save(stable.repo, "small", archive_of(-(-MEGABYTES // MATRIX), origin))
         # No pool serves these jobs, and the poller is held back so that each delivery is news.
-        runs = 10 + MEGABYTES // 20
+        runs = 10 + MEGABYTES // 15
         deliveries = itertools.cycle(whole_runs(sim, stable.repo, runs, labels=["elsewhere"]))
         sim.faults.stall(path="/actions/runs$")
         host = {"ceiling": MATRIX, "cache_budget": "20GB"}
@@ -178,7 +182,7 @@ async def measure(origin):
         store.bits_per_second = LINK
         ours, theirs = Watch(stable, deliveries), Watch(stable, deliveries)
 
-        direct = await theirs.during(jobs.restore(STABLEHAND_DOWNLOADS=""))
+        direct = await theirs.during(jobs.restore(**NO_TICKET))
         memory_before = theirs.memory[-1]
         cold = await ours.during(jobs.restore())
         warm, by_nginx, speeds, nginx_speeds = [], [], [], []
@@ -198,9 +202,8 @@ async def measure(origin):
                     if nginx:
                         nginx_speeds.append(await theirs.during(curl_speed(large.size, nginx)))
             assert store.sent_bytes - sent < large.size / 100
-        sent = store.sent_bytes
-        await ours.during(jobs.restore_together())
-        downloads = (store.sent_bytes - sent) / small.size
+        downloads = await ours.during(jobs.restore_together()) / small.size
+        direct_downloads = await theirs.during(jobs.restore_together(**NO_TICKET)) / small.size
 
     client = "actions/cache" if jobs.real else "the simulator's action"
     print(f"The client is {client}, and the origin's link has {LINK / 1e6:.0f} Mbit/s.")
@@ -211,7 +214,7 @@ async def measure(origin):
         f"{downloads:.3f} downloads",
         "<= 1.05 downloads",
         downloads <= 1.05,
-        f"without the cache each job downloads it, which makes {MATRIX}",
+        f"direct, {direct_downloads:.3f} downloads",
     )
     show(
         f"One cold restore of {MEGABYTES:,} MB",
