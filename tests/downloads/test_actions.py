@@ -80,4 +80,14 @@ async def test_a_disk_that_refuses_an_archives_draft_does_not_stop_the_cache(rig
         raise OSError(28, "No space left on device")
 
     monkeypatch.setattr("app.backends.downloads.store.Draft", full_once)
+    rig.origin.put(f"/a/b/archive/{SHA}.tar.gz", archive(), public=True)
     assert await kept_after(rig, f"a/b@{SHA}") == []
+
+
+async def test_no_download_is_evicted_for_a_private_action(rig):
+    rig.configure(host={"cache_budget": "4MiB"}, github={"url": rig.origin.url})
+    await rig.get(rig.put(4_000_000)[0])
+    kept = await rig.kept(1)
+    rig.cache.learn_actions(log_of(f"a/private@{SHA}", f"a/next@{SHA}"))
+    await eventually(lambda: any("a/next" in each.path for each in rig.origin.log))
+    assert rig.cache.caches() == kept

@@ -56,12 +56,12 @@ async def fetch_archive(
     if store.has(name):
         return True
     try:
-        # GitHub makes an archive as it sends it, so the size is known only at the end.
-        if (draft := await store.draft(name, min(LARGEST_ARCHIVE, store.budget // 4))) is None:
-            return False
-        draft.users += 1
-        size = 0
         async with await _archive(action, github, session) as reply:
+            # GitHub makes an archive as it sends it, so the size is known only at the end.
+            if (draft := await store.draft(name, min(LARGEST_ARCHIVE, store.budget // 4))) is None:
+                return False
+            draft.users += 1
+            size = 0
             async for data in reply.content.iter_any():
                 if size + len(data) > draft.size:
                     raise ValueError("it is too large")
