@@ -12,7 +12,8 @@ _LOOPBACK = re.compile(r"(localhost|127\.\d+\.\d+\.\d+|\[::1\]):\d+")
 # These are the parameters with which Azure, S3, Google Cloud and CloudFront sign a URL.
 _SIGNATURE_PARAMETER = re.compile(
     r"sig|s[eprstv]|spr|srt|sip|sk[a-z]+|rsc[a-z]|jwt|x-amz-.+|x-goog-.+|response-.+"
-    r"|signature|expires|policy|key-pair-id|awsaccesskeyid",
+    r"|signature|expires|policy|key-pair-id|awsaccesskeyid"
+    r"|timeout",  # Azure's SDK adds this one to a signed URL.
     re.IGNORECASE,
 )
 
