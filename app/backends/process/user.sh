@@ -143,8 +143,9 @@ write_file() { printf %s "$2" >"$1"; } # PATH TEXT
 
 # A runner without its ticket or its wrapper only goes without the download cache.
 write_ticket() { # PATH TEXT
-    { mkdir -p "${1%/*}" && rm -f "$1" && write_file "$@"; } 2>/dev/null || true
-}
+    if [ -d "${1%/*}" ]; then rm -f "$1"; else mkdir "${1%/*}"; fi && write_file "$@"
+    true
+} 2>/dev/null
 
 wrap_node() { sh "$1" "$2" 2>/dev/null || true; } # SCRIPT EXTERNALS
 
