@@ -187,7 +187,9 @@ async def test_a_part_of_root_may_move_behind_a_link_too(root_daemon, part):
         await eventually(lambda: not stray.exists())
         await backend.start(rig.spec("next", cache_key="web"))
         assert await rig.ask("next", "ls $HOME") == ""
-        assert await rig.ask("busy", "cat mine $HOME/mine externals/node/bin/node") == "#!/bin/sh"
+        assert (
+            await rig.ask("busy", "cat mine $HOME/mine externals/node/bin/node.real") == "#!/bin/sh"
+        )
 
 
 async def test_a_link_in_place_of_a_slot_is_not_followed(process):

@@ -100,7 +100,9 @@ def self_update(root: str, old: str, new: str) -> None:
     for name in ("bin", "externals"):
         current = f"{root}/{name}"
         if not os.path.exists(f"{current}.{new}"):
-            shutil.copytree(current, f"{current}.{new}", symlinks=True)
+            # The real runner unpacks a download, which can hold no socket.
+            no_sockets = shutil.ignore_patterns("socket")
+            shutil.copytree(current, f"{current}.{new}", symlinks=True, ignore=no_sockets)
         if os.path.islink(current):
             os.remove(current)
         elif old == new:

@@ -30,7 +30,7 @@ _REMOTE = "the engine is remote, and the cache must be on its machine"
 
 
 @dataclass(frozen=True, slots=True)
-class Access:
+class CacheAccess:
     """This is what one runner needs in order to use the cache."""
 
     volume: str
@@ -60,7 +60,7 @@ class ContainerDownloads:
             self._patient_until = time.monotonic() + PATIENCE
         return self._refreshing
 
-    async def access(self, runner: str, image: str) -> Access | None:
+    async def access(self, runner: str, image: str) -> CacheAccess | None:
         if not (self._context.config.downloads.enabled and self._context.config.host.is_local):
             return None
         refreshing = self.refresh()
@@ -68,7 +68,7 @@ class ContainerDownloads:
         volume = self.volumes.name_for(await self._id_of(image))
         if volume not in self.volumes.ready:
             return None
-        return Access(volume, self.cache.public, self.cache.ticket(runner, _SOCKET))
+        return CacheAccess(volume, self.cache.public, self.cache.ticket(runner, _SOCKET))
 
     def added_to(self, report: HostReport) -> HostReport:
         problems = (*report.problems, *self.cache.problems(), *self._notes())

@@ -12,7 +12,7 @@ from app.backends.container.docker import configs
 from app.backends.container.docker.archives import launch_archive, unpack
 from app.backends.container.docker.caches import CacheVolumes
 from app.backends.container.docker.containers import Container, Containers
-from app.backends.container.docker.downloads import Access
+from app.backends.container.docker.downloads import CacheAccess
 from app.backends.container.docker.engine import SLOW, Engine
 from app.backends.container.launch import (
     HOOK,
@@ -41,7 +41,7 @@ class ContainerLauncher:
         self.caches = CacheVolumes(context, engine, containers)
 
     async def launch(
-        self, host: DockerHost, spec: LaunchSpec, image: str, downloads: Access | None = None
+        self, host: DockerHost, spec: LaunchSpec, image: str, downloads: CacheAccess | None = None
     ) -> None:
         spec = await self._within_the_engine(spec)
         files = launch_files(self._context, spec)
