@@ -217,7 +217,7 @@ def segment(name: str) -> str:
 
 def say(*lines: object) -> None:
     for line in lines:
-        print(inert(line))
+        print(inert(line), flush=True)  # A command that waits may be writing to a log.
 
 
 def show_json(data: object) -> None:

@@ -35,13 +35,14 @@ async def test_it_waits_for_a_job_and_leaves_nothing_of_ours(stable):
     assert all(str(path) in refused.stdout for path in (stable.root, folder))
     assert (refused.returncode, stable.process.returncode, len(stable.listeners())) == (1, None, 2)
 
-    uninstalling = asyncio.create_task(stable.cli("uninstall", "--yes"))
+    (log := stable.folder / "uninstall.log").touch()
+    uninstalling = asyncio.create_task(stable.cli("uninstall", "--yes", log=log))
+    await eventually(lambda: "Waiting for 1 job to end." in log.read_text())
     await eventually(lambda: len(stable.listeners()) == 1)
     assert (job.conclusion, stable.process.returncode) == (None, 0)
     sim.runs.finish(job)
     done = await uninstalling
     assert (done.returncode, done.stderr, job.conclusion) == (0, "", "success"), done.stdout
-    assert "Waiting for 1 job to end." in done.stdout
     assert [runner.name for runner in sim.runners.present] == ["mac-mini"]
     assert (stable.processes(), stable.root.exists()) == ([], False)
     assert {path: path.read_bytes() for path in folder.glob(".*")} == before

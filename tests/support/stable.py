@@ -190,10 +190,13 @@ class Stable:
             raise AssertionError(f"expected the cause {cause}, but got {seen}") from None
         return seen
 
-    async def cli(self, *arguments):
-        """Run a command as a process. The result has returncode, stdout and stderr."""
+    async def cli(self, *arguments, log=None):
+        """Run a command as a process. The result has returncode, stdout and stderr.
+
+        If `log` names a file, the command's output can be read there while it runs.
+        """
         with tempfile.TemporaryDirectory() as folder:
-            outputs = Path(folder, "stdout"), Path(folder, "stderr")
+            outputs = log or Path(folder, "stdout"), Path(folder, "stderr")
             process = await self._spawn(arguments, *outputs)
             try:
                 async with asyncio.timeout(120):
