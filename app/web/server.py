@@ -21,16 +21,27 @@ from app.web.api import settings as settings_api
 from app.web.auth import signin
 from app.web.auth.access import ACCESS, CALLER, Access
 from app.web.auth.guard import admit, public
-from app.web.pages import caches, doctor, github, overview, queue, runners, settings
+from app.web.pages import (
+    alerts,
+    caches,
+    doctor,
+    github,
+    job,
+    overview,
+    queue,
+    runners,
+    search,
+    settings,
+)
 from app.web.prefix import PrefixedRoutes, without_prefix
 from app.web.render import FLASHES, content_policy, json_reply, page
 from app.web.services import SERVICES, Services
 
 log = logging.getLogger(__name__)
 
-_PAGES = (overview, queue, runners, caches, capacity, github, doctor, settings, setup)
+_PAGES = (overview, queue, job, search, runners, caches, capacity, github, doctor, alerts, settings)
 _API = (caches_api, health, jobs, runners_api, settings_api)
-MODULES = (*_PAGES, *_API, signin, metrics, events)
+MODULES = (*_PAGES, *_API, setup, signin, metrics, events)
 # A handler can take more with `accepts`, or by reading the stream as /webhook does.
 MAX_BODY = 64 * 1024
 

@@ -12,7 +12,7 @@ from typing import Literal, TextIO
 from app.capacity.series import HOUR
 from app.capacity.spreadsheet import as_text
 from app.model.labels import github_hosted
-from app.store.usage import DayTotals, totals_between
+from app.store.totals import DayTotals, totals_between
 
 UsageKey = Literal["repo", "workflow", "pool", "host"]
 

@@ -1,4 +1,4 @@
-"""The Doctor page lists every problem and check, and has buttons to test a launch and alerts."""
+"""The Doctor page lists every problem and check, and has a button to test a launch."""
 
 from aiohttp import web
 
@@ -31,10 +31,3 @@ async def try_launch(request: web.Request) -> web.Response:
     pool = parsed(await form_of(request), doctor.TrialLaunch).pool
     row = await doctor.try_launch(request.app[SERVICES], pool)
     return redirect(request, "/", row["detail"], ok=row["level"] == "ok")
-
-
-@routes.post("/alerts/test")
-async def test_alerts(request: web.Request) -> web.Response:
-    trials = await doctor.test_alerts(request.app[SERVICES])
-    message = " ".join(trial.outcome for trial in trials)
-    return redirect(request, "/doctor", message, ok=all(trial.sent for trial in trials))

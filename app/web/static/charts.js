@@ -1,0 +1,1 @@
+// Shows the values of the part of a chart that is hovered or focused.
