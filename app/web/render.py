@@ -26,6 +26,7 @@ from app.status.figures import (
     usage_text,
 )
 from app.web.auth.access import CALLER
+from app.web.charts.axes import moment_text
 from app.web.services import SERVICES
 
 REFRESH_HEADER = "X-Stablehand-Refresh"  # A page sends this header when it refreshes itself.
@@ -62,6 +63,7 @@ _templates.filters |= {
     "eta": eta_text,
     "counted": counted,
     "duration": duration_text,
+    "moment": moment_text,
     "number": "{:,.0f}".format,
     "share": share_text,
     "shortened": shortened,
