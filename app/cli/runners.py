@@ -12,7 +12,7 @@ from app.model.units import duration_text
 
 commands = typer.Typer(help="List, add, remove, drain and resume runners, and read their logs.")
 
-_MARKS = {"draining": "drained", "leaving": "leaving"}
+_MARKS = {"held": "held", "draining": "drained", "leaving": "leaving"}
 
 RunnerArgument = Annotated[
     str, typer.Argument(metavar="RUNNER", help="The runner, as `runners list` names it.")

@@ -9,7 +9,9 @@ from app.status.wording import describe
 Condition = Literal["ready", "full", "blocked", "preparing", "drained", "down"]
 
 
-def condition(state: HostState, load: HostSummary) -> tuple[Condition, str | None]:
+def condition(
+    state: HostState, load: HostSummary, holds_jobs: bool = False
+) -> tuple[Condition, str | None]:
     """Return the condition, with the reason why the host is down or what it is preparing."""
     if state.drained:
         return "drained", None
@@ -19,4 +21,4 @@ def condition(state: HostState, load: HostSummary) -> tuple[Condition, str | Non
         return "preparing", state.report.preparing
     if load.shortages:
         return "full" if load.machine_is_in_use or load.runners else "blocked", None
-    return "ready", None
+    return "full" if holds_jobs else "ready", None

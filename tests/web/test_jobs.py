@@ -71,7 +71,7 @@ async def test_waiting_and_running_are_the_same_numbers_everywhere(hurried):
         assert "3\N{EN DASH}4 of 4" in await text_of(hurried, "/queue?per_page=2&page=9")
 
         decisions = Document(await hurried.get("/decisions")).values("href")
-        assert {"/queue?pool=build", "/runners#host-local"} <= {*decisions}
+        assert {"/queue?pool=build", "/hosts/local"} <= {*decisions}
         for job in jobs:
             sim.runs.cancel(job.run)
         await sim.webhooks.drain()

@@ -7,7 +7,7 @@ from aiohttp import web
 from cachetools import LRUCache
 
 from app.capacity.report import schedule_rows
-from app.model.runner import Runner, State
+from app.model.runner import Runner
 from app.planner.by_hand import NEEDS_FORCE
 from app.scaler.controls import Refused
 from app.status.wording import describe, explain
@@ -18,7 +18,7 @@ from app.web.paging import PageQuery
 from app.web.render import page, redirect
 from app.web.services import SERVICES
 from app.web.views import fleet
-from app.web.views.runners import log_of, present_runners, runner_view
+from app.web.views.runners import existing_runners, log_of, present_runners, runner_view
 
 MAX_DECISIONS = 1000
 _FORCE = 'Tick "Even if the host has no room" to add it all the same.'
@@ -97,7 +97,7 @@ async def _runners_page(
         limits=settings.hosts,
         problems=[p for p in services.monitor.assess().problems if p.path == "/runners"],
         runners=[runner_view(services, runner) for runner in present[paged.rows]],
-        on_hosts=sum(runner.state is not State.GONE for runner in present),
+        on_hosts=len(existing_runners(services)),
         paged=paged,
         pools=list(settings.pools),
         schedules=schedule_rows(services.scaler.snapshot, settings),

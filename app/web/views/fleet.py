@@ -1,16 +1,20 @@
 """Describes the hosts and the failing launches, as the latest plan saw them."""
 
-from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from app.model.host import HostState, Reading
-from app.model.runner import State
+from app.model.runner import Runner, State
+from app.model.spec import Lifecycle
 from app.model.units import counted
-from app.planner.limits.gate import headroom
+from app.planner.limits.gate import headroom, usage_of
+from app.planner.limits.sizes import use_of
+from app.planner.limits.usage import FleetUsage
 from app.planner.result import HostSummary
 from app.status.hosts import Condition, condition
 from app.status.wording import describe
 from app.web.services import Services
+from app.web.views.runners import existing_runners, is_held, target_name
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,23 @@ class DownloadCacheView:
 
 
 @dataclass(frozen=True)
+class HostJob:
+    """A job that one of a host's runners has taken."""
+
+    id: int | None  # This, `name` and `workflow` are None until GitHub has said which job it is.
+    name: str | None
+    workflow: str | None
+    repo: str  # While the job is unknown, this is the runner's repo or organization.
+    runner: str
+    since: float
+    held: bool
+    cpus: float  # This and `memory_bytes` are what the job is charged.
+    memory_bytes: int
+    used_cpus: float | None  # This is the job's mean so far.
+    peak_memory_bytes: int | None
+
+
+@dataclass(frozen=True)
 class HostView:
     name: str
     backend: str
@@ -31,13 +52,15 @@ class HostView:
     detail: str | None  # This says why the host is down, or what it is preparing.
     jobs: int
     held: int  # The job hooks hold this many jobs, which `jobs` does not count.
+    active_jobs: Sequence[HostJob]  # Running jobs come before held ones, and the oldest is first.
     ceiling: int
     ceiling_is_hard: bool  # If this is false, `ceiling` is how many jobs of unknown size fit.
     cpus: float  # This and `memory_bytes` are what is reserved on the host's whole machine.
     total_cpus: float | None
     memory_bytes: int
     total_memory_bytes: int | None
-    runners: int
+    runners: int  # This many count towards `max_runners`, which adopted runners do not.
+    adopted_runners: int
     max_runners: int
     drained: bool
     lists_runners: bool  # The host answers, so what is shown of its runners is current.
@@ -62,17 +85,17 @@ class FailingLaunch:
 def hosts(services: Services) -> list[HostView]:
     """Describe each host.
 
-    A held job counts towards the host's state, because it has a runner. The figures cover only
-    running jobs.
+    A host on which a job is held is full. The figures cover only running jobs.
     """
     snapshot, settings = services.scaler.snapshot, services.settings.current
     loads = shown = headroom(snapshot, settings)
-    held = {r.key: r for r in snapshot.runners if r.running_job_id in services.admission.holds}
-    if held:
-        runners = [replace(r, state=State.IDLE) if r.key in held else r for r in snapshot.runners]
-        shown = headroom(replace(snapshot, runners=runners), settings)
-    held_on = Counter(runner.host for runner in held.values())
-    return [_host_view(services, n, loads[n], shown[n], held_on[n]) for n in loads]
+    if held := {runner.key for runner in snapshot.runners if is_held(services, runner)}:
+        others = [runner for runner in snapshot.runners if runner.key not in held]
+        shown = headroom(replace(snapshot, runners=others), settings)
+    usage, runners = usage_of(snapshot, settings), {name: list[Runner]() for name in loads}
+    for runner in existing_runners(services):
+        runners.get(runner.host, []).append(runner)
+    return [_host_view(services, n, loads[n], shown[n], runners[n], usage) for n in loads]
 
 
 def download_cache(services: Services, host: str) -> DownloadCacheView | None:
@@ -108,13 +131,21 @@ def failing_launches(services: Services) -> list[FailingLaunch]:
 
 
 def _host_view(
-    services: Services, name: str, gated: HostSummary, load: HostSummary, held: int
+    services: Services,
+    name: str,
+    gated: HostSummary,
+    load: HostSummary,
+    runners: Sequence[Runner],
+    usage: FleetUsage,
 ) -> HostView:
     host = services.settings.current.hosts[name]
     state = services.scaler.snapshot.hosts.get(name) or HostState()
-    word, detail = condition(state, gated)
+    jobs = [job for runner in runners if (job := _job_on(services, runner, usage))]
+    held = sum(job.held for job in jobs)
+    adopted = sum(runner.kind is Lifecycle.ADOPTED for runner in runners)
+    word, detail = condition(state, gated, holds_jobs=bool(held))
     refusals = [describe(shortage) for shortage in load.shortages]
-    if held and gated.shortages:
+    if held:
         refusals.append(f"the job hooks hold {counted(held, 'job')}")
     return HostView(
         name=name,
@@ -123,13 +154,15 @@ def _host_view(
         detail=detail,
         jobs=load.jobs,
         held=held,
+        active_jobs=sorted(jobs, key=lambda job: (job.held, job.since)),
         ceiling=load.ceiling,
         ceiling_is_hard=load.ceiling_is_hard,
         cpus=load.cpus,
         total_cpus=load.total_cpus,
         memory_bytes=load.memory_bytes,
         total_memory_bytes=load.total_memory_bytes,
-        runners=load.runners,
+        runners=len(runners) - adopted,
+        adopted_runners=adopted,
         max_runners=host.max_runners,
         drained=state.drained,
         lists_runners=state.lists_runners,
@@ -137,4 +170,26 @@ def _host_view(
         heartbeat_at=state.heartbeat_at,
         reading=state.report.reading,
         downloads=download_cache(services, name),
+    )
+
+
+def _job_on(services: Services, runner: Runner, usage: FleetUsage) -> HostJob | None:
+    job = usage.sizer.job_of(runner)
+    if job is None and not (runner.state is State.BUSY and runner.job_is_unknown):
+        return None
+    directory, use = services.demand.repos.directory, use_of(runner, usage.sizer.snapshot)
+    repo = directory.repos.get(job.repo_id) if job else None
+    size = usage.request_of(runner, None if job else 0).size
+    return HostJob(
+        id=job.id if job else None,
+        name=job.name if job else None,
+        workflow=job.workflow if job else None,
+        repo=repo.name if repo else target_name(services, runner),
+        runner=runner.name,
+        since=runner.state_since,
+        held=is_held(services, runner),
+        cpus=size.cpus,
+        memory_bytes=size.memory_bytes,
+        used_cpus=use.cpus,
+        peak_memory_bytes=use.memory_bytes or None,
     )

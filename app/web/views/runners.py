@@ -22,6 +22,7 @@ class RunnerRow:
     target: str
     state: State
     state_since: float
+    held: bool  # The runner is busy, but the job hooks keep its job from starting.
     labels: Labels
     draining: bool
     leaving: bool
@@ -34,6 +35,20 @@ class RunnerRow:
     next_try_at: float | None
 
 
+def existing_runners(services: Services) -> list[Runner]:
+    """Return the runners that are on a host. Every count of runners that is shown is of these."""
+    return [runner for runner in services.scaler.snapshot.runners if runner.state is not State.GONE]
+
+
+def is_held(services: Services, runner: Runner) -> bool:
+    return runner.running_job_id in services.admission.holds
+
+
+def target_name(services: Services, runner: Runner) -> str:
+    directory = services.demand.repos.directory
+    return "unknown" if runner.target == UNKNOWN_TARGET else directory.name_of(runner.target)
+
+
 def present_runners(services: Services) -> list[Runner]:
     """Return the runners that exist, and those that are gone but whose clean-up keeps failing."""
     runners = (
@@ -43,7 +58,6 @@ def present_runners(services: Services) -> list[Runner]:
 
 
 def runner_view(services: Services, runner: Runner) -> RunnerRow:
-    directory = services.demand.repos.directory
     job_id, error = runner.running_job_id, _error(runner)
     job = services.demand.work.jobs.get(job_id or 0)
     return RunnerRow(
@@ -52,9 +66,10 @@ def runner_view(services: Services, runner: Runner) -> RunnerRow:
         kind=runner.kind,
         pool=runner.pool,
         host=runner.host,
-        target="unknown" if runner.target == UNKNOWN_TARGET else directory.name_of(runner.target),
+        target=target_name(services, runner),
         state=runner.state,
         state_since=runner.state_since,
+        held=is_held(services, runner),
         labels=runner.labels,
         draining=runner.draining,
         leaving=runner.leaving,
