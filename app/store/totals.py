@@ -1,53 +1,39 @@
-"""Reads the totals of each day's finished jobs."""
+"""Reads the totals of a month's finished jobs, which triggers keep as the jobs are written."""
 
+import sqlite3
 from collections.abc import Iterator
-from datetime import date
-from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from app.model.labels import Labels
-from app.store.file import reading_upgraded
-from app.store.history import labels_from, repo_names
+from app.model.labels import github_hosted
+from app.store.history import labels_from
 
-
-class DayTotals(NamedTuple):
-    """The totals of the jobs that finished on one UTC day and share the next six fields."""
-
-    day: date
-    repo: str
-    workflow: str  # `workflow`, `pool` and `host` are empty if unknown.
-    pool: str
-    host: str
-    labels: Labels
-    conclusion: str
-    jobs: int
-    duration_s: float
-    billable_minutes: int
-    wait_s: float
-    measured_jobs: int
-    cpu_s: float
+Dimension = Literal["day", "workflow", "pool", "host"]
 
 
-def totals_between(path: Path, first: date, last: date) -> Iterator[DayTotals]:
-    """Yield the totals of the days from `first` to `last`, including pruned jobs.
+class Totals(NamedTuple):
+    jobs: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    cancelled: int = 0
+    duration_s: float = 0
+    billable_minutes: int = 0
+    wait_s: float = 0
+    measured_jobs: int = 0
+    cpu_s: float = 0
 
-    One statement reads both stored and pruned jobs, so that a job pruned meanwhile counts once.
+
+def self_hosted_totals(
+    connection: sqlite3.Connection, month: str, dimension: Dimension
+) -> Iterator[tuple[int, str, Totals]]:
+    """Yield a repo's id, a name and totals. One name can come several times.
+
+    Only workflows have a repo. A name is empty if it is unknown.
     """
-    key = "day, repo_id, workflow, pool, host, labels, conclusion"
-    sql = f"""
-        SELECT {key}, sum(jobs), sum(duration_s), sum(billable_minutes), sum(wait_s),
-            sum(measured_jobs), sum(cpu_s)
-        FROM job_totals
-        WHERE completed_at >= strftime('%s', :first) + 0
-            AND completed_at < strftime('%s', :last, '+1 day') + 0
-        GROUP BY {key}
-        UNION ALL SELECT * FROM pruned_totals WHERE day BETWEEN :first AND :last
-    """
-    with reading_upgraded(path) as connection:
-        names = repo_names(connection)
-        rows = connection.execute(sql, {"first": str(first), "last": str(last)})
-        for day, repo_id, workflow, pool, host, labels, *rest in rows:
-            repo = names.get(repo_id, f"repo {repo_id}")
-            yield DayTotals(
-                date.fromisoformat(day), repo, workflow, pool, host, labels_from(labels), *rest
-            )
+    rows = connection.execute(
+        f"SELECT repo_id, name, labels, {', '.join(Totals._fields)} FROM monthly_totals "
+        "WHERE month = ? AND dimension = ? AND jobs > 0",
+        [month, dimension],
+    )
+    for repo_id, name, labels, *figures in rows:
+        if not github_hosted(labels_from(labels)):
+            yield repo_id, name, Totals(*figures)

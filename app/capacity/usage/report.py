@@ -3,28 +3,25 @@
 import calendar
 import csv
 import re
-from collections import Counter, defaultdict
-from dataclasses import astuple, dataclass, fields
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
 from datetime import UTC, date, datetime
+from itertools import chain
+from operator import attrgetter
 from pathlib import Path
 from typing import Literal, TextIO
 
 from app.capacity.series import HOUR
 from app.capacity.spreadsheet import as_text
-from app.model.labels import github_hosted
-from app.store.totals import DayTotals, totals_between
+from app.store.file import reading_upgraded
+from app.store.history import repo_names
+from app.store.totals import Totals, self_hosted_totals
 
 UsageKey = Literal["repo", "workflow", "pool", "host"]
 
 UNKNOWN = "(none)"
 MAX_PRICE = 1000
-_OUTCOMES = {
-    "success": "succeeded",
-    "failure": "failed",
-    "timed_out": "failed",
-    "cancelled": "cancelled",
-}
-_SUMMED = ("jobs", "duration_s", "billable_minutes", "wait_s", "measured_jobs", "cpu_s")
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,45 +69,49 @@ def parse_price(text: str | None) -> float | None:
 
 
 def usage_report(path: Path, month: date, by: UsageKey, price: float | None) -> UsageReport:
-    days = calendar.monthrange(month.year, month.month)[1]
-    sums: dict[str, Counter[str]] = defaultdict(Counter)
-    total, minutes = Counter[str](), [0.0] * days
-    for day in totals_between(path, month, month.replace(day=days)):
-        if day.host or not github_hosted(day.labels):
-            figures = {name: getattr(day, name) for name in _SUMMED}
-            figures[_OUTCOMES.get(day.conclusion, "other")] = day.jobs
-            sums[_name(day, by)].update(figures)
-            total.update(figures)
-            minutes[day.day.day - 1] += day.duration_s / 60
-    rows = [_row(name, figures, price) for name, figures in sums.items()]
+    key, groups = f"{month:%Y-%m}", defaultdict(list)
+    minutes = [0.0] * calendar.monthrange(month.year, month.month)[1]
+    with reading_upgraded(path) as connection:
+        connection.execute("BEGIN")  # The rows and the days then cover the same jobs.
+        repos = repo_names(connection)
+        dimension = "workflow" if by == "repo" else by
+        for repo_id, name, totals in self_hosted_totals(connection, key, dimension):
+            groups[_name(repos.get(repo_id, f"repo {repo_id}"), name, by)].append(totals)
+        for _, day, totals in self_hosted_totals(connection, key, "day"):
+            minutes[date.fromisoformat(day).day - 1] += totals.duration_s / 60
+    rows = [_row(name, parts, price) for name, parts in groups.items()]
     rows.sort(key=lambda row: (-row.minutes, row.name))
-    by_day = [round(each, 2) for each in minutes]
-    return UsageReport(f"{month:%Y-%m}", by, price, rows, _row("Total", total, price), by_day)
+    total = _row("Total", chain(*groups.values()), price)
+    return UsageReport(key, by, price, rows, total, [round(each, 2) for each in minutes])
 
 
-def _name(day: DayTotals, by: UsageKey) -> str:
+def _name(repo: str, name: str, by: UsageKey) -> str:
     """Return a row's name. A workflow's name includes its repo, as many workflows are named CI."""
-    name = getattr(day, by) or UNKNOWN
-    return f"{day.repo}: {name}" if by == "workflow" else name
+    if by == "repo":
+        return repo
+    return f"{repo}: {name or UNKNOWN}" if by == "workflow" else name or UNKNOWN
 
 
-def _row(name: str, sums: Counter[str], price: float | None) -> UsageRow:
+def _row(name: str, parts: Iterable[Totals], price: float | None) -> UsageRow:
+    sums = Totals(*map(sum, zip(*parts, strict=True)))
     return UsageRow(
         name=name,
-        jobs=sums["jobs"],
-        minutes=round(sums["duration_s"] / 60, 2),
-        cpu_hours=round(sums["cpu_s"] / HOUR, 4) if sums["measured_jobs"] else None,
-        measured_jobs=sums["measured_jobs"],
-        wait_mean_s=round(sums["wait_s"] / sums["jobs"], 1) if sums["jobs"] else None,
-        succeeded=sums["succeeded"],
-        failed=sums["failed"],
-        cancelled=sums["cancelled"],
-        billable_minutes=sums["billable_minutes"],
-        cost=None if price is None else round(sums["billable_minutes"] * price, 2),
+        jobs=sums.jobs,
+        minutes=round(sums.duration_s / 60, 2),
+        cpu_hours=round(sums.cpu_s / HOUR, 4) if sums.measured_jobs else None,
+        measured_jobs=sums.measured_jobs,
+        wait_mean_s=round(sums.wait_s / sums.jobs, 1) if sums.jobs else None,
+        succeeded=sums.succeeded,
+        failed=sums.failed,
+        cancelled=sums.cancelled,
+        billable_minutes=sums.billable_minutes,
+        cost=None if price is None else round(sums.billable_minutes * price, 2),
     )
 
 
 def write_csv(report: UsageReport, output: TextIO) -> None:
     writer = csv.writer(output, lineterminator="\n")
-    writer.writerow(column.name for column in fields(UsageRow))
-    writer.writerows((as_text(row.name), *astuple(row)[1:]) for row in report.rows)
+    columns = [column.name for column in fields(UsageRow)]
+    figures = attrgetter(*columns[1:])
+    writer.writerow(columns)
+    writer.writerows((as_text(row.name), *figures(row)) for row in report.rows)

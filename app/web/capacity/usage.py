@@ -15,7 +15,7 @@ from app.capacity.usage.report import (
     usage_report,
     write_csv,
 )
-from app.web import charts
+from app.web.charts import plots
 from app.web.inputs import parsed
 from app.web.paging import PageQuery
 from app.web.render import json_reply, page
@@ -76,9 +76,9 @@ async def _report(request: web.Request) -> UsageReport:
     return await asyncio.to_thread(usage_report, services.database.path, month, query.by, price)
 
 
-def _chart(report: UsageReport, month: date) -> charts.Chart:
+def _chart(report: UsageReport, month: date) -> plots.Plot:
     days = [month + timedelta(n) for n in range(len(report.minutes_by_day))]
-    series = charts.Series("Minutes", report.minutes_by_day, "accent", "bars")
+    series = plots.Series("Minutes", report.minutes_by_day, "accent", "columns")
     ticks = [(day.day - 0.5, f"{day:%b} {day.day}") for day in days[:28:7]]
     names = [f"{day:%a %b} {day.day}" for day in days]
-    return charts.chart("Minutes by day", [series], names, ticks, "{:,.0f}".format)
+    return plots.by_category("Minutes by day", [series], names, ticks)
