@@ -25,6 +25,7 @@ from app.status.figures import (
     shortened,
     usage_text,
 )
+from app.web import navigation
 from app.web.auth.access import CALLER
 from app.web.charts.axes import moment_text
 from app.web.services import SERVICES
@@ -54,6 +55,7 @@ _templates = jinja2.Environment(
 )
 _templates.globals |= {
     "causes": CAUSES,
+    "navigation": navigation,
     "job_downloads": downloads_text,
     "job_size": job_size_text,
     "job_usage": usage_text,
