@@ -157,6 +157,7 @@ async def _start(
 
     def planned() -> None:
         hints.follow(scaler.snapshot.runners)
+        advisor.usage.note_sizes(scaler.sizes.by_job)
         journal.plan_made(scaler.plan, scaler.snapshot, settings.current.autoscale)
         admission.plan_made(scaler.plan, scaler.snapshot)
         estimator.plan_made(scaler.plan, scaler.snapshot)
@@ -249,3 +250,4 @@ async def _save(services: Services) -> None:
         await services.fleet.flush()
         await services.journal.save()
         await services.advisor.sizes.save()
+        await services.advisor.usage.samples.save()

@@ -38,7 +38,6 @@ from app.store.errors import StoreError
 from app.store.forecast import ForecastStore
 from app.store.settings import Facts
 from app.store.sizes import SizeStore
-from app.store.usage import UsageStore
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +63,7 @@ class Advisor:
         self.changed = Signal()
         self.prewarmer = Prewarmer()
         self.replays = Replays(self.changed)
-        self.usage = UsageRecorder(UsageStore(database), demand)
+        self.usage = UsageRecorder(database, demand)
         self.sizes = SizeLearner(SizeStore(database), self.usage, demand, clock, self.changed)
         self.progress_at = clock.monotonic()
         self._path = database.path

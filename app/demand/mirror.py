@@ -6,7 +6,7 @@ from typing import Any
 
 from cachetools import FIFOCache
 
-from app.model.job import Feed, Job, Run, Status, StatusChange
+from app.model.job import Feed, Job, JobStep, Run, Status, StatusChange
 from app.model.merge import (
     PRESUMED,
     Observation,
@@ -14,6 +14,7 @@ from app.model.merge import (
     has_ended,
     merge_job,
     merge_run,
+    progress_of,
     recheck_after,
 )
 from app.store.jobs import LONG_AGO, JobRecord
@@ -39,6 +40,8 @@ class Mirror:
         self.by_runner: dict[str, set[int]] = {}
         # This maps a runner's name to its last finished job.
         self.finished_on = FIFOCache[str, Job](5_000)
+        # This maps the id of a job in progress to how far its stored steps have got.
+        self.step_progress: dict[int, int] = {}
 
     def run(self, run_id: int) -> tuple[Run | None, float]:
         """Return the run if it is known, and the monotonic time of its last change."""
@@ -58,6 +61,8 @@ class Mirror:
     def put(self, record: JobRecord) -> None:
         job = record.job
         self._remove(job.id)
+        if job.status is not Status.IN_PROGRESS:
+            self.step_progress.pop(job.id, None)
         if job.status is not Status.COMPLETED:
             self.records[job.id], self.jobs[job.id] = record, job
             self.by_repo.setdefault(job.repo_id, {}).setdefault(job.run_id, set()).add(job.id)
@@ -93,6 +98,7 @@ class Batch:
         # This indexes the job ids in `records` by run id.
         self._job_ids: defaultdict[int, set[int]] = defaultdict(set)
         self.records: dict[int, JobRecord] = {}
+        self.steps: dict[int, tuple[JobStep, ...]] = {}  # The keys are job ids.
         self.observations: list[Observation] = []
         # A job is listed here once, when a feed first shows that a runner took it.
         self.started: list[Job] = []
@@ -125,6 +131,8 @@ class Batch:
     def publish(self, saved: list[Run], closed: list[int]) -> None:
         for record in self.records.values():
             self._mirror.put(record)
+        for job_id in self.steps.keys() & self._mirror.jobs.keys():
+            self._mirror.step_progress[job_id] = progress_of(self.steps[job_id])
         for run in self.runs.values():
             self._mirror.recent_runs[run.id] = (run, self._tick)
         self._mirror.runs.update((run.id, run) for run in saved)
@@ -165,6 +173,8 @@ class Batch:
     def _add_job(self, seen: Job, observation: Observation) -> None:
         record = self._record(seen.id)
         stored, timeline, changed_at = record or (None, (), LONG_AGO)
+        if steps := seen.steps:
+            seen = replace(seen, steps=())
         if stored is None and seen.found_by is not observation.feed:
             seen = replace(seen, found_by=observation.feed)
         lead = observation.read_at - changed_at
@@ -172,6 +182,8 @@ class Batch:
         job = merge_job(stored, seen, run, lead, observation.proven, self._now)
         if recheck := recheck_after(stored, seen, job, lead, observation.proven):
             self.rechecks.append((recheck, job))
+        if steps and seen.status is job.status and self._are_newer(steps, job):
+            self.steps[job.id] = steps
         if job == stored:
             return
         was_running = any(step.status is Status.IN_PROGRESS for step in timeline)
@@ -181,6 +193,12 @@ class Batch:
             timeline = (*timeline, StatusChange(job.status, self._now, observation.feed))
         self.records[job.id] = JobRecord(job, timeline, self._tick)
         self._job_ids[job.run_id].add(job.id)
+
+    def _are_newer(self, steps: tuple[JobStep, ...], job: Job) -> bool:
+        if job.status is Status.COMPLETED:
+            return True
+        known = self._mirror.step_progress.get(job.id, 0)
+        return progress_of(steps) > max(known, progress_of(self.steps.get(job.id, ())))
 
 
 def _discard(index: dict[Any, set[int]], key: object, job_id: int) -> None:

@@ -116,8 +116,8 @@ class OpenWork:
         for observation in observations:
             batch.add(observation)
         saved, closed = batch.run_changes()
-        if changed := bool(batch.records or saved or closed):
-            await rows.save_work(self._database, batch.records.values(), saved, closed)
+        if changed := bool(batch.records or batch.steps or saved or closed):
+            await rows.save_work(self._database, batch.records.values(), batch.steps, saved, closed)
         batch.publish(saved, closed)
         for listener in self._listeners:
             listener(batch)

@@ -1,6 +1,7 @@
 """Defines the fields that we read from GitHub's payloads, and maps them to our model."""
 
 import re
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Any, TypeVar
 
@@ -12,16 +13,18 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    OnErrorOmit,
 )
 
 from app.model.directory import Installation, Repo
 from app.model.host import Platform
 from app.model.instance import Release
-from app.model.job import Feed, Job, Run, Status
+from app.model.job import Feed, Job, JobStep, Run, Status
 from app.model.labels import MAX_LABELS
 
 T = TypeVar("T")
 LONGEST_TEXT = 1024
+MOST_STEPS, LONGEST_STEP_NAME = 1000, 200
 
 Items = Annotated[list[T | None], Field(max_length=1000)]  # The limit is ten times a full page.
 Few = Annotated[list[T], Field(max_length=100)]
@@ -85,6 +88,28 @@ class InstallationPayload(Payload):
         return Installation(self.id, self.account, is_org, self.permissions, suspended, selected)
 
 
+@dataclass(slots=True)
+class StepPayload:
+    """A delivery has many steps, and pydantic builds a dataclass faster than a model."""
+
+    name: Annotated[str, Field(max_length=2**30)]
+    status: str | None = None
+    conclusion: str | None = None
+    started_at: datetime | None = None
+    completed_at: datetime | None = None
+
+    def to_step(self) -> JobStep:
+        has_begun = self.status not in ("queued", "pending")
+        started = _second(self.started_at) if has_begun else None
+        name = self.name[:LONGEST_STEP_NAME]
+        return JobStep(name, started, _second(self.completed_at), self.conclusion)
+
+
+def _second(time: datetime | None) -> int | None:
+    """Return a time in whole seconds. A time before 1970 is a placeholder for no time."""
+    return max(0, int(epoch(time, 0))) or None
+
+
 class JobPayload(Payload):
     id: Id
     run_id: Id
@@ -100,7 +125,7 @@ class JobPayload(Payload):
     completed_at: datetime | None = None
     runner_id: int | None = None
     runner_name: str | None = None
-    first_step: str | None = Field(None, validation_alias=AliasPath("steps", 0, "status"))
+    steps: list[OnErrorOmit[StepPayload]] | None = None  # An unreadable step does not lose its job.
 
     def to_job(self, repo_id: int, feed: Feed, now: float, attempt: int = 1) -> Job:
         status = _status(self.status, self.conclusion)
@@ -129,6 +154,7 @@ class JobPayload(Payload):
             runner_name=self.runner_name or None if ran else None,
             found_by=feed,
             failed_unstarted=self.conclusion == "failure" and self._never_began(),
+            steps=tuple(map(StepPayload.to_step, (self.steps or ())[:MOST_STEPS])) if ran else (),
         )
 
     def _never_began(self) -> bool:
@@ -136,7 +162,7 @@ class JobPayload(Payload):
 
         Another tool's check run is told by its lack of labels.
         """
-        return bool(self.labels) and not (self.runner_id or self.runner_name or self.first_step)
+        return bool(self.labels) and not (self.runner_id or self.runner_name or self.steps)
 
 
 class PullRequestNumber(Payload):

@@ -58,6 +58,8 @@ class Activity:
     refusal: str | None = None  # If the guard ended the job, this says why.
     incident: Incident | None = None
     downloads: Downloaded | None = None  # This counts what the job asked of the download cache.
+    # This is on any clock of the host's, so only the time between two readings has a meaning.
+    measured_at: float | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, slots=True)

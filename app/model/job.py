@@ -22,6 +22,15 @@ class Feed(StrEnum):
     HISTORY = "history"
 
 
+class JobStep(NamedTuple):
+    """One step of a job. GitHub gives its times in whole seconds."""
+
+    name: str
+    started_at: int | None
+    completed_at: int | None
+    conclusion: str | None
+
+
 @dataclass(frozen=True, slots=True)
 class Job:
     id: int
@@ -41,6 +50,8 @@ class Job:
     found_by: Feed = Feed.WEBHOOK
     # Whether GitHub failed the job with no runner and no steps. This is not stored.
     failed_unstarted: bool = field(default=False, compare=False)
+    # Only a job as a feed reports it has steps. They are stored apart, and not kept in memory.
+    steps: tuple[JobStep, ...] = field(default=(), compare=False)
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, StrEnum, auto
 
-from app.model.job import Feed, Job, Run, Status
+from app.model.job import Feed, Job, JobStep, Run, Status
 
 REST_LAG = 10.0  # GitHub's API may trail its own webhooks by this many seconds.
 GATED = frozenset({Status.REQUESTED, Status.PENDING, Status.WAITING})
@@ -100,6 +100,11 @@ def recheck_after(
         return Recheck.JOB if not job.labels and job.found_by is Feed.WEBHOOK else None
     disagree = seen.status is not stored.status and {seen.status, stored.status} <= UNSTARTED
     return Recheck.JOB if disagree and lead < REST_LAG else None
+
+
+def progress_of(steps: Sequence[JobStep]) -> int:
+    """Return a number that grows as a job's steps begin and end, by which a stale list is told."""
+    return sum((step.started_at is not None) + (step.conclusion is not None) for step in steps)
 
 
 def has_ended(run: Run, job: Job) -> bool:

@@ -74,7 +74,7 @@ class Scaler:
         self._queue = queue
         self._clock = clock
         self._state = PlannerState(grown_at=store.grown_at)
-        self._sizes = RunnerSizes()
+        self.sizes = RunnerSizes()
         self._planned = asyncio.Event()
         self._clock_offset = clock.now() - clock.monotonic()
         runners.backoffs.restore(store.backoffs)
@@ -174,7 +174,7 @@ class Scaler:
 
     def _resize(self, result: Plan, earlier: Snapshot) -> None:
         assert result.sizer
-        sizes = self._sizes.by_host(self._fleet.runners.values(), result.sizer, earlier)
+        sizes = self.sizes.by_host(self._fleet.runners.values(), result.sizer, earlier)
         for name, monitor in self._hosts.monitors.items():
             monitor.resize(sizes.get(name, {}))
 

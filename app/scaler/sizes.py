@@ -21,6 +21,10 @@ class RunnerSizes:
         # This maps a runner's name to its job's id and size.
         self._of_jobs: dict[str, tuple[int, JobSize]] = {}
 
+    @property
+    def by_job(self) -> dict[int, JobSize]:
+        return dict(self._of_jobs.values())
+
     def by_host(
         self, runners: Iterable[Runner], sizer: Sizer, earlier: Snapshot
     ) -> dict[str, dict[str, JobSize]]:

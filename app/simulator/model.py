@@ -157,6 +157,8 @@ class JobSpec:
     conclusion: str = "success"  # A job that is to be "skipped" is never queued.
     script: str | None = None  # A stand-in runner runs this with bash, as the job's main step.
     uses: Sequence[ActionStep] = ()  # These run before the script, as part of the main step.
+    # GitHub lists the main step as these steps, each with its seconds. The last takes the rest.
+    steps: Mapping[str, float] = field(default_factory=lambda: {"Run the job": 0})
 
 
 @dataclass(eq=False)
@@ -214,6 +216,8 @@ class SimJob:
     runner: SimRunner | None = None
     # This lists which of the steps "main" and "always" have begun.
     steps: list[str] = field(default_factory=list)
+    # This says when each of those steps began, and also "started-hook".
+    step_times: dict[str, float] = field(default_factory=dict)
     # The keys are the steps, "set-up", "started-hook" and "completed-hook".
     outputs: dict[str, str] = field(default_factory=dict)
     exit_statuses: dict[str, int] = field(default_factory=dict)

@@ -151,6 +151,9 @@ class Runners:
         match message:
             case {"type": "step", "step": "main" | "always" as step}:
                 job.steps.append(step)
+                job.step_times[step] = self._world.now()
+            case {"type": "step", "step": "started-hook" as step}:
+                job.step_times[step] = self._world.now()
             case {"type": "working"}:
                 self._runs.finish_when_due(job)
             case {"type": "output", "step": step, "text": text}:

@@ -4,6 +4,7 @@ import hashlib
 import re
 import time
 import zlib
+from collections.abc import Callable
 
 from app.simulator.model import (
     Account,
@@ -15,10 +16,10 @@ from app.simulator.model import (
     SimRun,
     SimRunner,
 )
+from app.simulator.steps import steps_of
 
 LONG_AGO = "2024-01-01T00:00:00Z"
 SENDER = Account(1, "developer", "User")
-STEP_NAMES = {"main": "Run the job", "always": "Clean up"}
 USER_LINKS = """events followers following gists organizations received_events repos starred
     subscriptions"""
 REPO_LINKS = """archive assignees blobs branches collaborators comments commits compare contents
@@ -91,19 +92,17 @@ def runner_shape(runner: SimRunner, *, hide_busy: bool = False) -> Json:
     }
 
 
-def _steps(job: SimJob) -> list[Json]:
-    if job.started_at is None:
-        return []
+def _steps(job: SimJob, now: float) -> list[Json]:
     return [
         {
-            "name": name,
+            "name": step.name,
             "number": number,
-            "status": job.status,
-            "conclusion": job.conclusion,
-            "started_at": iso(job.started_at),
-            "completed_at": iso_or_none(job.completed_at),
+            "status": step.status,
+            "conclusion": step.conclusion,
+            "started_at": iso_or_none(step.started_at),
+            "completed_at": iso_or_none(step.completed_at),
         }
-        for number, name in enumerate(["Set up job", *map(STEP_NAMES.get, job.steps)], 1)
+        for number, step in enumerate(steps_of(job, now), 1)
     ]
 
 
@@ -123,8 +122,9 @@ def _job_runner(job: SimJob) -> Json:
 class Shapes:
     """Renders the objects whose JSON holds URLs, and so depends on the simulator's address."""
 
-    def __init__(self) -> None:
+    def __init__(self, now: Callable[[], float]) -> None:
         self.web = "http://127.0.0.1"
+        self._now = now
         self._minimal_repos: dict[tuple[object, ...], Json] = {}
 
     @property
@@ -308,7 +308,7 @@ class Shapes:
             "started_at": iso(job.started_at or job.completed_at or job.created_at),
             "completed_at": iso_or_none(job.completed_at),
             "labels": job.labels,
-            "steps": _steps(job),
+            "steps": _steps(job, self._now()),
             **_job_runner(job),
             "url": f"{base}/actions/jobs/{job.id}",
             "run_url": f"{base}/actions/runs/{run.id}",

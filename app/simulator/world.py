@@ -56,7 +56,7 @@ class World:
 
     def __init__(self, clock: Callable[[], float], seed: int) -> None:
         self.timers = SimTimers(clock)
-        self.shapes = Shapes()
+        self.shapes = Shapes(self.now)
         self.webhooks = WebhookSender(self.timers, self.shapes, seed)
         self.accounts: dict[str, Account] = {}
         self.repos: dict[int, SimRepo] = {}

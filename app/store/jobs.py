@@ -2,14 +2,15 @@
 
 import json
 import sqlite3
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import fields
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from app.model.job import Feed, Job, Run, Status, StatusChange
+from app.model.job import Feed, Job, JobStep, Run, Status, StatusChange
 from app.store.database import Database
 from app.store.rows import as_json, deleting_rows, replacing_rows
+from app.store.steps import saving_steps
 
 LONG_AGO = -1e9  # This monotonic time is earlier than any read that this process makes.
 
@@ -61,9 +62,13 @@ async def open_runs(database: Database) -> list[Run]:
 
 
 async def save_work(
-    database: Database, records: Collection[JobRecord], runs: list[Run], closed_runs: list[int]
+    database: Database,
+    records: Collection[JobRecord],
+    steps: Mapping[int, Sequence[JobStep]],
+    runs: list[Run],
+    closed_runs: list[int],
 ) -> None:
-    statements = replacing_rows(_JOBS, list(map(_job_row, records)))
+    statements = replacing_rows(_JOBS, list(map(_job_row, records))) + saving_steps(steps)
     statements += replacing_rows("runs", list(map(_run_values, runs)))
     if closed_runs:
         statements.append(deleting_rows("runs", "id", closed_runs))

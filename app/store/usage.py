@@ -9,7 +9,7 @@ from app.store.database import Database
 
 _COLUMNS = (
     "pool, host, cpu_s, peak_memory_bytes, out_of_memory, refusal, "
-    "incident, incident_used, incident_allowed"
+    "size_cpus, size_memory_bytes, incident, incident_used, incident_allowed"
 )
 
 
@@ -24,6 +24,8 @@ class JobUsage:
     out_of_memory: bool = False
     refusal: str | None = None  # If the guard ended the job, this says why.
     incident: Incident | None = None
+    size_cpus: float | None = None  # The job began with this size.
+    size_memory_bytes: int | None = None
 
 
 class UsageStore:
@@ -33,9 +35,9 @@ class UsageStore:
     async def get(self, job_id: int) -> JobUsage | None:
         sql = f"SELECT {_COLUMNS} FROM job_usage WHERE job_id = ?"
         rows = await self._database.read(sql, [job_id])
-        for pool, host, cpu_s, peak, killed, refusal, kind, used, allowed in rows:
+        for pool, host, cpu_s, peak, killed, refusal, cpus, memory, kind, used, allowed in rows:
             incident = Incident(IncidentType(kind), used, allowed) if kind else None
-            return JobUsage(pool, host, cpu_s, peak, bool(killed), refusal, incident)
+            return JobUsage(pool, host, cpu_s, peak, bool(killed), refusal, incident, cpus, memory)
         return None
 
     async def put(self, by_job: Mapping[int, JobUsage]) -> None:
@@ -43,12 +45,15 @@ class UsageStore:
         async with self._database.transaction() as connection:
             await connection.executemany(
                 f"""
-                INSERT INTO job_usage (job_id, {_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+                INSERT INTO job_usage (job_id, {_COLUMNS})
+                VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
                 ON CONFLICT (job_id) DO UPDATE SET pool = excluded.pool, host = excluded.host,
                     cpu_s = {_higher("cpu_s")},
                     peak_memory_bytes = {_higher("peak_memory_bytes")},
                     out_of_memory = out_of_memory OR excluded.out_of_memory,
                     refusal = coalesce(excluded.refusal, refusal),
+                    size_cpus = coalesce(size_cpus, excluded.size_cpus),
+                    size_memory_bytes = coalesce(size_memory_bytes, excluded.size_memory_bytes),
                     incident = coalesce(excluded.incident, incident),
                     incident_used = coalesce(excluded.incident_used, incident_used),
                     incident_allowed = coalesce(excluded.incident_allowed, incident_allowed)
@@ -99,8 +104,8 @@ class UsageStore:
 
 def _values(usage: JobUsage) -> tuple[object, ...]:
     """Return the values of `_COLUMNS`."""
-    *figures, incident = astuple(usage)
-    return (*figures, *(incident or (None, None, None)))
+    *figures, incident, cpus, memory = astuple(usage)
+    return (*figures, cpus, memory, *(incident or (None, None, None)))
 
 
 def _higher(column: str) -> str:

@@ -156,7 +156,7 @@ async def tell_of(daemon, id, runner_name, name, started_at, completed_at=None):
     status = Status.COMPLETED if completed_at else Status.IN_PROGRESS
     job = Job(id, 1, 7, name, ("x",), status, started_at, workflow="CI", runner_name=runner_name)
     job = replace(job, started_at=started_at, completed_at=completed_at)
-    await save_work(daemon.database, [JobRecord(job, ())], [], [])
+    await save_work(daemon.database, [JobRecord(job, ())], {}, [], [])
 
 
 async def test_a_busy_container_holds_others_and_an_idle_one_does_not(daemon, machine):

@@ -1,5 +1,6 @@
 """Works out a job's usage from successive samples of its listener's tree. It does no I/O."""
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -82,6 +83,7 @@ class JobMeter:
             cpu_s=round((self.activity.cpu_s or 0) + max(0, cpu_s), 3),
             memory_bytes=memory,
             peak_memory_bytes=max(self.activity.peak_memory_bytes or 0, memory),
+            measured_at=time.monotonic(),
         )
 
     def _runners_cpu_since_last(self, now: Mapping[int, ProcessSample]) -> float:

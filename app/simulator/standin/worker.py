@@ -160,6 +160,7 @@ class Worker:
         step = f"{moment}-hook"
         if not path:
             return True
+        self.listener.send({"type": "step", "step": step})
         if path.endswith(".sh") and os.path.isfile(path):
             return self.shell(step, path)
         text = f"{path} is not a valid path to a script.\n"

@@ -65,6 +65,7 @@ class ContainerStats:
                 cpu_s=max(before.cpu_s or 0.0, cpu - self._cpu_before_job - WORKER_CPU),
                 memory_bytes=int(memory),
                 peak_memory_bytes=max(before.peak_memory_bytes or 0, int(memory)),
+                measured_at=time.monotonic(),
             )
 
     async def _stats(self, container_id: str) -> Figures:

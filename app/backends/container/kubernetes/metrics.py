@@ -38,7 +38,7 @@ class PodUsage:
     @property
     def activity(self) -> Activity:
         cpu_s = max(0.0, self.cpu_s - LISTENER_CPU - WORKER_CPU)
-        return Activity(cpu_s, self.memory_bytes, self.peak_memory_bytes)
+        return Activity(cpu_s, self.memory_bytes, self.peak_memory_bytes, measured_at=self.at)
 
 
 def add_sample(before: PodUsage | None, sample: Json) -> PodUsage:
