@@ -1,4 +1,4 @@
-"""The monthly totals equal a count of the jobs themselves, whatever was written in whatever order."""
+"""The monthly totals equal a count of the jobs, whatever was written and in whatever order."""
 
 import json
 import random

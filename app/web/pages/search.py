@@ -9,6 +9,7 @@ from app.web.views.lookup import look_up
 routes = web.RouteTableDef()
 
 
+@routes.get("/search")
 @routes.get("/why")
 async def why(request: web.Request) -> web.Response:
     found = await look_up(request.app[SERVICES], request.query.get("q", ""))
