@@ -34,6 +34,10 @@ def read(text):
         f'{HEADER}acme/app, "self-hosted,gpu", {MONDAY}, "1,200.50"'.encode(),
         f"```csv\n{HEADER}{ROW}```\n".encode(),
         f"{HEADER}{ROW}Total,,,1200.5\n".encode(),
+        *(
+            f"{HEADER.replace(',', ';')}acme/app;self-hosted,gpu;{MONDAY};1200,5\n{last}\n".encode()
+            for last in ("Total;;;5:00:00", ";;Sum:;0:20:00", "Total (1 job);;;1 day, 2:00:00")
+        ),
     ],
 )
 def test_a_trace_reads_the_same_however_it_was_saved(saved, tmp_path):

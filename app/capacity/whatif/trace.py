@@ -24,7 +24,8 @@ MAX_JOBS = 1_000_000
 MAX_DAYS = 1000
 
 _LINES_BEFORE_HEADER = 20
-_TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
+_TOTAL = re.compile(r"(grand |sub-?)?(totals?|sum)\b", re.IGNORECASE)
+_HAS_A_TIME = re.compile(r"\d:\d|\d{10}")
 
 
 class TraceError(Exception):
@@ -102,9 +103,9 @@ def _is_job(row: list[str], header: list[str]) -> bool:
     text = "".join(row)
     if "/" in text:  # Every repo's name has a slash.
         return True
-    is_total = any(_TOTAL.fullmatch(cell.strip()) for cell in row[:1]) and ":" not in "".join(
-        row[1:]
-    )
+    queued_at = _cell(row, header.index("queued_at"))
+    # A job that lacks its repo still has the time at which it was queued.
+    is_total = not _HAS_A_TIME.search(queued_at) and any(_TOTAL.match(c.strip()) for c in row)
     return bool(text.strip().strip("`")) and not is_total and _names(row) != header
 
 
