@@ -1,21 +1,20 @@
-"""Checks which repos each pool can serve, and which pools can take each other's jobs.
+"""Checks which repos each pool can serve.
 
 The checks use the planner's own rules, and do no I/O.
 """
 
 from collections.abc import Iterator
-from itertools import permutations
 
 from app.model.directory import Repo, RunnerGroup, Target
-from app.model.labels import folded
 from app.model.problem import CheckResult, Passed, Problem, note, severity, warning
 from app.model.units import counted
 from app.planner.renames import OutdatedLine, outdated_lines
 from app.planner.result import Wait
-from app.planner.routing.matching import Catalog, PoolCandidate
+from app.planner.routing.matching import PoolCandidate
 from app.planner.routing.trust import NoAccess, Router
 from app.planner.snapshot import Snapshot
 from app.settings import Pool, Settings
+from app.status.doctor import overlaps
 from app.status.wording import describe, next_step
 
 # The check of the installation reports the first two reasons, and the third ends by itself.
@@ -39,7 +38,7 @@ def examine(settings: Settings, snapshot: Snapshot) -> Iterator[CheckResult]:
         renames = [line for line in outdated if line.pool == name]
         yield from _usability(candidate, router, served, renames)
     yield from _wide_groups(settings, snapshot)
-    yield from _overlaps(router.catalog, repos)
+    yield from overlaps.examine(router.catalog, repos, snapshot)
 
 
 def _usability(
@@ -103,37 +102,3 @@ def _wide_groups(settings: Settings, snapshot: Snapshot) -> Iterator[CheckResult
             "or install the App on the others."
         )
         yield warning(f"pool {pool}", f"wide-group:{id}", headline, fix, detail=detail)
-
-
-def _overlaps(catalog: Catalog, repos: list[Repo]) -> Iterator[CheckResult]:
-    """Find pools whose jobs can take another pool's runners, as GitHub matches by labels alone."""
-    for narrow, wide in permutations(catalog.candidates.values(), 2):
-        shared = [r for r in repos if narrow.pool.serves(r.name) and wide.pool.serves(r.name)]
-        if not shared or not _within(narrow, wide):
-            continue
-        topic = f"{narrow.name}:{wide.name}"
-        headline = f"Jobs for pool {narrow.name} can also take runners of pool {wide.name}."
-        fix = (
-            f"To keep them apart, give pool {narrow.name} a label of its own for its jobs to name."
-        )
-        if _admits_more(narrow.pool, wide.pool, shared):
-            detail = f"Pool {wide.name} is stricter, and fails the jobs that it does not allow."
-            yield warning("overlap", topic, headline, fix, detail=detail)
-        elif not _within(wide, narrow):
-            yield note("overlap", topic, headline, fix)
-        elif narrow.name < wide.name and not _admits_more(wide.pool, narrow.pool, shared):
-            both = f"Pools {narrow.name} and {wide.name}"
-            yield note("overlap", topic, f"{both} offer the same labels to the same repos.", fix)
-
-
-def _within(narrow: PoolCandidate, wide: PoolCandidate) -> bool:
-    offered = [folded(labels) for labels in wide.labels_on.values()]
-    return any(folded(own) <= other for own in narrow.labels_on.values() for other in offered)
-
-
-def _admits_more(lax: Pool, strict: Pool, repos: list[Repo]) -> bool:
-    if not strict.allow_public and not any(repo.private for repo in repos):
-        return False  # The strict pool registers no runner that these public repos could use.
-    events = strict.events is not None and not set(lax.events or ["*"]) <= set(strict.events)
-    branches = strict.branches is not None and not set(lax.branches or "*") <= set(strict.branches)
-    return events or branches or lax.fork_trust > strict.fork_trust
