@@ -1,6 +1,7 @@
 """The status page's queries of history. Each reads a bounded number of rows through an index."""
 
 import json
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -12,8 +13,17 @@ MAX_RUN_JOBS = 300
 
 
 class Peak(NamedTuple):
+    at: float
     queued: int
     running: int
+
+
+class RefusedJob(NamedTuple):
+    id: int
+    run_id: int
+    repo_id: int
+    name: str
+    refusal: str  # These are the guard's own words, which may name settings.
 
 
 async def recent_waits(database: Database, since: float) -> list[float]:
@@ -23,17 +33,42 @@ async def recent_waits(database: Database, since: float) -> list[float]:
            WHERE completed_at >= ? ORDER BY completed_at DESC LIMIT ?""",
         (since, MAX_WAITS),
     )
-    return [wait for labels, wait in rows if wait is not None and not _hosted(labels)]
+    return [max(0, wait) for labels, wait in rows if wait is not None and not _hosted(labels)]
 
 
-async def queue_peaks(database: Database, since: float, step: float) -> dict[int, Peak]:
-    """Return the highest samples in each period of `step` seconds, numbered from `since`."""
+async def held_seconds(database: Database, job_ids: Sequence[int]) -> dict[int, float]:
+    """Return how long the job hooks held each of these jobs, if they held it at all."""
     rows = await database.read(
-        """SELECT CAST((at - :since) / :step AS INTEGER) AS slot, max(queued), max(running)
-           FROM queue_samples WHERE at >= :since GROUP BY slot""",
-        {"since": since, "step": step},
+        """SELECT job_id, held_s FROM job_usage
+           WHERE job_id IN (SELECT value FROM json_each(?)) AND held_s > 0""",
+        (json.dumps(job_ids),),
     )
-    return {slot: Peak(queued, running) for slot, queued, running in rows}
+    return {row["job_id"]: row["held_s"] for row in rows}
+
+
+async def refused_jobs(
+    database: Database, job_id: int | None, run_ids: Sequence[int]
+) -> list[RefusedJob]:
+    """Return the jobs with this id, or of these runs' latest attempts, that the guard refused."""
+    rows = await database.read(
+        """SELECT id, run_id, repo_id, name, refusal FROM jobs JOIN job_usage ON job_id = id
+           WHERE (id = :job OR run_id IN (SELECT value FROM json_each(:runs)))
+           AND refusal IS NOT NULL AND run_attempt = (
+               SELECT max(run_attempt) FROM jobs AS others WHERE others.run_id = jobs.run_id
+           ) ORDER BY id LIMIT :limit""",
+        {"job": job_id, "runs": json.dumps(run_ids), "limit": MAX_RUN_JOBS},
+    )
+    return [RefusedJob(*row) for row in rows]
+
+
+async def queue_peaks(database: Database, since: float, until: float, step: float) -> list[Peak]:
+    """Return the highest samples in each period of `step` seconds, counted from `since`."""
+    rows = await database.read(
+        """SELECT min(at), max(queued), max(running) FROM queue_samples
+           WHERE at BETWEEN :since AND :until GROUP BY CAST((at - :since) / :step AS INTEGER)""",
+        {"since": since, "until": until, "step": step},
+    )
+    return [Peak(*row) for row in rows]
 
 
 async def job_ids_of_run(database: Database, run_id: int) -> list[int]:

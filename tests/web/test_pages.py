@@ -150,7 +150,7 @@ async def test_a_path_prefix_works_whether_or_not_the_proxy_strips_it(stable):
     assert (visitor.cookie["path"], visitor.cookie["secure"]) == ("/ci", True)
     for path in [*PAGES, "/ci", "/ci/queue?repo=a%20b"]:
         links = (await visitor.read(path)).values("href", "src", "action", "data-events")
-        assert all(link.startswith(("/ci/", "#", stable.sim.web_url)) for link in links), path
+        assert all(link.startswith(("/ci/", "#", "?", stable.sim.web_url)) for link in links), path
     assert "is now" in (await visitor.submit("/ci/settings", key="autoscale", value="off")).text
 
     refused = await stable.request("GET", "/ci/queue", token="")

@@ -97,9 +97,7 @@ async def a_job_is_found_by_polling_alone(hurried, page):
     await run_a_job()
     await hurried.clock.until(lambda: health.webhooks == "healthy", 60)
     await page.reload()
-    await expect(page.locator("#webhooks header")).to_contain_text(
-        "Polling alone has found 1 job", timeout=3000
-    )
+    await expect(page.locator("#webhooks header")).to_contain_text("Polling alone has found 1 job")
 
 
 async def the_longest_wait_leads(hurried, page):
@@ -109,7 +107,7 @@ async def the_longest_wait_leads(hurried, page):
     await hurried.until_runners(2, "busy")
     await hurried.clock.skip(480, step=30)
     await page.goto(hurried.url)
-    await expect(page.locator(".stats dt").nth(1)).to_have_text("Longest wait", timeout=3000)
+    await expect(page.locator(".stats dt").nth(1)).to_have_text("Longest wait")
     await expect(stat(page, "Longest wait")).to_contain_text("8m")
     await expect(stat(page, "90th percentile wait")).to_contain_text("8m")
     status = await hurried.get("/api/v1/status")
@@ -124,7 +122,7 @@ async def runners_are_counted_once_while_github_is_down(hurried, page):
     await hurried.until_runners(2, "gone")
     await page.reload()
     await expect(page.locator("#host-local")).to_contain_text("0 runners")
-    await expect(stat(page, "Running")).to_contain_text("0 of our 0 runners", timeout=3000)
+    await expect(stat(page, "Running")).to_contain_text("0 of our 0 runners")
     assert (await hurried.get("/api/v1/status"))["runners"] == {}
 
 
@@ -137,7 +135,7 @@ async def test_the_doctor_names_a_new_pool_that_takes_another_pools_jobs(hurried
         await hurried.services.monitor.doctor.check_now()
         await visit(hurried, page, "/doctor")
         words = "Jobs of acme/web ask for self-hosted, and pool gpu is tried first."
-        await expect(page.get_by_text(words)).to_be_visible(timeout=3000)
+        await expect(page.get_by_text(words)).to_be_visible()
         await page.goto("about:blank")
 
 

@@ -10,7 +10,8 @@ from app.capacity.sizing.ceiling import LoadLevel
 from app.capacity.whatif.trials import in_words
 from app.model.units import counted
 from app.settings.pools import WEEKDAYS
-from app.web import charts
+from app.web.charts.axes import DECIMAL
+from app.web.charts.plots import Plot, Series, by_category
 from app.web.inputs import parsed
 from app.web.paging import PageQuery
 from app.web.render import page, redirect
@@ -76,7 +77,7 @@ def capacity_page(
         status=400 if refused else 200,
         report=figures,
         paged=parsed(request.query, PageQuery).within(len(figures["sizing"])),
-        charts={host["name"]: _load_chart(host["levels"]) for host in figures["hosts"]},
+        load_charts={host["name"]: _load_chart(host["levels"]) for host in figures["hosts"]},
         applied=in_words(services.advisor.applied.latest),
         settings=services.settings.current,
         replay=replays.latest,
@@ -95,14 +96,16 @@ def back_to(
     return response
 
 
-def _load_chart(levels: Sequence[LoadLevel]) -> charts.Chart | None:
+def _load_chart(levels: Sequence[LoadLevel]) -> Plot | None:
     if not levels:
         return None
     sure = [level.load if level.enough else None for level in levels]
     unsure = [None if level.enough else level.load for level in levels]
-    series = [charts.Series("Median load", sure, "accent", "bars")]
+    series = [Series("Median load", sure, "accent", "columns")]
     if not all(level.enough for level in levels):
-        series.append(charts.Series("Too few samples", unsure, "muted", "bars"))
+        series.append(Series("Too few samples", unsure, "muted", "columns"))
     ticks = [(slot + 0.5, str(level.jobs)) for slot, level in enumerate(levels)]
     names = [counted(level.jobs, "job") for level in levels]
-    return charts.chart("Load by jobs at once", series, names, ticks[:: len(ticks) // 13 + 1])
+    return by_category(
+        "Load by jobs at once", series, names, ticks[:: len(ticks) // 13 + 1], DECIMAL
+    )

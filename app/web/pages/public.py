@@ -8,9 +8,13 @@ from aiohttp import web
 from cachetools import TTLCache
 
 from app.github.budget import Priority
-from app.github.errors import GitHubError
-from app.status.public import PublicJob, public_jobs
+from app.github.errors import GitHubError, NotFound
+from app.github.reader import ListedRun
+from app.model.directory import Repo
+from app.status.public import PublicJob, public_jobs, public_refusals, public_runs
 from app.status.references import PastedIds, reference_in
+from app.store.errors import StoreError
+from app.store.overview import refused_jobs
 from app.web.auth.guard import public
 from app.web.render import content_policy, rendered
 from app.web.services import Services
@@ -18,7 +22,7 @@ from app.web.services import Services
 FRESH_FOR = 5.0
 MAX_ROWS = 100
 MAX_QUERY = 300
-LOOKUPS_PER_MINUTE = 10  # This limits look-ups of pull requests, which use GitHub's quota.
+LOOKUPS_PER_MINUTE = 10  # This limits look-ups of runs and pull requests, which use GitHub's quota.
 LOOKUP_TIMEOUT = 5.0
 _HEADERS = {
     "Cache-Control": f"public, max-age={FRESH_FOR:.0f}",
@@ -27,7 +31,7 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
 }
 
-Runs = frozenset[int] | None  # These are run ids, or None if GitHub could not be asked.
+Runs = list[ListedRun] | None  # This is None if GitHub could not be asked.
 
 
 class PublicQueue:
@@ -37,7 +41,7 @@ class PublicQueue:
         self._style = files("app.web").joinpath("static/style.css").read_bytes()
         self._jobs = TTLCache[None, list[PublicJob]](1, FRESH_FOR, timer)
         self._pages = TTLCache[tuple[bool, PastedIds | None], bytes](64, FRESH_FOR, timer)
-        self._lookups = TTLCache[tuple[int, int], asyncio.Task[Runs]](LOOKUPS_PER_MINUTE, 60, timer)
+        self._lookups = TTLCache[object, asyncio.Task[Runs]](LOOKUPS_PER_MINUTE, 60, timer)
 
     def serve_on(self, app: web.Application) -> web.Application:
         @public
@@ -84,30 +88,53 @@ class PublicQueue:
         return jobs
 
     async def _find(self, reference: PastedIds) -> list[PublicJob] | None:
-        """Find the waiting jobs of a reference. A private job looks the same as a missing one."""
-        jobs = self._waiting()
-        if reference.pull_request is None:
-            return [j for j in jobs if j.id == reference.job_id or j.run_id == reference.run_id]
-        name = (reference.repo or "").casefold()
-        jobs = [job for job in jobs if job.repo.casefold() == name]
-        target = self._services.demand.repos.directory.target_named(name) if jobs else None
-        runs = await self._runs_of(target.id, reference.pull_request) if target else frozenset()
-        return None if runs is None else [job for job in jobs if job.run_id in runs]
+        """Find what of a reference waits or was refused, or return None if GitHub cannot tell.
 
-    async def _runs_of(self, repo_id: int, pull_request: int) -> Runs:
-        key = repo_id, pull_request
+        A private job looks the same as a missing one.
+        """
+        run_ids = [reference.run_id] if reference.run_id else []
+        if found := await self._known(reference.job_id, run_ids):
+            return found
+        if (repo := self._public_repo(reference.repo)) is None:
+            return []
+        if (runs := await self._runs_of(repo, reference)) is None:
+            return None
+        found = await self._known(None, [each.run.id for each in runs])
+        with_jobs = {job.run_id for job in found}
+        return found + public_runs((r for r in runs if r.run.id not in with_jobs), repo.name)
+
+    async def _known(self, job_id: int | None, run_ids: list[int]) -> list[PublicJob]:
+        found = [job for job in self._waiting() if job.id == job_id or job.run_id in run_ids]
+        with suppress(StoreError):
+            refused = await refused_jobs(self._services.database, job_id, run_ids)
+            found += public_refusals(refused, self._services.demand.repos.directory)
+        return found
+
+    def _public_repo(self, name: str | None) -> Repo | None:
+        """Return the repo, if it is public and is either watched or has a waiting job."""
+        repos = self._services.demand.repos
+        repo = repos.directory.by_name.get((name or "").casefold())
+        if repo is None or repo.private:
+            return None
+        is_known = repo.id in repos.coverage or any(j.repo == repo.name for j in self._waiting())
+        return repo if is_known else None
+
+    async def _runs_of(self, repo: Repo, reference: PastedIds) -> Runs:
+        key = repo.id, reference.run_id, reference.pull_request
         if (lookup := self._lookups.get(key)) is None:
             if len(self._lookups) >= LOOKUPS_PER_MINUTE:
                 return None
-            lookup = self._lookups[key] = asyncio.create_task(self._look_up(*key))
+            lookup = self._lookups[key] = asyncio.create_task(self._look_up(repo, reference))
         return await asyncio.shield(lookup)
 
-    async def _look_up(self, repo_id: int, pull_request: int) -> Runs:
-        repo = self._services.demand.repos.directory.repos[repo_id]
-        with suppress(GitHubError, TimeoutError):
+    async def _look_up(self, repo: Repo, reference: PastedIds) -> Runs:
+        try:
             async with asyncio.timeout(LOOKUP_TIMEOUT):
                 reader = self._services.github.reader(repo, Priority.IDLE)
-                return frozenset(
-                    each.run.id for each in await reader.pull_request_runs(pull_request)
-                )
-        return None
+                if reference.pull_request is not None:
+                    return await reader.pull_request_runs(reference.pull_request)
+                return [await reader.run(reference.run_id or 0)]
+        except NotFound:
+            return []
+        except (GitHubError, TimeoutError):
+            return None
