@@ -32,6 +32,7 @@ from app.scaler.runners.twin import Twin
 from app.scaler.scaler import Scaler
 from app.settings.live import LiveSettings
 from app.status.alerts.alerter import Alerter
+from app.status.failed_jobs import FailedJobs
 from app.status.journal import Journal
 from app.status.monitor import Monitor
 from app.status.runner_logs import Logbook
@@ -128,6 +129,7 @@ async def _start(
     advisor = Advisor(database, demand, settings, clock)
     await advisor.load()
     logbook = Logbook(fleet, hosts, settings)
+    failed_jobs = FailedJobs(database, demand, fleet, hosts, logbook, clock)
     packages, twin = Packages(github, demand, hosts, settings, clock), Twin(clock)
     registrations = Registrations(github, demand, fleet, hosts, twin, clock)
     steps = Steps(github, hosts, demand, logbook.keep, clock)
@@ -201,7 +203,9 @@ async def _start(
         stalled,
         clock,
     )
+    await monitor.load()
     tasks.create_task(monitor.run(), name="monitor")
+    tasks.create_task(failed_jobs.run(), name="failed jobs")
     return Services(
         settings,
         clock,
@@ -249,5 +253,6 @@ async def _save(services: Services) -> None:
     with suppress(StoreError):
         await services.fleet.flush()
         await services.journal.save()
+        await services.monitor.save_deaths()
         await services.advisor.sizes.save()
         await services.advisor.usage.samples.save()

@@ -83,6 +83,7 @@ class Instance:
     output: str = ""  # These are the runner's last lines, once it has exited.
     problem: str | None = None  # If the runner is stuck while starting, this says why.
     listened: bool = False
+    in_job: bool = False  # Whether the listener has announced a job, and not yet that job's end.
     jobs: int = 0  # A persistent runner has taken this many jobs.
     folder: str | None = None  # Only a persistent runner has a folder on its host.
     ending: Ending | None = None

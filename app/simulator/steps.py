@@ -32,7 +32,15 @@ def steps_of(job: SimJob, now: float) -> list[SimStep]:
     if "always" in began:
         end = job.completed_at
         steps.append(SimStep("Complete job", began["always"], end, "success" if end else None))
+    if job.aborted in ("worker-killed", "runner-died"):  # Nobody is left to report the step's end.
+        return [_unreported(step) for step in steps]
     return steps
+
+
+def _unreported(step: SimStep) -> SimStep:
+    if step.conclusion == "success":
+        return step
+    return SimStep(step.name, None if step.conclusion == "skipped" else step.started_at, None, None)
 
 
 def _step(name: str, start: float, end: float | None, job: SimJob) -> SimStep:

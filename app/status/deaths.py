@@ -1,6 +1,7 @@
 """Tracks runners that died during a job, which GitHub reports as running for many minutes more."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from cachetools import FIFOCache
 
@@ -10,6 +11,7 @@ from app.model.runner import Event, EventCode, Runner, State
 from app.status.wording import describe
 
 Place = tuple[str, str]  # The two names are a pool's and a host's.
+_FORCED_OUT = "Its runner was ended by force, at an operator's request."
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,17 +20,18 @@ class Death:
     runner: str
     reason: Reason
 
-    @property
-    def sentence(self) -> str:
-        if self.reason.code == EventCode.FORCED_OUT:
-            return "Its runner was ended by force, at an operator's request."
-        return f"Its runner died. {describe(self.reason.values['what'])}"
+
+class StoredDeath(NamedTuple):
+    """A death as it is kept with its job."""
+
+    runner: str
+    sentence: str
 
 
 class Deaths:
     def __init__(self) -> None:
-        self.by_job = FIFOCache[int, Death](1000)
-        self.unsaved: dict[int, Death] = {}  # The key is a job's id.
+        self.by_job = FIFOCache[int, StoredDeath](1000)
+        self.unsaved: dict[int, StoredDeath] = {}  # The key is a job's id.
         # These deaths have happened since a job last ended normally in the same pool and host.
         self.in_a_row: dict[Place, list[Death]] = {}
         # GitHub has not yet reported the end of these jobs.
@@ -37,14 +40,15 @@ class Deaths:
     def follow(self, runner: Runner, event: Event) -> None:
         reason = event.reason
         if reason.code == EventCode.DIED_IN_JOB:
+            died = StoredDeath(runner.name, f"Its runner died. {describe(reason.values['what'])}")
+            self.by_job[reason.values["id"]] = self.unsaved[reason.values["id"]] = died
             death = Death(event.at, runner.name, reason)
-            self.by_job[reason.values["id"]] = self.unsaved[reason.values["id"]] = death
             self.in_a_row.setdefault(_place(runner), []).append(death)
             self.undecided |= {reason.values["id"]}
         # A forced removal is not the pool's fault, so it does not count towards `in_a_row`.
         elif reason.code == EventCode.FORCED_OUT and runner.running_job_id:
-            death = Death(event.at, runner.name, reason)
-            self.by_job[runner.running_job_id] = self.unsaved[runner.running_job_id] = death
+            died = StoredDeath(runner.name, _FORCED_OUT)
+            self.by_job[runner.running_job_id] = self.unsaved[runner.running_job_id] = died
         elif reason.code == EventCode.EXITED and reason.values["exit_code"] == 0:
             self._job_ended(runner)
 
@@ -59,7 +63,10 @@ class Deaths:
         death = self.by_job.get(job.id)
         if death and death.runner == job.runner_name and job.conclusion == "success":
             del self.by_job[job.id]
-            rows = {at: [d for d in row if d != death] for at, row in self.in_a_row.items()}
+            rows = {
+                at: [each for each in row if each.reason.values["id"] != job.id]
+                for at, row in self.in_a_row.items()
+            }
             self.in_a_row = {at: row for at, row in rows.items() if row}
 
     def look_at(self, runner: Runner) -> None:

@@ -14,6 +14,11 @@ _SOURCES = {
 }
 
 
+def as_code(name: str) -> str:
+    """Put a name in backticks. A backtick within the name would end the code too early."""
+    return "`" + name.replace("`", "'") + "`"
+
+
 def cpus_text(cpus: float) -> str:
     figure = f"{round(cpus, 2):g}"
     return f"{figure} {'CPU' if figure == '1' else 'CPUs'}"

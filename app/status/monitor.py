@@ -15,6 +15,7 @@ from app.model.hold import Hold
 from app.model.job import Job
 from app.model.problem import Problem
 from app.model.reason import Reason, because
+from app.model.runner import Event, Runner
 from app.scaler.hosts.hosts import Hosts
 from app.scaler.hosts.packages import Packages
 from app.scaler.runners.controller import RunnerController
@@ -22,7 +23,7 @@ from app.scaler.runners.twin import Twin
 from app.scaler.scaler import Scaler
 from app.settings.live import LiveSettings
 from app.status.alerts.alerter import Alerter
-from app.status.deaths import Deaths
+from app.status.deaths import Deaths, StoredDeath
 from app.status.doctor.rounds import Rounds
 from app.status.problems import problems
 from app.status.problems.daemon import breakdowns
@@ -93,9 +94,15 @@ class Monitor:
         for runner in scaler.snapshot.runners:
             for event in runner.events:
                 self._deaths.follow(runner, event)
-        runners.listeners.append(self._deaths.follow)
+        self._wake = asyncio.Event()
+        runners.listeners.append(self._follow_deaths)
         self._shortages = Shortages(self._job_on)
         scaler.changed.connect(lambda: self._shortages.follow(scaler.snapshot))
+
+    async def load(self) -> None:
+        """Recall the dead runners whose jobs GitHub still reports as running."""
+        for job_id, *death in await UsageStore(self._database).deaths_in_open_jobs():
+            self._deaths.by_job.setdefault(job_id, StoredDeath(*death))
 
     def job_states(self) -> JobStates:
         return JobStates(self._scaler.plan.waits, self._hooks.holds, dict(self._deaths.by_job))
@@ -124,14 +131,19 @@ class Monitor:
             while True:
                 starting_up = self._clock.monotonic() - began < START_UP
                 self._since_before = self._since_before if starting_up else {}
+                await self.save_deaths()
                 await self._withdraw_deaths()
                 await self.alerts.follow(self.assess().problems, starting_up)
                 if (since := self._since_before | self._since) != saved:
                     with suppress(StoreError):
                         await facts.put("problems", since)
                         saved = since
-                await self._save_deaths()
-                await self._clock.sleep(INTERVAL)
+                await self._clock.wait(self._wake, INTERVAL)
+
+    def _follow_deaths(self, runner: Runner, event: Event) -> None:
+        self._deaths.follow(runner, event)
+        if self._deaths.unsaved:  # The runner's row, which also tells of the death, may soon go.
+            self._wake.set()
 
     async def _withdraw_deaths(self) -> None:
         with suppress(StoreError):
@@ -139,11 +151,11 @@ class Monitor:
                 if job := await self._demand.work.job(job_id):
                     self._deaths.hear_of(job)
 
-    async def _save_deaths(self) -> None:
+    async def save_deaths(self) -> None:
         with suppress(StoreError):
             for job_id, death in list(self._deaths.unsaved.items()):
                 await UsageStore(self._database).put_death(job_id, death.runner, death.sentence)
-                del self._deaths.unsaved[job_id]
+                self._deaths.unsaved.pop(job_id, None)
 
     def _job_on(self, runner: str) -> Job | None:
         work = self._demand.work

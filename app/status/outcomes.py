@@ -27,6 +27,9 @@ def misfortune(job: Job, death: str | None, usage: JobUsage | None) -> Misfortun
             shortage = shortage._replace(ended_the_job=False)
     if job.conclusion == "success":  # The runner only seemed to die, or died after the job.
         return shortage
+    # A shortage that ended the job is also the reason why the job was cut off.
+    if not death and usage and not (shortage and shortage.ended_the_job):
+        death = usage.cut_off
     if not death or (shortage and shortage.ended_the_job and usage and usage.incident):
         return shortage
     if job.status is Status.COMPLETED:

@@ -9,7 +9,7 @@ from app.model.job import Job, Status
 from app.model.merge import UNSTARTED
 from app.model.reason import because
 from app.planner.result import Cause, Wait
-from app.status.deaths import Death
+from app.status.deaths import StoredDeath
 
 Standing = Literal["waiting", "running", "lost", "finished"]
 
@@ -42,7 +42,7 @@ class JobStates:
 
     waits: Mapping[int, Wait]  # All three mappings are keyed by job id.
     holds: Mapping[int, Hold]
-    deaths: Mapping[int, Death]
+    deaths: Mapping[int, StoredDeath]
 
     def wait_of(self, job: Job) -> Wait | None:
         if job.status in UNSTARTED:
@@ -50,7 +50,7 @@ class JobStates:
         hold = self.holds.get(job.id) if job.status is Status.IN_PROGRESS else None
         return Wait(Cause.HELD, hold.reason) if hold else None
 
-    def death_of(self, job: Job) -> Death | None:
+    def death_of(self, job: Job) -> StoredDeath | None:
         """Return the death of the job's runner, unless the job has since moved to another."""
         death = self.deaths.get(job.id)
         return death if death and death.runner == job.runner_name else None

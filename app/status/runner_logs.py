@@ -6,15 +6,20 @@ from contextlib import suppress
 from dataclasses import asdict
 
 from app.model.instance import RunnerLogs
-from app.model.runner import Runner
+from app.model.reason import because
+from app.model.runner import EventCode, Runner
+from app.model.spec import Lifecycle
 from app.scaler.hosts.backend import BackendError
 from app.scaler.hosts.hosts import Hosts
 from app.settings.live import LiveSettings
+from app.status.endings import job_ends
 from app.status.wording import describe
 from app.store.fleet import Fleet
 from app.store.runner_logs import LogEvent, RunnerLog, RunnerLogFiles
 
 log = logging.getLogger(__name__)
+
+_CLEAN_EXIT = because(EventCode.EXITED, exit_code=0)
 
 
 class Logbook:
@@ -65,5 +70,11 @@ class Logbook:
             found = self._files.read(runner.name) or RunnerLog()
         else:
             found = RunnerLog(**asdict(logs))
-        found.events = [LogEvent(at=e.at, text=describe(e.reason)) for e in runner.events]
+        ends = job_ends(found.diagnostics)
+        events = [LogEvent(at=end.at, text=end.mishap) for end in ends if end.mishap]
+        # A one-job listener exits with code 0 however its job ended, which would read as all well.
+        hidden = _CLEAN_EXIT if events and runner.kind is Lifecycle.EPHEMERAL else None
+        told = (event for event in runner.events if event.reason != hidden)
+        events += (LogEvent(at=event.at, text=describe(event.reason)) for event in told)
+        found.events = sorted(events, key=lambda event: event.at)
         return found

@@ -1,7 +1,8 @@
 """Stores where each job ran and what it used."""
 
+import sqlite3
 from collections.abc import Mapping
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, field, fields
 
 from app.model.downloads import Downloaded
 from app.model.instance import Incident, IncidentType
@@ -9,7 +10,7 @@ from app.store.database import Database
 
 _COLUMNS = (
     "pool, host, cpu_s, peak_memory_bytes, out_of_memory, refusal, "
-    "size_cpus, size_memory_bytes, incident, incident_used, incident_allowed"
+    "size_cpus, size_memory_bytes, runner_launched_at, incident, incident_used, incident_allowed"
 )
 
 
@@ -26,6 +27,18 @@ class JobUsage:
     incident: Incident | None = None
     size_cpus: float | None = None  # The job began with this size.
     size_memory_bytes: int | None = None
+    runner_launched_at: float | None = field(default=None, compare=False)
+    cut_off: str | None = None  # Only `put_cut_off` stores this sentence.
+
+
+def usage_from(row: sqlite3.Row) -> JobUsage:
+    """Read the columns of `job_usage` from a row."""
+    kind = row["incident"]
+    amounts = row["incident_used"], row["incident_allowed"]
+    values = {each.name: row[each.name] for each in fields(JobUsage)}
+    values["out_of_memory"] = bool(row["out_of_memory"])
+    values["incident"] = Incident(IncidentType(kind), *amounts) if kind else None
+    return JobUsage(**values)
 
 
 class UsageStore:
@@ -33,12 +46,8 @@ class UsageStore:
         self._database = database
 
     async def get(self, job_id: int) -> JobUsage | None:
-        sql = f"SELECT {_COLUMNS} FROM job_usage WHERE job_id = ?"
-        rows = await self._database.read(sql, [job_id])
-        for pool, host, cpu_s, peak, killed, refusal, cpus, memory, kind, used, allowed in rows:
-            incident = Incident(IncidentType(kind), used, allowed) if kind else None
-            return JobUsage(pool, host, cpu_s, peak, bool(killed), refusal, incident, cpus, memory)
-        return None
+        rows = await self._database.read("SELECT * FROM job_usage WHERE job_id = ?", [job_id])
+        return usage_from(rows[0]) if rows else None
 
     async def put(self, by_job: Mapping[int, JobUsage]) -> None:
         """Store each job's usage. No figure is lowered, since a restarted host counts from zero."""
@@ -46,7 +55,7 @@ class UsageStore:
             await connection.executemany(
                 f"""
                 INSERT INTO job_usage (job_id, {_COLUMNS})
-                VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+                VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
                 ON CONFLICT (job_id) DO UPDATE SET pool = excluded.pool, host = excluded.host,
                     cpu_s = {_higher("cpu_s")},
                     peak_memory_bytes = {_higher("peak_memory_bytes")},
@@ -54,6 +63,7 @@ class UsageStore:
                     refusal = coalesce(excluded.refusal, refusal),
                     size_cpus = coalesce(size_cpus, excluded.size_cpus),
                     size_memory_bytes = coalesce(size_memory_bytes, excluded.size_memory_bytes),
+                    runner_launched_at = coalesce(excluded.runner_launched_at, runner_launched_at),
                     incident = coalesce(excluded.incident, incident),
                     incident_used = coalesce(excluded.incident_used, incident_used),
                     incident_allowed = coalesce(excluded.incident_allowed, incident_allowed)
@@ -94,6 +104,21 @@ class UsageStore:
         rows = await self._database.read(sql, [job_id, runner])
         return str(rows[0][0]) if rows else None
 
+    async def deaths_in_open_jobs(self) -> list[tuple[int, str, str]]:
+        """Return the job's id, the runner's name and the sentence of each such death."""
+        rows = await self._database.read(
+            "SELECT id, dead_runner, death FROM jobs CROSS JOIN job_usage ON job_id = id "
+            "WHERE completed_at IS NULL AND death IS NOT NULL"
+        )
+        return [(id, runner, sentence) for id, runner, sentence in rows]
+
+    async def put_cut_off(self, job_id: int, sentence: str) -> None:
+        await self._database.write(
+            "INSERT INTO job_usage (job_id, cut_off) VALUES (?, ?) "
+            "ON CONFLICT (job_id) DO UPDATE SET cut_off = excluded.cut_off",
+            [job_id, sentence],
+        )
+
     async def put_death(self, job_id: int, runner: str, sentence: str) -> None:
         await self._database.write(
             "INSERT INTO job_usage (job_id, dead_runner, death) VALUES (:id, :runner, :how) "
@@ -104,8 +129,8 @@ class UsageStore:
 
 def _values(usage: JobUsage) -> tuple[object, ...]:
     """Return the values of `_COLUMNS`."""
-    *figures, incident, cpus, memory = astuple(usage)
-    return (*figures, cpus, memory, *(incident or (None, None, None)))
+    *figures, incident, cpus, memory, launched_at, _ = astuple(usage)
+    return (*figures, cpus, memory, launched_at, *(incident or (None, None, None)))
 
 
 def _higher(column: str) -> str:

@@ -68,6 +68,7 @@ class Tail:
             output,
             problem=self._crash if failed else None,
             listened=self._progress.listened,
+            in_job=self._progress.in_job,
             ending=Ending.DISK_FULL if disk_full else None,
             version=self._version,
         )

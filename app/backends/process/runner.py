@@ -133,6 +133,7 @@ class ManagedRunner:
             output="" if self.running else self.transcript.tail,
             problem=self.transcript.crash if self.exit_code else None,
             listened=progress.listened,
+            in_job=progress.in_job,
             jobs=progress.jobs,
             folder=folder,
             ending=self._ending,

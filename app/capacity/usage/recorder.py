@@ -17,6 +17,7 @@ from app.model.job import Job
 from app.model.runner import Runner
 from app.model.samples import UsageSample, is_later, sample_between, thinned
 from app.model.size import JobSize
+from app.model.spec import Lifecycle
 from app.planner.snapshot import Snapshot
 from app.store.database import Database
 from app.store.usage import JobUsage, UsageStore
@@ -34,15 +35,16 @@ class _Watch:
     size: JobSize | None = None
     samples: list[UsageSample] = field(default_factory=list)  # These wait for the job's id.
     sampled: Activity | None = None  # The next sample begins at this reading.
+    skew: float = 0.0  # GitHub's clock is this many seconds ahead of ours.
 
-    def see(self, runner: Runner, activity: Activity | None, github_now: float) -> None:
-        self.runner = runner
+    def see(self, runner: Runner, activity: Activity | None, snapshot: Snapshot) -> None:
+        self.runner, self.skew = runner, snapshot.clock_skew
         # Downloads begin anew at another moment than the other figures, and are recorded apart.
         activity = activity and replace(activity, downloads=None)
         if activity and activity != self.of_the_last_job and not self._is_of_the_next_job(activity):
             self.activity = activity
             if activity.measured_at is not None:
-                self._sample(activity, github_now)
+                self._sample(activity, snapshot.now + self.skew)
 
     def _sample(self, activity: Activity, at: float) -> None:
         if self.sampled is None or not is_later(self.sampled, activity):
@@ -62,7 +64,8 @@ class _Watch:
         figures = (used.cpu_s, used.peak_memory_bytes, used.out_of_memory, used.refusal)
         cpus, memory = self.size[:2] if self.size else (0, 0)
         size = cpus or None, memory or None
-        return JobUsage(runner.pool, runner.host, *figures, used.incident, *size)
+        launched_at = None if runner.kind is Lifecycle.ADOPTED else runner.created_at + self.skew
+        return JobUsage(runner.pool, runner.host, *figures, used.incident, *size, launched_at)
 
 
 class UsageRecorder:
@@ -87,6 +90,7 @@ class UsageRecorder:
             latest,
             incident=incident,
             out_of_memory=killed,
+            cut_off=stored.cut_off,
             size_cpus=stored.size_cpus or latest.size_cpus,
             size_memory_bytes=stored.size_memory_bytes or latest.size_memory_bytes,
         )
@@ -99,7 +103,7 @@ class UsageRecorder:
                 watch = _Watch(runner, Activity(), watch.activity if watch else None)
             self._watches[runner.key] = watch
             activity = snapshot.activity.get(runner.key) if runner.last_job_at else None
-            watch.see(runner, activity, snapshot.now + snapshot.clock_skew)
+            watch.see(runner, activity, snapshot)
             self._record(watch, runner.job_id)
             self.downloads.see(runner, activity.downloads if activity else None)
         # These runners are gone, perhaps since the same pass in which their job became known.

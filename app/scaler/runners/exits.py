@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from app.model.decision import Verb
 from app.model.instance import Instance
 from app.model.job import Job
 from app.model.reason import Reason, because
@@ -25,7 +26,15 @@ def after_exit(
     if failure:
         return runner.failed(Step.START, now, reason, instance.output)
     runner = replace(runner, crash=reason if code != 0 else None)
+    # GitHub may have given up on the job already, if the host or the daemon was away for long.
+    if runner.crash and not job and instance.in_job and runner.job_id:
+        return died_in(runner, runner.job_id, now)
     return runner if runner.crash and job else runner.noted(now, reason)
+
+
+def died_in(runner: Runner, job_id: int, now: float) -> Runner:
+    death = because(EventCode.DIED_IN_JOB, what=runner.crash, id=job_id)
+    return replace(runner, crash=None).noted(now, death, Verb.FAIL)
 
 
 def _why_start_failed(

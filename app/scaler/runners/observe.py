@@ -13,9 +13,9 @@ from app.model.directory import Target
 from app.model.instance import Instance, Phase
 from app.model.job import Job
 from app.model.reason import because
-from app.model.runner import EventCode, Labelling, Presence, Runner, State, Step, Wanted
+from app.model.runner import Labelling, Presence, Runner, State, Step, Wanted
 from app.model.spec import Lifecycle, RunnerSpec
-from app.scaler.runners.exits import after_exit
+from app.scaler.runners.exits import after_exit, died_in
 
 OFFLINE_LIMIT = 120.0  # A runner may listen for this long while GitHub lists it as offline.
 START_SLACK = 10.0  # GitHub's start time of a job may be this far from when the host shows the job.
@@ -256,8 +256,7 @@ def _not_running(runner: Runner, seen: RunnerObservation) -> Runner:
 def _follow_job(runner: Runner, seen: RunnerObservation) -> Runner:
     job, finished = seen.job, seen.finished_job
     if job and runner.crash:
-        death = because(EventCode.DIED_IN_JOB, what=runner.crash, id=job.id)
-        runner = replace(runner, crash=None).noted(seen.now, death, Verb.FAIL)
+        runner = died_in(runner, job.id, seen.now)
     if job and (runner.job_id, runner.job_ended_at) != (job.id, None):
         return _paired(replace(runner, job_ended_at=None, job_is_over=False), job, seen.now)
     if runner.job_id is None and finished and runner.last_job_at:
@@ -265,6 +264,9 @@ def _follow_job(runner: Runner, seen: RunnerObservation) -> Runner:
         recent = (finished.started_at or 0) >= runner.last_job_at - START_SLACK
         if recent or runner.kind is Lifecycle.EPHEMERAL:
             runner = _paired(runner, finished, seen.now)
+        # The job began and was given up while the daemon was away.
+        if runner.crash and runner.kind is Lifecycle.EPHEMERAL and finished.conclusion == "failure":
+            runner = died_in(runner, finished.id, seen.now)
     # If a full poll finds no job on the runner, the job ended before we learned which it was.
     missed = runner.job_is_unknown and seen.jobs_read_at > (runner.last_job_at or 0) + START_SLACK
     if not job and (runner.job_id or missed) and runner.job_ended_at is None:

@@ -89,8 +89,11 @@ class Listener:
         self.server.connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.server.connection.connect((host, int(port)))
 
+    def trace(self, source: str, line: str) -> None:
+        folder.write(self.log, f"[{stamp()} INFO {source}] {line}\n", "a")
+
     def say(self, line: str) -> None:
-        folder.write(self.log, line + "\n", "a")
+        self.trace("Terminal", f"WRITE LINE: {line}")
         if os.environ.get("ACTIONS_RUNNER_PRINT_LOG_TO_STDOUT"):
             print(f"[RUNNER {stamp()} INFO Terminal] WRITE LINE: {line}")
         print(line, flush=True)
@@ -163,7 +166,12 @@ class Listener:
             worker = Wire(ours)
             worker.send({**job, "settings": self.settings})
             outcome = self.relay(worker, pid)
-        os.waitpid(pid, 0)
+        code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        if code < 0:
+            code = 128 - code
+        elif outcome.get("aborted") != "worker-killed":
+            code = 100 if outcome["conclusion"] == "success" else 102
+        self.trace("JobDispatcher", f"Worker finished for job {os.urandom(16).hex()}. Code: {code}")
         result = RESULTS.get(outcome["conclusion"], "Failed")
         result = "Canceled" if outcome.get("aborted") == "signal" else result
         self.say(f"{stamp()}: Job {job['name']} completed with result: {result}")
@@ -185,6 +193,7 @@ class Listener:
                 worker.send(message)
             if self.signals.stopping and not abandoned:
                 abandoned = True
+                self.trace("HostContext", "Runner will be shutdown for UserCancelled")
                 worker.send({"type": "shutdown"})
             patience = None if kill_at is None else max(0, kill_at - time.monotonic())
             ready = self.signals.wait([worker] if abandoned else [worker, self.server], patience)

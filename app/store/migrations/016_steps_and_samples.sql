@@ -13,6 +13,12 @@ CREATE TABLE job_samples (
 ALTER TABLE job_usage ADD COLUMN size_cpus REAL;
 ALTER TABLE job_usage ADD COLUMN size_memory_bytes INTEGER;
 
+-- This is on GitHub's clock. It is NULL for an adopted runner.
+ALTER TABLE job_usage ADD COLUMN runner_launched_at REAL;
+
+-- If a failed job was cut off while its runner lived on or exited normally, this sentence says how.
+ALTER TABLE job_usage ADD COLUMN cut_off TEXT;
+
 -- REPLACE fires no delete trigger, so only pruning fires this one.
 CREATE TRIGGER prune_steps_and_samples AFTER DELETE ON jobs
 BEGIN
