@@ -15,7 +15,7 @@ from app.capacity.forecast.model import (
     score,
 )
 from app.capacity.forecast.schedules import BusyRepos, busy_repos, warms_busiest
-from app.capacity.kinds import KindSummary, summarize
+from app.capacity.kinds import KindHistory, KindSummary, summarize
 from app.capacity.series import HOUR, JobSeries, RepoPool, hour_of, hourly_peaks
 from app.capacity.sizing.ceiling import LoadLevel
 from app.capacity.sizing.runners import (
@@ -51,7 +51,7 @@ class AdviceInputs:
     # These are the peaks that were predicted for each past hour that needs a score.
     predicted: Mapping[int, Mapping[RepoPool, int]]
     # These series hold only the jobs of the last 30 days.
-    kinds: Mapping[JobKind, JobSeries] = field(default_factory=dict)
+    kinds: Mapping[JobKind, KindHistory] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ def advise(inputs: AdviceInputs, settings: Settings, now: float) -> Advice:
         heat_map=heat_map(week),
         cron_faults=inputs.cron_faults[:WINDOWS_LISTED],
         scores={hour: score(expected, peaks, hour) for hour, expected in inputs.predicted.items()},
-        kinds=summarize(inputs.kinds, now),
+        kinds=summarize(inputs.kinds),
         busy_repos={
             name: busy_repos(_lately(peaks, name, now), pool)
             for name, pool in settings.pools.items()

@@ -11,6 +11,7 @@ from zoneinfo import ZoneInfo
 from app.capacity.advice import Advice, AdviceInputs, advise
 from app.capacity.child import Progress
 from app.capacity.forecast.model import CronTrigger, cron_fault
+from app.capacity.kinds import KindHistory
 from app.capacity.series import DAY, HOUR, JobSeries, RepoPool
 from app.capacity.sizing import runners as sizing
 from app.capacity.sizing.ceiling import LoadLevel, LoadSample, load_levels
@@ -46,13 +47,12 @@ class HistoryAnalysis:
         names = history.repo_names(connection)
         key_of = cache(partial(self._key, names))
         series: dict[RepoPool, JobSeries] = defaultdict(JobSeries)
-        kinds: dict[JobKind, JobSeries] = defaultdict(JobSeries)
+        kinds: dict[JobKind, KindHistory] = defaultdict(KindHistory)
         for job in history.past_jobs(connection):
             if key := key_of(job.repo_id, job.labels):
                 series[key].add(job.queued_at, job.duration, job.wait)
                 if job.queued_at >= self.now - sizing.PERIOD:
-                    kind = JobKind(job.repo_id, job.workflow, job.name)
-                    kinds[kind].add(job.queued_at, job.duration, job.wait)
+                    kinds[JobKind(job.repo_id, job.workflow, job.name)].add(job)
         unscored = forecast.to_score(connection, self.now - RESCORED_FOR, self.now - HOUR)
         faults = {cron: cron_fault(cron.cron, cron.timezone) for cron in self.crons}
         usable = [cron for cron, fault in faults.items() if not fault]

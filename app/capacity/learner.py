@@ -58,6 +58,8 @@ class SizeLearner:
         # These are the ids of new jobs, whose kinds may have a history.
         self._unsized: set[int] = set()
         self._wake = asyncio.Event()
+        # Without this lock, a profile that was being learned could overwrite its own reset.
+        self._learning = asyncio.Lock()
         demand.work.on_commit(self._on_commit)
 
     async def load(self) -> None:
@@ -96,6 +98,17 @@ class SizeLearner:
         if job_ids := set(self._unsized):
             self._stale |= await self._store.kinds_with_history(job_ids)
             self._unsized -= job_ids
+        async with self._learning:
+            await self._learn_stale()
+
+    async def reset(self, kind: JobKind) -> None:
+        """Forget a kind's size, so that only its later runs teach it again."""
+        async with self._learning:
+            await self._store.reset(kind, self._clock.now())
+            self._keep({**self.profiles, kind: UNKNOWN})
+        self._changed.send()
+
+    async def _learn_stale(self) -> None:
         kinds = [self._stale.pop() for _ in range(min(len(self._stale), KINDS_AT_ONCE))]
         try:
             learned = {k: await learn(self._store, k, self.profiles.get(k, UNKNOWN)) for k in kinds}

@@ -1,7 +1,7 @@
 """Combines the advice with the fleet's present state, for the page, the API and the CLI."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from app.capacity.advice import WINDOWS_LISTED, Advice
@@ -9,6 +9,7 @@ from app.capacity.forecast import model as forecast
 from app.capacity.forecast.model import Score
 from app.capacity.forecast.prewarm import Prewarmer, prewarm_status, weekday_and_time
 from app.capacity.forecast.schedules import WarmCode, schedule_text, warms_busiest, window_text
+from app.capacity.kinds import job_rows
 from app.capacity.recommendations import Recommendations
 from app.capacity.series import DAY, RepoPool
 from app.capacity.sizing import runners as sizing
@@ -16,7 +17,6 @@ from app.capacity.sizing.ceiling import slots, suggest
 from app.capacity.whatif.trials import in_words
 from app.model.directory import Repo, Target
 from app.model.runner import Runner, State
-from app.model.size import JobKind, Profile
 from app.model.spec import Lifecycle
 from app.model.units import counted
 from app.planner.limits.pools import supplies
@@ -42,7 +42,7 @@ def report(
         "verdict": _verdict(advice, found, repos, room),
         "recommendations": found and _recommendations(found),
         "replayed": found and found.basis,
-        "jobs": job_rows(advice, snapshot.profiles, slice(JOBS_LISTED)),
+        "jobs": job_rows(advice.kinds[:JOBS_LISTED], advice.repo_names, snapshot.profiles),
         "job_kinds": len(advice.kinds),
         "schedules": schedule_rows(snapshot, settings),
         "computed_at": advice.at,
@@ -93,24 +93,6 @@ def _recommendations(found: Recommendations) -> list[Row]:
             "changes": in_words(item.changes),
         }
         for item in found.items
-    ]
-
-
-def job_rows(advice: Advice, profiles: Mapping[JobKind, Profile], rows: slice) -> list[Row]:
-    """Return a row for each kind of job. CPUs and memory are None until its size is learned."""
-    return [
-        {
-            "repo": advice.repo_names[summary.kind.repo_id],
-            "workflow": summary.kind.workflow,
-            "name": summary.kind.name,
-            "runs": summary.runs,
-            "duration_s": summary.duration_s,
-            "wait_p90_s": summary.wait_p90_s,
-            "cpus": (profile := profiles.get(summary.kind, Profile())).cpus,
-            "memory_bytes": profile.memory_bytes if profile.cpus else None,
-            "trend": summary.trend,
-        }
-        for summary in advice.kinds[rows]
     ]
 
 

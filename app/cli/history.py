@@ -145,10 +145,10 @@ def _day(at: float, form: str = "%Y-%m-%d") -> str:
 
 def _show_jobs(rows: list[dict[str, Any]]) -> None:
     def cells(row: dict[str, Any]) -> list[object]:
-        memory, trend = row["memory_bytes"], row["trend"]
+        memory, trends = row["memory_bytes"], row["trends"]
         times = map(duration_text, (row["duration_s"], row["wait_p90_s"]))
         size = row["cpus"], memory and size_text(memory)
-        change = None if trend is None else f"{trend:+.0%}"
+        change = None if trends is None else " ".join(t["text"] for t in trends) or "steady"
         return [row["repo"], row["name"], f"{row['runs']:,}", *times, *size, change]
 
     if rows:

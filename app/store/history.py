@@ -18,6 +18,11 @@ from app.store.file import reading
 
 Connection = sqlite3.Connection
 
+PAST_JOB = """
+    repo_id, labels, queued_at, wait_s, duration_s, run_id, name, workflow, conclusion, pool, host,
+    cpu_s, peak_memory_bytes, id
+"""
+
 
 class PastJob(NamedTuple):
     repo_id: int
@@ -31,6 +36,9 @@ class PastJob(NamedTuple):
     conclusion: str | None
     pool: str | None
     host: str | None
+    cpu_s: float | None
+    peak_memory_bytes: int | None
+    id: int
 
 
 @lru_cache(maxsize=4096)
@@ -41,17 +49,19 @@ def labels_from(text: str) -> Labels:
 def past_jobs(connection: sqlite3.Connection, since: float = 0) -> Iterator[PastJob]:
     """Yield the jobs that really ran, in the order in which they were queued."""
     rows = connection.execute(
-        """
-        SELECT repo_id, labels, queued_at, wait_s, duration_s, run_id, name, workflow, conclusion,
-            pool, host
-        FROM finished_jobs
+        f"""
+        SELECT {PAST_JOB} FROM finished_jobs
         WHERE ran AND queued_at >= ? AND +repo_id IN (SELECT id FROM repos)
         ORDER BY queued_at, id
         """,
         [since],
     )
-    for repo_id, labels, *rest in rows:
-        yield PastJob(repo_id, labels_from(labels), *rest)
+    return map(past_job, rows)
+
+
+def past_job(row: sqlite3.Row) -> PastJob:
+    repo_id, labels, *rest = row
+    return PastJob(repo_id, labels_from(labels), *rest)
 
 
 def repo_names(connection: sqlite3.Connection) -> dict[int, str]:
@@ -123,11 +133,11 @@ async def import_history(
     database: Database,
     repos: Iterable[Repo],
     jobs: Iterable[Job],
-    loads: Iterable[tuple[str, float, int, float, int]],
+    loads: Iterable[tuple[str, float, int, float, float, int]],
     queue: Iterable[tuple[float, int, int]],
     second_runner: tuple[int, float],
 ) -> None:
-    """Insert a made-up history. Each of `loads` is (host, time, jobs, load, cores)."""
+    """Insert a made-up history. Each of `loads` is (host, time, jobs, load, free memory, cores)."""
     async with database.transaction() as connection:
         await connection.executemany(
             "INSERT OR IGNORE INTO repos (id, name) VALUES (?, ?)",
@@ -135,12 +145,15 @@ async def import_history(
         )
         await connection.executemany(
             "INSERT INTO jobs (id, repo_id, run_id, name, labels, status, conclusion, queued_at, "
-            "started_at, completed_at, workflow) VALUES (:id, :repo_id, :run_id, :name, :labels, "
-            ":status, :conclusion, :queued_at, :started_at, :completed_at, :workflow)",
+            "started_at, completed_at, workflow, branch) VALUES (:id, :repo_id, :run_id, :name, "
+            ":labels, :status, :conclusion, :queued_at, :started_at, :completed_at, :workflow, "
+            ":branch)",
             [{**asdict(job), "labels": json.dumps(job.labels)} for job in jobs],
         )
         await connection.executemany(
-            "INSERT INTO host_samples (host, at, jobs, load, cores) VALUES (?, ?, ?, ?, ?)", loads
+            "INSERT INTO host_samples (host, at, jobs, load, memory_free_percent, cores) "
+            "VALUES (?, ?, ?, ?, ?, ?)",
+            loads,
         )
         await connection.executemany("REPLACE INTO queue_samples VALUES (?, ?, ?)", queue)
         await connection.execute("REPLACE INTO second_runners VALUES (?, ?)", second_runner)

@@ -50,7 +50,17 @@ class SizeStore:
             for kind, profile in profiles.items()
         ]
         async with self._database.transaction() as connection:
-            await connection.executemany("REPLACE INTO job_sizes VALUES (?, ?, ?, ?, ?)", rows)
+            await connection.executemany(
+                "INSERT INTO job_sizes VALUES (?, ?, ?, ?, ?, 0) ON CONFLICT DO UPDATE "
+                "SET profile = excluded.profile, learned_at = excluded.learned_at",
+                rows,
+            )
+
+    async def reset(self, kind: JobKind, now: float) -> None:
+        """Forget the profile, and learn no more from the runs that have ended by `now`."""
+        await self._database.write(
+            "REPLACE INTO job_sizes VALUES (?, coalesce(?, ''), ?, '{}', ?, ?)", [*kind, now, now]
+        )
 
     async def kinds_of(self, job_ids: Collection[int]) -> set[JobKind]:
         return await self._kinds(_AMONG, json.dumps(list(job_ids)))
@@ -77,12 +87,15 @@ class SizeStore:
         """Return the values of a `PastRun` for each run, running ones first and then the newest.
 
         The result has the `limit` latest runs and the `limit` latest clean successes, so that a
-        streak of failures cannot hide the successes before it. A run that the guard refused is left
-        out.
+        streak of failures cannot hide the successes before it. A run is left out if the guard
+        refused it, or if it ended before the size was reset.
         """
         finished = f"""
             SELECT completed_at, {_IS_WHOLE} AS is_whole, duration_s, {_USED} FROM finished_jobs
-            WHERE {_OF_KIND} AND ran AND refusal IS NULL
+            WHERE {_OF_KIND} AND ran AND refusal IS NULL AND completed_at > coalesce((
+                SELECT reset_at FROM job_sizes
+                WHERE repo_id = :repo_id AND workflow = coalesce(:workflow, '') AND name = :name
+            ), 0)
         """
         latest = "ORDER BY completed_at DESC LIMIT :limit"
         rows = await self._database.read(

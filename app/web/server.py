@@ -27,11 +27,13 @@ from app.web.pages import (
     doctor,
     github,
     job,
+    machine,
     overview,
     queue,
     runners,
     search,
     settings,
+    workflows,
 )
 from app.web.prefix import PrefixedRoutes, without_prefix
 from app.web.render import FLASHES, content_policy, json_reply, page
@@ -39,7 +41,10 @@ from app.web.services import SERVICES, Services
 
 log = logging.getLogger(__name__)
 
-_PAGES = (overview, queue, job, search, runners, caches, capacity, github, doctor, alerts, settings)
+_PAGES = (
+    *(overview, queue, job, search, runners, machine, workflows),
+    *(caches, capacity, github, doctor, alerts, settings),
+)
 _API = (caches_api, health, jobs, runners_api, settings_api)
 MODULES = (*_PAGES, *_API, setup, signin, metrics, events)
 # A handler can take more with `accepts`, or by reading the stream as /webhook does.

@@ -42,7 +42,7 @@ async def test_a_new_fleet_is_told_that_there_is_not_enough_yet(daemon):
         assert not report["simulated"]
         for path, words in {
             "/capacity": "not enough history yet",
-            "/capacity/jobs": "No job to show",
+            "/workflows": "No job to show",
             "/history": "No job has finished yet",
             "/history?repo=x&pool=<gone>": "No finished job matches",
             "/usage": "No self-hosted job finished",
@@ -106,7 +106,6 @@ async def test_an_operator_acts_on_a_history(daemon, page):
         await page.goto(daemon.url + link["path"])
         await expect(page.get_by_role("heading", level=1)).to_contain_text("Simulated history")
         await expect(page.locator("#second-runners")).to_contain_text("may have changed too")
-        await expect(page.locator("#jobs tr", has_text="lint")).to_contain_text("180MB")
         await follows_advice_and_undoes_it(daemon, page)
         await replays_history_and_a_trace(daemon, page)
         await adds_and_removes_a_schedule(daemon, page)
@@ -165,7 +164,7 @@ async def adds_and_removes_a_schedule(daemon, page):
 
 
 async def looks_through_history_and_usage(daemon, page):
-    await page.locator("#jobs").get_by_role("link", name="lint").click()
+    await page.goto(f"{daemon.url}/history?repo=acme/web&workflow=CI")
     await expect(page.get_by_label("Repo")).to_have_value("acme/web")
     newest = await page.locator("tbody time").first.inner_text()
     await page.get_by_role("link", name="Older").click()

@@ -5,7 +5,6 @@ import pytest
 from app.capacity.advice import AdviceInputs, advise
 from app.capacity.forecast.model import Score
 from app.capacity.forecast.prewarm import Prewarmer
-from app.capacity.kinds import summarize
 from app.capacity.report import report
 from app.capacity.sampler import figures
 from app.capacity.series import DAY, HOUR, RepoPool
@@ -68,13 +67,6 @@ def test_a_job_that_the_hooks_hold_is_sampled_as_queued_and_not_as_load():
     )
     queued, running, hosts = figures(snapshot, plan(snapshot, settings_with()), {3, 4, 5, 6})
     assert (queued, running, hosts["local"][0]) == (4, 2, 2)
-
-
-def test_kinds_of_job_are_listed_by_their_total_time_with_a_trend():
-    slower = [(NOW - 10 * DAY, 100, 1)] * 4 + [(NOW - DAY, 150, 9)] * 3
-    kinds = summarize({"new": series_of([(NOW, 5, 0)] * 9), "slower": series_of(slower)}, NOW)
-    rows = [(k.kind, k.runs, k.duration_s, k.wait_p90_s, k.trend) for k in kinds]
-    assert rows == [("slower", 7, 100, 9, 0.5), ("new", 9, 5, 0, None)]
 
 
 def test_a_host_that_admits_by_size_is_not_said_to_stop_at_a_number():

@@ -7,11 +7,11 @@ from app.capacity.analysis import RESCORED_FOR
 from app.capacity.demo.invented import (
     CORES,
     SECOND_RUNNER_AGE,
-    SIZES,
     InventedJob,
     invented_jobs,
-    invented_load,
     invented_queue,
+    invented_readings,
+    invented_samples,
 )
 from app.capacity.forecast.model import Score, score_week
 from app.capacity.learner import learn
@@ -23,8 +23,10 @@ from app.model.size import kind_of
 from app.store import history
 from app.store.database import Database
 from app.store.forecast import ForecastStore
+from app.store.samples import saving_samples
 from app.store.settings import Facts
 from app.store.sizes import SizeStore
+from app.store.steps import saving_steps
 from app.store.usage import JobUsage, UsageStore
 
 
@@ -41,18 +43,22 @@ async def seed_demo_history(
     jobs = [(repo_id, job) for repo_id, sample in samples.items() for job in sample]
     jobs.sort(key=lambda pair: pair[1].queued_at)
     everything = [job for _, job in jobs]
-    # Ids are negative, so that they never clash with the id of a job that GitHub reports.
-    rows = [_job(id, repo_id, labels, job) for id, (repo_id, job) in enumerate(jobs, -len(jobs))]
+    # The ids count from 1, far below the id of any job that GitHub or the simulator reports.
+    by_id = dict(enumerate(everything, 1))
+    rows = [_job(id, repo_id, labels, job) for id, (repo_id, job) in enumerate(jobs, 1)]
     await history.import_history(
         database,
         repos,
         jobs=rows,
-        loads=[(host, *reading, CORES) for reading in invented_load(everything, now)],
+        loads=[(host, *reading, CORES) for reading in invented_readings(everything, now)],
         queue=list(invented_queue(everything, now)),
         second_runner=(repos[0].id, now - SECOND_RUNNER_AGE),
     )
-    used = {id: _usage(pool, host, job) for id, job in enumerate(everything, -len(jobs))}
-    await UsageStore(database).put(used)
+    await UsageStore(database).put({id: _usage(pool, host, job) for id, job in by_id.items()})
+    await database.write_all(
+        saving_steps({id: job.steps for id, job in by_id.items()})
+        + saving_samples({id: list(invented_samples(job)) for id, job in by_id.items()})
+    )
     sizes = SizeStore(database)
     await sizes.put({kind: await learn(sizes, kind) for kind in set(map(kind_of, rows))}, now)
     await ForecastStore(database).score(_past_scores(samples, now))
@@ -67,7 +73,8 @@ def _job(id: int, repo_id: int, labels: Labels, job: InventedJob) -> Job:
         workflow="Nightly" if job.name.startswith("nightly") else "CI",
         labels=labels,
         status=Status.COMPLETED,
-        conclusion="success",
+        branch="main",
+        conclusion="failure" if job.failed else "success",
         queued_at=job.queued_at,
         started_at=job.started_at,
         completed_at=job.completed_at,
@@ -75,8 +82,8 @@ def _job(id: int, repo_id: int, labels: Labels, job: InventedJob) -> Job:
 
 
 def _usage(pool: str, host: str, job: InventedJob) -> JobUsage:
-    cpus, memory = SIZES[job.name.split()[0]]
-    return JobUsage(pool, host, cpus * (job.completed_at - job.started_at), memory)
+    cpu_s = job.cpus * (job.completed_at - job.started_at)
+    return JobUsage(pool, host, cpu_s, job.memory, size_cpus=1, size_memory_bytes=10**9)
 
 
 def _past_scores(samples: Mapping[int, list[InventedJob]], now: float) -> dict[int, Score]:

@@ -1,34 +1,58 @@
-"""Invents a history for the demo, with working days, a nightly build and one repo that grew."""
+"""Invents a history for the demo, with working days, a nightly build and one repo that grew.
+
+It also holds three things to find: a job whose memory tripled, a step that became slower, and a
+build that the last nightly run slowed down.
+"""
 
 import heapq
 import random
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 from app.capacity.series import DAY, HOUR, WEEK, hour_of
+from app.model.job import JobStep
+from app.model.samples import UsageSample
 
 WEEKS = 8
 CORES = 12
+MEMORY = 28e9
 SECOND_RUNNER_AGE = 16 * DAY
-_SAMPLE_EVERY = 300
-# Each job uses this many CPUs and bytes of memory.
-SIZES = {
-    "lint": (0.2, 150_000_000),
-    "check": (0.3, 200_000_000),
-    "test": (0.5, 400_000_000),
-    "package": (0.6, 500_000_000),
-    "build": (0.9, 700_000_000),
-    "nightly": (0.9, 800_000_000),
+FAILURE_RATE = 0.04
+_SAMPLE_EVERY = 120
+_NIGHTLY_AT = 2 * HOUR
+
+
+class _Kind(NamedTuple):
+    main_step: str
+    cpus: float
+    memory: float
+
+
+_KINDS = {
+    "lint": _Kind("Lint", 0.2, 140e6),
+    "check": _Kind("Check types", 0.3, 200e6),
+    "test": _Kind("Run tests", 0.5, 270e6),
+    "package": _Kind("Package", 0.6, 500e6),
+    "build": _Kind("Build", 0.9, 650e6),
+    "nightly": _Kind("Build every target", 0.9, 750e6),
 }
+# These steps take these shares of a job's time, and its main step takes the rest.
+_FIRST_STEPS = {"Set up job": 0.01, "Check out": 0.03, "Install dependencies": 0.16}
+_LAST_STEPS = {"Upload results": 0.04, "Complete job": 0.005}
 
 
 class InventedJob(NamedTuple):
     name: str
     queued_at: float
+    steps: Sequence[JobStep]
     started_at: float
     completed_at: float
+    cpus: float
+    memory: int
+    failed: bool = False
+    starved: bool = False  # The host was overloaded during this job's main step.
 
 
 class _RepoPattern(NamedTuple):
@@ -48,16 +72,59 @@ _PATTERNS = (
 
 def invented_jobs(nth_repo: int, now: float) -> Iterator[InventedJob]:
     """Yield one repo's finished jobs. The first repo gains a second runner partway through."""
-    rng = random.Random(nth_repo)
+    rng, noise = random.Random(nth_repo), random.Random(-1 - nth_repo)
     pattern = _PATTERNS[nth_repo % len(_PATTERNS)]
     free_at = [0.0] * pattern.runners + ([now - SECOND_RUNNER_AGE] if nth_repo == 0 else [])
     for queued_at, names in _runs(pattern, rng, now):
         for name in names:
-            started_at = max(queued_at, free_at[0]) + rng.randint(3, 12)
-            completed_at = started_at + rng.randint(150, 600)
-            heapq.heapreplace(free_at, completed_at)
-            if completed_at < now:
-                yield InventedJob(name, queued_at, started_at, completed_at)
+            started_at = int(max(queued_at, free_at[0]) + rng.randint(3, 12))
+            seconds = 250 + rng.randint(150, 600) / 3
+            slower = {}
+            if (nth_repo, name) == (1, "test") and queued_at > now - 10 * DAY:
+                slower = {"Install dependencies": 5.0}
+            job = _job(name, queued_at, started_at, seconds, slower, noise)
+            if (nth_repo, name) == (0, "test") and queued_at > now - 6 * DAY:
+                job = job._replace(memory=3 * job.memory)
+            heapq.heapreplace(free_at, job.completed_at)
+            if job.completed_at < now:
+                yield _failing(job, noise) if noise.random() < FAILURE_RATE else job
+    if nth_repo == 0:
+        night = int((now - _NIGHTLY_AT - HOUR) // DAY * DAY + _NIGHTLY_AT)
+        job = _job("build", night + 20, night + 26, 375, {"Build": 2.6}, noise)
+        yield job._replace(cpus=job.cpus / 2.2, starved=True)
+
+
+def _job(
+    name: str,
+    queued_at: float,
+    started_at: int,
+    seconds: float,
+    slower: dict[str, float],
+    noise: random.Random,
+) -> InventedJob:
+    kind = _KINDS[name.split(maxsplit=1)[0]]
+    rest = 1 - sum((_FIRST_STEPS | _LAST_STEPS).values())
+    steps, at = [], started_at
+    for step, share in (_FIRST_STEPS | {kind.main_step: rest} | _LAST_STEPS).items():
+        start, at = at, at + round(seconds * share * slower.get(step, 1))
+        steps.append(JobStep(step, start, at, "success"))
+    cpus, memory = (figure * noise.uniform(0.9, 1.06) for figure in (kind.cpus, kind.memory))
+    return InventedJob(name, queued_at, steps, started_at, at, cpus, int(memory))
+
+
+def _failing(job: InventedJob, noise: random.Random) -> InventedJob:
+    """Return the job with its main step failing partway, and the later steps skipped."""
+    main = len(_FIRST_STEPS)
+    start, end = _main_period(job)
+    at = round(noise.uniform(start + 10, end))
+    failed = job.steps[main]._replace(completed_at=at, conclusion="failure")
+    skipped = [JobStep(name, at, at, "skipped") for name in _LAST_STEPS]
+    return job._replace(steps=[*job.steps[:main], failed, *skipped], completed_at=at, failed=True)
+
+
+def _main_period(job: InventedJob) -> tuple[int, int]:
+    step = job.steps[len(_FIRST_STEPS)]
+    return step.started_at or 0, step.completed_at or 0
 
 
 def _runs(
@@ -66,30 +133,51 @@ def _runs(
     for hour in range(hour_of(now) - WEEKS * WEEK, hour_of(now), HOUR):
         when = datetime.fromtimestamp(hour, UTC)
         working = when.weekday() < 5 and when.hour in (8, 9, 10, 11, 13, 14, 15, 16)
-        if pattern.nightly and when.hour == 2:
+        if pattern.nightly and hour % DAY == _NIGHTLY_AT:
             yield hour + 60, tuple(f"nightly {part + 1}" for part in range(pattern.nightly))
         elif rng.random() < (pattern.pushes if working else 0.015):
             yield hour + rng.randrange(HOUR), pattern.jobs
 
 
-def invented_load(jobs: list[InventedJob], now: float) -> Iterator[tuple[int, int, float]]:
-    """Yield (time, running jobs, load) for each reading of a host that ran `jobs`."""
+def invented_samples(job: InventedJob) -> Iterator[UsageSample]:
+    """Yield what a job used: little at first, and then more and more during its main step."""
+    rng, (start, end) = random.Random(job.started_at), _main_period(job)
+    for at in range(int(job.completed_at), int(job.started_at), -10):
+        progress = (at - start) / (end - start)
+        in_main_step = 0 < progress <= 1
+        cpus = job.cpus * (1.2 if in_main_step else 0.35) * rng.uniform(0.85, 1.15)
+        memory = job.memory * (min(0.4 + progress, 1) if in_main_step else 0.2)
+        yield UsageSample(at, cpus, int(memory))
+
+
+def invented_readings(
+    jobs: Sequence[InventedJob], now: float
+) -> Iterator[tuple[int, int, float, float]]:
+    """Yield (time, running jobs, load, percent of memory free) for a host that ran `jobs`."""
     rng = random.Random(0)
-    running = Counter(
-        step
-        for job in jobs
-        for step in range(
-            int(job.started_at // _SAMPLE_EVERY) + 1, int(job.completed_at // _SAMPLE_EVERY) + 1
-        )
-    )
-    for step in range(int((now - 30 * DAY) // _SAMPLE_EVERY), int(now // _SAMPLE_EVERY)):
-        load = (0.3 + 1.6 * running[step] ** 1.1) * rng.uniform(0.8, 1.2)
-        yield step * _SAMPLE_EVERY, running[step], round(load, 2)
+    running = _counts((job.started_at, job.completed_at) for job in jobs)
+    overloaded = _counts(_main_period(job) for job in jobs if job.starved)
+    for at in _sample_times(now):
+        load = 3 * CORES if overloaded[at] else 0.3 + 1.6 * running[at] ** 1.1
+        free = 100 - 100 * (2.5e9 + 0.6e9 * running[at]) / MEMORY
+        yield at, running[at], round(load * rng.uniform(0.9, 1.1), 2), round(free, 1)
 
 
-def invented_queue(jobs: list[InventedJob], now: float) -> Iterator[tuple[int, int, int]]:
-    """Yield (time, queued jobs, running jobs) for each minute of the last day."""
-    recent = [job for job in jobs if job.completed_at > now - DAY]
-    for at in range(int(now - DAY), int(now), 60):
-        queued = sum(job.queued_at <= at < job.started_at for job in recent)
-        yield at, queued, sum(job.started_at <= at < job.completed_at for job in recent)
+def invented_queue(jobs: Sequence[InventedJob], now: float) -> Iterator[tuple[int, int, int]]:
+    """Yield (time, queued jobs, running jobs)."""
+    queued = _counts((job.queued_at, job.started_at) for job in jobs)
+    running = _counts((job.started_at, job.completed_at) for job in jobs)
+    return ((at, queued[at], running[at]) for at in _sample_times(now))
+
+
+def _sample_times(now: float) -> range:
+    return _times_within(now - 30 * DAY, now)
+
+
+def _times_within(start: float, end: float) -> range:
+    return range(int(start // _SAMPLE_EVERY + 1) * _SAMPLE_EVERY, int(end) + 1, _SAMPLE_EVERY)
+
+
+def _counts(periods: Iterable[tuple[float, float]]) -> Counter[int]:
+    """Count how many of the periods hold the time of each sample."""
+    return Counter(at for period in periods for at in _times_within(*period))

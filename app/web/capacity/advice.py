@@ -1,14 +1,12 @@
-"""Serves the Capacity page, its table of jobs, and the buttons that apply and undo its advice."""
+"""Serves the Capacity page, and the buttons that apply and undo its advice."""
 
 from aiohttp import web
 
-from app.capacity.report import job_rows
 from app.capacity.whatif.trials import in_words
 from app.settings import SettingsError
 from app.web.capacity.view import back_to, capacity_page, capacity_report
-from app.web.inputs import form_of, parsed
-from app.web.paging import PageQuery
-from app.web.render import json_reply, page
+from app.web.inputs import form_of
+from app.web.render import json_reply
 from app.web.services import SERVICES
 
 routes = web.RouteTableDef()
@@ -22,14 +20,6 @@ async def advice(request: web.Request) -> web.Response:
 @routes.get("/capacity")
 async def show(request: web.Request) -> web.Response:
     return capacity_page(request)
-
-
-@routes.get("/capacity/jobs")
-async def jobs(request: web.Request) -> web.Response:
-    advisor = request.app[SERVICES].advisor
-    paged = parsed(request.query, PageQuery).within(len(advisor.advice.kinds))
-    rows = job_rows(advisor.advice, advisor.sizes.profiles, paged.rows)
-    return page(request, "capacity_jobs.html", jobs=rows, paged=paged)
 
 
 @routes.post("/capacity/apply")

@@ -1,9 +1,11 @@
 """Chooses the ticks of a time axis and of a value axis."""
 
 import math
+from bisect import bisect_right
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import NamedTuple
 
 from app.capacity.series import DAY, HOUR
@@ -73,7 +75,7 @@ class TimeRange:
     def slot_length(self) -> float:
         return round_seconds(max(self.length / MOST_SLOTS, self.least_slot))
 
-    @property
+    @cached_property
     def slot_starts(self) -> list[float]:
         """Slots start at round times, so that past slots do not change between refreshes."""
         return self._round_times(self.slot_length, math.floor)
@@ -81,13 +83,16 @@ class TimeRange:
     def percent(self, at: float) -> float:
         return round(min(max(100 * (at - self.start) / self.length, 0), 100), 3)
 
+    def slot_of(self, at: float) -> int:
+        """Return the slot that holds a time. A time outside the range gets the nearest slot."""
+        return max(bisect_right(self.slot_starts, at) - 1, 0)
+
     def peaks(self, samples: Iterable[tuple[float, float | None]]) -> list[float | None]:
         """Return the highest of the (time, value) samples in each slot, or None if it has none."""
-        starts, length = self.slot_starts, self.slot_length
-        peaks: list[float | None] = [None] * len(starts)
+        peaks: list[float | None] = [None] * len(self.slot_starts)
         for at, value in samples:
-            if value is not None and starts[0] <= at <= self.end:
-                slot = min(int((at - starts[0]) // length), len(starts) - 1)
+            if value is not None and self.slot_starts[0] <= at <= self.end:
+                slot = self.slot_of(at)
                 peaks[slot] = max(value, peaks[slot] or 0)
         return peaks
 

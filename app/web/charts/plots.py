@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from app.web.charts.axes import COUNT, Tick, TimeRange, Unit
 
-Tone = Literal["accent", "warn", "bad", "muted"]
+Tone = Literal["accent", "ok", "warn", "bad", "muted"]
 
 
 class Series(NamedTuple):
