@@ -93,7 +93,8 @@ class KindSummary:
     kind: JobKind
     runs: int
     failures: int
-    duration_s: float  # This is the median of the successful runs, or of all if none succeeded.
+    # This is the median of the successful runs since it last changed, or of all if none succeeded.
+    duration_s: float
     wait_p90_s: float | None
     trends: tuple[Trend, ...] | None  # This is None while there are too few runs to tell.
 
@@ -136,11 +137,12 @@ def job_rows(
 
 def _summary(kind: JobKind, runs: KindHistory) -> KindSummary:
     trends, successes = tuple(_trends(runs)), runs.values[Measure.DURATION]
+    levels = {trend.measure: trend.after for trend in trends}
     return KindSummary(
         kind,
         runs=len(runs.durations),
         failures=int(sum(runs.values[Measure.FAILURES])),
-        duration_s=median_low(successes or runs.durations),
+        duration_s=levels.get(Measure.DURATION) or median_low(successes or runs.durations),
         wait_p90_s=percentile(sorted(runs.waits), 90),
         trends=trends if trends or len(successes) >= RUNS_BEFORE + RUNS_AFTER else None,
     )

@@ -14,7 +14,8 @@ from app.store.history import PastJob
 class StepSummary(NamedTuple):
     job: str
     name: str
-    duration_s: float  # This is the median of the runs in which the step succeeded, or of all.
+    # This is the median of its successes since it last changed, or of all runs if none succeeded.
+    duration_s: float
     share: float  # The step took this share of the time of all steps.
     failures: int
     trend: Trend | None
@@ -49,7 +50,7 @@ def _summary(job: str, name: str, runs: Sequence[_StepRun], total: float) -> Ste
     return StepSummary(
         job,
         name,
-        duration_s=median_low(seconds),
+        duration_s=trend.after if trend else median_low(seconds),
         share=sum(run.seconds for run in runs) / total,
         failures=sum(run.conclusion in FAILED for run in runs),
         trend=trend,

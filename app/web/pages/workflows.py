@@ -50,6 +50,7 @@ async def list_kinds(request: web.Request) -> web.Response:
         judged=sum(summary.trends is not None for summary in kinds),
         paged=paged,
         days=PERIOD // DAY,
+        computed_at=advice.at,
         problem=services.advisor.problem,
     )
 
