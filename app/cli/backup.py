@@ -18,7 +18,8 @@ def backup(
     """Save the config, its secrets and the state in one file. The daemon may keep running."""
     from zipfile import is_zipfile
 
-    from app.cli.history import check_free, database_of
+    from app.cli.common import database_of
+    from app.cli.history import check_free
     from app.cli.restoring import named_files
     from app.settings.live import LiveSettings
     from app.store import archive

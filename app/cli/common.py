@@ -199,6 +199,15 @@ def _reading_another_version() -> Iterator[None]:
         raise Failure("this command cannot read the reply of the daemon's version.") from None
 
 
+def database_of(ctx: typer.Context) -> Path:
+    from app.store.file import FILE_NAME
+
+    path = load_settings(ctx).state_dir / FILE_NAME
+    if not path.exists():
+        raise Failure(f"there is no history in {path.parent} yet; `stablehand serve` collects it.")
+    return path
+
+
 def lists_by_default(commands: typer.Typer, listing: Callable[..., None]) -> None:
     """Make a bare group run its listing, so `stablehand hosts` means `stablehand hosts list`."""
 

@@ -1,4 +1,4 @@
-"""`stablehand history` gives capacity advice from past jobs, exports them, and backs them up."""
+"""`stablehand history` lists past jobs, gives capacity advice from them, and copies them out."""
 
 import csv
 import sys
@@ -11,11 +11,15 @@ from typing import Annotated, Any, TextIO
 
 import typer
 
-from app.cli.common import Api, Failure, JsonOption, load_settings, say, show_json, show_table
+from app.cli.common import Api, Failure, JsonOption, database_of, say, show_json, show_table
+from app.cli.history_list import list_jobs
 from app.files import replacing
 from app.model.units import counted, duration_text, size_text
 
-commands = typer.Typer(help="Capacity advice, exports and backups.", no_args_is_help=True)
+commands = typer.Typer(
+    help="Past jobs, capacity advice, exports and backups.", no_args_is_help=True
+)
+commands.command("list")(list_jobs)
 
 NOT_ENOUGH = "not enough yet"
 Force = Annotated[bool, typer.Option("--force", help="Replace FILE if it exists.")]
@@ -91,15 +95,6 @@ def backup(
     except OSError as error:
         raise Failure(f"cannot write {file}: {error.strerror}") from None
     say(f"Wrote {size_text(file.stat().st_size)} to {file}.")
-
-
-def database_of(ctx: typer.Context) -> Path:
-    from app.store.file import FILE_NAME
-
-    path = load_settings(ctx).state_dir / FILE_NAME
-    if not path.exists():
-        raise Failure(f"there is no history in {path.parent} yet; `stablehand serve` collects it.")
-    return path
 
 
 def check_free(file: Path, database: Path, force: bool) -> None:

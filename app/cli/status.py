@@ -55,18 +55,21 @@ def why(
     ],
     as_json: JsonOption = False,
 ) -> None:
-    """Explain why a job waits."""
+    """Explain why a job waits, was slow or failed."""
     reply = Api(ctx).get("/why", q=job)
     if as_json:
         show_json(reply)
         return
     entries = [
-        *((f"{j['repo']}: {j['name']} (job {j['id']})", _explanation(j)) for j in reply["jobs"]),
-        *((f"{r['repo']}: {r['workflow']} (run {r['id']})", _advice(r)) for r in reply["runs"]),
+        *((_heading(j), _explanation(j)) for j in reply["jobs"]),
+        *(([f"{r['repo']}: {r['workflow']} (run {r['id']})"], _advice(r)) for r in reply["runs"]),
     ]
     for number, (heading, facts) in enumerate(entries):
-        say(*[""] * bool(number), heading)
+        say(*[""] * bool(number), *heading)
         _show_facts(facts, indent="  ")
+    if len(entries) == len(reply["jobs"]) == 1 and reply["jobs"][0].get("steps"):
+        say("")
+        _show_steps(reply["jobs"][0])
 
 
 def open_page(
@@ -95,10 +98,11 @@ def _browse(link: str, page: Path) -> None:
 
 def _figures(report: dict[str, Any]) -> dict[str, object]:
     recheck = {"floor": " or more", "unknown": " known, but not every repo could be read"}
-    waits = report["waits"]
+    waits, longest = report["waits"], report.get("longest_wait_s") or None
     return {
         "Autoscale": report["autoscale"],
         "Waiting": f"{report['waiting']}{recheck.get(report['certainty'], '')}",
+        "Longest wait": longest and duration_text(round(longest)),
         "Queued": f"{report['queued']} of those, for our runners",
         "Running": report["running"],
         "Runner died": report["lost"] or None,
@@ -108,6 +112,28 @@ def _figures(report: dict[str, Any]) -> dict[str, object]:
             f"{rank} {duration_text(waits[f'{rank}_s'])}" for rank in ("p50", "p90", "p99") if waits
         ),
     }
+
+
+def _heading(job: dict[str, Any]) -> list[str]:
+    summary = [f"  {job['summary']}"] if job.get("summary") else []
+    return [f"{job['repo']}: {job['name']} (job {job['id']})", *summary]
+
+
+def _show_steps(job: dict[str, Any]) -> None:
+    from app.status.outcomes import outcome_of
+    from app.status.usual import HOOK_STEP
+
+    def cells(step: dict[str, Any], usual: float | None) -> list[object]:
+        start, end, took = step["started_at"], step["completed_at"], None
+        if start and end and step["conclusion"] != "skipped":
+            took = duration_text(round(end - start - job["held_s"] * (step["name"] == HOOK_STEP)))
+        outcome = "Running" if job["standing"] in ("running", "waiting") else "Never ended"
+        if step["conclusion"] or not start:
+            outcome = outcome_of(step["conclusion"] or "not_started").words
+        return [step["name"], took, None if usual is None else duration_text(round(usual)), outcome]
+
+    usual = job["usual"]["steps_s"] if job["usual"] else [None] * len(job["steps"])
+    show_table(("step", "took", "usually", "outcome"), map(cells, job["steps"], usual))
 
 
 def _explanation(job: dict[str, Any]) -> dict[str, object]:
@@ -123,6 +149,7 @@ def _explanation(job: dict[str, Any]) -> dict[str, object]:
         "Labels": ", ".join(job["labels"]) or "none",
         "Pool": job["pool"],
         "Runner": job["runner"],
+        "Host": job["host"],
         **_advice(job),
     }
 

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from app.cli.common import Failure, JsonOption, say, show_json, show_table
-from app.cli.history import database_of
+from app.cli.common import Failure, JsonOption, database_of, say, show_json, show_table
 from app.model.units import duration_text
 
 if TYPE_CHECKING:

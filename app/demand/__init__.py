@@ -27,7 +27,7 @@ class Demand:
 
     @classmethod
     async def open(cls, database: Database, clock: Clock) -> Self:
-        changed, requests, backfills = Signal(), RequestQueue(), Backfills(database)
+        changed, requests, backfills = Signal(), RequestQueue(clock), Backfills(database)
         work = OpenWork(database, clock, changed)
         directory = await load_directory(database)
         repos = WatchedRepos(database, clock, directory, work, requests, changed)

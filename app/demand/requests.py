@@ -2,10 +2,14 @@
 
 from dataclasses import dataclass, field
 
-from app.clock import Signal
+from cachetools import TTLCache
+
+from app.clock import Clock, Signal
 from app.demand.mirror import Batch
 from app.model.job import Feed, Job, Run, Status
 from app.model.merge import Recheck
+
+STEPS_INTERVAL = 20.0
 
 
 @dataclass(slots=True)
@@ -28,8 +32,9 @@ class PollRequests:
 
 
 class RequestQueue:
-    def __init__(self) -> None:
+    def __init__(self, clock: Clock) -> None:
         self.added = Signal()
+        self._steps_asked = TTLCache[int, bool](1000, STEPS_INTERVAL, clock.monotonic)
         self._pending = PollRequests()
 
     def poll(self, repo_id: int) -> None:
@@ -44,6 +49,12 @@ class RequestQueue:
     def job(self, job: Job) -> None:
         self._pending.jobs[job.id] = job.repo_id
         self.added.send()
+
+    def steps(self, job: Job) -> None:
+        """Ask for a running job's steps, of which no webhook tells, unless that was just done."""
+        if job.id not in self._steps_asked:
+            self._steps_asked[job.id] = True
+            self.job(job)
 
     def run(self, run: Run) -> None:
         self._pending.runs[run.id] = run.repo_id

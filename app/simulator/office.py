@@ -84,7 +84,11 @@ class Office:
     def _push(self, repo: SimRepo) -> None:
         branch = self._random.choice(_BRANCHES)
         specs = (
-            replace(spec, uses=self._heavy_steps) if spec.labels == BUILD else spec
+            replace(
+                spec,
+                uses=self._heavy_steps if spec.labels == BUILD else (),
+                steps={"Check out": 0.5, f"Run make {spec.name}": 0},
+            )
             for spec in _WORKFLOWS[repo.full_name]
         )
         self._runs.append(self._sim.runs.create(repo, *specs, branch=branch))

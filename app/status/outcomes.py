@@ -1,12 +1,38 @@
-"""Explains what went wrong for a job on its runner, where GitHub says only "failure" or nothing."""
+"""Puts a job's outcome into words, and explains what went wrong for the job on its runner."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from app.model.instance import Incident, IncidentType
-from app.model.job import Job, Status
+from app.model.job import JobStep
+from app.model.merge import PRESUMED
 from app.model.problem import as_sentence
 from app.model.units import size_text
 from app.store.usage import JobUsage
+
+
+class OutcomeWords(NamedTuple):
+    words: str
+    tone: str = ""
+
+
+_OUTCOMES = {
+    "success": OutcomeWords("Succeeded", "ok"),
+    "failure": OutcomeWords("Failed", "bad"),
+    "timed_out": OutcomeWords("Timed out", "bad"),
+    **dict.fromkeys([None, *PRESUMED], OutcomeWords("End not reported")),
+}
+
+
+def outcome_of(conclusion: str | None) -> OutcomeWords:
+    plain = OutcomeWords((conclusion or "").replace("_", " ").capitalize())
+    return _OUTCOMES.get(conclusion, plain)
+
+
+def ending_step(steps: Sequence[JobStep]) -> str | None:
+    """Return the name of the step in which a job that did not succeed came to its end."""
+    begun = (step for step in steps if step.started_at)
+    return next((s.name for s in begun if s.conclusion not in ("success", "skipped")), None)
 
 
 class Misfortune(NamedTuple):
@@ -15,24 +41,26 @@ class Misfortune(NamedTuple):
     ended_the_job: bool = True
 
 
-def misfortune(job: Job, death: str | None, usage: JobUsage | None) -> Misfortune | None:
-    """`death` says how the job's runner died, if it did."""
+def misfortune(
+    conclusion: str | None, death: str | None, usage: JobUsage | None
+) -> Misfortune | None:
+    """`conclusion` is None for an unfinished job. `death` says how its runner died, if it did."""
     if usage and usage.refusal:
         detail = f"The guard on its runner refused it: {as_sentence(usage.refusal)}"
         return Misfortune(detail, "Give such runs a `runs-on` that no pool here matches.")
     shortage = None
     if usage and (usage.incident or usage.out_of_memory):
         shortage = of_shortage(usage.incident, usage.host or "its host")
-        if job.conclusion == "success":  # The job carried on without the killed process.
+        if conclusion == "success":  # The job carried on without the killed process.
             shortage = shortage._replace(ended_the_job=False)
-    if job.conclusion == "success":  # The runner only seemed to die, or died after the job.
+    if conclusion == "success":  # The runner only seemed to die, or died after the job.
         return shortage
     # A shortage that ended the job is also the reason why the job was cut off.
     if not death and usage and not (shortage and shortage.ended_the_job):
         death = usage.cut_off
     if not death or (shortage and shortage.ended_the_job and usage and usage.incident):
         return shortage
-    if job.status is Status.COMPLETED:
+    if conclusion:
         return Misfortune(death, "Read the runner's log, and re-run the job.")
     step = "GitHub fails the job once it notices. Cancel it there to re-run it sooner."
     return Misfortune(death, step)

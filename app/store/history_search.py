@@ -4,12 +4,17 @@ Jobs are listed by id, which GitHub gives out in order of creation. Every index 
 the index of any one filter yields its jobs in order, and a late page costs no more than the first.
 """
 
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from app.store.file import reading
+from app.store.file import reading_upgraded
 from app.store.history import Connection, labels_from
+from app.store.steps import steps_from
+from app.store.usage import usage_from
 
+FAILED = "failed"  # As a conclusion to search for, this stands for all of `_FAILURES`.
+_FAILURES = ("failure", "timed_out")
 _IDS = (-(2**63), 2**63 - 1)
 _CONDITIONS = {
     "repo": "repo_id = :repo",
@@ -25,6 +30,7 @@ _FIELDS = """
     finished_jobs.id, repos.name AS repo, workflow, finished_jobs.name, labels, conclusion,
     pool, host, queued_at, completed_at, wait_s, duration_s, cpu_s, peak_memory_bytes
 """
+_AMONG = "IN (SELECT value FROM json_each(?))"
 
 
 class HistoryFilter(NamedTuple):
@@ -37,19 +43,55 @@ class HistoryFilter(NamedTuple):
     until: float | None = None
     before: int | None = None  # Only jobs with a lower id than this are listed.
 
+    @property
+    def is_reversed(self) -> bool:
+        return self.since is not None and self.until is not None and self.since >= self.until
+
 
 def search(path: Path, wanted: HistoryFilter, limit: int) -> list[dict[str, Any]]:
-    """Return up to `limit` matching jobs, newest first."""
-    with reading(path) as connection:
-        repos = _repo_ids(connection, wanted.repo) if wanted.repo else [None]
-        ids = [id for repo in repos for id in _job_ids(connection, wanted, repo, limit)]
-        ids = sorted(ids, reverse=True)[:limit]
+    """Return up to `limit` matching jobs, newest first, each with its usage, death and steps."""
+    with reading_upgraded(path) as connection:
+        ids = str(_matching_ids(connection, wanted, limit))
         rows = connection.execute(
             f"SELECT {_FIELDS} FROM finished_jobs LEFT JOIN repos ON repos.id = repo_id "
-            "WHERE finished_jobs.id IN (SELECT value FROM json_each(?)) ORDER BY 1 DESC",
-            [str(ids)],
-        )
-        return [{**row, "labels": labels_from(row["labels"])} for row in rows]
+            f"WHERE finished_jobs.id {_AMONG} ORDER BY 1 DESC",
+            [ids],
+        ).fetchall()
+        endings = _endings(connection, ids)
+        return [{**row, "labels": labels_from(row["labels"]), **endings[row["id"]]} for row in rows]
+
+
+def _endings(connection: Connection, ids: str) -> dict[int, dict[str, Any]]:
+    rows = connection.execute(
+        f"""
+        SELECT id, runner_name, job_usage.*, iif(conclusion = 'success', NULL, steps) AS steps
+        FROM jobs LEFT JOIN job_usage ON job_usage.job_id = id
+            LEFT JOIN job_steps ON job_steps.job_id = id
+        WHERE id {_AMONG}
+        """,
+        [ids],
+    )
+    return {
+        row["id"]: {
+            "usage": usage_from(row),
+            "death": row["death"] if row["dead_runner"] == row["runner_name"] else None,
+            "steps": steps_from(row["steps"]),
+        }
+        for row in rows
+    }
+
+
+def _matching_ids(connection: Connection, wanted: HistoryFilter, limit: int) -> list[int]:
+    repos = _repo_ids(connection, wanted.repo) if wanted.repo else [None]
+    conclusions = _FAILURES if wanted.conclusion == FAILED else [wanted.conclusion]
+    first, last = _id_range(connection, wanted)
+    values = wanted._asdict() | {"first": first, "last": last, "limit": limit}
+    ids = [
+        id
+        for repo, conclusion in product(repos, conclusions)
+        for id in _job_ids(connection, values | {"repo": repo, "conclusion": conclusion})
+    ]
+    return sorted(ids, reverse=True)[:limit]
 
 
 def _repo_ids(connection: Connection, name: str) -> list[int | None]:
@@ -58,13 +100,9 @@ def _repo_ids(connection: Connection, name: str) -> list[int | None]:
     return [id for (id,) in connection.execute(sql, [name])]
 
 
-def _job_ids(
-    connection: Connection, wanted: HistoryFilter, repo: int | None, limit: int
-) -> list[int]:
-    values = wanted._asdict() | {"repo": repo, "limit": limit}
-    values["first"], values["last"] = _id_range(connection, wanted)
+def _job_ids(connection: Connection, values: dict[str, Any]) -> list[int]:
     conditions = [sql for name, sql in _CONDITIONS.items() if values[name] is not None]
-    by_place = wanted.pool is not None or wanted.host is not None
+    by_place = values["pool"] is not None or values["host"] is not None
     tables, id = (
         ("job_usage CROSS JOIN jobs ON id = job_id", "job_id") if by_place else ("jobs", "id")
     )

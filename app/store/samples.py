@@ -1,4 +1,4 @@
-"""Reads and writes the samples of what jobs used."""
+"""Reads and writes the samples of what jobs used, and reads those of their hosts."""
 
 import struct
 from collections.abc import Mapping, Sequence
@@ -23,6 +23,18 @@ async def samples_of(database: Database, job_ids: Sequence[int]) -> dict[int, li
         [as_json(job_ids)],
     )
     return {job_id: _unpacked(samples) for job_id, samples in rows}
+
+
+async def host_loads(
+    database: Database, host: str, start: float, end: float
+) -> list[tuple[float, float | None, bool]]:
+    """Return the time, the load for each CPU, and whether memory was short, for each minute."""
+    rows = await database.read(
+        "SELECT at, load / nullif(cores, 0), coalesce(pressure, 'normal') != 'normal' "
+        "FROM host_samples WHERE host = ? AND at BETWEEN ? AND ?",
+        [host, start, end],
+    )
+    return [(at, load, bool(is_short)) for at, load, is_short in rows]
 
 
 def _packed(samples: Sequence[UsageSample]) -> bytes:

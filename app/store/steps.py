@@ -28,7 +28,7 @@ def saving_steps(by_job: Mapping[int, Sequence[JobStep]]) -> list[Statement]:
 
 async def steps_of(database: Database, job_id: int) -> tuple[JobStep, ...]:
     rows = await database.read("SELECT steps FROM job_steps WHERE job_id = ?", [job_id])
-    return _steps(rows[0][0]) if rows else ()
+    return steps_from(rows[0][0]) if rows else ()
 
 
 async def latest_timed_runs(
@@ -45,8 +45,8 @@ async def latest_timed_runs(
         """,
         [*kind, since, until, count],
     )
-    return [TimedRun._make((*figures, _steps(steps))) for *figures, steps in rows]
+    return [TimedRun._make((*figures, steps_from(steps))) for *figures, steps in rows]
 
 
-def _steps(text: str | None) -> tuple[JobStep, ...]:
+def steps_from(text: str | None) -> tuple[JobStep, ...]:
     return tuple(map(JobStep._make, json.loads(text or "[]")))

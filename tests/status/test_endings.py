@@ -51,7 +51,8 @@ def test_each_job_of_a_persistent_runner_gets_its_own_ending():
 def test_without_a_log_a_step_that_never_ended_shows_that_the_runner_was_lost():
     steps = [JobStep("Set up job", 1, 2, "success"), JobStep("Build", 2, None, None)]
     assert ending_of(failed(0), [], steps, "mini") == (
-        "Its runner stopped reporting to GitHub during `Build`. Host mini could not be reached either."
+        "Its runner stopped reporting to GitHub during `Build`. "
+        "Host mini could not be reached either."
     )
     assert ending_of(failed(0), [], [JobStep("Lint", 1, 2, "failure"), *steps], "mini") is None
     assert ending_of(failed(0), [], [], "mini") is None

@@ -7,6 +7,7 @@ from app.web.inputs import parsed
 from app.web.render import json_reply
 from app.web.services import SERVICES
 from app.web.views import feeds
+from app.web.views.job_report import report_on
 from app.web.views.jobs import JobQuery, Jobs
 from app.web.views.lookup import look_up
 
@@ -38,10 +39,13 @@ async def job(request: web.Request) -> web.Response:
     services = request.app[SERVICES]
     view = await (await Jobs.settled(services)).get(int(request.match_info["id"]))
     timeline = [step._asdict() for step in await services.demand.work.timeline(view.id)]
-    return json_reply({**vars(view), "timeline": timeline})
+    report = await report_on(services, view)
+    return json_reply({**vars(view), **report.fields, "timeline": timeline})
 
 
 @routes.get("/api/v1/why")
 async def why(request: web.Request) -> web.Response:
-    found = await look_up(request.app[SERVICES], request.query.get("q", ""))
-    return json_reply({"jobs": found.jobs, "runs": found.runs})
+    services = request.app[SERVICES]
+    found = await look_up(services, request.query.get("q", ""))
+    jobs = [{**vars(view), **(await report_on(services, view)).fields} for view in found.jobs]
+    return json_reply({"jobs": jobs, "runs": found.runs})

@@ -1,19 +1,20 @@
 """Serves the list of finished jobs, as a page and through the API."""
 
 import asyncio
-from datetime import UTC, date, datetime, time
 from typing import Any
 
 from aiohttp import web
 from pydantic import BaseModel, Field
 
-from app.capacity.series import DAY
-from app.store.history_search import HistoryFilter, search
+from app.status.history import finished_jobs, parse_time
+from app.status.outcomes import outcome_of
+from app.store.history_search import FAILED, HistoryFilter
 from app.web.inputs import parsed
 from app.web.render import json_reply, page
 from app.web.services import SERVICES
 
-OUTCOMES = ("success", "failure", "cancelled", "timed_out", "skipped")
+_CONCLUSIONS = ("success", "failure", "timed_out", "cancelled", "skipped")
+OUTCOMES = {FAILED: "Failed or timed out", **{c: outcome_of(c).words for c in _CONCLUSIONS}}
 
 routes = web.RouteTableDef()
 
@@ -24,8 +25,8 @@ class HistoryQuery(BaseModel):
     pool: str | None = None
     host: str | None = None
     outcome: str | None = None
-    since: date | None = None
-    until: date | None = None
+    since: str | None = None
+    until: str | None = None
     # This is the id of the last job on the previous page.
     before: int | None = Field(None, gt=-(2**63), lt=2**63)
     per_page: int = Field(100, ge=1, le=1000)
@@ -33,38 +34,54 @@ class HistoryQuery(BaseModel):
 
 @routes.get("/api/v1/history")
 async def history(request: web.Request) -> web.Response:
-    return json_reply(await _found(request, parsed(request.query, HistoryQuery)))
+    query = parsed(request.query, HistoryQuery)
+    return json_reply(await _found(request, query, _filter_of(request, query)))
 
 
 @routes.get("/history")
 async def history_page(request: web.Request) -> web.Response:
     query, settings = parsed(request.query, HistoryQuery), request.app[SERVICES].settings.current
-    choices = {"pool": settings.pools, "host": settings.hosts, "outcome": OUTCOMES}
+    try:
+        wanted = _filter_of(request, query)
+    except web.HTTPBadRequest as error:  # The form is shown again, with what was typed.
+        mistake, wanted = error.text, HistoryFilter()
+        found: dict[str, Any] = {"jobs": [], "next_before": None}
+    else:
+        mistake, found = None, await _found(request, query, wanted)
     return page(
         request,
         "history.html",
+        status=400 if mistake else 200,
         query=query,
+        mistake=mistake,
+        is_reversed=wanted.is_reversed,
         filtered=bool(query.model_fields_set - {"per_page"}),
-        choices=choices,
-        **await _found(request, query),
+        choices={
+            "pool": {name: name for name in settings.pools},
+            "host": {name: name for name in settings.hosts},
+            "outcome": OUTCOMES,
+        },
+        outcome_of=outcome_of,
+        **found,
     )
 
 
-async def _found(request: web.Request, query: HistoryQuery) -> dict[str, Any]:
-    wanted = HistoryFilter(
-        repo=query.repo,
-        workflow=query.workflow,
-        pool=query.pool,
-        host=query.host,
-        conclusion=query.outcome,
-        since=_start_of(query.since) if query.since else None,
-        until=_start_of(query.until) + DAY if query.until else None,
-        before=query.before,
-    )
-    path, size = request.app[SERVICES].database.path, query.per_page
-    jobs = await asyncio.to_thread(search, path, wanted, size + 1)
-    return {"jobs": jobs[:size], "next_before": jobs[size - 1]["id"] if jobs[size:] else None}
+def _filter_of(request: web.Request, query: HistoryQuery) -> HistoryFilter:
+    now = request.app[SERVICES].clock.now()
+
+    def time_of(field: str, text: str | None) -> float | None:
+        try:
+            return parse_time(text, now, end_of_day=field == "until") if text else None
+        except ValueError as error:
+            raise web.HTTPBadRequest(text=f"{field}: {error}.") from None
+
+    since, until = time_of("since", query.since), time_of("until", query.until)
+    places = query.repo, query.workflow, query.pool, query.host
+    return HistoryFilter(*places, query.outcome, since, until, query.before)
 
 
-def _start_of(day: date) -> float:
-    return datetime.combine(day, time(), UTC).timestamp()
+async def _found(
+    request: web.Request, query: HistoryQuery, wanted: HistoryFilter
+) -> dict[str, Any]:
+    path = request.app[SERVICES].database.path
+    return await asyncio.to_thread(finished_jobs, path, wanted, query.per_page)

@@ -142,7 +142,8 @@ class Jobs:
         held_s = max(0, self._now - hold.since) if hold else held_s
         waited = (job.started_at or job.completed_at or self._now) - job.queued_at
         seen = self._states.death_of(job)
-        befell = None if why else misfortune(job, seen.sentence if seen else death, usage)
+        death = seen.sentence if seen else death
+        befell = None if why else misfortune(job.conclusion, death, usage)
         detail, step = befell[:2] if befell else (None, None)
         if why:
             detail, step = describe(why.reason), next_step(why.reason)
