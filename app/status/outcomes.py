@@ -16,7 +16,7 @@ class OutcomeWords(NamedTuple):
     tone: str = ""
 
 
-_OUTCOMES = {
+_OUTCOMES: dict[str | None, OutcomeWords] = {
     "success": OutcomeWords("Succeeded", "ok"),
     "failure": OutcomeWords("Failed", "bad"),
     "timed_out": OutcomeWords("Timed out", "bad"),

@@ -116,9 +116,9 @@ class UsageRecorder:
 
     def note_sizes(self, by_job: Mapping[int, JobSize]) -> None:
         for watch in self._watches.values():
-            if (job_id := watch.runner.job_id) in by_job and watch.size != by_job[job_id]:
-                watch.size = by_job[job_id]
-                self._record(watch, job_id)
+            if (size := by_job.get(watch.runner.job_id or 0)) and size != watch.size:
+                watch.size = size
+                self._record(watch, watch.runner.job_id)
 
     async def save(self) -> list[int]:
         """Store the unsaved usage, and return the ids of its jobs."""

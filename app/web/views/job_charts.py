@@ -10,6 +10,7 @@ from app.model.samples import UsageSample
 from app.model.units import duration_text
 from app.status.outcomes import outcome_of
 from app.status.usual import HOOK_STEP, ComparedStep
+from app.store.usage import JobUsage
 from app.web.charts.axes import BYTES, DECIMAL, TimeRange, Unit
 from app.web.charts.bars import Bar, BarChart, waterfall
 from app.web.charts.plots import Plot, Series, Threshold, Tone, over_time
@@ -93,15 +94,15 @@ def _step_bar(compared: ComparedStep, report: JobReport) -> Bar:
 def _plots(report: JobReport, during: TimeRange) -> Iterator[Plot]:
     if not report.samples:
         return
-    spread, usage = list(_spread(report.samples, during)), report.usage
+    spread, usage = list(_spread(report.samples, during)), report.usage or JobUsage(None, None)
 
     def plot(title: str, values: list[tuple[float, float]], unit: Unit, size: float | None) -> Plot:
         limit = Threshold("Size", size) if size else None
         return over_time(title, during, [Series("Used", during.peaks(values))], unit, limit=limit)
 
-    yield plot("CPUs", [(at, s.cpus) for at, s in spread], DECIMAL, usage and usage.size_cpus)
+    yield plot("CPUs", [(at, s.cpus) for at, s in spread], DECIMAL, usage.size_cpus)
     memory = [(at, float(sample.memory_bytes)) for at, sample in spread]
-    yield plot("Memory", memory, BYTES, usage and usage.size_memory_bytes)
+    yield plot("Memory", memory, BYTES, usage.size_memory_bytes)
 
 
 def _spread(
