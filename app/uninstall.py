@@ -61,6 +61,7 @@ async def clear_hosts(
         while True:
             await asyncio.sleep(INTERVAL)
             await removal.ask_runners_to_go(force)
+            await services.scaler.settled()
             if not (awaited := removal.awaited()):
                 return list(removal.troubles())
             if awaited != told:
@@ -84,7 +85,11 @@ class _Removal:
         self._hosts, self._controls = hosts, controls
         self._rows = fleet.runners
         # Failures from an earlier attempt are ignored, since those steps may work now.
-        self._earlier = [each for row in self._rows.values() for each in row.failures.values()]
+        self._earlier = {
+            (key, step): failure.count
+            for key, row in self._rows.items()
+            for step, failure in row.failures.items()
+        }
 
     async def ask_runners_to_go(self, force: bool) -> None:
         for runner in self._remaining():
@@ -113,8 +118,8 @@ class _Removal:
         return [r for r in ours if not (r.cleaned and r.presence is Presence.ABSENT)]
 
     def _why_stuck(self, runner: Runner) -> str | None:
-        for failure in runner.failures.values():
-            if failure.count >= TRIES and failure not in self._earlier:
+        for step, failure in runner.failures.items():
+            if TRIES <= failure.count != self._earlier.get((runner.key, step)):
                 return describe(failure.reason)
         has_job = runner.job_id and runner.job_ended_at is None and not runner.cleaned
         is_unhosted = self._hosts.all_answered and not self._hosts.monitor_of(runner)

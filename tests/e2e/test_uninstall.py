@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from app.uninstall import TRIES
 from tests.backends.engines import ON_PODMAN, podman
 from tests.e2e.test_persistent_fleets import EAGER, hand_register, listen, run_a_job
 from tests.engines.test_daemon import docker_host
@@ -71,6 +72,25 @@ async def test_another_machine_is_left_clean_once_it_answers(stable, machine):
     done = await stable.cli("uninstall", "--yes")
     assert done.returncode == 0, done.stdout
     assert (remains_on(machine), stable.sim.runners.present, stable.listeners()) == ([], [], [])
+
+
+async def test_a_runner_is_no_longer_called_anothers_once_its_host_answers(hurried, machine):
+    async with hurried.running(hosts=only(machine), pools={"build": EAGER}):
+        await run_a_job(hurried)
+    machine.stop()
+    async with hurried.running(hosts=None, pools=None):
+        services = hurried.services
+
+        def failures():
+            rows = services.fleet.runners.values()
+            return [failure for row in rows for failure in row.failures.values()]
+
+        await hurried.clock.until(lambda: any(each.count >= TRIES for each in failures()), 60)
+        assert [each.reason.code for each in failures()] == ["runs-elsewhere"]
+        machine.start()
+        await hurried.clock.until(lambda: all(h.is_listing for h in services.hosts.former), 120)
+        await services.scaler.settled()
+        assert failures() == []
 
 
 async def test_force_ends_a_job(stable):

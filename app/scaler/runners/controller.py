@@ -18,7 +18,7 @@ from app.model.host import HostState
 from app.model.instance import Adopted, Instance, Phase
 from app.model.job import Job
 from app.model.reason import Reason, because
-from app.model.runner import UNKNOWN_TARGET, Event, Runner, State, Step, Wanted
+from app.model.runner import UNKNOWN_TARGET, Event, EventCode, Runner, State, Step, Wanted
 from app.model.spec import Lifecycle, RunnerSpec
 from app.planner.result import Launch
 from app.planner.retirement import next_to_renew
@@ -118,8 +118,11 @@ class RunnerController:
     def _reconcile(self, runner: Runner, is_next_to_renew: bool = False) -> None:
         settings, directory = self._settings.current, self._demand.repos.directory
         seen = self._observation(runner, settings, is_next_to_renew)
-        if has_run_there(seen.instance):
+        if has_run_there(seen.instance) and runner.key in self._steps.unconfirmed:
             self._steps.unconfirmed.discard(runner.key)
+            # Steps that were refused while the runner seemed to be another daemon's may now go on.
+            failures, elsewhere = runner.failures.items(), because(EventCode.RUNS_ELSEWHERE)
+            runner = runner.cleared(*(s for s, f in failures if f.reason == elsewhere))
         if runner.target == UNKNOWN_TARGET and seen.job:
             runner = replace(runner, spec=recovered_spec(runner, seen.job, settings, directory))
         runner, step = reconcile(runner, seen)
