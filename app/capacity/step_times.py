@@ -10,6 +10,8 @@ from app.capacity.trends import latest_shift
 from app.model.job import JobStep
 from app.store.history import PastJob
 
+LEAST_SHARE = 0.005
+
 
 class StepSummary(NamedTuple):
     job: str
@@ -39,7 +41,8 @@ def step_summaries(runs: Iterable[tuple[PastJob, Sequence[JobStep]]]) -> list[St
                 by_step[job.name, name].append(_StepRun(job.queued_at, seconds, conclusion))
     total = sum(run.seconds for each in by_step.values() for run in each) or 1
     summaries = (_summary(job, name, each, total) for (job, name), each in by_step.items())
-    return sorted(summaries, key=lambda summary: -summary.share)
+    notable = (each for each in summaries if each.share >= LEAST_SHARE or each.failures)
+    return sorted(notable, key=lambda summary: -summary.share)
 
 
 def _summary(job: str, name: str, runs: Sequence[_StepRun], total: float) -> StepSummary:

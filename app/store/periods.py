@@ -1,10 +1,13 @@
 """Reads what happened on a host or in a workflow during a period. Every result is bounded."""
 
+import asyncio
 import json
+import sqlite3
 from typing import NamedTuple
 
 from app.model.job import JobStep
-from app.store.database import Database
+from app.store.database import Database, Parameters
+from app.store.file import reading
 from app.store.history import PAST_JOB, PastJob, past_job
 
 LONGEST_JOB = 5 * 86400  # GitHub ends a job on a self-hosted runner after this many seconds.
@@ -24,10 +27,11 @@ async def jobs_on_host(
     period = {"start": start, "end": end, "latest": end + LONGEST_JOB}
     overlaps = "completed_at BETWEEN :start AND :latest AND started_at < :end"
     # Finding the ids' bounds first lets the host's index skip the rest of its history.
-    [(first, last)] = await database.read(
-        f"SELECT min(id), max(id) FROM jobs WHERE {overlaps}", period
+    [(first, last)] = await _read_apart(
+        database, f"SELECT min(id), max(id) FROM jobs WHERE {overlaps}", period
     )
-    rows = await database.read(
+    rows = await _read_apart(
+        database,
         f"""
         SELECT {PAST_JOB} FROM finished_jobs WHERE ran AND id IN (
             SELECT job_id FROM job_usage CROSS JOIN jobs ON id = job_id
@@ -44,7 +48,8 @@ async def host_peaks(
     database: Database, host: str, start: float, end: float, step: float
 ) -> list[HostPeak]:
     """Return the highest readings in each `step` seconds of the period that has a sample."""
-    rows = await database.read(
+    rows = await _read_apart(
+        database,
         """
         SELECT min(at), max(load), 100 - min(memory_free_percent), max(cores) FROM host_samples
         WHERE host = :host AND at BETWEEN :start AND :end GROUP BY CAST(at / :step AS INTEGER)
@@ -81,7 +86,7 @@ async def sampled_runs(
     """
     start, end = period
     values = {"repo_id": repo_id, "workflow": workflow, "name": name, "start": start, "end": end}
-    [(ids_text,)] = await database.read(f"SELECT json_group_array(id) {where}", values)
+    [(ids_text,)] = await _read_apart(database, f"SELECT json_group_array(id) {where}", values)
     ids = json.loads(ids_text)
     one_in = -(-len(ids) // most) or 1
     rows = await database.read(
@@ -105,7 +110,8 @@ async def queue_peaks(
     database: Database, start: float, end: float, step: float
 ) -> list[tuple[float, int, int]]:
     """Return (time, most queued, most running) for each `step` seconds that has a sample."""
-    rows = await database.read(
+    rows = await _read_apart(
+        database,
         """
         SELECT min(at), max(queued), max(running) FROM queue_samples
         WHERE at BETWEEN :start AND :end GROUP BY CAST(at / :step AS INTEGER)
@@ -121,3 +127,13 @@ async def steps_by_job(database: Database, job_ids: list[int]) -> dict[int, list
         [json.dumps(job_ids)],
     )
     return {job_id: list(map(JobStep._make, json.loads(steps))) for job_id, steps in rows}
+
+
+async def _read_apart(database: Database, sql: str, parameters: Parameters) -> list[sqlite3.Row]:
+    """Run a long query on a connection of its own, since webhooks wait for the shared one."""
+
+    def read() -> list[sqlite3.Row]:
+        with reading(database.path) as connection:
+            return connection.execute(sql, parameters).fetchall()
+
+    return await asyncio.to_thread(read)

@@ -39,9 +39,8 @@ async def seed_demo_history(
     pool: str = "build",
 ) -> None:
     await Facts(database).put(SIMULATED, True)
-    samples = {repo.id: list(invented_jobs(nth, now)) for nth, repo in enumerate(repos)}
-    jobs = [(repo_id, job) for repo_id, sample in samples.items() for job in sample]
-    jobs.sort(key=lambda pair: pair[1].queued_at)
+    jobs = [(repos[nth].id, job) for nth, job in invented_jobs(len(repos), now)]
+    samples = {repo.id: [job for id, job in jobs if id == repo.id] for repo in repos}
     everything = [job for _, job in jobs]
     # The ids count from 1, far below the id of any job that GitHub or the simulator reports.
     by_id = dict(enumerate(everything, 1))

@@ -18,6 +18,7 @@ from app.model.samples import UsageSample
 WEEKS = 8
 CORES = 12
 MEMORY = 28e9
+JOBS_AT_ONCE = 3  # The demo's pool charges each job 8GB.
 SECOND_RUNNER_AGE = 16 * DAY
 FAILURE_RATE = 0.04
 _SAMPLE_EVERY = 120
@@ -59,50 +60,57 @@ class _RepoPattern(NamedTuple):
     pushes: float  # This is the chance of a push in a working hour.
     jobs: tuple[str, ...]  # Each push starts these jobs.
     nightly: int  # The nightly build has this many jobs.
-    runners: int
 
 
 _PATTERNS = (
-    _RepoPattern(0.92, ("lint", "test", "build"), 0, 1),
-    _RepoPattern(0.3, ("test",), 6, 4),
-    _RepoPattern(0.12, ("check", "package"), 0, 2),
-    _RepoPattern(0.2, ("test",), 0, 1),
+    _RepoPattern(0.92, ("lint", "test", "build"), 0),
+    _RepoPattern(0.3, ("test",), 6),
+    _RepoPattern(0.12, ("check", "package"), 0),
+    _RepoPattern(0.2, ("test",), 0),
 )
 
 
-def invented_jobs(nth_repo: int, now: float) -> Iterator[InventedJob]:
-    """Yield one repo's finished jobs. The first repo gains a second runner partway through."""
-    rng, noise = random.Random(nth_repo), random.Random(-1 - nth_repo)
-    pattern = _PATTERNS[nth_repo % len(_PATTERNS)]
-    free_at = [0.0] * pattern.runners + ([now - SECOND_RUNNER_AGE] if nth_repo == 0 else [])
-    for queued_at, names in _runs(pattern, rng, now):
-        for name in names:
-            started_at = int(max(queued_at, free_at[0]) + rng.randint(3, 12))
-            seconds = 250 + rng.randint(150, 600) / 3
-            slower = {}
-            if (nth_repo, name) == (1, "test") and queued_at > now - 10 * DAY:
-                slower = {"Install dependencies": 5.0}
-            job = _job(name, queued_at, started_at, seconds, slower, noise)
-            if (nth_repo, name) == (0, "test") and queued_at > now - 6 * DAY:
-                job = job._replace(memory=3 * job.memory)
-            heapq.heapreplace(free_at, job.completed_at)
-            if job.completed_at < now:
-                yield _failing(job, noise) if noise.random() < FAILURE_RATE else job
-    if nth_repo == 0:
-        night = int((now - _NIGHTLY_AT - HOUR) // DAY * DAY + _NIGHTLY_AT)
-        job = _job("build", night + 20, night + 26, 375, {"Build": 2.6}, noise)
-        yield job._replace(cpus=job.cpus / 2.2, starved=True)
+def invented_jobs(repos: int, now: float) -> Iterator[tuple[int, InventedJob]]:
+    """Yield each finished job with the number of its repo, in the order of the queue.
+
+    The jobs share one host, first come first served. At first, repo 0 has only one runner.
+    """
+    noise = random.Random(0)
+    night = int((now - _NIGHTLY_AT - HOUR) // DAY * DAY + _NIGHTLY_AT) + 20
+    queue = [(night, 0, "build")] + [
+        (queued_at, repo, name)
+        for repo in range(repos)
+        for queued_at, names in _runs(_PATTERNS[repo % len(_PATTERNS)], random.Random(repo), now)
+        for name in names
+    ]
+    free_at, only_runner_free_at = [0.0] * JOBS_AT_ONCE, 0.0
+    for queued_at, repo, name in sorted(queue, key=lambda entry: entry[0]):
+        has_one_runner = repo == 0 and queued_at < now - SECOND_RUNNER_AGE
+        ready_at = max(queued_at, free_at[0], only_runner_free_at if has_one_runner else 0)
+        slower = {"Build": 2.6} if queued_at == night else {}
+        if (repo, name) == (1, "test") and queued_at > now - 10 * DAY:
+            slower = {"Install dependencies": 5}
+        job = _job(name, queued_at, int(ready_at) + noise.randint(3, 12), slower, noise)
+        if (repo, name) == (0, "test") and queued_at > now - 6 * DAY:
+            job = job._replace(memory=3 * job.memory)
+        if queued_at == night:
+            job = job._replace(cpus=job.cpus / 2.2, starved=True)
+        elif noise.random() < FAILURE_RATE:
+            job = _failing(job, noise)
+        heapq.heapreplace(free_at, job.completed_at)
+        only_runner_free_at = job.completed_at if has_one_runner else only_runner_free_at
+        if job.completed_at < now:
+            yield repo, job
 
 
 def _job(
     name: str,
     queued_at: float,
     started_at: int,
-    seconds: float,
     slower: dict[str, float],
     noise: random.Random,
 ) -> InventedJob:
-    kind = _KINDS[name.split(maxsplit=1)[0]]
+    kind, seconds = _KINDS[name.split(maxsplit=1)[0]], noise.uniform(300, 450)
     rest = 1 - sum((_FIRST_STEPS | _LAST_STEPS).values())
     steps, at = [], started_at
     for step, share in (_FIRST_STEPS | {kind.main_step: rest} | _LAST_STEPS).items():

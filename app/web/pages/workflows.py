@@ -75,6 +75,7 @@ async def show(request: web.Request) -> web.Response:
         rows=[row for row in rows if query.job in (None, row["name"])],
         days=PERIOD // DAY,
         size=size,
+        sizing_pool=_sizing_pool(services, jobs[-1].pool) if jobs else None,
         picker=picker,
         runs=len(jobs),
         one_in=one_in,
@@ -95,6 +96,12 @@ async def reset_size(request: web.Request) -> web.Response:
     response = redirect(request, "/workflow", "The size is reset. The next runs teach a new one.")
     response.headers["Location"] = url_for(request, "/workflow", **form.model_dump())
     return response
+
+
+def _sizing_pool(services: Services, name: str | None) -> str | None:
+    """Return the pool's name if its settings take the place of a learned size."""
+    pool = services.settings.current.pools.get(name or "")
+    return name if pool and (pool.cpus or pool.memory) else None
 
 
 def _rows(services: Services, kinds: Iterable[KindSummary]) -> list[dict[str, Any]]:

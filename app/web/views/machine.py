@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from app.model.units import duration_text, size_text
-from app.status.figures import cpus_text
 from app.store.history import PastJob
 from app.store.periods import HostPeak
 from app.web.charts.axes import DECIMAL, PERCENT, TimeRange
@@ -20,7 +19,7 @@ def shares(host: HostView) -> Iterator[BarChart]:
     running = [job for job in host.active_jobs if not job.held]
     if host.total_cpus:
         sizes = [(job, job.cpus) for job in running]
-        yield _blocks("CPUs", sizes, host.cpus, host.total_cpus, cpus_text)
+        yield _blocks("CPUs", sizes, host.cpus, host.total_cpus, DECIMAL.text)
     if host.total_memory_bytes:
         sizes = [(job, job.memory_bytes) for job in running]
         yield _blocks("Memory", sizes, host.memory_bytes, host.total_memory_bytes, size_text)
@@ -34,14 +33,14 @@ def _blocks(
     text: Callable[[float], str],
 ) -> BarChart:
     bars = [
-        Bar(0, size, name, f"{name}\n{job.repo}: {text(size)}", path=_path(job))
+        Bar(0, size, name, f"{name}\n{job.repo}\n{what}: {text(size)}", path=_path(job))
         for job, size in sizes
         if (name := job.name or UNNAMED)
     ]
     if (rest := taken - sum(size for _, size in sizes)) > total / 1000:
-        tip = f"Other\n{text(rest)} for runners without a job, and for others' jobs on the machine"
+        tip = f"Runners without a job, and others' jobs on the machine\n{what}: {text(rest)}"
         bars.append(Bar(0, rest, "Other", tip, "muted"))
-    return blocks(f"{what}: {text(taken)} of {text(total)} taken", total, bars)
+    return blocks(f"{what}: {text(taken)} taken, of {text(total)}", total, bars)
 
 
 def job_lanes(
