@@ -28,6 +28,7 @@ from app.status.figures import (
 from app.web import navigation
 from app.web.auth.access import CALLER
 from app.web.charts.axes import moment_text
+from app.web.prose import pieces
 from app.web.services import SERVICES
 
 REFRESH_HEADER = "X-Stablehand-Refresh"  # A page sends this header when it refreshes itself.
@@ -66,6 +67,7 @@ _templates.filters |= {
     "counted": counted,
     "duration": duration_text,
     "moment": moment_text,
+    "pieces": pieces,
     "number": "{:,.0f}".format,
     "share": share_text,
     "shortened": shortened,
