@@ -10,7 +10,7 @@ from app.store.history import labels_from
 Dimension = Literal["day", "workflow", "pool", "host"]
 
 
-class Totals(NamedTuple):
+class UsageTotals(NamedTuple):
     jobs: int = 0
     succeeded: int = 0
     failed: int = 0
@@ -24,16 +24,16 @@ class Totals(NamedTuple):
 
 def self_hosted_totals(
     connection: sqlite3.Connection, month: str, dimension: Dimension
-) -> Iterator[tuple[int, str, Totals]]:
+) -> Iterator[tuple[int, str, UsageTotals]]:
     """Yield a repo's id, a name and totals. One name can come several times.
 
     Only workflows have a repo. A name is empty if it is unknown.
     """
     rows = connection.execute(
-        f"SELECT repo_id, name, labels, {', '.join(Totals._fields)} FROM monthly_totals "
+        f"SELECT repo_id, name, labels, {', '.join(UsageTotals._fields)} FROM monthly_totals "
         "WHERE month = ? AND dimension = ? AND jobs > 0",
         [month, dimension],
     )
     for repo_id, name, labels, *figures in rows:
         if not github_hosted(labels_from(labels)):
-            yield repo_id, name, Totals(*figures)
+            yield repo_id, name, UsageTotals(*figures)

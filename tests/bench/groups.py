@@ -8,6 +8,7 @@ from typing import NamedTuple
 from tests.bench import (
     downloads,
     launches,
+    pages,
     planning,
     polling,
     sampling,
@@ -39,7 +40,8 @@ GROUPS = {
     "sampling": Group(sampling.running_jobs),
     "sizes": Group(sizes.real_jobs, memory_gb=0.5 + sizes.TOTAL_MEMORY / 1e9),
     "idle": Group(scale.idle),
-    "scale": Group(scale.large_history, disk_gb=1.5),
+    "scale": Group(scale.large_history, disk_gb=2.5),
+    "pages": Group(pages.every_page, disk_gb=2.5, memory_gb=2),
     "whatif": Group(whatif.replays),
     "forecast": Group(whatif.forecast),
     "ssh-launch": Group(ssh.launch),

@@ -2,22 +2,18 @@
 
 import asyncio
 import itertools
-import json
-import random
-import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import closing
 
 import psutil
 from yarl import URL
 
 from tests.bench.common import percentile, scratch_stable, show, spread
+from tests.bench.history import add_repos, invent_history
 from tests.bench.webhooks import queued_jobs, send_all
 from tests.support.waiting import eventually
 
-HISTORY = 1_000_000
 PAGES = ["/", "/queue", "/runners", "/decisions", "/github", "/settings", "/capacity", "/jobs/5"]
 API = ["status", "demand", "runners", "hosts", "decisions", "github", "admission", "settings"]
 API += ["capacity", "jobs/5", "why?q=5"]
@@ -48,27 +44,6 @@ async def idle():
     )
 
 
-def invent_history(path, repos):
-    chance, now, labels = random.Random(0), time.time(), json.dumps(["self-hosted", "build"])
-
-    def job(id):
-        queued = now - 89 * 86400 * (1 - id / HISTORY) - 3600
-        started = queued + chance.expovariate(1 / 30)
-        ended = started + chance.uniform(30, 900)
-        return id, chance.choice(repos).id, id // 5, "test", labels, queued, started, ended
-
-    with closing(sqlite3.connect(path)) as database, database:
-        database.executemany(
-            "INSERT INTO jobs (id, repo_id, run_id, name, labels, queued_at, started_at,"
-            " completed_at, status, conclusion) VALUES (?,?,?,?,?,?,?,?, 'completed', 'success')",
-            map(job, range(1, HISTORY + 1)),
-        )
-        database.executemany(
-            "INSERT INTO host_samples (host, at, jobs, cores, load) VALUES ('local', ?, ?, 8, ?)",
-            ((now - 60 * minute, minute % 5, minute % 7) for minute in range(89 * 1440)),
-        )
-
-
 async def browse(stable, slowest, until):
     for path in itertools.cycle(PATHS):
         if until.done():
@@ -83,7 +58,7 @@ async def large_history():
     async with scratch_stable() as stable:
         sim = stable.sim
         sim.limits.enabled = True
-        repos = [sim.add_repo(f"acme/r{number}") for number in range(1000)]
+        repos = add_repos(sim)
         await stable.start()
         await stable.stop()
         invent_history(stable.state_dir / "stablehand.db", repos)
@@ -91,7 +66,7 @@ async def large_history():
         port, daemon = URL(stable.url).port, psutil.Process(stable.process.pid)
         backlog = queued_jobs(sim, repos, 10_000, matrix=10)
         await send_all(port, backlog)
-        await eventually(lambda: not advising(daemon), 300)
+        await eventually(lambda: not advising(daemon.pid), 900)
         await asyncio.sleep(5)
 
         _, alone = await send_all(port, queued_jobs(sim, repos, 1000), 1, pause=0.02)
@@ -112,5 +87,5 @@ async def large_history():
     show("Memory at that scale", f"{memory:.0f} MB", "<= 200 MB", memory <= 200, "see `idle`")
 
 
-def advising(daemon):
-    return any("app.child" in " ".join(child.cmdline()) for child in daemon.children())
+def advising(pid):
+    return any("app.child" in " ".join(each.cmdline()) for each in psutil.Process(pid).children())

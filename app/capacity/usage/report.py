@@ -16,7 +16,7 @@ from app.capacity.series import HOUR
 from app.capacity.spreadsheet import as_text
 from app.store.file import reading_upgraded
 from app.store.history import repo_names
-from app.store.totals import Totals, self_hosted_totals
+from app.store.totals import UsageTotals, self_hosted_totals
 
 UsageKey = Literal["repo", "workflow", "pool", "host"]
 
@@ -92,8 +92,8 @@ def _name(repo: str, name: str, by: UsageKey) -> str:
     return f"{repo}: {name or UNKNOWN}" if by == "workflow" else name or UNKNOWN
 
 
-def _row(name: str, parts: Iterable[Totals], price: float | None) -> UsageRow:
-    sums = Totals(*map(sum, zip(*parts, strict=True)))
+def _row(name: str, parts: Iterable[UsageTotals], price: float | None) -> UsageRow:
+    sums = UsageTotals(*map(sum, zip(*parts, strict=True)))
     return UsageRow(
         name=name,
         jobs=sums.jobs,
