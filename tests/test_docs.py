@@ -8,6 +8,7 @@ from app.cli.commands import cli
 from app.planner.result import Cause
 from app.settings.layers import Layers
 from app.settings.reference import reference
+from app.status.causes import CAUSES
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
@@ -100,7 +101,8 @@ def test_every_command_is_listed_with_its_options():
 
 def test_every_cause_is_explained():
     page = (DOCS / "reference/causes.md").read_text()
-    assert set(re.findall(r"(?m)^\| `([a-z-]+)` \|", page)) == set(Cause)
+    listed = re.findall(r"(?m)^\| ([^|]+) \| `([a-z-]+)` \|", page)
+    assert set(listed) == {(CAUSES[cause].title, cause) for cause in Cause}
 
 
 def test_the_architecture_page_names_files_that_exist():
