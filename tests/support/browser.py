@@ -36,3 +36,8 @@ async def page(browser):
     page.on("console", lambda line: "Content Security" in line.text and errors.append(line.text))
     yield page
     assert not errors
+
+
+async def sign_in(page, daemon, path="/"):
+    link = await daemon.call("POST", "/api/v1/sign-in-links", {"next": path})
+    await page.goto(daemon.url + link["path"])

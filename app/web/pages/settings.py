@@ -1,21 +1,26 @@
 """The Settings page lists every setting with its source, and edits or resets it in place."""
 
-from collections import defaultdict
 from typing import NamedTuple
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 from aiohttp import web
+from pydantic import BaseModel
 
 from app.settings import SettingsError
 from app.settings.describe import as_text, from_text
 from app.settings.live import LiveSettings
 from app.web import actions
-from app.web.inputs import form_of
+from app.web.inputs import form_of, parsed
 from app.web.render import page, redirect
 from app.web.services import SERVICES
-from app.web.views.settings import choices
+from app.web.views.settings import choices, is_changed, mentions, sections_of
 
 routes = web.RouteTableDef()
+
+
+class SettingsQuery(BaseModel):
+    q: str = ""
+    changed: bool = False
 
 
 class Rejected(NamedTuple):
@@ -33,6 +38,7 @@ async def settings(request: web.Request) -> web.Response:
 async def change(request: web.Request) -> web.Response:
     services, form = request.app[SERVICES], await form_of(request)
     key, text = form.get("key", ""), form.get("value", "")
+    back = _path_with(parsed(request.query, SettingsQuery))
     try:
         if "reset" in form or (not text.strip() and _needs_a_value(services.settings, key)):
             message = await actions.reset_setting(services, key)
@@ -41,7 +47,13 @@ async def change(request: web.Request) -> web.Response:
             message = await actions.store_setting(services, key, value)
     except SettingsError as error:
         return _settings_page(request, Rejected(key, text, str(error)))
-    return redirect(request, f"/settings#{quote(key)}", message)
+    return redirect(request, f"{back}#{quote(key)}", message)
+
+
+def _path_with(query: SettingsQuery) -> str:
+    """The forms post to this path, so that saving a setting keeps the search."""
+    given = urlencode(query.model_dump(exclude_defaults=True))
+    return f"/settings?{given}" if given else "/settings"
 
 
 def _needs_a_value(settings: LiveSettings, key: str) -> bool:
@@ -54,15 +66,22 @@ def _needs_a_value(settings: LiveSettings, key: str) -> bool:
 
 def _settings_page(request: web.Request, rejected: Rejected | None = None) -> web.Response:
     services = request.app[SERVICES]
-    rows = services.settings.rows()
-    sections = defaultdict(list)
-    for row in sorted(rows, key=lambda row: not row.editable):
-        sections[row.key.rpartition(".")[0]].append(row)
+    query, rows = parsed(request.query, SettingsQuery), services.settings.rows()
+    shown = [
+        row
+        for row in rows
+        if (rejected and rejected.key == row.key)
+        or (mentions(row, query.q) and (is_changed(row) or not query.changed))
+    ]
     return page(
         request,
         "settings.html",
         status=400 if rejected else 200,
-        sections=sections,
+        sections=sections_of(shown),
+        query=query,
+        form_path=_path_with(query),
+        shown=len(shown),
+        total=len(rows),
         editable={row.key for row in rows if row.editable},
         choices=choices(services.settings.current),
         as_text=as_text,

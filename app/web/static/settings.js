@@ -8,6 +8,15 @@ function isEdited({ elements: { value: field } }) {
   return field.options ? !field.selectedOptions[0].defaultSelected : field.value !== field.defaultValue;
 }
 
+function reveal(element) {
+  const closed = element.closest("details:not([open])");
+  if (closed) {
+    closed.open = true;
+    reveal(element);
+  }
+  return closed !== null;
+}
+
 function markEdited() {
   for (const form of editors()) {
     const note = form.parentElement.querySelector(".unsaved");
@@ -26,8 +35,18 @@ document.addEventListener("submit", ({ target }) => {
 const drafts = new Map(JSON.parse(sessionStorage.getItem(STORE)));
 sessionStorage.removeItem(STORE);
 for (const { elements } of editors()) {
-  if (drafts.has(elements.key.value)) elements.value.value = drafts.get(elements.key.value);
+  if (!drafts.has(elements.key.value)) continue;
+  elements.value.value = drafts.get(elements.key.value);
+  reveal(elements.value);
 }
+
+// Only newer browsers open the sections around a link's target by themselves.
+function revealTarget() {
+  const target = document.getElementById(location.hash.slice(1));
+  if (target && reveal(target)) target.scrollIntoView();
+}
+addEventListener("hashchange", revealTarget);
+revealTarget();
 
 document.addEventListener("input", markEdited);
 // A live update puts the server's attributes back.
