@@ -19,6 +19,7 @@ from app.status.alerts import messages
 from app.status.alerts.delivery import NotDelivered, send
 from app.status.alerts.messages import Message
 from app.status.alerts.policy import Episode, advance
+from app.status.alerts.services import service_of
 from app.store.errors import StoreError
 from app.store.settings import Facts
 
@@ -37,6 +38,15 @@ class Trial:
     outcome: str
 
 
+@dataclass(frozen=True)
+class ReceiverState:
+    name: str  # The name reveals only the URL's scheme.
+    service: str | None
+    unsent: int
+    delivered_at: float | None  # This is None if nothing was delivered since the daemon started.
+    failure: str | None  # If the latest try failed, this says why.
+
+
 class Alerter:
     _queue: RetryQueue
 
@@ -52,12 +62,26 @@ class Alerter:
         # keys.
         self._told: dict[str, dict[str, Episode]] = {}
         self._checked: set[str] = set()  # The URLs of these receivers have been checked for typos.
+        self._delivered_at: dict[str, float] = {}  # These two are by a receiver's id as well.
+        self._failures: dict[str, str] = {}
         self._saved: object = None
         self._looked_at = clock.monotonic()
 
     @property
     def unsent(self) -> int:
         return sum(map(len, self._outboxes.values()))
+
+    def states(self) -> list[ReceiverState]:
+        return [
+            ReceiverState(
+                self._name_of(id),
+                service_of(url),
+                len(self._outboxes.get(id, ())),
+                self._delivered_at.get(id),
+                self._failures.get(id),
+            )
+            for id, url in self._receivers().items()
+        ]
 
     async def start(self, tasks: asyncio.TaskGroup, is_healthy: Callable[[], bool]) -> None:
         self._queue = RetryQueue(tasks, self._clock)
@@ -135,7 +159,14 @@ class Alerter:
             await self._save()
 
     async def _send(self, id: str, message: Message | None) -> None:
-        await send(self._receivers()[id], message, self._settings.network)
+        try:
+            await send(self._receivers()[id], message, self._settings.network)
+        except NotDelivered as error:
+            self._failures[id] = str(error)
+            raise
+        if message:
+            self._failures.pop(id, None)
+            self._delivered_at[id] = self._clock.now()
 
     async def _keep_beating(self, is_healthy: Callable[[], bool]) -> None:
         while True:
@@ -160,7 +191,9 @@ class Alerter:
     def _failed(self, id: str, headline: str, detail: str = "") -> None:
         since = self.errors[id].since if id in self.errors else self._clock.now()
         step = "Check the receiver's address, and that it is up. `stablehand alerts test` tries it."
-        self.errors[id] = warning("alerts", id, headline, step, detail=detail, since=since)
+        self.errors[id] = warning(
+            "alerts", id, headline, step, "/alerts", detail=detail, since=since
+        )
 
     def _receivers(self) -> dict[str, str]:
         """Return the URLs by a digest, which can be stored and shown without revealing them."""

@@ -21,8 +21,7 @@ async def examine(request: web.Request) -> web.Response:
         problems=problems,
         findings=findings,
         summary=summary(findings),
-        alerts=services.settings.current.alerts,
-        unsent=services.monitor.alerts.unsent,
+        has_alerts=bool(services.settings.current.alerts.urls),
     )
 
 
