@@ -24,12 +24,12 @@ class NewRunner(BaseModel):
 
 
 async def add_runner(services: Services, new: NewRunner) -> tuple[Runner, str]:
-    target = _target_in(new.target, services.settings.current.github.url)
+    target = target_in(new.target, services.settings.current.github.url)
     runner = await services.controls.add_runner(new.pool, target, new.host, new.force)
     return runner, f"Runner {runner.name} is starting on {runner.host}."
 
 
-def _target_in(text: str, github_url: str) -> str:
+def target_in(text: str, github_url: str) -> str:
     """Return `owner/name` or an organization, given that name or a GitHub address of it."""
     site = re.escape(github_url.partition("://")[2])
     address = re.match(rf"(?i)(?:\w+://)?(?:git@|www\.)?{site}[/:]([^?#]*)", text.strip())

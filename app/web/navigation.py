@@ -18,7 +18,7 @@ GROUPS = {
         Destination("Decisions", "/decisions", "log scaler"),
     ),
     "History": (
-        Destination("Jobs", "/history", "history finished failures"),
+        Destination("Finished jobs", "/history", "history failures"),
         Destination("Workflows", "/workflows", "trends sizes", ("/workflow",)),
         Destination("Usage and cost", "/usage", "minutes price billing csv"),
     ),

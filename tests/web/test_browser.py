@@ -1,8 +1,8 @@
 # ruff: noqa: F811
 from playwright.async_api import expect
 
+from app.web import navigation
 from tests.support.browser import browser, page  # noqa: F401
-from tests.support.web import PAGES
 
 STICKING_OUT = """scale => {
     const all = [...document.querySelectorAll("body *")];
@@ -45,11 +45,12 @@ async def test_with_large_text_on_a_phone_no_page_is_wider_than_the_screen(hurri
         await page.goto(hurried.url + link["path"])
         too_wide = {}
         for path in [
-            *PAGES,
-            "/doctor",
-            "/capacity",
-            "/history",
-            "/usage",
+            *(each.path for each in navigation.PAGES),
+            "/settings?q=e",
+            "/search?q=x",
+            f"/search?q={'z' * 90}",
+            f"/why?q={jobs[1].run.id}",
+            "/hosts/local",
             f"/jobs/{jobs[1].id}",
             "/no-such-page",
         ]:
@@ -69,7 +70,7 @@ async def test_a_job_is_ended_from_a_phone_and_a_failing_step_is_shown(hurried, 
         link = await hurried.call("POST", "/api/v1/sign-in-links")
         await page.goto(hurried.url + link["path"])
         await page.goto(f"{hurried.url}/runners")
-        await expect(page.get_by_role("link", name="x" * 120)).to_be_visible()
+        await expect(page.locator("#runners").get_by_role("link", name="x" * 120)).to_be_visible()
         await page.get_by_text("End now…").click()
         for width in (1280, 390):
             await page.set_viewport_size({"width": width, "height": 800})
@@ -82,7 +83,7 @@ async def test_a_job_is_ended_from_a_phone_and_a_failing_step_is_shown(hurried, 
 
 
 async def sees_the_queue_change_without_losing_what_is_typed(stable, page):
-    field = page.get_by_placeholder("Paste a job, run or PR URL")
+    field = page.get_by_role("searchbox", name="Search")
     await field.press_sequentially("half-typ")
     first = stable.sim.queue(stable.repo, ["build"], name="<b>first</b>")
     second = stable.sim.queue(stable.repo, ["build"], name="second")
@@ -116,6 +117,7 @@ async def keeps_details_open(stable, page):
 
 async def edits_and_resets_a_setting(stable, page):
     await page.get_by_role("link", name="Settings").click()
+    await page.get_by_role("heading", name="Host local").click()
     row = page.locator('[id="hosts.local.ceiling"]')
     field = row.get_by_role("textbox")
     await field.fill("many")
