@@ -109,6 +109,19 @@ async def test_three_runs_give_a_size_that_the_first_plan_after_a_restart_has(ri
     assert await rig.advisor.usage.of(3) == JobUsage("ci", "local", 200, GB)
 
 
+async def test_a_size_that_is_reset_is_learned_from_later_runs_alone(rig):
+    await rig.learn()
+    await rig.site.clock.advance(3500)
+    await rig.advisor.sizes.reset(KIND)
+    await rig.restart()
+    await rig.advisor.sizes.save()
+    assert rig.plan() == Profile()
+    for run in range(3):
+        await rig.start(Activity(100, run, GB // 10))
+        profile = await rig.finish()
+    assert profile == Profile(1, 0.12 * GB, 100, 100, ("self-hosted",))
+
+
 async def test_nothing_is_kept_of_a_kind_that_has_never_run(rig):
     await rig.github_says(1)
     await rig.restart()
