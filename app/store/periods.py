@@ -2,15 +2,17 @@
 
 import asyncio
 import json
+import math
 import sqlite3
 from typing import NamedTuple
 
 from app.model.job import JobStep
+from app.model.merge import LONGEST_JOB
 from app.store.database import Database, Parameters
 from app.store.file import reading
 from app.store.history import PAST_JOB, PastJob, past_job
 
-LONGEST_JOB = 5 * 86400  # GitHub ends a job on a self-hosted runner after this many seconds.
+DAY = 86400
 
 
 class HostPeak(NamedTuple):
@@ -24,6 +26,16 @@ async def jobs_on_host(
     database: Database, host: str, start: float, end: float, limit: int
 ) -> list[PastJob]:
     """Return up to `limit` finished jobs that ran on a host during the period, newest first."""
+    # A busy host reaches the limit within the period's last days, which are much cheaper to search.
+    for since in sorted({max(start, end - days * DAY) for days in (1, 10, math.inf)}, reverse=True):
+        if len(jobs := await _jobs_on_host(database, host, since, end, limit)) == limit:
+            break
+    return jobs
+
+
+async def _jobs_on_host(
+    database: Database, host: str, start: float, end: float, limit: int
+) -> list[PastJob]:
     period = {"start": start, "end": end, "latest": end + LONGEST_JOB}
     overlaps = "completed_at BETWEEN :start AND :latest AND started_at < :end"
     # Finding the ids' bounds first lets the host's index skip the rest of its history.

@@ -1,5 +1,7 @@
 """Serves the page of one host: what it runs now, and what it ran."""
 
+import asyncio
+
 from aiohttp import web
 
 from app.store import periods
@@ -25,8 +27,11 @@ async def show(request: web.Request) -> web.Response:
         raise web.HTTPNotFound(text=f"There is no host named {name}.")
     picker = range_picker(request.query, now, "24h")
     during = picker.during
-    jobs = await periods.jobs_on_host(database, name, during.start, during.end, MOST_JOBS + 1)
-    peaks = await periods.host_peaks(database, name, during.start, during.end, during.slot_length)
+    jobs, peaks, queue = await asyncio.gather(
+        periods.jobs_on_host(database, name, during.start, during.end, MOST_JOBS + 1),
+        periods.host_peaks(database, name, during.start, during.end, during.slot_length),
+        queue_plot(services, during),
+    )
     repos = {id: repo.name for id, repo in services.demand.repos.directory.repos.items()}
     active = host.active_jobs if host else ()
     return page(
@@ -41,5 +46,5 @@ async def show(request: web.Request) -> web.Response:
         keys=marks.KEYS,
         drawn_since=jobs[-1].queued_at if jobs[MOST_JOBS:] else None,
         most_jobs=MOST_JOBS,
-        plots=[*machine.reading_plots(during, peaks), await queue_plot(services, during)],
+        plots=[*machine.reading_plots(during, peaks), queue],
     )
