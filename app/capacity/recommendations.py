@@ -4,27 +4,30 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
+from statistics import median_low
 
 from app.capacity.child import Progress
-from app.capacity.series import DAY, TraceJob
+from app.capacity.series import DAY, TraceJob, hour_of
 from app.capacity.sizing.ceiling import LoadLevel, suggest
+from app.capacity.whatif.agreement import disagreement
 from app.capacity.whatif.machines import host_reports, new_machine
 from app.capacity.whatif.outcome import ReplayOutcome
 from app.capacity.whatif.service import JOBS_SEARCHED, WhatIf
 from app.capacity.whatif.sources import NothingToReplay
 from app.capacity.whatif.trials import SettingChange, Trials, gain, in_words, moves
-from app.model.host import HostState
+from app.model.host import Platform
 from app.model.labels import Labels, folded
 from app.model.units import counted, duration_text, size_text
-from app.planner.routing.matching import pool_for
 
 PERIOD = 14 * DAY
 STARTUP = 10.0
 JOBS_NEEDED = 20
+HOURS_NEEDED = 5  # The jobs must come in this many different hours, since one burst proves little.
 # Jobs with the same labels are split if the largest is at least this many times the smallest.
 HEAVY = 3
 REPOS_TRIED = 3
 NAMES_SHOWN = 5
+_NOT_OVERLOADED = "the host is no longer overloaded"
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,8 @@ class Recommendations:
     items: Sequence[Recommendation] = ()
     # This phrase says which jobs were replayed. It is empty if there were too few jobs.
     basis: str = ""
+    # If there are no items although a change might help, this says why none can be named.
+    doubt: str = ""
 
 
 @dataclass(frozen=True)
@@ -59,19 +64,61 @@ class Recommender:
             trials = self.whatif.trials()
         except NothingToReplay:
             return Recommendations()
-        return recommend(replace(trials, jobs=trials.jobs[-JOBS_SEARCHED:]), self.levels)
+        return recommend(trials, self.levels)
 
 
 def recommend(trials: Trials, levels: Mapping[str, Sequence[LoadLevel]]) -> Recommendations:
-    jobs = trials.jobs
-    if len(jobs) < JOBS_NEEDED:
+    """Recommend only from a replay that agrees with what happened.
+
+    Older jobs may have run under other settings. So while the replay disagrees, the older half of
+    its jobs is left out.
+    """
+    if not _is_enough(trials.jobs):
         return Recommendations()
-    items = list(_lower_ceilings(trials, levels))
-    if trials.leaves_room_to_gain:
-        cures = [*_remove_ceilings(trials), *_relax_limits(trials, levels), *_split_labels(trials)]
-        items += cures or _add_a_machine(trials)
+    recent = whole = replace(trials, jobs=trials.jobs[-JOBS_SEARCHED:])
+    if (mismatch := disagreement(whole.baseline)) is None:
+        return _from_replay(whole, levels)
+    while _is_enough(jobs := recent.jobs[len(recent.jobs) // 2 :]):
+        recent = replace(trials, jobs=jobs)
+        if disagreement(recent.baseline) is None:
+            # That nothing helps in a part of the history would not show that nothing helps.
+            if (found := _from_replay(recent, levels)).items:
+                return found
+            break
+    overloaded = [
+        Recommendation(in_words([change]), _NOT_OVERLOADED, why, [change])
+        for change, why in _too_high(whole, levels)
+    ]
+    doubt = f"There is no advice, since the replay does not match what happened. {mismatch}"
+    return Recommendations(overloaded, _basis(whole.jobs), doubt)
+
+
+def _is_enough(jobs: Sequence[TraceJob]) -> bool:
+    hours = {hour_of(job.queued_at) for job in jobs}
+    return len(jobs) >= JOBS_NEEDED and len(hours) >= HOURS_NEEDED
+
+
+def _basis(jobs: Sequence[TraceJob]) -> str:
     span = duration_text(jobs[-1].queued_at - jobs[0].queued_at, 1)
-    return Recommendations(items, f"the last {counted(len(jobs), 'job')}, over {span}")
+    return f"the last {counted(len(jobs), 'job')}, over {span}"
+
+
+def _from_replay(trials: Trials, levels: Mapping[str, Sequence[LoadLevel]]) -> Recommendations:
+    items, doubt = list(_lower_ceilings(trials, levels)), ""
+    if trials.leaves_room_to_gain:
+        cures = [
+            *_learn_sizes(trials),
+            *_remove_ceilings(trials),
+            *_relax_limits(trials, levels),
+            *_split_labels(trials),
+        ]
+        items += cures or _combined(trials, levels) or _add_a_machine(trials)
+        if not _hosts_to_copy(trials):
+            doubt = (
+                "No change of settings would clearly shorten the waits. Another machine is not "
+                "tried until a host's size and half of the jobs' sizes are known."
+            )
+    return Recommendations(items, _basis(trials.jobs), doubt)
 
 
 def _found(
@@ -93,40 +140,77 @@ def _suggested(
             yield SettingChange(f"hosts.{name}.ceiling", host.ceiling, ceiling), why
 
 
+def _too_high(
+    trials: Trials, levels: Mapping[str, Sequence[LoadLevel]]
+) -> list[tuple[SettingChange, str]]:
+    """Return the ceilings to lower. Their evidence is the measured load, and not a replay."""
+    return [(each, why) for each, why in _suggested(trials, levels) if each.after < each.before]
+
+
 def _lower_ceilings(
     trials: Trials, levels: Mapping[str, Sequence[LoadLevel]]
 ) -> Iterator[Recommendation]:
-    for change, why in _suggested(trials, levels):
-        if change.after < change.before:
-            cost = moves(
-                trials.baseline.wait_p90_s, trials.run({change.key: change.after}).wait_p90_s
+    for change, why in _too_high(trials, levels):
+        cost = moves(trials.baseline.wait_p90_s, trials.run({change.key: change.after}).wait_p90_s)
+        effect = f"{_NOT_OVERLOADED}, and p90 wait {cost}"
+        yield Recommendation(in_words([change]), effect, why, [change])
+
+
+def _learn_sizes(trials: Trials) -> Iterator[Recommendation]:
+    """Recommend learned sizes where the settings charge jobs for more than they use."""
+    for name, jobs, changes in trials.oversized():
+        if outcome := trials.helped_by(changes):
+            cpus, memory = sorted(j.cpus or 0 for j in jobs), sorted(j.memory or 0 for j in jobs)
+            detail = (
+                f"Half of them need at most {median_low(cpus):g} CPUs and "
+                f"{size_text(median_low(memory))}, and the largest {cpus[-1]:g} CPUs and "
+                f"{size_text(memory[-1])}. {in_words(changes)}. Each job is then charged what it "
+                "has been measured to use, and a container is no longer held to the removed size."
             )
-            effect = f"the host is no longer overloaded, and p90 wait {cost}"
-            yield Recommendation(in_words([change]), effect, why, [change])
+            effect = gain(trials.baseline, outcome) or ""
+            yield Recommendation(f"Give the jobs of {name} smaller sizes", effect, detail, changes)
+
+
+def _combined(trials: Trials, levels: Mapping[str, Sequence[LoadLevel]]) -> list[Recommendation]:
+    """Try sizes, ceilings and limits at once, since each may bind as soon as another is lifted."""
+    sizes = (change for found in trials.oversized() for change in found.changes)
+    changes = {c.key: c for c in (*_relaxed(trials, levels), *_without_ceilings(trials), *sizes)}
+    return [_found(trials, *each) for each in trials.binding(list(changes.values()))]
+
+
+def _relaxed(trials: Trials, levels: Mapping[str, Sequence[LoadLevel]]) -> list[SettingChange]:
+    """Return a change that raises each limit that was reached.
+
+    A replay never slows a job down, so a ceiling is raised only as far as its host's measured load
+    allows.
+    """
+    bearable = {change.key: change for change, _ in _suggested(trials, levels)}
+    relaxed = (bearable.get(change.key, change) for change in trials.limits_reached())
+    return [each for each in relaxed if each.key not in bearable or each.after > each.before]
 
 
 def _relax_limits(
     trials: Trials, levels: Mapping[str, Sequence[LoadLevel]]
 ) -> Iterator[Recommendation]:
-    """Recommend raising the limits that made jobs wait.
-
-    A replay never slows a job down, so a ceiling is raised only as far as its host's measured load
-    allows.
-    """
-    bearable = {change.key: (change, why) for change, why in _suggested(trials, levels)}
-    relaxed = (bearable.get(change.key, (change,))[0] for change in trials.limits_reached())
-    candidates = [c for c in relaxed if c.key not in bearable or c.after > c.before]
-    for changes, outcome in trials.binding(candidates):
-        reasons = (bearable[change.key][1] for change in changes if change.key in bearable)
+    why = {change.key: reason for change, reason in _suggested(trials, levels)}
+    for changes, outcome in trials.binding(_relaxed(trials, levels)):
+        reasons = (why[change.key] for change in changes if change.key in why)
         yield _found(trials, changes, outcome, " ".join(reasons))
 
 
+def _without_ceilings(trials: Trials) -> list[SettingChange]:
+    """A ceiling can go only where measured sizes can take its place."""
+    has_sizes = any(job.cpus for job in trials.jobs)
+    return [
+        SettingChange(f"hosts.{name}.ceiling", host.ceiling, None)
+        for name, host in trials.settings.hosts.items()
+        if has_sizes and host.ceiling and host.machine is not None
+    ]
+
+
 def _remove_ceilings(trials: Trials) -> Iterator[Recommendation]:
-    if not any(job.cpus for job in trials.jobs):
-        return
-    for name, host in trials.settings.hosts.items():
-        change = SettingChange(f"hosts.{name}.ceiling", host.ceiling, None)
-        if host.ceiling and host.machine is not None and (outcome := trials.helped_by([change])):
+    for change in _without_ceilings(trials):
+        if outcome := trials.helped_by([change]):
             peak = size_text(outcome.peak_memory_bytes or 0)
             detail = (
                 "Jobs are then admitted by what they use. At most "
@@ -141,17 +225,14 @@ def _split_labels(trials: Trials) -> Iterator[Recommendation]:
 
     A runner without the new label cannot be given a heavy job, so it needs less room on its host.
     """
-    settings = trials.settings
-    hosts = {name: HostState(r) for name, r in host_reports(settings, trials.hosts).items()}
     used = folded(
         tuple(label for labels in {job.labels for job in trials.jobs} for label in labels)
     )
     label = next(x for n in count(1) if (x := "large" if n == 1 else f"large-{n}") not in used)
     for (repo, labels), light, heavy in _mixed_queues(trials.jobs)[:REPOS_TRIED]:
-        name = pool_for(labels, repo, settings, hosts)
-        if name is None or (pool := settings.pools[name]).persistent:
+        if (candidate := trials.pool_of(repo, labels)) is None or candidate.persistent:
             continue
-        key, runs_on = f"pools.{name}.labels", (*labels, label)
+        pool, key, runs_on = candidate.pool, f"pools.{candidate.name}.labels", (*labels, label)
         jobs = [job._replace(labels=runs_on) if job in heavy else job for job in trials.jobs]
         if effect := gain(trials.baseline, trials.run({key: [*pool.labels, label]}, jobs)):
             action = f"In {repo}, give {_named(heavy)} `runs-on: [{', '.join(runs_on)}]`"
@@ -201,20 +282,29 @@ def _named(jobs: set[TraceJob]) -> str:
     return ", ".join(f"“{name}”" for name in names[:NAMES_SHOWN]) + rest
 
 
-def _add_a_machine(trials: Trials) -> list[Recommendation]:
-    """Recommend a second machine like each host, if that would shorten the waits.
+def _hosts_to_copy(trials: Trials) -> list[tuple[str, Platform, int, int]]:
+    """Return the name, platform, cores and memory of each host of which a second may be tried.
 
     A host without a ceiling is skipped until half of the jobs have sizes, because learning the
     sizes may shorten the waits by itself.
     """
-    settings, found = trials.settings, []
     learned = 2 * sum(bool(job.cpus) for job in trials.jobs) >= len(trials.jobs)
-    for name, report in host_reports(settings, trials.hosts).items():
-        host, reading = settings.hosts[name], report.reading
-        if not (reading.cores and reading.memory_bytes and (learned or host.ceiling)):
-            continue
-        labels = (*host.labels, report.platform.os, report.platform.arch)
-        twin, changes, state = new_machine(settings, reading.cores, reading.memory_bytes, labels)
+    return [
+        (name, report.platform, cores, memory)
+        for name, report in host_reports(trials.settings, trials.hosts).items()
+        if (cores := report.reading.cores)
+        and (memory := report.reading.memory_bytes)
+        and (learned or trials.settings.hosts[name].ceiling)
+    ]
+
+
+def _add_a_machine(trials: Trials) -> list[Recommendation]:
+    """Recommend a second machine like each host, if that would shorten the waits."""
+    settings, found = trials.settings, []
+    for name, platform, cores, memory in _hosts_to_copy(trials):
+        host = settings.hosts[name]
+        labels = (*host.labels, platform.os, platform.arch)
+        twin, changes, state = new_machine(settings, cores, memory, labels)
         limits = host.model_dump(mode="json", include={"ceiling", "total_cpus", "total_memory"})
         changes |= {f"hosts.{twin}.{key}": value for key, value in limits.items()}
         for key, pool in settings.pools.items():
@@ -222,10 +312,8 @@ def _add_a_machine(trials: Trials) -> list[Recommendation]:
             changes[f"pools.{key}.hosts"] = [*hosts, twin] if name in hosts else hosts
         outcome = replace(trials, hosts={**trials.hosts, twin: state}).run(changes)
         if effect := gain(trials.baseline, outcome):
-            cpus = (
-                f"{host.total_cpus:g} CPUs" if host.total_cpus else counted(reading.cores, "core")
-            )
-            size = f"{cpus}, {size_text(host.total_memory or reading.memory_bytes)}"
-            detail = "No change of settings would help as much without overloading a host."
+            cpus = f"{host.total_cpus:g} CPUs" if host.total_cpus else counted(cores, "core")
+            size = f"{cpus}, {size_text(host.total_memory or memory)}"
+            detail = "None of the higher limits and smaller sizes that were tried would help."
             found.append(Recommendation(f"Add a machine like {name} ({size})", effect, detail))
     return found

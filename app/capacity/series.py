@@ -23,6 +23,7 @@ class TraceJob(NamedTuple):
     workflow: str | None = None
     cpus: float | None = None  # `cpus` and `memory` are the job's size, if that is known.
     memory: int | None = None
+    waited: float | None = None  # The job really waited so long. Only stored history tells.
 
 
 class RepoPool(NamedTuple):

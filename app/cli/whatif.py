@@ -134,7 +134,7 @@ def _show(result: dict[str, Any]) -> None:
     say("")
     for group in result["unserved_reasons"]:
         say(f"Unserved, {counted(group['jobs'], 'job')} of {group['repo']}: {group['reason']}")
-    say(*filter(None, [result["verdict"], result["note"]]))
+    say(*filter(None, [result["verdict"], result["disagreement"], result["note"]]))
 
 
 def _load(case: dict[str, Any]) -> list[object]:

@@ -1,8 +1,10 @@
 """Each recommendation names the change that a replay showed to help."""
 
+from itertools import cycle
+
 import pytest
 
-from app.capacity.recommendations import recommend
+from app.capacity.recommendations import Recommendations, recommend
 from app.capacity.series import HOUR, TraceJob
 from app.capacity.sizing.ceiling import LoadSample, load_levels
 from app.capacity.undo import AppliedChanges
@@ -31,11 +33,15 @@ LINT = TraceJob("acme/app", LABELS, 5, 20, "lint", "CI", 0.5, GB // 2)
 FOUR_AT_ONCE = every_hour(*[TEST] * 4)
 
 
-def advice_for(jobs, host=None, pool=None, loads=()):
+def advice_for(*arguments, **options):
+    return recommended(*arguments, **options).items
+
+
+def recommended(jobs, host=None, pool=None, loads=()):
     file = {"hosts": {"local": host or {}}, "pools": {"ci": pool or {}}}
     samples = [LoadSample(n, load, 12, False) for n, load in enumerate(loads)] * 10
     trials = Trials(jobs, running_nothing(Layers(file=file)), HOSTS, 10, str)
-    return recommend(trials, {"local": load_levels(samples)}).items
+    return recommend(trials, {"local": load_levels(samples)})
 
 
 @pytest.mark.parametrize(
@@ -114,6 +120,73 @@ def test_what_removing_a_ceiling_would_have_gained():
     assert "At most 8 jobs would have run" in first.detail
     assert "at most 4GB of memory" in first.detail
     assert first.changes == [("hosts.local.ceiling", 2, None)]
+
+
+def test_smaller_sizes_are_tried_before_another_machine():
+    (only,) = advice_for(every_hour(*[LINT] * 12), pool={"cpus": 3, "memory": "8GB"})
+    assert only.sentence == (
+        "Give the jobs of pool ci smaller sizes: p90 wait falls from 1m40s to 10s."
+    )
+    assert only.changes == [("pools.ci.cpus", "3", None), ("pools.ci.memory", "8GB", None)]
+    assert "the largest 0.5 CPUs and 500MB" in only.detail
+
+
+def test_the_size_of_a_hosts_containers_is_tried_too():
+    host = {"backend": "docker", "image": "a", "memory": "8GB"}
+    (only,) = advice_for(every_hour(*[LINT] * 12), host)
+    assert only.changes == [("hosts.local.memory", "8GB", None)]
+
+
+def test_a_size_and_a_ceiling_that_both_bind_are_offered_together():
+    (only,) = advice_for(every_hour(*[LINT] * 12), {"ceiling": 3}, {"memory": "8GB"})
+    assert {change.key for change in only.changes} == {"hosts.local.ceiling", "pools.ci.memory"}
+
+
+def test_jobs_that_use_their_size_need_another_machine():
+    (only,) = advice_for(every_hour(*[BUILD] * 6), pool={"cpus": 4, "memory": "8GB"})
+    assert only.action.startswith("Add a machine")
+
+
+def test_a_few_minutes_of_history_give_no_advice():
+    burst = [TEST._replace(queued_at=MONDAY + HOUR - 150 + 5 * n) for n in range(60)]
+    assert recommended(burst, {"ceiling": 2}) == Recommendations()
+
+
+def test_an_untried_machine_is_not_said_to_be_useless():
+    assert "Another machine is not tried until" in recommended(every_hour(*[TEST] * 12)).doubt
+
+
+def having_waited(jobs, *waits):
+    return [job._replace(waited=wait) for job, wait in zip(jobs, cycle(waits))]
+
+
+@pytest.mark.parametrize(
+    ("waits", "doubt"),
+    [
+        ((8, 8, 300, 300), None),
+        ((60, 60, 700, 700), None),
+        ((0, 2, 4, 6), "a p90 wait of 5m20s, but it really was 6s. The jobs may have had other"),
+        ((900, 900, 3600, 3600), "a p90 wait of 5m20s, but it really was 1h. The settings may"),
+    ],
+)
+def test_only_a_replay_that_agrees_with_the_real_waits_gives_advice(waits, doubt):
+    found = recommended(having_waited(FOUR_AT_ONCE, *waits), {"ceiling": 4}, {"max": 2})
+    assert bool(found.items) == (doubt is None)
+    assert doubt in found.doubt if doubt else not found.doubt
+
+
+def test_after_a_change_of_settings_advice_comes_from_the_jobs_since():
+    jobs = every_hour(*[TEST] * 4, hours=10)
+    history = having_waited(jobs[:20], 3600) + having_waited(jobs[20:], 8, 8, 300, 300)
+    found = recommended(history, {"ceiling": 4}, {"max": 2})
+    assert found.basis == "the last 20 jobs, over 4h"
+    assert found.items[0].action == "Raise `pools.ci.max` from 2 to 4"
+
+
+def test_an_overloaded_host_is_named_without_the_figures_of_a_replay_that_disagrees():
+    history = having_waited(FOUR_AT_ONCE, 3600)
+    (only,) = advice_for(history, {"ceiling": 4}, loads=[0, 9, 20, 30, 60])
+    assert only.sentence.endswith("from 4 to 3: the host is no longer overloaded.")
 
 
 def test_light_and_heavy_jobs_that_share_labels_are_named_with_their_new_runs_on():

@@ -35,6 +35,8 @@ class Unserved:
 @dataclass(frozen=True, slots=True)
 class ReplayOutcome(Waits):
     short_jobs: Waits
+    # The jobs that ran in the replay really waited so long. This is None for a trace.
+    recorded: Waits | None
     peak_running: int
     # This is the highest sum of the sizes of running jobs, or None if no job has a size.
     peak_memory_bytes: int | None
@@ -52,7 +54,7 @@ class ReplayStats:
         self._running = self._peak = 0
         self._memory = self._peak_memory = 0
         self._waits: dict[str, array[float]] = defaultdict(lambda: array("d"))
-        self._short_waits = array("d")
+        self._short_waits, self._recorded = array("d"), array("d")
         self._unserved: Counter[str] = Counter()
         self._short_unserved = 0
         self._reasons: Counter[tuple[str, Reason]] = Counter()
@@ -62,6 +64,8 @@ class ReplayStats:
         self._waits[job.repo].append(now - job.queued_at)
         if job.duration <= SHORT:
             self._short_waits.append(now - job.queued_at)
+        if job.waited is not None:
+            self._recorded.append(job.waited)
         self._running += 1
         self._memory += job.memory or 0
         self._peak = max(self._peak, self._running)
@@ -90,6 +94,7 @@ class ReplayStats:
         return ReplayOutcome(
             *_figures(chain(*self._waits.values()), self._unserved.total()),
             short_jobs=Waits(*_figures(self._short_waits, self._short_unserved)),
+            recorded=Waits(*_figures(self._recorded, 0)) if self._recorded else None,
             peak_running=self._peak,
             peak_memory_bytes=self._peak_memory or None,
             runner_hours=round(self.runner_seconds / HOUR, 4),

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal
 
 from app.capacity.child import ChildFailed, Progress, in_child
+from app.capacity.whatif.agreement import disagreement
 from app.capacity.whatif.outcome import ReplayOutcome
 from app.capacity.whatif.proposal import proposed
 from app.capacity.whatif.sources import NothingToReplay, StoredHistory, Trace
@@ -59,6 +60,7 @@ class WhatIf:
             "first_queued_at": jobs[0].queued_at,
             "last_queued_at": jobs[-1].queued_at,
             "startup_s": self.startup,
+            "disagreement": disagreement(before),
             "note": " ".join([CAVEAT, *_out_of_reach(changed.settings)]),
         }
 
@@ -89,7 +91,8 @@ def _what_binds(trials: Trials) -> str:
     if len(trials.jobs) > JOBS_SEARCHED:
         trials = replace(trials, jobs=trials.jobs[-JOBS_SEARCHED:], progress=lambda _: None)
         scope = f" in the last {JOBS_SEARCHED:,} jobs"
-    for changes, outcome in trials.binding(list(trials.limits_reached())):
+    sizes = (change for found in trials.oversized() for change in found.changes)
+    for changes, outcome in trials.binding([*trials.limits_reached(), *sizes]):
         keys = " with ".join(f"`{change.key}`" for change in changes)
         return (
             f"What binds is {keys}. {in_words(changes)}: {gain(trials.baseline, outcome)}{scope}."

@@ -51,8 +51,8 @@ class StoredHistory:
         """
         with reading_upgraded(self.path) as connection:
             jobs = [
-                job
-                for job, _ in sized_jobs(connection, self.since)
+                job._replace(waited=past.wait)
+                for job, past in sized_jobs(connection, self.since)
                 if not github_hosted(job.labels) or job.labels[0].casefold() in own_labels
             ]
             return jobs, history.lasting_runners(connection)

@@ -1,8 +1,10 @@
 """Replays one set of jobs under one change after another, to find the changes that matter."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
+from statistics import median
 from typing import Any, NamedTuple
 
 from app.capacity.series import TraceJob
@@ -12,9 +14,11 @@ from app.capacity.whatif.proposal import proposed
 from app.capacity.whatif.replay import replay
 from app.capacity.whatif.scenario import ReplayFleet
 from app.model.host import HostState
+from app.model.labels import Labels
 from app.model.reason import Reason
 from app.model.runner import Runner
 from app.model.units import duration_text
+from app.planner.routing.matching import Catalog, PoolCandidate
 from app.settings import Settings
 from app.settings.layers import Layers
 from app.settings.quantities import exact_size
@@ -38,6 +42,14 @@ class SettingChange(NamedTuple):
         return f"change {key} from {before} to {after}"
 
 
+class Oversized(NamedTuple):
+    """A pool or a host whose settings charge its jobs more than most of them use."""
+
+    name: str  # This is, for example, "pool build".
+    jobs: Sequence[TraceJob]  # These are its jobs that have been measured.
+    changes: Sequence[SettingChange]  # These changes leave the sizes to be learned.
+
+
 @dataclass(frozen=True)
 class Trials:
     jobs: Sequence[TraceJob]
@@ -51,6 +63,14 @@ class Trials:
     @cached_property
     def settings(self) -> Settings:
         return self.layers.resolve()
+
+    @cached_property
+    def catalog(self) -> Catalog:
+        reports = host_reports(self.settings, self.hosts)
+        return Catalog(self.settings, {name: HostState(each) for name, each in reports.items()})
+
+    def pool_of(self, repo: str, labels: Labels) -> PoolCandidate | None:
+        return next((each for each in self.catalog.fitting(labels) if each.pool.serves(repo)), None)
 
     @cached_property
     def baseline(self) -> ReplayOutcome:
@@ -102,6 +122,26 @@ class Trials:
             yield SettingChange(f"hosts.{name}.total_cpus", f"{host.total_cpus:g}", None)
         if host.total_memory and host.total_memory < (reading.memory_bytes or 0):
             yield SettingChange(f"hosts.{name}.total_memory", exact_size(host.total_memory), None)
+
+    def oversized(self) -> Iterator[Oversized]:
+        """Yield each pool and host that sets a size above what its median job was measured at."""
+        measured: dict[tuple[str, str], list[TraceJob]] = defaultdict(list)
+        pool_of = cache(self.pool_of)
+        for job in self.jobs:
+            if job.cpus and job.memory and (pool := pool_of(job.repo, job.labels)):
+                for place in (("pool", pool.name), *(("host", host) for host in pool.labels_on)):
+                    measured[place].append(job)
+        for (kind, name), jobs in measured.items():
+            section = (
+                self.settings.pools[name] if kind == "pool" else self.settings.hosts[name].build
+            )
+            key, changes = f"{kind}s.{name}", []
+            if section.cpus and section.cpus > median(job.cpus or 0 for job in jobs):
+                changes.append(SettingChange(f"{key}.cpus", f"{section.cpus:g}", None))
+            if section.memory and section.memory > median(job.memory or 0 for job in jobs):
+                changes.append(SettingChange(f"{key}.memory", exact_size(section.memory), None))
+            if changes:
+                yield Oversized(f"{kind} {name}", jobs, changes)
 
     def binding(
         self, candidates: Sequence[SettingChange]
