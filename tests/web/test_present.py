@@ -5,16 +5,14 @@ import asyncio
 
 from playwright.async_api import expect
 
+from app.model.decision import Decision, Verb
 from app.simulator import JobSpec
-from tests.support.browser import browser, page  # noqa: F401
+from app.store.usage import JobUsage, UsageStore
+from tests.support.browser import browser, page, sign_in  # noqa: F401
 from tests.support.cli import Cli
 from tests.support.pretend import PretendBackend
 from tests.support.waiting import eventually
-
-
-async def visit(daemon, page, path):
-    link = await daemon.call("POST", "/api/v1/sign-in-links", {"next": path})
-    await page.goto(daemon.url + link["path"])
+from tests.support.web import Document
 
 
 async def printed(daemon, *arguments):
@@ -43,7 +41,7 @@ async def test_one_job_runs_and_two_are_held(hurried, page):
         await hurried.clock.skip(240, step=8)
         [running] = [job for job in jobs if job.id not in hurried.services.admission.holds]
 
-        await visit(hurried, page, "/")
+        await sign_in(page, hurried, "/")
         await expect(stat(page, "Running")).to_contain_text("1 of our 3 runners busy, 2 held")
         await expect(stat(page, "90th percentile wait")).to_contain_text("4m")
         card = page.locator("#host-local")
@@ -87,7 +85,7 @@ async def a_job_is_found_by_polling_alone(hurried, page):
     await hurried.clock.skip(2)
     await run_a_job()
     await hurried.clock.until(lambda: health.webhooks == "healthy", 60)
-    await visit(hurried, page, "/github")
+    await sign_in(page, hurried, "/github")
     await expect(page.locator("#webhooks")).to_contain_text("finds nothing that they missed")
 
     sim.webhooks.unsent = 1
@@ -133,7 +131,7 @@ async def test_the_doctor_names_a_new_pool_that_takes_another_pools_jobs(hurried
         hurried.services.settings.reload()
         await hurried.services.settled()
         await hurried.services.monitor.doctor.check_now()
-        await visit(hurried, page, "/doctor")
+        await sign_in(page, hurried, "/doctor")
         words = "Jobs of acme/web ask for self-hosted, and pool gpu is tried first."
         await expect(page.get_by_text(words)).to_be_visible()
         await page.goto("about:blank")
@@ -164,3 +162,19 @@ async def test_a_contributor_learns_why_a_forks_run_does_not_start(hurried, page
         said = await search(f"acme/site#{refused.number}")
         assert "It comes from a fork, and this project's runners do not take forks" in said
         assert "build" not in said and "allow_forks" not in said
+
+        await UsageStore(hurried.services.database).put(
+            {refused.jobs[0].id: JobUsage("build", "local", refusal="it comes from a fork")}
+        )
+        sim.runs.finish(refused.jobs[0], "failure")
+        await hurried.clock.skip(6)
+        said = await search(f"acme/site/actions/runs/{refused.id}")
+        assert "A runner refused it, since it comes from a fork." in said
+
+
+async def test_every_kind_of_decision_has_its_word(hurried):
+    async with hurried.running():
+        decisions = [Decision(hurried.clock.now(), verb, None, None, None, "why") for verb in Verb]
+        await hurried.services.supply.add_decisions(decisions)
+        text = Document(await hurried.get("/decisions")).text
+        assert "Restarted" in text and text.count("why") >= len(Verb)
