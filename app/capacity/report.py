@@ -8,7 +8,6 @@ from app.capacity.advice import WINDOWS_LISTED, Advice
 from app.capacity.forecast import model as forecast
 from app.capacity.forecast.model import Score
 from app.capacity.forecast.prewarm import Prewarmer, prewarm_status, weekday_and_time
-from app.capacity.forecast.schedules import WarmCode, schedule_text, warms_busiest, window_text
 from app.capacity.kinds import job_rows
 from app.capacity.recommendations import Recommendations
 from app.capacity.series import DAY, RepoPool
@@ -44,7 +43,6 @@ def report(
         "replayed": found and found.basis,
         "jobs": job_rows(advice.kinds[:JOBS_LISTED], advice.repo_names, snapshot.profiles),
         "job_kinds": len(advice.kinds),
-        "schedules": schedule_rows(snapshot, settings),
         "computed_at": advice.at,
         "fleet": {"want": advice.together, "slots": room},
         "sizing": repos,
@@ -79,6 +77,8 @@ def _verdict(advice: Advice, found: Recommendations | None, repos: Sequence[Row]
         return "The history is being read."
     if found and found.items:
         return found.items[0].sentence
+    if found and found.doubt:
+        return found.doubt
     if found and found.basis:
         return "No change of settings, and no further machine, would clearly shorten the waits."
     return _more_runners(repos, advice.together, room)
@@ -94,35 +94,6 @@ def _recommendations(found: Recommendations) -> list[Row]:
         }
         for item in found.items
     ]
-
-
-def schedule_rows(snapshot: Snapshot, settings: Settings) -> list[Row]:
-    return [
-        {
-            "pool": name,
-            "summary": schedule_text(pool, snapshot.now),
-            "windows": list(map(window_text, pool.schedule)),
-            "warms": _warmed(name, snapshot, settings),
-        }
-        for name, pool in settings.pools.items()
-        if pool.schedule
-    ]
-
-
-def _warmed(name: str, snapshot: Snapshot, settings: Settings) -> str:
-    pool = settings.pools[name]
-    if settings.autoscale != "live":
-        return f"No runner is started while `autoscale` is {settings.autoscale}."
-    if not warms_busiest(pool):
-        target = "organization" if pool.scope == "org" else "repo that the pool names"
-        return f"That many runners are kept warm for each {target}."
-    if not any(window.is_open(snapshot.now) for window in pool.schedule):
-        return "The runners are shared among the repos that are busiest in those hours."
-    asked = (w for w in snapshot.warm if w.pool == name and w.reason.code == WarmCode.SCHEDULE)
-    repos = [f"{w.runners} for {snapshot.directory.repos[w.target.id].name}" for w in asked]
-    if not repos:
-        return "No runner is started until a repo has run a job in this pool."
-    return f"The schedule now asks for these runners: {', '.join(repos)}."
 
 
 def _repos(advice: Advice, snapshot: Snapshot, settings: Settings) -> list[Row]:

@@ -12,12 +12,6 @@ MAX_WAITS = 2_000
 MAX_RUN_JOBS = 300
 
 
-class Peak(NamedTuple):
-    at: float
-    queued: int
-    running: int
-
-
 class RefusedJob(NamedTuple):
     id: int
     run_id: int
@@ -59,16 +53,6 @@ async def refused_jobs(
         {"job": job_id, "runs": json.dumps(run_ids), "limit": MAX_RUN_JOBS},
     )
     return [RefusedJob(*row) for row in rows]
-
-
-async def queue_peaks(database: Database, since: float, until: float, step: float) -> list[Peak]:
-    """Return the highest samples in each period of `step` seconds, counted from `since`."""
-    rows = await database.read(
-        """SELECT min(at), max(queued), max(running) FROM queue_samples
-           WHERE at BETWEEN :since AND :until GROUP BY CAST((at - :since) / :step AS INTEGER)""",
-        {"since": since, "until": until, "step": step},
-    )
-    return [Peak(*row) for row in rows]
 
 
 async def job_ids_of_run(database: Database, run_id: int) -> list[int]:

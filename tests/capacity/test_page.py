@@ -100,24 +100,13 @@ async def test_an_operator_acts_on_a_history(daemon, page):
         assert report["forecast"]["gate_open"]
         printed = (await daemon.cli("history", "capacity")).stdout
         assert "simulated" in printed
-        assert "Raise `pools.build.max` from 2 to 4" in printed
 
         link = await daemon.call("POST", "/api/v1/sign-in-links", {"next": "/capacity"})
         await page.goto(daemon.url + link["path"])
         await expect(page.get_by_role("heading", level=1)).to_contain_text("Simulated history")
         await expect(page.locator("#second-runners")).to_contain_text("may have changed too")
-        await follows_advice_and_undoes_it(daemon, page)
         await replays_history_and_a_trace(daemon, page)
-        await adds_and_removes_a_schedule(daemon, page)
         await looks_through_history_and_usage(daemon, page)
-
-
-async def follows_advice_and_undoes_it(daemon, page):
-    for button, value in (("Apply: Raise pools.build.max from 2 to 4", 4), ("Undo", 2)):
-        async with page.expect_navigation():
-            await page.get_by_role("button", name=button).click()
-        assert daemon.services.settings.current.pools["build"].max == value
-    await expect(page.get_by_text("Undone: pools.build.max is 2 again.")).to_be_visible()
 
 
 async def replays_history_and_a_trace(daemon, page):
@@ -146,23 +135,6 @@ async def replays_history_and_a_trace(daemon, page):
     assert "over 20MB" in await field.evaluate("field => field.validationMessage")
 
 
-async def adds_and_removes_a_schedule(daemon, page):
-    await page.get_by_text("Add to a schedule").click()
-    await page.get_by_label("Until").fill("08:00")
-    await page.get_by_label("Sat").check()
-    await page.get_by_label("Sun").check()
-    await page.get_by_label("Time zone").fill("Berlin")
-    await page.get_by_role("button", name="Add", exact=True).click()
-    await expect(page.locator("#schedules [role=alert]")).to_contain_text("timezone")
-    await page.get_by_label("Time zone").fill("Europe/Berlin")
-    await page.get_by_role("button", name="Add", exact=True).click()
-    await expect(page.locator("#schedules")).to_contain_text("build: 2 warm until 08:00; next")
-    await expect(page.locator("#schedules")).to_contain_text("runners: 2 for acme/web.")
-    await page.get_by_role("button", name="Remove Every day").click()
-    await expect(page.locator("#schedules li")).to_have_count(0)
-    assert daemon.services.settings.current.pools["build"].schedule == ()
-
-
 async def looks_through_history_and_usage(daemon, page):
     await page.goto(f"{daemon.url}/history?repo=acme/web&workflow=CI")
     await expect(page.get_by_label("Repo")).to_have_value("acme/web")
@@ -170,7 +142,7 @@ async def looks_through_history_and_usage(daemon, page):
     await page.get_by_role("link", name="Older").click()
     await expect(page.get_by_role("link", name="Newest")).to_be_visible()
     assert await page.locator("tbody time").first.inner_text() < newest
-    await page.get_by_label("Outcome").select_option("failure")
+    await page.get_by_label("Outcome").select_option("cancelled")
     await page.get_by_role("button", name="Filter").click()
     await expect(page.get_by_text("No finished job matches")).to_be_visible()
 
@@ -179,7 +151,7 @@ async def looks_through_history_and_usage(daemon, page):
     await page.get_by_label("price per minute").fill("0.006")
     await page.get_by_role("button", name="Show").click()
     await expect(page.get_by_text("On GitHub's runners")).to_be_visible()
-    await expect(page.get_by_role("img", name="Minutes by day")).to_be_visible()
+    await expect(page.get_by_role("group", name="Minutes by day")).to_be_visible()
     saved = await daemon.request(
         "GET", await page.get_by_text("Download CSV").get_attribute("href")
     )

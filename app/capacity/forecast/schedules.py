@@ -100,8 +100,11 @@ def _daily(window: Window, edge: str, now: float) -> Iterator[float]:
             yield when.timestamp()
 
 
-def schedule_text(pool: Pool, now: float) -> str | None:
-    """Return a summary such as "2 warm until 18:00; next Fri 08:00 (Europe/Berlin)"."""
+def schedule_text(pool: Pool, now: float, counts: tuple[int, int] | None = None) -> str | None:
+    """Return a summary such as "2 of 4 warm until 18:00; next Fri 08:00 (Europe/Berlin)".
+
+    `counts` says how many runners exist for the open window, and how many it asks for in all.
+    """
     coming = [(at, window) for window in pool.schedule if (at := opens_at(window, now))]
     if not coming:
         return None
@@ -110,7 +113,9 @@ def schedule_text(pool: Pool, now: float) -> str | None:
     if (window := open_window(pool.schedule, now)) is None:
         return f"{following.min} warm from {start}"
     zone = "" if window.timezone == following.timezone else f" ({window.timezone})"
-    return f"{window.min} warm until {window.end:%H:%M}{zone}; next {start}"
+    runners, wanted = counts or (window.min, window.min)
+    count = f"{runners} of {wanted}" if runners < wanted else runners
+    return f"{count} warm until {window.end:%H:%M}{zone}; next {start}"
 
 
 def window_text(window: Window) -> str:

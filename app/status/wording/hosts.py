@@ -8,6 +8,7 @@ SENTENCES = {
     "far-back": "The job is far back in a long queue. This is why a job ahead of it waits: {parts}",
     "host-down": "Host {host} takes no runners: {parts:clause}.",
     "host-full": "Host {host} has no room for the job: {parts:; }.",
+    "host-full-of-runners": "Host {host} has no room for another runner: {parts:; }.",
     "host-blocked": "Host {host} can start no runner now: {parts:; }.",
     "host-preparing": "Host {host} is getting ready: {progress:clause}.",
     "host-on-trial": (

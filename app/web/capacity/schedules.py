@@ -1,6 +1,6 @@
-"""Handles the forms that add a window to a pool's schedule, and remove a window."""
+"""Serves the Schedules page, and its forms that add and remove a window of a pool's schedule."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from aiohttp import web
 
@@ -8,11 +8,20 @@ from app.capacity.forecast.schedules import window_text
 from app.settings import SettingsError
 from app.settings.live import LiveSettings
 from app.settings.pools import WEEKDAYS, Window
-from app.web.capacity.view import back_to, capacity_page
+from app.status.schedules import schedules
 from app.web.inputs import form_of, parsed
+from app.web.render import page, redirect
 from app.web.services import SERVICES
 
+_FIELDS = {"pool": "", "start": "08:00", "end": "18:00", "timezone": "UTC", "min": "2"}
+_BLANK_FORM = _FIELDS | {str(day): "on" for day in WEEKDAYS[:5]}
+
 routes = web.RouteTableDef()
+
+
+@routes.get("/schedules")
+async def show(request: web.Request) -> web.Response:
+    return await _page(request, _BLANK_FORM)
 
 
 @routes.post("/capacity/schedule")
@@ -23,10 +32,10 @@ async def add_window(request: web.Request) -> web.Response:
         # Duplicates are dropped, so a form that is sent twice adds one window.
         await _store(settings, pool, dict.fromkeys([*_windows(settings, pool), _window(form)]))
     except web.HTTPBadRequest as error:
-        return capacity_page(request, "schedule", form, error.text or "")
+        return await _page(request, form, error.text)
     except SettingsError as error:
-        return capacity_page(request, "schedule", form, str(error))
-    return back_to(request, "schedules", f"The schedule of {pool} is saved.")
+        return await _page(request, form, str(error))
+    return redirect(request, "/schedules", f"The schedule of {pool} is saved.")
 
 
 @routes.post("/capacity/schedule/remove")
@@ -37,8 +46,25 @@ async def remove_window(request: web.Request) -> web.Response:
         kept = (w for w in _windows(settings, pool) if window_text(w) != form.get("window"))
         await _store(settings, pool, kept)
     except SettingsError as error:
-        return back_to(request, "schedules", str(error), ok=False)
-    return back_to(request, "schedules", f"The schedule of {pool} is saved.")
+        return redirect(request, "/schedules", str(error), ok=False)
+    return redirect(request, "/schedules", f"The schedule of {pool} is saved.")
+
+
+async def _page(
+    request: web.Request, typed: Mapping[str, str], refusal: str | None = None
+) -> web.Response:
+    services = request.app[SERVICES]
+    await services.settled()
+    settings = services.settings.current
+    return page(
+        request,
+        "schedules.html",
+        status=400 if refusal else 200,
+        schedules=schedules(services.scaler.snapshot, services.scaler.plan, settings),
+        settings=settings,
+        form={**dict.fromkeys(_FIELDS, ""), **typed},
+        refusal=refusal,
+    )
 
 
 def _window(form: dict[str, str]) -> Window:

@@ -9,7 +9,7 @@ from app.capacity.report import report
 from app.capacity.sizing.ceiling import LoadLevel
 from app.capacity.whatif.trials import in_words
 from app.model.units import counted
-from app.settings.pools import WEEKDAYS
+from app.status.schedules import schedules
 from app.web.charts.axes import DECIMAL
 from app.web.charts.plots import Plot, Series, by_category
 from app.web.inputs import parsed
@@ -18,25 +18,22 @@ from app.web.render import page, redirect
 from app.web.services import SERVICES, Services
 
 MAX_UPLOAD = 20_000_000
-BLANK_FORMS = {
-    "whatif": {"set": "", "startup": "10s", "days": "30", "cores": "", "memory": "", "labels": ""},
-    "schedule": {"pool": "", "start": "08:00", "end": "18:00", "timezone": "UTC", "min": "2"}
-    | {str(day): "on" for day in WEEKDAYS[:5]},
-}
+BLANK_FORM = {"set": "", "startup": "10s", "days": "30", "cores": "", "memory": "", "labels": ""}
 
 
 def capacity_report(services: Services) -> dict[str, Any]:
-    advisor = services.advisor
+    advisor, scaler = services.advisor, services.scaler
     figures = report(
         advisor.advice,
         advisor.recommendations,
         advisor.score,
         advisor.prewarmer,
-        services.scaler.snapshot,
+        scaler.snapshot,
         services.settings.current,
     )
     return {
         **figures,
+        "schedules": schedules(scaler.snapshot, scaler.plan, services.settings.current),
         "simulated": advisor.simulated,
         "fetch": services.demand.feeds.health.history,
         "notes": list(_notes(services)),
@@ -60,21 +57,16 @@ def _notes(services: Services) -> Iterator[str]:
 
 
 def capacity_page(
-    request: web.Request, refused: str = "", typed: Mapping[str, str] = {}, why: str = ""
+    request: web.Request, typed: Mapping[str, str] = {}, refusal: str | None = None
 ) -> web.Response:
-    """Render the page.
-
-    The form that `refused` names shows what was `typed`, and the error `why`.
-    """
+    """Render the page. With a `refusal`, the what-if form shows it and what was `typed`."""
     services = request.app[SERVICES]
     figures, replays = capacity_report(services), services.advisor.replays
-    forms = {**BLANK_FORMS, "whatif": BLANK_FORMS["whatif"] | replays.form}
-    if refused:
-        forms[refused] = dict.fromkeys(BLANK_FORMS[refused], "") | dict(typed)
+    form = {**dict.fromkeys(BLANK_FORM, ""), **typed} if refusal else BLANK_FORM | replays.form
     return page(
         request,
         "capacity.html",
-        status=400 if refused else 200,
+        status=400 if refusal else 200,
         report=figures,
         paged=parsed(request.query, PageQuery).within(len(figures["sizing"])),
         load_charts={host["name"]: _load_chart(host["levels"]) for host in figures["hosts"]},
@@ -83,8 +75,8 @@ def capacity_page(
         replay=replays.latest,
         upload=replays.upload,
         max_upload=MAX_UPLOAD,
-        forms=forms,
-        refusals={refused: why} if refused else {},
+        form=form,
+        refusal=refusal,
     )
 
 

@@ -73,9 +73,9 @@ async def whatif_form(request: web.Request) -> web.Response:
     try:
         await _start(request, form)
     except web.HTTPBadRequest as error:
-        return capacity_page(request, "whatif", form, error.text or "")
+        return capacity_page(request, form, error.text)
     except SettingsError as error:
-        return capacity_page(request, "whatif", form, str(error))
+        return capacity_page(request, form, str(error))
     return back_to(request, "whatif")
 
 

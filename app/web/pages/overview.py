@@ -4,18 +4,16 @@ from contextlib import suppress
 
 from aiohttp import web
 
-from app.model.runner import State
 from app.planner.result import Cause
 from app.store.errors import StoreError
-from app.store.overview import Peak, queue_peaks
 from app.web import setup
 from app.web.auth.access import CALLER
-from app.web.charts.picker import RangePicker, range_picker
-from app.web.charts.plots import Plot, Series, over_time
+from app.web.charts.picker import range_picker
 from app.web.render import page, redirect
-from app.web.services import SERVICES, Services
+from app.web.services import SERVICES
 from app.web.views.jobs import JobQuery, Jobs
-from app.web.views.status import FleetStatus, fleet_status
+from app.web.views.queue_plot import queue_plot
+from app.web.views.status import fleet_status
 
 LONGEST = 10
 
@@ -34,7 +32,7 @@ async def overview(request: web.Request) -> web.Response:
     chart, decisions = None, []
     # This page must load even then, since it says what is wrong with the database.
     with suppress(StoreError):
-        chart = await _queue_chart(services, picker, fleet)
+        chart = await queue_plot(services, picker.during)
         decisions = await services.journal.latest(5)
     return page(
         request,
@@ -47,17 +45,3 @@ async def overview(request: web.Request) -> web.Response:
         setting_up=setting_up,
         limits=services.settings.current.hosts,
     )
-
-
-async def _queue_chart(services: Services, picker: RangePicker, fleet: FleetStatus) -> Plot:
-    """A job that the job hooks hold counts as queued, as it does in the stored samples."""
-    during = picker.during
-    samples = await queue_peaks(
-        services.database, during.slot_starts[0], during.end, during.slot_length
-    )
-    held, busy = fleet.runners.get("held", 0), fleet.runners.get(State.BUSY, 0)
-    samples.append(Peak(picker.now, fleet.queued + held, busy))
-    queued = during.peaks((peak.at, peak.queued) for peak in samples)
-    running = during.peaks((peak.at, peak.running) for peak in samples)
-    series = [Series("Waiting for our runners", queued, "muted"), Series("Running", running)]
-    return over_time("Most jobs at once", during, series)

@@ -6,10 +6,10 @@ import secrets
 from aiohttp import web
 from cachetools import LRUCache
 
-from app.capacity.report import schedule_rows
 from app.model.runner import Runner
 from app.planner.by_hand import NEEDS_FORCE
 from app.scaler.controls import Refused
+from app.status.schedules import schedules
 from app.status.wording import describe, explain
 from app.web import actions
 from app.web.auth.guard import CSRF_FIELD, operator_only
@@ -100,7 +100,7 @@ async def _runners_page(
         on_hosts=len(existing_runners(services)),
         paged=paged,
         pools=list(settings.pools),
-        schedules=schedule_rows(services.scaler.snapshot, settings),
+        schedules=schedules(services.scaler.snapshot, services.scaler.plan, settings),
         admission=admission,
         typed=typed,
         refusal=refusal,
