@@ -128,6 +128,10 @@ async def test_a_queue_of_300_says_each_cause_once_and_in_words(hurried, page):
         assert "200 in acme/web" in text and "98 in acme/api" in text
         assert (await main.bounding_box())["height"] < 900
 
+        await main.get_by_role("link", name="hosts.local.ceiling").click()
+        await expect(page.get_by_label("hosts.local.ceiling", exact=True)).to_be_in_viewport()
+        await page.go_back()
+
         await main.get_by_role("link", name="Show all 298").click()
         await expect(main.get_by_role("rowheader")).to_have_count(100)
         assert (await main.get_by_role("row").nth(1).bounding_box())["height"] < 30
@@ -147,6 +151,17 @@ async def test_a_queue_of_300_says_each_cause_once_and_in_words(hurried, page):
             assert not CODES.findall(await main.inner_text()), path
         await expect(main.locator(".bad")).to_have_text(["2 failed", "Failed", "Timed out"])
         await page.goto("about:blank")
+
+
+async def test_evidence_about_one_repo_is_not_claimed_for_its_whole_group(hurried):
+    repos = [hurried.sim.add_repo(f"acme/{name}") for name in ("api", "docs")]
+    async with hurried.running(pools={"build": {"repos": ["acme/web"]}}) as sim:
+        for repo in repos:
+            await hurried.until_cause(sim.queue(repo, ["build"]), "unserved")
+        visitor = await Visitor.sign_in(hurried)
+        both, one = [(await visitor.read(f"/queue?repo={name}")).text for name in ("", "docs")]
+        assert re.search(r"For the first job: [^.]* acme/api\.", both)
+        assert "For the first job" not in one and "acme/docs." in one
 
 
 async def test_a_line_from_the_alerts_page_is_pasted_and_tested(hurried, page, hook):
