@@ -7,7 +7,7 @@ from itertools import count
 from statistics import median_low
 
 from app.capacity.child import Progress
-from app.capacity.series import DAY, TraceJob, hour_of
+from app.capacity.series import DAY, TraceJob, hour_of, percentile
 from app.capacity.sizing.ceiling import LoadLevel, suggest
 from app.capacity.whatif.agreement import disagreement
 from app.capacity.whatif.machines import host_reports, new_machine
@@ -75,11 +75,11 @@ def recommend(trials: Trials, levels: Mapping[str, Sequence[LoadLevel]]) -> Reco
     """
     if not _is_enough(trials.jobs):
         return Recommendations()
-    recent = whole = replace(trials, jobs=trials.jobs[-JOBS_SEARCHED:])
+    recent = whole = _calibrated(replace(trials, jobs=trials.jobs[-JOBS_SEARCHED:]))
     if (mismatch := disagreement(whole.baseline)) is None:
         return _from_replay(whole, levels)
     while _is_enough(jobs := recent.jobs[len(recent.jobs) // 2 :]):
-        recent = replace(trials, jobs=jobs)
+        recent = _calibrated(replace(trials, jobs=jobs))
         if disagreement(recent.baseline) is None:
             # That nothing helps in a part of the history would not show that nothing helps.
             if (found := _from_replay(recent, levels)).items:
@@ -91,6 +91,17 @@ def recommend(trials: Trials, levels: Mapping[str, Sequence[LoadLevel]]) -> Reco
     ]
     doubt = f"There is no advice, since the replay does not match what happened. {mismatch}"
     return Recommendations(overloaded, _basis(whole.jobs), doubt)
+
+
+def _calibrated(trials: Trials) -> Trials:
+    """Shorten the start-up time of a replay that disagrees, if real runners started sooner.
+
+    Among short jobs, a few seconds too many for each start add up to a queue that never existed.
+    """
+    if disagreement(trials.baseline) is None:
+        return trials
+    quickest = percentile(sorted(job.waited or 0 for job in trials.jobs), 10) or 0
+    return replace(trials, startup=quickest) if quickest < trials.startup else trials
 
 
 def _is_enough(jobs: Sequence[TraceJob]) -> bool:
@@ -161,11 +172,12 @@ def _learn_sizes(trials: Trials) -> Iterator[Recommendation]:
     for name, jobs, changes in trials.oversized():
         if outcome := trials.helped_by(changes):
             cpus, memory = sorted(j.cpus or 0 for j in jobs), sorted(j.memory or 0 for j in jobs)
+            now = " and ".join(f"`{change.key}` is {change.before}" for change in changes)
             detail = (
-                f"Half of them need at most {median_low(cpus):g} CPUs and "
+                f"{now}, but half of the jobs need at most {median_low(cpus):g} CPUs and "
                 f"{size_text(median_low(memory))}, and the largest {cpus[-1]:g} CPUs and "
-                f"{size_text(memory[-1])}. {in_words(changes)}. Each job is then charged what it "
-                "has been measured to use, and a container is no longer held to the removed size."
+                f"{size_text(memory[-1])}. With no size set, each job is charged what it has been "
+                "measured to use, and a container loses that limit."
             )
             effect = gain(trials.baseline, outcome) or ""
             yield Recommendation(f"Give the jobs of {name} smaller sizes", effect, detail, changes)

@@ -151,7 +151,7 @@ def _hosts(advice: Advice, settings: Settings) -> list[Row]:
         suggested, reason = (
             suggest(levels, ceiling, host.max_load_per_core)
             if ceiling
-            else (None, "The host has no ceiling, and admits jobs by what they use.")
+            else (None, "The host has no ceiling, and admits jobs by their sizes.")
         )
         rows.append(
             {

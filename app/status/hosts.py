@@ -1,9 +1,10 @@
 """A host's condition, in one word."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from app.model.host import HostState
-from app.planner.result import HostSummary
+from app.planner.result import Cause, HostSummary, Wait
 from app.status.wording import describe
 
 Condition = Literal["ready", "full", "blocked", "preparing", "drained", "down"]
@@ -22,3 +23,11 @@ def condition(
     if load.shortages:
         return "full" if load.machine_is_in_use or load.runners else "blocked", None
     return "full" if holds_jobs else "ready", None
+
+
+def hosts_waited_for(waits: Iterable[Wait]) -> set[str]:
+    """Return the hosts on which a queued job finds no room."""
+    # The jobs of one group share one reason, and comparing reasons by value would be slow.
+    reasons = {id(wait.reason): wait.reason for wait in waits if wait.cause is Cause.HOST_LIMIT}
+    limits = (limit for reason in reasons.values() for limit in reason.leaves())
+    return {limit.values["host"] for limit in limits if "host" in limit.values}

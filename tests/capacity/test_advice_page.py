@@ -95,7 +95,7 @@ async def test_no_advice_comes_from_five_minutes_or_from_a_replay_that_disagrees
     await ran(daemon, 6, HOUR, waits)
     async with daemon.running():
         await visit(daemon, page, "/capacity")
-        mismatch = "a replay gives a p90 wait of 2m20s, but it really was 6s."
+        mismatch = ", but it really was 6s. The jobs may have had other runners"
         await expect(page.locator(".answer")).to_contain_text(mismatch)
         await expect(page.locator("#advice .card")).to_have_count(0)
         await page.get_by_role("button", name="Replay").click()

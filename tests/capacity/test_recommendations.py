@@ -165,7 +165,7 @@ def having_waited(jobs, *waits):
     [
         ((8, 8, 300, 300), None),
         ((60, 60, 700, 700), None),
-        ((0, 2, 4, 6), "a p90 wait of 5m20s, but it really was 6s. The jobs may have had other"),
+        ((0, 2, 4, 6), "a p90 wait of 5m, but it really was 6s. The jobs may have had other"),
         ((900, 900, 3600, 3600), "a p90 wait of 5m20s, but it really was 1h. The settings may"),
     ],
 )
@@ -173,6 +173,13 @@ def test_only_a_replay_that_agrees_with_the_real_waits_gives_advice(waits, doubt
     found = recommended(having_waited(FOUR_AT_ONCE, *waits), {"ceiling": 4}, {"max": 2})
     assert bool(found.items) == (doubt is None)
     assert doubt in found.doubt if doubt else not found.doubt
+
+
+def test_runners_that_start_at_once_are_not_replayed_into_a_queue():
+    brief = every_hour(*(LINT._replace(queued_at=3 * n, duration=4) for n in range(60)))
+    assert advice_for(brief, {"ceiling": 2})
+    found = recommended(having_waited(brief, 1), {"ceiling": 2})
+    assert found.basis and not found.items and not found.doubt
 
 
 def test_after_a_change_of_settings_advice_comes_from_the_jobs_since():

@@ -124,6 +124,18 @@ async def runners_are_counted_once_while_github_is_down(hurried, page):
     assert (await hurried.get("/api/v1/status"))["runners"] == {}
 
 
+async def test_a_host_with_room_only_for_smaller_jobs_says_so(hurried, monkeypatch):
+    PretendBackend.install(hurried.sim, monkeypatch)
+    host = {"ceiling": None, "total_cpus": 64, "total_memory": "10GB"}
+    pools = {"build": {"memory": "8GB"}, "light": {"labels": ["light"], "cpus": 1, "memory": "1GB"}}
+    async with hurried.running(hosts={"local": host}, pools=pools) as sim:
+        sim.queue(hurried.repo, ["build"], duration=None)
+        await hurried.until_runners(1, "busy")
+        assert "There is room for another runner." in await hurried.get("/runners")
+        await hurried.until_cause(sim.queue(hurried.repo, ["build"]), "host-limit")
+        assert "There is some room, but not for" in await hurried.get("/runners")
+
+
 async def test_the_doctor_names_a_new_pool_that_takes_another_pools_jobs(hurried, page):
     async with hurried.running(autoscale="dry-run", pools={"build": {"labels": ["a", "b"]}}) as sim:
         await hurried.until_cause(sim.queue(hurried.repo, ["self-hosted"]), "not-live")

@@ -1,6 +1,6 @@
 """Describes the hosts and the failing launches, as the latest plan saw them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from app.model.host import HostState, Reading
@@ -11,7 +11,7 @@ from app.planner.limits.gate import headroom, usage_of
 from app.planner.limits.sizes import use_of
 from app.planner.limits.usage import FleetUsage
 from app.planner.result import HostSummary
-from app.status.hosts import Condition, condition
+from app.status.hosts import Condition, condition, hosts_waited_for
 from app.status.wording import describe
 from app.web.services import Services
 from app.web.views.runners import existing_runners, is_held, target_name
@@ -65,6 +65,7 @@ class HostView:
     drained: bool
     lists_runners: bool  # The host answers, so what is shown of its runners is current.
     refusals: tuple[str, ...]
+    keeps_jobs_waiting: bool  # A queued job does not fit here, even if a smaller job would.
     heartbeat_at: float | None
     reading: Reading
     downloads: DownloadCacheView | None  # This is None unless the host runs a download cache.
@@ -95,7 +96,10 @@ def hosts(services: Services) -> list[HostView]:
     usage, runners = usage_of(snapshot, settings), {name: list[Runner]() for name in loads}
     for runner in existing_runners(services):
         runners.get(runner.host, []).append(runner)
-    return [_host_view(services, n, loads[n], shown[n], runners[n], usage) for n in loads]
+    waited_for = hosts_waited_for(services.scaler.plan.waits.values())
+    return [
+        _host_view(services, n, loads[n], shown[n], runners[n], usage, waited_for) for n in loads
+    ]
 
 
 def download_cache(services: Services, host: str) -> DownloadCacheView | None:
@@ -137,6 +141,7 @@ def _host_view(
     load: HostSummary,
     runners: Sequence[Runner],
     usage: FleetUsage,
+    waited_for: Collection[str],
 ) -> HostView:
     host = services.settings.current.hosts[name]
     state = services.scaler.snapshot.hosts.get(name) or HostState()
@@ -167,6 +172,7 @@ def _host_view(
         drained=state.drained,
         lists_runners=state.lists_runners,
         refusals=tuple(refusals),
+        keeps_jobs_waiting=name in waited_for,
         heartbeat_at=state.heartbeat_at,
         reading=state.report.reading,
         downloads=download_cache(services, name),
