@@ -137,13 +137,14 @@ def _show_steps(job: dict[str, Any]) -> None:
 
 
 def _explanation(job: dict[str, Any]) -> dict[str, object]:
+    size = job["size"] or job.get("start_size")
     return {
         "Status": ", ".join(filter(None, [job["status"], job["conclusion"]])),
         "Waited": _waited(job),
         "Held": duration_text(round(job["held_s"])) if job["held_s"] else None,
         "Place": job["position"],
         "Starts": job["eta_range_s"] and eta_text(job["eta_range_s"]),
-        "Size": job["size"] and job_size_text(**job["size"]),
+        "Size": size and job_size_text(**size),
         "Used": job["usage"] and usage_text(**job["usage"]),
         "Downloads": job["downloads"] and downloads_text(**job["downloads"]),
         "Labels": ", ".join(job["labels"]) or "none",

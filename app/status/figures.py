@@ -32,10 +32,10 @@ def eta_text(range_s: Sequence[float]) -> str:
     return f"in about {high}" if low == high else f"in {low} to {high}"
 
 
-def job_size_text(cpus: float | None, memory_bytes: int | None, source: str) -> str:
+def job_size_text(cpus: float | None, memory_bytes: int | None, source: str | None = None) -> str:
     figures = [cpus and cpus_text(cpus), memory_bytes and size_text(memory_bytes)]
     known = " and ".join(str(figure) for figure in figures if figure)
-    return f"{known}, {_SOURCES[source]}" if known else ""
+    return f"{known}, {_SOURCES[source]}" if known and source else known
 
 
 def usage_text(cpu_s: float | None, peak_memory_bytes: int | None) -> str:

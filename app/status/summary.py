@@ -42,6 +42,13 @@ class Neighbour(NamedTuple):
     end: float
     cpus: float  # This is its mean, or 0 if it was not measured.
 
+    def overlap(self, start: float, end: float) -> float:
+        return min(end, self.end) - max(start, self.start)
+
+    def weight(self, start: float, end: float) -> tuple[float, float]:
+        """Order jobs by the CPU time that they took in a period, and then by how long they ran."""
+        return self.cpus * self.overlap(start, end), self.overlap(start, end)
+
 
 @dataclass(frozen=True)
 class Evidence:
@@ -150,14 +157,12 @@ def _state_of_host(evidence: Evidence, start: float, end: float) -> str:
 
 def _beside(evidence: Evidence, start: float, end: float) -> str:
     """Name the heaviest of the jobs that ran for at least half of the period."""
-
-    def overlap(other: Neighbour) -> float:
-        return min(end, other.end) - max(start, other.start)
-
-    others = [other for other in evidence.neighbours if 2 * overlap(other) >= end - start]
+    others = [
+        other for other in evidence.neighbours if 2 * other.overlap(start, end) >= end - start
+    ]
     if not others:
         return ""
-    first = max(others, key=lambda other: (other.cpus * overlap(other), overlap(other)))
+    first = max(others, key=lambda other: other.weight(start, end))
     rest = f" and {counted(len(others) - 1, 'other job')}" if others[1:] else ""
     return f", beside {as_code(first.name)} of {first.repo}{rest}"
 

@@ -30,6 +30,22 @@ Parameters = Sequence[Any] | Mapping[str, Any]
 RECHECK_INTERVAL = 3.0
 
 
+class ThreadedConnection(aiosqlite.Connection):
+    async def commit_all(self, statements: Sequence[Statement]) -> None:
+        """Run a whole transaction in one trip to the connection's thread.
+
+        Each trip waits for a turn of the event loop, and so does every delivery behind it.
+        """
+
+        def commit() -> None:
+            with self._conn:  # This commits, or rolls back after an error.
+                self._conn.execute("BEGIN IMMEDIATE")
+                for statement in statements:
+                    self._conn.execute(*statement)
+
+        await self._execute(commit)  # type: ignore[no-untyped-call]
+
+
 class Database:
     _reader: aiosqlite.Connection
 
@@ -39,7 +55,7 @@ class Database:
         self.changed = Signal()  # This is sent when `error` is set or cleared.
         self._clock = clock
         self._connections = connections
-        self._writer: aiosqlite.Connection | None = None
+        self._writer: ThreadedConnection | None = None
         # This maps each open file to its device and inode.
         self._opened: dict[Path, tuple[int, int] | None] = {}
         self._writing = asyncio.Lock()
@@ -105,20 +121,17 @@ class Database:
 
     async def write_all(self, statements: Sequence[Statement]) -> None:
         """Commit the statements in one transaction."""
-        # A single statement then takes one trip to the connection's thread, not three.
-        if len(statements) == 1:
-            await self.write(*statements[0])
-            return
-        async with self.transaction() as connection:
-            for statement in statements:
-                await connection.execute(*statement)
+        async with self._writing:
+            with self._noting_failure():
+                await self._writable().commit_all(statements)
+                self._require_in_place()
 
     async def read(self, sql: str, parameters: Parameters = ()) -> list[sqlite3.Row]:
         """Run a quick query on the shared connection. A long query should use `reading`."""
         with self._noting_failure():
             return list(await self._reader.execute_fetchall(sql, parameters))
 
-    def _writable(self) -> aiosqlite.Connection:
+    def _writable(self) -> ThreadedConnection:
         self._require_in_place()
         if self._writer is None:
             raise DiskFull(self.path)
@@ -212,8 +225,10 @@ def _identity(path: Path) -> tuple[int, int] | None:
 
 
 @asynccontextmanager
-async def _connection(path: Path, mode: str) -> AsyncIterator[aiosqlite.Connection]:
-    async with aiosqlite.connect(uri(path, mode), uri=True, isolation_level=None) as db:
+async def _connection(path: Path, mode: str) -> AsyncIterator[ThreadedConnection]:
+    connect = partial(sqlite3.connect, uri(path, mode), uri=True, isolation_level=None)
+    db = ThreadedConnection(connect, iter_chunk_size=64)
+    async with db:
         db.row_factory = sqlite3.Row
         await db.execute_fetchall("PRAGMA user_version")  # This opens the shared-memory file now.
         yield db

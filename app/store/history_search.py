@@ -26,6 +26,15 @@ _CONDITIONS = {
     "since": "+completed_at >= :since",
     "until": "+completed_at < :until",
 }
+# Each of these filters has an index, which is given with the name of its column of job ids.
+_INDEXES = {
+    "repo": ("jobs INDEXED BY jobs_by_repo", "id"),
+    "workflow": ("jobs INDEXED BY jobs_by_workflow", "id"),
+    "pool": ("job_usage INDEXED BY job_usage_by_pool", "job_id"),
+    "host": ("job_usage INDEXED BY job_usage_by_host", "job_id"),
+    "conclusion": ("jobs INDEXED BY jobs_by_conclusion", "id"),
+}
+_MOST_COUNTED = 100_000
 _FIELDS = """
     finished_jobs.id, repos.name AS repo, workflow, finished_jobs.name, labels, conclusion,
     pool, host, queued_at, completed_at, wait_s, duration_s, cpu_s, peak_memory_bytes
@@ -101,19 +110,39 @@ def _repo_ids(connection: Connection, name: str) -> list[int | None]:
 
 
 def _job_ids(connection: Connection, values: dict[str, Any]) -> list[int]:
-    conditions = [sql for name, sql in _CONDITIONS.items() if values[name] is not None]
-    by_place = values["pool"] is not None or values["host"] is not None
-    tables, id = (
-        ("job_usage CROSS JOIN jobs ON id = job_id", "job_id") if by_place else ("jobs", "id")
-    )
-    where = " AND ".join(["status = 'completed'", f"{id} BETWEEN :first AND :last", *conditions])
+    given = [name for name in _CONDITIONS if values[name] is not None]
+    by_place = "pool" in given or "host" in given
+    tables, id = "jobs NOT INDEXED", "id"
+    if indexed := [name for name in given if name in _INDEXES]:
+        # SQLite cannot know which value is rare, so it would often walk the wrong index.
+        tables, id = _INDEXES[min(indexed, key=lambda name: _count(connection, name, values))]
+    if by_place:
+        tables += f" CROSS JOIN {'job_usage' if id == 'id' else 'jobs'} ON id = job_id"
+    conditions = [f"{id} BETWEEN :first AND :last", *(_CONDITIONS[name] for name in given)]
+    where = " AND ".join(["status = 'completed'", *conditions])
     sql = f"SELECT {id} FROM {tables} WHERE {where} ORDER BY {id} DESC LIMIT :limit"
     return [id for (id,) in connection.execute(sql, values)]
 
 
+def _count(connection: Connection, name: str, values: dict[str, Any]) -> int:
+    """Count the jobs that one filter matches, but stop at `_MOST_COUNTED`."""
+    table, id = _INDEXES[name]
+    where = f"{_CONDITIONS[name]} AND {id} BETWEEN :first AND :last"
+    sql = f"SELECT count(*) FROM (SELECT 1 FROM {table} WHERE {where} LIMIT {_MOST_COUNTED})"
+    return int(connection.execute(sql, values).fetchone()[0])
+
+
+def _is_recent(connection: Connection, since: float) -> bool:
+    """Tell whether so few jobs have ended since then that finding their first id is quick."""
+    sql = "SELECT 1 FROM jobs WHERE completed_at >= ? LIMIT 1 OFFSET ?"
+    return connection.execute(sql, [since, _MOST_COUNTED]).fetchone() is None
+
+
 def _id_range(connection: Connection, wanted: HistoryFilter) -> tuple[int, int]:
     first, last = _IDS
-    if wanted.since is not None or wanted.until is not None:
+    if wanted.until is not None or (
+        wanted.since is not None and _is_recent(connection, wanted.since)
+    ):
         first, last = connection.execute(
             "SELECT coalesce(min(id), 1), coalesce(max(id), 0) FROM jobs "
             "WHERE completed_at >= coalesce(?, 0) AND completed_at < coalesce(?, 1e12)",

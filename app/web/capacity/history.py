@@ -14,7 +14,7 @@ from app.web.render import json_reply, page
 from app.web.services import SERVICES
 
 _CONCLUSIONS = ("success", "failure", "timed_out", "cancelled", "skipped")
-OUTCOMES = {FAILED: "Failed or timed out", **{c: outcome_of(c).words for c in _CONCLUSIONS}}
+OUTCOMES = {FAILED: "Any failure", **{c: outcome_of(c).words for c in _CONCLUSIONS}}
 
 routes = web.RouteTableDef()
 

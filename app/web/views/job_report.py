@@ -31,6 +31,12 @@ class JobReport:
     usage: JobUsage | None = None
 
     @property
+    def start_size(self) -> dict[str, float | None] | None:
+        usage = self.usage or JobUsage(None, None)
+        size = {"cpus": usage.size_cpus, "memory_bytes": usage.size_memory_bytes}
+        return size if any(size.values()) else None
+
+    @property
     def fields(self) -> dict[str, Any]:
         """Return what the API adds to a job's view."""
         steps, usual = self.evidence.steps, self.evidence.usual
@@ -38,6 +44,7 @@ class JobReport:
             "summary": self.summary,
             "steps": [each.step._asdict() for each in steps] or None,
             "samples": self.samples and [sample._asdict() for sample in self.samples],
+            "start_size": self.start_size,
             "usual": usual
             and {
                 "runs": self.runs_compared,
@@ -92,7 +99,7 @@ async def _loads(services: Services, host: str, start: float, end: float) -> lis
 async def _neighbours(
     services: Services, view: JobView, start: float, end: float
 ) -> list[Neighbour]:
-    """Return the other jobs that ran on the job's host at the same time, earliest first."""
+    """Return the other jobs that ran on the job's host at the same time, the heaviest first."""
     repos, work = services.demand.repos.directory.repos, services.demand.work
     states, found = services.monitor.job_states(), []
 
@@ -110,4 +117,4 @@ async def _neighbours(
         if job and job.started_at and states.standing_of(job) == "running":
             lasted = snapshot.now + snapshot.clock_skew - job.started_at
             add(job.id, job.repo_id, job.name, job.started_at, lasted, (used and used.cpu_s) or 0)
-    return sorted(found, key=lambda other: other.start)
+    return sorted(found, key=lambda other: other.weight(start, end), reverse=True)
