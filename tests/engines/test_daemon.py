@@ -73,6 +73,22 @@ async def test_a_container_takes_a_job_and_leaves_nothing(served_by_podman, podm
 
 
 @ON_PODMAN
+async def test_a_containers_job_has_samples_and_its_killed_worker_is_named(
+    served_by_podman, podman
+):
+    async def field(name):
+        return (await stable.get(f"/api/v1/jobs/{job.id}"))[name]
+
+    stable = served_by_podman
+    job = stable.sim.queue(stable.repo, ["build"], script='sleep 8; kill -KILL "$PPID"')
+    await stable.start()
+    await eventually(lambda: job.conclusion, 60)
+    assert "killed by SIGKILL" in await eventually(lambda: field("ended_by"))
+    assert max(sample["memory_bytes"] for sample in await field("samples")) > 10**6
+    await until_clean(stable, podman)
+
+
+@ON_PODMAN
 async def test_containers_outlive_a_killed_daemon_which_clears_up_on_its_return(
     served_by_podman, podman
 ):

@@ -7,6 +7,7 @@ from aiohttp import web
 
 from app.backends.container.kubernetes import metrics
 from app.model.instance import Activity, Phase
+from app.model.samples import sample_between
 from tests.backends.engines import ON_KUBERNETES
 from tests.engines.apiserver import NAMESPACE
 from tests.engines.network import server_tls
@@ -43,8 +44,11 @@ async def test_a_pods_containers_are_added_up_over_time(kubernetes, monkeypatch,
             pod = kubernetes.kubelet.containers["a"].pod
             samples[:] = [sample(pod, 10, ("500m", "1048576Ki"), ("500000000n", "1Gi"))]
             await eventually(lambda: shows(Activity(9.0, 2**31, 2**31)))
+            first = (await reaches(backend, "a", Phase.WORKING)).activity
             samples[:] = [sample(pod, 25, ("2", "100M"))]
             await eventually(lambda: shows(Activity(39.0, 10**8, 2**31)))
+            second = (await reaches(backend, "a", Phase.WORKING)).activity
+            assert sample_between(first, second, 0) == (0, 2, 10**8)
             await kubernetes.exit("a", 0)
             assert (await reaches(backend, "a", Phase.EXITED)).activity.cpu_s == 39.0
     assert set(asked) == {f"/apis/metrics.k8s.io/v1beta1/namespaces/{NAMESPACE}/pods"}

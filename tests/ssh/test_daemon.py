@@ -51,6 +51,11 @@ async def test_a_job_runs_there_and_is_measured_logged_and_cleaned_up(hurried, m
         [listener] = hurried.listeners()
         assert listener.cwd().startswith(f"{machine.home}/stablehand-runners/")
         assert (await host_is(hurried, "mini", "ready", "full"))["reading"]["load"] is not None
+
+        async def samples():
+            return (await hurried.get(f"/api/v1/jobs/{job.id}"))["samples"]
+
+        assert (await eventually(samples))[0]["memory_bytes"] > 10**6
         await ends_well(hurried, job)
         await until_clean(hurried, machine)
         log = await hurried.get(f"/api/v1/runners/{job.runner.name}/log")

@@ -12,7 +12,7 @@ from app.model.samples import UsageSample
 from app.simulator import JobSpec
 from app.store.samples import saving_samples
 from app.store.usage import JobUsage, UsageStore
-from tests.support.browser import browser, page  # noqa: F401
+from tests.support.browser import browser, page, sign_in  # noqa: F401
 from tests.support.waiting import eventually
 from tests.web.test_jobs import text_of, why
 
@@ -59,10 +59,6 @@ async def night(hurried):
         yield jobs
 
 
-async def sign_in(hurried, page):
-    await page.goto(hurried.url + (await hurried.call("POST", "/api/v1/sign-in-links"))["path"])
-
-
 async def test_the_api_and_why_explain_last_nights_slow_job(hurried, night):
     slow = await hurried.get(f"/api/v1/jobs/{night['slow'].id}")
     start = night["slow"].started_at
@@ -78,6 +74,7 @@ async def test_the_api_and_why_explain_last_nights_slow_job(hurried, night):
     assert slow["samples"][-1] == {"at": start + 540, "cpus": 0.5, "memory_bytes": GB + 540 * 2**22}
     said = (await why(hurried, night["slow"].id)).out
     assert said.splitlines()[1].strip() == SLOW
+    assert re.search(r"Size +2 CPUs and 4.3GB\n", said)
     assert re.search(r"\nBuild +7m40s +2m40s +Succeeded\n", said)
 
     waiting = hurried.sim.queue(hurried.repo, ["nowhere"])
@@ -90,8 +87,7 @@ async def test_the_api_and_why_explain_last_nights_slow_job(hurried, night):
 
 
 async def test_an_operator_follows_last_nights_jobs_in_a_browser(hurried, night, page):
-    await sign_in(hurried, page)
-    await page.goto(f"{hurried.url}/history")
+    await sign_in(page, hurried, "/history")
     await page.get_by_role("link", name="Failures in the last 24 hours").click()
     await expect(page.locator("tbody tr")).to_have_count(1)
     await expect(page.locator("tbody .state.bad")).to_have_text("Failed")

@@ -130,6 +130,7 @@ async def test_a_finished_job_shows_its_hold_its_usage_and_the_guards_refusal(hu
         assert (seen["position"], seen["eta_s"], seen["cause"]) == (None, None, None)
         page = await text_of(hurried, f"/jobs/{job.id}")
         assert re.search(r"Waited 4m\w*, then ran for 1\ds", page)
+        assert "Held by the job hooks 4m" in page
         for text in (page, (await why(hurried, job.id)).out):
             assert "The guard on its runner refused it: it comes from a fork." in text
             assert "1m30s of CPU time, and 1.5GB of memory at its peak" in text
