@@ -15,8 +15,8 @@ _CONCLUSIONS = (
 )
 
 
-def _option(metavar: str, help: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=help)
+def _option(metavar: str, help: str) -> Any:
+    return typer.Option(metavar=metavar, help=help)
 
 
 def list_jobs(
@@ -26,9 +26,7 @@ def list_jobs(
     ] = None,
     until: Annotated[str | None, _option("TIME", "Ended before, or on that date.")] = None,
     failed: Annotated[bool, typer.Option("--failed", help="Failed or timed out.")] = False,
-    conclusion: Annotated[
-        str | None, _option("WORD", "Such as success or cancelled.", "--conclusion", "--outcome")
-    ] = None,
+    conclusion: Annotated[str | None, _option("WORD", "Such as success or cancelled.")] = None,
     repo: Annotated[str | None, _option("NAME", "OWNER/NAME, or the name alone.")] = None,
     workflow: Annotated[str | None, _option("NAME", "The workflow's whole name.")] = None,
     pool: Annotated[str | None, _option("NAME", "Ran in this pool.")] = None,

@@ -73,9 +73,7 @@ async def test_a_container_takes_a_job_and_leaves_nothing(served_by_podman, podm
 
 
 @ON_PODMAN
-async def test_a_containers_job_has_samples_and_its_killed_worker_is_named(
-    served_by_podman, podman
-):
+async def test_a_containers_job_has_samples_and_a_killed_worker_shows(served_by_podman, podman):
     async def field(name):
         return (await stable.get(f"/api/v1/jobs/{job.id}"))[name]
 
