@@ -38,7 +38,7 @@ def paths():
         f"/usage.csv{usage[1]}",
         f"/api/v1/usage{usage[1]}",
         *(f"/search?q={text}" for text in searches),
-        "/queue?cause=not-live",
+        "/queue?cause=host-limit",
         f"/jobs/{JOBS}",
         *(f"/hosts/local?range={each}" for each in ("24h", "30d")),
         "/workflow?repo=acme/r0&workflow=CI&range=30d",
@@ -80,12 +80,12 @@ async def seconds_for(stable, path):
 async def every_page():
     async with serving() as stable:
 
-        async def is_at_rest():
-            status = await stable.get("/api/v1/status")
-            return status["complete"] and not advising(stable.process.pid)
+        async def has_advice():
+            await asyncio.sleep(1)
+            is_computed = (await stable.get("/api/v1/capacity"))["computed_at"]
+            return is_computed and not advising(stable.process.pid)
 
-        await stable.get("/capacity")
-        await eventually(is_at_rest, 900)
+        await eventually(has_advice, 900)
         times = {path: [] for path in ("/healthz", *paths())}
         # The pages take turns, since a shared machine's speed drifts.
         for _ in range(REQUESTS):
