@@ -61,7 +61,8 @@ async def test_waiting_and_running_are_the_same_numbers_everywhere(hurried):
         await sim.webhooks.drain()
         status = await hurried.get("/api/v1/status")
         assert (status["waiting"], status["queued"], status["running"]) == (4, 3, 1)
-        assert "Waiting 4 3 queued for our runners Running 1" in await text_of(hurried, "/")
+        overview = await text_of(hurried, "/")
+        assert re.search("Waiting 4 3 queued for our runners Longest wait .* Running 1 ", overview)
         queue = await text_of(hurried, "/queue")
         assert "4 jobs are waiting." in queue and re.search("All waiting 4 .* Running 1", queue)
 

@@ -96,7 +96,9 @@ def hosts(services: Services) -> list[HostView]:
     usage, runners = usage_of(snapshot, settings), {name: list[Runner]() for name in loads}
     for runner in existing_runners(services):
         runners.get(runner.host, []).append(runner)
-    waited_for = hosts_waited_for(services.scaler.plan.waits.values())
+    # In a dry run, jobs wait for room that only imagined runners take.
+    waits = services.scaler.plan.waits if settings.autoscale == "live" else {}
+    waited_for = hosts_waited_for(waits.values())
     return [
         _host_view(services, n, loads[n], shown[n], runners[n], usage, waited_for) for n in loads
     ]
