@@ -77,7 +77,7 @@ async def runners_die_in_mid_job(h):
     status, job = await h.get("/api/v1/status"), await h.get(f"/api/v1/jobs/{jobs[0].id}")
     assert (status["running"], status["lost"], job["standing"]) == (0, 2, "lost")
     assert "Its runner died" in (await run(h, "why", job["id"])).out
-    assert "Runner died 1" in await text_of(h, "/queue?standing=lost")
+    assert "Runner died 2" in await text_of(h, "/queue?standing=lost")
     assert f"/runners/{job['runner']}/log" in await h.get(f"/jobs/{job['id']}")
     for each in jobs:
         h.sim.runs.complete(each, "failure")

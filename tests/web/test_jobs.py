@@ -69,8 +69,8 @@ async def test_waiting_and_running_are_the_same_numbers_everywhere(hurried):
         narrowed = await text_of(hurried, "/queue?repo=acme/api")
         assert "2 jobs are waiting in acme/api." in narrowed
         assert re.search("All waiting 2 .* Running 0", narrowed) and "labels" not in narrowed
-        assert "3\N{EN DASH}3 of 3" in await text_of(
-            hurried, "/queue?cause=not-live&per_page=2&page=9"
+        assert "2\N{EN DASH}2 of 2" in await text_of(
+            hurried, "/queue?cause=not-live&per_page=1&page=9"
         )
 
         decisions = Document(await hurried.get("/decisions")).values("href")
