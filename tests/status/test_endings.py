@@ -2,7 +2,12 @@
 
 import pytest
 
+from app.model.directory import Target
+from app.model.instance import Instance, Phase
 from app.model.job import Job, JobStep, Status
+from app.model.runner import Runner, State
+from app.model.spec import Lifecycle, RunnerSpec
+from app.scaler.runners.exits import after_exit
 from app.status.endings import ending_of, job_ends
 
 NOON = 1_767_268_800  # 2026-01-01 12:00:00 UTC
@@ -56,3 +61,12 @@ def test_without_a_log_a_step_that_never_ended_shows_that_the_runner_was_lost():
     )
     assert ending_of(failed(0), [], [JobStep("Lint", 1, 2, "failure"), *steps], "mini") is None
     assert ending_of(failed(0), [], [], "mini") is None
+
+
+@pytest.mark.parametrize(("in_job", "code"), [(True, "died-in-job"), (False, "exited")])
+def test_a_crash_in_mid_job_is_a_death_although_github_has_already_failed_the_job(in_job, code):
+    spec = RunnerSpec(Lifecycle.PERSISTENT, Target("repo", 1), ("build",))
+    runner = Runner("one", "ci", "local", spec, State.BUSY, 0, 0, job_id=1)
+    instance = Instance("one", Phase.EXITED, took_job=True, exit_code=137, in_job=in_job)
+    [event] = after_exit(runner, instance, job=None, watched_since=0, now=NOON).events
+    assert event.reason.code == code
