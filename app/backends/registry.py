@@ -14,6 +14,7 @@ BACKENDS = {
     "process": "app.backends.process:ProcessBackend",
     "docker": "app.backends.container.docker:DockerBackend",
     "kubernetes": "app.backends.container.kubernetes:KubernetesBackend",
+    "vm": "app.backends.vm:VmBackend",
     "ssh": "app.backends.ssh.backend:SshBackend",  # This runs one of the others on another machine.
 }
 # A backend that is not listed here gets the general checks of `app.backends.checks.HostChecks`.

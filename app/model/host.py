@@ -91,6 +91,8 @@ class HostReport:
     caches: frozenset[str] = frozenset()
     # If `run_as` names a group, this many of the group's users can run jobs.
     job_users: int | None = None
+    # A Mac runs two macOS guests at most. Other programs leave this many places for our runners.
+    macos_places: int | None = None
     rejected: RejectedRelease | None = None
     downloads: DownloadsReport | None = None  # This is None if the host has no download cache.
 

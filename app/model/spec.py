@@ -45,6 +45,7 @@ class Build:
     cpus: float | None = None
     memory: int | None = None
     gpus: int | None = None  # None means one GPU, if the host lists any.
+    disk: int | None = None  # Only a virtual machine has a disk of its own.
 
 
 _NO_TRUST, _NO_BUILD = Trust(), Build()

@@ -16,6 +16,7 @@ def build_of(pool: Pool, host: Host) -> Build:
     if not host.runs_images:
         return host.build
     given = {"image": pool.image, "cpus": pool.cpus, "memory": pool.memory, "gpus": pool.gpus}
+    given |= {"disk": pool.disk} if host.build.disk else {}
     overrides: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
     return replace(host.build, **overrides)
 

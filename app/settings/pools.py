@@ -185,8 +185,10 @@ class Pool(Section):
     """The CPUs reserved for each job, which also limit a container. By default they are learned."""
     memory: Live[Annotated[Size, Field(gt=0)] | None] = None
     """The memory reserved for each job, which also limits a container. By default it is learned."""
+    disk: Live[Annotated[Size, Field(gt=0)] | None] = None
+    """The size of each virtual machine's disk, in place of the host's."""
     image: str | None = None
-    """The image of the pool's containers, in place of the host's image."""
+    """The image of the pool's containers or virtual machines, in place of the host's image."""
     gpus: Count | None = None
     """GPUs for each container. By default one on a host that lists any."""
     min: Live[Count] = 0

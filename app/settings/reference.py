@@ -9,7 +9,7 @@ from app.settings.alerts import AlertSettings
 from app.settings.describe import change_of, default_of
 from app.settings.downloads import DownloadSettings
 from app.settings.fields import Section
-from app.settings.hosts import BaseHost, DockerHost, KubernetesHost, ProcessHost
+from app.settings.hosts import BaseHost, DockerHost, KubernetesHost, ProcessHost, VmHost
 from app.settings.network import NetworkSettings
 from app.settings.pools import Pool, Window
 from app.settings.priorities import PriorityRule
@@ -55,6 +55,7 @@ SECTIONS: list[tuple[str, type[Section]]] = [
     ("`[hosts.NAME]`, process", ProcessHost),
     ("`[hosts.NAME]`, Docker", DockerHost),
     ("`[hosts.NAME]`, Kubernetes", KubernetesHost),
+    ("`[hosts.NAME]`, virtual machines", VmHost),
     ("`[pools.NAME]`", Pool),
     ("`[[pools.NAME.schedule]]`", Window),
     ("`[[priorities]]`", PriorityRule),

@@ -26,7 +26,7 @@ HOST_LABEL = "stablehand.host"
 RUNNER_LABEL = "stablehand.runner"
 
 HOOK = "ACTIONS_RUNNER_HOOK_JOB_STARTED"
-_CA_FILE = "ca.pem"
+CA_FILE = "ca.pem"
 
 
 def environment(
@@ -62,11 +62,11 @@ def launch_files(context: BackendContext, spec: LaunchSpec) -> dict[str, str]:
 
 def ca_files(context: BackendContext) -> dict[str, str]:
     bundle = ca_bundle(context.config.network)
-    return {_CA_FILE: bundle} if bundle else {}
+    return {CA_FILE: bundle} if bundle else {}
 
 
 def _network_variables(context: BackendContext) -> dict[str, str]:
-    return job_environment(context.config.network, f"{GUARD_DIR}/{_CA_FILE}", in_container=True)
+    return job_environment(context.config.network, f"{GUARD_DIR}/{CA_FILE}", in_container=True)
 
 
 def object_name(context: BackendContext, name: str, host: str | None = None) -> str:

@@ -159,10 +159,10 @@ class DownloadCache:
     def caches(self) -> list[KeptCache]:
         return self._service.caches() if self._service else []
 
-    async def clear(self, names: list[str], kept: CacheStore) -> None:
+    async def clear(self, names: list[str], kept: CacheStore | None = None) -> None:
         """Delete the named caches, whether they are downloads or among the host's `kept` ones."""
         # Clearing kept caches also voids the copies of running jobs, which downloads must not do.
-        if not names or not all(name.startswith((FILES, ACTIONS)) for name in names):
+        if kept and not (names and all(name.startswith((FILES, ACTIONS)) for name in names)):
             await kept.clear(names)
         if self._service:
             await self._service.clear(names)

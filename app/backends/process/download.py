@@ -30,27 +30,27 @@ async def download(
             client(lambda: network, timeout=TIMEOUT, auto_decompress=False) as web,
             web.get(release.url, headers=headers, raise_for_status=True) as reply,
         ):
-            if not release.sha256 and not all(map(_is_authentic, (*reply.history, reply))):
+            if not release.sha256 and not all(map(is_authentic, (*reply.history, reply))):
                 raise BackendError("GitHub lists no checksum for it, and it is not sent over HTTPS")
-            await _save(reply, archive, progress)
+            await save(reply, archive, progress, MAX_ARCHIVE)
     except (aiohttp.ClientError, TimeoutError, ValueError) as error:
         raise BackendError(f"the download failed: {failure_reason(error)}") from None
     if release.sha256 and await asyncio.to_thread(_sha256, archive) != release.sha256.lower():
         raise BackendError("the download does not have the checksum that GitHub lists")
 
 
-def _is_authentic(hop: aiohttp.ClientResponse) -> bool:
+def is_authentic(hop: aiohttp.ClientResponse) -> bool:
     return hop.url.scheme == "https" or hop.url.host in LOOPBACK
 
 
-async def _save(
-    reply: aiohttp.ClientResponse, archive: Path, progress: Callable[[str], None]
+async def save(
+    reply: aiohttp.ClientResponse, archive: Path, progress: Callable[[str], None], largest: int
 ) -> None:
     total = reply.content_length
     with archive.open("wb") as file:
         async for chunk in reply.content.iter_any():
-            if max(total or 0, file.tell()) > MAX_ARCHIVE:
-                raise BackendError(f"the download is larger than {size_text(MAX_ARCHIVE)}")
+            if max(total or 0, file.tell()) > largest:
+                raise BackendError(f"the download is larger than {size_text(largest)}")
             await asyncio.to_thread(file.write, chunk)
             progress(size_text(file.tell()) + (f" of {size_text(total)}" if total else ""))
 

@@ -30,6 +30,20 @@ SHARED_FOR = 60.0  # Two daemons that share a folder each restore their id withi
 _STORED = TypeAdapter(list[Path])
 
 
+def site_id(state_dir: Path, install_id: str) -> str:
+    """Return an id for this state folder and installation.
+
+    The path is part of the id, so that a copy of the state folder has an id of its own.
+
+    The installation id is part of it too, so that a restored daemon which takes a new
+    installation id gives up the folders that it shared.
+    """
+    state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with contextlib.suppress(FileExistsError):
+        (state_dir / SITE).symlink_to(secrets.token_hex(8))
+    return digest((state_dir / SITE).readlink(), real(state_dir), install_id)
+
+
 class Roots:
     def __init__(self, state_dir: Path, records: Path, install_id: str) -> None:
         """`records` is the folder of this host's launch records."""
@@ -44,17 +58,7 @@ class Roots:
 
     @cached_property
     def site_id(self) -> str:
-        """Return an id for this state folder and installation.
-
-        The path is part of the id, so that a copy of the state folder has an id of its own.
-
-        The installation id is part of it too, so that a restored daemon which takes a new
-        installation id gives up the folders that it shared.
-        """
-        self._state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with contextlib.suppress(FileExistsError):
-            (self._state_dir / SITE).symlink_to(secrets.token_hex(8))
-        return digest((self._state_dir / SITE).readlink(), real(self._state_dir), self._install_id)
+        return site_id(self._state_dir, self._install_id)
 
     @property
     def is_shared(self) -> bool:

@@ -57,6 +57,11 @@ class HostConfig:
     downloads: DownloadSettings = _NO_DOWNLOADS
     github_url: str = "https://github.com"  # The archives of public actions are fetched from here.
 
+    @property
+    def needs_release(self) -> bool:
+        """This is false if every pool's image brings a runner of its own."""
+        return None in self.images or not self.host.images_hold_the_runner
+
     @classmethod
     def of(
         cls, name: str, settings: Settings, install_id: str, network: Network = _FROM_ENVIRONMENT

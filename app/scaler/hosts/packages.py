@@ -81,7 +81,7 @@ class Packages:
         try:
             backend = await monitor.backend()
             await backend.pull_images()
-            if None in monitor.config.images:
+            if monitor.config.needs_release:
                 release = await self._release(monitor)
                 if self._monitors.get(host) is not monitor:  # The host left the settings meanwhile.
                     return
@@ -122,7 +122,7 @@ class Packages:
         listed = await self._listed(owner, platform)
         if (pinned := settings.runner_version) is None or pinned == listed.version:
             return listed
-        if settings.runs_images:  # An image needs only the version.
+        if settings.images_hold_the_runner:  # An image needs only the version.
             return Release(pinned, platform, "", None)
         return await self._github.runner_release(owner, listed, pinned)
 
@@ -186,7 +186,7 @@ class Packages:
 
 def _held_version(monitor: HostMonitor) -> str | None:
     """Return the version that a pin, or a newer release that cannot start, holds the host at."""
-    if None not in monitor.config.images:  # Every pool on the host brings its own image.
+    if not monitor.config.needs_release:  # Every pool on the host brings its own image.
         return None
     rejected = monitor.state.report.rejected
     return rejected.serving if rejected else monitor.host.runner_version

@@ -8,6 +8,7 @@ from app.settings.hosts.base import THIS_MACHINE, BaseHost, default_ceiling, equ
 from app.settings.hosts.docker import DockerHost
 from app.settings.hosts.kubernetes import KubernetesHost
 from app.settings.hosts.process import ProcessHost
+from app.settings.hosts.vm import VmHost
 
 __all__ = [
     "HOST_KINDS",
@@ -17,6 +18,7 @@ __all__ = [
     "Host",
     "KubernetesHost",
     "ProcessHost",
+    "VmHost",
     "default_ceiling",
     "equal_shares",
 ]
@@ -25,6 +27,7 @@ HOST_KINDS: dict[str, type[BaseHost]] = {
     "process": ProcessHost,
     "docker": DockerHost,
     "kubernetes": KubernetesHost,
+    "vm": VmHost,
 }
 
 
@@ -37,10 +40,11 @@ def _backend_of(host: Any) -> Any:
 Host = Annotated[
     Annotated[ProcessHost, Tag("process")]
     | Annotated[DockerHost, Tag("docker")]
-    | Annotated[KubernetesHost, Tag("kubernetes")],
+    | Annotated[KubernetesHost, Tag("kubernetes")]
+    | Annotated[VmHost, Tag("vm")],
     Discriminator(
         _backend_of,
         custom_error_type="backend",
-        custom_error_message='backend should be "process", "docker" or "kubernetes"',
+        custom_error_message='backend should be "process", "docker", "kubernetes" or "vm"',
     ),
 ]

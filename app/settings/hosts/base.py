@@ -49,13 +49,15 @@ def default_ceiling(cores: float | None = None) -> int:
 class BaseHost(Section):
     works_over_ssh: ClassVar[bool] = True
     has_persistent_runners: ClassVar[bool] = False
-    # A host that runs images needs no runner package, and a pool's image and size shape a runner.
+    # On a host that runs images, a pool's image and size shape a runner.
     runs_images: ClassVar[bool] = True
+    # Where this is false, the host needs the runner's package.
+    images_hold_the_runner: ClassVar[bool] = True
     # This is true where a refusal to start runners only means that something has run out.
     unblocks_by_itself: ClassVar[bool] = False
 
     ssh: _Destination | None = None
-    """The machine that the host is on, written as for `ssh`. Process and Docker hosts take this."""
+    """The machine that the host is on, written as for `ssh`. A Kubernetes host has none."""
     ssh_config_file: FilePath | None = None
     """A file that `ssh` uses in place of the user's own SSH config."""
     agent_command: str = Field("stablehand agent", min_length=1)

@@ -40,6 +40,7 @@ class HomeLink(NamedTuple):
 class ProcessHost(BaseHost):
     has_persistent_runners: ClassVar[bool] = True
     runs_images: ClassVar[bool] = False
+    images_hold_the_runner: ClassVar[bool] = False
     unblocks_by_itself: ClassVar[bool] = True
 
     backend: Literal["process"] = "process"

@@ -47,9 +47,11 @@ function readTicket() {
   const file = [process.env.STABLEHAND_DOWNLOADS, TICKET_IN_A_CONTAINER].find(fs.existsSync);
   const { token, socket, origins } = JSON.parse(fs.readFileSync(file, 'utf8'));
   const own = path.join(__dirname, 'run', 'socket');
+  // A virtual machine is given the address of a relay on its host, and not a path.
+  const [, host, port] = socket.match(/^([\d.]+):(\d+)$/) || [];
   return {
     token,
-    socket: withShortPath(fs.existsSync(path.dirname(socket)) ? socket : own),
+    socket: host ? { host, port } : withShortPath(fs.existsSync(path.dirname(socket)) ? socket : own),
     origins: origins.map((pattern) => new RegExp(`^${pattern}`)),
   };
 }
