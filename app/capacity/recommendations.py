@@ -18,6 +18,7 @@ from app.capacity.whatif.trials import SettingChange, Trials, gain, in_words, mo
 from app.model.host import Platform
 from app.model.labels import Labels, folded
 from app.model.units import counted, duration_text, size_text
+from app.settings.hosts import VmHost
 
 PERIOD = 14 * DAY
 STARTUP = 10.0
@@ -317,7 +318,10 @@ def _add_a_machine(trials: Trials) -> list[Recommendation]:
         host = settings.hosts[name]
         labels = (*host.labels, platform.os, platform.arch)
         twin, changes, state = new_machine(settings, cores, memory, labels)
-        limits = host.model_dump(mode="json", include={"ceiling", "total_cpus", "total_memory"})
+        copied = {"ceiling", "total_cpus", "total_memory"}
+        if isinstance(host, VmHost):  # The twin's guests have the same size, and the same limit.
+            copied |= {"backend", "image", "cpus", "memory"}
+        limits = host.model_dump(mode="json", include=copied)
         changes |= {f"hosts.{twin}.{key}": value for key, value in limits.items()}
         for key, pool in settings.pools.items():
             hosts = settings.hosts_of(pool)

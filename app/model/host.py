@@ -41,6 +41,7 @@ class Platform:
     arch: str = "X64"  # The other values are "ARM64" and "ARM".
 
 
+MACOS_PLACES = 2  # macOS runs this many guests of its own kind on one Mac.
 PLATFORMS = [Platform(os, arch) for os in ("Linux", "macOS") for arch in ("X64", "ARM64", "ARM")]
 
 

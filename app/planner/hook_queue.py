@@ -96,7 +96,7 @@ def size_on(capacity: Capacity, runner: Runner, profile: Profile, settings: Sett
 
 
 def without_a_slot(request: Request) -> Request:
-    """A container's job uses the machine, but the ceilings of the hooks' hosts do not count it."""
+    """A job in a container or a VM uses the machine, but no ceiling of the hooks' hosts."""
     amounts = request.amounts.items()
     return request._replace(
         amounts={k: n for k, n in amounts if k.resource is not Resource.CEILING}

@@ -43,7 +43,7 @@ Amounts = Mapping[Limit, float]
 
 
 class Declared(NamedTuple):
-    """The size that the settings give the jobs of a pool, or the containers of a host."""
+    """The size that the settings give the jobs of a pool, or a host's containers or VMs."""
 
     cpus: float | None = None
     memory: int | None = None

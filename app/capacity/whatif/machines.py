@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 from app.backends.machine import this_platform
 from app.backends.machine.meter import total_memory
-from app.model.host import HostReport, HostState, Platform, Reading
+from app.model.host import MACOS_PLACES, HostReport, HostState, Platform, Reading
 from app.model.labels import Labels, folded
 from app.settings import Settings
+from app.settings.hosts import VmHost
 
 
 class NewMachine(NamedTuple):
@@ -47,7 +48,9 @@ def host_reports(settings: Settings, heard: Mapping[str, HostState]) -> dict[str
         else:
             platform = _by_labels(host.labels, host.likely_platform(this_platform()))
             reading = Reading()
-        reports[name] = HostReport(platform, reading)
+        has_macos_guests = isinstance(host, VmHost) and platform.os == "macOS"
+        places = MACOS_PLACES if has_macos_guests else None
+        reports[name] = HostReport(platform, reading, macos_places=places)
     return reports
 
 

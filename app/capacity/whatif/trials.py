@@ -20,6 +20,7 @@ from app.model.runner import Runner
 from app.model.units import duration_text
 from app.planner.routing.matching import Catalog, PoolCandidate
 from app.settings import Settings
+from app.settings.hosts import VmHost
 from app.settings.layers import Layers
 from app.settings.quantities import exact_size
 
@@ -124,12 +125,17 @@ class Trials:
             yield SettingChange(f"hosts.{name}.total_memory", exact_size(host.total_memory), None)
 
     def oversized(self) -> Iterator[Oversized]:
-        """Yield each pool and host that sets a size above what its median job was measured at."""
+        """Yield each pool and host that sets a size above what its median job was measured at.
+
+        A virtual machine is given its size before its job is known, so that size is never learned.
+        """
         measured: dict[tuple[str, str], list[TraceJob]] = defaultdict(list)
         pool_of = cache(self.pool_of)
+        vms = {name for name, host in self.settings.hosts.items() if isinstance(host, VmHost)}
         for job in self.jobs:
             if job.cpus and job.memory and (pool := pool_of(job.repo, job.labels)):
-                for place in (("pool", pool.name), *(("host", host) for host in pool.labels_on)):
+                places = [("pool", pool.name)] if vms.isdisjoint(pool.labels_on) else []
+                for place in (*places, *(("host", n) for n in pool.labels_on if n not in vms)):
                     measured[place].append(job)
         for (kind, name), jobs in measured.items():
             section = (

@@ -20,6 +20,8 @@ class HostLimit(StrEnum):
     CEILING_RESERVED = "ceiling-reserved"
     MAX_RUNNERS = "runner-limit"
     NO_FREE_USER = "no-free-user"
+    MACOS_GUESTS = "macos-guests"
+    MACOS_GUESTS_OF_OTHERS = "macos-guests-of-others"
     LOAD = "load"
     PENDING_LOAD = "load-pending"
     PRESSURE = "pressure"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from app.model.host import HostState, Pressure, Reading
+from app.model.host import MACOS_PLACES, HostState, Pressure, Reading
 from app.model.labels import fits
 from app.model.reason import Reason, because
 from app.model.size import UNKNOWN, SizeSource
@@ -48,6 +48,8 @@ class Gate:
         if (users := report.job_users) is not None and self._users_taken(name, usage) >= users:
             group = host.build.user
             found.append(because(HostLimit.NO_FREE_USER, host=name, users=users, group=group))
+        if report.macos_places is not None:
+            found += self._macos_guests(name, usage)
         found += _load(name, host.max_load_per_core, machine, report.reading)
         return (*found, *_memory(name, host, report.reading))
 
@@ -56,6 +58,18 @@ class Gate:
         hosts, neighbours = self._settings.hosts, usage.machines[name].capacities
         same_group = (n for n in neighbours if hosts[n].build.user == hosts[name].build.user)
         return sum(usage.tallies[neighbour].runners for neighbour in same_group)
+
+    def _macos_guests(self, name: str, usage: FleetUsage) -> Iterator[Reason]:
+        """Hosts on one Mac share its places. The last report of a host that is down is stale."""
+        reported = {n: self.reports[n].macos_places for n in usage.machines[name].capacities}
+        sharing = {n: places for n, places in reported.items() if places is not None}
+        places = min(places for n, places in sharing.items() if n == name or not self.down[n])
+        if sum(usage.tallies[neighbour].runners for neighbour in sharing) < places:
+            return
+        if places < MACOS_PLACES:
+            yield because(HostLimit.MACOS_GUESTS_OF_OTHERS, host=name, others=MACOS_PLACES - places)
+        else:
+            yield because(HostLimit.MACOS_GUESTS, host=name)
 
     def summaries(self, usage: FleetUsage) -> dict[str, HostSummary]:
         return {name: self._summary(name, usage) for name in self._settings.hosts}

@@ -40,7 +40,7 @@ class ReplayedHooks:
         self._held[runner.key] = _Held(self._request(runner, profile), priority, now)
 
     def count(self, runner: Runner, profile: Profile) -> None:
-        """Charge for a job that is never held, since it is running already or is in a container."""
+        """Charge for a job that is never held, since it is running or its host has no hooks."""
         self._running[runner.key] = self._request(runner, profile)
 
     def forget(self, runner: Runner) -> None:

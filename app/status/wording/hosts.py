@@ -32,6 +32,11 @@ SENTENCES = {
     ),
     "runner-limit": "it has {runners:#runner}, which is all that max_runners allows",
     "no-free-user": "each runner needs a user of its own, and {group} has {users:#usable user}",
+    "macos-guests": "a Mac runs two macOS guests at most, and both places are taken",
+    "macos-guests-of-others": (
+        "a Mac runs two macOS guests at most, and both places are taken, {others} of them by "
+        "another program"
+    ),
     "needs-memory": "{job} needs about {needs:size} of memory, and {free:size} is free",
     "needs-cpus": "{job} needs about {needs:cpus}, and the other runners leave {free:.3g} free",
     "needs-gpus": "{job} needs {needs:#GPU}, and it has {free} free",
@@ -99,6 +104,11 @@ NEXT_STEPS = {
     "no-free-user": (
         "Wait for a job to end, or add users on {host}: `stablehand hosts users --count N`."
     ),
+    "macos-guests": "Wait for a job to end, or add a Mac. No setting raises Apple's limit.",
+    "macos-guests-of-others": (
+        "Stop the other virtual machines on {host}, or add a Mac. `tart list` shows this user's. "
+        "If none is running, restart the Mac."
+    ),
     "needs-share": _GIVE_A_SIZE,
     "no-share": _GIVE_A_SIZE,
     "alone-for-memory": "Wait for the other jobs to end, or add a larger host.",
@@ -132,6 +142,8 @@ LIMITS = {
     "pool-max": "pools.{pool}.max",
     "repo-max": "pools.{pool}.max_per_repo",
     "no-free-user": "the number of users in {group}",
+    "macos-guests": "the two macOS guests of a Mac",
+    "macos-guests-of-others": "the two macOS guests of a Mac",
     "needs-share": "the size of {host}",
     "no-share": "the size of {host}",
     "alone-for-memory": "hosts.{host}.total_memory",
