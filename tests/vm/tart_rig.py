@@ -135,6 +135,17 @@ class Mac:
                 return process
         return None
 
+    def running(self, command):
+        found = psutil.process_iter(["cmdline"])
+        return [p for p in found if {str(self.folder), command} <= set(p.info["cmdline"] or ())]
+
+    def guest_processes(self):
+        def home(process):
+            return Path((process.info["environ"] or {}).get("HOME", "/"))
+
+        found = psutil.process_iter(["environ"])
+        return [process for process in found if home(process).is_relative_to(self.home)]
+
     def crash(self, name):
         self.hypervisor(name).send_signal(signal.SIGUSR1)
 

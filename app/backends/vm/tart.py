@@ -25,6 +25,7 @@ from app.model.host import MACOS_PLACES, Platform
 from app.model.spec import digest
 from app.scaler.hosts.backend import BackendError, HostConfig
 from app.settings.hosts import VmHost
+from app.settings.quantities import exact_size
 
 COMMAND_DEADLINE = 60.0
 STOP_DEADLINE = 10.0
@@ -128,12 +129,7 @@ class TartDriver(Driver):
         try:
             await _tart("set", vm, *size)
         except BackendError as error:
-            if not (minimum := re.search(r"should have (.*) at minimum", str(error))):
-                raise
-            setting = "cpus" if "CPU" in minimum[1] else "memory"
-            raise BackendError(
-                f"the image needs at least {minimum[1]}. Raise the pool's or the host's `{setting}`"
-            ) from None
+            raise BackendError(_too_small(str(error)) or str(error)) from None
         if (gigabytes := hardware.disk // _GB) > image.disk // _GB:
             # Tart understates the size of a sparse disk, which may be large enough already.
             await _tart("set", vm, "--disk-size", str(gigabytes), unless=("should be larger",))
@@ -217,6 +213,15 @@ class TartDriver(Driver):
 
 def _is_remote(image: str) -> bool:
     return "/" in image
+
+
+def _too_small(error: str) -> str | None:
+    if not (minimum := re.search(r"should have (\d+) (CPU|bytes)", error)):
+        return None
+    setting, least = (
+        ("cpus", minimum[1]) if minimum[2] == "CPU" else ("memory", exact_size(int(minimum[1])))
+    )
+    return f"the image needs a larger guest. Set the pool's or the host's `{setting}` to {least}"
 
 
 def _path() -> str:
