@@ -149,7 +149,7 @@ async def test_a_disk_that_does_not_boot_shows_its_console(rig, tmp_path):
         async def explained():
             return "no boot loader" in (await instance(backend, "blank")).problem
 
-        await eventually(explained, PATIENCE)
+        await eventually(explained)
         assert "No bootable device" in (await backend.logs("blank")).output
         await backend.stop("blank")
         await eventually(lambda: is_gone(rig, backend, "blank"))

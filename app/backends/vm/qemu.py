@@ -33,6 +33,7 @@ _PROGRAMS = {
     "ip": "iproute2",
     "unshare": "util-linux",
 }
+_PC = "q35,graphics=off"  # Without graphics, the BIOS prints to the console too.
 _ARM_FIRMWARE = ("/usr/share/qemu-efi-aarch64/QEMU_EFI.fd", "/usr/share/edk2/aarch64/QEMU_EFI.fd")
 # cloud-init finds these files on a disk labelled `cidata`. They are the same for every guest, and
 # only connect a shell to the supervisor.
@@ -165,7 +166,7 @@ class QemuDriver(Driver):
         return path
 
     def _machine(self, hardware: Hardware) -> list[str]:
-        board = ("-machine", "virt", "-bios", _arm_firmware()) if _is_arm() else ("-machine", "q35")
+        board = ("-machine", "virt", "-bios", _arm_firmware()) if _is_arm() else ("-machine", _PC)
         accelerator = ("tcg", "-cpu", "max") if self._host.emulate else ("kvm", "-cpu", "host")
         return [
             *(_EMULATOR, *board, "-accel", *accelerator),
