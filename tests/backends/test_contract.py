@@ -16,6 +16,7 @@ ENGINES = [
     pytest.param("on_docker", marks=ON_DOCKER),
     pytest.param("on_podman", marks=ON_PODMAN),
     pytest.param("kubernetes", marks=ON_KUBERNETES),
+    "on_tart",
     pytest.param("on_qemu", marks=pytest.mark.slow),
 ]
 

@@ -9,7 +9,7 @@ from tests.ssh.machines import Machine
 TESTS = {name: test for name, test in vars(test_contract).items() if name.startswith("test_")}
 of_a_crash = TESTS.pop("test_a_crash_is_known_by_its_first_line_and_its_log_can_be_read")
 DOCKER = pytest.param("on_docker", marks=[ON_DOCKER, pytest.mark.slow])
-SLOW = [pytest.param(rig, marks=pytest.mark.slow) for rig in ("root_daemon", "on_qemu")]
+SLOW = [pytest.param(rig, marks=pytest.mark.slow) for rig in ("root_daemon", "on_tart", "on_qemu")]
 globals().update(TESTS, name=test_contract.name)
 
 

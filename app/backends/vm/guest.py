@@ -96,7 +96,8 @@ class Guest:
         for send, number, seconds in steps:
             # While the lock is held, the supervisor's id also names a group, and cannot be reused.
             if pid and self.is_running:
-                with suppress(ProcessLookupError):
+                # macOS refuses a signal to a group in which only zombies or Softnet are left.
+                with suppress(ProcessLookupError, PermissionError):
                     send(pid, number)
             deadline = time.monotonic() + seconds
             while self.is_running and time.monotonic() < deadline:

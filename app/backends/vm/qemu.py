@@ -47,9 +47,10 @@ _CAUSES = {
         "Ubuntu, run `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`."
     ),
     'open("/dev/net/tun")': "This user cannot open /dev/net/tun, which should have mode 0666.",
-    "failed to initialize kvm": (
+    **dict.fromkeys(
+        ("failed to initialize kvm", "KVM internal error", "KVM: entry failed"),
         "KVM does not work here. Turn on virtualization in the firmware, or nested virtualization "
-        "if this machine is itself virtual."
+        "if this machine is itself virtual.",
     ),
     "No bootable device": "The image has no boot loader for a BIOS. Use an ordinary cloud image.",
     "Kernel panic": "The guest's kernel crashed.",

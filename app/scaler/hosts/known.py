@@ -28,7 +28,7 @@ MOST_AT_A_SITE = 16
 # These settings suffice to reach a host and let its jobs finish. None can hold a secret.
 _REMEMBERED = {
     *("backend", "ssh", "ssh_config_file", "agent_command", "root", "url", "tls_dir"),
-    *("kubeconfig", "context", "namespace"),
+    *("kubeconfig", "context", "namespace", "driver", "softnet"),
     *("ceiling", "max_processes", "start_timeout", "finish_timeout"),
 }
 
@@ -116,4 +116,6 @@ class KnownHosts:
 
 
 def _remembered_of(host: Host) -> dict[str, Any]:
-    return host.model_dump(mode="json", include=_REMEMBERED, exclude_unset=True)
+    # A VM host must name an image. Winding down needs none, and an image's URL can hold a secret.
+    required = {"image": "unused"} if host.backend == "vm" else {}
+    return required | host.model_dump(mode="json", include=_REMEMBERED, exclude_unset=True)

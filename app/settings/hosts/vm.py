@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import Field, model_validator
 
 from app.model.host import Platform
-from app.model.problem import CheckResult, Passed
+from app.model.problem import CheckResult, Passed, note
 from app.model.spec import Build
 from app.settings.fields import Amount, Choice, Live, Size
 from app.settings.hosts.base import BaseHost
@@ -65,7 +65,16 @@ class VmHost(BaseHost):
         return None
 
     def describe_isolation(self, name: str) -> list[CheckResult]:
-        return [Passed(f"host {name}", "Each job has a virtual machine of its own.")]
+        subject = f"host {name}"
+        found: list[CheckResult] = [Passed(subject, "Each job has a virtual machine of its own.")]
+        if self.emulate:
+            headline = "The processor is emulated, so jobs are many times slower."
+            found.append(note(subject, "emulated", headline, "Remove `emulate` once KVM works."))
+        if not self.softnet:
+            headline = "Without Softnet, a Tart guest can pose as another on the Mac's network."
+            step = "Install Softnet, and remove `softnet = false`."
+            found.append(note(subject, "no-softnet", headline, step))
+        return found
 
     @property
     def paths_open_to_jobs(self) -> list[tuple[str, Path]]:
@@ -73,7 +82,7 @@ class VmHost(BaseHost):
 
     @property
     def belongings(self) -> str:
-        return "its virtual machines, its runner packages, its cache and the images that it pulled"
+        return "its virtual machines, its runner packages, its cache and its own copies of images"
 
     @model_validator(mode="after")
     def _private_networks_can_be_closed(self) -> Self:

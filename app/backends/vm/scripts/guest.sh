@@ -93,7 +93,7 @@ as_user() {
 # run_listener EXPORTS CHECK. With CHECK, a new version of the runner first shows that it can start.
 run_listener() {
     chmod +x "$base"/guard/*.sh
-    [ -z "$user" ] || chown "$user:" "$base" "$runner" "$base/work"
+    [ -z "$user" ] || chown "$user:" "$base" "$runner" "$runner/_work"
     start="cd '$runner' && export $1"
     # Without this library, which small images lack, .NET starts only in its invariant mode.
     set -- "$2" /usr/lib/*/libicuuc.so.* /usr/lib64/libicuuc.so.*

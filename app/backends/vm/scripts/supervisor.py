@@ -13,6 +13,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from io import BufferedIOBase
@@ -103,7 +104,7 @@ class Supervisor:
         theirs.close()
         in_background(self._wait_for, hypervisor)
         in_background(self._reach_guest, ours)
-        self._wake.wait()
+        self._wake.wait(self._plan.get("lifetime"))  # Only the doctor's guest has a limit.
         if hypervisor.poll() is None:
             self._stop_runner()
             hypervisor.send_signal(signal.SIGINT)
@@ -133,9 +134,16 @@ class Supervisor:
             self._listeners = [socket.socket(fileno=descriptor) for descriptor in received]
             network = self._spawn(_filled(self._plan["network"], {"{pid}": hypervisor.pid}))
             self._helpers.append(network)
-            in_background(self._console.follow, network.stdout)
-            in_background(self._wait_for, network)
+            in_background(self._watch_network, network)
         return hypervisor, printing
+
+    def _watch_network(self, network: subprocess.Popen[bytes]) -> None:
+        """A guest is no use without its network, whose last words matter only if it ends first."""
+        assert network.stdout
+        last_lines = deque(network.stdout, maxlen=3)
+        if not self._wake.is_set():
+            self._console.add(b"".join(last_lines))
+        self._wake.set()
 
     def _wait_for(self, process: subprocess.Popen[bytes]) -> None:
         process.wait()
