@@ -66,10 +66,12 @@ class Logbook:
 
     def _log_of(self, runner: Runner, logs: RunnerLogs | None) -> RunnerLog:
         """Build the runner's log, from the saved copy if the host no longer has its output."""
-        if logs is None or logs == RunnerLogs():
-            found = self._files.read(runner.name) or RunnerLog()
-        else:
-            found = RunnerLog(**asdict(logs))
+        found = self._files.read(runner.name) or RunnerLog()
+        if logs and logs != RunnerLogs():
+            # A runner that is being removed loses its diagnostics before its output.
+            found = RunnerLog(
+                **asdict(logs) | {"diagnostics": logs.diagnostics or found.diagnostics}
+            )
         ends = job_ends(found.diagnostics)
         events = [LogEvent(at=end.at, text=end.mishap) for end in ends if end.mishap]
         # A one-job listener exits with code 0 however its job ended, which would read as all well.

@@ -78,6 +78,7 @@ async def test_set_up_leads_from_an_empty_folder_to_a_finished_job(blank, page):
     assert await page.evaluate("window.notReloaded")
 
     await page.get_by_role("link", name="Settings", exact=True).click()
+    await page.get_by_role("heading", name="Host local").click()
     row = page.locator('[id="hosts.local.ceiling"]')
     default = await row.get_by_role("textbox").input_value()
     await row.get_by_role("textbox").fill("777")
