@@ -60,6 +60,12 @@ def archive_of(files, *extra_entries):
     return packed.getvalue()
 
 
+def exit_order(code, last_words):
+    """A puppet takes each order as one line."""
+    lines = (f"echo {shlex.quote(line)} >&2" for line in last_words.split("\n"))
+    return f"{'; '.join(lines)}; exit {code}"
+
+
 async def instance(backend, name):
     return next((one for one in await backend.instances() if one.name == name), None)
 
@@ -152,7 +158,7 @@ class ProcessRig:
         return psutil.Process(pid)
 
     async def exit(self, name, code, last_words="Bye"):
-        self.tell(name, f"echo {shlex.quote(last_words)} >&2; exit {code}")
+        self.tell(name, exit_order(code, last_words))
 
     async def traces(self, name):
         records = matches(self.state, f"**/runners/local/{name}")

@@ -9,7 +9,6 @@ import hashlib
 import os
 import platform
 import secrets
-import shlex
 import signal
 import sys
 from collections import defaultdict
@@ -24,7 +23,7 @@ from app.backends.machine import this_platform
 from app.model.instance import LaunchSpec, Release
 from app.network import Network
 from app.settings import Settings
-from tests.backends.processes import STAMP, archive_of
+from tests.backends.processes import STAMP, archive_of, exit_order
 from tests.backends.wire import wired
 from tests.support.folders import matches
 from tests.support.needs import need, program
@@ -112,8 +111,7 @@ class QemuRig:
         await self.tell(name, f"echo {STAMP} Running job: build")
 
     async def exit(self, name, code, last_words="Bye"):
-        lines = (f"echo {shlex.quote(line)} >&2" for line in last_words.split("\n"))
-        await self.tell(name, f"{'; '.join(lines)}; exit {code}")
+        await self.tell(name, exit_order(code, last_words))
 
     async def traces(self, name):
         return matches(self.state, f"**/guests/{name}") + self.processes(name)
