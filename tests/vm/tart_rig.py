@@ -111,7 +111,7 @@ class Mac:
             self.add(name, **config)
         command, env = [self.bin / "tart", "run", name], os.environ | self.env
         self._started.append(subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL))
-        await eventually((self.home / "vms" / name / "control.sock").exists)
+        await eventually((self.home / "vms" / name / "powered").exists)
         return self._started[-1]
 
     def vms(self):
@@ -182,9 +182,6 @@ class TartRig(ProcessRig):
 
     def publish(self, version, archive=None):
         return replace(super().publish(version, archive), platform=Platform("macOS", "ARM64"))
-
-    def vm(self, name):
-        return f"stablehand+one+local+{name}"
 
     async def traces(self, name):
         clones = [vm for vm in self.mac.clones() if vm.endswith(f"+{name}")]

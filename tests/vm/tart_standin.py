@@ -233,6 +233,7 @@ def be_the_guest(vm, power):
     if not fault("never-boots"):
         agent.bind("control.sock")
         agent.listen()
+    Path("powered").touch()
     while 0 not in select.select([0] if fault("never-boots") else [0, agent], [], [])[0]:
         threading.Thread(target=serve, args=(vm, agent.accept()[0]), daemon=True).start()
     while offspring := psutil.Process().children(recursive=True):

@@ -2,6 +2,8 @@
 """The Tart driver, against the stand-in `tart`."""
 
 import asyncio
+import hashlib
+import secrets
 import shutil
 import tarfile
 
@@ -10,10 +12,14 @@ import pytest
 from app.backends.vm import tart
 from app.backends.vm.driver import Hardware, driver_for
 from app.model.host import Platform
+from app.model.instance import Phase
+from app.network import Network
 from app.scaler.hosts.backend import BackendError, HostConfig
 from app.settings import Settings
+from tests.backends.processes import PUPPET, archive_of, reaches
+from tests.backends.test_contract import ready
 from tests.support.waiting import eventually
-from tests.vm.tart_rig import TART_HOST, mac  # noqa: F401
+from tests.vm.tart_rig import TART_HOST, mac, on_tart  # noqa: F401
 
 REMOTE = "ghcr.example/acme/macos:latest"
 SIZE = Hardware(2, 4 * 2**30, 50 * 10**9)
@@ -65,7 +71,8 @@ def test_what_is_missing_is_named_and_homebrews_folder_is_searched(host, mac, mo
     [
         (
             {},
-            "--net-softnet --net-softnet-allow 10.0.0.0/8,100.64.0.0/10,172.16.0.0/12,192.168.0.0/16",
+            "--net-softnet --net-softnet-allow "
+            "10.0.0.0/8,100.64.0.0/10,172.16.0.0/12,192.168.0.0/16",
         ),
         ({"private_networks": False}, "--net-softnet"),
         ({"softnet": False}, ""),
@@ -276,3 +283,55 @@ def test_a_refusal_to_start_is_explained(host, mac, fault, words):
     refused = mac.tart("run", "--net-softnet", "macos")
     assert words in host.driver.explain(refused.stdout + refused.stderr)
     assert host.driver.explain("Stopping VM...") is None
+
+
+async def test_the_runner_arrives_whole_through_the_shell_and_reaches_the_proxy(on_tart):
+    rig, ballast, awkward = on_tart, secrets.token_hex(3 * 10**6), "a 'b' \"c\" $(id) \\ ${base} ü"
+    rig.release = rig.publish("2.337.0", archive_of(PUPPET | {"ballast": ballast}))
+
+    def answer(_, writer):
+        writer.write(b"the proxy\n")
+        writer.close()
+
+    async with await asyncio.start_server(answer, "127.0.0.1") as proxy, ready(rig) as backend:
+        rig.network = Network(proxy=f"http://127.0.0.1:{proxy.sockets[0].getsockname()[1]}")
+        await backend.start(rig.spec("r1", {"AWKWARD": awkward}))
+        checksum = await rig.ask("r1", "sha256sum <ballast")
+        assert checksum.split()[0] == hashlib.sha256(ballast.encode()).hexdigest()
+        assert await rig.ask("r1", 'printf %s "$AWKWARD"') == awkward
+        assert await rig.ask("r1", "echo $https_proxy") != rig.network.proxy
+        through = "bash -c 'head -n 1 </dev/tcp/127.0.0.1/${https_proxy##*:}'"
+        assert await rig.ask("r1", through) == "the proxy"
+        await backend.stop("r1")
+
+
+async def test_a_guest_that_a_person_stops_and_deletes_has_ended(on_tart, mac):
+    async with ready(on_tart) as backend:
+        await backend.start(on_tart.spec("r1"))
+        await on_tart.take_job("r1")
+        await reaches(backend, "r1", Phase.WORKING)
+        for command in ("stop", "delete"):
+            assert mac.tart(command, *mac.clones()).returncode == 0
+        ended = await reaches(backend, "r1", Phase.EXITED)
+        await backend.stop("r1")
+    assert (ended.exit_code, ended.in_job, await on_tart.traces("r1")) == (1, True, [])
+    assert "stopped while its runner was running" in ended.problem
+
+
+async def test_the_stand_in_has_tarts_errors_and_replaces_a_vm_silently(mac):
+    mac.fault("never-boots")
+    await mac.run("macos")
+    for call, code, words in [
+        ("get --format json none", 2, 'the specified VM "none" does not exist'),
+        ("stop ubuntu", 2, 'VM "ubuntu" is not running'),
+        ("exec ubuntu true", 2, 'VM "ubuntu" is not running'),
+        ("run macos", 2, 'VM "macos" is already running!'),
+        ("delete macos ubuntu", 1, 'VM "macos" is running'),
+        ("ip ubuntu", 1, "no IP address found, is your VM running?"),
+        ("exec macos true", 1, "Failed to connect to the VM using its control socket"),
+        ("run --detach ubuntu", 64, "Error: "),
+        ("clone macos ubuntu", 0, ""),
+    ]:
+        done = mac.tart(*call.split())
+        assert (done.returncode, done.stderr[: len(words)]) == (code, words)
+    assert mac.config_of("ubuntu")["OS"] == "darwin"
