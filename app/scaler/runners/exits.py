@@ -23,6 +23,8 @@ def after_exit(
     reason = failure or ending
     if instance.ending:
         reason = because(instance.ending, what=reason)
+    elif instance.problem and not failure:
+        reason = because("with-problem", what=reason, problem=instance.problem)
     if failure:
         return runner.failed(Step.START, now, reason, instance.output)
     runner = replace(runner, crash=reason if code != 0 else None)

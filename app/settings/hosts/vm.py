@@ -59,7 +59,7 @@ class VmHost(BaseHost):
 
     def likely_platform(self, daemon: Platform) -> Platform:
         is_tart = self.driver == "tart" or (not self.driver and daemon.os == "macOS")
-        return Platform("macOS" if is_tart else "Linux", daemon.arch)
+        return Platform("macOS", "ARM64") if is_tart else Platform("Linux", daemon.arch)
 
     def missing_isolation(self) -> str | None:
         return None
