@@ -3,17 +3,19 @@
 The daemon is killed every so often in the first half. The second half has the same faults but one
 daemon, whose memory and descriptors must stay flat. With `--ssh` the runners are on three other
 machines, whose links are cut and whose agents are killed throughout. With `--users` the daemon is
-not root, and each runner has a user of its own.
+not root, and each runner has a user of its own. With `--vm` each runner is an emulated QEMU guest,
+and guests are crashed while they boot and while they work.
 """
 
 import argparse
 import asyncio
+import itertools
 import random
 import statistics
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, suppress
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
 import psutil
@@ -24,6 +26,7 @@ from tests.support.job_users import move_to_own_pid_namespace
 from tests.support.stable import Stable
 from tests.support.waiting import eventually
 from tests.users.unprivileged import unprivileged
+from tests.vm.guests import SMALL, guests_of
 
 CEILING = 8
 CEILINGS = {"one": 3, "two": 3, "three": 2}  # over SSH
@@ -39,6 +42,8 @@ WORKFLOWS = [
 
 
 class Soak:
+    ceiling, backlog, workflows = CEILING, BACKLOG, WORKFLOWS
+
     def __init__(self, stable, jobs, seconds, seed, machines=()):
         self.machines, self.cuts, self.agent_kills = machines, 0, 0
         self.stable, self.sim = stable, stable.sim
@@ -84,8 +89,8 @@ class Soak:
 
     async def feed(self):
         while self.progress < 1:
-            if sum(not run.conclusion for run in self.runs[-500:]) < BACKLOG:
-                specs = self.chance.choice(WORKFLOWS)
+            if sum(not run.conclusion for run in self.runs[-500:]) < self.backlog:
+                specs = self.chance.choice(self.workflows)
                 self.runs.append(self.sim.runs.create(self.chance.choice(self.repos), *specs))
             await asyncio.sleep(0.1)
 
@@ -109,8 +114,8 @@ class Soak:
             if self.sim.runs.running:
                 self.usage.append((daemon.memory_info().rss / 1e6, daemon.num_fds()))
 
-    async def cut_links(self):
-        """Some cuts heal before either side has given up, and some do not."""
+    async def disturb_hosts(self):
+        """Some cuts of a link heal before either side has given up, and some do not."""
         while self.machines and self.progress < 1:
             await asyncio.sleep(self.chance.uniform(2, 8))
             kill(agents := self.chance.choice(self.machines).agents())
@@ -127,41 +132,50 @@ class Soak:
             self.peak = max(self.peak, online, self.sim.runs.peak_running)
             await asyncio.sleep(0.02)
 
+    def hosts(self):
+        far = {m.folder.name: m.host(ceiling=CEILINGS[m.folder.name]) for m in self.machines}
+        return {"local": None, **far} if far else {"local": {"ceiling": self.ceiling}}
+
+    def leftovers(self):
+        return self.stable.leftovers() + [path for m in self.machines for path in m.leftovers()]
+
     async def run(self):
         pools = {"large": {"labels": ["build", "large"], "idle_timeout": "10s"}}
         pools["build"] = {"idle_timeout": "10s"}
         poll = {"interval": "3s", "idle_interval": "15s"}
-        far = {m.folder.name: m.host(ceiling=CEILINGS[m.folder.name]) for m in self.machines}
-        hosts = {"local": None, **far} if far else {"local": {"ceiling": CEILING}}
-        await self.stable.start(hosts=hosts, pools=pools, poll=poll)
+        await self.stable.start(hosts=self.hosts(), pools=pools, poll=poll)
         self.set_faults()
         watching = asyncio.create_task(self.watch_ceiling())
-        await asyncio.gather(self.feed(), self.disturb(), self.cut_links())
+        await asyncio.gather(self.feed(), self.disturb(), self.disturb_hosts())
         with suppress(AssertionError):  # the checks say what is left
             await eventually(lambda: self.finished, 300)
             await self.stable.until_clean(120)
-            await eventually(lambda: not any(machine.leftovers() for machine in self.machines))
+            await eventually(lambda: not self.leftovers())
         watching.cancel()
+
+    def check_endings(self, jobs):
+        aborted = sum(job.aborted is not None for job in jobs)
+        yield (
+            aborted <= self.job_crashes.struck and all(job.aborted != "signal" for job in jobs),
+            (f"{aborted} jobs ended early, by {self.job_crashes.struck} injected crashes"),
+        )
 
     def checks(self):
         jobs = [job for job in self.jobs if job.conclusion != "skipped"]
         unserved = sum(job.runner is None for job in jobs)
-        aborted = sum(job.aborted is not None for job in jobs)
         made = len(self.sim.runners.made)
         consumed = self.consumed + self.start_crashes.struck
         ratio = (made - consumed) / len(jobs)
-        left = self.stable.leftovers() + [path for m in self.machines for path in m.leftovers()]
+        left = self.leftovers()
         quarter = len(self.usage) // 4
         (rss0, fds0), (rss1, fds1) = (
             map(statistics.median, zip(*part, strict=True))
             for part in (self.usage[quarter : 2 * quarter], self.usage[-quarter:])
         )
         yield not unserved, f"{len(jobs):,} jobs in {REPOS} repos, {unserved} unserved"
-        yield (
-            aborted <= self.job_crashes.struck and all(job.aborted != "signal" for job in jobs),
-            (f"{aborted} jobs ended early, by {self.job_crashes.struck} injected crashes"),
-        )
-        yield self.peak <= CEILING, f"at most {self.peak} runners, under a ceiling of {CEILING}"
+        yield from self.check_endings(jobs)
+        ceiling = self.ceiling
+        yield self.peak <= ceiling, f"at most {self.peak} runners, under a ceiling of {ceiling}"
         yield not left, f"{len(left)} processes, folders and registrations left {left or ''}"
         yield ratio <= 1.05, f"{ratio:.3f} registrations a job ({made:,}, less {consumed} spoiled)"
         yield rss1 <= rss0 + 10, f"memory went from {rss0:.0f} MB to {rss1:.0f} MB"
@@ -171,18 +185,78 @@ class Soak:
         yield "Traceback" not in self.stable.log, f"no traceback from {self.kills + 1} daemons"
 
 
+class GuestSoak(Soak):
+    """An emulated guest takes a core for seconds to boot, so there are few jobs."""
+
+    ceiling, backlog = 2, 3
+    workflows = ([JobSpec("build", ["build"], 2)], [JobSpec("test", ["large"], 1)])
+
+    def __init__(self, guests, *arguments):
+        super().__init__(guests.stable, *arguments)
+        self.guests = guests
+        self.crashed = {"in a job": [], "while booting": []}
+
+    @property
+    def progress(self):
+        """However slow the machine is, jobs keep coming until each kind of crash has happened."""
+        is_owed = not all(self.crashed.values()) and time.monotonic() < self.began + 300
+        return min(super().progress, 0.99) if is_owed else super().progress
+
+    def hosts(self):
+        return {"vms": {"ceiling": self.ceiling}}
+
+    def leftovers(self):
+        return self.guests.leftovers()
+
+    def set_faults(self):
+        super().set_faults()
+        self.job_crashes.clear()  # Then every job that may end early is known by name.
+
+    async def disturb_hosts(self):
+        for moment in itertools.cycle(self.crashed):
+            await asyncio.sleep(self.chance.uniform(5, 15))
+            while self.progress < 1 and not self.crash_a_guest(moment):
+                await asyncio.sleep(0.2)
+            if self.progress >= 1:
+                return
+
+    def crash_a_guest(self, moment):
+        for runner in self.sim.runners.present:
+            is_due = runner.busy if moment == "in a job" else not runner.connected_at
+            if is_due and (hypervisor := self.guests.hypervisors().get(runner.name)):
+                kill([hypervisor])
+                self.crashed[moment].append(runner)
+                self.consumed += not runner.busy
+                return True
+        return False
+
+    def check_endings(self, jobs):
+        crashed = [runner for runners in self.crashed.values() for runner in runners]
+        killed = [job for job in jobs if job.aborted and job.runner not in crashed]
+        counts = " and ".join(f"{len(each)} {moment}" for moment, each in self.crashed.items())
+        yield all(self.crashed.values()), f"guests crashed: {counts}"
+        yield not killed, f"{len(killed)} jobs of other guests ended early"
+
+
 async def main(options):
-    with tempfile.TemporaryDirectory(prefix="stablehand-soak-") as folder, ExitStack() as stack:
+    async with AsyncExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="stablehand-soak-"))
         lan = stack.enter_context(Lan(Path(folder))) if options.ssh else None
         machines = [lan.machine(name) for name in CEILINGS if lan]
         sim = Simulator(seed=options.seed)
         own_user = Stable(Path(folder), sim, forked=False)
-        async with unprivileged(CEILING, sim) if options.users else own_user as stable:
-            soak = Soak(stable, options.jobs, options.seconds, options.seed, machines)
-            await soak.run()
-            checks = list(soak.checks())
-            if not all(held for held, _ in checks):
-                print(stable.log[-20_000:])
+        stable = await stack.enter_async_context(
+            unprivileged(CEILING, sim) if options.users else own_user
+        )
+        extent = options.jobs, options.seconds, options.seed
+        if options.vm:
+            soak = GuestSoak(await stack.enter_async_context(guests_of(stable, SMALL)), *extent)
+        else:
+            soak = Soak(stable, *extent, machines)
+        await soak.run()
+        checks = list(soak.checks())
+        if not all(held for held, _ in checks):
+            print(stable.log[-20_000:])
     for held, words in checks:
         print("ok    " if held else "FAILED", words)
     print(f"in {time.monotonic() - soak.began:.0f} s, with seed {options.seed}")
@@ -196,6 +270,7 @@ if __name__ == "__main__":
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--ssh", action="store_true", help="three other machines; needs root")
     where.add_argument("--users", action="store_true", help="a group of job users; needs root")
+    where.add_argument("--vm", action="store_true", help="emulated QEMU guests; needs root")
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     if options.users:
