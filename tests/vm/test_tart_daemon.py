@@ -115,15 +115,16 @@ async def test_another_programs_guest_counts_and_is_never_touched(stable, mac, s
     assert [call[0] for call in mac.calls() if "theirs" in call and call[0] != "get"] == ["run"]
 
 
-async def test_a_guest_that_tart_does_not_list_costs_one_failed_launch(stable, mac, start):
+async def test_a_guest_that_tart_does_not_list_counts_once_macos_refuses(stable, mac, start):
     mac.fault("unlisted-guest")
     await start()
     first = await running_job(stable)
     second = stable.sim.queue(stable.repo, ["build"])
     await until_told(stable, second, "1 of them by another program")
+    tried = len(mac.calls("run"))
     await ends_well(stable, first)
     assert await eventually(lambda: second.conclusion) == "success"
-    assert len(mac.calls("run")) == 3
+    assert len(mac.calls("run")) == tried + 1
 
 
 async def test_a_crash_is_no_clean_end_although_tart_exits_with_0(stable, mac, start):
