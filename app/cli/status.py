@@ -41,7 +41,7 @@ def status(ctx: typer.Context, as_json: JsonOption = False) -> None:
         say("")
         show_table(
             ("job", "waited", "cause", "repo", "name"),
-            ((job["id"], _waited(job), job["cause"], job["repo"], job["name"]) for job in waiting),
+            ((j["id"], _waited(j), _title(j["cause"]), j["repo"], j["name"]) for j in waiting),
         )
 
 
@@ -107,7 +107,7 @@ def _figures(report: dict[str, Any]) -> dict[str, object]:
         "Running": report["running"],
         "Runner died": report["lost"] or None,
         "Runners": _tally(report["runners"]) or "none",
-        "Causes": _tally(report["causes"]),
+        "Causes": "; ".join(f"{_title(code)}: {n}" for code, n in report["causes"].items() if n),
         "Waits, 24 h": ", ".join(
             f"{rank} {duration_text(waits[f'{rank}_s'])}" for rank in ("p50", "p90", "p99") if waits
         ),
@@ -157,10 +157,17 @@ def _explanation(job: dict[str, Any]) -> dict[str, object]:
 
 def _advice(subject: dict[str, Any]) -> dict[str, object]:
     return {
-        "Cause": ": ".join(filter(None, [subject["cause"], subject["detail"]])),
+        "Cause": ": ".join(filter(None, [_title(subject["cause"]), subject["detail"]])),
         "Next step": subject["next_step"],
         "Link": subject["url"],
     }
+
+
+def _title(cause: str | None) -> str | None:
+    """Return a cause's title. A daemon of another version may give a code that is unknown here."""
+    from app.status.causes import CAUSES
+
+    return next((meaning.title for code, meaning in CAUSES.items() if code == cause), cause)
 
 
 def _waited(job: dict[str, Any]) -> str:

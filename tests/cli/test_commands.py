@@ -31,7 +31,8 @@ async def test_status_and_why_explain_a_job_and_keep_its_name_inert(stable, run)
     said = await stable.until_cause(job, "label-mismatch")
     for arguments in (["status"], ["why", job.id], ["why", said["url"]]):
         out = (await run(*arguments)).out
-        assert "label-mismatch" in out and str(job.id) in out
+        assert "No runner has the labels" in out and "label-mismatch" not in out
+        assert str(job.id) in out
         assert r"[bold red]x[/oops] \x1b]0;title\x07\nFAKE LINE " + "long" * 40 in out
     assert said["next_step"] in out
     assert (await run("why", job.id, "--json")).json["jobs"][0]["name"] == HOSTILE

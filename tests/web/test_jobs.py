@@ -33,12 +33,14 @@ async def test_a_run_without_jobs_and_a_pull_request_are_read_from_github(hurrie
         second = sim.runs.create(repo, spec, held=True)
         pull_request = f"{site}/pull/{fork.number}/files"
         for address, words in {
-            f"{site}/actions/runs/{fork.id}": "gated: The run waits for a maintainer's approval",
-            pull_request: "gated: The run waits for a maintainer's approval",
-            f"{site}/actions/runs/{second.id}": "gated: The run waits for another run",
+            f"{site}/actions/runs/{fork.id}": "concurrency: The run waits for a maintainer's",
+            pull_request: "concurrency: The run waits for a maintainer's approval",
+            f"{site}/actions/runs/{second.id}": "concurrency: The run waits for another run",
         }.items():
             assert words in (await why(hurried, address)).out
-            assert words.removeprefix("gated: ") in await text_of(hurried, f"/why?q={address}")
+            assert words.removeprefix("concurrency: ") in await text_of(
+                hurried, f"/why?q={address}"
+            )
 
         sim.runs.release(fork)
         await hurried.clock.until(lambda: hurried.services.demand.work.jobs, 60)
@@ -111,7 +113,7 @@ async def test_a_job_that_the_hooks_hold_is_waiting_everywhere(hurried):
         assert 'stablehand_waiting_jobs{cause="held"} 1.0' in await hurried.get("/metrics")
         hosts = await asyncio.to_thread(Cli(hurried.config_path), "hosts")
         assert re.search(r" 1/\d, 1 held ", hosts.out), hosts.out
-        assert "held: The job hooks hold this job" in (await why(hurried, jobs[id].id)).out
+        assert "hooks: The job hooks hold this job" in (await why(hurried, jobs[id].id)).out
 
 
 async def test_a_finished_job_shows_its_hold_its_usage_and_the_guards_refusal(hurried):
