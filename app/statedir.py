@@ -81,6 +81,13 @@ def install_id(state_dir: Path) -> str:
     return read_text(path).strip()
 
 
+def known_install_id(state_dir: Path) -> str | None:
+    """Return the installation's id if it has one that can be read, and do not make one."""
+    with suppress(OSError):
+        return read_text(state_dir / "install-id").strip()
+    return None
+
+
 def _write(path: Path, text: str) -> None:
     try:
         write_atomically(path, f"{text}\n", durable=True)

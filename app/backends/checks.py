@@ -12,6 +12,9 @@ from app.model.problem import CheckResult, Problem, error
 from app.scaler.hosts.backend import BackendError, HostConfig
 from app.settings import Host
 
+# What the doctor makes or opens under this separate id touches none of the daemon's runners.
+INSTALL_ID = "doctor"
+
 
 class HostChecks:
     """These checks work for any backend, since they ask only for its report."""
@@ -34,6 +37,13 @@ class HostChecks:
 
     async def adoptions(self, config: HostConfig) -> list[CheckResult]:
         """Check the folders of the hand-registered runners that the host adopts."""
+        return []
+
+    async def trial(self, config: HostConfig) -> list[CheckResult]:
+        """Boot a guest and remove it, if the host has guests. This can take minutes.
+
+        `config` has the daemon's own installation id, by which the daemon's images are found.
+        """
         return []
 
 

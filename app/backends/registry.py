@@ -18,7 +18,10 @@ BACKENDS = {
     "ssh": "app.backends.ssh.backend:SshBackend",  # This runs one of the others on another machine.
 }
 # A backend that is not listed here gets the general checks of `app.backends.checks.HostChecks`.
-CHECKS = {"process": "app.backends.process:ProcessChecks"}
+CHECKS = {
+    "process": "app.backends.process:ProcessChecks",
+    "vm": "app.backends.vm.checks:VmChecks",
+}
 
 
 @asynccontextmanager

@@ -1,7 +1,7 @@
 """`stablehand doctor` asks the daemon to check itself, or runs the checks if no daemon answers."""
 
 import os
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -9,6 +9,9 @@ from app.cli.common import Api, Failure, JsonOption, NotRunning, config_path, sa
 from app.logs import inert
 from app.model.problem import CheckResult, error, warning
 from app.status.doctor.report import ReportRow, row_of, summary
+
+if TYPE_CHECKING:
+    from app.settings import Settings
 
 _LAUNCH_TIMEOUT = 1800  # The runner package or image may have to be fetched first.
 _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
@@ -55,7 +58,7 @@ def _examine(ctx: typer.Context) -> list[ReportRow]:
     import asyncio
 
     try:
-        return list(Api(ctx, timeout=120).get("/doctor")["findings"])
+        return [*Api(ctx, timeout=120).get("/doctor")["findings"], *_boot_guests(ctx)]
     except NotRunning:
         headline = "The daemon is not running, so these checks leave stored settings out."
         daemon = warning("daemon", "stopped", headline, "Run `stablehand serve`.")
@@ -63,6 +66,18 @@ def _examine(ctx: typer.Context) -> list[ReportRow]:
         step = "Read the daemon's log, and restart the daemon."
         daemon = error("daemon", "unanswered", str(failure), step)
     return [row_of(each) for each in (daemon, *asyncio.run(_examine_alone(ctx)))]
+
+
+def _boot_guests(ctx: typer.Context) -> list[ReportRow]:
+    api = Api(ctx, timeout=_LAUNCH_TIMEOUT)
+    return list(api.post("/doctor/guests")["findings"]) if announce_guests(api.settings) else []
+
+
+def announce_guests(settings: "Settings") -> bool:
+    """Say why the checks may take long, and return whether any host has guests."""
+    if has_guests := any(host.backend == "vm" for host in settings.hosts.values()):
+        typer.echo("Checking that a guest boots, which can take a few minutes...", err=True)
+    return has_guests
 
 
 async def _examine_alone(ctx: typer.Context) -> list[CheckResult]:
@@ -74,6 +89,7 @@ async def _examine_alone(ctx: typer.Context) -> list[CheckResult]:
     from app.store.file import FILE_NAME, verify
 
     settings = LiveSettings(config_path(ctx), os.environ)
+    announce_guests(settings.current)
     async with GitHub(settings, clock := Clock()) as github:
         results = await examine(settings.current, github, clock)
     try:

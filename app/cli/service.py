@@ -25,7 +25,7 @@ SystemOption = Annotated[
 ]
 
 # The daemon needs these variables, but its jobs do not get them.
-_OWN_PATHS = ("XDG_STATE_HOME", "KUBECONFIG", "DOCKER_CONFIG")
+_OWN_PATHS = ("XDG_STATE_HOME", "KUBECONFIG", "DOCKER_CONFIG", "TART_HOME")
 
 
 @commands.command()

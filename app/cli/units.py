@@ -30,6 +30,7 @@ TasksMax=infinity
 # systemd cannot restart the daemon while its cgroup delegates controllers, so release them.
 ExecStopPost=-/bin/sh -c {release}
 # Jobs inherit sandboxing options, and most of those also stop the sudo that run_as needs.
+# Virtual machines need /dev/kvm, /dev/net/tun and user namespaces, which others would take away.
 NoNewPrivileges=no
 
 [Install]

@@ -38,6 +38,7 @@ async def examine(settings: Settings, github: GitHub, clock: Clock) -> list[Chec
         *pools.examine(settings, snapshot),
         *forks.examine(settings, directory, await _fork_policies(settings, github, directory)),
         *await hosts.examine(settings, states),
+        *await hosts.boot_guests(settings, states),
     ]
 
 

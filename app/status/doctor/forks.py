@@ -1,4 +1,4 @@
-"""Checks that GitHub asks for an approval before a pool runs a fork's code. It does no I/O."""
+"""Checks that a fork's code needs an approval, and what that code can reach. It does no I/O."""
 
 from collections.abc import Iterator, Mapping
 
@@ -6,6 +6,7 @@ from app.model.directory import ForkPolicy, Repo, RepoDirectory
 from app.model.problem import CheckResult, Passed, note, warning
 from app.model.units import counted
 from app.settings import Pool, Settings
+from app.settings.hosts import VmHost
 from app.status.links import repo_url
 
 
@@ -16,6 +17,7 @@ def examine(
         if pool.allow_forks:
             read = {r: policies[r.id] for r in repos_of(pool, directory) if r.id in policies}
             yield from _approval(settings, name, pool, read)
+            yield from _isolation(settings, name, pool)
 
 
 def repos_of(pool: Pool, directory: RepoDirectory) -> list[Repo]:
@@ -25,6 +27,21 @@ def repos_of(pool: Pool, directory: RepoDirectory) -> list[Repo]:
         for repo in (directory.repos.values() if pool.allow_forks else ())
         if pool.serves(repo.name) and (repo.private or pool.allow_public) and not repo.archived
     ]
+
+
+def _isolation(settings: Settings, name: str, pool: Pool) -> Iterator[CheckResult]:
+    """Say what the code of a public repo's forks can reach, since anybody can write it."""
+    hosts = {host: settings.hosts[host] for host in settings.hosts_of(pool) if pool.allow_public}
+    for host_name, host in hosts.items():
+        topic = f"fork-isolation:{host_name}"
+        if not isinstance(host, VmHost):
+            headline = f"Strangers' code from forks shares a kernel with host {host_name}."
+            fix = 'Give the pool only hosts with `backend = "vm"`, where each job has its own.'
+            yield note(f"pool {name}", topic, headline, fix)
+        elif host.private_networks:
+            headline = f"Strangers' code from forks can reach the network of host {host_name}."
+            fix = f"Set `private_networks = false` under [hosts.{host_name}]."
+            yield note(f"pool {name}", topic, headline, fix)
 
 
 def _approval(

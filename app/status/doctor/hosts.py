@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
-from app.backends.checks import unwritable
+from app.backends.checks import INSTALL_ID, unwritable
 from app.backends.process import home_path_problems, sharing_problems
 from app.model.host import HostState
 from app.model.problem import (
@@ -24,7 +24,8 @@ from app.planner.limits.disks import disk_shortages
 from app.scaler.hosts.backend import BackendError, HostConfig
 from app.scaler.hosts.hosts import Hosts
 from app.settings import Host, Settings
-from app.status.doctor.machine import INSTALL_ID, MachineChecks
+from app.statedir import known_install_id
+from app.status.doctor.machine import MachineChecks
 from app.status.doctor.ssh import ChecksOverSsh
 from app.status.reported import reported_by
 from app.status.wording import describe, next_step
@@ -47,6 +48,30 @@ async def ask(settings: Settings) -> dict[str, HostState]:
     configs = (HostConfig.of(name, settings, INSTALL_ID) for name in settings.hosts)
     states = await asyncio.gather(*(_checks(each.host).state(each) for each in configs))
     return dict(zip(settings.hosts, states, strict=True))
+
+
+def with_guests(settings: Settings) -> list[str]:
+    """Return the hosts on which a pool's jobs get virtual machines."""
+    used = {name for pool in settings.pools.values() for name in settings.hosts_of(pool)}
+    return [name for name, host in settings.hosts.items() if name in used and host.backend == "vm"]
+
+
+async def boot_guests(
+    settings: Settings, states: Mapping[str, HostState], watched: Hosts | None = None
+) -> list[CheckResult]:
+    """Prove that guests work on each host. This is slow, so it runs only when a person asks."""
+
+    async def boot(name: str) -> list[CheckResult]:
+        state = states.get(name) or HostState()
+        if state.problem or state.report.blocked:  # `examine` reports these.
+            return []
+        if watched and (monitor := watched.monitors.get(name)) and monitor.has_listened:
+            return [Passed(f"host {name}", "Its guests have booted, and have run the runner.")]
+        config = HostConfig.of(name, settings, known_install_id(settings.state_dir) or INSTALL_ID)
+        return await _checks(config.host, watched).trial(config)
+
+    # The hosts take turns, since several of them can share a Mac's two places.
+    return [result for name in with_guests(settings) for result in await boot(name)]
 
 
 async def _host(

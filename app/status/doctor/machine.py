@@ -5,9 +5,6 @@ from app.model.host import HostState
 from app.model.problem import CheckResult
 from app.scaler.hosts.backend import HostConfig
 
-# A backend that is opened under this separate id touches none of the daemon's runners.
-INSTALL_ID = "doctor"
-
 
 class MachineChecks:
     async def state(self, config: HostConfig) -> HostState:
@@ -20,3 +17,6 @@ class MachineChecks:
             *(await checks.adoptions(config) if alone else ()),
             *(await checks.unfit_for_jobs(config) if runs_jobs else ()),
         ]
+
+    async def trial(self, config: HostConfig) -> list[CheckResult]:
+        return await checks_for(config.host).trial(config)

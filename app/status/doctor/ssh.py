@@ -50,6 +50,17 @@ class ChecksOverSsh(MachineChecks):
             *(_from_agent(config, each) for each in theirs[:MAX_RESULTS]),
         ]
 
+    async def trial(self, config: HostConfig) -> list[CheckResult]:
+        try:
+            async with self._connection(config) as connection:
+                if connection.is_another_edition:
+                    return []  # `examine` reports this.
+                theirs = await connection.stub(MachineChecks).trial(for_agent(config))
+        except BackendError as failure:
+            step = "Run `stablehand doctor` again."
+            return [error(f"host {config.name}", "untried", as_sentence(str(failure)), step)]
+        return [_from_agent(config, each) for each in theirs[:MAX_RESULTS]]
+
     @asynccontextmanager
     async def _connection(self, config: HostConfig) -> AsyncIterator[Connection]:
         """Use the daemon's connection to the host. Without a daemon, open a temporary one."""
@@ -64,7 +75,7 @@ def _from_agent(config: HostConfig, result: CheckResult) -> CheckResult:
     if isinstance(result, Passed):
         return replace(result, subject=f"host {config.name}")
     step = result.next_step and f"On {config.host.ssh}: {result.next_step}"
-    return reported_by(config.name, replace(result, next_step=step))
+    return replace(reported_by(config.name, replace(result, next_step=step)), output=result.output)
 
 
 def _of_connection(check: str, connection: Connection) -> Iterator[CheckResult]:

@@ -4,6 +4,7 @@ import os
 
 from aiohttp import web
 
+from app.status.doctor.report import row_of
 from app.web.inputs import json_of
 from app.web.render import json_reply
 from app.web.services import SERVICES
@@ -35,6 +36,12 @@ async def github(request: web.Request) -> web.Response:
 async def examine(request: web.Request) -> web.Response:
     _, findings = await doctor.examine(request.app[SERVICES])
     return json_reply({"findings": findings})
+
+
+@routes.post("/api/v1/doctor/guests")
+async def boot_guests(request: web.Request) -> web.Response:
+    results = await doctor.boot_guests(request.app[SERVICES])
+    return json_reply({"findings": [row_of(each) for each in results]})
 
 
 @routes.post("/api/v1/doctor/launch")

@@ -1,8 +1,13 @@
-"""The Doctor page lists every problem and check, and has a button to test a launch."""
+"""The Doctor page lists every problem and check, and has buttons to try a launch and a guest."""
+
+from collections.abc import Sequence
+from dataclasses import replace
 
 from aiohttp import web
 
-from app.status.doctor.report import summary
+from app.model.problem import CheckResult, faults
+from app.status.doctor.hosts import with_guests
+from app.status.doctor.report import row_of, summary
 from app.web.inputs import form_of, parsed
 from app.web.render import page, redirect
 from app.web.services import SERVICES
@@ -13,14 +18,26 @@ routes = web.RouteTableDef()
 
 @routes.get("/doctor")
 async def examine(request: web.Request) -> web.Response:
+    return await _report(request)
+
+
+@routes.post("/doctor")
+async def examine_with_guests(request: web.Request) -> web.Response:
+    return await _report(request, await doctor.boot_guests(request.app[SERVICES]))
+
+
+async def _report(request: web.Request, tried: Sequence[CheckResult] = ()) -> web.Response:
     services = request.app[SERVICES]
     problems, findings = await doctor.examine(services)
+    problems = [*(replace(each, since=services.clock.now()) for each in faults(tried)), *problems]
+    findings = [*map(row_of, tried), *findings]
     return page(
         request,
         "doctor.html",
         problems=problems,
         findings=findings,
         summary=summary(findings),
+        has_guests=bool(with_guests(services.settings.current)),
         has_alerts=bool(services.settings.current.alerts.urls),
     )
 

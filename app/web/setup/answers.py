@@ -20,7 +20,7 @@ from app.settings.fields import Limit, WebUrl
 from app.settings.hosts.process import RunAs
 from app.settings.wording import reason
 
-Choice = Literal["docker", "kubernetes", "user", "trust"]
+Choice = Literal["docker", "kubernetes", "vm", "user", "trust"]
 
 _FIELD_NAMES = {
     "github_url": "GitHub address",
@@ -112,6 +112,7 @@ class HostAnswers(Form):
     shared_root: str = ""
     own_root: str = ""
     namespace: str = ""
+    image: str = ""
     runner_dirs: list[str] = []
 
     @field_validator("ceiling", mode="before")

@@ -13,9 +13,11 @@ from app.backends.checks import checks_for
 from app.backends.process.provision import DEFAULT_GROUP
 from app.backends.process.user import JobUser
 from app.github.errors import GitHubError
+from app.model.problem import as_sentence, faults
 from app.model.units import counted
 from app.scaler.hosts.backend import HostConfig
 from app.settings import Settings, SettingsError
+from app.status.doctor.hosts import ask, boot_guests, with_guests
 from app.web.inputs import form_of
 from app.web.render import redirect
 from app.web.services import Services
@@ -72,6 +74,7 @@ async def answer(request: web.Request, services: Services, progress: SetupProgre
         ours = tables.for_host(answers, machine, installations)
         sections = tables.replacing(progress.written, ours)
         settings = files.check(services.settings.layers, sections)
+        await _boot_a_guest(settings)
         if unready := await _unready(settings):
             return await _form_page(request, machine, form, unready=unready)
         if paste := configure(services.settings, sections):
@@ -152,6 +155,18 @@ def _verdict(services: Services) -> str:
         return "Reading the queue…"
     repos = counted(len(services.demand.repos.coverage), "repo")
     return f"No job waits for these runners in {repos}. One that does will appear here."
+
+
+async def _boot_a_guest(settings: Settings) -> None:
+    """Raise if the host has virtual machines, and they cannot work."""
+    if not with_guests(settings):
+        return
+    states = await ask(settings)
+    if problem := states[tables.HOST].problem:
+        raise SettingsError(as_sentence(f"Virtual machines cannot run here yet: {problem}"))
+    for fault in faults(await boot_guests(settings, states)):
+        step = "" if fault.topic == "image" else fault.next_step  # The form is the place for that.
+        raise SettingsError(f"{fault.summary} {step}".rstrip())
 
 
 class _Unready(NamedTuple):

@@ -1,8 +1,9 @@
-"""Looks on this machine for a container engine, a cluster, and hand-registered runners."""
+"""Looks on this machine for places to run jobs, and for hand-registered runners."""
 
 import glob
 import os
 import re
+import shutil
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,12 +12,14 @@ import aiohttp
 
 from app.backends.machine import this_platform
 from app.backends.process.provision import SHARED_ROOT
+from app.backends.vm.qemu import KVM
 from app.web.setup.answers import Choice
 
 
 @dataclass(frozen=True)
 class Survey:
     engine_url: str | None
+    has_hypervisor: bool  # Saving the answers finds out whether it works, and what else it needs.
     in_cluster: bool
     is_mac: bool
     missing_extras: list[str]
@@ -35,15 +38,22 @@ async def survey() -> Survey:
     shared_root = str(SHARED_ROOT)
     own_root = str(Path.home() / "stablehand-runners")
     libraries = {"docker": "aiodocker", "kubernetes": "kubernetes_asyncio"}
+    is_mac = this_platform().os == "macOS"
     return Survey(
         engine_url=await _engine_url(),
-        is_mac=this_platform().os == "macOS",
+        has_hypervisor=_has_tart() if is_mac else os.access(KVM, os.R_OK | os.W_OK),
+        is_mac=is_mac,
         in_cluster="KUBERNETES_SERVICE_HOST" in os.environ,
         missing_extras=[extra for extra, module in libraries.items() if not find_spec(module)],
         runner_dirs=_runner_dirs(),
         own_root=shared_root if re.search(r"\s", own_root) else own_root,
         shared_root=shared_root,
     )
+
+
+def _has_tart() -> bool:
+    """The PATH that launchd gives a service lacks Homebrew's folder."""
+    return bool(shutil.which("tart") or shutil.which("tart", path="/opt/homebrew/bin"))
 
 
 async def _engine_url() -> str | None:

@@ -109,6 +109,9 @@ def _backend(answers: HostAnswers, machine: Survey) -> list[Entry]:
         _filled(answers.ceiling, "Jobs at once")
         namespace = Entry("namespace", _filled(answers.namespace, "Namespace"))
         return [Entry("backend", "kubernetes", "a Pod per job"), namespace]
+    if answers.choice == "vm":
+        image = Entry("image", _filled(answers.image, "Image"), "what each guest is a clone of")
+        return [Entry("backend", "vm", "a virtual machine per job"), image]
     if answers.choice == "user":
         user = _filled(answers.run_as, "Users for jobs")
         is_group = answers.run_as.startswith("%")

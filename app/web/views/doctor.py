@@ -3,9 +3,10 @@
 from aiohttp import web
 from pydantic import BaseModel
 
-from app.model.problem import Passed, Problem, error
+from app.model.problem import CheckResult, Passed, Problem, error
 from app.scaler.controls import Refused
 from app.status.alerts.alerter import Trial
+from app.status.doctor import hosts
 from app.status.doctor.report import ReportRow, row_of
 from app.status.wording import describe, explain
 from app.web.services import Services
@@ -21,6 +22,11 @@ async def examine(services: Services) -> tuple[list[Problem], list[ReportRow]]:
     await services.settled()
     problems = services.monitor.assess().problems
     return problems, [row_of(each) for each in services.monitor.doctor.report(problems)]
+
+
+async def boot_guests(services: Services) -> list[CheckResult]:
+    states = services.scaler.snapshot.hosts
+    return await hosts.boot_guests(services.settings.current, states, services.hosts)
 
 
 async def try_launch(services: Services, pool: str) -> ReportRow:

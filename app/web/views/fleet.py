@@ -62,6 +62,10 @@ class HostView:
     runners: int  # This many count towards `max_runners`, which adopted runners do not.
     adopted_runners: int
     max_runners: int
+    # On a host with macOS guests, this installation has this many on the Mac, and other programs
+    # leave it this many of the Mac's two places. Elsewhere both are None.
+    macos_guests: int | None
+    macos_places: int | None
     drained: bool
     lists_runners: bool  # The host answers, so what is shown of its runners is current.
     refusals: tuple[str, ...]
@@ -150,6 +154,7 @@ def _host_view(
     jobs = [job for runner in runners if (job := _job_on(services, runner, usage))]
     held = sum(job.held for job in jobs)
     adopted = sum(runner.kind is Lifecycle.ADOPTED for runner in runners)
+    places = state.report.macos_places
     word, detail = condition(state, gated, holds_jobs=bool(held))
     refusals = [describe(shortage) for shortage in load.shortages]
     if held:
@@ -171,6 +176,8 @@ def _host_view(
         runners=len(runners) - adopted,
         adopted_runners=adopted,
         max_runners=host.max_runners,
+        macos_guests=None if places is None else _macos_guests(services, host.machine),
+        macos_places=places,
         drained=state.drained,
         lists_runners=state.lists_runners,
         refusals=tuple(refusals),
@@ -179,6 +186,13 @@ def _host_view(
         reading=state.report.reading,
         downloads=download_cache(services, name),
     )
+
+
+def _macos_guests(services: Services, machine: str | None) -> int:
+    snapshot, hosts = services.scaler.snapshot, services.settings.current.hosts
+    on_the_mac = (name for name, host in hosts.items() if host.machine == machine)
+    with_guests = {n for n in on_the_mac if snapshot.host(n).report.macos_places is not None}
+    return sum(runner.host in with_guests for runner in existing_runners(services))
 
 
 def _job_on(services: Services, runner: Runner, usage: FleetUsage) -> HostJob | None:

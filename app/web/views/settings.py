@@ -12,7 +12,7 @@ from app.settings.fields import Change
 # Each table of the config has a title and a summary here. The page lists them in this order.
 SECTIONS = {
     "": ("General", "Autoscaling, priorities, addresses and folders"),
-    "hosts": ("Host", "Its limits, users and folders"),
+    "hosts": ("Host", "Its limits, and how it runs jobs"),
     "pools": ("Pool", "Its labels, repos, limits and trust"),
     "admission": ("Job hooks", "Holding jobs on persistent runners until there is room"),
     "prewarm": ("Pre-warming", "Starting runners ahead of a forecast rush"),
