@@ -32,26 +32,18 @@ async def until_clean(stable, mac, *theirs):
     assert mac.vms() == sorted(["macos", "ubuntu", *theirs])
 
 
-async def until_told(stable, job, words):
+async def until_told(stable, job, words, field="detail"):
     seen = {}
 
     async def told():
         seen.update(await (await stable.request("GET", f"/api/v1/jobs/{job.id}")).json())
-        return words in (seen.get("detail") or "")
+        return words in (seen.get(field) or "")
 
     try:
         await eventually(told)
     except AssertionError:
         raise AssertionError(f"expected {words!r} in {seen}") from None
     return seen
-
-
-async def log_of(stable, name):
-    async def kept():
-        return name not in [runner["name"] for runner in await stable.runners()]
-
-    await eventually(kept, 60)
-    return (await stable.cli("runners", "logs", name)).stdout
 
 
 async def test_a_job_runs_in_a_guest_that_is_measured_and_deleted(stable, mac, start):
@@ -133,10 +125,10 @@ async def test_a_crash_is_no_clean_end_although_tart_exits_with_0(stable, mac, s
     mac.crash(*mac.clones())
     await eventually(lambda: job.aborted)
     stable.sim.runs.complete(job, "failure")
-    assert "The guest crashed" in await log_of(stable, job.runner.name)
-    assert (await stable.get(f"/api/v1/runners/{job.runner.name}/log"))["exit_code"] == 1
-    assert "The guest crashed" in (await stable.get(f"/api/v1/jobs/{job.id}"))["ended_by"]
+    await until_told(stable, job, "The guest crashed", field="ended_by")
     await until_clean(stable, mac)
+    assert "due to error" in (await stable.cli("runners", "logs", job.runner.name)).stdout
+    assert (await stable.get(f"/api/v1/runners/{job.runner.name}/log"))["exit_code"] == 1
 
 
 @pytest.mark.parametrize(
