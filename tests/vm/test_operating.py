@@ -184,7 +184,8 @@ async def test_a_daemon_boots_a_guest_only_when_asked_and_until_one_has_worked(s
     assert not mac.calls("run")
 
     mac.fault("locked-keychain")
-    assert "login keychain is locked" in await stable.call("POST", "/doctor")
+    page = await stable.call("POST", "/doctor")
+    assert "login keychain is locked" in page and "tried on host mini" in page
     told = await stable.cli("doctor")
     assert told.returncode == 1 and "Failed to generate keypair" in told.stdout
     mac.fault("locked-keychain", present=False)
@@ -232,7 +233,7 @@ async def test_from_the_first_pull_to_uninstall(stable, mac, tmp_path, over_ssh)
         await stable.start(pools={"build": {"min": 1, "repos": ["acme/web"]}})
         await stable.until_runners(1, "idle")
         await shows("macOS guests 1 of 1")
-        assert "other programs run 1" in await card()
+        assert "others run 1" in await card()
         assert "private_networks" in await stable.get("/settings?q=mini")
         for command in ("config check", "caches list", f"backup {tmp_path}/saved.zip"):
             done = await stable.cli(*command.split())

@@ -29,7 +29,12 @@ async def examine_with_guests(request: web.Request) -> web.Response:
 async def _report(request: web.Request, tried: Sequence[CheckResult] = ()) -> web.Response:
     services = request.app[SERVICES]
     problems, findings = await doctor.examine(services)
-    problems = [*(replace(each, since=services.clock.now()) for each in faults(tried)), *problems]
+    # A problem's card does not show its subject, so the detail names the host.
+    failed = (
+        replace(each, since=services.clock.now(), detail=f"This was tried on {each.subject}.")
+        for each in faults(tried)
+    )
+    problems = [*failed, *problems]
     findings = [*map(row_of, tried), *findings]
     return page(
         request,
