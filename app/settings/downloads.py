@@ -18,6 +18,6 @@ _HostName = Annotated[
 
 class DownloadSettings(Section):
     enabled: Live[bool] = True
-    """Serve actions' caches, tools and archives from each process, Docker and VM host's own disk."""
+    """Serve actions' downloads from the disk of each process, Docker and VM host."""
     hosts: Words[_HostName] = ()
     """More hosts whose files are cached. Each must use HTTPS, or be on loopback as `HOST:PORT`."""
