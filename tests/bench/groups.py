@@ -15,6 +15,7 @@ from tests.bench import (
     scale,
     sizes,
     ssh,
+    vms,
     webhooks,
     whatif,
 )
@@ -46,6 +47,7 @@ GROUPS = {
     "forecast": Group(whatif.forecast),
     "ssh-launch": Group(ssh.launch),
     "ssh-idle": Group(ssh.idle, memory_gb=2),
+    "vms": Group(vms.guests, disk_gb=2.5),
 }
 
 if __name__ == "__main__":
