@@ -2,6 +2,7 @@
 
 import hashlib
 import random
+import re
 import shlex
 from pathlib import Path
 
@@ -21,8 +22,9 @@ CONTENT = random.Random(0).randbytes(2 * 2**20)
 DIGEST = hashlib.sha256(CONTENT).hexdigest()
 # This boot sector prints the text that follows it on the serial port, and then hangs.
 PRINT_AND_HANG = bytes.fromhex(
+    "fa"  # cli, since the BIOS prints the rest of its own text at a timer's interrupt
     "31c0 8ed8"  # xor ax, ax; mov ds, ax
-    "be157c baf803"  # mov si, 0x7c15; mov dx, 0x3f8
+    "be167c baf803"  # mov si, 0x7c16; mov dx, 0x3f8
     "ac 84c0 7403 ee ebf8"  # next: lodsb; test al, al; jz halt; out dx, al; jmp next
     "f4 ebfd"  # halt: hlt; jmp halt
 )
@@ -131,8 +133,8 @@ async def test_a_guest_that_never_boots_ends_at_the_deadline_with_its_console(st
     [(name, hypervisor)] = (await eventually(guests.hypervisors)).items()
     await eventually(lambda: not hypervisor.is_running(), 60)
 
-    cause = await stable.until_cause(job, "launch-failing")
-    assert "Waiting for the root disk" in cause["detail"]
+    [failure, *_] = await eventually(lambda: re.findall("not listening after 10s.*", stable.log))
+    assert "has not finished booting" in failure and "Waiting for the root disk" in failure
     stable.sim.runs.cancel(job.run)
     await guests.until_clean()
     assert "Waiting for the root disk" in (await stable.cli("runners", "logs", name)).stdout
