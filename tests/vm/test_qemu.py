@@ -109,7 +109,7 @@ async def test_a_guest_that_crashes_or_will_not_stop_ends_all_the_same(rig):
         await reaches(backend, "crashes", Phase.WORKING)
         await rig.tell("crashes", "echo c | sudo tee /proc/sysrq-trigger")
         crashed = await ended(backend, "crashes")
-        assert (crashed.exit_code, crashed.in_job) == (1, True)
+        assert (crashed.exit_code, crashed.in_job) == (None, True)
         assert crashed.problem == "The guest's kernel crashed."
         assert "sysrq triggered crash" in (await backend.logs("crashes")).diagnostics
         await backend.stop("crashes")

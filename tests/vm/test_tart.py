@@ -314,7 +314,7 @@ async def test_a_guest_that_a_person_stops_and_deletes_has_ended(on_tart, mac):
             assert mac.tart(command, *mac.clones()).returncode == 0
         ended = await reaches(backend, "r1", Phase.EXITED)
         await backend.stop("r1")
-    assert (ended.exit_code, ended.in_job, await on_tart.traces("r1")) == (1, True, [])
+    assert (ended.exit_code, ended.in_job, await on_tart.traces("r1")) == (None, True, [])
     assert "stopped while its runner was running" in ended.problem
 
 

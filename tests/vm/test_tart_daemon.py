@@ -128,7 +128,7 @@ async def test_a_crash_is_no_clean_end_although_tart_exits_with_0(stable, mac, s
     await until_told(stable, job, "The guest crashed", field="ended_by")
     await until_clean(stable, mac)
     assert "due to error" in (await stable.cli("runners", "logs", job.runner.name)).stdout
-    assert (await stable.get(f"/api/v1/runners/{job.runner.name}/log"))["exit_code"] == 1
+    assert (await stable.get(f"/api/v1/runners/{job.runner.name}/log"))["exit_code"] is None
 
 
 @pytest.mark.parametrize(

@@ -139,7 +139,8 @@ class Guest:
         return replace(
             running,
             phase=Phase.EXITED,
-            exit_code=self._exit_code(status),
+            # A hypervisor exits with 0 when its guest crashes, so only the listener's code is told.
+            exit_code=status.exit_code,
             output=words,
             problem=cause,
             in_job=progress.in_job,
@@ -151,13 +152,7 @@ class Guest:
         status, console = self.status(), plain(self._text("console"))
         output = tail(self._text("output") or f"{console}\n{status.last_refusal}")
         diagnostics = f"{plain(self._text('diag'))}==> console <==\n{console[-32_000:]}"
-        return RunnerLogs(None if self.is_running else self._exit_code(status), output, diagnostics)
-
-    def _exit_code(self, status: GuestStatus) -> int | None:
-        """A hypervisor exits with 0 when its guest crashes, which must not read as a clean end."""
-        if status.exit_code is None and status.hypervisor_code is not None:
-            return abs(status.hypervisor_code) or 1
-        return status.exit_code
+        return RunnerLogs(None if self.is_running else status.exit_code, output, diagnostics)
 
     def _why_not_booted(self, status: GuestStatus, explain: Callable[[str], str | None]) -> str:
         console = self._text("console")

@@ -9,7 +9,8 @@ say() { printf '\n::stablehand %s\n' "$*"; }
 hello() {
     exec 2>&1
     system=$(uname)
-    for _ in $(seq 60); do
+    tries=0
+    while [ $((tries += 1)) -le 60 ]; do
         if [ "$system" = Darwin ]; then
             gateway=$(route -n get default 2>/dev/null | awk '$1 == "gateway:" { print $2 }')
         else
@@ -62,6 +63,10 @@ give_docker() {
     { systemctl daemon-reload && systemctl try-restart docker.service; } 2>/dev/null || :
 }
 
+report_refusal() {
+    [ ! -s "$base/refusal" ] || say refusal "$(head -n 1 "$base/refusal")"
+}
+
 # Reports the hundredths of a CPU second that the guest has used, and its KiB of memory in use.
 measure() {
     spent=0
@@ -76,6 +81,7 @@ measure() {
             spent=$((normal + nice + kernel)) used=$((total - available))
         fi
         say use "$spent" "$used"
+        report_refusal
         sleep 1
     done
 }
@@ -117,7 +123,7 @@ run_listener() {
 finish() {
     # shellcheck disable=SC2086 # The variable holds two process ids.
     [ -z "${helpers-}" ] || kill $helpers 2>/dev/null
-    [ ! -s "$base/refusal" ] || say refusal "$(head -n 1 "$base/refusal")"
+    report_refusal
     for log in "$runner"/_diag/*.log; do
         [ -f "$log" ] || continue
         say diag "==> ${log##*/} <=="
