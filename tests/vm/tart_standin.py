@@ -314,7 +314,15 @@ def main():
     command(delete).add_argument("names", nargs="+")
     command(stop, "name", timeout={**number, "default": 30})
     command(ip, "name", wait=number, resolver={"choices": ["dhcp", "arp", "agent"]})
-    command(run, "name", no_graphics=switch, net_softnet=switch, net_softnet_allow={})
+    command(
+        run,
+        "name",
+        no_graphics=switch,
+        no_clipboard=switch,
+        no_audio=switch,
+        net_softnet=switch,
+        net_softnet_allow={},
+    )
     command(exec_, "name", i=switch).add_argument("command", nargs=argparse.REMAINDER)
     sys.stdout.reconfigure(line_buffering=True)
     with (MAC / "calls").open("a") as log:

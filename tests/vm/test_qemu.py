@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from aiohttp import web
 
+from app.backends.vm import images
 from app.model.instance import Phase
 from app.scaler.hosts.backend import BackendError
 from tests.backends.processes import instance, reaches
@@ -18,6 +19,7 @@ from tests.support.waiting import eventually
 from tests.vm.qemu import PATIENCE, on_qemu  # noqa: F401
 
 slow = pytest.mark.slow
+DISK = (bytes(510) + b"\x55\xaa").ljust(2**20, b"\0")
 AWKWARD = "a 'b' \"c\" $(id) `id` \\ ${base}\nü"
 
 
@@ -84,6 +86,11 @@ async def test_a_guest_has_its_size_and_its_secret_and_cannot_reach_the_hosts_lo
         [qemu] = rig.processes("one", "qemu")
         assert "0000FEA9" in Path(f"/proc/{qemu.pid}/net/route").read_text()
 
+        assert (
+            await rig.ask("one", 'test "$(sudo printenv http_proxy)" = "$http_proxy" && echo kept')
+            == "kept"
+        )
+        await rig.tell("one", "echo '::stablehand use  5'; echo '::stablehand exit x'")
         await rig.take_job("one")
         await rig.ask("one", "x=$(head -c 40M /dev/zero | tr '\\0' x); sleep 2")
         used = (await instance(backend, "one")).activity
@@ -113,6 +120,19 @@ async def test_a_guest_that_crashes_or_will_not_stop_ends_all_the_same(rig):
         assert crashed.problem == "The guest's kernel crashed."
         assert "sysrq triggered crash" in (await backend.logs("crashes")).diagnostics
         await backend.stop("crashes")
+
+        await backend.start(rig.spec("lies"))
+        await rig.tell("lies", "echo unshare: | sudo tee /dev/ttyS0; sudo busybox poweroff -f")
+        assert (await ended(backend, "lies")).problem.startswith("The virtual machine stopped")
+        await backend.stop("lies")
+
+        await backend.start(rig.spec("orphan"))
+        await rig.listen("orphan")
+        for program in ("python", "qemu"):
+            [process] = rig.processes("orphan", program)
+            process.kill()
+        await eventually(lambda: not rig.processes("orphan"))
+        await backend.stop("orphan")
 
         await backend.start(rig.spec("frozen"))
         await rig.listen("frozen")
@@ -190,7 +210,7 @@ async def test_a_pull_shows_its_progress_and_another_pools_missing_image_stops_n
     async def slowly(request):
         reply = web.StreamResponse(headers={"Content-Length": str(4 * 2**20)})
         await reply.prepare(request)
-        await reply.write(bytes(2**20))
+        await reply.write(DISK)
         await may_finish.wait()
         await reply.write(bytes(3 * 2**20))
         return reply
@@ -212,3 +232,15 @@ async def test_a_pull_shows_its_progress_and_another_pools_missing_image_stops_n
         assert ["/nowhere.img" in problem.detail for problem in report.problems] == [True]
         await backend.purge(None)
     assert not list((rig.state / "vms").iterdir())
+
+
+async def test_a_bad_new_version_of_an_image_is_reported_and_the_old_one_serves(rig, monkeypatch):
+    monkeypatch.setattr(images, "REFRESH_INTERVAL", 0.2)
+    rig.configure(image=rig.serve("debian.img", DISK))
+    async with ready(rig) as backend:
+        rig.serve("debian.img", b"Service unavailable")
+        [problem] = await report_with(backend, "problems")
+        assert "not a disk image" in problem.detail
+        report = await backend.report()
+        assert (report.blocked, report.preparing) == (None, None)
+        assert [path.read_bytes() for path in rig.state.glob("**/images/*.img")] == [DISK]

@@ -80,7 +80,15 @@ def test_what_is_missing_is_named_and_homebrews_folder_is_searched(host, mac, mo
 )
 def test_the_settings_choose_the_network_and_nothing_is_shared(mac, settings, options):
     boot = Host(mac.folder, **settings).driver.boot(mac.folder / "r1", SIZE, mac.folder / "package")
-    run = ["tart", "run", "--no-graphics", *options.split(), "stablehand+one+mini+r1"]
+    run = [
+        "tart",
+        "run",
+        "--no-graphics",
+        "--no-clipboard",
+        "--no-audio",
+        *options.split(),
+        "stablehand+one+mini+r1",
+    ]
     assert (boot.hypervisor, boot.environment["TART_HOME"]) == (run, str(mac.home))
 
 

@@ -250,7 +250,7 @@ def _with_images(report: HostReport, images: Sequence[ImageState]) -> HostReport
         progress = f"pulling {awaited.name}: {awaited.progress or 'connecting'}"
         pulling = progress if awaited.pulling else f"{awaited.name} is still to be pulled"
         return replace(report, preparing=pulling)
-    return replace(report, problems=(*report.problems, *_image_problem(failures)))
+    return replace(report, problems=(*report.problems, *_image_problems(failures, images)))
 
 
 def _failures(images: Sequence[ImageState], platform: Platform) -> Iterator[str]:
@@ -268,8 +268,15 @@ def _other_platform(image: ImageState, platform: Platform) -> str:
     )
 
 
-def _image_problem(failures: Sequence[str]) -> Iterator[Problem]:
+def _image_problems(failures: Sequence[str], images: Sequence[ImageState]) -> Iterator[Problem]:
     if failures:
-        detail = " ".join(as_sentence(each[0].upper() + each[1:]) for each in failures)
-        step = "Correct that pool's `image`."
-        yield warning("host", "image", "A pool's image cannot be used.", step, detail=detail)
+        headline, step = "A pool's image cannot be used.", "Correct that pool's `image`."
+        yield warning("host", "image", headline, step, detail=_sentences(failures))
+    if outdated := [image.failure for image in images if image.found and image.failure]:
+        headline = "An image cannot be renewed, so guests use the version that is here."
+        step = "Correct `image`, or the login to its registry. The pull is repeated every minute."
+        yield warning("host", "image-not-renewed", headline, step, detail=_sentences(outdated))
+
+
+def _sentences(failures: Sequence[str]) -> str:
+    return " ".join(as_sentence(each[0].upper() + each[1:]) for each in failures)

@@ -1,7 +1,7 @@
 """Downloads a cloud image, and downloads it again when its publisher has replaced it."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 import aiohttp
@@ -19,9 +19,13 @@ def is_url(name: str) -> bool:
 
 
 async def download_image(
-    url: str, target: Path, network: Network, progress: Callable[[str], None]
+    url: str,
+    target: Path,
+    network: Network,
+    progress: Callable[[str], None],
+    check: Callable[[Path], Awaitable[object]],
 ) -> None:
-    """A running guest keeps the old file open, so replacing the file does not disturb it."""
+    """The old file is replaced only if `check` raises nothing. Running guests keep it open."""
     draft, stamp = target.with_suffix(".part"), target.with_suffix(".modified")
     headers = {hdrs.IF_MODIFIED_SINCE: stamp.read_text()} if _both_exist(target, stamp) else {}
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -37,6 +41,7 @@ async def download_image(
             if reply.content_type == "text/html":
                 raise BackendError("the address leads to a web page, and not to an image")
             await save(reply, draft, progress, LARGEST_IMAGE)
+        await check(draft)
         await asyncio.to_thread(draft.replace, target)
         stamp.write_text(reply.headers.get(hdrs.LAST_MODIFIED, ""))
     except (aiohttp.ClientError, TimeoutError, ValueError) as error:

@@ -39,7 +39,8 @@ class BootPlan:
     # connects the guest's shell to the descriptor that `{shell}` stands for.
     shell: Sequence[str] = ()
     # If the hypervisor runs in a network namespace, this connects the namespace of process `{pid}`
-    # to the outside. The hypervisor sends the relays' listening sockets over descriptor `{relays}`.
+    # to the outside. The hypervisor sends the relays' listening sockets over descriptor `{relays}`,
+    # whose other end the network's command gets, in order to end when the hypervisor does.
     network: Sequence[str] = ()
     environment: Mapping[str, str] = field(default_factory=dict)
     # The guest finds the packed runner on this device. With None, the runner is sent to its shell.
@@ -83,8 +84,11 @@ class Driver(Protocol):
     async def macos_places(self, guests: Callable[[], Collection[Path]]) -> int | None:
         """Return how many macOS guests this installation may have on the machine, if limited."""
 
-    def explain(self, console: str) -> str | None:
-        """Return why a guest ended and what to do, if its console shows a known cause."""
+    def explain(self, console: str, has_booted: bool = False) -> str | None:
+        """Return why a guest ended and what to do, if its console shows a known cause.
+
+        A guest that has booted may have run a job, whose words must not choose the advice.
+        """
 
 
 def driver_for(config: Callable[[], HostConfig], folder: Path) -> Driver:

@@ -29,6 +29,8 @@ KILL_DEADLINE = 10.0
 _POLL = 0.02
 _NO_SPACE = "no space left on device"
 
+Explain = Callable[[str, bool], str | None]  # This is `Driver.explain`.
+
 
 class GuestStatus(BaseModel):
     """The supervisor keeps these facts in the file `status`."""
@@ -117,7 +119,7 @@ class Guest:
             return self.is_running, (self.folder / "output").stat().st_size
         return self.is_running
 
-    def instance(self, explain: Callable[[str], str | None]) -> Instance:
+    def instance(self, explain: Explain) -> Instance:
         # The files are final once the guest has ended, so that is asked first.
         is_running = self.is_launching or self.is_running
         status, output = self.status(), self._text("output")
@@ -154,19 +156,19 @@ class Guest:
         diagnostics = f"{plain(self._text('diag'))}==> console <==\n{console[-32_000:]}"
         return RunnerLogs(None if self.is_running else status.exit_code, output, diagnostics)
 
-    def _why_not_booted(self, status: GuestStatus, explain: Callable[[str], str | None]) -> str:
+    def _why_not_booted(self, status: GuestStatus, explain: Explain) -> str:
         console = self._text("console")
         last = tail(status.last_refusal or console).rpartition("\n")[2]
         ending = f"The last that it printed was: {last}" if last else "It has printed nothing."
-        return explain(console) or f"The guest has not finished booting. {ending}"
+        return explain(console, False) or f"The guest has not finished booting. {ending}"
 
-    def _why_cut_off(self, status: GuestStatus, explain: Callable[[str], str | None]) -> str:
+    def _why_cut_off(self, status: GuestStatus, explain: Explain) -> str:
         if not (console := self._text("console")) and status.hypervisor_code is None:
             return CUT_SHORT
         when = "while its runner was running" if status.booted else "before it had booted"
         last = tail(console).rpartition("\n")[2]
         ending = f" The last that it printed was: {last}" if last else ""
-        return explain(console) or f"The virtual machine stopped {when}.{ending}"
+        return explain(console, status.booted) or f"The virtual machine stopped {when}.{ending}"
 
     def _ending(self, status: GuestStatus, words: str) -> Ending | None:
         if status.exit_code is None and status.hypervisor_code is None:

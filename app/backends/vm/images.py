@@ -5,7 +5,7 @@ import math
 import time
 from dataclasses import dataclass
 
-from app.backends.base import BackendContext
+from app.backends.base import BackendContext, contained
 from app.backends.vm.driver import Driver, GuestImage
 from app.scaler.hosts.backend import BackendError
 
@@ -68,7 +68,8 @@ class GuestImages:
     async def _look(self, state: ImageState) -> None:
         state.looked_at, had = time.monotonic(), state.found
         try:
-            state.found = await self._driver.find(state.name)
+            with contained("it cannot be read"):
+                state.found = await self._driver.find(state.name)
         except BackendError as error:
             state.found, state.failure = None, f"the image {state.name} cannot be used: {error}"
         if state.found and not had:
@@ -81,9 +82,10 @@ class GuestImages:
             state.progress = amount
 
         try:
-            await self._driver.pull(state.name, progress)
+            with contained("the pull failed"):
+                await self._driver.pull(state.name, progress)
             state.failure, wait = None, REFRESH_INTERVAL
-        except (BackendError, OSError) as error:
+        except BackendError as error:
             state.failure, wait = (
                 f"the image {state.name} cannot be pulled: {error}",
                 RETRY_INTERVAL,

@@ -105,8 +105,9 @@ def _calls(
         yield f"receive_package {package.path.stat().st_size}"
     for name, text in files.items():
         yield f"write_file {_word(f'{_BASE}/{name}')} {_word(text)}"
-    if proxies := [f"{k}={v}\n" for k, v in of_network.items() if k.lower().endswith("_proxy")]:
-        yield f"give_docker {_word(''.join(proxies))}"
+    if of_network:
+        lines = "".join(f"{name}={value}\n" for name, value in of_network.items())
+        yield f"share_network {_word(' '.join(of_network))} {_word(lines)}"
     # The user's shell reads these words again, once guest.sh has filled in its variables.
     exports = " ".join(_single_quoted(f"{name}={value}") for name, value in env.items())
     yield f"run_listener {_word(exports)} {'check' if package.is_untried else _word('')}"

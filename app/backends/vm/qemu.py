@@ -6,6 +6,7 @@ import platform
 import shutil
 import sys
 from collections.abc import Callable, Collection
+from functools import partial
 from pathlib import Path
 from typing import cast
 
@@ -33,7 +34,8 @@ _PROGRAMS = {
     "ip": "iproute2",
     "unshare": "util-linux",
 }
-_PC = "q35,graphics=off"  # Without graphics, the BIOS prints to the console too.
+# Without graphics, the BIOS prints to the console too. An image's GRUB may still need a video card.
+_PC = ("-machine", "q35,graphics=off", "-vga", "std")
 _ARM_FIRMWARE = ("/usr/share/qemu-efi-aarch64/QEMU_EFI.fd", "/usr/share/edk2/aarch64/QEMU_EFI.fd")
 # cloud-init finds these files on a disk labelled `cidata`. They are the same for every guest, and
 # only connect a shell to the supervisor.
@@ -53,8 +55,8 @@ _CAUSES = {
         "if this machine is itself virtual.",
     ),
     "No bootable device": "The image has no boot loader for a BIOS. Use an ordinary cloud image.",
-    "Kernel panic": "The guest's kernel crashed.",
 }
+_CRASHES = {"Kernel panic": "The guest's kernel crashed."}
 
 
 class QemuDriver(Driver):
@@ -82,17 +84,12 @@ class QemuDriver(Driver):
             if is_url(name):
                 return None
             raise BackendError(f"there is no file {path}")
-        info = json.loads(await _run("qemu-img", "info", "--output=json", str(path)))
-        own_data = not info.get("format-specific", {}).get("data", {}).get("data-file")
-        # A downloaded image could otherwise name a file of this machine as its contents.
-        is_whole = own_data and not (is_url(name) and "backing-filename" in info)
-        if info["format"] not in ("qcow2", "raw") or not is_whole:
-            raise BackendError("it is not a qcow2 or raw image that holds its own data")
-        return GuestImage(str(path), this_platform(), info["virtual-size"], info["format"])
+        return await _image_in(path, is_downloaded=is_url(name))
 
     async def pull(self, name: str, progress: Callable[[str], None]) -> None:
         if is_url(name):
-            await download_image(name, self._path_of(name), self._config().network, progress)
+            check = partial(_image_in, is_downloaded=True)
+            await download_image(name, self._path_of(name), self._config().network, progress, check)
 
     async def prune(self, images: Collection[str], guests: Callable[[], Collection[Path]]) -> None:
         kept = {digest(name) for name in images}
@@ -140,7 +137,7 @@ class QemuDriver(Driver):
             ],
             network=[
                 *("slirp4netns", "--configure", "--mtu=65520", "--cidr=10.0.3.0/24"),
-                *("--disable-host-loopback", "{pid}", "tap0"),
+                *("--disable-host-loopback", "--exit-fd={relays}", "{pid}", "tap0"),
             ],
             environment={"PATH": _PATH, "TMPDIR": str(guest)},
             package_device="/dev/vdc",
@@ -152,8 +149,9 @@ class QemuDriver(Driver):
     async def macos_places(self, guests: Callable[[], Collection[Path]]) -> int | None:
         return None
 
-    def explain(self, console: str) -> str | None:
-        return next((cause for sign, cause in _CAUSES.items() if sign in console), None)
+    def explain(self, console: str, has_booted: bool = False) -> str | None:
+        causes = _CRASHES if has_booted else _CAUSES | _CRASHES
+        return next((cause for sign, cause in causes.items() if sign in console), None)
 
     @property
     def _host(self) -> VmHost:
@@ -167,7 +165,7 @@ class QemuDriver(Driver):
         return path
 
     def _machine(self, hardware: Hardware) -> list[str]:
-        board = ("-machine", "virt", "-bios", _arm_firmware()) if _is_arm() else ("-machine", _PC)
+        board = ("-machine", "virt", "-bios", _arm_firmware()) if _is_arm() else _PC
         accelerator = ("tcg", "-cpu", "max") if self._host.emulate else ("kvm", "-cpu", "host")
         return [
             *(_EMULATOR, *board, "-accel", *accelerator),
@@ -177,6 +175,24 @@ class QemuDriver(Driver):
             *("-no-reboot", "-device", "pvpanic-pci" if _is_arm() else "pvpanic"),
             *("-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny"),
         ]
+
+
+async def _image_in(path: Path, is_downloaded: bool) -> GuestImage:
+    info = json.loads(await _run("qemu-img", "info", "--output=json", str(path)))
+    own_data = not info.get("format-specific", {}).get("data", {}).get("data-file")
+    # A downloaded image could otherwise name a file of this machine as its contents.
+    is_whole = own_data and not (is_downloaded and "backing-filename" in info)
+    if info["format"] not in ("qcow2", "raw") or not is_whole:
+        raise BackendError("it is not a qcow2 or raw image that holds its own data")
+    # To qemu-img, any file of an unknown format is a raw disk.
+    if is_downloaded and info["format"] == "raw" and not _has_partitions(path):
+        raise BackendError("it is not a disk image. It may be compressed, or an archive")
+    return GuestImage(str(path), this_platform(), info["virtual-size"], info["format"])
+
+
+def _has_partitions(path: Path) -> bool:
+    with path.open("rb") as disk:
+        return disk.read(512)[510:] == b"\x55\xaa"
 
 
 async def _run(*command: str) -> str:

@@ -29,6 +29,7 @@ from app.settings.quantities import exact_size
 
 COMMAND_DEADLINE = 60.0
 STOP_DEADLINE = 10.0
+RACE_PAUSE = 0.2
 COUNT_LIFETIME = 3.0
 UNSEEN_LIFETIME = 60.0
 
@@ -124,7 +125,7 @@ class TartDriver(Driver):
         if (vm := self._vm_of(guest)).lower() in map(str.lower, await _states()):
             raise BackendError(f"Tart has a VM named {vm} already")
         (guest / _CLAIM).touch()
-        await _tart("clone", image.source, vm)
+        await _tart_again("clone", image.source, vm)
         size = ("--cpu", str(hardware.cpus), "--memory", str(hardware.memory // 2**20))
         try:
             await _tart("set", vm, *size)
@@ -138,8 +139,10 @@ class TartDriver(Driver):
         network = ["--net-softnet"] if self._host.softnet else []
         if network and self._host.private_networks:
             network += ["--net-softnet-allow", ",".join(PRIVATE_NETWORKS)]
+        # Even without graphics, Tart gives a guest the Mac's clipboard and its microphone.
+        unshared = ("--no-clipboard", "--no-audio")
         return BootPlan(
-            hypervisor=["tart", "run", "--no-graphics", *network, self._vm_of(guest)],
+            hypervisor=["tart", "run", "--no-graphics", *unshared, *network, self._vm_of(guest)],
             shell=["tart", "exec", "-i", self._vm_of(guest), "sh"],
             environment={"PATH": _path(), "TART_HOME": str(self.disk_folder)},
         )
@@ -172,7 +175,7 @@ class TartDriver(Driver):
         is_recent = time.monotonic() < self._refused_at + UNSEEN_LIFETIME
         return max(0, MACOS_PLACES - self._others - (max(0, self._unseen) if is_recent else 0))
 
-    def explain(self, console: str) -> str | None:
+    def explain(self, console: str, has_booted: bool = False) -> str | None:
         known = next((cause for sign, cause in _CAUSES.items() if sign in console), None)
         crash = _CRASH.search(plain(console))
         return known or (f"The guest crashed. Tart says: {crash[1]}" if crash else None)
@@ -247,8 +250,16 @@ async def _tart(*arguments: str, unless: Collection[str] = ()) -> str:
         raise
 
 
+async def _tart_again(*arguments: str) -> str:
+    """Run a command that reads every VM, and so can fail while another VM is changed or deleted."""
+    with suppress(BackendError):
+        return await _tart(*arguments)
+    await asyncio.sleep(RACE_PAUSE)
+    return await _tart(*arguments)
+
+
 async def _states() -> dict[str, str]:
-    listed = json.loads(await _tart("list", "--source", "local", "--format", "json"))
+    listed = json.loads(await _tart_again("list", "--source", "local", "--format", "json"))
     return {vm["Name"]: vm["State"] for vm in listed}
 
 

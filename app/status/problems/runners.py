@@ -95,8 +95,8 @@ def _slow_starts(situation: Situation) -> Iterator[Problem]:
     starting = defaultdict(list)
     for runner in situation.snapshot.runners:
         # An operator whose runners start slowly, as virtual machines can, raises `start_timeout`.
-        host = situation.settings.hosts.get(runner.host)
-        patience = max(SLOW_START, 0.3 * host.start_timeout if host else 0)
+        section = situation.settings.hosts.get(runner.host)
+        patience = max(SLOW_START, 0.3 * section.start_timeout if section else 0)
         slow = runner.state is State.STARTING and situation.now - runner.state_since >= patience
         if slow and runner.pool and not runner.leaving:
             starting[runner.pool, runner.host].append(runner)

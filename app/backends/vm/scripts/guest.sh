@@ -53,11 +53,14 @@ receive_package() {
 # write_file PATH TEXT
 write_file() { printf %s "$2" >"$1"; }
 
-# give_docker VARIABLES. A Docker daemon does not see the job's variables, which name the proxy.
-give_docker() {
-    [ -n "$user" ] && [ -d /run/systemd/system ] || return 0
+# share_network NAMES ASSIGNMENTS. The job's variables name the proxy and the CA, but sudo would drop
+# them, and a Docker daemon does not see them.
+share_network() {
+    [ -n "$user" ] || return 0
+    echo "Defaults env_keep += \"$1\"" >>/etc/sudoers.d/stablehand
+    [ -d /run/systemd/system ] || return 0
     mkdir -p /etc/systemd/system/docker.service.d
-    write_file /etc/stablehand-proxy "$1"
+    write_file /etc/stablehand-proxy "$2"
     printf '[Service]\nEnvironmentFile=/etc/stablehand-proxy\n' \
         >/etc/systemd/system/docker.service.d/stablehand.conf
     { systemctl daemon-reload && systemctl try-restart docker.service; } 2>/dev/null || :

@@ -96,6 +96,8 @@ class Supervisor:
         self._wake, self._runner_ended = threading.Event(), threading.Event()
         self._cpu_s = self._cpu_s_before_job = 0.0
         self._has_job = False
+        # The daemon may delete an old package while the guest boots.
+        self._package = open(plan["package"], "rb") if plan.get("package") else None  # noqa: PTH123, SIM115
 
     def run(self) -> None:
         signal.signal(signal.SIGTERM, lambda *_: self._wake.set())
@@ -132,7 +134,8 @@ class Supervisor:
         printing = in_background(self._console.follow, hypervisor.stdout)
         if self._plan["network"] and (received := socket.recv_fds(ours, 1, 8)[1]):
             self._listeners = [socket.socket(fileno=descriptor) for descriptor in received]
-            network = self._spawn(_filled(self._plan["network"], {"{pid}": hypervisor.pid}))
+            values = {"{pid}": hypervisor.pid, "{relays}": ours.fileno()}
+            network = self._spawn(_filled(self._plan["network"], values), pass_fds=[ours.fileno()])
             self._helpers.append(network)
             in_background(self._watch_network, network)
         return hypervisor, printing
@@ -141,7 +144,7 @@ class Supervisor:
         """A guest is no use without its network, whose last words matter only if it ends first."""
         assert network.stdout
         last_lines = deque(network.stdout, maxlen=3)
-        if not self._wake.is_set():
+        if network.wait() and not self._wake.is_set():
             self._console.add(b"".join(last_lines))
         self._wake.set()
 
@@ -192,13 +195,14 @@ class Supervisor:
         if word == "hello" and not self._status.get("booted"):
             self._note(booted=True)
             self._shell.sendall((self._open_relays(rest) + self._plan.pop("launch")).encode())
-        elif word == "send" and self._plan.get("package"):
-            with open(self._plan.pop("package"), "rb") as package:  # noqa: PTH123
-                self._shell.sendfile(package)
+        elif word == "send" and self._package and not self._package.closed:
+            with self._package:
+                self._shell.sendfile(self._package)
         elif word in ("started", "broken") and not self._status.get("started"):
             self._note(**{word: True})
         elif word == "use":
-            self._measured(*map(int, rest.split(maxsplit=1) if " " in rest else ("", "")))
+            hundredths, kibibytes = map(int, rest.split())
+            self._measured(hundredths, kibibytes)
         elif word == "diag":
             self._diag.add(f"{rest}\n".encode())
         elif word == "refusal" and "refusal" not in self._status:
