@@ -7,6 +7,7 @@ import unicodedata
 from pydantic_core import ErrorDetails
 
 _PLAINER = {
+    "missing": "is required",
     "model_type": "should be a table",
     "dict_type": "should be a table",
     "tuple_type": "should be a list",
