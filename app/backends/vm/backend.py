@@ -57,6 +57,7 @@ class VmBackend(BaseBackend):
         self._guests = {path.name: Guest(path) for path in self._folder.glob("guests/*/")}
         self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._pruned_at = time.monotonic() - PRUNE_INTERVAL
+        self._site_id = ""
         self._has_guests = asyncio.Event()
         context.spawn(self._watch(), "watch the guests")
 
@@ -67,8 +68,9 @@ class VmBackend(BaseBackend):
     async def site(self) -> Site:
         with self._call():
             config = self._context.config
+            self._site_id = self._site_id or f"vms-{site_id(config.state_dir, config.install_id)}"
             hosts = sorted(folder.name for folder in self._folder.parent.glob("*/"))
-            return Site(f"vms-{site_id(config.state_dir, config.install_id)}", tuple(hosts))
+            return Site(self._site_id, tuple(hosts))
 
     async def purge(self, successor: str | None) -> None:
         with self._call():
@@ -78,6 +80,8 @@ class VmBackend(BaseBackend):
             heir = self._folder.with_name(successor or self._context.host)
             if successor and heir.exists() and heir.samefile(self._folder):
                 return
+            # An agent removes the folder that holds the site's id, which must not be made again.
+            await self.site()
             await self.aclose()
             if not self._driver.lacks():
                 await self._driver.prune((), tuple)
