@@ -1,6 +1,7 @@
 """Reads and replaces files, also in folders to which a job or another user can write."""
 
 import errno
+import fcntl
 import io
 import os
 import stat
@@ -81,6 +82,18 @@ def write_secret(path: Path, text: str) -> None:
     """Write a file that only its owner can read, durably, and make its folder if need be."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     write_atomically(path, text, durable=True)
+
+
+def is_locked(path: Path) -> bool:
+    """Tell whether a process holds an exclusive `flock` on the file, which need not exist."""
+    try:
+        with path.open() as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False
 
 
 def _sync_folder(folder: Path) -> None:

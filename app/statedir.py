@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from app.files import read_text, write_atomically
+from app.files import is_locked, read_text, write_atomically
 from app.settings import SettingsError
 
 log = logging.getLogger(__name__)
@@ -39,14 +39,7 @@ def claimed(state_dir: Path) -> Iterator[None]:
 
 def is_claimed(state_dir: Path) -> bool:
     """Tell whether a daemon is using the folder now."""
-    try:
-        with (state_dir / _LOCK).open() as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
-    except FileNotFoundError:
-        pass
-    return False
+    return is_locked(state_dir / _LOCK)
 
 
 @contextmanager

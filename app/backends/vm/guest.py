@@ -19,6 +19,7 @@ from pydantic import BaseModel
 from app.backends.container.launch import CUT_SHORT
 from app.backends.machine.measuring import measured
 from app.backends.output import Progress, crash_cause, plain, refusal, tail
+from app.files import is_locked
 from app.model.instance import Activity, Ending, Instance, Phase, RunnerLogs
 from app.scaler.hosts.backend import BackendError
 from app.tasks import in_own_thread, uninterrupted
@@ -82,14 +83,7 @@ class Guest:
         """The supervisor and the hypervisor hold the lock for as long as either of them runs."""
         if self._supervisor:
             self._supervisor.poll()  # This reaps a supervisor that has ended.
-        try:
-            with (self.folder / "lock").open() as lock:
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-        except FileNotFoundError:
-            pass
-        return False
+        return is_locked(self.folder / "lock")
 
     async def power_off(self) -> None:
         """Ask the guest to stop, and kill it at a deadline."""
