@@ -6,7 +6,6 @@ import math
 import sqlite3
 from typing import NamedTuple
 
-from app.model.job import JobStep
 from app.model.merge import LONGEST_JOB
 from app.store.database import Database, Parameters
 from app.store.file import reading
@@ -131,14 +130,6 @@ async def queue_peaks(
         {"start": start, "end": end, "step": step},
     )
     return [(at, queued, running) for at, queued, running in rows]
-
-
-async def steps_by_job(database: Database, job_ids: list[int]) -> dict[int, list[JobStep]]:
-    rows = await database.read(
-        "SELECT job_id, steps FROM job_steps WHERE job_id IN (SELECT value FROM json_each(?))",
-        [json.dumps(job_ids)],
-    )
-    return {job_id: list(map(JobStep._make, json.loads(steps))) for job_id, steps in rows}
 
 
 async def _read_apart(database: Database, sql: str, parameters: Parameters) -> list[sqlite3.Row]:

@@ -31,6 +31,14 @@ async def steps_of(database: Database, job_id: int) -> tuple[JobStep, ...]:
     return steps_from(rows[0][0]) if rows else ()
 
 
+async def steps_by_job(database: Database, job_ids: list[int]) -> dict[int, tuple[JobStep, ...]]:
+    rows = await database.read(
+        "SELECT job_id, steps FROM job_steps WHERE job_id IN (SELECT value FROM json_each(?))",
+        [json.dumps(job_ids)],
+    )
+    return {job_id: steps_from(steps) for job_id, steps in rows}
+
+
 async def latest_timed_runs(
     database: Database, kind: JobKind, count: int, since: float = 0, until: float = 1e12
 ) -> list[TimedRun]:

@@ -11,7 +11,8 @@ from app.capacity.series import DAY
 from app.capacity.sizing.runners import PERIOD
 from app.capacity.step_times import step_summaries
 from app.model.size import UNKNOWN, JobKind
-from app.store.periods import repo_named, sampled_runs, steps_by_job
+from app.store.periods import repo_named, sampled_runs
+from app.store.steps import steps_by_job
 from app.web.charts.picker import range_picker
 from app.web.inputs import form_of, parsed
 from app.web.paging import PageQuery
