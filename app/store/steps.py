@@ -40,18 +40,17 @@ async def steps_by_job(database: Database, job_ids: list[int]) -> dict[int, tupl
 
 
 async def latest_timed_runs(
-    database: Database, kind: JobKind, count: int, since: float = 0, until: float = 1e12
+    database: Database, kind: JobKind, count: int, until: float = 1e12
 ) -> list[TimedRun]:
-    """Return the last `count` jobs of a kind that ran and ended in the period, newest first."""
+    """Return the last `count` jobs of a kind that ran and ended before `until`, newest first."""
     rows = await database.read(
         """
         SELECT id, conclusion, started_at, completed_at, duration_s, held_s, steps
         FROM finished_jobs LEFT JOIN job_steps ON job_id = id
-        WHERE repo_id = ? AND workflow IS ? AND name = ? AND ran
-            AND completed_at >= ? AND completed_at < ?
+        WHERE repo_id = ? AND workflow IS ? AND name = ? AND ran AND completed_at < ?
         ORDER BY completed_at DESC LIMIT ?
         """,
-        [*kind, since, until, count],
+        [*kind, until, count],
     )
     return [TimedRun._make((*figures, steps_from(steps))) for *figures, steps in rows]
 
