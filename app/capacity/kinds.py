@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 
 from app.capacity.series import percentile
 from app.capacity.trends import RUNS_AFTER, RUNS_BEFORE, latest_shift
+from app.model.job import FAILURES
 from app.model.size import UNKNOWN, JobKind, Profile
 from app.model.units import duration_text, size_text
 from app.store.history import PastJob
 
 KINDS_KEPT = 2000
-FAILED = ("failure", "timed_out")
 
 
 class Measure(StrEnum):
@@ -62,7 +62,7 @@ class Trend(NamedTuple):
 def measures(job: PastJob) -> dict[Measure, float]:
     """Return what a run says of its kind. A run that did not succeed may have stopped early."""
     if job.conclusion != "success":
-        return {Measure.FAILURES: 1} if job.conclusion in FAILED else {}
+        return {Measure.FAILURES: 1} if job.conclusion in FAILURES else {}
     found = {Measure.FAILURES: 0, Measure.DURATION: job.duration}
     if job.peak_memory_bytes:
         found[Measure.MEMORY] = job.peak_memory_bytes

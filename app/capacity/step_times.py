@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from statistics import median_low
 from typing import NamedTuple
 
-from app.capacity.kinds import FAILED, LEAST_CHANGE, Measure, Trend
+from app.capacity.kinds import LEAST_CHANGE, Measure, Trend
 from app.capacity.trends import latest_shift
-from app.model.job import JobStep
+from app.model.job import FAILURES, JobStep
 from app.store.history import PastJob
 
 LEAST_SHARE = 0.005
@@ -55,6 +55,6 @@ def _summary(job: str, name: str, runs: Sequence[_StepRun], total: float) -> Ste
         name,
         duration_s=trend.after if trend else median_low(seconds),
         share=sum(run.seconds for run in runs) / total,
-        failures=sum(run.conclusion in FAILED for run in runs),
+        failures=sum(run.conclusion in FAILURES for run in runs),
         trend=trend,
     )

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from app.model.labels import Labels
 
+FAILURES = ("failure", "timed_out")  # A job with one of these conclusions counts as failed.
+
 
 class Status(StrEnum):
     REQUESTED = "requested"

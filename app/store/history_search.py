@@ -8,13 +8,13 @@ from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from app.model.job import FAILURES
 from app.store.file import reading_upgraded
 from app.store.history import Connection, labels_from
 from app.store.steps import steps_from
 from app.store.usage import usage_from
 
-FAILED = "failed"  # As a conclusion to search for, this stands for all of `_FAILURES`.
-_FAILURES = ("failure", "timed_out")
+FAILED = "failed"  # As a conclusion to search for, this stands for all of `FAILURES`.
 _IDS = (-(2**63), 2**63 - 1)
 _CONDITIONS = {
     "repo": "repo_id = :repo",
@@ -92,7 +92,7 @@ def _endings(connection: Connection, ids: str) -> dict[int, dict[str, Any]]:
 
 def _matching_ids(connection: Connection, wanted: HistoryFilter, limit: int) -> list[int]:
     repos = _repo_ids(connection, wanted.repo) if wanted.repo else [None]
-    conclusions = _FAILURES if wanted.conclusion == FAILED else [wanted.conclusion]
+    conclusions = FAILURES if wanted.conclusion == FAILED else [wanted.conclusion]
     first, last = _id_range(connection, wanted)
     values = wanted._asdict() | {"first": first, "last": last, "limit": limit}
     ids = [

@@ -1,6 +1,6 @@
 """Describes a finished job as a mark in a chart."""
 
-from app.capacity.kinds import FAILED
+from app.model.job import FAILURES
 from app.model.units import duration_text
 from app.store.history import PastJob
 from app.web.charts.axes import moment_text
@@ -16,7 +16,7 @@ _VERBS = {
 
 
 def tone_of(job: PastJob) -> Tone:
-    if job.conclusion in FAILED:
+    if job.conclusion in FAILURES:
         return "bad"
     return "accent" if job.conclusion == "success" else "muted"
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from app.capacity.kinds import FAILED
+from app.model.job import FAILURES
 from app.model.size import Profile
 from app.store.history import PastJob
 from app.web.charts.axes import BYTES, DECIMAL, PERCENT, SECONDS, TimeRange, Unit
@@ -48,7 +48,7 @@ def failure_plot(jobs: Sequence[PastJob], during: TimeRange) -> Plot:
     during = replace(during, least_slot=during.length / FAILURE_SLOTS)
     slots = [(during.slot_of(job.queued_at + job.wait), job.conclusion) for job in jobs]
     runs = Counter(slot for slot, _ in slots)
-    failed = Counter(slot for slot, conclusion in slots if conclusion in FAILED)
+    failed = Counter(slot for slot, conclusion in slots if conclusion in FAILURES)
     shares = [
         100 * failed[slot] / runs[slot] if runs[slot] else None
         for slot in range(len(during.slot_starts))
