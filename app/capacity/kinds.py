@@ -66,8 +66,8 @@ def measures(job: PastJob) -> dict[Measure, float]:
     found = {Measure.FAILURES: 0, Measure.DURATION: job.duration}
     if job.peak_memory_bytes:
         found[Measure.MEMORY] = job.peak_memory_bytes
-    if job.cpu_s is not None:
-        found[Measure.CPUS] = job.cpu_s / max(job.duration, 1)
+    if (cpus := job.mean_cpus) is not None:
+        found[Measure.CPUS] = cpus
     return found
 
 

@@ -34,7 +34,7 @@ def step_summaries(runs: Iterable[tuple[PastJob, Sequence[JobStep]]]) -> list[St
     by_step: dict[tuple[str, str], list[_StepRun]] = defaultdict(list)
     for job, steps in runs:
         # The job hooks hold a job inside one of its first steps, and a hold counts as waiting.
-        began = job.queued_at + job.wait
+        began = job.began_at
         for name, start, end, conclusion in steps:
             if start is not None and end is not None and conclusion != "skipped":
                 seconds = max(end - max(start, began), 0)

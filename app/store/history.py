@@ -40,6 +40,15 @@ class PastJob(NamedTuple):
     peak_memory_bytes: int | None
     id: int
 
+    @property
+    def began_at(self) -> float:
+        """The job's work began at this time, which is after any hold by the job hooks."""
+        return self.queued_at + self.wait
+
+    @property
+    def mean_cpus(self) -> float | None:
+        return None if self.cpu_s is None else self.cpu_s / max(self.duration, 1)
+
 
 @lru_cache(maxsize=4096)
 def labels_from(text: str) -> Labels:

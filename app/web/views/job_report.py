@@ -109,8 +109,7 @@ async def _neighbours(
             found.append(Neighbour(id, repo, name, began, began + lasted, cpu_s / max(lasted, 1)))
 
     for past in await jobs_on_host(services.database, view.host or "", start, end, MOST_NEIGHBOURS):
-        began = past.queued_at + past.wait
-        add(past.id, past.repo_id, past.name, began, past.duration, past.cpu_s or 0)
+        add(past.id, past.repo_id, past.name, past.began_at, past.duration, past.cpu_s or 0)
     snapshot = services.scaler.snapshot
     for runner in (runner for runner in snapshot.runners if runner.host == view.host):
         job, used = work.jobs.get(runner.running_job_id or 0), snapshot.activity.get(runner.key)

@@ -52,8 +52,8 @@ def job_lanes(
 ) -> BarChart:
     bars = [
         Bar(
-            start := job.queued_at + job.wait,
-            start + job.duration,
+            job.began_at,
+            job.began_at + job.duration,
             job.name,
             f"{job.name}, of {repos.get(job.repo_id, 'an unknown repo')}\n{story_of(job)}",
             tone_of(job),

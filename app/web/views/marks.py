@@ -24,4 +24,4 @@ def tone_of(job: PastJob) -> Tone:
 def story_of(job: PastJob) -> str:
     """Return a line that says when the job started, and how it ended."""
     verb = _VERBS.get(job.conclusion or "", "Ended")
-    return f"{moment_text(job.queued_at + job.wait)}. {verb} after {duration_text(job.duration)}."
+    return f"{moment_text(job.began_at)}. {verb} after {duration_text(job.duration)}."

@@ -23,7 +23,7 @@ def run_plots(jobs: Sequence[PastJob], during: TimeRange, size: Profile) -> list
     ) -> Plot:
         dots = [
             Dot(
-                job.queued_at + job.wait,
+                job.began_at,
                 value,
                 f"{job.name}: {unit.text(value)}\n{story}",
                 f"/jobs/{job.id}",
@@ -39,14 +39,14 @@ def run_plots(jobs: Sequence[PastJob], during: TimeRange, size: Profile) -> list
         plot("Duration", SECONDS, lambda job: job.duration, None),
         plot("Wait", SECONDS, lambda job: job.wait, None),
         plot("Peak memory", BYTES, lambda job: job.peak_memory_bytes, size.memory_bytes),
-        plot("Mean CPUs", DECIMAL, _mean_cpus, size.cpus),
+        plot("Mean CPUs", DECIMAL, lambda job: job.mean_cpus, size.cpus),
     ]
     return [plot for plot in plots if plot.dots]
 
 
 def failure_plot(jobs: Sequence[PastJob], during: TimeRange) -> Plot:
     during = replace(during, least_slot=during.length / FAILURE_SLOTS)
-    slots = [(during.slot_of(job.queued_at + job.wait), job.conclusion) for job in jobs]
+    slots = [(during.slot_of(job.began_at), job.conclusion) for job in jobs]
     runs = Counter(slot for slot, _ in slots)
     failed = Counter(slot for slot, conclusion in slots if conclusion in FAILURES)
     shares = [
@@ -54,7 +54,3 @@ def failure_plot(jobs: Sequence[PastJob], during: TimeRange) -> Plot:
         for slot in range(len(during.slot_starts))
     ]
     return over_time("Failures", during, [Series("Failed", shares, "bad", "columns")], PERCENT)
-
-
-def _mean_cpus(job: PastJob) -> float | None:
-    return None if job.cpu_s is None else job.cpu_s / max(job.duration, 1)
