@@ -1,10 +1,10 @@
 """Sums up how long jobs wait for our runners, counting the waits that have not ended yet."""
 
-import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
+from app.capacity.series import percentile
 from app.model.job import Job
 from app.model.labels import github_hosted
 from app.planner.result import Cause
@@ -46,5 +46,5 @@ def open_waits(
 def summed_up(waits: Iterable[float]) -> RecentWaits | None:
     if not (ordered := sorted(waits)):
         return None
-    ranks = (math.ceil(percent * len(ordered) / 100) - 1 for percent in (50, 90, 99))
-    return RecentWaits(len(ordered), *(ordered[rank] for rank in ranks))
+    p50, p90, p99 = (cast("float", percentile(ordered, percent)) for percent in (50, 90, 99))
+    return RecentWaits(len(ordered), p50, p90, p99)
