@@ -11,6 +11,7 @@ TAIL_CHARACTERS = 4000
 DIAG_FILES = 4  # This many of the newest `_diag/*.log` files are kept.
 DIAG_BYTES = 32_000  # This many bytes are kept from the end of each of those logs.
 SENTENCE_CHARACTERS = 300
+NO_SPACE = "no space left on device"
 
 _STATUS = re.compile(
     r"^(?P<at>\d{4}-\d\d-\d\d \d\d:\d\d:\d\d)Z: "

@@ -6,7 +6,14 @@ import time
 from collections.abc import AsyncGenerator, Callable, Collection
 
 from app.backends.base import BackendContext
-from app.backends.output import TAIL_CHARACTERS, Progress, crash_cause, runner_version, tail
+from app.backends.output import (
+    NO_SPACE,
+    TAIL_CHARACTERS,
+    Progress,
+    crash_cause,
+    runner_version,
+    tail,
+)
 from app.model.instance import Ending, Instance, Phase
 from app.scaler.hosts.backend import BackendError
 
@@ -17,8 +24,6 @@ Reader = Callable[[bool], AsyncGenerator[str]]
 LAST_LINES = 200
 REOPEN_AFTER = 2.0  # A log that was cut off is opened again after this many seconds.
 RETRY_AFTER = 30.0  # A log that could not be read is tried again after this many seconds.
-
-_NO_SPACE = "no space left on device"
 
 
 class Tail:
@@ -59,7 +64,7 @@ class Tail:
         took_job = self._progress.took_job or (not self._readable and exit_code == 0)
         output = tail(f"{self._text}\n{epitaph}")
         failed = exit_code != 0
-        disk_full = failed and _NO_SPACE in f"{self._crash} {output}".lower()
+        disk_full = failed and NO_SPACE in f"{self._crash} {output}".lower()
         return Instance(
             name,
             Phase.EXITED,

@@ -22,6 +22,7 @@ from app.backends.vm.backend import folder_of, install_scripts
 from app.backends.vm.driver import Driver, GuestImage, Hardware, driver_for
 from app.backends.vm.guest import Guest
 from app.backends.vm.launch import empty_plan, hardware_for
+from app.backends.vm.qemu import KVM_FAILURES
 from app.model.host import HostReport, HostState
 from app.model.problem import CheckResult, Passed, Problem, as_sentence, error, note
 from app.model.spec import Build
@@ -34,7 +35,7 @@ from app.tasks import uninterrupted
 SILENCE_DEADLINE = 30.0
 FOLDER_PREFIX = "stablehand-trial-"
 _POLL = 0.1
-_KVM_FAILED = re.compile("KVM internal error|KVM: entry failed|failed to initialize kvm")
+_KVM_FAILED = re.compile("|".join(map(re.escape, KVM_FAILURES)))
 _KVM_REMEDIES = (
     "Turn on virtualization in the firmware, or nested virtualization if this machine is itself "
     "virtual. `emulate = true` needs no KVM, but makes jobs many times slower."

@@ -18,7 +18,7 @@ from pydantic import BaseModel
 
 from app.backends.container.launch import CUT_SHORT
 from app.backends.machine.measuring import measured
-from app.backends.output import Progress, crash_cause, plain, refusal, tail
+from app.backends.output import DIAG_BYTES, NO_SPACE, Progress, crash_cause, plain, refusal, tail
 from app.files import is_locked
 from app.model.instance import Activity, Ending, Instance, Phase, RunnerLogs
 from app.scaler.hosts.backend import BackendError
@@ -28,7 +28,6 @@ from app.tasks import in_own_thread, uninterrupted
 STOP_DEADLINE = 25.0
 KILL_DEADLINE = 10.0
 _POLL = 0.02
-_NO_SPACE = "no space left on device"
 
 Explain = Callable[[str, bool], str | None]  # This is `Driver.explain`.
 
@@ -147,7 +146,7 @@ class Guest:
         """The diagnostics end with the console, which is also a silent runner's output."""
         status, console = self.status(), plain(self._text("console"))
         output = tail(self._text("output") or f"{console}\n{status.last_refusal}")
-        diagnostics = f"{plain(self._text('diag'))}==> console <==\n{console[-32_000:]}"
+        diagnostics = f"{plain(self._text('diag'))}==> console <==\n{console[-DIAG_BYTES:]}"
         return RunnerLogs(None if self.is_running else status.exit_code, output, diagnostics)
 
     def _why_not_booted(self, status: GuestStatus, explain: Explain) -> str:
@@ -169,7 +168,7 @@ class Guest:
             with suppress(FileNotFoundError):
                 if self.folder.stat().st_mtime < (measured(psutil.boot_time) or 0):
                     return Ending.REBOOT
-        return Ending.DISK_FULL if status.exit_code != 0 and _NO_SPACE in words.lower() else None
+        return Ending.DISK_FULL if status.exit_code != 0 and NO_SPACE in words.lower() else None
 
     def _text(self, name: str) -> str:
         try:

@@ -43,6 +43,7 @@ _SEED = {
     "meta-data": b"instance-id: stablehand\nlocal-hostname: runner\n",
     "user-data": b'#!/bin/sh\nfor port in /dev/vport*; do setsid -f sh <>"$port" >&0 2>&0; done\n',
 }
+KVM_FAILURES = ("failed to initialize kvm", "KVM internal error", "KVM: entry failed")
 _CAUSES = {
     "unshare:": (
         "This user may not make the namespace that keeps a guest from the machine's loopback. On "
@@ -50,7 +51,7 @@ _CAUSES = {
     ),
     'open("/dev/net/tun")': "This user cannot open /dev/net/tun, which should have mode 0666.",
     **dict.fromkeys(
-        ("failed to initialize kvm", "KVM internal error", "KVM: entry failed"),
+        KVM_FAILURES,
         "KVM does not work here. Turn on virtualization in the firmware, or nested virtualization "
         "if this machine is itself virtual.",
     ),
