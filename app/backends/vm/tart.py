@@ -66,7 +66,7 @@ class TartDriver(Driver):
         self._unseen, self._refused_at = 0, -math.inf
 
     def lacks(self) -> str | None:
-        if not shutil.which("tart", path=_path()):
+        if not has_tart():
             if sys.platform != "darwin":
                 return 'the tart driver needs a Mac. On Linux, set `driver = "qemu"`'
             return "Tart is not installed. Run `brew install cirruslabs/cli/tart`"
@@ -225,6 +225,10 @@ def _too_small(error: str) -> str | None:
         ("cpus", minimum[1]) if minimum[2] == "CPU" else ("memory", exact_size(int(minimum[1])))
     )
     return f"the image needs a larger guest. Set the pool's or the host's `{setting}` to {least}"
+
+
+def has_tart() -> bool:
+    return bool(shutil.which("tart", path=_path()))
 
 
 def _path() -> str:

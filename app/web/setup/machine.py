@@ -3,7 +3,6 @@
 import glob
 import os
 import re
-import shutil
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,6 +12,7 @@ import aiohttp
 from app.backends.machine import this_platform
 from app.backends.process.provision import SHARED_ROOT
 from app.backends.vm.qemu import KVM
+from app.backends.vm.tart import has_tart
 from app.web.setup.answers import Choice
 
 
@@ -41,7 +41,7 @@ async def survey() -> Survey:
     is_mac = this_platform().os == "macOS"
     return Survey(
         engine_url=await _engine_url(),
-        has_hypervisor=_has_tart() if is_mac else os.access(KVM, os.R_OK | os.W_OK),
+        has_hypervisor=has_tart() if is_mac else os.access(KVM, os.R_OK | os.W_OK),
         is_mac=is_mac,
         in_cluster="KUBERNETES_SERVICE_HOST" in os.environ,
         missing_extras=[extra for extra, module in libraries.items() if not find_spec(module)],
@@ -49,11 +49,6 @@ async def survey() -> Survey:
         own_root=shared_root if re.search(r"\s", own_root) else own_root,
         shared_root=shared_root,
     )
-
-
-def _has_tart() -> bool:
-    """The PATH that launchd gives a service lacks Homebrew's folder."""
-    return bool(shutil.which("tart") or shutil.which("tart", path="/opt/homebrew/bin"))
 
 
 async def _engine_url() -> str | None:
