@@ -2,6 +2,7 @@
 
 from aiohttp import web
 
+from app.model.job import FAILURES
 from app.status.outcomes import outcome_of
 from app.status.references import reference_in
 from app.web.auth.access import CALLER
@@ -19,7 +20,9 @@ async def why(request: web.Request) -> web.Response:
     found = await look_up(request.app[SERVICES], text)
     if len(found.jobs) == 1 and not found.runs:
         return redirect(request, f"/jobs/{found.jobs[0].id}")
-    return page(request, "run.html", searched=text, outcome_of=outcome_of, **vars(found))
+    return page(
+        request, "run.html", searched=text, outcome_of=outcome_of, failures=FAILURES, **vars(found)
+    )
 
 
 @routes.get("/search")
