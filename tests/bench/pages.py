@@ -43,7 +43,7 @@ def paths():
         *(f"/hosts/local?range={each}" for each in ("24h", "30d")),
         "/workflow?repo=acme/r0&workflow=CI&range=30d",
         "/workflow?repo=acme/r0&workflow=CI&job=build&range=30d",
-        "/history?repo=acme/r0&conclusion=failure",
+        "/history?repo=acme/r0&outcome=failure",
         "/history?repo=acme/r999&host=mini",
         f"/history?since={month}-01&until={month}-02",
     ]
